@@ -1,0 +1,1 @@
+"""What a sandbox is allowed to do. Nothing here starts anything."""

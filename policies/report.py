@@ -1,0 +1,66 @@
+"""The enforcement report: what holds in one running sandbox, control by control."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+CONTROLS = {
+    "namespaces": "own mount, process, IPC and host name namespaces",
+    "user": "commands have no more rights on the host than an ordinary user",
+    "capabilities": "no capabilities beyond the policy's, and none can be gained",
+    "seccomp": "only allowed system calls reach the host's kernel",
+    "network": "no route out",
+    "filesystem.root": "the host's or image's root cannot be changed",
+    "filesystem.workspace": "the workspace is mounted as the policy says",
+    "filesystem.protected": "paths that the host executes are read-only",
+    "filesystem.hide": "hidden paths cannot be read",
+    "filesystem.setuid": "no setuid or setgid file can be left on the host",
+    "limits.memory": "memory is limited",
+    "limits.cpus": "CPU time is limited",
+    "limits.processes": "the number of processes is limited",
+    "limits.scratch": "scratch space is limited",
+    "process_tracking": "a command's whole tree can be found and killed",
+}
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    enforced: bool
+    detail: str  # by what it is enforced, or why it is not and how to mend that
+
+
+@dataclass(frozen=True)
+class EnforcementReport:
+    """Lists only the controls that the policy asks for."""
+
+    runtime: str
+    controls: tuple[Control, ...]
+
+    def __iter__(self) -> Iterator[Control]:
+        return iter(self.controls)
+
+    def __contains__(self, name: object) -> bool:
+        return any(control.name == name for control in self)
+
+    def __getitem__(self, name: str) -> Control:
+        return {control.name: control for control in self}[name]
+
+    def __str__(self) -> str:
+        rows = (
+            f"  {c.name:22}{'enforced' if c.enforced else 'NOT ENFORCED':14}{c.detail}"
+            for c in self
+        )
+        return "\n".join([f"runtime: {self.runtime}", *rows])
+
+    @property
+    def not_enforced(self) -> tuple[Control, ...]:
+        return tuple(control for control in self if not control.enforced)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"runtime": self.runtime, "controls": [asdict(control) for control in self]}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "EnforcementReport":
+        controls = (Control(c["name"], c["enforced"], c["detail"]) for c in data["controls"])
+        return cls(data["runtime"], tuple(controls))

@@ -1,0 +1,1 @@
+"""Where a sandbox runs: one adapter for each container runtime."""

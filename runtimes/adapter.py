@@ -1,0 +1,69 @@
+"""The seam: an adapter starts the guest in a container and hands back its stream."""
+
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from fumehood.policies.report import EnforcementReport
+from fumehood.policies.spec import ContainerSpec
+
+WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one sandbox may keep things on the host."""
+
+    state_dir: Path  # mode 0700; caches shared by all sandboxes go in its `cache` folder
+    sandbox_id: str  # lower-case hex, unique
+
+    @property
+    def folder(self) -> Path:
+        """This sandbox's own. The adapter makes it, and removes it with the container."""
+        return self.state_dir / "sandboxes" / self.sandbox_id
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The whole sandbox, as seen from outside. None is not measurable here."""
+
+    cpu_seconds: float | None
+    memory_bytes: int | None
+    processes: int | None
+
+
+class Container(Protocol):
+    """Only `oom_kills` is called on the event loop; the other methods may block."""
+
+    stream: socket.socket  # the guest's descriptors 0 and 1
+    report: EnforcementReport
+    env: Mapping[str, str]  # what commands start with: the root's variables, then the spec's
+    cwd: str
+    workspace_access: WorkspaceAccess
+    # The process limit, where RLIMIT_NPROC counts this sandbox's processes and no others.
+    # The guest then keeps commands just below it, so that it can always start one more.
+    own_process_limit: int | None
+    needs_heartbeat: bool  # the stream may stay open after the host program has died
+
+    def oom_kills(self) -> int | None:
+        """How many processes the memory limit has killed. Takes microseconds."""
+
+    def measure(self) -> Totals: ...
+
+    def diagnose(self) -> str:
+        """Why the stream ended or the guest never spoke, with the fix where one is known."""
+
+    def destroy(self) -> None:
+        """Close the stream, end everything inside, and leave nothing. May be repeated."""
+
+
+class Runtime(Protocol):
+    name: str
+
+    def start(self, spec: ContainerSpec, site: Site) -> Container:
+        """Raise StartError, leaving nothing behind, if it cannot be done."""
+
+    def clear(self, site: Site) -> None:
+        """Remove whatever a sandbox left when its holder died, at any point of its life."""

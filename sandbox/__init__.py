@@ -1,0 +1,1 @@
+"""Run untrusted commands and persistent shells in containers."""

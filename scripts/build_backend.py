@@ -1,0 +1,3 @@
+"""Setuptools' build backend."""
+
+from setuptools.build_meta import *  # noqa: F403

@@ -1,0 +1,194 @@
+/* A job's life after its start: reaping, signalling, stopping and reporting. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "guest.h"
+
+#define KILL_AGAIN_MS 20
+#define FIRST_SAMPLE_MS 50
+#define LAST_SAMPLE_MS 1000
+
+struct job *jobs[MAX_CHANNELS];
+uint32_t channel_count;
+static struct record *records;
+static int64_t sample_at = NEVER, sample_every, sample_cost;
+
+struct job *new_job(uint32_t channel) {
+    if (!records)
+        records = mmap(NULL, MAX_CHANNELS * sizeof *records, PROT_READ | PROT_WRITE,
+                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct job *job = calloc(1, sizeof *job);
+    if (!job || records == MAP_FAILED) die("new job");
+    job->channel = channel;
+    job->record = memset(&records[channel], 0, sizeof *records);
+    job->untended = !(abilities & HAS_SUBREAPERS);
+    job->terminal = job->script = job->input.port.fd = job->control.port.fd = -1;
+    for (int i = 0; i < 3; i++) job->outlets[i].fd = -1;
+    job->credit = OUTPUT_WINDOW;
+    job->kill_at = NEVER;
+    if (channel >= channel_count) channel_count = channel + 1;
+    sample_every = FIRST_SAMPLE_MS;
+    int64_t first_sample = now_ms() + FIRST_SAMPLE_MS + 50 * sample_cost;
+    if (first_sample < sample_at) sample_at = first_sample;
+    return jobs[channel] = job;
+}
+
+void add_usage(struct record *record, const struct rusage *used) {
+    record->cpu_us += (used->ru_utime.tv_sec + used->ru_stime.tv_sec) * 1000000ull +
+                      used->ru_utime.tv_usec + used->ru_stime.tv_usec;
+    uint64_t peak = used->ru_maxrss * 1024ull;
+    if (peak > record->peak_memory) record->peak_memory = peak;
+}
+
+struct usage usage_of(const struct job *job) {
+    struct usage usage = job->live;
+    usage.cpu_us += job->record->cpu_us;
+    usage.peak_memory = job->record->peak_memory;
+    if (job->peak_memory > usage.peak_memory) usage.peak_memory = job->peak_memory;
+    return usage;
+}
+
+/* Tells the host whatever has become true of the job, and frees it once its tree is empty. */
+void settle(struct job *job) {
+    struct record *record = job->record;
+    if (job->reaper && (job->reported || !record->exited || job->stopping)) return;
+    if (job->reaper || job->untended) scan_if_stale();
+    else job->live = (struct usage){0};
+    bool empty = !job->reaper && !job->live.processes;
+    if (!empty && (job->reported || !record->exited || job->stopping)) return;
+    if (!record->exited && record->first_pid && !kill(record->first_pid, 0)) return; /* a zombie */
+
+    drain_output(job);
+    if (job->reported) {
+        send_frame(GONE, 0, job->channel, NULL, 0);
+    } else {
+        struct exited end = {
+            .wait_status = record->exited ? record->wait_status : SIGKILL,
+            .flags = (job->stopped_early ? WAS_STOPPED : 0) | (empty ? 0 : HAS_LEFTOVERS),
+            .start_errno = record->start_errno,
+            .usage = usage_of(job),
+        };
+        send_frame(EXITED, 0, job->channel, &end, sizeof end);
+        job->reported = true;
+    }
+    if (!empty) return;
+    close_pipes(job);
+    jobs[job->channel] = NULL;
+    while (channel_count && !jobs[channel_count - 1]) channel_count--;
+    free(job);
+    forget_scan();
+}
+
+static void note_child(pid_t pid, int status, const struct rusage *used) {
+    for (uint32_t i = 0; i < channel_count; i++) {
+        struct job *job = jobs[i];
+        if (!job) continue;
+        if (pid == job->reaper && WIFSTOPPED(status)) {
+            kill(pid, SIGCONT);
+        } else if (pid == job->reaper) {
+            job->reaper = 0;
+            if (status) job->untended = true;
+        } else if (pid == job->record->first_pid && !job->record->exited && !WIFSTOPPED(status)) {
+            add_usage(job->record, used); /* its subreaper was killed, so it came to us */
+            job->record->wait_status = status;
+            job->record->exited = true;
+        }
+    }
+}
+
+void reap_children(struct port *signals) {
+    struct signalfd_siginfo ignored[8];
+    if (read(signals->fd, ignored, sizeof ignored) < 0) return;
+    int status;
+    struct rusage used;
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &used)) > 0;)
+        note_child(pid, status, &used);
+    forget_scan();
+    for (uint32_t i = 0; i < channel_count; i++)
+        if (jobs[i]) settle(jobs[i]);
+}
+
+/* A signal sent straight after the spawn would otherwise find no process yet. */
+static void await_first_process(const struct job *job) {
+    const struct record *record = job->record;
+    for (int i = 0; i < 1000 && job->reaper && !record->first_pid && !record->start_errno; i++)
+        usleep(100);
+}
+
+static void signal_members(const struct job *job, int signal, enum target target) {
+    for (size_t i = 0; i < process_count; i++) {
+        const struct process *process = &processes[i];
+        if (process->job != job || (target != WHOLE_TREE && !in_current_step(process))) continue;
+        kill(process->pid, signal);
+        /* A group is signalled atomically, which also catches what was forked since the scan. */
+        bool leads_own_group = process->group == process->pid && target == WHOLE_TREE;
+        if (signal == SIGKILL && leads_own_group) kill(-process->group, signal);
+    }
+}
+
+void signal_job(struct job *job, int signal, enum target target) {
+    await_first_process(job);
+    pid_t first = job->record->exited ? 0 : job->record->first_pid;
+    pid_t group = target == FOREGROUND ? foreground_group(job) : 0;
+    if (group > 1) {
+        kill(-group, signal);
+        return;
+    }
+    if (first && (target == FIRST_PROCESS || (target == FOREGROUND && signal == SIGINT)))
+        kill(first, signal);
+    if (target == FIRST_PROCESS) return;
+    scan_processes();
+    if (signal == SIGKILL) { /* frozen first, so that a fork bomb cannot refill freed places */
+        signal_members(job, SIGSTOP, target);
+        scan_processes();
+    }
+    signal_members(job, signal, target);
+    forget_scan();
+}
+
+void stop_job(struct job *job, int signal, uint32_t grace_ms) {
+    if (!job->stopping) job->stopped_early = !job->record->exited;
+    job->stopping = true;
+    if (grace_ms) {
+        signal_job(job, signal, WHOLE_TREE);
+        signal_members(job, SIGCONT, WHOLE_TREE);
+    }
+    int64_t kill_at = now_ms() + grace_ms;
+    if (kill_at < job->kill_at) job->kill_at = kill_at;
+}
+
+/* The kernel keeps a peak for each process but none for a tree, so running trees are sampled:
+ * ever more rarely, and never for more than a fiftieth of the time. */
+static void sample_memory(int64_t now) {
+    bool any_running = false;
+    for (uint32_t i = 0; i < channel_count; i++)
+        if (jobs[i] && !jobs[i]->reported && jobs[i]->terminal < 0) any_running = true;
+    sample_at = NEVER;
+    sample_cost = 0;
+    if (!any_running) return;
+    scan_processes();
+    sample_cost = now_ms() - now;
+    if (sample_every < LAST_SAMPLE_MS) sample_every += sample_every / 2;
+    sample_at = now + sample_every + 50 * sample_cost;
+}
+
+int64_t run_timers(void) {
+    int64_t now = now_ms();
+    if (sample_at <= now) sample_memory(now);
+    int64_t next = sample_at;
+    for (uint32_t i = 0; i < channel_count; i++) {
+        if (jobs[i] && jobs[i]->kill_at <= now) {
+            signal_job(jobs[i], SIGKILL, WHOLE_TREE);
+            jobs[i]->kill_at = now_ms() + KILL_AGAIN_MS;
+            settle(jobs[i]);
+        }
+        if (jobs[i] && jobs[i]->kill_at < next) next = jobs[i]->kill_at;
+    }
+    return next;
+}

@@ -1,0 +1,102 @@
+/* PID 1 of a sandbox: one thread and one event loop, asleep whenever nothing runs. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "guest.h"
+
+uint32_t abilities;
+static int poller;
+static struct epoll_event ready[64];
+static int ready_count;
+
+int64_t now_ms(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+_Noreturn void die(const char *what) {
+    dprintf(2, "fumehood guest: %s: %s\n", what, strerror(errno));
+    _exit(125);
+}
+
+void watch(struct port *port, uint32_t events) {
+    if (port->fd < 0 || events == port->watched) return;
+    int operation = !events ? EPOLL_CTL_DEL : port->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+    struct epoll_event event = {.events = events, .data.ptr = port};
+    if (epoll_ctl(poller, operation, port->fd, &event)) die("epoll_ctl");
+    port->watched = events;
+}
+
+void close_port(struct port *port) {
+    if (port->fd < 0) return;
+    watch(port, 0); /* closing is not enough while a new subreaper still has a copy */
+    close(port->fd);
+    port->fd = -1;
+    for (int i = 0; i < ready_count; i++)
+        if (ready[i].data.ptr == port) ready[i].data.ptr = NULL;
+}
+
+ssize_t read_file(char *buffer, size_t size, const char *format, ...) {
+    char path[96];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(path, sizeof path, format, arguments);
+    va_end(arguments);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return -1;
+    ssize_t length = read(fd, buffer, size - 1);
+    close(fd);
+    buffer[length < 0 ? 0 : length] = '\0';
+    return length;
+}
+
+/* Subreapers inherit the mask, so `kill $PPID` does nothing. Raw calls, because libc keeps
+ * two real-time signals for itself. */
+static int take_all_signals(void) {
+    uint64_t all = UINT64_MAX, default_action[4] = {0};
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
+    for (int number = 1; number <= 64; number++)
+        syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof all);
+    return syscall(SYS_signalfd4, -1, &all, sizeof all, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+int main(void) {
+    /* Anywhere else it would run commands unconfined, and take strangers for its orphans. */
+    if (getpid() != 1) {
+        errno = EPERM;
+        die("refusing to run except as PID 1 of a container");
+    }
+    prepare_spawning();
+    if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
+    struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};
+    struct port host = {.fd = 0, .on_ready = read_requests};
+    poller = epoll_create1(EPOLL_CLOEXEC);
+    if (signals.fd < 0 || poller < 0) die("event loop");
+    watch(&signals, EPOLLIN);
+    watch(&host, EPOLLIN);
+
+    for (;;) {
+        int64_t wake_at = run_timers();
+        if (heartbeat_ms && last_heard + heartbeat_ms < wake_at) wake_at = last_heard + heartbeat_ms;
+        int64_t delay = wake_at == NEVER ? -1 : wake_at - now_ms();
+        if (wake_at != NEVER && delay < 0) delay = 0;
+        ready_count = epoll_wait(poller, ready, sizeof ready / sizeof *ready, (int)delay);
+        for (int i = 0; i < ready_count; i++) {
+            struct port *port = ready[i].data.ptr;
+            if (port) port->on_ready(port);
+        }
+        ready_count = 0;
+        if (heartbeat_ms && now_ms() - last_heard >= heartbeat_ms) return 0;
+    }
+}

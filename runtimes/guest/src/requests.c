@@ -1,0 +1,106 @@
+/* What each request from the host does. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "guest.h"
+
+static void take(void *fixed, size_t size, const struct header *header, const char *body) {
+    if (header->length < size) {
+        errno = EPROTO;
+        die("short frame");
+    }
+    memcpy(fixed, body, size);
+}
+
+static uint32_t number_in(const struct header *header, const char *body) {
+    uint32_t number;
+    take(&number, sizeof number, header, body);
+    return number;
+}
+
+static bool find_program(char *found, const char *name, const char *path, const char *end) {
+    while (path < end) {
+        const char *colon = memchr(path, ':', end - path);
+        if (!colon) colon = end;
+        snprintf(found, PATH_MAX, "%.*s/%s", (int)(colon - path), path, name);
+        if (*path == '/' && access(found, X_OK) == 0) return true;
+        path = colon + 1;
+    }
+    *found = '\0';
+    return false;
+}
+
+static void greet(const struct header *header, const char *body) {
+    struct hello hello;
+    take(&hello, sizeof hello, header, body);
+    heartbeat_ms = hello.heartbeat_ms;
+    if (heartbeat_ms) fcntl(1, F_SETFL, O_NONBLOCK); /* so that a dead relay cannot hold us */
+    limit_commands(hello.process_limit);
+
+    struct {
+        struct ready ready;
+        char shell[PATH_MAX];
+    } reply = {.ready.abilities = abilities};
+    memcpy(reply.ready.build_id, BUILD_ID, sizeof reply.ready.build_id);
+    const char *path = body + sizeof hello, *end = body + header->length;
+    if (!find_program(reply.shell, "bash", path, end)) find_program(reply.shell, "sh", path, end);
+    send_frame(READY, 0, 0, &reply, sizeof reply.ready + strlen(reply.shell));
+}
+
+static void take_input(struct job *job, const struct header *header, const char *body) {
+    if (header->detail != SCRIPT) {
+        queue_input(header->detail == CONTROL ? &job->control : &job->input, body, header->length);
+    } else if (write(job->script, body, header->length) != (ssize_t)header->length) {
+        close(job->script); /* part of a command must never run; the shell is of no more use */
+        job->script = -1;
+        close_input(&job->control);
+        stop_job(job, SIGKILL, 0);
+    }
+}
+
+static void handle_job_request(struct job *job, const struct header *header, const char *body) {
+    switch (header->kind) {
+    case INPUT: take_input(job, header, body); break;
+    case CLOSE_INPUT: close_input(&job->input); break;
+    case CREDIT: grant_credit(job, number_in(header, body)); break;
+    case SIGNAL: signal_job(job, header->detail, number_in(header, body)); break;
+    case STOP: stop_job(job, header->detail, number_in(header, body)); break;
+    case BEGIN_STEP: begin_step(job); break;
+    case MEASURE: {
+        scan_if_stale();
+        struct usage usage = usage_of(job);
+        send_frame(USAGE, 0, job->channel, &usage, sizeof usage);
+        break;
+    }
+    case RESIZE: {
+        uint32_t size = number_in(header, body);
+        ioctl(job->terminal, TIOCSWINSZ, &(struct winsize){.ws_row = size, .ws_col = size >> 16});
+        break;
+    }
+    case PROBE: {
+        struct terminal facts = probe_terminal(job);
+        drain_output(job); /* a question must arrive before the news that it is being asked */
+        send_frame(TERMINAL, 0, job->channel, &facts, sizeof facts);
+        break;
+    }
+    }
+}
+
+void handle_request(const struct header *header, char *body) {
+    struct job *job = jobs[header->channel];
+    if (header->kind == HELLO) {
+        greet(header, body);
+    } else if (header->kind == SPAWN && !job) {
+        struct spawn request;
+        take(&request, sizeof request, header, body);
+        spawn_job(header->channel, &request, body + sizeof request, header->length - sizeof request);
+    } else if (job) { /* a request may cross with the news that its job is gone */
+        handle_job_request(job, header, body);
+    }
+}

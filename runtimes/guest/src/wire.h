@@ -1,0 +1,68 @@
+/* The frames between host and guest. wire.py holds the same table; numbers are little-endian. */
+#pragma once
+#include <stdint.h>
+
+#define MAX_REQUEST (4u << 20) /* above the kernel's own limit on arguments and environment */
+#define MAX_OUTPUT (256u << 10)
+#define MAX_CHANNELS 8192u
+#define OUTPUT_WINDOW (4u << 20) /* bytes that a channel may send ahead of the host's credit */
+#define INPUT_WINDOW (1u << 20)
+
+struct header {
+    uint32_t length;
+    uint16_t kind;
+    uint16_t detail; /* a stream or a signal */
+    uint32_t channel;
+};
+
+enum request {
+    HELLO = 1, PING, SPAWN, INPUT, CLOSE_INPUT, CREDIT, SIGNAL, STOP, MEASURE,
+    RESIZE, PROBE, BEGIN_STEP,
+};
+enum event { READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL };
+
+/* CONTROL is a shell's command pipe going in, and its status pipe coming out. */
+enum stream { STDIN, STDOUT, STDERR, CONTROL, SCRIPT };
+
+struct hello { /* followed by PATH */
+    uint32_t heartbeat_ms;
+    uint32_t process_limit;
+};
+
+enum { HAS_SUBREAPERS = 1, HAS_TAGS = 2, SEES_SYSCALLS = 4 };
+struct ready { /* followed by the shell's path */
+    char build_id[16];
+    uint32_t abilities;
+};
+
+enum { WITH_STDIN = 1, WITH_TERMINAL = 2 };
+struct spawn { /* followed by the folder, arguments and variables, each ending in NUL */
+    uint16_t flags;
+    uint16_t shell_fd; /* not 0 for a persistent shell: the first of its four descriptors */
+    uint16_t rows, columns;
+    uint32_t argc, envc;
+};
+
+enum target { WHOLE_TREE, FOREGROUND, CURRENT_STEP, FIRST_PROCESS };
+
+struct usage {
+    uint64_t cpu_us, memory, peak_memory;
+    uint64_t processes;
+};
+
+enum { WAS_STOPPED = 1, HAS_LEFTOVERS = 2 };
+struct exited {
+    uint32_t wait_status;
+    uint16_t flags;
+    uint16_t start_errno; /* not 0 if there was no room to start the command at all */
+    struct usage usage;
+};
+
+enum {
+    IS_GUESS = 1, READER_BLOCKED = 2, INPUT_UNREAD = 4, SHELL_IN_FRONT = 8,
+    ECHOES = 16, READS_LINES = 32, ALL_ASLEEP = 64,
+};
+struct terminal {
+    uint64_t facts;
+    uint64_t reader_stack; /* the stack pointer, when the blocked reader is the first process */
+};

@@ -1,0 +1,213 @@
+"""The frames between host and guest: bytes in, events out, no I/O. `src/wire.h` is the same table.
+
+Whatever the guest sends is hostile: every size is bounded before anything is buffered.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, IntFlag
+from typing import NamedTuple
+
+from fumehood.policies.errors import FumehoodError
+
+MAX_REQUEST = 4 << 20
+MAX_OUTPUT = 256 << 10
+MAX_CHANNELS = 8192
+OUTPUT_WINDOW = 4 << 20
+INPUT_WINDOW = 1 << 20
+
+HEADER = struct.Struct("<IHHI")
+NUMBER = struct.Struct("<I")
+_SPAWN = struct.Struct("<HHHHII")
+_READY = struct.Struct("<16sI")
+_USAGE = struct.Struct("<QQQQ")
+_EXITED = struct.Struct("<IHH")
+_TERMINAL = struct.Struct("<QQ")
+
+
+class ProtocolError(FumehoodError):
+    """The guest sent something that no honest guest sends."""
+
+
+class Request(IntEnum):
+    HELLO = 1
+    PING = 2
+    SPAWN = 3
+    INPUT = 4
+    CLOSE_INPUT = 5
+    CREDIT = 6
+    SIGNAL = 7
+    STOP = 8
+    MEASURE = 9
+    RESIZE = 10
+    PROBE = 11
+    BEGIN_STEP = 12
+
+
+class Event(IntEnum):
+    READY = 64
+    OUTPUT = 65
+    INPUT_TAKEN = 66
+    EXITED = 67
+    GONE = 68
+    USAGE = 69
+    TERMINAL = 70
+
+
+class Stream(IntEnum):
+    STDIN = 0
+    STDOUT = 1
+    STDERR = 2
+    CONTROL = 3
+    SCRIPT = 4
+
+
+class Target(IntEnum):
+    WHOLE_TREE = 0
+    FOREGROUND = 1
+    CURRENT_STEP = 2
+    FIRST_PROCESS = 3
+
+
+class SpawnFlag(IntEnum):
+    WITH_STDIN = 1
+    WITH_TERMINAL = 2
+
+
+class TerminalFact(IntFlag):
+    IS_GUESS = 1
+    READER_BLOCKED = 2
+    INPUT_UNREAD = 4
+    SHELL_IN_FRONT = 8
+    ECHOES = 16
+    READS_LINES = 32
+    ALL_ASLEEP = 64
+
+
+# The least and the most that each event's body may hold.
+_BODY_SIZES: dict[int, tuple[int, int]] = {
+    Event.READY: (_READY.size, _READY.size + 4096),
+    Event.OUTPUT: (1, MAX_OUTPUT),
+    Event.INPUT_TAKEN: (NUMBER.size, NUMBER.size),
+    Event.EXITED: (_EXITED.size + _USAGE.size, _EXITED.size + _USAGE.size),
+    Event.GONE: (0, 0),
+    Event.USAGE: (_USAGE.size, _USAGE.size),
+    Event.TERMINAL: (_TERMINAL.size, _TERMINAL.size),
+}
+
+
+class Frame(NamedTuple):
+    kind: int
+    detail: int
+    channel: int
+    body: bytes
+
+
+class GuestFacts(NamedTuple):
+    build_id: str
+    shell: str  # bash, else sh, else empty
+    subreapers: bool
+    tags: bool
+    sees_syscalls: bool
+
+
+class TreeUsage(NamedTuple):
+    cpu_us: int
+    memory: int
+    peak_memory: int
+    processes: int
+
+
+class Exit(NamedTuple):
+    code: int  # as a shell reports it
+    signal: int | None
+    was_stopped: bool  # a STOP arrived while the first process still ran
+    has_leftovers: bool
+    start_errno: int
+    usage: TreeUsage
+
+
+class Terminal(NamedTuple):
+    facts: TerminalFact
+    reader_stack: int
+
+
+def encode(kind: Request, channel: int = 0, body: bytes = b"", detail: int = 0) -> bytes:
+    return HEADER.pack(len(body), kind, detail, channel) + body
+
+
+def hello_body(heartbeat_ms: int, process_limit: int, path: bytes) -> bytes:
+    return NUMBER.pack(heartbeat_ms) + NUMBER.pack(process_limit) + path
+
+
+def spawn_body(
+    cwd: bytes,
+    argv: Sequence[bytes],
+    env: Sequence[bytes],
+    flags: int = 0,
+    size: tuple[int, int] = (0, 0),
+    shell_fd: int = 0,
+) -> bytes:
+    fixed = _SPAWN.pack(flags, shell_fd, *size, len(argv), len(env))
+    return fixed + b"\0".join((cwd, *argv, *env, b""))
+
+
+def parse_ready(body: bytes) -> GuestFacts:
+    build_id, abilities = _READY.unpack_from(body)
+    shell = body[_READY.size :].decode(errors="replace")
+    has = (bool(abilities & bit) for bit in (1, 2, 4))
+    return GuestFacts(build_id.decode(errors="replace"), shell, *has)
+
+
+def parse_usage(body: bytes) -> TreeUsage:
+    # Halved in range, so that a lie still fits the registry's signed integers.
+    return TreeUsage(*[value & (1 << 63) - 1 for value in _USAGE.unpack(body)])
+
+
+def parse_exit(body: bytes) -> Exit:
+    status, flags, start_errno = _EXITED.unpack_from(body)
+    signal = status & 0x7F or None
+    code = 128 + signal if signal else status >> 8 & 0xFF
+    usage = parse_usage(body[_EXITED.size :])
+    return Exit(code, signal, bool(flags & 1), bool(flags & 2), start_errno, usage)
+
+
+def parse_terminal(body: bytes) -> Terminal:
+    facts, reader_stack = _TERMINAL.unpack(body)
+    return Terminal(TerminalFact(facts & 0x7F), reader_stack)
+
+
+class Decoder:
+    """Splits the guest's bytes, cut anywhere, into frames."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+
+    def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
+        rest = memoryview(data)
+        while self._partial and rest:
+            missing = self._frame_size(self._partial) - len(self._partial)
+            self._partial += rest[:missing]
+            rest = rest[missing:]
+            if len(self._partial) == self._frame_size(self._partial):
+                whole, self._partial = self._partial, bytearray()
+                yield self._frame(memoryview(whole))
+        while rest and len(rest) >= (size := self._frame_size(rest)):
+            yield self._frame(rest[:size])
+            rest = rest[size:]
+        self._partial += rest
+
+    @staticmethod
+    def _frame(whole: memoryview) -> Frame:
+        _, kind, detail, channel = HEADER.unpack_from(whole)
+        return Frame(kind, detail, channel, bytes(whole[HEADER.size :]))
+
+    @staticmethod
+    def _frame_size(start: bytearray | memoryview) -> int:
+        if len(start) < HEADER.size:
+            return HEADER.size
+        length, kind, _, channel = HEADER.unpack_from(start)
+        least, most = _BODY_SIZES.get(kind, (1, 0))
+        if not least <= length <= most or channel >= MAX_CHANNELS:
+            raise ProtocolError(f"bad frame (kind {kind}, channel {channel}, {length} bytes)")
+        return HEADER.size + int(length)

@@ -1,0 +1,166 @@
+"""Turn a policy and facts about the host into the neutral container spec."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from fumehood.policies import etc, seccomp
+from fumehood.policies.errors import PolicyError
+from fumehood.policies.facts import HostFacts
+from fumehood.policies.model import Policy
+from fumehood.policies.paths import between, outermost, within, within_any
+from fumehood.policies.spec import Bind, ContainerSpec, HostRoot, Limits, User, Workspace
+
+EMPTY_WORKSPACE = "/workspace"
+ROOT_STAND_IN = 1000  # the ids inside, when the caller's are root's
+
+# What package managers need. Not SETFCAP: a file's capabilities would hold on the host too.
+_ROOT_CAPABILITIES = tuple(
+    f"CAP_{name}"
+    for name in ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")
+)
+_MASKED_KERNEL_PATHS = (
+    *(f"/proc/{name}" for name in ("acpi", "asound", "interrupts", "kcore", "keys", "scsi")),
+    *(f"/proc/{name}" for name in ("latency_stats", "sched_debug", "timer_list", "timer_stats")),
+    "/sys/devices/virtual/powercap",
+    "/sys/firmware",
+)
+_READ_ONLY_KERNEL_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
+# No pager or editor may wait for a person.
+_ENV = {
+    "LANG": "C.UTF-8",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "EDITOR": "true",
+    "GIT_EDITOR": "true",
+}
+
+
+def refuse_unsupported(policy: Policy) -> None:
+    """Raise PolicyError if the policy asks for a control that no runtime has."""
+    asked = {
+        "network.allow": policy.network.allow,
+        "[secrets]": policy.secrets,
+        "[commands]": policy.commands.allow or policy.commands.ask or policy.commands.deny,
+    }
+    if names := [name for name, value in asked.items() if value]:
+        fix = ', or set network.mode = "open" to allow every host' if policy.network.allow else ""
+        raise PolicyError(
+            f"this version of fumehood cannot enforce {' or '.join(names)}. "
+            f"Remove that from the policy{fix}."
+        )
+
+
+def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -> ContainerSpec:
+    refuse_unsupported(policy)
+    mode = policy.filesystem.workspace
+    own = Bind(facts.workspace, facts.workspace, mode != "read-only") if facts.workspace else None
+    granted = (*facts.binds, own) if own else facts.binds
+    user = _user(policy, facts, [bind.target for bind in granted])
+    in_home = tuple(Bind(b.source, f"{user.home}/{b.target}", b.writable) for b in facts.in_home)
+    shown = (*facts.system.binds, *facts.toolchains.binds, *granted, *in_home)
+
+    hidden = _hidden(facts, shown)
+    protected = [path for path in _inside(facts.protected, shown) if not within_any(path, hidden)]
+    holders = {path: _holder(path, shown) for path in (*protected, *hidden)}
+    guards = {
+        in_workspace: _guards(
+            {path: bind for path, bind in holders.items() if (bind is own) == in_workspace}, hidden
+        )
+        for in_workspace in (True, False)
+    }
+    read_only, pinned = guards[False]
+    return ContainerSpec(
+        root=image or _host_root(facts, user),
+        root_writable=policy.filesystem.root == "overlay",
+        workspace=Workspace(own.source, mode, *guards[True]) if own else None,
+        binds=(*facts.binds, *in_home),
+        scratch=_scratch(user, granted, in_home, has_workspace=own is not None),
+        hidden=hidden,
+        read_only=read_only,
+        pinned=pinned,
+        masked_kernel_paths=_MASKED_KERNEL_PATHS,
+        read_only_kernel_paths=_READ_ONLY_KERNEL_PATHS,
+        user=user,
+        capabilities=_ROOT_CAPABILITIES if policy.user == "root" else (),
+        seccomp=seccomp.profile(facts.machine, allow_setuid=not any(b.writable for b in granted)),
+        network="open" if policy.network.mode == "open" else "none",
+        limits=_limits(policy),
+        hostname=etc.HOSTNAME,
+        cwd=facts.workspace or EMPTY_WORKSPACE,
+        env={
+            **_ENV,
+            "HOME": user.home,
+            "USER": user.name,
+            "LOGNAME": user.name,
+            **facts.environ,
+            **policy.environment.set,
+        },
+        optional=frozenset(policy.enforcement.optional),
+    )
+
+
+def _user(policy: Policy, facts: HostFacts, taken: Sequence[str]) -> User:
+    home = "/home/sandbox"
+    if home == facts.home or within_any(home, taken):
+        home = "/sandbox-home"
+    if policy.user == "root":
+        return User(0, 0, "root", home)
+    return User(facts.uid or ROOT_STAND_IN, facts.gid or ROOT_STAND_IN, "sandbox", home)
+
+
+def _host_root(facts: HostFacts, user: User) -> HostRoot:
+    return HostRoot(
+        system=facts.system.binds,
+        toolchains=facts.toolchains.binds,
+        links=facts.system.links,
+        files=etc.made_up_files(user, facts.toolchains.git_identity, facts.system.network_files),
+        env=facts.toolchains.env,
+    )
+
+
+def _limits(policy: Policy) -> Limits:
+    memory, scratch = policy.limits.memory, policy.limits.scratch
+    if memory is not None:
+        # Scratch files count as memory, and a full disk must leave room for the next command.
+        scratch = min(scratch or memory, memory // 2)
+    return Limits(memory, policy.limits.cpus, policy.limits.processes, scratch)
+
+
+def _scratch(
+    user: User, granted: Sequence[Bind], in_home: Sequence[Bind], *, has_workspace: bool
+) -> tuple[str, ...]:
+    folders = ["/tmp", "/var/tmp", "/dev/shm", user.home]
+    if not has_workspace:
+        folders.append(EMPTY_WORKSPACE)
+    # Showing ~/.cache/models must leave ~/.cache writable.
+    folders += (folder for bind in in_home for folder in between(user.home, bind.target))
+    taken = [bind.target for bind in (*granted, *in_home)]
+    return tuple(folder for folder in dict.fromkeys(folders) if not within_any(folder, taken))
+
+
+def _inside(host_paths: Iterable[str], shown: Sequence[Bind]) -> Iterator[str]:
+    """Every place where these host paths appear."""
+    for path in host_paths:
+        for bind in shown:
+            if within(path, bind.source):
+                yield bind.target + path.removeprefix(bind.source)
+
+
+def _hidden(facts: HostFacts, shown: Sequence[Bind]) -> tuple[str, ...]:
+    sources = {bind.source for bind in shown}
+    paths = (*facts.hidden, *(home for home in facts.homes if home not in sources))
+    wholly = (bind.target for bind in shown if within_any(bind.source, facts.hidden))
+    return outermost((*_inside(paths, shown), *wholly))
+
+
+def _holder(path: str, shown: Sequence[Bind]) -> Bind:
+    return max((b for b in shown if within(path, b.target)), key=lambda bind: len(bind.target))
+
+
+def _guards(
+    holders: dict[str, Bind], hidden: Sequence[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What to make read-only, and the parents to pin, so that no rename sets a guard aside."""
+    exposed = {path: bind for path, bind in holders.items() if bind.writable}
+    read_only = outermost(exposed.keys() - hidden)
+    parents = {folder for path, bind in exposed.items() for folder in between(bind.target, path)}
+    return read_only, tuple(sorted(f for f in parents if not within_any(f, read_only)))

@@ -1,0 +1,180 @@
+"""A settings document, from a TOML file or a mapping, that can say where a fault lies."""
+
+import codecs
+import os
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from fumehood.policies.errors import FumehoodError
+
+MAX_FILE_BYTES = 256 * 1024  # a hundred times a long policy
+MAX_FAULTS_SHOWN = 10
+MAX_LINE_DOTS = 1000  # tomllib needs memory that grows with the square of a dotted key's depth
+
+Location = Sequence[str | int]
+
+_EXPECTED = {
+    "tuple_type": 'a list, such as ["a", "b"]',
+    "string_type": "text in quotes",
+    "model_type": "a table",
+    "dict_type": "a table",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "path_type": "a path",
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    data: Mapping[str, Any]
+    name: str  # how a message refers to it
+    error: type[FumehoodError]
+    text: str = ""
+
+    @classmethod
+    def read(cls, path: str, error: type[FumehoodError]) -> "Document":
+        try:
+            # Without O_NONBLOCK, opening a named pipe that has no writer would hang.
+            with open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NONBLOCK)) as file:
+                os.set_blocking(file.fileno(), True)
+                raw = file.read(MAX_FILE_BYTES + 1)
+        except (OSError, ValueError) as cause:
+            reason = getattr(cause, "strerror", cause)
+            raise error(f"cannot read {path}: {reason}. Give the path of a TOML file.") from None
+        if len(raw) > MAX_FILE_BYTES:
+            raise error(f"{path} is over {MAX_FILE_BYTES // 1024} KiB. Is it the right file?")
+        try:
+            text = _decode(raw)
+            return cls(_parse(text), path, error, text)
+        except UnicodeDecodeError as cause:
+            line = raw.count(b"\n", 0, cause.start) + 1
+            raise error(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+        except RecursionError:
+            raise error(f"{path} is nested too deeply. Is it the right file?") from None
+        except ValueError as cause:
+            raise error(
+                f"{path} is not valid TOML: {cause}. Write each setting once, "
+                'as key = "value", with straight quotes around text.'
+            ) from None
+
+    def fault(self, location: Location, problem: str) -> FumehoodError:
+        return self.error(self._describe(location, problem))
+
+    def explain(self, invalid: ValidationError, model: type[BaseModel]) -> FumehoodError:
+        """Turn pydantic's complaints about this document into one error."""
+        faults = invalid.errors()[:MAX_FAULTS_SHOWN]
+        return self.error("\n".join(self._describe(f["loc"], _problem(f, model)) for f in faults))
+
+    def _describe(self, location: Location, problem: str) -> str:
+        keys = [part for part in location if isinstance(part, str) and part != "[key]"]
+        line = _line_of(self.text, keys)
+        place = f"{self.name}, line {line}" if line else self.name
+        return printable(f"{place}: {'.'.join(keys):.100}: {problem}")
+
+
+def printable(text: str) -> str:
+    """Keep escape codes in a file or a path from reaching a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def suggest(word: object, choices: Sequence[str]) -> str:
+    """The end of a message: the nearest of the choices, or else all of them."""
+    nearest = _nearest(word, choices)
+    return f'Did you mean "{nearest}"?' if nearest else f"Use one of: {', '.join(choices)}."
+
+
+def _nearest(word: object, choices: Sequence[str]) -> str | None:
+    import difflib
+
+    text = str(word)[:100].strip().lower()
+    close = difflib.get_close_matches(text, choices, n=1)
+    return next(iter(close or [c for c in choices if text and c.startswith(text)]), None)
+
+
+def _decode(raw: bytes) -> str:
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = raw.decode("utf-16" if wide else "utf-8-sig")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse(text: str) -> dict[str, Any]:
+    if any(line.partition("=")[0].count(".") > MAX_LINE_DOTS for line in text.split("\n")):
+        raise RecursionError
+    return tomllib.loads(text)
+
+
+def _problem(fault: Mapping[str, Any], model: type[BaseModel]) -> str:
+    import reprlib
+
+    kind = fault["type"]
+    if kind == "extra_forbidden":
+        return f"unknown key. {_right_key(fault['loc'], model)}"
+    if kind == "value_error":
+        return str(fault["ctx"]["error"])
+    if kind == "missing":
+        return "is missing; add it"
+    if kind == "too_long":
+        return f"has over {fault['ctx']['max_length']} entries; shorten it"
+    given = reprlib.repr(fault["input"])
+    if kind == "literal_error":
+        choices = fault["ctx"]["expected"].split("'")[1::2]
+        return f"{given} is not known. {suggest(fault['input'], choices)}"
+    return f"must be {_EXPECTED[kind]}, not {given}" if kind in _EXPECTED else str(fault["msg"])
+
+
+def _right_key(location: Location, model: type[BaseModel]) -> str:
+    *tables, key = location
+    here = model
+    for table in tables:
+        here = _keys(here).get(str(table)) or here
+    homes = [name for name, inner in _keys(model).items() if inner and key in _keys(inner)]
+    if homes:
+        return f"It belongs under [{homes[0]}]."
+    if key in _keys(model):
+        return "It belongs at the top, above every [table]."
+    return suggest(key, list(_keys(here)))
+
+
+def _keys(model: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
+    """Each key as it is written, with the model of its table where it is one."""
+
+    def table(annotation: object) -> type[BaseModel] | None:
+        kinds = (annotation, *get_args(annotation))
+        return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
+
+    return {f.alias or name: table(f.annotation) for name, f in model.model_fields.items()}
+
+
+def _line_of(text: str, keys: Sequence[str]) -> int | None:
+    """The line of the first statement that gives the most of these nested keys."""
+    best, best_depth = None, 0
+    for line, node in _statements(text):
+        depth = 0
+        while depth < len(keys) and isinstance(node, dict) and keys[depth] in node:
+            node, depth = node[keys[depth]], depth + 1
+        if depth > best_depth:
+            best, best_depth = line, depth
+    return best
+
+
+def _statements(text: str) -> Iterator[tuple[int, Any]]:
+    """Each statement of valid TOML, parsed alone, since tomllib keeps no positions."""
+    header, pending, start = "", "", 1
+    budget = 4 * MAX_FILE_BYTES  # a long value is parsed again at each line that might end it
+    for number, line in enumerate(text.split("\n"), 1):
+        continued = bool(pending)
+        pending += line + "\n"
+        if continued and not any(end in line for end in ("]", '"""', "'''")):
+            continue
+        if (budget := budget - len(header) - len(pending)) < 0:
+            return
+        is_header = pending.lstrip().startswith("[")
+        try:
+            yield start, tomllib.loads(pending if is_header else header + pending)
+        except tomllib.TOMLDecodeError:
+            continue
+        header, pending, start = pending if is_header else header, "", number + 1

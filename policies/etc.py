@@ -1,0 +1,38 @@
+"""The made-up /etc of a sandbox with no image, which tells nothing of the host's accounts."""
+
+from collections.abc import Mapping
+
+from fumehood.policies.spec import User
+
+HOSTNAME = "sandbox"
+_NOBODY = 65534
+
+
+def made_up_files(
+    user: User, git_identity: Mapping[str, str], network_files: Mapping[str, str]
+) -> dict[str, str]:
+    users = {
+        0: "root:x:0:0:root:/root:/bin/sh",
+        _NOBODY: f"nobody:x:{_NOBODY}:{_NOBODY}:nobody:/nonexistent:/bin/false",
+        user.uid: f"{user.name}:x:{user.uid}:{user.gid}:{user.name}:{user.home}:/bin/sh",
+    }
+    groups = {0: "root", _NOBODY: "nogroup", user.gid: user.name}
+    loopback = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n"
+    return {
+        **network_files,
+        "/etc/passwd": "".join(f"{line}\n" for line in users.values()),
+        "/etc/group": "".join(f"{name}:x:{gid}:\n" for gid, name in groups.items()),
+        "/etc/hostname": f"{HOSTNAME}\n",
+        "/etc/hosts": loopback + network_files.get("/etc/hosts", ""),
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        "/etc/gitconfig": _gitconfig(git_identity),
+    }
+
+
+def _gitconfig(identity: Mapping[str, str]) -> str:
+    # A repository may seem to belong to another user here, and it can harm only the sandbox.
+    lines = ["[safe]", "\tdirectory = *", "[user]"]
+    for key, value in identity.items():
+        quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+        lines.append(f'\t{key} = "{quoted}"')
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,39 @@
+"""What the compiler is told about the host. Host paths here have no symbolic link in them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fumehood.policies.spec import Bind
+
+
+@dataclass(frozen=True)
+class System:
+    """The host's own folders, for a sandbox with no image."""
+
+    binds: tuple[Bind, ...] = ()
+    links: Mapping[str, str] = field(default_factory=dict)
+    network_files: Mapping[str, str] = field(default_factory=dict)  # for an open network
+
+
+@dataclass(frozen=True)
+class Toolchains:
+    binds: tuple[Bind, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)  # PATH, RUSTUP_HOME, ...
+    git_identity: Mapping[str, str] = field(default_factory=dict)  # name and email
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    machine: str
+    uid: int
+    gid: int
+    home: str  # the caller's
+    environ: Mapping[str, str] = field(default_factory=dict)  # those that the policy passes
+    system: System = System()
+    toolchains: Toolchains = Toolchains()
+    workspace: str | None = None
+    binds: tuple[Bind, ...] = ()  # filesystem.read and .write, and a worktree's git folder
+    in_home: tuple[Bind, ...] = ()  # those written `~/...`, with a target relative to a home
+    protected: tuple[str, ...] = ()  # to be read-only, wherever they would be writable
+    homes: tuple[str, ...] = ()  # to be hidden where a wider folder would show them
+    hidden: tuple[str, ...] = ()  # to be hidden with all that lies under them

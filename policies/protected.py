@@ -1,0 +1,61 @@
+"""Workspace paths that the host later runs or trusts."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Sequence
+
+DEPTH = 3  # `.envrc`, `a/.envrc` and `a/b/.envrc` are looked for at a start
+
+NAMES = frozenset(
+    {
+        *(".bash_login", ".bash_logout", ".bash_profile", ".bashrc", ".envrc", ".profile"),
+        *(".zlogin", ".zprofile", ".zshenv", ".zshrc", ".ripgreprc"),
+        *(".gitconfig", ".gitmodules", ".husky"),
+        *(".devcontainer", ".devcontainer.json", ".idea", ".vscode"),
+        *(".agents", ".codex", ".mcp.json"),
+    }
+)
+# Folders of which only some entries are protected.
+PARTS = {
+    ".claude": ("agents", "commands", "hooks", "skills", "settings*.json"),
+    ".github": ("workflows",),
+}
+# In a git folder, and in those of its submodules and linked worktrees.
+GIT_PARTS = frozenset({"commondir", "config", "config.worktree", "gitdir", "hooks"})
+
+_GIT_DATA = frozenset({"logs", "objects", "refs"})  # where a branch may be called "config"
+_PART_PATTERNS = {
+    folder: re.compile("|".join(map(fnmatch.translate, patterns)))
+    for folder, patterns in PARTS.items()
+}
+
+
+def is_protected(relative_path: str | os.PathLike[str]) -> bool:
+    """Whether a workspace path is, or lies under, a protected one: any case, any depth.
+
+    A `.git` itself counts, since a file or link of that name redirects git. Paths that are
+    protected only because a repository's config names them cannot be known here.
+    """
+    parts = os.path.normpath(relative_path).casefold().split("/")
+    for index, name in enumerate(parts):
+        rest = parts[index + 1 :]
+        if name in NAMES or (name == ".git" and _in_git_folder(rest)):
+            return True
+        if name in PARTS and rest and _PART_PATTERNS[name].match(rest[0]):
+            return True
+    return False
+
+
+def _in_git_folder(parts: Sequence[str]) -> bool:
+    if not parts or parts[0] in GIT_PARTS:
+        return True
+    if parts[0] not in ("modules", "worktrees"):
+        return False
+    # A submodule's name may span folders, even one called "logs", so err towards protecting.
+    for index, name in enumerate(parts[2:], 2):
+        if name in GIT_PARTS:
+            return True
+        if name in _GIT_DATA and parts[index + 1 : index + 2] in (["heads"], ["remotes"], ["tags"]):
+            return False
+    return False

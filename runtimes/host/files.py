@@ -1,0 +1,57 @@
+"""Look at host files that may be missing, unreadable or hostile."""
+
+import os
+import stat
+
+MAX_TEXT_BYTES = 2**20
+MAX_LINKS = 40  # as the kernel
+
+
+def read_text(path: str) -> str:
+    """The start of a regular file. Anything else, such as a pipe or a device, reads as empty."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return ""
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            size = min(os.fstat(file.fileno()).st_size, MAX_TEXT_BYTES)
+            return os.fsdecode(file.read(size)).replace("\0", "")
+    except OSError:
+        return ""
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return list(found)
+    except OSError:
+        return []
+
+
+def trace(path: str) -> tuple[str | None, list[str]]:
+    """The real path of an absolute one, or None if nothing is there, and the links on the way."""
+    real, links = "", []
+    pending = path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            real = real.rpartition("/")[0]
+        elif name not in ("", "."):
+            step = f"{real}/{name}"
+            try:
+                target = os.readlink(step) if stat.S_ISLNK(os.lstat(step).st_mode) else None
+            except (OSError, ValueError):
+                return None, links
+            if target is None:
+                real = step
+                continue
+            links.append(step)
+            if len(links) > MAX_LINKS:
+                return None, links
+            real = "" if target.startswith("/") else real
+            pending += target.split("/")[::-1]
+    return real or "/", links
+
+
+def existing(*paths: str) -> list[str]:
+    """The real paths of those that exist."""
+    return [real for path in paths if os.path.lexists(path) and (real := trace(path)[0])]

@@ -1,0 +1,126 @@
+"""Gather all that the compiler needs to know for one start."""
+
+import fnmatch
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+
+from fumehood.policies.errors import StartError, StateError
+from fumehood.policies.facts import HostFacts, System, Toolchains
+from fumehood.policies.model import Policy
+from fumehood.policies.paths import outermost, within, within_any
+from fumehood.policies.protected import is_protected
+from fumehood.policies.spec import Bind
+from fumehood.runtimes.host import git, grants, homes
+from fumehood.runtimes.host.files import existing
+from fumehood.runtimes.host.gitconfig import GitConfig, callers_config
+from fumehood.runtimes.host.hide import hidden_paths
+from fumehood.runtimes.host.system import system
+from fumehood.runtimes.host.toolchains import Selection
+from fumehood.runtimes.host.workspace import checked_workspace, protected_paths
+
+MAX_GUARDED_PATHS = 4096  # each is a mount
+
+
+def gather(
+    policy: Policy,
+    *,
+    workspace: str | None,
+    state_dir: str,
+    host_root: bool = True,
+    settings: Sequence[str] = (),
+) -> HostFacts:
+    """`settings` are fumehood's own files, which no sandbox may change."""
+    filesystem = policy.filesystem
+    state_dir = os.path.realpath(state_dir)
+    workspace = checked_workspace(workspace, state_dir) if workspace else None
+    home, all_homes = homes.caller_home(), homes.all_homes()
+    git_config = callers_config(workspace)
+    granted = grants.grants(filesystem, workspace, state_dir)
+    binds = grants.binds(granted, workspace)
+    trees = [*filter(None, [workspace]), *(grant.real for grant in granted)]
+    writable = [grant.real for grant in granted if grant.writable]
+
+    protected = existing(*policy.files, *settings, *git_config.files)
+    if workspace:
+        binds += _outside_git_folder(workspace, trees, filesystem.workspace == "read-write")
+        if filesystem.workspace != "read-only" or writable:
+            # Naming a protected path under `write` lifts its protection.
+            lifted = [path for path in writable if is_protected(os.path.relpath(path, workspace))]
+            found = protected_paths(workspace, git_config.values.get("core.hookspath", ()))
+            protected += (path for path in found if not within_any(path, lifted))
+
+    hidden = hidden_paths(filesystem.hide, trees, home)
+    hidden += _state_folder(state_dir, trees)
+    named_homes = (tree for tree in trees if tree in all_homes)
+    hidden += existing(*(f"{h}/{name}" for h in named_homes for name in homes.CREDENTIALS))
+    if len(protected) + len(hidden) > MAX_GUARDED_PATHS:
+        raise StartError(
+            f"over {MAX_GUARDED_PATHS} paths would have to be protected or hidden. "
+            "Use a smaller workspace, or hide whole folders rather than their files."
+        )
+
+    host, toolchains = System(), Toolchains()
+    if host_root:
+        host = system(open_network=policy.network.mode == "open")
+        selection = Selection(home, all_homes, [*filter(None, [workspace]), *writable])
+        if filesystem.toolchains:
+            selection.add_path()
+        selection.add_python()
+        hidden += (path for path in selection.credentials() if not within_any(path, trees))
+        toolchains = Toolchains(
+            tuple(bind for bind in selection.binds if not within_any(bind.target, trees)),
+            selection.env,
+            _identity(git_config) if filesystem.toolchains else {},
+        )
+    return HostFacts(
+        machine=os.uname().machine,
+        uid=os.geteuid(),
+        gid=os.getegid(),
+        home=home,
+        environ=_passed(policy.environment.pass_),
+        system=host,
+        toolchains=toolchains,
+        workspace=workspace,
+        binds=binds,
+        in_home=grants.in_home(granted),
+        protected=outermost(protected),
+        homes=all_homes,
+        hidden=outermost(hidden),
+    )
+
+
+def _outside_git_folder(workspace: str, trees: Sequence[str], writable: bool) -> tuple[Bind, ...]:
+    folder = git.git_folder(workspace)
+    if folder is None or within_any(folder, trees):
+        return ()
+    if shared := git.vouched_folder(workspace, folder):
+        return (Bind(shared, shared, writable),)
+    warnings.warn(
+        f"git will not work in the sandbox: the workspace's .git leads to {folder!r}, which does "
+        "not name this workspace in return. Run `git worktree repair` if it was moved, or, if "
+        "you trust it, add that repository's git folder to filesystem.write.",
+        stacklevel=1,
+    )
+    return ()
+
+
+def _state_folder(state_dir: str, trees: Sequence[str]) -> list[str]:
+    # Only what exists can be covered, and the first start would make it in plain sight.
+    if any(within(state_dir, tree) for tree in trees):
+        try:
+            os.makedirs(state_dir, mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StateError(
+                f"cannot make the state folder {state_dir!r}: {error.strerror}. "
+                "Set FUMEHOOD_STATE_DIR to a folder that you can write."
+            ) from None
+    return [state_dir] if os.path.isdir(state_dir) else []
+
+
+def _identity(config: GitConfig) -> dict[str, str]:
+    return {key: value for key in ("name", "email") if (value := config.last(f"user.{key}"))}
+
+
+def _passed(patterns: Sequence[str]) -> Mapping[str, str]:
+    return {name: os.environ[name] for p in patterns for name in fnmatch.filter(os.environ, p)}

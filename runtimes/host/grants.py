@@ -1,0 +1,91 @@
+"""Resolve `filesystem.read` and `filesystem.write` against the host."""
+
+import os
+from dataclasses import dataclass
+
+from fumehood.policies.errors import PolicyError
+from fumehood.policies.paths import within, within_any
+from fumehood.policies.schema import Filesystem
+from fumehood.policies.spec import Bind
+from fumehood.runtimes.host.files import trace
+from fumehood.runtimes.host.system import FOLDERS
+from fumehood.runtimes.host.workspace import unmountable
+
+
+@dataclass(frozen=True)
+class Grant:
+    key: str
+    written: str
+    path: str  # absolute, as written
+    real: str
+    links: list[str]
+
+    @property
+    def writable(self) -> bool:
+        return self.key == "write"
+
+
+def grants(filesystem: Filesystem, workspace: str | None, state_dir: str) -> list[Grant]:
+    found = [
+        _resolved(key, written, workspace, state_dir)
+        for key, paths in (("read", filesystem.read), ("write", filesystem.write))
+        for written in paths
+    ]
+    # Whoever could write these folders may have planted a link there.
+    untrusted = [grant.real for grant in found if grant.writable] + [workspace] * bool(workspace)
+    for grant in found:
+        for folder in filter(None, untrusted):
+            planted = [link for link in grant.links if within(link, folder)]
+            if planted and not within(grant.real, folder):
+                raise _fault(
+                    grant.key,
+                    grant.written,
+                    f"goes through the link {planted[0]!r}, which a sandbox can change. "
+                    f"If you mean {grant.real!r}, write that.",
+                )
+        if grant.real == workspace:
+            raise _fault(
+                grant.key, grant.written, "is the workspace. Set filesystem.workspace instead."
+            )
+    return found
+
+
+def binds(found: list[Grant], workspace: str | None) -> tuple[Bind, ...]:
+    """Each grant at its real path, and where it was written unless a link there is visible."""
+    visible = [*FOLDERS, *(grant.real for grant in found), *filter(None, [workspace])]
+    by_target = {grant.real: Bind(grant.real, grant.real, grant.writable) for grant in found}
+    for grant in found:
+        if not within_any(grant.path, visible):
+            by_target[grant.path] = Bind(grant.real, grant.path, grant.writable)
+    return tuple(by_target.values())
+
+
+def in_home(found: list[Grant]) -> tuple[Bind, ...]:
+    """Programs look for `~/.cache/x` under the sandbox's own home."""
+    by_target = {
+        target: Bind(grant.real, target, grant.writable)
+        for grant in found
+        if grant.written.startswith("~/")
+        and (target := os.path.normpath(grant.written[2:].lstrip("/"))).split("/")[0]
+        not in (".", "..")
+    }
+    return tuple(by_target.values())
+
+
+def _resolved(key: str, written: str, workspace: str | None, state_dir: str) -> Grant:
+    path = os.path.expanduser(written)
+    if not path.startswith("/") and not workspace:
+        raise _fault(key, written, "is relative, and there is no workspace. Write it in full.")
+    path = os.path.normpath("/" + os.path.join(workspace or "", path).lstrip("/"))
+    real, links = trace(path)
+    if real is None:
+        raise _fault(key, written, f"does not exist. Create {path!r}, or remove the entry.")
+    if problem := unmountable(real, state_dir):
+        raise _fault(key, written, f"{problem}. Name the folders that commands need.")
+    if real == "/etc" or real in FOLDERS:
+        raise _fault(key, written, "would replace the sandbox's own. Name a path inside it.")
+    return Grant(key, written, path, real, links)
+
+
+def _fault(key: str, written: str, problem: str) -> PolicyError:
+    return PolicyError(f"filesystem.{key}: {written!r} {problem}")

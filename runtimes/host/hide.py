@@ -1,0 +1,70 @@
+"""Find the paths that `filesystem.hide` matches."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+
+from fumehood.policies.paths import within
+from fumehood.runtimes.host.files import existing
+from fumehood.runtimes.host.scan import Scan
+
+
+def hidden_paths(patterns: Sequence[str], trees: Sequence[str], home: str) -> list[str]:
+    """Real paths. Patterns start from each of `trees`, or from the home if written `~/...`."""
+    if not patterns:
+        return []
+    scan = Scan("match filesystem.hide", 'Start each pattern with "/", or show smaller folders.')
+    found: list[str] = []
+    for tree in trees:
+        # People also write a path in full.
+        own = [_from(tree, pattern) or pattern for pattern in patterns if not _from("~", pattern)]
+        found += _matches(tree, own, scan)
+    found += _matches(home, [rest for pattern in patterns if (rest := _from("~", pattern))], scan)
+    # A link to a whole tree, or out of them all, must not hide the tree or the system's files.
+    return [
+        real
+        for path in found
+        for real in existing(path)
+        if not os.path.islink(path) or _strictly_inside(real, (*trees, *existing(home)), trees)
+    ]
+
+
+def _strictly_inside(path: str, folders: Sequence[str], trees: Sequence[str]) -> bool:
+    return any(path.startswith(f"{folder}/") for folder in folders) and not any(
+        within(tree, path) for tree in trees
+    )
+
+
+def _from(folder: str, pattern: str) -> str | None:
+    """A pattern that starts with `folder`, as one anchored there."""
+    sign = "!" if pattern.startswith("!") else ""
+    rest = pattern.removeprefix(sign)
+    return sign + rest.removeprefix(folder) if rest.startswith(f"{folder}/") else None
+
+
+def _matches(tree: str, patterns: Sequence[str], scan: Scan) -> Iterator[str]:
+    if not patterns:
+        return
+    from pathspec import GitIgnoreSpec
+
+    spec = GitIgnoreSpec.from_lines(patterns)
+    if os.path.isfile(tree) and spec.match_file(os.path.basename(tree)):
+        yield tree
+    depth = max(map(_depth, patterns))
+    pending = [(tree, 1)]
+    while pending:
+        folder, level = pending.pop()
+        for entry in scan.entries(folder):
+            relative = entry.path[len(tree) :].lstrip("/")
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if spec.match_file(f"{relative}/" if is_folder else relative):
+                yield entry.path
+            elif is_folder and level < depth and not entry.is_symlink():
+                pending.append((entry.path, level + 1))
+
+
+def _depth(pattern: str) -> float:
+    """How many levels down a pattern can match."""
+    if "**" in pattern or "/" not in pattern.rstrip("/ "):
+        return math.inf
+    return pattern.strip("!/ ").count("/") + 1

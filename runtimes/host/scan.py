@@ -1,0 +1,44 @@
+"""List a hostile folder tree within a budget."""
+
+import itertools
+import os
+
+from fumehood.policies.errors import StartError
+
+MAX_ENTRIES = 1_000_000  # a few seconds' work
+
+
+class Scan:
+    """Raises at the end of its budget: stopping early would leave paths unguarded in silence."""
+
+    def __init__(self, purpose: str, fix: str) -> None:
+        self._purpose, self._fix = purpose, fix
+        self._left = MAX_ENTRIES
+
+    def entries(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(folder) as listing:
+                found = list(itertools.islice(listing, self._left + 1))
+        except PermissionError:
+            if self._could_open(folder):
+                raise StartError(
+                    f"cannot list {folder!r} to {self._purpose}. Make it readable (chmod u+rx)."
+                ) from None
+            return []
+        except OSError:
+            return []
+        self._left -= len(found)
+        if self._left < 0:
+            raise StartError(
+                f"gave up at {folder!r} after looking at {MAX_ENTRIES:,} files "
+                f"to {self._purpose}. {self._fix}"
+            )
+        return found
+
+    @staticmethod
+    def _could_open(folder: str) -> bool:
+        """A command can open up a folder that the caller owns."""
+        try:
+            return os.stat(folder).st_uid == os.geteuid()
+        except OSError:
+            return False

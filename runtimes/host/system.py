@@ -1,0 +1,47 @@
+"""The host's system folders, and the parts of its /etc that programs need and that tell nothing."""
+
+import functools
+import glob
+import os
+from dataclasses import replace
+
+from fumehood.policies.facts import System
+from fumehood.policies.paths import within_any
+from fumehood.policies.spec import Bind
+from fumehood.runtimes.host.files import read_text, trace
+
+FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+_ETC = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*.path"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted"),
+    *("pki/ca-trust/extracted", "pki/java", "pki/tls/cert.pem", "pki/tls/certs"),
+    *("pki/tls/openssl.cnf", "crypto-policies"),
+    *("localtime", "os-release", "debian_version", "mime.types", "protocols", "services"),
+    # Distributions move these out of /usr, and link to them from there.
+    *("fonts", "java", "java-*", "maven/m2.conf", "maven/logging", "php", "R", "texmf"),
+)
+
+
+def system(*, open_network: bool) -> System:
+    found = _layout()
+    # An upgrade may have removed one since.
+    found = replace(found, binds=tuple(b for b in found.binds if os.access(b.source, os.F_OK)))
+    if not open_network:
+        return found
+    files = {path: read_text(path) for path in ("/etc/hosts", "/etc/resolv.conf")}
+    return replace(found, network_files=files)
+
+
+@functools.cache
+def _layout() -> System:
+    binds: list[Bind] = []
+    links = {"/etc/mtab": "../proc/self/mounts"}
+    for path in (*FOLDERS, *(path for name in _ETC for path in sorted(glob.glob(f"/etc/{name}")))):
+        real, _ = trace(path)
+        if real is None:
+            continue
+        if within_any(real, (bind.target for bind in binds if bind.source == bind.target)):
+            links[path] = os.path.relpath(real, os.path.dirname(path))
+        else:
+            binds.append(Bind(real, path))
+    return System(tuple(binds), links)

@@ -1,0 +1,170 @@
+"""Choose what to show of the caller's Python and of the toolchains on PATH."""
+
+import functools
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+from fumehood.policies.paths import outermost, within, within_any
+from fumehood.policies.spec import Bind
+from fumehood.runtimes.host import managers
+from fumehood.runtimes.host.files import entries, existing, read_text, trace
+from fumehood.runtimes.host.system import FOLDERS
+
+SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
+# What programs in PREFIX/bin need. The rest of PREFIX may be somebody's project.
+_PARTS = frozenset({"bin", "sbin", "include", "lib", "lib64", "libexec", "share", "pyvenv.cfg"})
+_HARMLESS = frozenset({".gitignore", ".lock", "CACHEDIR.TAG", "man"})
+# One of these marks a folder that holds an installation and nothing else: conda, a JDK, Go.
+_INSTALLED = ("conda-meta", "lib/modules", "pkg/tool")
+# Folders that many programs share, in a home and outside.
+_SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
+_SHARED = ("/etc", "/mnt", "/media", "/opt", "/run", "/srv", "/tmp", "/var/tmp", "/var/lib")
+_CREDENTIALS = (".condarc", ".env", ".netrc", ".npmrc", "credentials", "pip.conf", "etc/npmrc")
+
+
+class Selection:
+    """Gathers folders to show read-only. `untrusted` are those that a sandbox may have written."""
+
+    def __init__(self, home: str, homes: Sequence[str], untrusted: Sequence[str]) -> None:
+        self._home, self._untrusted = home, untrusted
+        shared = (f"{h}/{name}" for h in {home, *homes} for name in _SHARED_IN_HOME)
+        # Ends in "/", so that one search finds a folder that is or holds any of them.
+        self._too_wide = "\0" + "/\0".join(("/home", *homes, *shared, *_SHARED)) + "/"
+        self._sources: dict[str, str] = {}  # by target
+        self._seen: set[str] = set()
+        self._path: list[str] = []
+        self._env: dict[str, str] = {}
+
+    def add_path(self) -> None:
+        """Keep the caller's PATH, as far as it can be shown."""
+        for entry in os.environ.get("PATH", "").split(":"):
+            if entry.startswith("/") and self._add_programs(folder := _normal(entry)):
+                self._path.append(folder)
+        for folder in dict.fromkeys(self._path):
+            if folder == "/usr/local/bin" or not within_any(folder, (*FOLDERS, *self._untrusted)):
+                self._follow_links(folder)
+        for folder in managers.companions(self._path, self._home, self._env):
+            self._show(folder)
+
+    def add_python(self) -> None:
+        """Show the running Python and the active environment, and put them first on PATH."""
+        for prefix in (sys.base_prefix, sys.prefix):
+            self._add_prefix(_normal(prefix))
+        # A Python that pipx or uv made for one tool is not the one that its user works with.
+        is_tools = existing(f"{sys.prefix}/pipx_metadata.json", f"{sys.prefix}/uv-receipt.toml")
+        first = _normal(f"{sys.base_prefix if is_tools else sys.prefix}/bin")
+        for name in ("CONDA_PREFIX", "VIRTUAL_ENV"):
+            prefix = os.environ.get(name, "")
+            if prefix.startswith("/") and self._add_programs(_normal(f"{prefix}/bin")):
+                self._env[name] = _normal(prefix)
+                if name == "VIRTUAL_ENV" or sys.prefix == sys.base_prefix:
+                    first, is_tools = _normal(f"{prefix}/bin"), []
+        if first not in (*self._path, *SYSTEM_PATH):
+            self._path.insert(len(self._path) if is_tools else 0, first)
+
+    @property
+    def binds(self) -> tuple[Bind, ...]:
+        return tuple(Bind(self._sources[target], target) for target in outermost(self._sources))
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {"PATH": ":".join(dict.fromkeys((*self._path, *SYSTEM_PATH))), **self._env}
+
+    def credentials(self) -> list[str]:
+        roots = {*self._sources.values(), "/usr/local", "/usr"}
+        paths = (f"{root}/{name}" for root in roots for name in _CREDENTIALS)
+        found = [path for path in paths if os.access(path, os.F_OK) and os.path.isfile(path)]
+        return existing(*found, *managers.credentials(self._env))
+
+    def _add_programs(self, folder: str) -> bool:
+        """Show a folder of programs with what they need, and say whether it is visible."""
+        if within_any(folder, FOLDERS):
+            return os.path.isdir(folder)
+        prefix, name = os.path.split(folder)
+        if within_any(folder, self._untrusted):
+            self._add_base_python(prefix)
+            return True
+        if not os.path.isdir(folder) or not self._show(folder):
+            return False
+        if root := managers.root_of(folder, self._env):
+            self._show(root)
+        elif name in ("bin", "sbin", "condabin"):
+            self._add_prefix(prefix)
+            if (real := self._sources.get(folder, folder)) != folder and real.endswith("/bin"):
+                self._add_prefix(os.path.dirname(real))
+        return True
+
+    def _add_prefix(self, prefix: str) -> None:
+        if prefix in self._seen or within_any(prefix, FOLDERS):
+            return
+        self._seen.add(prefix)
+        self._add_base_python(prefix)
+        if self._is_wide(prefix) or within_any(prefix, self._untrusted):
+            return
+        names = {entry.name for entry in entries(prefix)}
+        if names <= _PARTS | _HARMLESS or any(os.path.exists(f"{prefix}/{m}") for m in _INSTALLED):
+            self._show(prefix)
+        else:
+            for name in sorted(names & _PARTS):
+                self._show(f"{prefix}/{name}")
+
+    def _add_base_python(self, venv: str) -> None:
+        """A hostile pyvenv.cfg may name any folder, so it must prove to be a Python."""
+        if match := re.search(r"(?m)^home *= *(/.*)/bin/? *$", read_text(f"{venv}/pyvenv.cfg")):
+            base = _normal(match[1])
+            if base not in self._seen and glob.glob(f"{glob.escape(base)}/lib*/py*3*/os.py"):
+                self._add_prefix(base)
+
+    def _follow_links(self, folder: str) -> None:
+        """Installers such as pipx and uv put only a link on PATH."""
+        try:
+            targets = _link_targets(folder, os.stat(folder).st_mtime_ns)
+        except OSError:
+            return
+        for target in targets:
+            if within_any(target, self._sources) or not os.path.isfile(target):
+                continue
+            if os.path.dirname(target).endswith("/bin"):
+                self._add_programs(os.path.dirname(target))
+            elif os.access(target, os.X_OK):
+                self._show(target)
+
+    def _show(self, path: str) -> bool:
+        if path in self._sources:
+            return True
+        real, links = trace(path)
+        if real is None or self._is_wide(real) or self._is_wide(path):
+            return False
+        if any(within_any(link, self._untrusted) for link in links):
+            return False
+        if within_any(real, ("/proc", "/sys", "/dev")):
+            return False
+        for target in (path, real):
+            if not within_any(target, (*FOLDERS, *self._untrusted)):
+                self._sources[target] = real
+        return True
+
+    def _is_wide(self, folder: str) -> bool:
+        return f"\0{folder.rstrip('/')}/" in self._too_wide
+
+
+def _normal(path: str) -> str:
+    return os.path.normpath("/" + path.lstrip("/"))
+
+
+@functools.lru_cache(maxsize=256)
+def _link_targets(folder: str, _modified: int) -> tuple[str, ...]:
+    """Where a folder's links lead, outside it and the system's folders."""
+
+    def targets() -> Iterator[str]:
+        for entry in entries(folder):
+            if entry.is_symlink():
+                real, links = trace(entry.path)
+                if real and not within(real, folder):
+                    yield from (*links[1:], real)
+
+    return tuple(sorted({path for path in targets() if not within_any(path, FOLDERS)}))

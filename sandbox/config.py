@@ -1,0 +1,102 @@
+"""SandboxConfig: arguments, then FUMEHOOD_* variables, then the user's config file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from fumehood.policies.document import Document
+from fumehood.policies.errors import UsageError
+from fumehood.policies.load import PRESETS
+from fumehood.policies.model import Policy
+
+RuntimeName = Literal["auto", "builtin", "crun", "runc", "runsc", "docker", "podman", "kubernetes"]
+
+
+def config_file() -> str:
+    return os.path.join(platformdirs.user_config_dir("fumehood"), "config.toml")
+
+
+def _absolute(value: object) -> Path:
+    """Fixed now, so that a later chdir does not move it."""
+    path = os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise ValueError(f"must be a path, not {value!r:.60}")
+    try:
+        return Path(os.path.abspath(os.path.expanduser(path)))
+    except FileNotFoundError:
+        raise ValueError("is relative, but the current folder is gone; give it in full") from None
+
+
+def _policy(value: object) -> Policy | str | Path:
+    if isinstance(value, Policy):
+        return value
+    if isinstance(value, Mapping):
+        return Policy(**{str(key): item for key, item in value.items()})
+    if not isinstance(value, str | os.PathLike) or not value:
+        raise ValueError(f"must be a preset's name, a path or a Policy, not {value!r:.60}")
+    is_name = isinstance(value, str) and (value in PRESETS or not os.path.lexists(value))
+    return str(value) if is_name else _absolute(value)
+
+
+def _image(value: object) -> object:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("is empty; name an image, or give None for the host's system folders")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+_Folder = Annotated[Path, BeforeValidator(_absolute)]
+
+
+class SandboxConfig(BaseSettings):
+    """Where and under what policy a sandbox runs. Nothing is read from the workspace."""
+
+    model_config = SettingsConfigDict(env_prefix="FUMEHOOD_", frozen=True, extra="forbid")
+
+    policy: Annotated[Policy | str | Path, PlainValidator(_policy)] = "baseline"
+    runtime: RuntimeName = "auto"
+    image: Annotated[str | None, BeforeValidator(_image)] = None
+    workspace: _Folder | None = None
+    state_dir: _Folder = Field(default_factory=lambda: platformdirs.user_state_path("fumehood"))
+    fresh_per_command: bool = False
+    track_changes: bool = False
+
+    def __init__(self, /, **arguments: Any) -> None:
+        # BaseSettings' own sources copy the whole environment several times over, which costs
+        # more than a command does, and they cannot say where a bad value came from.
+        sources = [*_file(), *_variables(), Document(arguments, "SandboxConfig", UsageError)]
+        try:
+            BaseModel.__init__(self, **{k: v for s in sources for k, v in s.data.items()})
+        except ValidationError as invalid:
+            key = invalid.errors()[0]["loc"][0]
+            source = next(source for source in reversed(sources) if key in source.data)
+            raise source.explain(invalid, SandboxConfig) from None
+
+
+def _variables() -> list[Document]:
+    names = {key: f"FUMEHOOD_{key.upper()}" for key in SandboxConfig.model_fields}
+    return [
+        Document({key: value}, name, UsageError)
+        for key, name in names.items()
+        if (value := os.environ.get(name))
+    ]
+
+
+def _file() -> list[Document]:
+    path = config_file()
+    if not os.path.exists(path):
+        return []
+    document = Document.read(path, UsageError)
+    data = dict(document.data)
+    if data.pop("version", 1) != 1:
+        raise document.fault(["version"], "this fumehood reads only version 1; upgrade it")
+    # Never from the current folder, which may be a hostile workspace.
+    for key in ("policy", "workspace", "state_dir"):
+        value = data.get(key)
+        if isinstance(value, str) and value and not (key == "policy" and value in PRESETS):
+            data[key] = os.path.join(os.path.dirname(path), os.path.expanduser(value))
+    return [Document(data, path, UsageError, document.text)]

@@ -1,0 +1,1 @@
+"""The runtime that needs nothing else installed."""

@@ -1,0 +1,19 @@
+/* The launcher carries out a flat list of steps. Every decision was made in Python. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Reports the current step, `subject` and errno, and exits. */
+_Noreturn void fail(const char *subject);
+long must(long result, const char *subject);
+long number(const char *word);
+void write_file(const char *path, int flags, const char *text);
+int user_namespace(const char *slot);
+
+/* A step gets its arguments, ended by NULL. They are described in linux/launcher.py. */
+typedef void Step(char **args);
+
+Step step_owner, step_mkdir, step_file, step_link, step_copy, step_mount, step_bind, step_rebind,
+    step_mask, step_seal, step_private, step_stage, step_move, step_detach, step_pivot;
+Step step_own_ids, step_userns, step_enter, step_fork, step_unshare, step_hostname, step_loopback;
+Step step_rlimit, step_become, step_seccomp;

@@ -1,0 +1,195 @@
+/* Builds the file tree. No path is ever resolved through a symbolic link, and every mount is
+ * made on a descriptor, so a workspace that changes meanwhile cannot redirect one. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "launcher.h"
+
+/* The kernel's values, under own names: C libraries disagree on which header has them. */
+enum { NO_SYMLINKS = 0x04, TREE_CLONE = 1, RECURSIVE = 0x8000, BOTH_PATHS_EMPTY = 0x44 };
+enum { ATTR_READ_ONLY = 1, ATTR_IDMAP = 0x100000 };
+struct open_request { uint64_t flags, mode, resolve; };
+struct attributes { uint64_t set, clear, propagation, userns; };
+
+static uid_t owner_uid;
+static gid_t owner_gid;
+
+/* A link at the end of the path is opened itself; a link before that is an error. */
+static int open_path(const char *path) {
+    struct open_request request = {O_PATH | O_NOFOLLOW | O_CLOEXEC, 0, NO_SYMLINKS};
+    return syscall(SYS_openat2, AT_FDCWD, path, &request, sizeof request);
+}
+
+static mode_t kind_of(int fd) {
+    struct stat info;
+    must(fstat(fd, &info), "fstat");
+    return info.st_mode & S_IFMT;
+}
+
+static int make(char *path, mode_t mode, const char *text);
+
+/* Opens the folder that holds `path`, making it if needed. */
+static int open_parent(char *path, const char **name) {
+    char *slash = strrchr(path, '/');
+    *name = slash ? slash + 1 : path;
+    if (!slash) return must(open_path("."), path);
+    *slash = '\0';
+    int parent = make(path, S_IFDIR | 0755, NULL);
+    *slash = '/';
+    return parent;
+}
+
+/* Opens `path`, first making it, as a folder, file or link, if it is missing. */
+static int make(char *path, mode_t mode, const char *text) {
+    int fd = open_path(path);
+    if (fd >= 0 || errno != ENOENT) return must(fd, path);
+    const char *name;
+    int parent = open_parent(path, &name);
+    if (S_ISDIR(mode)) {
+        must(mkdirat(parent, name, mode & 07777), path);
+    } else if (S_ISLNK(mode)) {
+        must(symlinkat(text, parent, name), path);
+    } else {
+        int file = must(openat(parent, name, O_WRONLY | O_CREAT | O_EXCL, mode & 07777), path);
+        must(write(file, text, strlen(text)), path);
+        close(file);
+    }
+    must(fchownat(parent, name, owner_uid, owner_gid, AT_SYMLINK_NOFOLLOW), path);
+    close(parent);
+    return must(open_path(path), path);
+}
+
+static int set_attributes(int tree, int flags, struct attributes wanted) {
+    return syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH | flags, &wanted, sizeof wanted);
+}
+
+static int clone_tree(int source, long attributes, const char *subject) {
+    int flags = TREE_CLONE | O_CLOEXEC | RECURSIVE | AT_EMPTY_PATH;
+    int tree = must(syscall(SYS_open_tree, source, "", flags), subject);
+    must(set_attributes(tree, RECURSIVE, (struct attributes){.set = attributes}), subject);
+    return tree;
+}
+
+static void attach(int tree, int target, const char *subject) {
+    must(syscall(SYS_move_mount, tree, "", target, "", BOTH_PATHS_EMPTY), subject);
+    close(tree);
+    close(target);
+}
+
+static void mount_on(int target, const char *type, long flags, const char *data, char *subject) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", target);
+    must(mount(type, path, type, flags, data), subject);
+    close(target);
+}
+
+/* A path that has gone needs no cover. */
+static int open_if_present(const char *path) {
+    int fd = open_path(path);
+    if (fd < 0 && errno != ENOENT) fail(path);
+    return fd;
+}
+
+static void refuse_link(int fd, const char *path) {
+    errno = ELOOP;
+    if (kind_of(fd) == S_IFLNK) fail(path);
+}
+
+void step_owner(char **args) {
+    owner_uid = number(args[0]);
+    owner_gid = number(args[1]);
+}
+
+void step_mkdir(char **args) { close(make(args[0], S_IFDIR | number(args[1]), NULL)); }
+
+void step_file(char **args) { close(make(args[0], S_IFREG | 0644, args[1])); }
+
+void step_link(char **args) { close(make(args[0], S_IFLNK, args[1])); }
+
+void step_copy(char **args) {
+    close(make(args[1], S_IFREG | 0755, ""));
+    int from = must(open(args[0], O_RDONLY), args[0]), to = must(open(args[1], O_WRONLY), args[1]);
+    while (must(sendfile(to, from, NULL, INT32_MAX), args[1]) > 0) continue;
+    close(from);
+    close(to);
+}
+
+void step_mount(char **args) {
+    int target = must(open_path(args[1]), args[1]);
+    refuse_link(target, args[1]);
+    mount_on(target, args[0], number(args[2]), args[3], args[1]);
+}
+
+void step_bind(char **args) {
+    int source = must(open_path(args[0]), args[0]);
+    refuse_link(source, args[0]);
+    int tree = clone_tree(source, number(args[2]), args[0]);
+    if (*args[3]) {
+        struct attributes map = {.set = ATTR_IDMAP, .userns = user_namespace(args[3])};
+        if (set_attributes(tree, RECURSIVE, map) < 0) {
+            char subject[4200];
+            snprintf(subject, sizeof subject, "idmap:%s", args[0]);
+            fail(subject);
+        }
+    }
+    mode_t mode = kind_of(source) == S_IFDIR ? S_IFDIR | 0755 : S_IFREG | 0644;
+    int target = number(args[4]) ? make(args[1], mode, "") : must(open_path(args[1]), args[1]);
+    refuse_link(target, args[1]);
+    attach(tree, target, args[1]);
+    close(source);
+}
+
+void step_rebind(char **args) {
+    int target = open_if_present(args[0]);
+    if (target >= 0) attach(clone_tree(target, number(args[1]), args[0]), target, args[0]);
+}
+
+void step_mask(char **args) {
+    int target = open_if_present(args[0]);
+    if (target < 0) return;
+    if (kind_of(target) == S_IFDIR) {
+        mount_on(target, "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV, "mode=555", args[0]);
+        return;
+    }
+    int null = must(open_path("/dev/null"), "/dev/null");
+    attach(clone_tree(null, ATTR_READ_ONLY, args[0]), target, args[0]);
+    close(null);
+}
+
+void step_seal(char **args) {
+    int target = must(open_path(args[0]), args[0]);
+    struct attributes read_only = {.set = ATTR_READ_ONLY};
+    must(set_attributes(target, number(args[1]) ? RECURSIVE : 0, read_only), args[0]);
+    close(target);
+}
+
+void step_private(char **args) {
+    (void)args;
+    must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "/");
+}
+
+/* Unbindable, so that binding a folder above the stage does not bring the stage along. */
+void step_stage(char **args) {
+    must(mount("tmpfs", args[0], "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"), args[0]);
+    must(mount(NULL, args[0], NULL, MS_UNBINDABLE, NULL), args[0]);
+    must(chdir(args[0]), args[0]);
+}
+
+void step_move(char **args) { must(mount(args[0], args[1], NULL, MS_MOVE, NULL), args[1]); }
+
+void step_detach(char **args) { must(umount2(args[0], MNT_DETACH), args[0]); }
+
+void step_pivot(char **args) {
+    must(chdir(args[0]), args[0]);
+    must(syscall(SYS_pivot_root, ".", "."), "pivot_root");
+    must(umount2(".", MNT_DETACH), "the old root");
+    must(chdir("/"), "/");
+}

@@ -1,0 +1,1 @@
+"""What the runtimes that start a container on this machine have in common."""

@@ -1,0 +1,162 @@
+"""Why a container does not start on this host, and what mends that."""
+
+import errno
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fumehood.policies.errors import StartError
+from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.linux.launcher import StepError
+
+FIX_MARK = ". Fix: "
+_DENIED = (errno.EPERM, errno.EACCES, errno.ENOSPC, errno.EINVAL, errno.EROFS, errno.EUSERS)
+_NAMESPACE_VERBS = ("own-ids", "userns", "enter", "fork", "unshare", "private", "stage", "pivot")
+_CONTAINER_FIX = (
+    "give the outer container the right to make namespaces (for Docker: --security-opt "
+    "seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
+    "systempaths=unconfined, or --privileged), or run fumehood outside it"
+)
+
+
+@dataclass(frozen=True)
+class Cause:
+    detail: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.detail}{FIX_MARK}{self.fix}"
+
+    def error(self, runtime: str) -> StartError:
+        return StartError(f"{runtime} cannot start: {self}")
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    is_root: bool = False
+    in_container: bool = False
+    max_user_namespaces: str | None = None
+    unprivileged_userns_clone: str | None = None
+    apparmor_restricts: str | None = None
+    cgroup_version: int = 2
+
+    @classmethod
+    def read(cls) -> "HostFacts":
+        marks = ("/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io")
+        return cls(
+            is_root=os.geteuid() == 0,
+            in_container=any(map(os.path.exists, marks)) or "container" in os.environ,
+            max_user_namespaces=_sysctl("user/max_user_namespaces"),
+            unprivileged_userns_clone=_sysctl("kernel/unprivileged_userns_clone"),
+            apparmor_restricts=_sysctl("kernel/apparmor_restrict_unprivileged_userns"),
+            cgroup_version=2 if os.path.exists("/sys/fs/cgroup/cgroup.controllers") else 1,
+        )
+
+
+def _sysctl(name: str) -> str | None:
+    try:
+        return Path("/proc/sys", name).read_text().strip()
+    except OSError:
+        return None
+
+
+def not_installed(program: str) -> Cause:
+    return Cause(
+        f"{program} is not installed (it is not on PATH)",
+        f"install it (`apt install {program}`), or use the builtin runtime",
+    )
+
+
+def no_libseccomp(error: Exception) -> Cause:
+    return Cause(
+        str(error), "install libseccomp (`apt install libseccomp2`, `dnf install libseccomp`)"
+    )
+
+
+def no_cgroup(controller: str, facts: HostFacts | None = None) -> Cause:
+    facts = facts or HostFacts.read()
+    if facts.in_container:
+        fix = "give the outer container a writable cgroup of its own, or set the limit on it"
+    elif facts.cgroup_version == 1:
+        fix = "run as root, or boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2"
+    else:
+        fix = (
+            "run in a systemd user session (`loginctl enable-linger`) whose user@.service has "
+            "`Delegate=cpu memory pids`, or in a service with `Delegate=yes`"
+        )
+    return Cause(f"no cgroup with the {controller} controller is delegated to this user", fix)
+
+
+def of_step(error: StepError, facts: HostFacts) -> Cause:
+    if error.errno == errno.ELOOP:
+        return Cause(
+            f"a symbolic link lies on a path to be mounted ({error})",
+            "name the path that the link leads to, or remove the link",
+        )
+    if error.errno == errno.ENOENT and error.verb in ("bind", "mount"):
+        return Cause(
+            f"a path to be mounted does not exist ({error})",
+            "create it, or take it out of the policy; fumehood makes nothing in the host's folders",
+        )
+    if error.subject.endswith(("newuidmap", "newgidmap")):
+        return Cause(
+            f"the range of ids for root inside was refused ({error})",
+            'check /etc/subuid and /etc/subgid, or set user = "default"',
+        )
+    is_kernel_mount = error.verb == "mount" and error.subject.endswith(("/proc", "/sys"))
+    if error.errno in _DENIED and (error.verb in _NAMESPACE_VERBS or is_kernel_mount):
+        return _namespaces_refused(error, facts)
+    if error.errno == errno.ENOSYS:
+        fix = _CONTAINER_FIX if facts.in_container else "use Linux 5.12 or later"
+        return Cause(f"a system call is missing ({error})", fix)
+    if error.verb == "mount" and error.errno in (errno.EINVAL, errno.ENODEV, errno.EPERM):
+        return Cause(
+            f"overlayfs cannot be mounted here ({error})", 'set filesystem.root = "read-only"'
+        )
+    return Cause(f"a step failed ({error})", "check that path and its rights, or try `doctor`")
+
+
+def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
+    if facts.max_user_namespaces == "0":
+        return Cause(
+            f"user namespaces are turned off ({error})",
+            "`sudo sysctl -w user.max_user_namespaces=15000`",
+        )
+    if facts.unprivileged_userns_clone == "0" and not facts.is_root:
+        return Cause(
+            f"user namespaces are turned off for ordinary users ({error})",
+            "`sudo sysctl -w kernel.unprivileged_userns_clone=1`",
+        )
+    if error.errno in (errno.ENOSPC, errno.EUSERS):
+        return Cause(
+            f"this user has as many namespaces as the kernel allows ({error})",
+            "close some sandboxes, or raise the limits in /proc/sys/user",
+        )
+    if facts.in_container:
+        return Cause(
+            f"this is inside a container that forbids namespaces ({error})", _CONTAINER_FIX
+        )
+    if facts.apparmor_restricts == "1" and not facts.is_root:
+        return Cause(
+            f"Ubuntu's AppArmor rule denies user namespaces to programs without a profile ({error})",
+            f"put `abi <abi/4.0>, profile fumehood {os.path.realpath(program_path('launcher'))} "
+            "flags=(unconfined) { userns, }` in /etc/apparmor.d/fumehood and run `sudo "
+            "apparmor_parser -r /etc/apparmor.d/fumehood`; or, for every program, `sudo sysctl -w "
+            "kernel.apparmor_restrict_unprivileged_userns=0`",
+        )
+    return Cause(
+        f"the kernel refused a namespace ({error})",
+        "run outside any chroot, seccomp filter or security profile that forbids namespaces",
+    )
+
+
+def of_output(output: str) -> Cause:
+    """What a runtime or the guest wrote before it ended."""
+    if "hybrid mode" in output:
+        return Cause(
+            f"crun refuses hybrid cgroups ({output})",
+            "use runc or builtin, or boot with systemd.unified_cgroup_hierarchy=1",
+        )
+    if "libseccomp" in output:
+        return no_libseccomp(OSError(output))
+    return Cause(output, "`fumehood doctor` shows which runtimes work here")

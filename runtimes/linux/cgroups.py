@@ -1,0 +1,181 @@
+"""One sandbox's cgroups, v1 or v2: its limits, read back, and its totals."""
+
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
+from fumehood.policies.report import Control
+from fumehood.policies.spec import Limits
+from fumehood.runtimes.adapter import Totals
+from fumehood.runtimes.linux import causes
+from fumehood.runtimes.linux.cgroup_parents import Place, places_of_process, usable_parents
+from fumehood.runtimes.linux.launcher import Step
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_SCOPE_PROBE_SECONDS = 10
+_SCOPE_OPTIONS = ("--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes")
+_SWAP_FILES = {1: "memory.memsw.limit_in_bytes", 2: "memory.swap.max"}
+
+
+def cgroup_name(sandbox_id: str) -> str:
+    return f"fumehood-{sandbox_id}"
+
+
+class Cgroups:
+    def __init__(self, places: dict[str, Place], prefix: Sequence[str] = ()) -> None:
+        self._places = places
+        self._oom_kills: int | None = None
+        self.prefix = prefix  # the command that starts the launcher in a systemd scope
+
+    @classmethod
+    def choose(cls, sandbox_id: str, limits: Limits) -> "Cgroups":
+        """Makes none of them yet."""
+        name, own = cgroup_name(sandbox_id), places_of_process("self")
+        parents = usable_parents(own)
+        is_v2 = "memory" in own and own["memory"].version == 2
+        if is_v2 and not parents and (systemd_run := _systemd_run()):
+            return cls({}, [systemd_run, *_SCOPE_OPTIONS, f"--unit={name}", *_properties(limits)])
+        if limits.cpus is None:
+            parents.pop("cpu", None)
+        return cls({key: Place(p.folder / name, p.version) for key, p in parents.items()})
+
+    @property
+    def folders(self) -> list[Path]:
+        return list(dict.fromkeys(place.folder for place in self._places.values()))
+
+    def create(self) -> None:
+        for folder in self.folders:
+            try:
+                folder.mkdir()
+            except OSError:  # its limits are reported as not enforced
+                self._places = {k: p for k, p in self._places.items() if p.folder != folder}
+
+    def fork_steps(self, clone_flags: int) -> list[Step]:
+        """A thread that moves itself in v1 skips the global lock that makes moving slow."""
+        v1 = dict.fromkeys(p.folder for p in self._places.values() if p.version == 1)
+        v2 = next((str(p.folder) for p in self._places.values() if p.version == 2), "")
+        return [*(("write", str(folder / "tasks"), 0) for folder in v1), ("fork", clone_flags, v2)]
+
+    def enforce(self, limits: Limits, pid: int) -> list[Control]:
+        """Set each limit, and read it back, in the cgroups that `pid` is really in."""
+        actual = places_of_process(pid)
+        if self.prefix:
+            self._places = {k: p for k, p in actual.items() if p.folder.name.startswith("fumehood")}
+        controls = []
+        for name, controller, limit in (
+            ("limits.memory", "memory", limits.memory),
+            ("limits.cpus", "cpu", limits.cpus),
+            ("limits.processes", "pids", limits.processes),
+        ):
+            if limit is not None:
+                place = self._places.get(controller)
+                if place is None or actual.get(controller) != place:
+                    controls.append(Control(name, False, str(causes.no_cgroup(controller))))
+                else:
+                    controls.append(Control(name, *_set_limit(place, controller, limit)))
+        return controls
+
+    def oom_kills(self) -> int | None:
+        """systemd removes a scope once it is empty; the last count then stands."""
+        count = self._field("memory", {1: "memory.oom_control", 2: "memory.events"}, "oom_kill")
+        if count is not None:
+            self._oom_kills = count
+        return self._oom_kills
+
+    def measure(self) -> Totals:
+        nanoseconds = self._field("cpuacct", {1: "cpuacct.usage"})
+        microseconds = self._field("memory", {2: "cpu.stat"}, "usage_usec")
+        if microseconds is not None:
+            nanoseconds = microseconds * 1000
+        return Totals(
+            None if nanoseconds is None else nanoseconds / 1e9,
+            self._field("memory", {1: "memory.usage_in_bytes", 2: "memory.current"}),
+            self._field("pids", {1: "pids.current", 2: "pids.current"}),
+        )
+
+    def _field(self, controller: str, files: dict[int, str], key: str = "") -> int | None:
+        place = self._places.get(controller)
+        if place is None or place.version not in files:
+            return None
+        try:
+            with open(f"{place.folder}/{files[place.version]}", "rb", buffering=0) as file:
+                words = file.read(4096).split()
+            return int(words[words.index(key.encode()) + 1 if key else 0])
+        except (OSError, ValueError):
+            return None
+
+
+def _settings(version: int, controller: str, limit: float) -> dict[str, str]:
+    if controller == "pids":
+        return {"pids.max": str(limit)}
+    if controller == "cpu":
+        quota, period = str(cpu_quota(limit)), str(CPU_PERIOD_MICROSECONDS)
+        v1 = {"cpu.cfs_period_us": period, "cpu.cfs_quota_us": quota}
+        return v1 if version == 1 else {"cpu.max": f"{quota} {period}"}
+    size = str(int(limit) // _PAGE_BYTES * _PAGE_BYTES)
+    if version == 1:
+        return {"memory.limit_in_bytes": size, _SWAP_FILES[1]: size}
+    return {"memory.max": size, _SWAP_FILES[2]: "0"}
+
+
+def _set_limit(place: Place, controller: str, limit: float) -> tuple[bool, str]:
+    settings = _settings(place.version, controller, limit)
+    swap_file = _SWAP_FILES[place.version]
+    if swap_file in settings and not (place.folder / swap_file).exists():
+        if _host_has_swap():
+            return False, "the kernel does not account for swap. Fix: boot with swapaccount=1"
+        del settings[swap_file]
+    for name, value in settings.items():
+        path, refusal = f"{place.folder}/{name}", "it did not keep the value"
+        try:
+            with open(path, "r+b", buffering=0) as file:
+                file.write(value.encode())
+        except OSError as error:  # in a scope, systemd has set it already
+            refusal = str(error.strerror)
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            if file.read(4096).strip() == value.encode():
+                continue
+        return False, (
+            f"the kernel refused {name} = {value} ({refusal}). Fix: ask for no more than the "
+            "caller's own cgroup has, and for enough to start with"
+        )
+    values = ", ".join(f"{name} = {value}" for name, value in settings.items())
+    return True, f"cgroup v{place.version}: {values}"
+
+
+def _host_has_swap() -> bool:
+    return int(Path("/proc/meminfo").read_text().partition("SwapTotal:")[2].split()[0]) > 0
+
+
+def _properties(limits: Limits) -> list[str]:
+    values = []
+    if limits.memory is not None:
+        values += [f"MemoryMax={limits.memory}", "MemorySwapMax=0"]
+    if limits.cpus is not None:
+        values.append(f"CPUQuota={cpu_quota(limits.cpus) * 100 / CPU_PERIOD_MICROSECONDS:.1f}%")
+    values.append(f"TasksMax={limits.processes or 'infinity'}")
+    return [f"--property={value}" for value in values]
+
+
+@functools.cache
+def _systemd_run() -> str | None:
+    """The program, if the caller's systemd really gives it a scope."""
+    program = shutil.which("systemd-run")
+    if program is None or "XDG_RUNTIME_DIR" not in os.environ:
+        return None
+    try:
+        subprocess.run(
+            [program, *_SCOPE_OPTIONS, "true"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SCOPE_PROBE_SECONDS,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return program

@@ -1,0 +1,68 @@
+"""A running container on this machine, whichever runtime started it."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Mapping
+
+from fumehood.policies.report import EnforcementReport
+from fumehood.runtimes.adapter import Site, Totals, WorkspaceAccess
+from fumehood.runtimes.linux import causes, leftovers
+from fumehood.runtimes.linux.cgroups import Cgroups
+from fumehood.runtimes.linux.plan import Plan
+
+_LOG_TAIL_BYTES = 2000
+
+
+class LocalContainer:
+    needs_heartbeat = False
+
+    def __init__(
+        self,
+        plan: Plan,
+        stream: socket.socket,
+        cgroups: Cgroups,
+        report: EnforcementReport,
+        own_process_limit: int | None,
+    ) -> None:
+        self.stream = stream
+        self.report = report
+        self.env: Mapping[str, str] = {**plan.root.env, **plan.spec.env}
+        self.cwd = plan.spec.cwd
+        self.workspace_access: WorkspaceAccess = plan.workspace_access
+        self.own_process_limit = own_process_limit
+        self._site = plan.site
+        self._cgroups = cgroups
+        self._destroying = threading.Lock()
+
+    def oom_kills(self) -> int | None:
+        return self._cgroups.oom_kills()
+
+    def measure(self) -> Totals:
+        return self._cgroups.measure()
+
+    def diagnose(self) -> str:
+        if output := log_tail(self._site):
+            return str(causes.of_output(output))
+        if self.oom_kills():
+            cause = causes.Cause("the memory limit killed the sandbox", "raise limits.memory")
+            return str(cause)
+        return "the sandbox ended without a word: something outside it may have killed it"
+
+    def destroy(self) -> None:
+        with self._destroying:
+            with contextlib.suppress(OSError):
+                self.stream.shutdown(socket.SHUT_RDWR)
+            self.stream.close()
+            leftovers.remove(self._site, search=False)
+
+
+def log_tail(site: Site) -> str:
+    """On one line, and without control characters: the sandbox may have written it."""
+    try:
+        with (site.folder / leftovers.LOG).open("rb") as log:
+            log.seek(max(0, log.seek(0, 2) - _LOG_TAIL_BYTES))
+            text = log.read(_LOG_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))

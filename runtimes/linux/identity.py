@@ -1,0 +1,115 @@
+"""Who the sandbox is on the host, and the user namespaces that make it so."""
+
+import os
+import pwd
+import shutil
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from fumehood.policies.oci import IdMaps, IdRange
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.linux.launcher import Step
+
+IDS_PER_SANDBOX = 65536
+# No distribution hands these out: above subordinate ids and systemd's containers, below 2**31.
+UNUSED_IDS = range(0x7000_0000, 0x7FFE_0000, IDS_PER_SANDBOX)
+_CAP_SYS_ADMIN = 21
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Ids are as the launcher sees them, once `stage_steps` are done."""
+
+    privileged: bool  # the launcher is the host's root; otherwise, root of a namespace of its own
+    uid: int
+    gid: int
+    spare: int | None  # the first of the other ids that the sandbox may have
+    host_uid: int
+    stage_steps: tuple[Step, ...] = ()
+
+    def maps(self, uid: int, gid: int) -> IdMaps:
+        """Root gets a range. Another user gets a root beside it, as OCI runtimes need one."""
+
+        def ranges(inside: int, outside: int) -> tuple[IdRange, ...]:
+            own = IdRange(inside, outside)
+            if self.spare is None:
+                return (own,)
+            if inside == 0:
+                return own, IdRange(1, self.spare, IDS_PER_SANDBOX - 1)
+            return own, IdRange(0, self.spare)
+
+        return IdMaps(ranges(uid, self.uid), ranges(gid, self.gid))
+
+    def map_from(self, owner: os.stat_result) -> IdMaps | None:
+        """The mapping of a mount under which this owner's files are the sandbox's own."""
+        if not self.privileged or (owner.st_uid, owner.st_gid) == (self.uid, self.gid):
+            return None
+        return IdMaps((IdRange(owner.st_uid, self.uid),), (IdRange(owner.st_gid, self.gid),))
+
+
+def choose(spec: ContainerSpec, sandbox_id: str, stand_in_for: str | None) -> Identity:
+    """`stand_in_for` is a path that cannot be ID-mapped, so its owner's ids must be used."""
+    if not is_host_root():
+        return _ordinary(wants_range=spec.user.uid == 0)
+    first = UNUSED_IDS[int(sandbox_id, 16) % len(UNUSED_IDS)]
+    if stand_in_for is None:
+        return Identity(True, first, first, first + 1, first)
+    owner = os.stat(stand_in_for)
+    return Identity(True, owner.st_uid, owner.st_gid, first + 1, owner.st_uid)
+
+
+def is_host_root() -> bool:
+    """Root of a container, with few ids or without CAP_SYS_ADMIN, is treated as any user."""
+    if os.geteuid() != 0:
+        return False
+    effective = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
+    has_ids = any(r.inside == 0 and r.size >= UNUSED_IDS.stop for r in _own_uid_map())
+    return has_ids and bool(int(effective, 16) >> _CAP_SYS_ADMIN & 1)
+
+
+def is_public(path: str) -> bool:
+    """Whether every user of the host can reach and read this path."""
+    reachable = all(parent.stat().st_mode & stat.S_IXOTH for parent in Path(path).parents)
+    return reachable and bool(os.stat(path).st_mode & stat.S_IROTH)
+
+
+def userns_step(slot: int, maps: IdMaps, helpers: tuple[str, str] = ("", "")) -> Step:
+    uids, gids = ("\n".join(f"{r.inside} {r.outside} {r.size}" for r in side) for side in maps)
+    return ("userns", slot, uids, gids, *helpers)
+
+
+def _own_uid_map() -> list[IdRange]:
+    try:
+        lines = Path("/proc/self/uid_map").read_text().splitlines()
+    except FileNotFoundError:  # a kernel without user namespaces
+        return [IdRange(0, 0, 2**32 - 1)]
+    return [IdRange(*map(int, line.split())) for line in lines]
+
+
+def _ordinary(wants_range: bool) -> Identity:
+    uid, gid = os.geteuid(), os.getegid()
+    outer = (r.outside + uid - r.inside for r in _own_uid_map() if 0 <= uid - r.inside < r.size)
+    host_uid = next(outer, uid)
+    if wants_range:
+        uid_helper, gid_helper = shutil.which("newuidmap"), shutil.which("newgidmap")
+        uids, gids = _subordinate("/etc/subuid", uid), _subordinate("/etc/subgid", uid)
+        if uid_helper and gid_helper and uids and gids:
+            maps = IdMaps((IdRange(0, uid), uids), (IdRange(0, gid), gids))
+            steps = (userns_step(0, maps, (uid_helper, gid_helper)), ("enter", 0))
+            return Identity(False, 0, 0, 1, host_uid, steps)
+    return Identity(False, 0, 0, None, host_uid, (("own-ids", 0, 0),))
+
+
+def _subordinate(table: str, uid: int) -> IdRange | None:
+    try:
+        names = (str(uid), pwd.getpwuid(uid).pw_name)
+        for line in Path(table).read_text().splitlines():
+            name, _, numbers = line.partition(":")
+            if name in names:
+                first, size = map(int, numbers.split(":"))
+                if size >= IDS_PER_SANDBOX - 1:
+                    return IdRange(1, first, IDS_PER_SANDBOX - 1)
+    except (OSError, KeyError, ValueError):
+        pass
+    return None

@@ -1,0 +1,109 @@
+"""Starts the C launcher with a list of steps.
+
+Paths are relative to the working folder, and those of the file tree never follow a link.
+
+    mark FILE                     append this process's /proc stat line to FILE
+    write FILE TEXT, chdir PATH, clearenv, hostname NAME, loopback, rlimit RESOURCE VALUE
+    own-ids UID GID               enter a new user namespace, as these ids
+    userns SLOT UIDS GIDS U G     make a user namespace, mapped by helpers U and G unless empty
+    enter SLOT                    enter it
+    fork FLAGS CGROUP             go on in a new child of the holder, born in CGROUP unless empty
+    unshare FLAGS, private        new namespaces; stop mounts from propagating
+    stage PATH                    mount a tmpfs there, and make it the working folder
+    owner UID GID                 who owns what is made from now on
+    mkdir PATH MODE, file PATH TEXT, link PATH TEXT        each makes missing parents too
+    copy PROGRAM PATH             anyone may run the copy
+    mount TYPE PATH FLAGS DATA
+    bind SOURCE PATH ATTRIBUTES SLOT MAKE                  ID-mapped by SLOT unless empty
+    rebind PATH ATTRIBUTES, mask PATH                      skipped if PATH is missing
+    seal PATH RECURSIVE           make a mount read-only
+    move FROM TO, detach PATH, pivot PATH
+    become UID GID CAPABILITIES   also sets no_new_privs
+    seccomp HEX, exec PROGRAM ARG...
+"""
+
+import contextlib
+import fcntl
+import os
+import signal
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fumehood.policies.errors import StartError
+from fumehood.runtimes.guest.binaries import program_path
+
+Step = tuple[str | int, ...]
+
+CLONE_FLAGS = {
+    "mount": 0x00020000,
+    "cgroup": 0x02000000,
+    "uts": 0x04000000,
+    "ipc": 0x08000000,
+    "pid": 0x20000000,
+    "network": 0x40000000,
+}
+_ALL_SIGNALS = frozenset(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
+
+
+class StepError(Exception):
+    """One of the launcher's steps failed."""
+
+    def __init__(self, verb: str, errno: int, subject: str) -> None:
+        super().__init__(f"{verb} {subject!r}: {os.strerror(errno)}")
+        self.verb, self.errno, self.subject = verb, errno, subject
+
+
+def words(steps: Iterable[Step]) -> list[str]:
+    flat = [str(word) for verb, *args in steps for word in (verb, len(args), *args)]
+    if any("\0" in word for word in flat):
+        raise StartError("a path, name or file of the sandbox contains a NUL byte: remove it")
+    return flat
+
+
+def launch(steps: Iterable[Step], stream: int, log: Path, prefix: Sequence[str] = ()) -> int:
+    """Return the launcher's wait status once the last step, an exec, is done."""
+    program = "".join(word + "\0" for word in words(steps))
+    argv = [*prefix, str(program_path("launcher"))]
+    with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+
+        def lift(fd: int) -> int:
+            """A copy that cannot be overwritten while 0 to 4 are being set up."""
+            copy = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 5)
+            theirs.callback(os.close, copy)
+            return copy
+
+        status_read, status_write = os.pipe()
+        status = ours.enter_context(open(status_read, "rb"))
+        theirs.callback(os.close, status_write)
+        steps_file = theirs.enter_context(open(os.memfd_create("steps"), "wb"))
+        steps_file.write(os.fsencode(program))
+        steps_file.flush()
+        errors = theirs.enter_context(log.open("ab"))
+        given = (stream, stream, errors.fileno(), steps_file.fileno(), status_write)
+        actions = [(os.POSIX_SPAWN_DUP2, lift(fd), number) for number, fd in enumerate(given)]
+        pid = os.posix_spawn(
+            argv[0],
+            argv,
+            os.environ if prefix else {},
+            file_actions=actions,
+            setsid=True,
+            setsigmask=(),
+            setsigdef=_ALL_SIGNALS,
+        )
+        theirs.close()
+        try:
+            failure = os.fsdecode(status.readline())
+        finally:
+            exit_status = reap(pid)
+    if failure:
+        verb, errno, subject = failure.rstrip("\n").split(" ", 2)
+        raise StepError(verb, int(errno), subject)
+    return exit_status
+
+
+def reap(pid: int) -> int:
+    """A program that ignores SIGCHLD has no status to collect."""
+    try:
+        return os.waitpid(pid, 0)[1]
+    except ChildProcessError:
+        return 0

@@ -1,0 +1,172 @@
+"""Writes down what a start will make, and removes it: the same way whether its holder lives."""
+
+import contextlib
+import errno
+import json
+import os
+import select
+import shutil
+import signal
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fumehood.policies.errors import StateError
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.linux.cgroups import cgroup_name
+
+RECORD, MARKS, LOG = "container.json", "processes", "log"
+RECORD_VERSION = 1
+END_SECONDS = 30  # for killed processes to go; freeing many gigabytes takes a while
+_ORPHAN_SECONDS = 0.05  # for the host's init to collect a process that is not our child
+
+
+@dataclass(frozen=True)
+class Process:
+    """A process of the host. The start time tells it from a later one with its id."""
+
+    pid: int
+    started: int
+
+    @classmethod
+    def parse(cls, stat: bytes) -> "Process":
+        return cls(int(stat.split()[0]), int(stat.rpartition(b")")[2].split()[19]))
+
+    @classmethod
+    def find(cls, pid: int) -> "Process | None":
+        stat = _read(f"/proc/{pid}/stat")
+        return cls.parse(stat) if stat else None
+
+    def wait(self, seconds: float, kill: bool = False) -> bool:
+        """Whether it has ended. A child of ours is collected."""
+        try:
+            handle = os.pidfd_open(self.pid)
+        except OSError as error:
+            if error.errno in (errno.ESRCH, errno.EINVAL, errno.ENOENT):
+                return True
+            raise
+        try:
+            if Process.find(self.pid) != self:
+                return True
+            if kill:
+                with contextlib.suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(handle, signal.SIGKILL)
+            watch = select.poll()
+            watch.register(handle, select.POLLIN)
+            if not watch.poll(seconds * 1000):
+                return False
+            try:
+                os.waitid(os.P_PIDFD, handle, os.WEXITED)
+            except ChildProcessError:
+                watch.modify(handle, 0)  # it hangs up when collected
+                watch.poll(_ORPHAN_SECONDS * 1000)
+            return True
+        finally:
+            os.close(handle)
+
+
+def prepare_folder(site: Site, cgroups: Iterable[Path]) -> None:
+    site.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    site.folder.parent.mkdir(mode=0o700, exist_ok=True)
+    site.folder.mkdir(mode=0o700, exist_ok=True)
+    record = {"version": RECORD_VERSION, "boot": _boot_id(), "cgroups": list(map(str, cgroups))}
+    (site.folder / RECORD).write_text(json.dumps(record))
+    (site.folder / "bundle").mkdir(exist_ok=True)
+
+
+def adopt(site: Site, pid: int) -> bool:
+    """Write down a process that a runtime started. False if it has gone."""
+    with (site.folder / MARKS).open("ab") as marks:
+        return marks.write(_read(f"/proc/{pid}/stat")) > 0
+
+
+def adopt_strays(site: Site) -> None:
+    for process in _writers_of(site.folder / LOG):
+        adopt(site, process.pid)
+
+
+def marked(site: Site) -> list[Process]:
+    """Oldest first."""
+    processes = []
+    for line in _read(site.folder / MARKS).splitlines():
+        with contextlib.suppress(ValueError, IndexError):  # cut short by a full disk
+            processes.append(Process.parse(line))
+    return processes
+
+
+def remove(site: Site, search: bool) -> None:
+    """`search` also looks for processes that a start cut short had not yet written down."""
+    try:
+        end(site, search)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(site.folder)
+    except OSError as error:
+        raise StateError(
+            f"cannot remove what sandbox {site.sandbox_id} left: {error}. "
+            "Fix: mend that, and the next start tries again"
+        ) from error
+
+
+def end(site: Site, search: bool) -> None:
+    """End the processes and remove the cgroups. Mounts go with the processes' namespaces."""
+    try:
+        record = json.loads(_read(site.folder / RECORD))
+    except ValueError:  # nothing is made before the record is whole
+        return
+    if record["boot"] != _boot_id():
+        return
+    for process in reversed(marked(site)):
+        _kill(process)
+    while search and (strays := list(_writers_of(site.folder / LOG))):
+        for process in strays:
+            _kill(process)
+    for folder in map(Path, record["cgroups"]):
+        if folder.name == cgroup_name(site.sandbox_id):
+            _remove_cgroup(folder)
+
+
+def _kill(process: Process) -> None:
+    if not process.wait(END_SECONDS, kill=True):
+        raise TimeoutError(f"process {process.pid} does not end")
+
+
+def _writers_of(log: Path) -> Iterator[Process]:
+    """Every process that a start makes has the log as its descriptor 2."""
+    name = os.path.realpath(log)
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            link = f"/proc/{entry}/fd/2"
+            if os.readlink(link) == name and (process := Process.find(int(entry))):
+                yield process
+
+
+def _remove_cgroup(folder: Path) -> None:
+    deadline, pause = time.monotonic() + END_SECONDS, 0.0002
+    while True:
+        try:
+            return folder.rmdir()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                raise
+        members = [Process.find(int(pid)) for pid in _read(folder / "cgroup.procs").split()]
+        still = _read(folder / "cgroup.procs").split()
+        for process in members:
+            if process and b"%d" % process.pid in still:
+                _kill(process)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.05)
+
+
+def _read(path: str | Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError):
+        return b""
+
+
+def _boot_id() -> str:
+    return _read("/proc/sys/kernel/random/boot_id").decode().strip()

@@ -1,0 +1,109 @@
+"""Decides, from a spec and this host, how one container is laid out."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fumehood.policies.errors import StartError
+from fumehood.policies.oci import Config, IdMaps, Layout, is_under, to_config
+from fumehood.policies.spec import ContainerSpec, HostRoot
+from fumehood.runtimes.adapter import Site, WorkspaceAccess
+from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.linux import identity
+from fumehood.runtimes.linux.identity import Identity
+from fumehood.runtimes.linux.launcher import StepError
+
+_TMPFS_TAKES_USER_XATTRS = (6, 6)  # which an ordinary user's overlayfs needs
+
+
+@dataclass(frozen=True)
+class Concessions:
+    """What earlier tries showed that the host's file systems cannot do."""
+
+    unmappable: frozenset[str] = frozenset()
+    no_overlay: bool = False
+
+    def after(self, error: StepError, spec: ContainerSpec) -> "Concessions":
+        """Unchanged, if there is no way round this failure."""
+        if error.verb == "bind" and error.subject.startswith("idmap:"):
+            return replace(self, unmappable=self.unmappable | {error.subject[len("idmap:") :]})
+        if error.verb == "mount" and spec.workspace and error.subject.endswith(spec.workspace.path):
+            return replace(self, no_overlay=True)
+        return self
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: ContainerSpec
+    site: Site
+    root: HostRoot
+    identity: Identity
+    config: Config
+    workspace_access: WorkspaceAccess
+
+
+def kernel_version() -> tuple[int, int]:
+    major, minor = os.uname().release.replace("-", ".").split(".")[:2]
+    return int(major), int(minor)
+
+
+def writable_sources(spec: ContainerSpec) -> list[str]:
+    """The host's paths that the sandbox can change."""
+    sources = [bind.source for bind in spec.binds if bind.writable]
+    if spec.workspace and spec.workspace.mode == "read-write":
+        sources.insert(0, spec.workspace.path)
+    return sources
+
+
+def make_plan(spec: ContainerSpec, site: Site, concessions: Concessions) -> Plan:
+    root = spec.root
+    if isinstance(root, str):
+        raise StartError(
+            f"images are not supported yet, so {root!r} cannot be used: leave `image` out, "
+            "and the sandbox gets this machine's system folders, read-only"
+        )
+    access = _workspace_access(spec, concessions)
+    owned = writable_sources(spec)
+    if spec.workspace and access != "copy":
+        owned.insert(0, spec.workspace.path)
+    stand_in_for = next((path for path in owned if path in concessions.unmappable), None)
+    who = identity.choose(spec, site.sandbox_id, stand_in_for)
+    folders = [b for b in (*root.system, *root.toolchains) if spec.root_writable]
+    folders = [bind for bind in folders if os.path.isdir(bind.source)]
+    # Root's own files under /etc stay closed, even to root inside.
+    owned += [bind.source for bind in folders if not is_under(bind.source, "/etc")]
+    guest = os.path.realpath(program_path("guest"))
+    mapped = _id_mapped(spec, root, who, owned, guest) if who.privileged else {}
+    layout = Layout(
+        guest=guest,
+        ids=who.maps(spec.user.uid, spec.user.gid),
+        id_mapped={path: m for path, m in mapped.items() if path not in concessions.unmappable},
+        overlaid=frozenset(bind.target for bind in folders),
+        copy_workspace=access == "copy",
+    )
+    return Plan(spec, site, root, who, to_config(spec, root, layout), access)
+
+
+def _workspace_access(spec: ContainerSpec, concessions: Concessions) -> WorkspaceAccess:
+    if spec.workspace is None:
+        return "none"
+    if spec.workspace.mode != "overlay":
+        return "bind"
+    possible = (
+        not concessions.no_overlay
+        and spec.workspace.path not in concessions.unmappable
+        and (kernel_version() >= _TMPFS_TAKES_USER_XATTRS or identity.is_host_root())
+    )
+    return "overlayfs" if possible else "copy"
+
+
+def _id_mapped(
+    spec: ContainerSpec, root: HostRoot, who: Identity, owned: list[str], guest: str
+) -> dict[str, IdMaps]:
+    """A public folder of root's is shown as any user sees it: reading /etc opens no shadow file."""
+    shown = [bind.source for bind in (*root.toolchains, *spec.binds)]
+    private = [path for path in shown if os.stat(path).st_uid or not identity.is_public(path)]
+    if not Path(guest).stat().st_mode & 0o001:
+        private.append(guest)
+    maps = {path: who.map_from(os.stat(path)) for path in (*owned, *private)}
+    return {path: mapping for path, mapping in maps.items() if mapping}

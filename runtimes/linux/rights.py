@@ -1,0 +1,90 @@
+"""Flattens a config's process and seccomp profile to the launcher's last steps."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fumehood.policies.errors import StartError
+from fumehood.policies.oci import Config
+from fumehood.runtimes.linux.launcher import Step
+
+_CACHE_VERSION = 1
+_CAPABILITIES = (
+    "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE "
+    "NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO "
+    "SYS_CHROOT SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME "
+    "SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG "
+    "WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE"
+)
+_BITS = {f"CAP_{name}": 1 << bit for bit, name in enumerate(_CAPABILITIES.split())}
+_OPTIMIZE_ATTRIBUTE, _BINARY_TREE = 8, 2
+
+
+class LibseccompMissingError(Exception):
+    """No filter can be compiled."""
+
+
+def become_step(config: Config) -> Step:
+    process = config["process"]
+    names = set(process["capabilities"]["bounding"])
+    if unknown := names - _BITS.keys():
+        raise StartError(f"unknown capabilities: {', '.join(sorted(unknown))}")
+    return ("become", process["user"]["uid"], process["user"]["gid"], sum(map(_BITS.get, names)))
+
+
+def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:
+    """Loading libseccomp and compiling take far longer than a start, so filters are kept."""
+    key = json.dumps([_CACHE_VERSION, os.uname().machine, profile], default=dict)
+    cached = state_dir / "cache" / f"seccomp-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    try:
+        stored = cached.read_bytes()
+    except FileNotFoundError:
+        stored = b""
+    digest, code = stored[:32], stored[32:]
+    if digest != hashlib.sha256(code).digest():
+        code = compile_filter(profile)
+        cached.parent.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=cached.parent, delete=False) as partial:
+            partial.write(hashlib.sha256(code).digest() + code)
+        os.replace(partial.name, cached)
+    return ("seccomp", code.hex())
+
+
+def compile_filter(profile: Mapping[str, Any]) -> bytes:
+    try:
+        import pyseccomp as seccomp  # type: ignore[import-untyped,unused-ignore]
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        raise LibseccompMissingError(f"libseccomp cannot be loaded: {error}") from error
+
+    def action(name: str, errno: int) -> int:
+        name = name.removeprefix("SCMP_ACT_")
+        return int(seccomp.ERRNO(errno) if name == "ERRNO" else getattr(seccomp, name))
+
+    def condition(arg: Mapping[str, Any]) -> Any:
+        test = getattr(seccomp, arg["op"].removeprefix("SCMP_CMP_"))
+        return seccomp.Arg(arg["index"], test, arg["value"], arg.get("valueTwo", 0))
+
+    default = action(profile["defaultAction"], profile.get("defaultErrnoRet", 1))
+    rules = seccomp.SyscallFilter(default)
+    rules.set_attr(seccomp.Attr.ACT_BADARCH, seccomp.KILL_PROCESS)
+    if seccomp.get_api() >= 4:
+        rules.set_attr(_OPTIMIZE_ATTRIBUTE, _BINARY_TREE)
+    for name in profile.get("architectures", ()):
+        architecture = getattr(seccomp.Arch, name.removeprefix("SCMP_ARCH_"))
+        if not rules.exist_arch(architecture):
+            rules.add_arch(architecture)
+    for rule in profile.get("syscalls", ()):
+        verdict = action(rule["action"], rule.get("errnoRet", 1))
+        conditions = [condition(arg) for arg in rule.get("args", ())]
+        for name in rule["names"]:
+            # A call that this libseccomp has not heard of gets the default action.
+            if verdict != default and seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) != -1:
+                rules.add_rule(verdict, name, *conditions)
+    with open(os.memfd_create("filter"), "w+b") as out:
+        rules.export_bpf(out)
+        out.seek(0)
+        return out.read()

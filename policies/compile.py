@@ -1,12 +1,13 @@
 """Turn a policy and facts about the host into the neutral container spec."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from fumehood.policies import etc, seccomp
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
+from fumehood.policies.guards import Guards
 from fumehood.policies.model import Policy
-from fumehood.policies.paths import between, outermost, within, within_any
+from fumehood.policies.paths import between, within_any
 from fumehood.policies.spec import Bind, ContainerSpec, HostRoot, Limits, User, Workspace
 
 EMPTY_WORKSPACE = "/workspace"
@@ -58,23 +59,15 @@ def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -
     in_home = tuple(Bind(b.source, f"{user.home}/{b.target}", b.writable) for b in facts.in_home)
     shown = (*facts.system.binds, *facts.toolchains.binds, *granted, *in_home)
 
-    hidden = _hidden(facts, shown)
-    protected = [path for path in _inside(facts.protected, shown) if not within_any(path, hidden)]
-    holders = {path: _holder(path, shown) for path in (*protected, *hidden)}
-    guards = {
-        in_workspace: _guards(
-            {path: bind for path, bind in holders.items() if (bind is own) == in_workspace}, hidden
-        )
-        for in_workspace in (True, False)
-    }
-    read_only, pinned = guards[False]
+    guards = Guards(facts, shown)
+    read_only, pinned = guards.within_binds((*facts.binds, *in_home))
     return ContainerSpec(
         root=image or _host_root(facts, user),
         root_writable=policy.filesystem.root == "overlay",
-        workspace=Workspace(own.source, mode, *guards[True]) if own else None,
+        workspace=Workspace(own.source, mode, *guards.within_binds([own])) if own else None,
         binds=(*facts.binds, *in_home),
-        scratch=_scratch(user, granted, in_home, has_workspace=own is not None),
-        hidden=hidden,
+        scratch=(*_scratch(user, granted, in_home, has_workspace=bool(own)), *guards.emptied),
+        hidden=guards.hidden,
         read_only=read_only,
         pinned=pinned,
         masked_kernel_paths=_MASKED_KERNEL_PATHS,
@@ -135,32 +128,3 @@ def _scratch(
     folders += (folder for bind in in_home for folder in between(user.home, bind.target))
     taken = [bind.target for bind in (*granted, *in_home)]
     return tuple(folder for folder in dict.fromkeys(folders) if not within_any(folder, taken))
-
-
-def _inside(host_paths: Iterable[str], shown: Sequence[Bind]) -> Iterator[str]:
-    """Every place where these host paths appear."""
-    for path in host_paths:
-        for bind in shown:
-            if within(path, bind.source):
-                yield bind.target + path.removeprefix(bind.source)
-
-
-def _hidden(facts: HostFacts, shown: Sequence[Bind]) -> tuple[str, ...]:
-    sources = {bind.source for bind in shown}
-    paths = (*facts.hidden, *(home for home in facts.homes if home not in sources))
-    wholly = (bind.target for bind in shown if within_any(bind.source, facts.hidden))
-    return outermost((*_inside(paths, shown), *wholly))
-
-
-def _holder(path: str, shown: Sequence[Bind]) -> Bind:
-    return max((b for b in shown if within(path, b.target)), key=lambda bind: len(bind.target))
-
-
-def _guards(
-    holders: dict[str, Bind], hidden: Sequence[str]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """What to make read-only, and the parents to pin, so that no rename sets a guard aside."""
-    exposed = {path: bind for path, bind in holders.items() if bind.writable}
-    read_only = outermost(exposed.keys() - hidden)
-    parents = {folder for path, bind in exposed.items() for folder in between(bind.target, path)}
-    return read_only, tuple(sorted(f for f in parents if not within_any(f, read_only)))

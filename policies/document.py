@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from fumehood.policies.errors import FumehoodError
 
 MAX_FILE_BYTES = 256 * 1024  # a hundred times a long policy
 MAX_FAULTS_SHOWN = 10
-MAX_LINE_DOTS = 1000  # tomllib needs memory that grows with the square of a dotted key's depth
+MAX_KEY_DEPTH = 64  # tomllib's work grows with the square of a dotted key's depth
 
 Location = Sequence[str | int]
 
@@ -57,8 +58,8 @@ class Document:
             raise error(f"{path} is nested too deeply. Is it the right file?") from None
         except ValueError as cause:
             raise error(
-                f"{path} is not valid TOML: {cause}. Write each setting once, "
-                'as key = "value", with straight quotes around text.'
+                f"{path} is not valid TOML: {cause}{_oddity(text, cause)}. "
+                'Write each setting once, as key = "value", with straight quotes around text.'
             ) from None
 
     def fault(self, location: Location, problem: str) -> FumehoodError:
@@ -102,9 +103,21 @@ def _decode(raw: bytes) -> str:
 
 
 def _parse(text: str) -> dict[str, Any]:
-    if any(line.partition("=")[0].count(".") > MAX_LINE_DOTS for line in text.split("\n")):
+    part = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+    if text.count(".") >= MAX_KEY_DEPTH and re.search(f"(?:{part}){{{MAX_KEY_DEPTH}}}", text):
         raise RecursionError
     return tomllib.loads(text)
+
+
+def _oddity(text: str, cause: ValueError) -> str:
+    """Name a character that a word processor put in, since it looks like the right one."""
+    import unicodedata
+
+    if place := re.search(r"at line (\d+), column (\d+)", str(cause)):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f": found {unicodedata.name(found, ascii(found))}"
+    return ""
 
 
 def _problem(fault: Mapping[str, Any], model: type[BaseModel]) -> str:

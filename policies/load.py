@@ -70,7 +70,11 @@ def _preset(name: str) -> Loaded:
 
 def _load_file(path: str, chain: tuple[str, ...]) -> Loaded:
     real = os.path.realpath(path)
-    loaded = resolve(Document.read(path, PolicyError), os.path.dirname(real), (*chain, real))
+    document = Document.read(path, PolicyError)
+    if not document.data:
+        # More likely a failed write than a wish for the default, which may be looser.
+        raise PolicyError(f'{path} sets nothing. For the default, write extends = "baseline".')
+    loaded = resolve(document, os.path.dirname(real), (*chain, real))
     return Loaded(loaded.values, (*loaded.files, os.path.abspath(path)))
 
 

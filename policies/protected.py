@@ -24,7 +24,6 @@ PARTS = {
 # In a git folder, and in those of its submodules and linked worktrees.
 GIT_PARTS = frozenset({"commondir", "config", "config.worktree", "gitdir", "hooks"})
 
-_GIT_DATA = frozenset({"logs", "objects", "refs"})  # where a branch may be called "config"
 _PART_PATTERNS = {
     folder: re.compile("|".join(map(fnmatch.translate, patterns)))
     for folder, patterns in PARTS.items()
@@ -50,12 +49,5 @@ def is_protected(relative_path: str | os.PathLike[str]) -> bool:
 def _in_git_folder(parts: Sequence[str]) -> bool:
     if not parts or parts[0] in GIT_PARTS:
         return True
-    if parts[0] not in ("modules", "worktrees"):
-        return False
-    # A submodule's name may span folders, even one called "logs", so err towards protecting.
-    for index, name in enumerate(parts[2:], 2):
-        if name in GIT_PARTS:
-            return True
-        if name in _GIT_DATA and parts[index + 1 : index + 2] in (["heads"], ["remotes"], ["tags"]):
-            return False
-    return False
+    # A submodule's name may span folders, so err towards protecting.
+    return parts[0] in ("modules", "worktrees") and not GIT_PARTS.isdisjoint(parts[2:])

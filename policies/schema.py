@@ -132,7 +132,7 @@ class Limits(Table):
 
 
 class Environment(Table):
-    pass_: Annotated[tuple[_Variable, ...], _Bounded, _Sorted] = Field((), alias="pass")
+    pass_: Annotated[tuple[_Variable, ...], _Bounded, _Sorted] = Field(default=(), alias="pass")
     set: Annotated[dict[_Variable, _Value], _Bounded] = {}
 
 

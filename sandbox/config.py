@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fumehood.policies.document import Document
@@ -43,6 +50,10 @@ def _policy(value: object) -> Policy | str | Path:
     return str(value) if is_name else _absolute(value)
 
 
+def _plain(policy: Policy | str | Path) -> dict[str, Any] | str:
+    return policy.to_dict() if isinstance(policy, Policy) else os.fspath(policy)
+
+
 def _image(value: object) -> object:
     if isinstance(value, str) and not value.strip():
         raise ValueError("is empty; name an image, or give None for the host's system folders")
@@ -57,7 +68,9 @@ class SandboxConfig(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="FUMEHOOD_", frozen=True, extra="forbid")
 
-    policy: Annotated[Policy | str | Path, PlainValidator(_policy)] = "baseline"
+    policy: Annotated[Policy | str | Path, PlainValidator(_policy), PlainSerializer(_plain)] = (
+        "baseline"
+    )
     runtime: RuntimeName = "auto"
     image: Annotated[str | None, BeforeValidator(_image)] = None
     workspace: _Folder | None = None
@@ -66,8 +79,8 @@ class SandboxConfig(BaseSettings):
     track_changes: bool = False
 
     def __init__(self, /, **arguments: Any) -> None:
-        # BaseSettings' own sources copy the whole environment several times over, which costs
-        # more than a command does, and they cannot say where a bad value came from.
+        # BaseSettings' own sources take ten times as long, and cannot say where a bad value
+        # came from.
         sources = [*_file(), *_variables(), Document(arguments, "SandboxConfig", UsageError)]
         try:
             BaseModel.__init__(self, **{k: v for s in sources for k, v in s.data.items()})
@@ -78,7 +91,8 @@ class SandboxConfig(BaseSettings):
 
 
 def _variables() -> list[Document]:
-    names = {key: f"FUMEHOOD_{key.upper()}" for key in SandboxConfig.model_fields}
+    prefix = SandboxConfig.model_config["env_prefix"]
+    names = {key: prefix + key.upper() for key in SandboxConfig.model_fields}
     return [
         Document({key: value}, name, UsageError)
         for key, name in names.items()

@@ -29,7 +29,8 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
 
 def trace(path: str) -> tuple[str | None, list[str]]:
     """The real path of an absolute one, or None if nothing is there, and the links on the way."""
-    real, links = "", []
+    real = ""
+    links: list[str] = []
     pending = path.split("/")[::-1]
     while pending:
         name = pending.pop()

@@ -9,7 +9,6 @@ from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.facts import HostFacts, System, Toolchains
 from fumehood.policies.model import Policy
 from fumehood.policies.paths import outermost, within, within_any
-from fumehood.policies.protected import is_protected
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.host import git, grants, homes
 from fumehood.runtimes.host.files import existing
@@ -42,15 +41,12 @@ def gather(
     writable = [grant.real for grant in granted if grant.writable]
 
     protected = existing(*policy.files, *settings, *git_config.files)
-    if workspace:
-        binds += _outside_git_folder(workspace, trees, filesystem.workspace == "read-write")
-        if filesystem.workspace != "read-only" or writable:
-            # Naming a protected path under `write` lifts its protection.
-            lifted = [path for path in writable if is_protected(os.path.relpath(path, workspace))]
-            found = protected_paths(workspace, git_config.values.get("core.hookspath", ()))
-            protected += (path for path in found if not within_any(path, lifted))
-
     hidden = hidden_paths(filesystem.hide, trees, home)
+    if workspace and (shared := _outside_git_folder(workspace, trees)):
+        binds += (Bind(shared, shared, filesystem.workspace == "read-write"),)
+        hidden += (path for path in git.checkouts_inside(shared) if not within(workspace, path))
+    if workspace and (filesystem.workspace != "read-only" or writable):
+        protected += protected_paths(workspace, writable, git_config)
     hidden += _state_folder(state_dir, trees)
     named_homes = (tree for tree in trees if tree in all_homes)
     hidden += existing(*(f"{h}/{name}" for h in named_homes for name in homes.CREDENTIALS))
@@ -67,9 +63,11 @@ def gather(
         if filesystem.toolchains:
             selection.add_path()
         selection.add_python()
-        hidden += (path for path in selection.credentials() if not within_any(path, trees))
+        hidden += (
+            path for path in selection.credentials() if not _shown_by(path, trees, all_homes)
+        )
         toolchains = Toolchains(
-            tuple(bind for bind in selection.binds if not within_any(bind.target, trees)),
+            tuple(b for b in selection.binds if not _shown_by(b.target, trees, all_homes)),
             selection.env,
             _identity(git_config) if filesystem.toolchains else {},
         )
@@ -84,25 +82,31 @@ def gather(
         workspace=workspace,
         binds=binds,
         in_home=grants.in_home(granted),
-        protected=outermost(protected),
+        protected=tuple(protected),
         homes=all_homes,
         hidden=outermost(hidden),
     )
 
 
-def _outside_git_folder(workspace: str, trees: Sequence[str], writable: bool) -> tuple[Bind, ...]:
+def _outside_git_folder(workspace: str, trees: Sequence[str]) -> str | None:
     folder = git.git_folder(workspace)
     if folder is None or within_any(folder, trees):
-        return ()
+        return None
     if shared := git.vouched_folder(workspace, folder):
-        return (Bind(shared, shared, writable),)
+        return shared
     warnings.warn(
         f"git will not work in the sandbox: the workspace's .git leads to {folder!r}, which does "
         "not name this workspace in return. Run `git worktree repair` if it was moved, or, if "
         "you trust it, add that repository's git folder to filesystem.write.",
         stacklevel=1,
     )
-    return ()
+    return None
+
+
+def _shown_by(path: str, trees: Sequence[str], all_homes: Sequence[str]) -> bool:
+    """Whether a granted folder shows a path, with no hidden home in between."""
+    holders = [folder for folder in (*trees, *all_homes) if within(path, folder)]
+    return bool(holders) and max(holders, key=len) in trees
 
 
 def _state_folder(state_dir: str, trees: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fumehood.policies.paths import within
 from fumehood.policies.protected import GIT_PARTS
-from fumehood.runtimes.host.files import read_text, trace
+from fumehood.runtimes.host.files import entries, read_text, trace
 from fumehood.runtimes.host.gitconfig import GitConfig
 from fumehood.runtimes.host.scan import Scan
 
@@ -34,6 +34,14 @@ def vouched_folder(workspace: str, folder: str) -> str | None:
         vouched = checkout is not None and trace(os.path.join(folder, checkout))[0] == workspace
     is_git = all(os.path.exists(f"{shared}/{part}") for part in ("HEAD", "objects", "refs"))
     return shared if vouched and is_git else None
+
+
+def checkouts_inside(shared: str) -> Iterator[str]:
+    """Linked worktrees that lie in the git folder itself, as those of a bare one often do."""
+    for entry in entries(f"{shared}/worktrees"):
+        marker = _named_in(f"{entry.path}/gitdir")
+        if marker and (checkout := os.path.dirname(marker)).startswith(f"{shared}/"):
+            yield checkout
 
 
 def trusted_paths(checkout: str, name: str, hooks: Sequence[str], scan: Scan) -> Iterator[str]:

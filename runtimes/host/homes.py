@@ -1,5 +1,6 @@
 """Whose homes are on this host, and where they keep credentials."""
 
+import contextlib
 import functools
 import os
 import pwd
@@ -31,8 +32,6 @@ def _account_homes(uid: int) -> list[str]:
     # pwd.getpwall() could list a whole company's directory service.
     rows = (line.split(":") for line in read_text("/etc/passwd").splitlines())
     homes = [row[5] for row in rows if len(row) > 5 and row[2].isdigit() and int(row[2]) in _PEOPLE]
-    try:
+    with contextlib.suppress(KeyError):  # common inside a container
         homes.append(pwd.getpwuid(uid).pw_dir)
-    except KeyError:
-        pass  # common inside a container
     return existing("/root", *(home for home in homes if home.startswith("/")))

@@ -27,7 +27,7 @@ _COMPANIONS = {
     "uv": ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
 }
 _CHOICES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN", "JAVA_HOME", "GOROOT")
-_CREDENTIALS = {"NVM_DIR": "versions/node/*/etc/npmrc", "CONDA_PREFIX": "pkgs/urls*"}
+_CREDENTIALS = {"NVM_DIR": "versions/node/*/etc/npmrc", "PYENV_ROOT": "versions/*/pip.conf"}
 
 
 def root_of(folder: str, env: dict[str, str]) -> str | None:

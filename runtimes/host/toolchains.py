@@ -5,9 +5,9 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from fumehood.policies.paths import outermost, within, within_any
+from fumehood.policies.paths import outermost, within_any
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.host import managers
 from fumehood.runtimes.host.files import entries, existing, read_text, trace
@@ -23,7 +23,10 @@ _INSTALLED = ("conda-meta", "lib/modules", "pkg/tool")
 # Folders that many programs share, in a home and outside.
 _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
 _SHARED = ("/etc", "/mnt", "/media", "/opt", "/run", "/srv", "/tmp", "/var/tmp", "/var/lib")
-_CREDENTIALS = (".condarc", ".env", ".netrc", ".npmrc", "credentials", "pip.conf", "etc/npmrc")
+_CREDENTIALS = (
+    *(".condarc", ".env", ".netrc", ".npmrc", "credentials", "credentials.toml", "pip.conf"),
+    *("etc/npmrc", "pkgs/urls", "pkgs/urls.txt"),
+)
 
 
 class Selection:
@@ -122,16 +125,24 @@ class Selection:
     def _follow_links(self, folder: str) -> None:
         """Installers such as pipx and uv put only a link on PATH."""
         try:
-            targets = _link_targets(folder, os.stat(folder).st_mtime_ns)
+            chains = _link_chains(folder, os.stat(folder).st_mtime_ns)
         except OSError:
             return
-        for target in targets:
-            if within_any(target, self._sources) or not os.path.isfile(target):
-                continue
-            if os.path.dirname(target).endswith("/bin"):
-                self._add_programs(os.path.dirname(target))
-            elif os.access(target, os.X_OK):
-                self._show(target)
+        for chain in chains:
+            if not any(within_any(step, self._untrusted) for step in chain):
+                for step in chain:
+                    self._add_program(step)
+
+    def _add_program(self, path: str) -> None:
+        if within_any(path, (*FOLDERS, *self._sources)) or not os.path.isfile(path):
+            return
+        before, modules, _ = path.partition("/node_modules/")
+        if modules:
+            self._show(f"{before}/node_modules")
+        elif os.path.dirname(path).endswith("/bin"):
+            self._add_programs(os.path.dirname(path))
+        elif os.access(path, os.X_OK):
+            self._show(path)
 
     def _show(self, path: str) -> bool:
         if path in self._sources:
@@ -141,7 +152,7 @@ class Selection:
             return False
         if any(within_any(link, self._untrusted) for link in links):
             return False
-        if within_any(real, ("/proc", "/sys", "/dev")):
+        if any(within_any(end, ("/proc", "/sys", "/dev")) for end in (path, real)):
             return False
         for target in (path, real):
             if not within_any(target, (*FOLDERS, *self._untrusted)):
@@ -157,14 +168,11 @@ def _normal(path: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _link_targets(folder: str, _modified: int) -> tuple[str, ...]:
-    """Where a folder's links lead, outside it and the system's folders."""
-
-    def targets() -> Iterator[str]:
-        for entry in entries(folder):
-            if entry.is_symlink():
-                real, links = trace(entry.path)
-                if real and not within(real, folder):
-                    yield from (*links[1:], real)
-
-    return tuple(sorted({path for path in targets() if not within_any(path, FOLDERS)}))
+def _link_chains(folder: str, _modified: int) -> tuple[tuple[str, ...], ...]:
+    """For each link that leads out of a folder: the further links on its way, then its end."""
+    traced = (trace(entry.path) for entry in entries(folder) if entry.is_symlink())
+    return tuple(
+        (*links[1:], real)
+        for real, links in traced
+        if real and not all(within_any(step, (folder, *FOLDERS)) for step in (*links, real))
+    )

@@ -8,6 +8,7 @@ from fumehood.policies.errors import StartError
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.host import git
 from fumehood.runtimes.host.files import existing
+from fumehood.runtimes.host.gitconfig import GitConfig
 from fumehood.runtimes.host.scan import Scan
 from fumehood.runtimes.host.system import FOLDERS
 
@@ -45,12 +46,16 @@ def checked_workspace(given: str, state_dir: str) -> str:
     return path
 
 
-def protected_paths(workspace: str, callers_hooks: Sequence[str]) -> list[str]:
-    """Real paths. For a symbolic link that is its target, since a link cannot be mounted over."""
+def protected_paths(workspace: str, writable: Sequence[str], callers: GitConfig) -> list[str]:
+    """Real paths. For a symbolic link that is its target, since a link cannot be mounted over.
+
+    Naming a protected path in `writable` lifts its protection.
+    """
     scan = Scan("find protected paths", 'Use a smaller workspace, or make it "read-only".')
-    found = existing(*set(_search(workspace, protected.DEPTH, callers_hooks, scan)))
+    hooks = callers.values.get("core.hookspath", ())
+    found = existing(*set(_search(workspace, protected.DEPTH, hooks, scan)))
     # A link to the workspace, or above it, must not make all of it read-only.
-    return [path for path in found if not within(workspace, path)]
+    return [path for path in found if path not in writable and not within(workspace, path)]
 
 
 def _search(folder: str, levels: int, hooks: Sequence[str], scan: Scan) -> Iterator[str]:

@@ -1,0 +1,103 @@
+import pytest
+
+from fumehood.policies.compile import compile_policy
+from fumehood.policies.errors import PolicyError
+from fumehood.policies.facts import HostFacts
+from fumehood.policies.model import Policy
+from fumehood.policies.spec import Bind
+
+
+def compiled(policy=None, image=None, **facts):
+    host = {"machine": "x86_64", "uid": 0, "gid": 0, "home": "/home/u"} | facts
+    return compile_policy(policy or Policy(), HostFacts(**host), image)
+
+
+@pytest.mark.parametrize(
+    ("keys", "name"),
+    [
+        ({"network": {"allow": ["example.com"]}}, "network.allow"),
+        ({"secrets": {"T": {"from_env": "T", "hosts": ["example.com"]}}}, r"\[secrets\]"),
+        ({"commands": {"ask": ["rm"]}}, r"\[commands\]"),
+    ],
+)
+def test_what_cannot_be_enforced_is_refused_by_name(keys, name):
+    with pytest.raises(PolicyError, match=name):
+        compiled(Policy(**keys))
+
+
+def test_commands_are_root_only_when_asked():
+    assert (compiled().user.uid, compiled().capabilities) == (1000, ())
+    assert compiled(uid=1234).user.uid == 1234
+    root = compiled(Policy(user="root"))
+    assert root.user.uid == 0
+    assert "CAP_KILL" in root.capabilities
+    assert not {"CAP_SYS_PTRACE", "CAP_SYS_ADMIN", "CAP_SETFCAP"} & set(root.capabilities)
+
+
+@pytest.mark.parametrize(
+    ("memory", "scratch", "expected"),
+    [("64M", "2G", 2**25), ("64M", None, 2**25), ("4G", "1M", 2**20), (None, None, None)],
+)
+def test_scratch_leaves_half_the_memory(memory, scratch, expected):
+    policy = Policy(limits={"memory": memory, "scratch": scratch})
+    assert compiled(policy).limits.scratch == expected
+
+
+def test_setuid_bits_are_refused_just_when_a_host_folder_is_writable():
+    def allowed(**facts):
+        return any("openat2" in rule["names"] for rule in compiled(**facts).seccomp["syscalls"])
+
+    assert allowed(binds=(Bind("/d", "/d"),))
+    assert not allowed(binds=(Bind("/d", "/d", writable=True),))
+    assert not allowed(workspace="/w")
+
+
+def test_set_beats_pass_and_both_beat_the_defaults():
+    policy = Policy(environment={"set": {"A": "set"}})
+    env = compiled(policy, environ={"A": "passed", "LANG": "fr_FR.UTF-8"}).env
+    assert (env["A"], env["LANG"], env["HOME"]) == ("set", "fr_FR.UTF-8", "/home/sandbox")
+
+
+def test_with_no_workspace_commands_start_in_scratch():
+    spec = compiled(image="busybox")
+    assert (spec.root, spec.workspace, spec.cwd) == ("busybox", None, "/workspace")
+    assert "/workspace" in spec.scratch
+
+
+def test_scratch_never_covers_the_workspace():
+    assert "/tmp" not in compiled(workspace="/tmp").scratch
+    assert compiled(workspace="/home/sandbox").user.home != "/home/sandbox"
+
+
+def test_the_parents_of_every_guard_are_pinned():
+    spec = compiled(
+        workspace="/w",
+        binds=(Bind("/w/c/vendor", "/w/c/vendor"),),
+        protected=("/w/a/.git/hooks", "/w/a/.git/hooks/x", "/elsewhere", "/w/c/vendor/.envrc"),
+        hidden=("/w/b/.env", "/elsewhere"),
+    )
+    assert spec.workspace.protected == ("/w/a/.git/hooks",)
+    assert spec.workspace.pinned == ("/w/a", "/w/a/.git", "/w/b", "/w/c")
+    assert (spec.hidden, spec.read_only) == (("/w/b/.env",), ())
+
+
+def test_a_home_inside_a_bind_is_hidden_but_the_workspace_in_it_is_not():
+    spec = compiled(
+        workspace="/home/u/w",
+        binds=(Bind("/home", "/home"),),
+        homes=("/home/u", "/home/v"),
+        protected=("/home/u/w/.envrc",),
+        hidden=("/home/u/w/.env",),
+    )
+    assert spec.hidden == ("/home/u/w/.env", "/home/v")
+    assert "/home/u" in spec.scratch
+    assert spec.workspace.protected == ("/home/u/w/.envrc",)
+
+
+def test_a_path_is_hidden_wherever_it_appears():
+    source = "/home/u/.cache/m"
+    spec = compiled(
+        binds=(Bind(source, source),), in_home=(Bind(source, ".cache/m"),), hidden=(f"{source}/t",)
+    )
+    assert spec.hidden == ("/home/sandbox/.cache/m/t", f"{source}/t")
+    assert "/home/sandbox/.cache" in spec.scratch

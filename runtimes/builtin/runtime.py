@@ -10,9 +10,7 @@ from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
-from fumehood.runtimes.linux.tree import Tree, mapping_of
-
-_CONTAINER_SLOT = 1
+from fumehood.runtimes.linux.tree import CONTAINER_SLOT, Tree, mapping_of
 
 
 class BuiltinRuntime(LocalRuntime):
@@ -24,7 +22,7 @@ class BuiltinRuntime(LocalRuntime):
         namespaces = {entry["type"] for entry in linux["namespaces"]} - {"user", "pid"}
         tree = Tree(plan, kernel=True)
         yield from plan.identity.stage_steps
-        yield userns_step(_CONTAINER_SLOT, mapping_of(linux))
+        yield userns_step(CONTAINER_SLOT, mapping_of(linux))
         yield from tree.namespace_steps()
         yield from cgroups.fork_steps(CLONE_FLAGS["pid"])
         yield mark_step(plan.site)
@@ -36,7 +34,7 @@ class BuiltinRuntime(LocalRuntime):
                 yield ("write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
         yield from tree.steps()
         yield ("pivot", ROOT_FOLDER)
-        yield ("enter", _CONTAINER_SLOT)
+        yield ("enter", CONTAINER_SLOT)
         if limit := self.own_process_limit(plan):
             yield ("rlimit", resource.RLIMIT_NPROC, limit)
         yield become_step(config)

@@ -159,4 +159,6 @@ def of_output(output: str) -> Cause:
         )
     if "libseccomp" in output:
         return no_libseccomp(OSError(output))
-    return Cause(output, "`fumehood doctor` shows which runtimes work here")
+    return Cause(
+        output or "it was killed, or hung", "`fumehood doctor` shows which runtimes work here"
+    )

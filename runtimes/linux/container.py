@@ -4,6 +4,7 @@ import contextlib
 import socket
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fumehood.policies.report import EnforcementReport
 from fumehood.runtimes.adapter import Site, Totals, WorkspaceAccess
@@ -24,6 +25,7 @@ class LocalContainer:
         cgroups: Cgroups,
         report: EnforcementReport,
         own_process_limit: int | None,
+        counts_processes: bool,
     ) -> None:
         self.stream = stream
         self.report = report
@@ -31,6 +33,7 @@ class LocalContainer:
         self.cwd = plan.spec.cwd
         self.workspace_access: WorkspaceAccess = plan.workspace_access
         self.own_process_limit = own_process_limit
+        self._counts_processes = counts_processes
         self._site = plan.site
         self._cgroups = cgroups
         self._destroying = threading.Lock()
@@ -39,7 +42,8 @@ class LocalContainer:
         return self._cgroups.oom_kills()
 
     def measure(self) -> Totals:
-        return self._cgroups.measure()
+        totals = self._cgroups.measure()
+        return totals if self._counts_processes else replace(totals, processes=None)
 
     def diagnose(self) -> str:
         if output := log_tail(self._site):

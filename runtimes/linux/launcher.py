@@ -8,6 +8,7 @@ Paths are relative to the working folder, and those of the file tree never follo
     userns SLOT UIDS GIDS U G     make a user namespace, mapped by helpers U and G unless empty
     enter SLOT                    enter it
     fork FLAGS CGROUP             go on in a new child of the holder, born in CGROUP unless empty
+    shepherd SECONDS              go on in a child, and keep its orphans; see oci/adoption.py
     unshare FLAGS, private        new namespaces; stop mounts from propagating
     stage PATH                    mount a tmpfs there, and make it the working folder
     owner UID GID                 who owns what is made from now on
@@ -60,8 +61,8 @@ def words(steps: Iterable[Step]) -> list[str]:
     return flat
 
 
-def launch(steps: Iterable[Step], stream: int, log: Path, prefix: Sequence[str] = ()) -> int:
-    """Return the launcher's wait status once the last step, an exec, is done."""
+def launch(steps: Iterable[Step], stream: int, log: Path, prefix: Sequence[str] = ()) -> bool:
+    """Wait for the last step, an exec. False if a program failed, and the log says why."""
     program = "".join(word + "\0" for word in words(steps))
     argv = [*prefix, str(program_path("launcher"))]
     with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -97,8 +98,9 @@ def launch(steps: Iterable[Step], stream: int, log: Path, prefix: Sequence[str] 
             exit_status = reap(pid)
     if failure:
         verb, errno, subject = failure.rstrip("\n").split(" ", 2)
-        raise StepError(verb, int(errno), subject)
-    return exit_status
+        if verb != "shepherd":
+            raise StepError(verb, int(errno), subject)
+    return not failure and exit_status == 0
 
 
 def reap(pid: int) -> int:

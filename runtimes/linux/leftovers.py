@@ -81,11 +81,6 @@ def adopt(site: Site, pid: int) -> bool:
         return marks.write(_read(f"/proc/{pid}/stat")) > 0
 
 
-def adopt_strays(site: Site) -> None:
-    for process in _writers_of(site.folder / LOG):
-        adopt(site, process.pid)
-
-
 def marked(site: Site) -> list[Process]:
     """Oldest first."""
     processes = []

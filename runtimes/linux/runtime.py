@@ -23,6 +23,7 @@ _NPROC_COUNTS_BY_NAMESPACE = (5, 14)
 
 class LocalRuntime(ABC):
     name: str
+    cgroup_counts_processes = True
 
     @abstractmethod
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterable[Step]:
@@ -34,7 +35,7 @@ class LocalRuntime(ABC):
             raise causes.Cause("it needs Linux", "run it in a Linux machine").error(self.name)
 
     def wait_until_started(self, plan: Plan) -> int:
-        """The host's id of the process whose death ends the container."""
+        """The host's id of one of the container's processes."""
         return leftovers.marked(plan.site)[-1].pid
 
     def cgroup_limits(self, limits: Limits) -> Limits:
@@ -86,8 +87,8 @@ class LocalRuntime(ABC):
             on_failure.enter_context(stream)
             with theirs:
                 steps = [mark_step(site), *self.steps(plan, cgroups)]
-                if launch(steps, theirs.fileno(), site.folder / leftovers.LOG, cgroups.prefix):
-                    raise causes.of_output(log_tail(site) or "it was killed").error(self.name)
+                if not launch(steps, theirs.fileno(), site.folder / leftovers.LOG, cgroups.prefix):
+                    raise causes.of_output(log_tail(site)).error(self.name)
             # Limits come last, so that a runtime's own needs do not count. No command runs yet.
             limited = cgroups.enforce(limits, self.wait_until_started(plan))
             controls = {control.name: control for control in (*container_controls(plan), *limited)}
@@ -96,7 +97,8 @@ class LocalRuntime(ABC):
                 self.name, tuple(controls[name] for name in CONTROLS if name in controls)
             )
             on_failure.pop_all()
-        return LocalContainer(plan, stream, cgroups, report, self.own_process_limit(plan))
+        limit = self.own_process_limit(plan)
+        return LocalContainer(plan, stream, cgroups, report, limit, self.cgroup_counts_processes)
 
     def _clear_if_made(self, site: Site) -> None:
         if site.folder.is_dir():

@@ -16,7 +16,7 @@ from fumehood.runtimes.linux.plan import Plan
 
 KERNEL_FOLDERS = ("/proc", "/sys")
 KERNEL_TYPES = ("proc", "sysfs")  # each shows the namespaces of whoever mounts it
-FIRST_FREE_SLOT = 2  # 0 is the stage's user namespace, and 1 the container's
+CONTAINER_SLOT = 1  # of the launcher's user namespaces: 0 is the stage's, the rest map mounts
 _FLAGS = {"ro": 1, "nosuid": 2, "nodev": 4, "noexec": 8}  # alike for mount and mount_setattr
 _NOT_DATA = {*_FLAGS, "rw", "rbind", "ridmap"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
@@ -52,7 +52,7 @@ class Tree:
         self._kernel = kernel
         self._mounts: list[Mount] = plan.config["mounts"]
         maps = dict.fromkeys(mapping_of(m) for m in self._mounts if "uidMappings" in m)
-        self._slots = {mapping: slot for slot, mapping in enumerate(maps, FIRST_FREE_SLOT)}
+        self._slots = {mapping: slot for slot, mapping in enumerate(maps, CONTAINER_SLOT + 1)}
         self._from_host: dict[str, bool] = {}  # by the path of each mount made so far
 
     def namespace_steps(self) -> list[Step]:
@@ -91,7 +91,8 @@ class Tree:
             yield ("mkdir", folder, 0o755)
         yield ("mount", "tmpfs", SCRATCH_FOLDER, inert, options)
         if plan.config["root"]["readonly"]:
-            yield ("mount", "tmpfs", ROOT_FOLDER, inert, "mode=755")
+            # No flags: runsc remounts its root without them, which the kernel would refuse.
+            yield ("mount", "tmpfs", ROOT_FOLDER, 0, "mode=755")
         else:
             yield ("mkdir", f"{SCRATCH_FOLDER}/root", 0o755)
             yield ("bind", f"{SCRATCH_FOLDER}/root", ROOT_FOLDER, 0, "", 0)

@@ -21,8 +21,7 @@ def handed_config(plan: Plan) -> Config:
     for key in ("maskedPaths", "readonlyPaths"):
         linux[key] = list(filter(is_kernel_path, linux[key]))
     config["root"] = {"path": f"{BUNDLE}/{ROOT_FOLDER}"}
-    # Being given /dev as a bind stops a runtime from adding devices of its own.
-    config["mounts"] = [*kernel_mounts(plan), built_mount("/dev", "ro", "noexec")]
+    config["mounts"] = list(kernel_mounts(plan))
     return config
 
 

@@ -7,16 +7,22 @@ from typing import Any
 from fumehood.policies.oci import ROOT_FOLDER, Config, is_under
 from fumehood.policies.report import Control
 from fumehood.policies.spec import Limits
-from fumehood.runtimes.linux import leftovers
 from fumehood.runtimes.linux.controls import MODE_ARGUMENTS
-from fumehood.runtimes.linux.launcher import Step
+from fumehood.runtimes.linux.identity import userns_step
+from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
 from fumehood.runtimes.linux.plan import Plan, writable_sources
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
-from fumehood.runtimes.linux.tree import is_kernel_path
+from fumehood.runtimes.linux.tree import CONTAINER_SLOT, is_kernel_path
 from fumehood.runtimes.oci.bundle import built_mount, handed_config, kernel_mounts, start_as_root
 from fumehood.runtimes.oci.runtime import OciRuntime
 
-_OWN_HOST_TASKS = 64  # the threads of gVisor's kernel and file server
+_EVERY_CAPABILITY = -1
+# gVisor counts processes itself. The cgroup only bounds the host threads that stand behind them.
+_OWN_HOST_TASKS, _HOST_TASKS_PER_PROCESS, _MAX_HOST_TASKS = 1024, 16, 2**22
+_NOTES = {
+    "limits.memory": "gVisor's own memory counts, and going over ends the whole sandbox",
+    "limits.scratch": "files in gVisor's /dev count against memory instead",
+}
 
 # gVisor's file server makes every change to the host's files, so the filter is put on runsc.
 _NO_SET_ID_MODES: dict[str, Any] = {
@@ -34,6 +40,8 @@ _NO_SET_ID_MODES: dict[str, Any] = {
 
 
 class RunscRuntime(OciRuntime):
+    cgroup_counts_processes = False
+
     def __init__(self) -> None:
         super().__init__("runsc")
 
@@ -53,34 +61,46 @@ class RunscRuntime(OciRuntime):
         # The file server acts as the container's root, which must own the workspace.
         if plan.spec.user.uid != 0:
             start_as_root(config, plan, [become_step(plan.config)])
+        # runsc is started as root of the container's user namespace, never as the host's.
+        linux = config["linux"]
+        del linux["uidMappings"], linux["gidMappings"]
+        linux["namespaces"] = [entry for entry in linux["namespaces"] if entry["type"] != "user"]
         return config
 
     def options(self, plan: Plan) -> tuple[str, ...]:
         network = "none" if plan.spec.network == "none" else "host"
-        return ("--ignore-cgroups", f"--network={network}")
+        return ("--rootless", "--ignore-cgroups", f"--network={network}")
+
+    def first_steps(self, plan: Plan) -> list[Step]:
+        return [userns_step(CONTAINER_SLOT, plan.identity.maps(0, 0))]
 
     def last_steps(self, plan: Plan) -> list[Step]:
-        if not writable_sources(plan.spec):
-            return []
-        return [seccomp_step(_NO_SET_ID_MODES, plan.site.state_dir)]
-
-    def wait_until_started(self, plan: Plan) -> int:
-        pid = super().wait_until_started(plan)
-        leftovers.adopt_strays(plan.site)  # the file server
-        return pid
+        steps: list[Step] = [
+            ("enter", CONTAINER_SLOT),
+            ("unshare", CLONE_FLAGS["mount"]),
+            ("become", 0, 0, _EVERY_CAPABILITY),
+        ]
+        if writable_sources(plan.spec):
+            steps.append(seccomp_step(_NO_SET_ID_MODES, plan.site.state_dir))
+        return steps
 
     def cgroup_limits(self, limits: Limits) -> Limits:
         if limits.processes is None:
             return limits
-        return replace(limits, processes=limits.processes + _OWN_HOST_TASKS)
+        tasks = _OWN_HOST_TASKS + limits.processes * _HOST_TASKS_PER_PROCESS
+        return replace(limits, processes=min(tasks, _MAX_HOST_TASKS))
 
-    def own_process_limit(self, plan: Plan) -> None:
-        return None
+    def own_process_limit(self, plan: Plan) -> int | None:
+        return plan.spec.limits.processes
 
     def amend(self, plan: Plan, controls: dict[str, Control]) -> None:
         kernel = "gVisor's kernel answers system calls, in place of the policy's allowlist"
         controls["seccomp"] = Control("seccomp", True, kernel)
-        for name in ("limits.memory", "limits.processes"):
+        for name, note in _NOTES.items():
             if name in controls and controls[name].enforced:
-                note = "gVisor's own use counts, and reaching the limit may end the whole sandbox"
                 controls[name] = Control(name, True, f"{controls[name].detail}; {note}")
+        if limit := self.own_process_limit(plan):
+            name, detail = "limits.processes", f"RLIMIT_NPROC = {limit}, in gVisor's kernel"
+            if plan.spec.user.uid == 0:
+                detail += ', holds for each user that root becomes. Fix: set user = "default"'
+            controls[name] = Control(name, plan.spec.user.uid != 0, detail)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from fumehood.policies.oci import ROOT_FOLDER, Config
 from fumehood.runtimes.guest.binaries import program_path
-from fumehood.runtimes.linux import causes, leftovers
+from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroups import Cgroups, cgroup_name
 from fumehood.runtimes.linux.container import log_tail
 from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
@@ -18,11 +18,17 @@ from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
 from fumehood.runtimes.linux.tree import Tree
-from fumehood.runtimes.oci.bundle import BUNDLE, LAUNCHER_PATH, handed_config, start_as_root
+from fumehood.runtimes.oci.adoption import take_over
+from fumehood.runtimes.oci.bundle import (
+    BUNDLE,
+    LAUNCHER_PATH,
+    built_mount,
+    handed_config,
+    start_as_root,
+)
 
 START_SECONDS = 60
 _CGROUPS = "/sys/fs/cgroup"
-_PID_FILE = "pid"
 # The sandbox's cgroups are made already, so each runtime is told to do without.
 _OPTIONS = {"crun": ("--cgroup-manager=disabled",), "runc": ("--rootless=true",)}
 
@@ -37,60 +43,65 @@ class OciRuntime(LocalRuntime):
 
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterator[Step]:
         config = self.config(plan)
+        if limit := self.own_process_limit(plan):
+            config["process"]["rlimits"] = [{"type": "RLIMIT_NPROC", "soft": limit, "hard": limit}]
         tree = Tree(plan, kernel=False)
         extra: list[Step] = []
         if config["process"]["args"][0] == LAUNCHER_PATH:
             extra.append(("copy", str(program_path("launcher")), ROOT_FOLDER + LAUNCHER_PATH))
         yield from plan.identity.stage_steps
+        yield from self.first_steps(plan)
         yield from tree.namespace_steps()
         yield from cgroups.fork_steps(CLONE_FLAGS["mount"])
         yield mark_step(plan.site)
         yield from tree.steps(extra)
         yield ("file", "config.json", json.dumps(config, default=dict))
-        yield ("bind", "..", "site", 0, "", 1)
+        yield ("mkdir", "state", 0o700)
+        yield ("bind", self._program(), self.name, 0, "", 1)
         yield ("move", ".", BUNDLE)
         if os.path.isdir(_CGROUPS):
             yield ("seal", _CGROUPS, 1)
             yield ("mask", f"{_CGROUPS}/unified")  # crun refuses hybrid cgroups
+        yield ("shepherd", START_SECONDS)
         yield from self.last_steps(plan)
         yield ("clearenv",)
         yield (
-            *("exec", self._program(), f"--root={BUNDLE}/state", *self.options(plan)),
-            *("run", "--detach", f"--bundle={BUNDLE}", f"--pid-file={BUNDLE}/site/{_PID_FILE}"),
+            *("exec", f"{BUNDLE}/{self.name}", f"--root={BUNDLE}/state", *self.options(plan)),
+            *("run", "--detach", f"--bundle={BUNDLE}"),
             cgroup_name(plan.site.sandbox_id),
         )
 
     def config(self, plan: Plan) -> Config:
         config = handed_config(plan)
+        # Given /dev as a bind, a runtime adds no devices of its own.
+        devices = built_mount("/dev", "ro", "noexec")
+        if self.name == "crun":
+            # crun 1.8 drops the mounts under any source that it can open before it starts.
+            devices["source"] = f"{BUNDLE}/{ROOT_FOLDER}/proc/sys/../../dev"
+        config["mounts"].append(devices)
         # runc needs a root inside, and an ordinary caller has no second id to give it.
         if plan.identity.spare is None and plan.spec.user.uid != 0:
             seccomp = seccomp_step(plan.spec.seccomp, plan.site.state_dir)
             start_as_root(config, plan, [become_step(plan.config), seccomp])
-        if limit := self.own_process_limit(plan):
-            config["process"]["rlimits"] = [{"type": "RLIMIT_NPROC", "soft": limit, "hard": limit}]
         return config
 
     def options(self, plan: Plan) -> tuple[str, ...]:
         return _OPTIONS[self.name]
 
+    def first_steps(self, plan: Plan) -> list[Step]:
+        return []
+
     def last_steps(self, plan: Plan) -> list[Step]:
         return []
 
     def wait_until_started(self, plan: Plan) -> int:
-        site = plan.site
-        if not leftovers.marked(site)[-1].wait(START_SECONDS):
-            stuck = f"it did not finish in {START_SECONDS} s. {log_tail(site)}"
-            raise causes.of_output(stuck).error(self.name)
-        try:
-            pid = int((site.folder / _PID_FILE).read_text())
-        except (FileNotFoundError, ValueError):
-            pid = 0
-        if not pid or not leftovers.adopt(site, pid):
-            raise causes.of_output(log_tail(site) or "it failed without a word").error(self.name)
-        return pid
+        left_running = take_over(plan.site)
+        if not left_running:
+            raise causes.of_output(log_tail(plan.site)).error(self.name)
+        return left_running[0]
 
     def _program(self) -> str:
         program = shutil.which(self.name) or shutil.which(self.name, path="/usr/sbin:/sbin")
         if program is None:
             raise causes.not_installed(self.name).error(self.name)
-        return os.path.abspath(program)
+        return os.path.realpath(program)

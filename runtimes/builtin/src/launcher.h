@@ -1,7 +1,7 @@
 /* The launcher carries out a flat list of steps. Every decision was made in Python. */
 #pragma once
 
-#include <stdbool.h>
+enum { STEPS_FD = 3, STATUS_FD = 4 };
 
 /* Reports the current step, `subject` and errno, and exits. */
 _Noreturn void fail(const char *subject);
@@ -16,4 +16,4 @@ typedef void Step(char **args);
 Step step_owner, step_mkdir, step_file, step_link, step_copy, step_mount, step_bind, step_rebind,
     step_mask, step_seal, step_private, step_stage, step_move, step_detach, step_pivot;
 Step step_own_ids, step_userns, step_enter, step_fork, step_unshare, step_hostname, step_loopback;
-Step step_rlimit, step_become, step_seccomp;
+Step step_shepherd, step_rlimit, step_become, step_seccomp;

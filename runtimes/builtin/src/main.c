@@ -11,7 +11,7 @@
 
 #include "launcher.h"
 
-enum { STEPS_FD = 3, STATUS_FD = 4, EXIT_LAUNCH_FAILED = 125 };
+enum { EXIT_LAUNCH_FAILED = 125 };
 
 static int status_fd = STDERR_FILENO;
 static const char *current_verb = "read";
@@ -73,6 +73,7 @@ static const struct {
     {"rebind", 2, step_rebind},     {"rlimit", 2, step_rlimit},   {"seal", 2, step_seal},
     {"seccomp", 1, step_seccomp},   {"stage", 1, step_stage},     {"unshare", 1, step_unshare},
     {"userns", 5, step_userns},     {"write", 2, step_write},   {"copy", 2, step_copy},
+    {"shepherd", 1, step_shepherd},
 };
 
 static void run_step(char **args, long count) {

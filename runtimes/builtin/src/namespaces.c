@@ -1,12 +1,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -106,6 +108,23 @@ void step_fork(char **args) {
     }
     if (pid > 0) _exit(0);
     must(setsid(), "setsid");
+}
+
+/* Closing the status pipe says that the child has exited. The holder then kills this process;
+ * if the holder has died instead, its stream hangs up. */
+void step_shepherd(char **args) {
+    must(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "subreaper");
+    pid_t child = must(fork(), "fork");
+    if (child == 0) return;
+    alarm(number(args[0]));
+    int status;
+    must(waitpid(child, &status, 0), "the runtime");
+    while (waitpid(-1, NULL, WNOHANG) > 0) continue;
+    errno = ECANCELED;
+    if (status != 0) fail("the runtime");
+    close(STATUS_FD);
+    poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLRDHUP}, 1, -1);
+    _exit(0);
 }
 
 void step_unshare(char **args) { must(unshare(number(args[0])), "namespaces"); }

@@ -1,0 +1,57 @@
+"""Makes what a runtime left running the holder's own children.
+
+A detached container would otherwise belong to the host's init, which may collect it late or
+never. Its shepherd, the launcher, keeps it until the runtime has exited. The holder is then a
+subreaper only for the instant in which the shepherd dies.
+"""
+
+import ctypes
+import os
+import threading
+from pathlib import Path
+
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.linux import leftovers
+
+_SET_SUBREAPER, _GET_SUBREAPER = 36, 37
+_HELPER_SECONDS = 0.1  # a runtime's helper may still be on its way out
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def take_over(site: Site) -> list[int]:
+    """The ids of those taken over that are the first of a pid namespace."""
+    shepherd = leftovers.marked(site)[-1]
+    children = [pid for pid in _children(shepherd.pid) if leftovers.adopt(site, pid)]
+    prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
+    with _lock:
+        prctl(_GET_SUBREAPER, ctypes.byref(before))
+        prctl(_SET_SUBREAPER, ctypes.c_ulong(1))
+        try:
+            shepherd.wait(leftovers.END_SECONDS, kill=True)
+        finally:
+            prctl(_SET_SUBREAPER, ctypes.c_ulong(before.value))
+    firsts = list(filter(_is_first_of_namespace, children))
+    for pid in set(children) - set(firsts):
+        if helper := leftovers.Process.find(pid):
+            helper.wait(_HELPER_SECONDS)
+    return firsts
+
+
+def _is_first_of_namespace(pid: int) -> bool:
+    try:
+        status = Path(f"/proc/{pid}/status").read_bytes()
+    except OSError:
+        return False
+    return status.partition(b"\nNSpid:")[2].partition(b"\n")[0].endswith(b"\t1")
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    except FileNotFoundError:  # not every kernel is built with that file
+        import psutil
+
+        return [p.pid for p in psutil.process_iter(["ppid"]) if p.info["ppid"] == pid]

@@ -18,7 +18,7 @@ def made_up_files(
     }
     groups = {0: "root", _NOBODY: "nogroup", user.gid: user.name}
     loopback = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n"
-    return {
+    files = {
         **network_files,
         "/etc/passwd": "".join(f"{line}\n" for line in users.values()),
         "/etc/group": "".join(f"{name}:x:{gid}:\n" for gid, name in groups.items()),
@@ -27,6 +27,8 @@ def made_up_files(
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         "/etc/gitconfig": _gitconfig(git_identity),
     }
+    # The host's files need not have been UTF-8.
+    return {path: text.encode(errors="replace").decode() for path, text in files.items()}
 
 
 def _gitconfig(identity: Mapping[str, str]) -> str:

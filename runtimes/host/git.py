@@ -53,7 +53,7 @@ def trusted_paths(checkout: str, name: str, hooks: Sequence[str], scan: Scan) ->
         yield f"{checkout}/{name}"
     if not (folder := git_folder(checkout, name)):
         return
-    config = GitConfig().read(f"{folder}/config.worktree")
+    config = GitConfig(scan.read_text).read(f"{folder}/config.worktree")
     if shared := _named_in(f"{folder}/commondir"):
         yield from _parts(folder, scan)
     yield from _parts(shared or folder, scan)

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from fumehood.runtimes.host.files import read_text
@@ -22,6 +22,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 
 @dataclass
 class GitConfig:
+    reader: Callable[[str], str] = read_text
     values: dict[str, list[str]] = field(default_factory=dict)  # by "section.key", in order
     files: list[str] = field(default_factory=list)
 
@@ -33,7 +34,7 @@ class GitConfig:
         if path in self.files or len(self.files) >= MAX_FILES:
             return self
         self.files.append(path)
-        for section, subsection, key, value in _settings(read_text(path)):
+        for section, subsection, key, value in _settings(self.reader(path)):
             if key == "path" and section in ("include", "includeif"):
                 if section == "include" or git_folder is None or _holds(subsection, git_folder):
                     included = os.path.join(os.path.dirname(path), os.path.expanduser(value))

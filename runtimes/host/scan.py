@@ -4,8 +4,10 @@ import itertools
 import os
 
 from fumehood.policies.errors import StartError
+from fumehood.runtimes.host import files
 
 MAX_ENTRIES = 1_000_000  # a few seconds' work
+BYTES_PER_ENTRY = 8  # that take as long to parse as an entry does to list
 
 
 class Scan:
@@ -27,18 +29,26 @@ class Scan:
             return []
         except OSError:
             return []
-        self._left -= len(found)
+        self._spend(len(found), folder)
+        return found
+
+    def read_text(self, path: str) -> str:
+        text = files.read_text(path)
+        self._spend(1 + len(text) // BYTES_PER_ENTRY, path)
+        return text
+
+    def _spend(self, cost: int, path: str) -> None:
+        self._left -= cost
         if self._left < 0:
             raise StartError(
-                f"gave up at {folder!r} after looking at {MAX_ENTRIES:,} files "
+                f"gave up at {path!r} after looking at {MAX_ENTRIES:,} files "
                 f"to {self._purpose}. {self._fix}"
             )
-        return found
 
     @staticmethod
     def _could_open(folder: str) -> bool:
-        """A command can open up a folder that the caller owns."""
+        """A command can pass through a folder without listing it, or open up its own."""
         try:
-            return os.stat(folder).st_uid == os.geteuid()
+            return os.access(folder, os.X_OK) or os.stat(folder).st_uid == os.geteuid()
         except OSError:
             return False

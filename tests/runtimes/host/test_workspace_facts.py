@@ -65,6 +65,14 @@ def test_a_scan_that_cannot_finish_is_an_error(spec, put, work, monkeypatch):
         spec()
 
 
+def test_git_config_counts_towards_the_scan(spec, repo, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_ENTRIES", 1000)
+    assert spec(repo).workspace.protected
+    (repo / ".git/config").write_text("a=b\n" * 3000)
+    with pytest.raises(StartError, match=r"\.git/config"):
+        spec(repo)
+
+
 def test_policy_files_in_the_workspace_are_read_only(spec, put, work):
     put(work / "ci/base.toml", "version = 1")
     workspace = spec(policy=put(work / "p.toml", 'extends = "ci/base.toml"')).workspace

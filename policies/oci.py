@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from fumehood.policies.spec import Bind, ContainerSpec, HostRoot
@@ -85,7 +84,7 @@ def is_under(path: str, folder: str) -> bool:
 
 
 def _depth(mount: Mount) -> int:
-    return len(PurePosixPath(mount["destination"]).parts)
+    return int(mount["destination"].count("/"))
 
 
 def _mount(kind: str, source: str, target: str, *options: str) -> Mount:

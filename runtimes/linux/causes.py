@@ -138,7 +138,7 @@ def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
         )
     if facts.apparmor_restricts == "1" and not facts.is_root:
         return Cause(
-            f"Ubuntu's AppArmor rule denies user namespaces to programs without a profile ({error})",
+            f"Ubuntu's AppArmor rule denies user namespaces to unconfined programs ({error})",
             f"put `abi <abi/4.0>, profile fumehood {os.path.realpath(program_path('launcher'))} "
             "flags=(unconfined) { userns, }` in /etc/apparmor.d/fumehood and run `sudo "
             "apparmor_parser -r /etc/apparmor.d/fumehood`; or, for every program, `sudo sysctl -w "

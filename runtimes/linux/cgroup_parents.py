@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from fumehood.policies.oci import is_under
+
 CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 _V2_CONTROLLERS = ("memory", "pids", "cpu")
 _HOLDER_LEAF = "fumehood-holder"
@@ -53,10 +55,10 @@ def places_of(membership: str, mounted: tuple[Hierarchy, ...]) -> dict[str, Plac
         controllers = set(names.split(",")) & set(CONTROLLERS) if names else set(_V2_CONTROLLERS)
         for name in controllers:
             places.pop(name, None)
-        for hierarchy in mounted:
+        for hierarchy in mounted if controllers else ():
             holds = controllers <= hierarchy.options if names else hierarchy.version == 2
-            if holds and Path(path).is_relative_to(hierarchy.root) and ".." not in path.split("/"):
-                folder = hierarchy.mount_point / Path(path).relative_to(hierarchy.root)
+            if holds and is_under(path, hierarchy.root) and ".." not in path.split("/"):
+                folder = hierarchy.mount_point / path.removeprefix(hierarchy.root).lstrip("/")
                 places.update(dict.fromkeys(controllers, Place(folder, hierarchy.version)))
     return places
 
@@ -88,11 +90,16 @@ def _is_ours(folder: Path) -> bool:
     return os.access(folder, os.W_OK) and os.access(folder / "cgroup.procs", os.W_OK)
 
 
+def _is_delegated(folder: Path) -> bool:
+    marks = {"user.delegate", "trusted.delegate"}  # systemd's
+    return not _is_ours(folder.parent) or not marks.isdisjoint(os.listxattr(folder))
+
+
 def _v2_parent(own: Path) -> Path | None:
     """A v2 cgroup, the root aside, cannot both hold processes and limit its children.
 
-    So a caller that is alone in its cgroup steps down into a leaf. One that is not gets a
-    sibling of its own cgroup.
+    So a caller that is alone in a cgroup delegated to it steps down into a leaf. Any other gets
+    a sibling of its own cgroup.
     """
     if own.name == _HOLDER_LEAF:
         own = own.parent
@@ -100,7 +107,8 @@ def _v2_parent(own: Path) -> Path | None:
     if offered and _is_ours(own):
         with contextlib.suppress(OSError):
             is_root = not (own / "cgroup.type").exists()
-            if not is_root and _listed(own / "cgroup.procs") == [str(os.getpid())]:
+            is_alone = _listed(own / "cgroup.procs") == [str(os.getpid())]
+            if not is_root and is_alone and _is_delegated(own):
                 (own / _HOLDER_LEAF).mkdir(exist_ok=True)
                 (own / _HOLDER_LEAF / "cgroup.procs").write_text("0")
             if is_root or not _listed(own / "cgroup.procs"):

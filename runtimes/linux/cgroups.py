@@ -18,7 +18,7 @@ from fumehood.runtimes.linux.launcher import Step
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _SCOPE_PROBE_SECONDS = 10
-_SCOPE_OPTIONS = ("--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes")
+_SCOPE_OPTIONS = ("--scope", "--quiet", "--collect", "--property=Delegate=yes")
 _SWAP_FILES = {1: "memory.memsw.limit_in_bytes", 2: "memory.swap.max"}
 
 
@@ -38,8 +38,11 @@ class Cgroups:
         name, own = cgroup_name(sandbox_id), places_of_process("self")
         parents = usable_parents(own)
         is_v2 = "memory" in own and own["memory"].version == 2
-        if is_v2 and not parents and (systemd_run := _systemd_run()):
-            return cls({}, [systemd_run, *_SCOPE_OPTIONS, f"--unit={name}", *_properties(limits)])
+        # systemd turns a controller on only when a unit asks for it, which root may do.
+        lacks_cpu = limits.cpus is not None and "cpu" not in parents and os.geteuid() == 0
+        if is_v2 and (lacks_cpu or not parents) and (command := _scope_command()):
+            unit = f"--unit={name}-{os.urandom(2).hex()}"  # a failed try's scope may linger
+            return cls({}, [*command, unit, *_properties(limits)])
         if limits.cpus is None:
             parents.pop("cpu", None)
         return cls({key: Place(p.folder / name, p.version) for key, p in parents.items()})
@@ -130,6 +133,9 @@ def _set_limit(place: Place, controller: str, limit: float) -> tuple[bool, str]:
         if _host_has_swap():
             return False, "the kernel does not account for swap. Fix: boot with swapaccount=1"
         del settings[swap_file]
+    if (place.version, controller) == (1, "memory"):
+        with contextlib.suppress(OSError):  # a parent may have the killer off, and a hog would hang
+            (place.folder / "memory.oom_control").write_bytes(b"0")
     for name, value in settings.items():
         path, refusal = f"{place.folder}/{name}", "it did not keep the value"
         try:
@@ -163,19 +169,20 @@ def _properties(limits: Limits) -> list[str]:
 
 
 @functools.cache
-def _systemd_run() -> str | None:
-    """The program, if the caller's systemd really gives it a scope."""
+def _scope_command() -> tuple[str, ...]:
+    """Empty, unless systemd really gives the caller a scope."""
     program = shutil.which("systemd-run")
-    if program is None or "XDG_RUNTIME_DIR" not in os.environ:
-        return None
+    if program is None or not os.path.isdir("/run/systemd/system"):
+        return ()
+    command = (program, "--user" if os.geteuid() else "--system", *_SCOPE_OPTIONS)
     try:
         subprocess.run(
-            [program, *_SCOPE_OPTIONS, "true"],
+            [*command, "true"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_SCOPE_PROBE_SECONDS,
             check=True,
         )
     except (OSError, subprocess.SubprocessError):
-        return None
-    return program
+        return ()
+    return command

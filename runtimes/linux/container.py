@@ -49,8 +49,8 @@ class LocalContainer:
         if output := log_tail(self._site):
             return str(causes.of_output(output))
         if self.oom_kills():
-            cause = causes.Cause("the memory limit killed the sandbox", "raise limits.memory")
-            return str(cause)
+            detail = "the memory limit has killed processes, and probably the sandbox's first"
+            return str(causes.Cause(detail, "raise limits.memory"))
         return "the sandbox ended without a word: something outside it may have killed it"
 
     def destroy(self) -> None:

@@ -38,12 +38,13 @@ def container_controls(plan: Plan) -> Iterator[Control]:
         how = {"bind": "a bind mount", "overlayfs": "overlayfs", "copy": "a copy in scratch"}
         detail = f"{spec.workspace.mode}, by {how[plan.workspace_access]}"
         yield Control("filesystem.workspace", True, detail)
+    copied = "; the workspace itself is not mounted" if plan.workspace_access == "copy" else ""
     if count := len(spec.read_only) + len(spec.workspace.protected if spec.workspace else ()):
         detail = f"read-only mounts over the paths that exist at the start ({count})"
-        yield Control("filesystem.protected", True, detail)
+        yield Control("filesystem.protected", True, detail + copied)
     if spec.hidden:
         detail = f"empty mounts over the paths that exist at the start ({len(spec.hidden)})"
-        yield Control("filesystem.hide", True, detail)
+        yield Control("filesystem.hide", True, detail + copied)
     yield _setuid(plan)
     if spec.limits.scratch is not None:
         detail = f"one tmpfs of {spec.limits.scratch} bytes"

@@ -5,6 +5,7 @@ import pwd
 import shutil
 import stat
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from fumehood.policies.oci import IdMaps, IdRange
@@ -45,7 +46,7 @@ class Identity:
         """The mapping of a mount under which this owner's files are the sandbox's own."""
         if not self.privileged or (owner.st_uid, owner.st_gid) == (self.uid, self.gid):
             return None
-        return IdMaps((IdRange(owner.st_uid, self.uid),), (IdRange(owner.st_gid, self.gid),))
+        return IdMaps(_swap_one(owner.st_uid, self.uid), _swap_one(owner.st_gid, self.gid))
 
 
 def choose(spec: ContainerSpec, sandbox_id: str, stand_in_for: str | None) -> Identity:
@@ -70,13 +71,21 @@ def is_host_root() -> bool:
 
 def is_public(path: str) -> bool:
     """Whether every user of the host can reach and read this path."""
-    reachable = all(parent.stat().st_mode & stat.S_IXOTH for parent in Path(path).parents)
+    parents = (path[:end] or "/" for end, letter in enumerate(path) if letter == "/")
+    reachable = all(os.stat(parent).st_mode & stat.S_IXOTH for parent in parents)
     return reachable and bool(os.stat(path).st_mode & stat.S_IROTH)
 
 
 def userns_step(slot: int, maps: IdMaps, helpers: tuple[str, str] = ("", "")) -> Step:
     uids, gids = ("\n".join(f"{r.inside} {r.outside} {r.size}" for r in side) for side in maps)
     return ("userns", slot, uids, gids, *helpers)
+
+
+def _swap_one(owner: int, sandbox: int) -> tuple[IdRange, ...]:
+    """Other ids stay as they are: a file with an unmapped group could not be written at all."""
+    edges = [-1, *sorted({n for n in (owner, sandbox) if n < UNUSED_IDS.start}), UNUSED_IDS.start]
+    rest = (IdRange(low + 1, low + 1, high - low - 1) for low, high in pairwise(edges))
+    return (IdRange(owner, sandbox), *(part for part in rest if part.size))
 
 
 def _own_uid_map() -> list[IdRange]:

@@ -27,7 +27,9 @@ import contextlib
 import fcntl
 import os
 import signal
-from collections.abc import Iterable, Sequence
+import socket
+import threading
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from fumehood.policies.errors import StartError
@@ -43,7 +45,17 @@ CLONE_FLAGS = {
     "pid": 0x20000000,
     "network": 0x40000000,
 }
-_ALL_SIGNALS = frozenset(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
+_SIGNALS = frozenset(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
+
+# Held while a forked child must not be born: it would keep the launcher's descriptors open.
+NO_FORK = threading.RLock()
+os.register_at_fork(
+    before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
+)
+
+
+class ProgramError(Exception):
+    """A program that takes part in the start failed, and the log says why."""
 
 
 class StepError(Exception):
@@ -61,49 +73,55 @@ def words(steps: Iterable[Step]) -> list[str]:
     return flat
 
 
-def launch(steps: Iterable[Step], stream: int, log: Path, prefix: Sequence[str] = ()) -> bool:
-    """Wait for the last step, an exec. False if a program failed, and the log says why."""
-    program = "".join(word + "\0" for word in words(steps))
+def launch(steps: Iterable[Step], log: Path, prefix: Sequence[str] = ()) -> socket.socket:
+    """Wait for the last step, an exec, and return the other end of its descriptors 0 and 1."""
+    program = os.fsencode("".join(word + "\0" for word in words(steps)))
     argv = [*prefix, str(program_path("launcher"))]
-    with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-
-        def lift(fd: int) -> int:
-            """A copy that cannot be overwritten while 0 to 4 are being set up."""
-            copy = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 5)
-            theirs.callback(os.close, copy)
-            return copy
-
-        status_read, status_write = os.pipe()
-        status = ours.enter_context(open(status_read, "rb"))
-        theirs.callback(os.close, status_write)
-        steps_file = theirs.enter_context(open(os.memfd_create("steps"), "wb"))
-        steps_file.write(os.fsencode(program))
-        steps_file.flush()
-        errors = theirs.enter_context(log.open("ab"))
-        given = (stream, stream, errors.fileno(), steps_file.fileno(), status_write)
-        actions = [(os.POSIX_SPAWN_DUP2, lift(fd), number) for number, fd in enumerate(given)]
-        pid = os.posix_spawn(
-            argv[0],
-            argv,
-            os.environ if prefix else {},
-            file_actions=actions,
-            setsid=True,
-            setsigmask=(),
-            setsigdef=_ALL_SIGNALS,
-        )
-        theirs.close()
+    with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+        with NO_FORK, contextlib.ExitStack() as theirs:
+            stream, their_stream = socket.socketpair()
+            on_failure.enter_context(stream)
+            their_end = theirs.enter_context(their_stream).fileno()
+            status_read, status_write = os.pipe()
+            status = always.enter_context(open(status_read, "rb"))
+            theirs.callback(os.close, status_write)
+            steps_file = theirs.enter_context(open(os.memfd_create("steps"), "wb"))
+            steps_file.write(program)
+            steps_file.flush()
+            errors = theirs.enter_context(log.open("ab")).fileno()
+            given = (their_end, their_end, errors, steps_file.fileno(), status_write)
+            pid = _spawn(argv, os.environ if prefix else {}, given)
         try:
-            failure = os.fsdecode(status.readline())
+            failure = os.fsdecode(status.read())
         finally:
-            exit_status = reap(pid)
-    if failure:
-        verb, errno, subject = failure.rstrip("\n").split(" ", 2)
-        if verb != "shepherd":
-            raise StepError(verb, int(errno), subject)
-    return not failure and exit_status == 0
+            exit_status = _reap(pid)
+        if failure or exit_status:
+            raise _error(failure)
+        on_failure.pop_all()
+    return stream
 
 
-def reap(pid: int) -> int:
+def _spawn(argv: list[str], env: Mapping[str, str], descriptors: Sequence[int]) -> int:
+    with contextlib.ExitStack() as copies:
+        actions = []
+        for number, fd in enumerate(descriptors):
+            # A copy cannot be overwritten while the low numbers are being filled.
+            copy = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors))
+            copies.callback(os.close, copy)
+            actions.append((os.POSIX_SPAWN_DUP2, copy, number))
+        return os.posix_spawn(
+            argv[0], argv, env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_SIGNALS
+        )
+
+
+def _error(failure: str) -> Exception:
+    if not failure or failure.startswith("shepherd "):
+        return ProgramError()
+    verb, errno, subject = failure.partition("\0")[0].split(" ", 2)
+    return StepError(verb, int(errno), subject)
+
+
+def _reap(pid: int) -> int:
     """A program that ignores SIGCHLD has no status to collect."""
     try:
         return os.waitpid(pid, 0)[1]

@@ -33,7 +33,8 @@ def become_step(config: Config) -> Step:
     names = set(process["capabilities"]["bounding"])
     if unknown := names - _BITS.keys():
         raise StartError(f"unknown capabilities: {', '.join(sorted(unknown))}")
-    return ("become", process["user"]["uid"], process["user"]["gid"], sum(map(_BITS.get, names)))
+    user = process["user"]
+    return ("become", user["uid"], user["gid"], sum(_BITS[name] for name in names))
 
 
 def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:

@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import socket
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import LocalContainer, log_tail
 from fumehood.runtimes.linux.controls import container_controls
-from fumehood.runtimes.linux.launcher import Step, StepError, launch
+from fumehood.runtimes.linux.launcher import ProgramError, Step, StepError, launch
 from fumehood.runtimes.linux.plan import Concessions, Plan, kernel_version, make_plan
 from fumehood.runtimes.linux.rights import LibseccompMissingError
 
@@ -83,12 +82,12 @@ class LocalRuntime(ABC):
             on_failure.callback(self._clear_if_made, site)
             leftovers.prepare_folder(site, cgroups.folders)
             cgroups.create()
-            stream, theirs = socket.socketpair()
+            steps = [mark_step(site), *self.steps(plan, cgroups)]
+            try:
+                stream = launch(steps, site.folder / leftovers.LOG, cgroups.prefix)
+            except ProgramError:
+                raise causes.of_output(log_tail(site)).error(self.name) from None
             on_failure.enter_context(stream)
-            with theirs:
-                steps = [mark_step(site), *self.steps(plan, cgroups)]
-                if not launch(steps, theirs.fileno(), site.folder / leftovers.LOG, cgroups.prefix):
-                    raise causes.of_output(log_tail(site)).error(self.name)
             # Limits come last, so that a runtime's own needs do not count. No command runs yet.
             limited = cgroups.enforce(limits, self.wait_until_started(plan))
             controls = {control.name: control for control in (*container_controls(plan), *limited)}

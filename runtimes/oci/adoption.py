@@ -6,19 +6,14 @@ subreaper only for the instant in which the shepherd dies.
 """
 
 import ctypes
-import os
-import threading
 from pathlib import Path
 
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.linux import leftovers
+from fumehood.runtimes.linux.launcher import NO_FORK
 
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _HELPER_SECONDS = 0.1  # a runtime's helper may still be on its way out
-_lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 def take_over(site: Site) -> list[int]:
@@ -26,7 +21,7 @@ def take_over(site: Site) -> list[int]:
     shepherd = leftovers.marked(site)[-1]
     children = [pid for pid in _children(shepherd.pid) if leftovers.adopt(site, pid)]
     prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
-    with _lock:
+    with NO_FORK:
         prctl(_GET_SUBREAPER, ctypes.byref(before))
         prctl(_SET_SUBREAPER, ctypes.c_ulong(1))
         try:

@@ -13,7 +13,13 @@ from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
 from fumehood.runtimes.linux.plan import Plan, writable_sources
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 from fumehood.runtimes.linux.tree import CONTAINER_SLOT, is_kernel_path
-from fumehood.runtimes.oci.bundle import built_mount, handed_config, kernel_mounts, start_as_root
+from fumehood.runtimes.oci.bundle import (
+    BUNDLE,
+    built_mount,
+    handed_config,
+    kernel_mounts,
+    start_as_root,
+)
 from fumehood.runtimes.oci.runtime import OciRuntime
 
 _EVERY_CAPABILITY = -1
@@ -67,6 +73,9 @@ class RunscRuntime(OciRuntime):
         linux["namespaces"] = [entry for entry in linux["namespaces"] if entry["type"] != "user"]
         return config
 
+    def program_in_stage(self) -> str:
+        return f"{BUNDLE}/{self.name}"
+
     def options(self, plan: Plan) -> tuple[str, ...]:
         network = "none" if plan.spec.network == "none" else "host"
         return ("--rootless", "--ignore-cgroups", f"--network={network}")
@@ -76,6 +85,7 @@ class RunscRuntime(OciRuntime):
 
     def last_steps(self, plan: Plan) -> list[Step]:
         steps: list[Step] = [
+            ("bind", self.program(), self.name, 0, "", 1),  # it may lie where only root can reach
             ("enter", CONTAINER_SLOT),
             ("unshare", CLONE_FLAGS["mount"]),
             ("become", 0, 0, _EVERY_CAPABILITY),

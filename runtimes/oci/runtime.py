@@ -39,7 +39,7 @@ class OciRuntime(LocalRuntime):
 
     def check_host(self) -> None:
         super().check_host()
-        self._program()
+        self.program()
 
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterator[Step]:
         config = self.config(plan)
@@ -57,7 +57,6 @@ class OciRuntime(LocalRuntime):
         yield from tree.steps(extra)
         yield ("file", "config.json", json.dumps(config, default=dict))
         yield ("mkdir", "state", 0o700)
-        yield ("bind", self._program(), self.name, 0, "", 1)
         yield ("move", ".", BUNDLE)
         if os.path.isdir(_CGROUPS):
             yield ("seal", _CGROUPS, 1)
@@ -66,7 +65,7 @@ class OciRuntime(LocalRuntime):
         yield from self.last_steps(plan)
         yield ("clearenv",)
         yield (
-            *("exec", f"{BUNDLE}/{self.name}", f"--root={BUNDLE}/state", *self.options(plan)),
+            *("exec", self.program_in_stage(), f"--root={BUNDLE}/state", *self.options(plan)),
             *("run", "--detach", f"--bundle={BUNDLE}"),
             cgroup_name(plan.site.sandbox_id),
         )
@@ -85,6 +84,9 @@ class OciRuntime(LocalRuntime):
             start_as_root(config, plan, [become_step(plan.config), seccomp])
         return config
 
+    def program_in_stage(self) -> str:
+        return self.program()
+
     def options(self, plan: Plan) -> tuple[str, ...]:
         return _OPTIONS[self.name]
 
@@ -100,7 +102,7 @@ class OciRuntime(LocalRuntime):
             raise causes.of_output(log_tail(plan.site)).error(self.name)
         return left_running[0]
 
-    def _program(self) -> str:
+    def program(self) -> str:
         program = shutil.which(self.name) or shutil.which(self.name, path="/usr/sbin:/sbin")
         if program is None:
             raise causes.not_installed(self.name).error(self.name)

@@ -17,7 +17,8 @@ static int status_fd = STDERR_FILENO;
 static const char *current_verb = "read";
 
 void fail(const char *subject) {
-    dprintf(status_fd, "%s %d %s\n", current_verb, errno, subject);
+    char end = status_fd == STATUS_FD ? '\0' : '\n';
+    dprintf(status_fd, "%s %d %s%c", current_verb, errno, subject, end);
     _exit(EXIT_LAUNCH_FAILED);
 }
 
@@ -63,17 +64,17 @@ static const struct {
     long least_words;
     Step *run;
 } STEPS[] = {
-    {"become", 3, step_become},     {"bind", 5, step_bind},       {"chdir", 1, step_chdir},
-    {"clearenv", 0, step_clearenv}, {"detach", 1, step_detach},   {"enter", 1, step_enter},
-    {"exec", 1, step_exec},         {"file", 2, step_file},       {"fork", 2, step_fork},
-    {"hostname", 1, step_hostname}, {"link", 2, step_link},       {"loopback", 0, step_loopback},
-    {"mark", 1, step_mark},         {"mask", 1, step_mask},       {"mkdir", 2, step_mkdir},
-    {"mount", 4, step_mount},       {"move", 2, step_move},       {"own-ids", 2, step_own_ids},
-    {"owner", 2, step_owner},       {"pivot", 1, step_pivot},     {"private", 0, step_private},
-    {"rebind", 2, step_rebind},     {"rlimit", 2, step_rlimit},   {"seal", 2, step_seal},
-    {"seccomp", 1, step_seccomp},   {"stage", 1, step_stage},     {"unshare", 1, step_unshare},
-    {"userns", 5, step_userns},     {"write", 2, step_write},   {"copy", 2, step_copy},
-    {"shepherd", 1, step_shepherd},
+    {"become", 3, step_become},     {"bind", 5, step_bind},         {"chdir", 1, step_chdir},
+    {"clearenv", 0, step_clearenv}, {"copy", 2, step_copy},         {"detach", 1, step_detach},
+    {"enter", 1, step_enter},       {"exec", 1, step_exec},         {"file", 2, step_file},
+    {"fork", 2, step_fork},         {"hostname", 1, step_hostname}, {"link", 2, step_link},
+    {"loopback", 0, step_loopback}, {"mark", 1, step_mark},         {"mask", 1, step_mask},
+    {"mkdir", 2, step_mkdir},       {"mount", 4, step_mount},       {"move", 2, step_move},
+    {"own-ids", 2, step_own_ids},   {"owner", 2, step_owner},       {"pivot", 1, step_pivot},
+    {"private", 0, step_private},   {"rebind", 2, step_rebind},     {"rlimit", 2, step_rlimit},
+    {"seal", 2, step_seal},         {"seccomp", 1, step_seccomp},   {"shepherd", 1, step_shepherd},
+    {"stage", 1, step_stage},       {"unshare", 1, step_unshare},   {"userns", 5, step_userns},
+    {"write", 2, step_write},
 };
 
 static void run_step(char **args, long count) {

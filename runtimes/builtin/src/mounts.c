@@ -94,7 +94,7 @@ static void mount_on(int target, const char *type, long flags, const char *data,
 /* A path that has gone needs no cover. */
 static int open_if_present(const char *path) {
     int fd = open_path(path);
-    if (fd < 0 && errno != ENOENT) fail(path);
+    if (fd < 0 && errno != ENOENT && errno != ENOTDIR) fail(path);
     return fd;
 }
 

@@ -39,7 +39,8 @@ void step_seccomp(char **args) {
     size_t size = strlen(args[0]) / 2;
     errno = E2BIG;
     if (size > sizeof code) fail("filter");
-    for (size_t i = 0; i < size; i++) code[i] = digit(args[0][2 * i]) << 4 | digit(args[0][2 * i + 1]);
+    for (size_t i = 0; i < size; i++)
+        code[i] = digit(args[0][2 * i]) << 4 | digit(args[0][2 * i + 1]);
     struct { unsigned short length; void *code; } program = {size / INSTRUCTION_BYTES, code};
     must(syscall(SYS_seccomp, FILTER_MODE, 0, &program), "filter");
 }

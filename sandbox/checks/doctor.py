@@ -1,0 +1,49 @@
+"""Really starts each runtime, and says what stops those that fail."""
+
+import secrets
+from dataclasses import dataclass, replace
+
+from fumehood.config import SandboxConfig
+from fumehood.policies.errors import StartError, StateError
+from fumehood.policies.report import CONTROLS, EnforcementReport
+from fumehood.policies.spec import ContainerSpec
+from fumehood.prepare import prepare
+from fumehood.runtimes import select
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.linux.causes import FIX_MARK
+
+
+@dataclass(frozen=True)
+class RuntimeCheck:
+    runtime: str
+    ok: bool  # it started, and enforces all that the policy requires
+    detail: str
+    fix: str  # empty if there is nothing to mend; optional controls get one too
+    report: EnforcementReport | None  # None if it did not start
+
+
+def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
+    spec = prepare(config).spec
+    return [
+        _check(name, spec, Site(config.state_dir, secrets.token_hex(8)))
+        for name in select.LOCAL_RUNTIMES
+    ]
+
+
+def _check(name: str, spec: ContainerSpec, site: Site) -> RuntimeCheck:
+    try:
+        container, _ = select.start(name, replace(spec, optional=frozenset(CONTROLS)), site)
+        container.destroy()
+    except (StartError, StateError) as error:
+        detail, _, fix = str(error).removeprefix(f"{name} cannot start: ").partition(FIX_MARK)
+        return RuntimeCheck(name, False, detail, fix, None)
+    missing = container.report.not_enforced
+    gaps = {control.name: control.detail.partition(FIX_MARK) for control in missing}
+    causes = "; ".join(f"{control} is not enforced: {gap[0]}" for control, gap in gaps.items())
+    return RuntimeCheck(
+        runtime=name,
+        ok=gaps.keys() <= spec.optional,
+        detail=f"starts, but {causes}" if gaps else "starts, and enforces the whole policy",
+        fix="; ".join(dict.fromkeys(gap[2] for gap in gaps.values() if gap[2])),
+        report=container.report,
+    )

@@ -81,7 +81,9 @@ def test_a_commit_in_a_linked_worktree_reaches_the_host(run, git, put, repo, wor
         ".git",
         *(f"{repo}/.git/{n}" for n in ("config", "hooks/x", "worktrees/work/gitdir")),
     ]
-    attempts = "; ".join(f"touch {path} && echo {path}" for path in [*guarded, f"{repo}/.git/HEAD"])
+    attempts = "; ".join(
+        f"echo >>{path} && echo {path}" for path in [*guarded, f"{repo}/.git/HEAD"]
+    )
     assert run(f"{attempts}; cat {repo}/private").stdout == f"{repo}/.git/HEAD\n"
 
 

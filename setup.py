@@ -25,6 +25,6 @@ setup(
         *FOLDERS,
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"": ["py.typed", "*.toml", "presets/*.toml"]},
+    package_data={"": ["py.typed", "*.pyi", "*.toml", "presets/*.toml"]},
     cmdclass={"build_py": BuildWithPrograms},
 )

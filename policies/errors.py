@@ -29,5 +29,21 @@ class StateError(FumehoodError):
     """The state folder cannot be read or written."""
 
 
+class UnknownProcessError(FumehoodError, LookupError):
+    """No such process is visible here."""
+
+
+class ProcessEndedError(FumehoodError):
+    """The process or shell has ended, so the call cannot be carried out."""
+
+
+class ShellBusyError(FumehoodError):
+    """The shell is still running an earlier command."""
+
+
+class WaitTimeoutError(FumehoodError, TimeoutError):
+    """A wait ran out of time. Nothing was killed."""
+
+
 class EnforcementWarning(UserWarning):
     """An optional control is not enforced."""

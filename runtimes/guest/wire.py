@@ -82,6 +82,7 @@ class TerminalFact(IntFlag):
     ECHOES = 16
     READS_LINES = 32
     ALL_ASLEEP = 64
+    NO_JOB_CONTROL = 128
 
 
 # The least and the most that each event's body may hold.
@@ -174,7 +175,7 @@ def parse_exit(body: bytes) -> Exit:
 
 def parse_terminal(body: bytes) -> Terminal:
     facts, reader_stack = _TERMINAL.unpack(body)
-    return Terminal(TerminalFact(facts & 0x7F), reader_stack)
+    return Terminal(TerminalFact(facts & 0xFF), reader_stack)
 
 
 class Decoder:

@@ -144,7 +144,8 @@ void signal_job(struct job *job, int signal, enum target target) {
         kill(first, signal);
     if (target == FIRST_PROCESS) return;
     scan_processes();
-    if (signal == SIGKILL) { /* frozen first, so that a fork bomb cannot refill freed places */
+    if (signal == SIGKILL && target == WHOLE_TREE) {
+        /* Frozen first, so that a fork bomb cannot refill the places that are freed. */
         signal_members(job, SIGSTOP, target);
         scan_processes();
     }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "guest.h"
@@ -71,7 +72,10 @@ static void handle_job_request(struct job *job, const struct header *header, con
     case CREDIT: grant_credit(job, number_in(header, body)); break;
     case SIGNAL: signal_job(job, header->detail, number_in(header, body)); break;
     case STOP: stop_job(job, header->detail, number_in(header, body)); break;
-    case BEGIN_STEP: begin_step(job); break;
+    case BEGIN_STEP:
+        if (header->detail) tcflush(job->terminal, TCIFLUSH); /* an answer that nobody read */
+        begin_step(job);
+        break;
     case MEASURE: {
         scan_if_stale();
         struct usage usage = usage_of(job);

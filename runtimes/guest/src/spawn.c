@@ -39,7 +39,10 @@ void prepare_spawning(void) {
     getrlimit(RLIMIT_RSS, &rss);
     next_tag = rss.rlim_max < (1ull << 62) ? rss.rlim_max : 1ull << 62;
     if (next_tag >= 1u << 30 && !setrlimit(RLIMIT_RSS, &rss)) abilities |= HAS_TAGS;
-    if (!prctl(PR_SET_CHILD_SUBREAPER, 1)) abilities |= HAS_SUBREAPERS;
+    int is_subreaper = 0; /* read back, because old gVisor says yes to PID 1 and to no other */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
+    if (is_subreaper) abilities |= HAS_SUBREAPERS;
     if (!access("/proc/self/syscall", F_OK)) abilities |= SEES_SYSCALLS;
 }
 

@@ -133,7 +133,8 @@ struct terminal probe_terminal(struct job *job) {
     if (job->input.length || poll(&slave, 1, 0) > 0) found.facts |= INPUT_UNREAD;
 
     pid_t group = foreground_group(job), first = job->record->first_pid;
-    if (group <= 0 || !(abilities & SEES_SYSCALLS)) found.facts |= IS_GUESS;
+    if (group <= 0) found.facts |= IS_GUESS | NO_JOB_CONTROL;
+    if (!(abilities & SEES_SYSCALLS)) found.facts |= IS_GUESS;
     scan_processes();
     for (size_t i = 0; i < process_count; i++) {
         const struct process *process = &processes[i];

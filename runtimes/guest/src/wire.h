@@ -60,7 +60,7 @@ struct exited {
 
 enum {
     IS_GUESS = 1, READER_BLOCKED = 2, INPUT_UNREAD = 4, SHELL_IN_FRONT = 8,
-    ECHOES = 16, READS_LINES = 32, ALL_ASLEEP = 64,
+    ECHOES = 16, READS_LINES = 32, ALL_ASLEEP = 64, NO_JOB_CONTROL = 128,
 };
 struct terminal {
     uint64_t facts;

@@ -1,0 +1,1 @@
+"""What users call. Each class is written once, async; the blocking faces drive those."""

@@ -1,0 +1,99 @@
+"""Checks callers' arguments, and reduces them to the plain data that a Service takes."""
+
+import math
+import os
+import signal as signals
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+from fumehood.policies.errors import UsageError
+
+PIPE = -1  # the same as subprocess.PIPE
+MAX_TERMINAL_SIZE = 1000
+
+CommandLine = str | Sequence[str | os.PathLike[str]]
+Folder = str | os.PathLike[str] | None
+Environment = Mapping[str, str] | None
+Input = str | bytes | IO[bytes] | IO[str] | int | None
+
+_LINUX_SIGNALS = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD\
+ CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS".split()
+
+
+def text(what: str, value: object) -> str:
+    plain = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(plain, str):
+        raise UsageError(f"{what} must be a string, not {type(value).__name__}")
+    return plain
+
+
+def command_line(command: CommandLine) -> str | list[str]:
+    if isinstance(command, str):
+        return command
+    if isinstance(command, bytes) or not isinstance(command, Sequence) or not command:
+        raise UsageError(
+            f"a command is a string for the shell, or a non-empty list of arguments, not {command!r}"
+        )
+    return [text("each argument", argument) for argument in command]
+
+
+def folder(cwd: Folder) -> str | None:
+    return None if cwd is None else text("cwd", cwd)
+
+
+def environment(env: Environment) -> dict[str, str] | None:
+    if env is None:
+        return None
+    if not isinstance(env, Mapping):
+        raise UsageError(f"env must be a dict of names and values, not {type(env).__name__}")
+    return {text("a name in env", k): text(f"env[{k!r}]", v) for k, v in env.items()}
+
+
+def seconds(timeout: float | None) -> float | None:
+    if timeout is None or timeout == math.inf:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
+        raise UsageError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}")
+    return min(timeout, 1e9)
+
+
+def count(what: str, value: int, least: int = 0, most: int = 1 << 62) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        bounds = f"{least} or more" if most == 1 << 62 else f"from {least} to {most}"
+        raise UsageError(f"{what} must be a whole number, {bounds}, not {value!r}")
+    return value
+
+
+def terminal_size(size: Sequence[int]) -> list[int]:
+    if not isinstance(size, Sequence) or len(size) != 2:
+        raise UsageError(f"a terminal's size is (rows, columns), not {size!r}")
+    return [count("a terminal's rows or columns", side, 1, MAX_TERMINAL_SIZE) for side in size]
+
+
+def data(value: str | bytes) -> bytes:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    try:
+        return text("input", value).encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise UsageError("the input is not valid Unicode; pass it as bytes") from None
+
+
+def standard_input(stdin: Input) -> dict[str, Any]:
+    if stdin is None:
+        return {}
+    if isinstance(stdin, str | bytes | bytearray | memoryview):
+        return {"stdin": data(stdin)}
+    if stdin == PIPE or hasattr(stdin, "read"):
+        return {"keep_stdin": True}
+    raise UsageError(f"stdin must be text, bytes, an open file or PIPE, not {stdin!r}")
+
+
+def signal_number(signal: int | str) -> int:
+    """The number on Linux, where the sandbox runs, whatever the host is."""
+    name = signal.name if isinstance(signal, signals.Signals) else signal
+    if isinstance(name, str) and (short := name.upper().removeprefix("SIG")) in _LINUX_SIGNALS:
+        return _LINUX_SIGNALS.index(short) + 1
+    if not isinstance(name, bool) and str(name).isdecimal() and 1 <= int(name) <= 64:
+        return int(name)
+    raise UsageError(f"{signal!r} is not a signal; use a name such as 'SIGTERM', or 1 to 64")

@@ -1,0 +1,243 @@
+"""A sandbox: a runtime, a config and a process registry, tied together."""
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from fumehood.api import arguments
+from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
+from fumehood.api.output import Delivery, OnOutput, result_of
+from fumehood.api.process import AsyncProcess
+from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
+from fumehood.api.shell import AsyncShell
+from fumehood.hub.blocking import run_blocking
+from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.policies.report import EnforcementReport
+from fumehood.results import CommandError, Ending, ProcessInfo, Result, Stats
+from fumehood.service import Service
+from fumehood.store.processes import check_process_id
+
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
+    from fumehood.runtimes.adapter import Runtime
+
+
+class Source(Protocol):
+    """Where a context gets its sandboxes."""
+
+    async def shared(self) -> Service: ...
+
+    async def for_command(self) -> Service: ...
+
+    async def release(self, service: Service) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class AsyncSandboxContext:
+    """Runs commands in a container, which starts on first use. For asyncio and trio."""
+
+    def __init__(
+        self,
+        config: "SandboxConfig | None" = None,
+        *,
+        registry: ProcessRegistry | None = None,
+        scope: ProcessVisibilityScope | None = None,
+        runtime: "str | Runtime | None" = None,
+    ) -> None:
+        from fumehood.config import SandboxConfig
+
+        if not isinstance(config, SandboxConfig | None):
+            raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
+        if scope and registry and scope.registry.name != registry.name:
+            raise UsageError("the scope belongs to another registry; pass only one of the two")
+        self.config = config or SandboxConfig()
+        self.scope = scope or ProcessVisibilityScope(registry)
+        self.registry = self.scope.registry
+        self.registry._settle_in(self.config.state_dir)
+        self._runtime = runtime or self.config.runtime
+        self._source: Source | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _sandboxes(self) -> Source:
+        with self._lock:
+            if self._closed:
+                raise SandboxClosedError("the sandbox is closed; open a new one")
+            if self._source is None:
+                from fumehood.holder.opener import Opener
+
+                store, config = self.registry._store, self.config
+                if store.path != config.state_dir:  # the folder in use is the one to hide
+                    config = config.model_copy(update={"state_dir": store.path})
+                self._source = Opener(config, self._runtime, store)
+            return self._source
+
+    async def _call(self, operation: str, **given: Any) -> Any:
+        return await (await self._sandboxes().shared()).call(operation, **given)
+
+    async def start(self) -> EnforcementReport:
+        """Start now rather than on first use, and tell what is enforced."""
+        return EnforcementReport.from_dict((await self._call("describe"))["enforcement"])
+
+    @property
+    def enforcement(self) -> EnforcementReport:
+        """What is enforced, control by control. Blocks to start the sandbox if need be."""
+        return run_blocking(self.start())
+
+    async def close(self) -> None:
+        """End everything that runs in the sandbox, and remove it. Records and output stay."""
+        with self._lock:
+            self._closed = True
+        if self._source:
+            await self._source.close()
+
+    async def stats(self) -> Stats:
+        """The whole sandbox's use, as measured from outside it."""
+        return Stats(*await self._call("totals"))
+
+    async def run_command(
+        self,
+        command: CommandLine,
+        *,
+        timeout: float | None = None,
+        cwd: Folder = None,
+        env: Environment = None,
+        stdin: Input = None,
+        check: bool = False,
+        on_output: OnOutput | None = None,
+        process_id: str | None = None,
+    ) -> Result:
+        """Run a string in the shell, or a list as arguments, and wait for its end.
+
+        `timeout` can shorten the policy's limit. Interrupting the call kills the command.
+        """
+        if stdin == PIPE:
+            raise UsageError("run_command cannot take stdin=PIPE; pass the input, or use spawn")
+        request = self._request(command, cwd, env, process_id, stdin, timeout) | {"bounded": True}
+        delivery = None if on_output is None else Delivery(on_output)
+        source = self._sandboxes()
+        service = await source.for_command()
+        try:
+            if delivery or request.get("keep_stdin"):
+                process = await self._spawn(service, request, stdin, delivery)
+                try:
+                    result = await process.wait()
+                except BaseException:
+                    await process._cancel()
+                    raise
+            else:
+                pid, ending = await service.call("run", **request)
+                result = result_of(self.registry._store, pid, Ending.from_dict(ending))
+        finally:
+            await source.release(service)
+        if check and not result.ok:
+            raise CommandError(result)
+        return result
+
+    async def spawn(
+        self,
+        command: CommandLine,
+        *,
+        timeout: float | None = None,
+        cwd: Folder = None,
+        env: Environment = None,
+        stdin: Input = None,
+        on_output: OnOutput | None = None,
+        process_id: str | None = None,
+        terminal: Sequence[int] | None = None,
+    ) -> AsyncProcess:
+        """Start a command and return at once. It has no time limit unless given one.
+
+        `on_output` is called from `wait`. `terminal=(rows, columns)` runs it on a terminal.
+        """
+        request = self._request(command, cwd, env, process_id, stdin, timeout)
+        if terminal is not None:
+            request["terminal"] = arguments.terminal_size(terminal)
+        delivery = None if on_output is None else Delivery(on_output)
+        source = self._sandboxes()
+        service = await source.for_command()
+        try:
+            return await self._spawn(service, request, stdin, delivery)
+        except BaseException:
+            await source.release(service)
+            raise
+
+    async def open_shell(
+        self,
+        shell: str | None = None,
+        *,
+        cwd: Folder = None,
+        env: Environment = None,
+        size: Sequence[int] = (24, 120),
+        process_id: str | None = None,
+    ) -> AsyncShell:
+        """Open a persistent shell on a terminal: bash, or sh where there is none."""
+        request = self._placement(cwd, env, process_id)
+        request["shell"] = None if shell is None else arguments.text("shell", shell)
+        request["size"] = arguments.terminal_size(size)
+        source = self._sandboxes()
+        service = await source.for_command()
+        try:
+            pid = await service.call("open_shell", **request)
+        except BaseException:
+            await source.release(service)
+            raise
+        return AsyncShell(AsyncProcess(self.registry._store, pid, process_id, service, owner=self))
+
+    async def processes(self, *, all: bool = False) -> list[ProcessInfo]:
+        """What this context's registry has running; or `all` its records."""
+        return await self.registry._list(all)
+
+    async def process(self, key: int | str) -> AsyncProcess:
+        """A process of this context's registry, by its pid or its process_id."""
+        process = self.registry._get(key)
+        process._owner = self
+        return process
+
+    async def shell(self, key: int | str) -> AsyncShell:
+        """A shell that was opened earlier, by its pid or its process_id."""
+        process = await self.process(key)
+        if process.info.kind != "shell":
+            raise UsageError(f"process {key} is not a shell; get it with process()")
+        return AsyncShell(process)
+
+    def _placement(self, cwd: Folder, env: Environment, process_id: str | None) -> dict[str, Any]:
+        return {
+            "scope": self.registry.name,
+            "cwd": arguments.folder(cwd),
+            "env": arguments.environment(env),
+            "process_id": None if process_id is None else check_process_id(process_id),
+        }
+
+    def _request(
+        self,
+        command: CommandLine,
+        cwd: Folder,
+        env: Environment,
+        process_id: str | None,
+        stdin: Input,
+        timeout: float | None,
+    ) -> dict[str, Any]:
+        return {
+            "command": arguments.command_line(command),
+            "timeout": arguments.seconds(timeout),
+            **self._placement(cwd, env, process_id),
+            **arguments.standard_input(stdin),
+        }
+
+    async def _spawn(
+        self, service: Service, request: dict[str, Any], stdin: Any, delivery: Delivery | None
+    ) -> AsyncProcess:
+        pid = await service.call("spawn", follow=bool(delivery), **request)
+        store = self.registry._store
+        process = AsyncProcess(store, pid, request["process_id"], service, delivery, self)
+        if hasattr(stdin, "read"):
+            process._feed_from(stdin)
+        return process

@@ -1,0 +1,39 @@
+"""Makes a blocking class from an async one, keeping each method's signature and docstring."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from fumehood.hub.blocking import run_blocking
+
+P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
+Inner = TypeVar("Inner")
+
+
+class Face(Generic[Inner]):
+    def __init__(self, inner: Inner) -> None:
+        self._inner = inner
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+def blocking(
+    method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Face[Inner], P], T]:
+    return blocking_as(lambda value: value, method)
+
+
+def blocking_as(
+    convert: Callable[[T], U], method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]]
+) -> Callable[Concatenate[Face[Inner], P], U]:
+    """For a method whose value needs a blocking face of its own."""
+    name = method.__name__
+
+    def call(self: Face[Inner], /, *args: P.args, **kwargs: P.kwargs) -> U:
+        return convert(run_blocking(getattr(self._inner, name)(*args, **kwargs)))
+
+    functools.update_wrapper(call, method)
+    return call

@@ -1,0 +1,61 @@
+"""The blocking face of a sandbox."""
+
+from typing import TYPE_CHECKING, Self
+
+from fumehood.api.context import AsyncSandboxContext
+from fumehood.api.faces import Face, blocking, blocking_as
+from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
+from fumehood.api.sync_process import Process
+from fumehood.api.sync_shell import Shell
+from fumehood.policies.report import EnforcementReport
+
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
+    from fumehood.runtimes.adapter import Runtime
+
+
+class SandboxContext(Face[AsyncSandboxContext]):
+    """Runs commands in a container, which starts on first use. Safe to share between threads."""
+
+    def __init__(
+        self,
+        config: "SandboxConfig | None" = None,
+        *,
+        registry: ProcessRegistry | None = None,
+        scope: ProcessVisibilityScope | None = None,
+        runtime: "str | Runtime | None" = None,
+    ) -> None:
+        self._inner = AsyncSandboxContext(config, registry=registry, scope=scope, runtime=runtime)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def config(self) -> "SandboxConfig":
+        return self._inner.config
+
+    @property
+    def registry(self) -> ProcessRegistry:
+        return self._inner.registry
+
+    @property
+    def scope(self) -> ProcessVisibilityScope:
+        return self._inner.scope
+
+    @property
+    def enforcement(self) -> EnforcementReport:
+        """What is enforced, control by control. Starts the sandbox if need be."""
+        return self._inner.enforcement
+
+    start = blocking(AsyncSandboxContext.start)
+    close = blocking(AsyncSandboxContext.close)
+    stats = blocking(AsyncSandboxContext.stats)
+    run_command = blocking(AsyncSandboxContext.run_command)
+    spawn = blocking_as(Process, AsyncSandboxContext.spawn)
+    open_shell = blocking_as(Shell, AsyncSandboxContext.open_shell)
+    processes = blocking(AsyncSandboxContext.processes)
+    process = blocking_as(Process, AsyncSandboxContext.process)
+    shell = blocking_as(Shell, AsyncSandboxContext.shell)

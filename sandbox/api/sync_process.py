@@ -1,0 +1,34 @@
+"""The blocking face of a process."""
+
+from fumehood.api.faces import Face, blocking
+from fumehood.api.process import AsyncProcess
+from fumehood.results import ProcessInfo, Status
+
+
+class Process(Face[AsyncProcess]):
+    """Get one from `spawn`, or from `process` by its pid or process_id."""
+
+    @property
+    def pid(self) -> int:
+        return self._inner.pid
+
+    @property
+    def process_id(self) -> str:
+        return self._inner.process_id
+
+    @property
+    def info(self) -> ProcessInfo:
+        return self._inner.info
+
+    @property
+    def status(self) -> Status:
+        return self._inner.status
+
+    wait = blocking(AsyncProcess.wait)
+    read = blocking(AsyncProcess.read)
+    wait_for_output = blocking(AsyncProcess.wait_for_output)
+    write = blocking(AsyncProcess.write)
+    close_stdin = blocking(AsyncProcess.close_stdin)
+    resize = blocking(AsyncProcess.resize)
+    kill = blocking(AsyncProcess.kill)
+    stats = blocking(AsyncProcess.stats)

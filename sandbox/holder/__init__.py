@@ -1,0 +1,1 @@
+"""The sandboxes whose streams this program holds, and the operations on them."""

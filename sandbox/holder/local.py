@@ -1,0 +1,70 @@
+"""Service for the sandboxes that this program holds."""
+
+import asyncio
+import atexit
+import os
+from typing import Any
+
+from fumehood.config import SandboxConfig
+from fumehood.holder import command_operations, shell_operations  # noqa: F401 (they register)
+from fumehood.holder.sandbox import HeldSandbox, held, operations
+from fumehood.holder.start import start
+from fumehood.hub.blocking import run_blocking
+from fumehood.hub.bridge import on_hub
+from fumehood.hub.loop import despite_cancellation, hub, in_background, in_worker
+from fumehood.policies.errors import SandboxClosedError
+from fumehood.runtimes.adapter import Runtime
+from fumehood.store.folder import Store
+
+
+class LocalService:
+    def __init__(self, sandbox: HeldSandbox) -> None:
+        self.sandbox = sandbox
+        self.sandbox_id = sandbox.id
+        self._holder_pid = os.getpid()
+
+    async def call(self, operation: str, /, **arguments: Any) -> Any:
+        return await self._post(operation, arguments, shield=False)
+
+    async def finish(self, operation: str, /, **arguments: Any) -> Any:
+        return await self._post(operation, arguments, shield=True)
+
+    async def _post(self, operation: str, arguments: dict[str, Any], shield: bool) -> Any:
+        if os.getpid() != self._holder_pid:
+            raise SandboxClosedError(
+                "this sandbox belongs to the parent process; open a new one after a fork"
+            )
+        perform = operations[operation]
+        return await on_hub(lambda: perform(self.sandbox, **arguments), shield=shield)
+
+    def close_soon(self) -> None:
+        """Safe in a finaliser, on any thread: it takes no lock and waits for nothing."""
+        if os.getpid() == self._holder_pid and self.sandbox_id in held:
+            hub().loop.call_soon_threadsafe(lambda: in_background(self.sandbox.close()))
+
+
+async def open_sandbox(
+    config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None = None
+) -> HeldSandbox:
+    """On the hub. If cancelled, nothing is left running."""
+
+    async def start_and_connect() -> HeldSandbox:
+        sandbox = HeldSandbox(await in_worker(start, config, runtime, store, name))
+        await sandbox.connect()
+        return sandbox
+
+    sandbox, cancelled = await despite_cancellation(start_and_connect())
+    if cancelled:
+        await sandbox.close()
+        raise asyncio.CancelledError
+    return sandbox
+
+
+@atexit.register
+def _close_all() -> None:
+    async def close_all() -> None:
+        closings = [sandbox.close() for sandbox in held.values()]
+        await asyncio.gather(*closings, return_exceptions=True)
+
+    if held:
+        run_blocking(on_hub(close_all))

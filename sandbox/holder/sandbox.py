@@ -1,0 +1,172 @@
+"""One started sandbox, from its first command to its removal. Lives on the hub."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from fumehood.holder.start import Started, tear_down
+from fumehood.hub.loop import Pulse, hub, in_background, in_worker
+from fumehood.link.link import Link
+from fumehood.policies.errors import FumehoodError, SandboxClosedError
+from fumehood.process.command import Command
+from fumehood.process.launch import Launcher
+from fumehood.process.verdict import MemoryKills
+from fumehood.results import Blocked, Ending
+from fumehood.runtimes.guest import wire
+from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
+from fumehood.store import processes
+from fumehood.store.identity import this_program
+
+AnyCommand = TypeVar("AnyCommand", bound=Command)
+Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
+
+_FAREWELL_SECONDS = 2.0  # for killed commands to report their usage and last output
+
+held: dict[str, "HeldSandbox"] = {}
+operations: dict[str, Callable[..., Awaitable[Any]]] = {}
+
+
+def operation(function: Operation) -> Operation:
+    """Offer `function(sandbox, **arguments)` through Service, under its own name.
+
+    Keepers outlive upgrades: once released, an operation only gains optional arguments.
+    """
+    operations[function.__name__] = function
+    return function
+
+
+class HeldSandbox:
+    def __init__(self, started: Started) -> None:
+        self.started = started
+        self.id = started.site.sandbox_id
+        self.store = started.store
+        self.policy = started.policy
+        self.container = container = started.container
+        self.output_cap = started.policy.limits.output
+        self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
+        self.memory_kills = MemoryKills(container.oom_kills)
+        self.link = Link(self._on_broken)
+        self.commands: dict[int, Command] = {}
+        self.closing = False
+        self.closes_with_command = False
+        self.end_cause: str | None = None
+        self.removed = False
+        self.changed = Pulse()
+        self._stream: socket.socket | None = None
+        self._heartbeat: asyncio.TimerHandle | None = None
+        self._removal: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        held[self.id] = self
+        # The loop gets the descriptor for itself: the adapter closes its own from other threads.
+        self._stream = socket.socket(fileno=self.container.stream.detach())
+        await hub().loop.create_connection(lambda: self.link, sock=self._stream)
+        if self.container.needs_heartbeat:
+            self._beat()
+
+    def _beat(self) -> None:
+        self.link.send(wire.encode(wire.Request.PING))
+        self._heartbeat = hub().loop.call_later(HEARTBEAT_SECONDS, self._beat)
+
+    def check_open(self) -> None:
+        if self.closing:
+            raise SandboxClosedError("the sandbox is closed; open a new one")
+        if self.end_cause is not None:
+            raise SandboxClosedError(f"the sandbox was lost ({self.end_cause}); open a new one")
+
+    def time_limit(self, timeout: float | None) -> tuple[float | None, Blocked | None]:
+        """A caller may shorten the policy's limit, never lengthen it."""
+        limit = self.policy.limits.timeout
+        if limit is None or (timeout is not None and timeout <= limit):
+            return timeout, None
+        return limit, Blocked("time", f"more than {limit:g} s", "limits.timeout")
+
+    async def launch(
+        self,
+        make: Callable[[int], AnyCommand],
+        spawn: bytes,
+        *,
+        scope: str,
+        process_id: str | None,
+        kind: str,
+        command: str | Sequence[str],
+        follow: bool = False,
+    ) -> AnyCommand:
+        """Record a command, then start it. Once its row may exist it is always ended."""
+        self.check_open()
+        row = (scope, process_id, self.id, this_program(), kind, command)
+        pid, interrupted = await self.store.insert_from_hub(lambda db: processes.insert(db, *row))
+        try:
+            if interrupted:
+                raise asyncio.CancelledError
+            self.check_open()
+            launched = make(pid)
+            launched.begin(spawn, follow)
+        except (FumehoodError, asyncio.CancelledError):
+            ending = Ending("cancelled" if interrupted or self.closing else "denied", sizes=(0, 0))
+            await self.store.write_from_hub(lambda db: processes.end(db, pid, ending))
+            raise
+        self.commands[pid] = launched
+        return launched
+
+    def forget(self, command: Command) -> None:
+        self.commands.pop(command.pid, None)
+        self.changed.notify()
+        if self.closes_with_command and not self.commands and not self.closing:
+            in_background(self.close())
+
+    async def close(self) -> None:
+        if not self.closing and self.end_cause is None:
+            self.closing = True
+            for command in list(self.commands.values()):
+                command.stop("cancelled", grace=0)
+            for channel in list(self.link.channels.values()):
+                channel.stop(grace=0)
+                await channel.changed.until(lambda c=channel: c.gone, _FAREWELL_SECONDS)  # type: ignore[misc]
+                if not channel.gone:
+                    break
+            self.link.break_off(None)
+        await self.changed.until(lambda: self._removal)
+        assert self._removal
+        try:
+            await asyncio.shield(self._removal)
+        finally:
+            held.pop(self.id, None)
+
+    def _on_broken(self, offence: str | None) -> None:
+        self.end_cause = offence or "its container ended"
+        self._removal = in_background(self._remove(offence))
+        self.changed.notify()
+
+    async def _remove(self, offence: str | None) -> None:
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        try:
+            if not self.closing and not offence:
+                self.end_cause = await in_worker(self.container.diagnose) or self.end_cause
+        finally:
+            self.link.abandon_channels()
+        try:
+            for command in list(self.commands.values()):
+                await command.ended()
+            await in_worker(tear_down, self.started)
+        finally:
+            self.removed = True
+            self.changed.notify()
+
+    def disown(self) -> None:
+        """In a forked child: let go of the stream, so that the sandbox still dies with its holder."""
+        with contextlib.suppress(OSError):
+            os.close((self._stream or self.container.stream).detach())
+
+
+def _disown_all() -> None:
+    for sandbox in held.values():
+        sandbox.disown()
+    held.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)

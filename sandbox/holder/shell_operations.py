@@ -1,0 +1,131 @@
+"""Operations on persistent shells."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fumehood.holder.command_operations import TERMINAL_ENV
+from fumehood.holder.sandbox import HeldSandbox, operation
+from fumehood.policies.errors import UsageError
+from fumehood.process.launch import to_bytes
+from fumehood.runtimes.guest.wire import SpawnFlag
+from fumehood.shell.dialogue import Dialogue, is_drivable
+from fumehood.shell.keys import key_bytes
+from fumehood.shell.session import ended_error
+from fumehood.shell.steps import Outcome, SteppedShell
+from fumehood.text import clean, decode
+
+MAX_SCRIPT_BYTES = 32 << 20
+
+
+def _shell(sandbox: HeldSandbox, pid: int) -> SteppedShell:
+    shell = sandbox.commands.get(pid)
+    if not isinstance(shell, SteppedShell):
+        raise ended_error(pid)
+    return shell
+
+
+@operation
+async def open_shell(
+    sandbox: HeldSandbox,
+    scope: str,
+    shell: str | None,
+    size: Sequence[int],
+    cwd: str | None = None,
+    env: Mapping[str, str] | None = None,
+    process_id: str | None = None,
+) -> int:
+    program = shell or sandbox.launcher.require_shell()
+    if not is_drivable(program):
+        raise UsageError(
+            f"{program!r} cannot be a persistent shell: use bash or sh, and start it from there"
+        )
+    dialogue, variables = Dialogue(program), {**TERMINAL_ENV, **(env or {})}
+    session = await sandbox.launch(
+        lambda pid: SteppedShell(sandbox, pid, dialogue, (size[0], size[1])),
+        sandbox.launcher.spawn_body(
+            dialogue.argv, cwd, variables, SpawnFlag.WITH_TERMINAL, size, dialogue.first_fd
+        ),
+        scope=scope,
+        process_id=process_id,
+        kind="shell",
+        command=program,
+    )
+    try:
+        if await session.set_up():
+            return session.pid
+    except asyncio.CancelledError:
+        session.stop("cancelled", grace=0)
+        raise
+    session.stop("cancelled", grace=0)
+    said = b"".join(writer.spool.read(0, 1000)[1] for writer in session.spools.values())
+    raise UsageError(f"the shell did not start: {clean(decode(said)).strip() or 'it was silent'}")
+
+
+@operation
+async def shell_run(sandbox: HeldSandbox, pid: int, command: str, timeout: float | None) -> Outcome:
+    script = to_bytes("the command", command)
+    if len(script) > MAX_SCRIPT_BYTES:
+        raise UsageError(
+            f"the command is {len(script)} bytes, over the limit of {MAX_SCRIPT_BYTES}. "
+            "Put the data in a file."
+        )
+    return await _shell(sandbox, pid).run(script, *sandbox.time_limit(timeout))
+
+
+@operation
+async def shell_send(sandbox: HeldSandbox, pid: int, data: bytes, timeout: float | None) -> Outcome:
+    return await _shell(sandbox, pid).send(data, *sandbox.time_limit(timeout), timeout is None)
+
+
+@operation
+async def shell_wait(sandbox: HeldSandbox, pid: int, timeout: float | None) -> Outcome:
+    return await _shell(sandbox, pid).wait(timeout)
+
+
+@operation
+async def shell_write(sandbox: HeldSandbox, pid: int, data: bytes) -> None:
+    await _shell(sandbox, pid).type_raw(data)
+
+
+@operation
+async def shell_press(sandbox: HeldSandbox, pid: int, keys: Sequence[str]) -> None:
+    shell = _shell(sandbox, pid)
+    await shell.type_raw(b"".join(key_bytes(key, shell.application_cursor) for key in keys))
+
+
+@operation
+async def shell_signal(sandbox: HeldSandbox, pid: int, number: int) -> None:
+    shell = _shell(sandbox, pid)
+    shell.check_alive()
+    await shell.hand_to_terminal()  # an idle shell must not be interrupted in one of our lines
+    shell.signal_foreground(number)
+
+
+@operation
+async def shell_look(
+    sandbox: HeldSandbox,
+    pid: int,
+    timeout: float | None = 0,
+    wanted: Sequence[str] = (),
+    output_beyond: int | None = None,
+) -> dict[str, Any]:
+    """How it stands, once it is in a `wanted` state, has more output, or the time is up."""
+    shell = _shell(sandbox, pid)
+    seen = None if timeout == 0 else await shell.settle(timeout, (*wanted, "exited"), output_beyond)
+    state, guess = seen or await shell.observe()
+    return {
+        "state": state,
+        "is_guess": guess,
+        "is_settled": bool(seen),
+        "cursor": shell.cursor,
+        "written": shell.written,
+        "cwd": shell.cwd,
+        "size": shell.size,
+    }
+
+
+@operation
+async def shell_consume(sandbox: HeldSandbox, pid: int, offset: int) -> None:
+    shell = _shell(sandbox, pid)
+    shell.cursor = max(shell.cursor, offset)

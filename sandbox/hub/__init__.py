@@ -1,0 +1,1 @@
+"""The one background thread that owns every stream, and the ways to wait on it."""

@@ -1,0 +1,1 @@
+"""A running command, as its holder sees it."""

@@ -1,0 +1,184 @@
+"""One command in the registry: its spool, its timeout and its ending."""
+
+import asyncio
+import errno
+import logging
+import os
+import signal
+import time
+from typing import Protocol
+
+from fumehood.hub.loop import hub, in_background
+from fumehood.link.channel import GRACE_SECONDS, Channel
+from fumehood.link.follower import Follower
+from fumehood.link.link import Link
+from fumehood.policies.errors import StateError
+from fumehood.process.verdict import MemoryKills
+from fumehood.results import Blocked, Ending, Reason, Usage
+from fumehood.runtimes.guest import wire
+from fumehood.store import processes
+from fumehood.store.database import BusyError
+from fumehood.store.folder import Store
+from fumehood.store.spool import SpoolWriter
+
+_RETRY_SECONDS = 2.0
+_NO_ROOM = {
+    errno.EAGAIN: Blocked("processes", "the sandbox's process table is full", "limits.processes"),
+    errno.ENOMEM: Blocked("memory", "the sandbox's memory is full", "limits.memory"),
+}
+
+
+class Home(Protocol):
+    """What a command needs of its sandbox."""
+
+    store: Store
+    link: Link
+    memory_kills: MemoryKills
+    output_cap: int | None
+    closing: bool
+
+    def forget(self, command: "Command") -> None: ...
+
+
+class Command:
+    channel: Channel
+
+    def __init__(self, home: Home, pid: int, has_terminal: bool = False) -> None:
+        self.home = home
+        self.pid = pid
+        self.ending: Ending | None = None  # set once it is in the registry too
+        self.follower: Follower | None = None
+        self.stdin_open = False
+        self.has_terminal = has_terminal
+        self.spools = {
+            wire.Stream.STDOUT.value: SpoolWriter(home.store.spool(pid, "stdout"), home.output_cap),
+            wire.Stream.STDERR.value: SpoolWriter(home.store.spool(pid, "stderr"), home.output_cap),
+        }
+        self._blocked: list[Blocked] = []
+        self._stopped_for: Reason | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._memory_mark = home.memory_kills.mark()
+        self._began = time.monotonic()
+        self._recorded_bytes = 0
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.spools[1].size, self.spools[2].size
+
+    def begin(self, spawn: bytes, follow: bool = False) -> None:
+        self.channel = self.home.link.open_channel(spawn, self)
+        self.follower = Follower(self.channel) if follow else None
+
+    def limit_time(self, seconds: float, blocked: Blocked | None) -> None:
+        def expire() -> None:
+            self._blocked += [blocked] if blocked else []
+            self.stop("timeout")
+
+        self._timer = hub().loop.call_later(seconds, expire)
+
+    def stop(self, reason: Reason | None, grace: float = GRACE_SECONDS) -> None:
+        """End the whole tree. With no `reason`, the process's own status tells the story."""
+        self._stopped_for = self._stopped_for or reason
+        # Programs on a terminal, shells above all, ignore TERM but respect a hang-up.
+        self.channel.stop(signal.SIGHUP if self.has_terminal else signal.SIGTERM, grace)
+
+    def resize(self, rows: int, columns: int) -> None:
+        self.channel.resize(rows, columns)
+
+    def unfollow(self) -> None:
+        follower, self.follower = self.follower, None
+        if follower:
+            follower.release()
+            self._forget_if_over()
+
+    async def ended(self, timeout: float | None = None) -> Ending | None:
+        await self.channel.changed.until(lambda: self.ending, timeout)
+        return self.ending
+
+    async def gone(self) -> None:
+        await self.channel.changed.until(lambda: self.ending and self.channel.gone)
+
+    def on_output(self, stream: int, data: bytes) -> None:
+        if stream in self.spools:
+            self.spools[stream].append(data)
+        if self.follower and stream in self.spools and not self.channel.exited:
+            self.follower.hold(stream, data)
+        else:
+            self.channel.consumed(len(data))
+
+    def on_exit(self, exit: wire.Exit | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        ending = self._judge(exit)
+        self._recorded_bytes = stored = self._stored_bytes()
+        try:
+            self.home.store.db.write_now(lambda db: processes.end(db, self.pid, ending, stored))
+        except (BusyError, StateError):
+            in_background(self._record_patiently(ending))
+        else:
+            self.ending = ending
+
+    def on_gone(self) -> None:
+        if (stored := self._stored_bytes()) != self._recorded_bytes:
+            in_background(self._record_late_output(stored))
+        self._forget_if_over()
+
+    def _judge(self, exit: wire.Exit | None) -> Ending:
+        code = number = None
+        usage = Usage()
+        if exit is None:
+            reason = self._stopped_for or ("cancelled" if self.home.closing else "sandbox_lost")
+        elif exit.start_errno:
+            reason, code = "denied", 126
+            self._explain_failed_start(exit.start_errno)
+        else:
+            code, number = exit.code, exit.signal
+            usage = Usage(exit.usage.cpu_us / 1e6, exit.usage.peak_memory)
+            reason = "signaled" if number else "exited"
+            if exit.was_stopped and self._stopped_for:
+                reason = self._stopped_for
+        blocked = self._blocked if reason in ("timeout", "denied") else []
+        if not (exit and exit.was_stopped):
+            reason, at_limit = self.home.memory_kills.judge(self._memory_mark, reason, code)
+            blocked += at_limit
+        for failure in {spool.failure.strerror for spool in self.spools.values() if spool.failure}:
+            blocked.append(Blocked("output", f"some could not be stored: {failure}", "state_dir"))
+        duration = time.monotonic() - self._began
+        return Ending(reason, code, number, duration, usage, self.sizes, tuple(blocked))
+
+    def _explain_failed_start(self, number: int) -> None:
+        cause = _NO_ROOM[number].target if number in _NO_ROOM else os.strerror(number)
+        self._blocked += [_NO_ROOM[number]] if number in _NO_ROOM else []
+        message = f"fumehood: cannot start the command: {cause}. Kill some processes first.\n"
+        self.spools[2].append(message.encode())
+
+    def _stored_bytes(self) -> int:
+        return self.spools[1].stored + self.spools[2].stored
+
+    async def _record_patiently(self, ending: Ending) -> None:
+        """On a full disk the caller still gets the result, and the row follows when it can."""
+        stored, write = self._recorded_bytes, self.home.store.write_from_hub
+        while True:
+            try:
+                await write(lambda db: processes.end(db, self.pid, ending, stored))
+                break
+            except StateError as error:
+                if not self.ending:
+                    logging.getLogger("fumehood").warning("process %d ended: %s", self.pid, error)
+            finally:
+                self.ending = ending
+                self.channel.changed.notify()
+            await asyncio.sleep(_RETRY_SECONDS)
+        self._forget_if_over()
+
+    async def _record_late_output(self, stored: int) -> None:
+        try:
+            await self.home.store.write_from_hub(
+                lambda db: processes.note_stored(db, self.pid, stored)
+            )
+        except StateError as error:
+            logging.getLogger("fumehood").warning("process %d: %s", self.pid, error)
+
+    def _forget_if_over(self) -> None:
+        if self.ending and self.channel.gone and not self.follower:
+            self.home.forget(self)

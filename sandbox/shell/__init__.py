@@ -1,0 +1,1 @@
+"""Persistent shells and their terminals."""

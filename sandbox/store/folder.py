@@ -1,0 +1,73 @@
+"""A state folder, opened once in each program."""
+
+import os
+import threading
+import weakref
+from pathlib import Path
+from typing import TypeVar
+
+from fumehood.policies.errors import StateError
+from fumehood.results import StreamName
+from fumehood.store.database import BusyError, Database, Work
+from fumehood.store.spool import Spool
+
+T = TypeVar("T")
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._output = f"{path}/output"
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = path.stat()
+            if status.st_uid != os.geteuid():
+                raise PermissionError("it belongs to another user")
+            if status.st_mode & 0o077:
+                if status.st_mode & 0o1000:
+                    raise PermissionError("it is a folder that all users share")
+                path.chmod(0o700)
+            Path(self._output).mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StateError(
+                f"cannot use the state folder {path} ({error.strerror or error}). "
+                "Set FUMEHOOD_STATE_DIR to a folder of your own."
+            ) from None
+        self.db = Database(path / "registry.db")
+
+    def spool(self, pid: int, stream: StreamName) -> Spool:
+        return Spool(f"{self._output}/{pid}.{stream}")
+
+    async def write_from_hub(self, work: Work[T]) -> T:
+        """Most writes take microseconds, and are made on the spot; the rest get a thread."""
+        try:
+            return self.db.write_now(work)
+        except BusyError:
+            from fumehood.hub.loop import in_worker
+
+            return await in_worker(self.db.write, work)
+
+    async def insert_from_hub(self, work: Work[T]) -> tuple[T, bool]:
+        """Sees the write through even if cancelled, and says if it was: the row needs an end."""
+        try:
+            return self.db.write_now(work), False
+        except BusyError:
+            from fumehood.hub.loop import despite_cancellation, in_worker
+
+            return await despite_cancellation(in_worker(self.db.write, work))
+
+
+_open: "weakref.WeakValueDictionary[Path, Store]" = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+os.register_at_fork(
+    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
+)
+
+
+def open_store(path: str | os.PathLike[str]) -> Store:
+    resolved = Path(os.path.realpath(os.path.expanduser(path)))
+    with _opening:
+        store = _open.get(resolved)
+        if store is None or not resolved.is_dir():
+            store = _open[resolved] = Store(resolved)
+        return store

@@ -1,0 +1,45 @@
+"""The sandbox table. A row exists from before a container is made until all of it is gone."""
+
+import json
+import sqlite3
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from fumehood.policies.errors import UsageError
+from fumehood.store.database import Database
+
+
+@dataclass(frozen=True)
+class SandboxRecord:
+    id: str
+    name: str | None
+    holder: str
+    created_at: float
+    details: dict[str, Any]
+
+
+def insert(db: sqlite3.Connection, sandbox_id: str, name: str | None, holder: str) -> None:
+    try:
+        db.execute(
+            "INSERT INTO sandboxes (id, name, holder, created_at) VALUES (?, ?, ?, ?)",
+            (sandbox_id, name, holder, time.time()),
+        )
+    except sqlite3.IntegrityError:
+        raise UsageError(
+            f"a sandbox named {name!r} exists already. Connect to it, or remove it with "
+            f"`fumehood rm {name}`."
+        ) from None
+
+
+def delete(db: sqlite3.Connection, sandbox_id: str) -> None:
+    db.execute("DELETE FROM sandboxes WHERE id = ?", (sandbox_id,))
+
+
+def select(database: Database, condition: str = "1", *parameters: Any) -> list[SandboxRecord]:
+    rows = database.query(
+        "SELECT id, name, holder, created_at, details FROM sandboxes"
+        f" WHERE {condition} ORDER BY created_at",
+        *parameters,
+    )
+    return [SandboxRecord(*row[:-1], details=json.loads(row[-1])) for row in rows]  # type: ignore[misc]

@@ -1,0 +1,46 @@
+"""The registry's tables.
+
+A keeper can outlive an upgrade, so a migration only adds. Append one to MIGRATIONS; never edit one
+that was released. If older code could no longer write safely, raise `oldest_writer` in it too.
+"""
+
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    INSERT INTO meta VALUES ('oldest_writer', 1);
+
+    CREATE TABLE sandboxes (
+        id TEXT PRIMARY KEY,
+        name TEXT UNIQUE,
+        holder TEXT NOT NULL,
+        created_at REAL NOT NULL,
+        details TEXT NOT NULL DEFAULT '{}'
+    );
+
+    CREATE TABLE processes (
+        pid INTEGER PRIMARY KEY AUTOINCREMENT,
+        scope TEXT NOT NULL,
+        process_id TEXT,
+        sandbox TEXT,
+        holder TEXT,
+        kind TEXT NOT NULL,
+        status TEXT NOT NULL DEFAULT 'running',
+        started_at REAL NOT NULL,
+        ended_at REAL,
+        stored_bytes INTEGER NOT NULL DEFAULT 0,
+        ending TEXT,
+        command TEXT NOT NULL
+    );
+    CREATE INDEX processes_by_scope ON processes (scope);
+    CREATE INDEX running_processes ON processes (scope) WHERE status = 'running';
+    CREATE UNIQUE INDEX chosen_ids ON processes (scope, process_id) WHERE process_id IS NOT NULL;
+
+    CREATE TABLE scope_links (
+        parent TEXT NOT NULL,
+        label TEXT NOT NULL,
+        child TEXT NOT NULL,
+        PRIMARY KEY (parent, label)
+    ) WITHOUT ROWID;
+    """,
+)
+VERSION = len(MIGRATIONS)

@@ -1,0 +1,131 @@
+"""One output stream on disk, addressed by the byte offsets at which it was written.
+
+The head is one file. The rest is a folder of segments named by their offsets, whose oldest are
+deleted to stay under the cap. So any program can read it at any moment, with no other record.
+"""
+
+import contextlib
+import os
+import shutil
+from collections import deque
+
+_SEGMENTS_PER_CAP = 16
+_SMALLEST_SEGMENT = 64
+
+
+class Spool:
+    def __init__(self, path: str) -> None:
+        self.head = path
+        self.tail = path + ".tail"
+
+    def extents(self) -> list[tuple[int, int, str]]:
+        """The start, end and file of each piece that is kept, in order."""
+        pieces = [(0, self.head)]
+        with contextlib.suppress(FileNotFoundError):
+            names = filter(str.isdecimal, os.listdir(self.tail))
+            pieces += sorted((int(name), f"{self.tail}/{name}") for name in names)
+        extents = []
+        # Newest first: a file is then complete whenever a later one has been seen.
+        for start, path in reversed(pieces):
+            with contextlib.suppress(FileNotFoundError):
+                extents.append((start, start + os.stat(path).st_size, path))
+        return extents[::-1]
+
+    def size(self) -> int:
+        return max((end for _, end, _ in self.extents()), default=0)
+
+    def kept(self, start: int, end: int) -> int:
+        return sum(max(0, min(end, last) - max(start, first)) for first, last, _ in self.extents())
+
+    def read(self, offset: int, limit: int) -> tuple[int, bytes]:
+        """Up to `limit` unbroken bytes, and where they start: later than asked, past a gap."""
+        parts: list[bytes] = []
+        position = offset
+        for start, end, path in self.extents():
+            if parts and (start > position or not limit):
+                break
+            if end <= position:
+                continue
+            try:
+                with open(path, "rb") as file:
+                    if not parts:
+                        offset = position = max(position, start)
+                    file.seek(position - start)
+                    parts.append(file.read(min(limit, end - position)))
+            except FileNotFoundError:  # dropped this very moment
+                continue
+            position += len(parts[-1])
+            limit -= len(parts[-1])
+        return offset, b"".join(parts)
+
+    def pieces(self, start: int, end: int) -> list[tuple[int, bytes]]:
+        """All that is kept of a range, each piece after the count of bytes missing before it."""
+        pieces = []
+        while start < end:
+            found, data = self.read(start, end - start)
+            if not data or found >= end:
+                found, data = end, b""
+            pieces.append((found - start, data[: end - found]))
+            start = found + len(data)
+        return pieces
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.head)
+        shutil.rmtree(self.tail, ignore_errors=True)
+
+
+class SpoolWriter:
+    """Holds no descriptor between writes, so a thousand quiet processes cost none."""
+
+    def __init__(self, spool: Spool, cap: int | None) -> None:
+        self.spool = spool
+        self.size = 0
+        self.stored = 0
+        self.failure: OSError | None = None
+        self._cap = cap
+        self._path = spool.head
+        self._room = 1 << 62 if cap is None else cap // 2
+        self._segments: deque[tuple[str, int]] = deque()
+
+    def append(self, data: bytes) -> None:
+        """Never fails: what cannot be stored becomes a gap, which readers are told of."""
+        rest, end = memoryview(data), self.size + len(data)
+        try:
+            while rest:
+                if not self._room:
+                    self._begin_segment()
+                rest = rest[self._write(rest[: self._room]) :]
+                self._drop_oldest()
+        except OSError as error:
+            self.failure, self.size, self._room = error, end, 0
+
+    def _write(self, data: memoryview) -> int:
+        fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            written = os.write(fd, data)
+        except OSError:
+            if not os.fstat(fd).st_size:  # a full disk must not fill up with empty files
+                os.unlink(self._path)
+            raise
+        finally:
+            os.close(fd)
+        self.size += written
+        self.stored += written
+        self._room -= written
+        if self._path != self.spool.head:
+            known = self._segments and self._segments[-1][0] == self._path
+            self._segments.append((self._path, written + (self._segments.pop()[1] if known else 0)))
+        return written
+
+    def _begin_segment(self) -> None:
+        if not self._segments:
+            os.makedirs(self.spool.tail, mode=0o700, exist_ok=True)
+        self._path = f"{self.spool.tail}/{self.size}"
+        self._room = max((self._cap or 1 << 40) // _SEGMENTS_PER_CAP, _SMALLEST_SEGMENT)
+
+    def _drop_oldest(self) -> None:
+        while self._cap is not None and self.stored > self._cap and len(self._segments) > 1:
+            path, size = self._segments.popleft()
+            self.stored -= size
+            os.unlink(path)

@@ -1,0 +1,104 @@
+import contextlib
+import os
+
+import pytest
+
+from fumehood import Policy, SandboxConfig, SandboxContext
+from support import targets
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "differs(*targets, reason): these targets force another result, so the test must fail there",
+    )
+    config.addinivalue_line(
+        "markers", "not_on(*targets, reason): what the test needs does not exist on these targets"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """A declared difference is checked like a result: the run fails if it stops being true."""
+    kept = []
+    for item in items:
+        target = getattr(item, "callspec", None) and item.callspec.params.get("target")
+        parts = set(str(target).split("-")) | {target}
+        for mark in item.iter_markers("differs"):
+            if parts & set(mark.args):
+                item.add_marker(pytest.mark.xfail(reason=mark.kwargs["reason"], strict=True))
+        if not any(parts & set(mark.args) for mark in item.iter_markers("not_on")):
+            kept.append(item)
+    items[:] = kept
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if (
+        report.skipped
+        and os.environ.get("FUMEHOOD_TEST_NO_SKIPS")
+        and not hasattr(report, "wasxfail")
+    ):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, where nothing may be: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_settings(tmp_path_factory):
+    """No test reads the developer's own settings or writes to their state folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("FUMEHOOD_") and not name.startswith("FUMEHOOD_TEST_"):
+                patch.delenv(name)
+        patch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
+@pytest.fixture(scope="session", params=targets.chosen())
+def target(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def target_settings(target, request):
+    return targets.settings_for(target, request)
+
+
+@contextlib.contextmanager
+def _opener(defaults):
+    with contextlib.ExitStack() as stack:
+
+        def open_one(policy="baseline", **settings):
+            policy = Policy(**policy) if isinstance(policy, dict) else policy
+            config = SandboxConfig(policy=policy, **{**defaults, **settings})
+            return stack.enter_context(SandboxContext(config))
+
+        yield open_one
+
+
+@pytest.fixture
+def open_box(target_settings):
+    """Opens sandboxes on each target. A dict for a policy is laid over baseline."""
+    with _opener(target_settings) as open_one:
+        yield open_one
+
+
+@pytest.fixture
+def box(open_box):
+    return open_box()
+
+
+@pytest.fixture(scope="module")
+def shared_box(target_settings):
+    """For tests that leave nothing behind in it."""
+    with _opener(target_settings) as open_one:
+        yield open_one()
+
+
+@pytest.fixture
+def open_builtin():
+    """As `open_box`, for what does not depend on the runtime."""
+    with _opener({"runtime": "builtin"}) as open_one:
+        yield open_one

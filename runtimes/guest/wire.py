@@ -18,6 +18,7 @@ INPUT_WINDOW = 1 << 20
 
 HEADER = struct.Struct("<IHHI")
 NUMBER = struct.Struct("<I")
+ENTRY = struct.Struct("<QQqqHHHH")
 _SPAWN = struct.Struct("<HHHHII")
 _READY = struct.Struct("<16sI")
 _USAGE = struct.Struct("<QQQQ")
@@ -72,6 +73,7 @@ class Target(IntEnum):
 class SpawnFlag(IntEnum):
     WITH_STDIN = 1
     WITH_TERMINAL = 2
+    FILE_OPERATION = 4
 
 
 class TerminalFact(IntFlag):

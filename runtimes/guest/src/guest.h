@@ -84,6 +84,9 @@ void limit_commands(uint32_t processes);
 void spawn_job(uint32_t channel, const struct spawn *request, char *strings, size_t size);
 void begin_step(struct job *job);
 
+/* files.c */
+_Noreturn void run_file_operation(const char *folder, char **argv);
+
 /* jobs.c */
 extern struct job *jobs[MAX_CHANNELS];
 extern uint32_t channel_count;

@@ -103,6 +103,16 @@ static __attribute__((noinline)) pid_t start_command(struct job *job, char **str
     return pid;
 }
 
+/* No exec follows, so the records that all jobs share are given up by hand. */
+static pid_t start_file_operation(struct job *job, char **strings) {
+    pid_t pid = fork();
+    if (pid) return pid;
+    setsid();
+    job->record->first_pid = getpid();
+    munmap(job->record - job->channel, MAX_CHANNELS * sizeof *job->record);
+    run_file_operation(strings[0], strings + 1);
+}
+
 static _Noreturn void tend(struct record *record, pid_t first) {
     for (bool announce = false;;) {
         /* Look before reaping: if we are killed in between, the status is not lost. */
@@ -132,7 +142,8 @@ static _Noreturn void become_reaper(struct job *job, const struct spawn *request
     setrlimit(RLIMIT_RSS, &(struct rlimit){job->tag, job->tag});
     keep_only(fds, request->shell_fd);
     environ = strings + 1 + request->argc + 1;
-    pid_t first = start_command(job, strings);
+    bool on_files = request->flags & FILE_OPERATION;
+    pid_t first = (on_files ? start_file_operation : start_command)(job, strings);
     if (first < 0) {
         job->record->start_errno = errno;
         _exit(0);

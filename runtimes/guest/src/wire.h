@@ -35,7 +35,7 @@ struct ready { /* followed by the shell's path */
     uint32_t abilities;
 };
 
-enum { WITH_STDIN = 1, WITH_TERMINAL = 2 };
+enum { WITH_STDIN = 1, WITH_TERMINAL = 2, FILE_OPERATION = 4 };
 struct spawn { /* followed by the folder, arguments and variables, each ending in NUL */
     uint16_t flags;
     uint16_t shell_fd; /* not 0 for a persistent shell: the first of its four descriptors */
@@ -65,4 +65,13 @@ enum {
 struct terminal {
     uint64_t facts;
     uint64_t reader_stack; /* the stack pointer, when the blocked reader is the first process */
+};
+
+/* In a file operation's stream: followed by a name, a link's target and perhaps `size` bytes. */
+struct entry {
+    uint64_t size, inode;
+    int64_t modified_ns, changed_ns;
+    uint16_t mode;
+    uint16_t error; /* why its content could not be read */
+    uint16_t name_length, link_length;
 };

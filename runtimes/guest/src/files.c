@@ -1,0 +1,109 @@
+/* Choosing a file operation, and those on one file. A failure is "ERRNO PATH" on stderr. */
+#include "files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "guest.h"
+
+static char chunk[MAX_OUTPUT];
+
+_Noreturn void give_up(const char *path) {
+    dprintf(2, "%d %s", errno, path);
+    _exit(1);
+}
+
+void put(const void *data, size_t size) {
+    if (fwrite(data, 1, size, stdout) != size) _exit(1);
+}
+
+static size_t next_size(uint64_t left) { return left < sizeof chunk ? left : sizeof chunk; }
+
+uint64_t put_content(int fd, uint64_t most, const char *path) {
+    uint64_t done = 0;
+    for (ssize_t length; done < most && (length = read(fd, chunk, next_size(most - done)));) {
+        if (length < 0) give_up(path);
+        put(chunk, length);
+        done += length;
+    }
+    return done;
+}
+
+uint64_t take_content(int fd, uint64_t most, const char *path) {
+    uint64_t done = 0;
+    for (size_t length; (length = fread(chunk, 1, next_size(most - done), stdin)); done += length)
+        for (ssize_t at = 0, written; at < (ssize_t)length; at += written)
+            if ((written = write(fd, chunk + at, length - at)) <= 0) give_up(path);
+    return done;
+}
+
+/* Never waits, as opening a FIFO would. Anything but a file or a folder is ENXIO. */
+int open_regular(int folder, const char *path, int flags, struct stat *facts) {
+    int fd = openat(folder, path, flags | O_NONBLOCK | O_NOCTTY, 0666);
+    if (fd < 0 || fstat(fd, facts)) return -1;
+    if (S_ISREG(facts->st_mode)) return fd;
+    close(fd);
+    errno = S_ISDIR(facts->st_mode) ? EISDIR : ENXIO;
+    return -1;
+}
+
+void make_folder(const char *path, mode_t mode) {
+    struct stat facts;
+    if (!mkdir(path, mode)) return;
+    int cause = errno;
+    if (!stat(path, &facts) && S_ISDIR(facts.st_mode)) return;
+    errno = cause;
+    give_up(path);
+}
+
+void make_parents(char *path) {
+    for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+        if (!slash[strspn(slash, "/")]) return;
+        *slash = '\0';
+        if (access(path, F_OK)) make_folder(path, 0777);
+        *slash = '/';
+    }
+}
+
+static void read_one(const char *path, uint64_t offset, uint64_t most) {
+    struct stat facts;
+    int fd = open_regular(AT_FDCWD, path, O_RDONLY, &facts);
+    if (fd < 0 || (offset && lseek(fd, offset, SEEK_SET) < 0)) give_up(path);
+    put_content(fd, most, path);
+}
+
+static void write_one(char *path) {
+    struct stat facts;
+    make_parents(path);
+    int fd = open_regular(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC, &facts);
+    if (fd < 0) give_up(path);
+    take_content(fd, UINT64_MAX, path);
+    if (close(fd)) give_up(path);
+}
+
+/* The arguments are always a verb, a path and two numbers. */
+_Noreturn void run_file_operation(const char *folder, char **argv) {
+    static char input[64 << 10], output[64 << 10];
+    setvbuf(stdin, input, _IOFBF, sizeof input);
+    setvbuf(stdout, output, _IOFBF, sizeof output);
+    char *verb = argv[0], *path = argv[1];
+    uint64_t first = strtoull(argv[2], NULL, 10), second = strtoull(argv[3], NULL, 10);
+    if (*path != '/' && chdir(folder)) give_up(folder);
+
+    if (!strcmp(verb, "read")) read_one(path, first, second);
+    else if (!strcmp(verb, "write")) write_one(path);
+    else if (!strcmp(verb, "stat")) describe_path(path, first);
+    else if (!strcmp(verb, "list")) send_tree(path, first, false);
+    else if (!strcmp(verb, "pack")) send_tree(path, first, true);
+    else if (!strcmp(verb, "pick")) send_named(path);
+    else if (!strcmp(verb, "unpack")) receive_tree(path);
+    else if (!strcmp(verb, "mkdir")) make_parents(path), make_folder(path, 0777);
+    else if (!strcmp(verb, "remove") && first) remove_tree(path);
+    else if (!strcmp(verb, "remove")) remove(path) ? give_up(path) : (void)0;
+    else errno = ENOSYS, give_up(path);
+    _exit(fflush(stdout) != 0);
+}

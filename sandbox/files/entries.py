@@ -1,0 +1,105 @@
+"""The stream in which trees travel: bytes in, entries out, no I/O. Its sender may lie."""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from fumehood.runtimes.guest.wire import ENTRY, ProtocolError
+
+MAX_ENTRIES = 2_000_000
+MAX_NAME_BYTES = 256 << 20  # all of one stream's names together
+ANY_DEPTH = 4096
+
+Kind = Literal["file", "directory", "symlink", "other"]
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+_BAD_PARTS = frozenset({"", ".", ".."})
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    """One entry of a folder. Its name and target were chosen inside the sandbox."""
+
+    name: str
+    kind: Kind
+    size: int
+    mode: int  # permission bits, such as 0o644
+    modified: float  # seconds since the epoch
+    target: str | None = None  # of a symlink
+
+
+class Entry(NamedTuple):
+    name: str  # below the root, which is ""
+    mode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+    inode: int
+    link: str = ""
+    error: int = 0  # why its content is missing
+
+    @classmethod
+    def of(cls, name: str, facts: os.stat_result, link: str = "") -> "Entry":
+        times = facts.st_mtime_ns, facts.st_ctime_ns
+        return cls(name, facts.st_mode, facts.st_size, *times, facts.st_ino, link)
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS.get(self.mode & 0o170000, "other")
+
+    def info(self, name: str) -> FileInfo:
+        mode, modified = stat.S_IMODE(self.mode), self.modified_ns / 1e9
+        return FileInfo(name, self.kind, self.size, mode, modified, self.link or None)
+
+    def encode(self) -> bytes:
+        name, link = os.fsencode(self.name), os.fsencode(self.link)
+        facts = self.size, self.inode, self.modified_ns, self.changed_ns, self.mode, self.error
+        return ENTRY.pack(*facts, len(name), len(link)) + name + link
+
+
+class EntryDecoder:
+    """Yields each entry and, `with_content`, a readable file's bytes after it."""
+
+    def __init__(self, with_content: bool = False) -> None:
+        self._with_content = with_content
+        self._partial = b""
+        self._content_left = self._count = self._name_bytes = 0
+
+    def feed(self, data: bytes) -> Iterator[Entry | memoryview]:
+        data, at = self._partial + data, 0
+        while at < len(data):
+            if self._content_left:
+                piece = memoryview(data)[at : at + self._content_left]
+                self._content_left -= len(piece)
+                at += len(piece)
+                yield piece
+                continue
+            if (start := at + ENTRY.size) > len(data):
+                break
+            size, inode, modified, changed, mode, error, named, linked = ENTRY.unpack_from(data, at)
+            if (end := start + named + linked) > len(data):
+                break
+            name = data[start : start + named].decode(errors="surrogateescape")
+            link = data[start + named : end].decode(errors="surrogateescape")
+            self._check(name, link)
+            if self._with_content and stat.S_ISREG(mode) and not error:
+                self._content_left = size
+            at = end
+            yield Entry(name, mode, size, modified, changed, inode, link, error)
+        self._partial = data[at:]
+
+    def finish(self) -> None:
+        if self._partial or self._content_left:
+            raise ProtocolError("the sandbox's answer ends in the middle of a file")
+
+    def _check(self, name: str, link: str) -> None:
+        if "\0" in name or "\0" in link or (name and not _BAD_PARTS.isdisjoint(name.split("/"))):
+            raise ProtocolError(f"the sandbox sent the impossible name {name[:200]!r}")
+        self._count += 1
+        self._name_bytes += len(name) + len(link)
+        if self._count > MAX_ENTRIES or self._name_bytes > MAX_NAME_BYTES:
+            raise ProtocolError(
+                f"the tree has over {MAX_ENTRIES} entries, or {MAX_NAME_BYTES >> 20} MiB of "
+                "names; ask for a part of it"
+            )

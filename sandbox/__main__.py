@@ -1,0 +1,3 @@
+from fumehood.cli.main import main
+
+main()

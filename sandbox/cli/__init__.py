@@ -1,0 +1,1 @@
+"""The `fumehood` command. Each file imports what is heavy only when its command runs."""

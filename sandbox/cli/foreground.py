@@ -1,0 +1,142 @@
+"""Stands in for a sandboxed command: its streams, its signals and its exit code become ours."""
+
+import contextlib
+import errno
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Any, cast
+
+from fumehood.cli.printing import FAILED, STDOUT, one_line, say
+from fumehood.cli.streams import OwnInput, OwnOutput
+from fumehood.policies.errors import FumehoodError
+
+if TYPE_CHECKING:
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.api.sync_process import Process
+    from fumehood.results import Result
+
+PASSED_ON = (
+    *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
+    *(signal.SIGUSR1, signal.SIGUSR2),
+)
+_PIPE_GRACE_SECONDS = 0.25
+_STALL_SECONDS = 1.0
+
+_ENDINGS = {
+    "timeout": "the command timed out after {duration:.1f} s. Allow more with --timeout.",
+    "out_of_memory": "the command ran out of memory. Allow more with --memory.",
+    "signaled": "the command was ended by {signal}",
+    "cancelled": "the command was cancelled",
+    "denied": "the command was denied",
+    "sandbox_lost": "the sandbox was lost while the command ran. Try `fumehood doctor`.",
+}
+
+
+@contextlib.contextmanager
+def handling(numbers: Sequence[int], handler: Callable[[int], object]) -> Iterator[None]:
+    """A signal that our parent chose to ignore, as nohup does, stays ignored."""
+    before = {
+        number: signal.signal(number, lambda received, _: handler(received))
+        for number in numbers
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def leave(number: int) -> None:
+    """For a signal that comes while no command runs: unwinds, so that the sandbox is removed."""
+    raise SystemExit(128 + number)
+
+
+class Foreground:
+    """Runs one command, from the main thread. With no `stdout`, output is kept, not streamed."""
+
+    signals: Sequence[int] = (*PASSED_ON, signal.SIGTSTP)
+
+    def __init__(self, stdout: int | None = STDOUT) -> None:
+        # Handlers may interrupt anything, so they only queue; a thread does the work.
+        self._pending: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self._output = OwnOutput(lambda: self._pending.put(signal.SIGPIPE), stdout or STDOUT)
+        self._streams = stdout is not None
+
+    def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
+        """`how` goes to `spawn`."""
+        box.start()
+        with handling(self.signals, self._receive):
+            process = box.spawn(
+                command,
+                stdin=cast(IO[bytes], OwnInput()),
+                on_output=self._output.write if self._streams else None,
+                **how,
+            )
+            threading.Thread(target=self._relay, args=(process,), daemon=True).start()
+            try:
+                with handling([signal.SIGALRM], lambda _: self._give_up_if_stalled(process)):
+                    try:
+                        return process.wait()
+                    finally:
+                        signal.setitimer(signal.ITIMER_REAL, 0)
+            finally:
+                self._pending.put(None)
+
+    def conclude(self, result: "Result") -> int:
+        """Say what the exit code alone would not, and give that code."""
+        failure = self._output.failure
+        if failure and failure.errno != errno.EPIPE:
+            say(f"cannot write the command's output: {failure.strerror}")
+            return FAILED
+        if failure and result.reason == "signaled":
+            return 128 + signal.SIGPIPE
+        return explain(result)
+
+    def act_on(self, number: int, process: "Process") -> None:
+        if number == signal.SIGTSTP:
+            process.kill("SIGSTOP")
+            self.suspend()
+            process.kill("SIGCONT")
+            return
+        process.kill(signal.Signals(number))
+        if number == signal.SIGPIPE:  # one that ignores it would never see its writes fail
+            time.sleep(_PIPE_GRACE_SECONDS)
+            process.kill("SIGTERM")
+
+    def suspend(self) -> None:
+        signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
+
+    def _receive(self, number: int) -> None:
+        self._pending.put(number)
+        if number in PASSED_ON:
+            signal.setitimer(signal.ITIMER_REAL, _STALL_SECONDS, _STALL_SECONDS)
+
+    def _relay(self, process: "Process") -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {*self.signals, signal.SIGALRM})
+        while (number := self._pending.get()) is not None:
+            with contextlib.suppress(FumehoodError, OSError):
+                self.act_on(number, process)
+
+    def _give_up_if_stalled(self, process: "Process") -> None:
+        """A killed command does not wait for a reader that has stopped reading, so nor do we."""
+        if self._output.is_writing and (ending := process.info.ending) and ending.signal:
+            leave(ending.signal)
+
+
+def explain(result: "Result") -> int:
+    """Say on stderr what was blocked, and why it ended unless it just exited. Gives its code."""
+    for blocked in result.blocked:
+        say(one_line(f"blocked ({blocked.kind}): {blocked.target}. See {blocked.setting}."))
+    if template := _ENDINGS.get(result.reason):
+        say(template.format(duration=result.duration, signal=_signal_name(result.signal)))
+    return FAILED if result.exit_code is None else result.exit_code
+
+
+def _signal_name(number: int | None) -> str:
+    is_named = os.uname().sysname == "Linux" and number in set(signal.Signals)
+    return signal.Signals(number).name if number and is_named else f"signal {number}"

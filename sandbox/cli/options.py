@@ -1,0 +1,129 @@
+"""The OPTIONS that describe a sandbox, shared by every command that makes or inspects one."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fumehood.cli.printing import STDERR, say
+from fumehood.policies.errors import PolicyError, UsageError
+
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
+    from fumehood.policies.model import Policy
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+
+_OPTIONS = (
+    click.option(
+        "--policy",
+        metavar="NAME|FILE",
+        help="restricted, baseline (default), privileged or a file.",
+    ),
+    click.option("--runtime", metavar="NAME", help="auto (default), builtin, crun, runc, runsc..."),
+    click.option(
+        "--image", metavar="IMAGE", help="The root, instead of the host's system folders."
+    ),
+    click.option(
+        "--workspace",
+        metavar="DIR",
+        help="The folder to work in. Default: the current one, unless it is / or a home.",
+    ),
+    click.option("--no-workspace", is_flag=True, help="Work in an empty scratch folder."),
+    click.option("--timeout", metavar="TIME", help="Such as 30s, 10m or unlimited."),
+    click.option("--memory", metavar="SIZE", help="Such as 512MiB, 2GiB or unlimited."),
+    click.option("--allow-host", metavar="HOST", multiple=True, help="Allow a host. Repeatable."),
+    click.option(
+        "-e",
+        "--env",
+        metavar="KEY[=VALUE]",
+        multiple=True,
+        help="Set a variable, or pass on your own. Repeatable.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class SandboxOptions:
+    policy: str | None
+    runtime: str | None
+    image: str | None
+    workspace: str | None
+    no_workspace: bool
+    timeout: str | None
+    memory: str | None
+    allow_host: tuple[str, ...]
+    env: tuple[str, ...]
+
+    def resolve(self, **settings: Any) -> "tuple[SandboxConfig, Policy]":
+        """The configuration and its effective policy. `settings` go to SandboxConfig too."""
+        from fumehood.config import SandboxConfig
+        from fumehood.policies.model import Policy
+
+        if self.no_workspace and self.workspace is not None:
+            raise UsageError("--workspace and --no-workspace contradict each other; give one")
+        for name in ("policy", "runtime", "image", "workspace"):
+            if (value := getattr(self, name)) is not None:
+                settings[name] = value
+        if self.no_workspace:
+            settings["workspace"] = None
+        config = SandboxConfig(**settings)
+        policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
+        for flag, overrides in self._overrides():
+            try:
+                policy = policy.extended(overrides)
+            except PolicyError as error:
+                raise UsageError(f"{flag}: {str(error).removeprefix('policy: ')}") from None
+        workspace = None if self.no_workspace else config.workspace or _current_folder()
+        return config.model_copy(update={"policy": policy, "workspace": workspace}), policy
+
+    def _overrides(self) -> list[tuple[str, dict[str, Any]]]:
+        found: list[tuple[str, dict[str, Any]]] = [
+            (f"--{name}", {"limits": {name: value}})
+            for name in ("timeout", "memory")
+            if (value := getattr(self, name)) is not None
+        ]
+        if self.allow_host:
+            network = {"mode": "allowlist", "allow": list(self.allow_host)}
+            found.append(("--allow-host", {"network": network}))
+        if self.env:
+            parts = [entry.partition("=") for entry in self.env]
+            environment = {
+                "set": {name: value for name, equals, value in parts if equals},
+                "pass": [name for name, equals, _ in parts if not equals],
+            }
+            found.append(("-e", {"environment": environment}))
+        return found
+
+
+def sandbox_options(command: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Adds the OPTIONS to a command, which gets them as its `options` argument."""
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> int | None:
+        own = {field.name: given.pop(field.name) for field in fields(SandboxOptions)}
+        return command(options=SandboxOptions(**own), **given)
+
+    decorated: Callable[..., int | None] = gathered
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def _current_folder() -> "os.PathLike[str] | None":
+    from pathlib import Path
+
+    from fumehood.runtimes.host.homes import all_homes
+
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder is gone; give --workspace or --no-workspace") from None
+    if not any(Path(home).is_relative_to(here) for home in ("/", *all_homes())):
+        return here
+    if os.isatty(STDERR):
+        say(f"no workspace, because {here} is or holds a home. Use --workspace to name one.")
+    return None

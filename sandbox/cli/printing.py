@@ -1,0 +1,61 @@
+"""What fumehood itself prints: messages, JSON and tables."""
+
+import contextlib
+import os
+import select
+import signal
+from collections.abc import Iterable, Sequence
+
+STDIN, STDOUT, STDERR = 0, 1, 2
+FAILED = 125  # fumehood's own failure, as opposed to a command's
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Unbuffered, and patient with a descriptor that another program made non-blocking."""
+    left = memoryview(data)
+    while left:
+        try:
+            left = left[os.write(descriptor, left) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+def say(message: str) -> None:
+    """On stderr, without escape codes."""
+    from fumehood.text import clean
+
+    end = "\r\n" if os.isatty(STDERR) else "\n"  # the terminal may be in raw mode
+    with contextlib.suppress(OSError):
+        write_all(STDERR, f"fumehood: {clean(message)}{end}".encode(errors="backslashreplace"))
+
+
+def print_text(text: str) -> None:
+    """A line on stdout. If nobody reads it any more, end as SIGPIPE would."""
+    print_bytes(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def print_bytes(data: bytes) -> None:
+    try:
+        write_all(STDOUT, data)
+    except BrokenPipeError:
+        raise SystemExit(128 + signal.SIGPIPE) from None
+
+
+def print_json(value: object) -> None:
+    import json
+
+    print_text(json.dumps(value, indent=2 if os.isatty(STDOUT) else None))
+
+
+def one_line(value: object) -> str:
+    """Safe to show, whoever wrote it."""
+    from fumehood.text import clean
+
+    return " ".join(clean(str(value).replace("\r", " ")).split())
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line a row, never cut or wrapped, so that it suits grep as well as a person."""
+    lines = [list(headings), *([one_line(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))

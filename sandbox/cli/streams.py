@@ -1,0 +1,58 @@
+"""This program's own stdin, stdout and stderr, as a sandboxed command's."""
+
+import errno
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fumehood.cli.printing import STDERR, STDIN, STDOUT, write_all
+
+if TYPE_CHECKING:
+    from fumehood.results import Chunk
+
+_BACKGROUND_POLL_SECONDS = 0.2
+
+
+class OwnInput:
+    """Unlike `sys.stdin` it has no lock, so a read that never returns cannot hold up the exit."""
+
+    def read(self, size: int) -> bytes:
+        # A background job that read its terminal would be stopped, needed input or not.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTIN})
+        while True:
+            try:
+                return os.read(STDIN, size)
+            except BlockingIOError:
+                select.select([STDIN], [], [])
+            except OSError as error:
+                if error.errno == errno.EBADF:  # open for writing only, as nohup leaves it
+                    return b""
+                if error.errno != errno.EIO or not os.isatty(STDIN):
+                    raise
+                time.sleep(_BACKGROUND_POLL_SECONDS)
+
+
+class OwnOutput:
+    """Writes each chunk as it comes. A stream that fails is given up, and `on_failure` is told."""
+
+    def __init__(self, on_failure: Callable[[], None], stdout: int = STDOUT) -> None:
+        self.failure: OSError | None = None
+        self.is_writing = False
+        self._on_failure = on_failure
+        self._descriptors = {"stdout": stdout, "stderr": STDERR}
+
+    def write(self, chunk: "Chunk") -> None:
+        if chunk.stream not in self._descriptors:
+            return
+        try:
+            self.is_writing = True
+            write_all(self._descriptors[chunk.stream], chunk.data)
+            self.is_writing = False
+        except OSError as error:
+            self.is_writing = False
+            del self._descriptors[chunk.stream]
+            self.failure = self.failure or error
+            self._on_failure()

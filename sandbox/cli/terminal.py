@@ -1,0 +1,75 @@
+"""Joins the user's terminal to one in a sandbox."""
+
+import contextlib
+import os
+import signal
+import termios
+import tty
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fumehood.cli.foreground import PASSED_ON, Foreground
+from fumehood.cli.printing import STDIN, STDOUT, write_all
+
+if TYPE_CHECKING:
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.api.sync_process import Process
+    from fumehood.results import Result
+
+# Undoes what a full-screen program leaves when it is killed: the alternate screen, a hidden
+# cursor, mouse reports, bracketed paste, the application keypad and colours.
+_PLAIN_SCREEN = b"\x1b[?1047l\x1b[?25h\x1b[?1000;1002;1003;1006;2004;1l\x1b>\x1b[0m"
+
+
+class Attached(Foreground):
+    """Every key goes to the sandbox's terminal, which does the editing and the job control."""
+
+    signals = (*Foreground.signals, signal.SIGWINCH)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._modes = termios.tcgetattr(STDIN)
+        self._ended_by: int | None = None
+
+    def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
+        box.start()  # while Ctrl-C still interrupts it
+        left_tidy = False
+        try:
+            _make_raw()
+            result = super().run(box, command, terminal=_size(), **how)
+            left_tidy = result.reason == "exited" and not self._ended_by
+            return result
+        finally:
+            self._restore(screen_too=not left_tidy)
+
+    def conclude(self, result: "Result") -> int:
+        return 128 + self._ended_by if self._ended_by else super().conclude(result)
+
+    def act_on(self, number: int, process: "Process") -> None:
+        if number == signal.SIGWINCH:
+            process.resize(*_size())
+        elif number == signal.SIGTSTP:
+            self._restore(screen_too=False)
+            self.suspend()
+            _make_raw()
+            process.resize(*_size())
+        else:  # keys raise no signal here, so this one is meant for the whole session
+            self._ended_by = number if number in PASSED_ON else signal.SIGHUP
+            process.kill("SIGTERM")
+
+    def _restore(self, screen_too: bool) -> None:
+        with contextlib.suppress(OSError, termios.error):  # the terminal may have hung up
+            termios.tcsetattr(STDIN, termios.TCSANOW, self._modes)
+            if screen_too and os.isatty(STDOUT):
+                write_all(STDOUT, _PLAIN_SCREEN)
+
+
+def _make_raw() -> None:
+    tty.setraw(STDIN, termios.TCSANOW)  # keeps what was typed ahead
+
+
+def _size() -> tuple[int, int]:
+    from fumehood.api.arguments import MAX_TERMINAL_SIZE
+
+    columns, rows = os.get_terminal_size(STDIN)
+    return min(rows or 24, MAX_TERMINAL_SIZE), min(columns or 80, MAX_TERMINAL_SIZE)

@@ -1,32 +1,84 @@
 """Builds the static C programs: the guest, and the builtin runtime's launcher."""
 
+import functools
 import hashlib
+import importlib.util
 import os
 import platform
+import shlex
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 IN_PLACE = ROOT / "runtimes/guest/bin"
 PROGRAMS = {"guest": ROOT / "runtimes/guest/src", "launcher": ROOT / "runtimes/builtin/src"}
-FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-Wall", "-Wextra", "-Werror"]
+FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-Wall", "-Wextra"]
+MACHINES = ("x86_64", "aarch64")
+ON_LINUX = sys.platform == "linux"
+ZIG = "ziglang>=0.13"
+
+_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+_PROBE = '#include <stdio.h>\n#include <linux/seccomp.h>\nint main(void) { return puts(""); }\n'
 
 
-def build(out: Path) -> None:
+def machines() -> tuple[str, ...]:
+    """Those to build for. Away from Linux, an engine may run either."""
+    if os.environ.get("FUMEHOOD_BUILD_ALL") == "1" or not ON_LINUX:
+        return MACHINES
+    machine = _ALIASES.get(platform.machine(), platform.machine())
+    if machine not in MACHINES:
+        sys.exit(f"fumehood runs on {' and '.join(MACHINES)}, not on {machine}")
+    return (machine,)
+
+
+def needs_zig() -> bool:
+    return machines() == MACHINES or not _links_statically()
+
+
+def build(out: Path, *extra_flags: str) -> None:
     out.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
     for source in sorted(PROGRAMS["guest"].glob("*.[ch]")):
         digest.update(source.read_bytes())
     build_id = digest.hexdigest()[:16]
-    for name, folder in PROGRAMS.items():
-        if sources := sorted(folder.glob("*.c")):
-            target = out / f"{name}-{platform.machine()}"
-            partial = f"{target}.{os.getpid()}"
-            define = f'-DBUILD_ID="{build_id}"'
-            subprocess.run(["cc", *FLAGS, define, "-o", partial, *sources], check=True)
+    flags = [*FLAGS, *extra_flags, f'-DBUILD_ID="{build_id}"']
+    for machine in machines():
+        for name in PROGRAMS if ON_LINUX else ["guest"]:
+            target = out / f"{name}-{machine}"
+            partial = f"{target}.{os.getpid()}"  # the old program may be running
+            sources = sorted(PROGRAMS[name].glob("*.c"))
+            if subprocess.run([*_compiler(machine), *flags, "-o", partial, *sources]).returncode:
+                sys.exit(f"cannot compile fumehood's {name} for {machine}; the cause is above")
+            os.chmod(partial, 0o755)  # whatever the umask: a sandbox runs it as another user
             os.replace(partial, target)
     (out / "build-id").write_text(build_id)
 
 
+def _compiler(machine: str) -> list[str]:
+    if not needs_zig():
+        return _system_compiler()
+    if not importlib.util.find_spec("ziglang"):
+        sys.exit(f"this build needs zig, as no system compiler can do it: pip install '{ZIG}'")
+    return [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-musl"]
+
+
+def _system_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")
+
+
+@functools.cache
+def _links_statically() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "probe.c").write_text(_PROBE)
+        command = [*_system_compiler(), *FLAGS, "-o", "probe", "probe.c"]
+        try:
+            return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
+        except OSError:
+            return False
+
+
 if __name__ == "__main__":
-    build(IN_PLACE)
+    # Only here: a newer compiler's new warning must not stop somebody's installation.
+    build(IN_PLACE, "-Werror")

@@ -72,6 +72,9 @@ def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container,
     for failure in reversed(failures.values()):
         if isinstance(failure, EnforcementError):
             raise failure
+    # An error that names no runtime is about the spec, and is said once.
+    if not str(failures["builtin"]).startswith("builtin cannot start"):
+        raise failures["builtin"]
     messages = dict.fromkeys(str(failure) for failure in failures.values())
     raise StartError("\n  ".join(["no runtime can start this sandbox:", *messages]))
 

@@ -20,6 +20,7 @@ MODE_ARGUMENTS = {
     "mknod": 1,
     "mknodat": 2,
 }
+_PASSING = ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
 SET_ID_BITS = stat.S_ISUID | stat.S_ISGID
 
 
@@ -29,7 +30,10 @@ def container_controls(plan: Plan) -> Iterator[Control]:
     yield _user(plan)
     held = ", ".join(spec.capabilities) + " inside only" if spec.capabilities else "none"
     yield Control("capabilities", True, f"{held}; no_new_privs")
-    yield Control("seccomp", True, "a seccomp allowlist")
+    if spec.seccomp["defaultAction"] in _PASSING:
+        yield Control("seccomp", False, "the profile allows unlisted calls. Fix: use the default")
+    else:
+        yield Control("seccomp", True, "a seccomp allowlist")
     if spec.network == "none":
         yield Control("network", True, "a network namespace with only loopback")
     root = "writes go to scratch, and are thrown away" if spec.root_writable else "read-only mounts"
@@ -79,12 +83,12 @@ def _setuid(plan: Plan) -> Control:
 
 def refuses_set_id_modes(profile: Mapping[str, Any]) -> bool:
     """Whether no rule lets a call through with these bits; openat2 hides its mode."""
-    if profile["defaultAction"] in ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG"):
+    if profile["defaultAction"] in _PASSING:
         return False
     return all(
         name != "openat2" and _excludes_set_id(name, rule.get("args", ()))
         for rule in profile.get("syscalls", ())
-        if rule["action"] in ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
+        if rule["action"] in _PASSING
         for name in {*MODE_ARGUMENTS, "openat2"}.intersection(rule["names"])
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fumehood.policies.oci import ROOT_FOLDER, Config, IdMaps, IdRange, Mount, capability_sets
 from fumehood.runtimes.linux.launcher import Step, words
 from fumehood.runtimes.linux.plan import Plan
+from fumehood.runtimes.linux.rights import become_step, seccomp_step
 from fumehood.runtimes.linux.tree import KERNEL_TYPES, is_kernel_path
 
 # A runtime gives up root before it opens the bundle, which therefore cannot stay in the state
@@ -36,13 +37,19 @@ def built_mount(path: str, *options: str) -> Mount:
     return {"destination": path, "type": "bind", "source": source, "options": flags}
 
 
-def start_as_root(config: Config, plan: Plan, last_steps: list[Step]) -> None:
+def start_as_root(config: Config, plan: Plan) -> None:
     """Give the container one id, root, from which the launcher steps down to the user."""
     who, process = plan.identity, config["process"]
     own_ids = ("own-ids", plan.spec.user.uid, plan.spec.user.gid)
-    steps = [own_ids, *last_steps, ("clearenv",), ("exec", *process["args"])]
     config["linux"].update(IdMaps((IdRange(0, who.uid),), (IdRange(0, who.gid),)).to_oci())
-    config["linux"].pop("seccomp", None)
     process["user"] = {"uid": 0, "gid": 0}
     process["capabilities"] = capability_sets(("CAP_SETFCAP",))  # needed to map root's id
+    start_through_launcher(config, plan, [own_ids, become_step(plan.config)])
+
+
+def start_through_launcher(config: Config, plan: Plan, steps: list[Step]) -> None:
+    """The launcher runs first inside, and it, not the runtime, loads the seccomp filter."""
+    process = config["process"]
+    seccomp = seccomp_step(config["linux"].pop("seccomp"), plan.site.state_dir)
+    steps = [*steps, seccomp, ("clearenv",), ("exec", *process["args"])]
     process["args"] = [LAUNCHER_PATH, *words(steps)]

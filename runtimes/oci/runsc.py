@@ -11,7 +11,8 @@ from fumehood.runtimes.linux.controls import MODE_ARGUMENTS
 from fumehood.runtimes.linux.identity import userns_step
 from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
 from fumehood.runtimes.linux.plan import Plan, writable_sources
-from fumehood.runtimes.linux.rights import become_step, seccomp_step
+from fumehood.runtimes.linux.rights import seccomp_step
+from fumehood.runtimes.linux.runtime import LocalRuntime
 from fumehood.runtimes.linux.tree import CONTAINER_SLOT, is_kernel_path
 from fumehood.runtimes.oci.bundle import (
     BUNDLE,
@@ -19,18 +20,21 @@ from fumehood.runtimes.oci.bundle import (
     handed_config,
     kernel_mounts,
     start_as_root,
+    start_through_launcher,
 )
 from fumehood.runtimes.oci.runtime import OciRuntime
 
 _EVERY_CAPABILITY = -1
+_NOSUID_NODEV_NOEXEC = 0b1110
 # gVisor counts processes itself. The cgroup only bounds the host threads that stand behind them.
 _OWN_HOST_TASKS, _HOST_TASKS_PER_PROCESS, _MAX_HOST_TASKS = 1024, 16, 2**22
 _NOTES = {
+    "seccomp": "the calls that it allows go to gVisor's kernel, not the host's",
     "limits.memory": "gVisor's own memory counts, and going over ends the whole sandbox",
     "limits.scratch": "files in gVisor's /dev count against memory instead",
 }
 
-# gVisor's file server makes every change to the host's files, so the filter is put on runsc.
+# The filter inside is gVisor's to enforce. This one, on runsc itself, is the host kernel's.
 _NO_SET_ID_MODES: dict[str, Any] = {
     "defaultAction": "SCMP_ACT_ALLOW",
     "syscalls": [
@@ -47,6 +51,8 @@ _NO_SET_ID_MODES: dict[str, Any] = {
 
 class RunscRuntime(OciRuntime):
     cgroup_counts_processes = False
+    # gVisor's helper processes outlive its kernel. Under a shepherd of their own they end as one.
+    clone_flags = CLONE_FLAGS["mount"] | CLONE_FLAGS["pid"]
 
     def __init__(self) -> None:
         super().__init__("runsc")
@@ -54,7 +60,6 @@ class RunscRuntime(OciRuntime):
     def config(self, plan: Plan) -> Config:
         config = handed_config(plan)
         config["root"]["readonly"] = plan.config["root"]["readonly"]
-        config["linux"].pop("seccomp")
         # gVisor sees only the mounts that are listed. Those over protected and hidden paths
         # still hold: the host's kernel applies them to the file server.
         config["mounts"] = list(kernel_mounts(plan))
@@ -66,7 +71,9 @@ class RunscRuntime(OciRuntime):
                 config["mounts"].append(built_mount(path, "nodev", access))
         # The file server acts as the container's root, which must own the workspace.
         if plan.spec.user.uid != 0:
-            start_as_root(config, plan, [become_step(plan.config)])
+            start_as_root(config, plan)
+        else:  # runsc would ignore the config's filter, or change its error numbers
+            start_through_launcher(config, plan, [])
         # runsc is started as root of the container's user namespace, never as the host's.
         linux = config["linux"]
         del linux["uidMappings"], linux["gidMappings"]
@@ -85,6 +92,7 @@ class RunscRuntime(OciRuntime):
 
     def last_steps(self, plan: Plan) -> list[Step]:
         steps: list[Step] = [
+            ("mount", "proc", "/proc", _NOSUID_NODEV_NOEXEC, ""),
             ("bind", self.program(), self.name, 0, "", 1),  # it may lie where only root can reach
             ("enter", CONTAINER_SLOT),
             ("unshare", CLONE_FLAGS["mount"]),
@@ -93,6 +101,9 @@ class RunscRuntime(OciRuntime):
         if writable_sources(plan.spec):
             steps.append(seccomp_step(_NO_SET_ID_MODES, plan.site.state_dir))
         return steps
+
+    def wait_until_started(self, plan: Plan) -> int:
+        return LocalRuntime.wait_until_started(self, plan)
 
     def cgroup_limits(self, limits: Limits) -> Limits:
         if limits.processes is None:
@@ -104,8 +115,6 @@ class RunscRuntime(OciRuntime):
         return plan.spec.limits.processes
 
     def amend(self, plan: Plan, controls: dict[str, Control]) -> None:
-        kernel = "gVisor's kernel answers system calls, in place of the policy's allowlist"
-        controls["seccomp"] = Control("seccomp", True, kernel)
         for name, note in _NOTES.items():
             if name in controls and controls[name].enforced:
                 controls[name] = Control(name, True, f"{controls[name].detail}; {note}")

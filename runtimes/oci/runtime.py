@@ -15,7 +15,6 @@ from fumehood.runtimes.linux.cgroups import Cgroups, cgroup_name
 from fumehood.runtimes.linux.container import log_tail
 from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
 from fumehood.runtimes.linux.plan import Plan
-from fumehood.runtimes.linux.rights import become_step, seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
 from fumehood.runtimes.linux.tree import Tree
 from fumehood.runtimes.oci.adoption import take_over
@@ -34,6 +33,8 @@ _OPTIONS = {"crun": ("--cgroup-manager=disabled",), "runc": ("--rootless=true",)
 
 
 class OciRuntime(LocalRuntime):
+    clone_flags = CLONE_FLAGS["mount"]
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -52,7 +53,7 @@ class OciRuntime(LocalRuntime):
         yield from plan.identity.stage_steps
         yield from self.first_steps(plan)
         yield from tree.namespace_steps()
-        yield from cgroups.fork_steps(CLONE_FLAGS["mount"])
+        yield from cgroups.fork_steps(self.clone_flags)
         yield mark_step(plan.site)
         yield from tree.steps(extra)
         yield ("file", "config.json", json.dumps(config, default=dict))
@@ -80,8 +81,7 @@ class OciRuntime(LocalRuntime):
         config["mounts"].append(devices)
         # runc needs a root inside, and an ordinary caller has no second id to give it.
         if plan.identity.spare is None and plan.spec.user.uid != 0:
-            seccomp = seccomp_step(plan.spec.seccomp, plan.site.state_dir)
-            start_as_root(config, plan, [become_step(plan.config), seccomp])
+            start_as_root(config, plan)
         return config
 
     def program_in_stage(self) -> str:

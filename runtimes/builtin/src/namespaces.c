@@ -110,12 +110,16 @@ void step_fork(char **args) {
     must(setsid(), "setsid");
 }
 
-/* Closing the status pipe says that the child has exited. The holder then kills this process;
- * if the holder has died instead, its stream hangs up. */
+static void interrupt(int signal_number) { (void)signal_number; }
+
+/* Closing the status pipe says that the child has exited. As the first process of a pid namespace,
+ * this one then stays for as long as any other does. Otherwise the holder kills it; if the holder
+ * has died instead, its stream hangs up. */
 void step_shepherd(char **args) {
     must(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "subreaper");
     pid_t child = must(fork(), "fork");
     if (child == 0) return;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt}, NULL);
     alarm(number(args[0]));
     int status;
     must(waitpid(child, &status, 0), "the runtime");
@@ -123,7 +127,14 @@ void step_shepherd(char **args) {
     errno = ECANCELED;
     if (status != 0) fail("the runtime");
     close(STATUS_FD);
-    poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLRDHUP}, 1, -1);
+    if (getpid() == 1) {
+        alarm(0);
+        close(STDIN_FILENO);
+        close(STDOUT_FILENO);
+        while (wait(NULL) > 0) continue;
+    } else {
+        poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLRDHUP}, 1, -1);
+    }
     _exit(0);
 }
 

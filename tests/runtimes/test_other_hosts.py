@@ -1,0 +1,153 @@
+"""Ordinary callers and awkward hosts, each made for one program in namespaces of its own."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pyseccomp
+import pytest
+
+import fumehood.policies
+import fumehood.runtimes
+import support.containers
+from fumehood.runtimes import select
+from support.containers import CGROUP_LIMITS, make_spec
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become others")
+
+USER = 65534  # newuidmap serves only a user that has a name
+AS_USER = f"setpriv --reuid {USER} --regid {USER} --clear-groups"
+PROGRAM = """
+import os, pickle, sys
+from containers import new_site, running, traces
+from fumehood.policies.errors import StartError
+runtime, spec, state, script = pickle.load(sys.stdin.buffer)
+site = new_site(state)
+try:
+    with running(runtime, spec, site) as box:
+        result = box.sh(script), box.container.report, box.container.workspace_access
+except StartError as error:
+    result = error
+assert not traces(site)
+try:
+    raise AssertionError(os.waitpid(-1, os.WNOHANG))
+except ChildProcessError:
+    pickle.dump(result, sys.stdout.buffer)
+"""
+
+
+@pytest.fixture(scope="module")
+def library():
+    """The runtimes, where any user's Python can import them."""
+    with tempfile.TemporaryDirectory() as folder:
+        for package in (fumehood.policies, fumehood.runtimes):
+            shutil.copytree(package.__path__[0], f"{folder}/{package.__name__.replace('.', '/')}")
+        for module in (pyseccomp, support.containers):
+            shutil.copy(module.__file__, folder)
+        subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+        yield folder
+
+
+@pytest.fixture
+def work():
+    with tempfile.TemporaryDirectory() as home:
+        folder = Path(home, "work")
+        folder.mkdir()
+        for path in (home, folder):
+            os.chown(path, USER, USER)
+        yield folder
+
+
+@pytest.fixture
+def attempt(library, work):
+    def run(script="true", runtime="builtin", policy="baseline", setup=":", caller=AS_USER, **more):
+        spec = make_spec(policy, work, processes=more.pop("processes", None))
+        more.setdefault("optional", CGROUP_LIMITS | spec.optional)
+        spec = replace(spec, root=replace(spec.root, toolchains=()), **more)
+        line = f'set -e; {setup}; exec {caller} /usr/bin/python3 -B -c "$0"'
+        done = subprocess.run(
+            ["unshare", "--mount", "sh", "-c", line, PROGRAM],
+            input=pickle.dumps((runtime, spec, work.parent / "state", script)),
+            env={"PYTHONPATH": library, "PATH": "/usr/bin:/bin:/usr/sbin:/sbin"},
+            cwd=work.parent,
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+        return pickle.loads(done.stdout)
+
+    return run
+
+
+@pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
+def test_an_ordinary_caller_gets_a_container(attempt, work, runtime):
+    script = "touch f; chmod u+s f 2>&-; id -u; grep CapEff /proc/self/status"
+    output, report, _ = attempt(script, runtime, processes=64)
+    assert output.split() == ["1000", "CapEff:", "0" * 16]
+    assert ((work / "f").stat().st_uid, (work / "f").stat().st_mode & 0o4000) == (USER, 0)
+    assert [control.name for control in report.not_enforced] == ["limits.memory"]
+    assert "Fix: " in report["limits.memory"].detail
+
+
+@pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
+def test_an_ordinary_callers_overlay_and_process_limit(attempt, work, runtime):
+    script = "touch f && echo made; for n in $(seq 20); do sleep 60 & done; echo all"
+    output, _, access = attempt(script, runtime, "restricted", processes=16)
+    assert (access, os.listdir(work)) == ("overlayfs", [])
+    assert "made" in output
+    assert "all" not in output
+
+
+def test_a_required_memory_limit_is_refused_without_a_cgroup(attempt):
+    assert "limits.memory: no cgroup with the memory" in str(attempt(optional=frozenset()))
+
+
+@pytest.mark.skipif(not shutil.which("newuidmap"), reason="needs uidmap")
+@pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
+def test_an_ordinary_callers_subordinate_ids_go_to_root_inside(attempt, runtime):
+    script = "touch /tmp/f /usr/local/bin/f && chown 42:42 /tmp/f && echo given"
+    ranges = "mount --bind ids /etc/subuid; mount --bind ids /etc/subgid"
+    setup = f"echo {USER}:3000000:65536 > ids; {ranges}"
+    assert attempt(script, runtime, "privileged", setup)[0] == "given"
+    if runtime != "runsc":
+        assert "chown: " in attempt(script, runtime, "privileged", f": > ids; {ranges}")[0]
+
+
+def test_where_overlayfs_is_impossible_the_workspace_is_empty_scratch(attempt, work):
+    (work / "mounted").mkdir()
+    setup = "mount -t tmpfs none work/mounted"
+    output, _, access = attempt("touch f; ls -A", policy="restricted", setup=setup)
+    assert (output, access, os.listdir(work)) == ("f", "copy", ["mounted"])
+
+
+@pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
+def test_without_id_mapping_root_stands_in_for_the_owner(attempt, runtime):
+    setup = "mount -t ramfs none work; chown 1234:1234 work"
+    output, report, _ = attempt("touch f && echo made", runtime, setup=setup, caller="")
+    assert (output, report["user"].detail) == ("made", "uid 1234 on the host")
+
+
+def test_without_id_mapping_roots_own_workspace_is_refused(attempt):
+    error = attempt(setup="mount -t ramfs none work", caller="", optional=frozenset())
+    assert "user: commands are uid 0 on the host" in str(error)
+
+
+def test_user_namespaces_turned_off_are_named(attempt):
+    # The setting belongs to the user namespace made here, not to the machine.
+    off = "sh -c 'echo 0 > /proc/sys/user/max_user_namespaces; exec \"$@\"' -"
+    error = attempt(caller=f"{AS_USER} unshare --map-root-user {off}")
+    assert "user namespaces are turned off" in str(error)
+    assert "max_user_namespaces=" in str(error)
+
+
+def test_an_outer_container_that_covers_proc_is_named(attempt):
+    setup = "mount --bind /dev/null /proc/uptime; export container=test"
+    assert "inside a container" in str(attempt(setup=setup))
+
+
+def test_a_missing_libseccomp_is_named(attempt):
+    setup = "for f in /usr/lib/*/libseccomp.so.2; do mount --bind /dev/null $f; done"
+    assert "apt install libseccomp2" in str(attempt(setup=setup))

@@ -37,14 +37,14 @@ def built_mount(path: str, *options: str) -> Mount:
     return {"destination": path, "type": "bind", "source": source, "options": flags}
 
 
-def start_as_root(config: Config, plan: Plan) -> None:
-    """Give the container one id, root, from which the launcher steps down to the user."""
+def step_down_from_root(config: Config, plan: Plan) -> list[Step]:
+    """Give the container one id, root, and return the steps from there to the user."""
     who, process = plan.identity, config["process"]
     own_ids = ("own-ids", plan.spec.user.uid, plan.spec.user.gid)
     config["linux"].update(IdMaps((IdRange(0, who.uid),), (IdRange(0, who.gid),)).to_oci())
     process["user"] = {"uid": 0, "gid": 0}
     process["capabilities"] = capability_sets(("CAP_SETFCAP",))  # needed to map root's id
-    start_through_launcher(config, plan, [own_ids, become_step(plan.config)])
+    return [own_ids, become_step(plan.config)]
 
 
 def start_through_launcher(config: Config, plan: Plan, steps: list[Step]) -> None:

@@ -4,7 +4,7 @@ import stat
 from dataclasses import replace
 from typing import Any
 
-from fumehood.policies.oci import ROOT_FOLDER, Config, is_under
+from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, Config, Mount, is_under
 from fumehood.policies.report import Control
 from fumehood.policies.spec import Limits
 from fumehood.runtimes.linux.controls import MODE_ARGUMENTS
@@ -19,8 +19,8 @@ from fumehood.runtimes.oci.bundle import (
     built_mount,
     handed_config,
     kernel_mounts,
-    start_as_root,
     start_through_launcher,
+    step_down_from_root,
 )
 from fumehood.runtimes.oci.runtime import OciRuntime
 
@@ -31,7 +31,7 @@ _OWN_HOST_TASKS, _HOST_TASKS_PER_PROCESS, _MAX_HOST_TASKS = 1024, 16, 2**22
 _NOTES = {
     "seccomp": "the calls that it allows go to gVisor's kernel, not the host's",
     "limits.memory": "gVisor's own memory counts, and going over ends the whole sandbox",
-    "limits.scratch": "files in gVisor's /dev count against memory instead",
+    "limits.scratch": "gVisor's /dev/shm has that size again, and its /dev counts as memory",
 }
 
 # The filter inside is gVisor's to enforce. This one, on runsc itself, is the host kernel's.
@@ -45,6 +45,17 @@ _NO_SET_ID_MODES: dict[str, Any] = {
         }
         for call, index in MODE_ARGUMENTS.items()
         for bit in (stat.S_ISUID, stat.S_ISGID)
+    ],
+}
+# Unlike Linux, gVisor lets a namespace's first process be stopped or killed from inside.
+_NO_SIGNALS_TO_GUEST: dict[str, Any] = {
+    "defaultAction": "SCMP_ACT_ALLOW",
+    "syscalls": [
+        {
+            "names": ["kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"],
+            "action": "SCMP_ACT_ERRNO",
+            "args": [{"index": 0, "op": "SCMP_CMP_MASKED_EQ", "value": 2**32 - 1, "valueTwo": 1}],
+        }
     ],
 }
 
@@ -66,14 +77,16 @@ class RunscRuntime(OciRuntime):
         for path, mount in {m["destination"]: m for m in plan.config["mounts"]}.items():
             is_pin = mount["source"] == ROOT_FOLDER + path
             is_gvisors = is_kernel_path(path) or path == "/dev" or is_under(path, "/dev/pts")
-            if not is_pin and not is_gvisors:
+            if path == "/dev/shm" and is_under(mount["source"], SCRATCH_FOLDER):
+                config["mounts"].append(_shared_memory(plan.spec.limits.scratch))
+            elif not is_pin and not is_gvisors:
                 access = "ro" if "ro" in mount["options"] else "rw"
                 config["mounts"].append(built_mount(path, "nodev", access))
         # The file server acts as the container's root, which must own the workspace.
-        if plan.spec.user.uid != 0:
-            start_as_root(config, plan)
-        else:  # runsc would ignore the config's filter, or change its error numbers
-            start_through_launcher(config, plan, [])
+        steps = step_down_from_root(config, plan) if plan.spec.user.uid != 0 else []
+        # runsc would ignore the config's filter, or change its error numbers.
+        spare_guest = seccomp_step(_NO_SIGNALS_TO_GUEST, plan.site.state_dir)
+        start_through_launcher(config, plan, [*steps, spare_guest])
         # runsc is started as root of the container's user namespace, never as the host's.
         linux = config["linux"]
         del linux["uidMappings"], linux["gidMappings"]
@@ -123,3 +136,9 @@ class RunscRuntime(OciRuntime):
             if plan.spec.user.uid == 0:
                 detail += ', holds for each user that root becomes. Fix: set user = "default"'
             controls[name] = Control(name, plan.spec.user.uid != 0, detail)
+
+
+def _shared_memory(size: int | None) -> Mount:
+    """gVisor's own tmpfs: a semaphore in a file of the host's wakes no other process."""
+    options = ["mode=1777", *([] if size is None else [f"size={size}"])]
+    return {"destination": "/dev/shm", "type": "tmpfs", "source": "shm", "options": options}

@@ -23,7 +23,8 @@ from fumehood.runtimes.oci.bundle import (
     LAUNCHER_PATH,
     built_mount,
     handed_config,
-    start_as_root,
+    start_through_launcher,
+    step_down_from_root,
 )
 
 START_SECONDS = 60
@@ -81,7 +82,7 @@ class OciRuntime(LocalRuntime):
         config["mounts"].append(devices)
         # runc needs a root inside, and an ordinary caller has no second id to give it.
         if plan.identity.spare is None and plan.spec.user.uid != 0:
-            start_as_root(config, plan)
+            start_through_launcher(config, plan, step_down_from_root(config, plan))
         return config
 
     def program_in_stage(self) -> str:

@@ -49,6 +49,13 @@ def test_only_the_container_stays_running_and_destroy_ends_it(runtime, site):
 
 
 @every_runtime
+def test_signals_from_inside_do_not_stop_the_guest(runtime, site):
+    with running(runtime, make_spec(), site) as box:
+        box.container.stream.settimeout(20)
+        assert box.sh("exec 2>&-; kill -STOP 1; kill -KILL 1; sleep .1; echo on") == "on"
+
+
+@every_runtime
 def test_a_start_that_fails_halfway_leaves_nothing(runtime, site, tmp_path):
     workspace = tmp_path / "work"
     workspace.mkdir()

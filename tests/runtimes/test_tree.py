@@ -73,9 +73,18 @@ def test_a_protected_link_is_pinned_and_not_followed(site, work, tmp_path):
 def test_one_size_covers_scratch_folders_and_the_overlay(runtime, site, work):
     with running(runtime, make_spec("restricted", work, scratch=8 << 20), site) as box:
         fill = "dd if=/dev/zero bs=1M count=3 conv=fsync status=none of={}/f && echo fits"
-        assert [box.sh(fill.format(folder)) for folder in ("/tmp", "/dev/shm")] == ["fits"] * 2
+        assert [box.sh(fill.format(folder)) for folder in ("/tmp", "/var/tmp")] == ["fits"] * 2
         assert "No space" in box.sh(fill.format("."))
+        assert "No space" in box.sh("dd if=/dev/zero of=/dev/shm/f bs=1M count=9; rm /dev/shm/f")
         assert box.sh("rm /tmp/f; " + fill.format(".")) == "fits"
+
+
+@every_runtime
+def test_processes_share_semaphores(runtime, site):
+    pool = "m.get_context('forkserver').Pool(2).map(abs, [-1, -2])"
+    with running(runtime, make_spec(), site) as box:
+        box.container.stream.settimeout(30)
+        assert box.sh(f'python3 -c "import multiprocessing as m; print({pool})"') == "[1, 2]"
 
 
 @every_runtime

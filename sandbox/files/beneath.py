@@ -60,6 +60,10 @@ class Beneath:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
             return os.fdopen(os.open(leaf, flags, dir_fd=fd), "rb")
 
+    def start_of(self, name: str, size: int) -> bytes:
+        with self.open(name) as file:
+            return file.read(size) or b""
+
     def children(self, name: str) -> list[Entry]:
         outer = self.open_folder(name)
         try:
@@ -77,9 +81,9 @@ class Beneath:
             os.close(fd)
         return found
 
-    def walk(self, leave_out: frozenset[str] = frozenset(), top: str = "") -> Iterator[Entry]:
-        """Everything below `top`, a folder before what it holds. One that is shut has `error`."""
-        folders = [self.children(top)]
+    def walk(self, leave_out: frozenset[str] = frozenset()) -> Iterator[Entry]:
+        """Everything in it, a folder before what it holds. One that is shut has `error`."""
+        folders = [self.children("")]
         while folders:
             for entry in folders.pop():
                 if entry.name in leave_out:

@@ -1,0 +1,157 @@
+"""What a sandbox has done to its workspace, to be reviewed and then applied."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from fumehood.files.beneath import Beneath
+from fumehood.files.entries import Entry
+from fumehood.files.errors import file_error, on_host
+from fumehood.files.receiving import name_list, receive
+from fumehood.hub.bridge import off_loop
+from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.service import Service
+from fumehood.workspace.judge import in_git_data
+from fumehood.workspace.landing import ApplyError, Landing, parents
+from fumehood.workspace.patch import Side, patch
+from fumehood.workspace.places import Places
+from fumehood.workspace.snapshot import Change, Store, Version, compare, shown
+
+if TYPE_CHECKING:
+    from fumehood.api.context import AsyncSandboxContext
+
+MAX_DIFF_BYTES = 256 << 20  # of the files in it, before and after
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+class AsyncChanges:
+    """The workspace's changes at one moment. It stays usable after the sandbox has closed.
+
+    The lists hold sorted relative paths of files and links, without git's own data.
+    `protected` holds the paths that `apply` would refuse.
+    """
+
+    def __init__(
+        self, service: Service, places: Places, store: Store, changes: list[Change], in_place: bool
+    ) -> None:
+        self._service, self._places, self._store = service, places, store
+        self._changes, self._in_place = changes, in_place
+        self._landed: set[str] = set()
+        sides = [(change.name, *shown(change)) for change in changes]
+        self.added = [name for name, old, new in sides if new and not old]
+        self.modified = [name for name, old, new in sides if new and old]
+        self.deleted = [name for name, old, new in sides if old and not new]
+        with on_host(), Beneath(places.root) as tree:
+            self.protected = [] if in_place else Landing(tree, store, changes).protected(places)
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.modified or self.deleted)
+
+    def __repr__(self) -> str:
+        added, modified, deleted = len(self.added), len(self.modified), len(self.deleted)
+        return f"<Changes: {added} added, {modified} modified, {deleted} deleted>"
+
+    async def diff(self, paths: Paths | None = None) -> str:
+        """A patch that `git apply` accepts: of everything, or of some files and folders."""
+        chosen = self._chosen(paths)
+        return await off_loop(lambda: self._diff(chosen))
+
+    async def apply(self, paths: Paths | None = None, *, exclude: Paths = ()) -> None:
+        """Write the changes to the host: all, or those under `paths`, less those under `exclude`.
+
+        Raises ApplyError, having written nothing, if one is protected or the host changed it.
+        """
+        left_out = self._names(exclude)
+        chosen = [
+            change
+            for change in self._chosen(paths)
+            if left_out.isdisjoint([change.name, *parents(change.name), "."])
+            and change.name not in self._landed
+        ]
+        if self._in_place:
+            return
+        landed: list[Change] = []
+        try:
+            await off_loop(lambda: self._apply(chosen, landed))
+        finally:
+            self._landed.update(change.name for change in landed)
+            await _settle(self._service, landed)
+
+    def _apply(self, chosen: list[Change], landed: list[Change]) -> None:
+        with on_host(), Beneath(self._places.root) as tree:
+            landing = Landing(tree, self._store, chosen)
+            refused = landing.protected(self._places), landing.conflicts()
+            if any(refused):
+                raise ApplyError(*refused)
+            for change in landing.write():
+                change.expected = tree.entry(change.name) if change.new else None
+                landed.append(change)
+
+    def _diff(self, chosen: list[Change]) -> str:
+        sides = [(change.name, *shown(change)) for change in chosen]
+        if sum(v.entry.size for _, *both in sides for v in both if v) > MAX_DIFF_BYTES:
+            why = f"The changed files pass {MAX_DIFF_BYTES >> 20} MiB; ask for diff(paths=[...])"
+            raise file_error(errno.EFBIG, None, why)
+        return "".join(
+            "".join(patch(name, self._side(old), self._side(new))) for name, old, new in sides
+        )
+
+    def _side(self, version: Version | None) -> Side | None:
+        if not version:
+            return None
+        mode = "100755" if version.entry.mode & 0o100 else "100644"
+        content = b"".join(self._store.pieces(version))
+        return Side("120000" if version.entry.kind == "symlink" else mode, content)
+
+    def _names(self, paths: Any) -> set[str]:
+        try:
+            given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+            root = self._places.root
+            return {os.path.relpath(os.path.join(root, path), root) for path in given}
+        except TypeError:
+            raise UsageError(f"give a path or a list of paths, not {paths!r}") from None
+
+    def _chosen(self, paths: Paths | None) -> list[Change]:
+        if paths is None or "." in (names := self._names(paths)):
+            return self._changes
+        inner = [c for c in self._changes if not names.isdisjoint([c.name, *parents(c.name)])]
+        needed = {parent for c in inner if c.new for parent in parents(c.name)}
+        if unknown := names - {name for c in inner for name in (c.name, *parents(c.name))}:
+            raise UsageError(
+                f"nothing changed at {min(unknown)!r}; choose from added, modified and deleted"
+            )
+        needed.update(change.name for change in inner)
+        return [change for change in self._changes if change.name in needed]
+
+
+async def _settle(service: Service, changes: list[Change]) -> None:
+    if changes:
+        with contextlib.suppress(SandboxClosedError):
+            paths = [[change.name, change.inside, change.expected] for change in changes]
+            await service.finish("changes_settle", paths=paths)
+
+
+async def collect(context: "AsyncSandboxContext") -> AsyncChanges:
+    if context.config.fresh_per_command:
+        raise UsageError(
+            "with fresh_per_command each command's container, and its record of changes, ends "
+            "with the command. Turn that off to use changes()."
+        )
+    service = await context._sandboxes().shared()
+    found = await service.call("changes_find")
+    places, originals = Places(*found["places"]), found["originals"]
+    suspects = [
+        Change(name, None, None, now and Entry(*now), host and Entry(*host))
+        for name, now, host in found["suspects"]
+        if not (originals and in_git_data(name))
+    ]
+    with on_host():
+        store = Store(context.registry._store.path)
+    if names := name_list([change.name for change in suspects if change.inside]):
+        await receive(service, store, "pick", places.root, names=names)
+    changes, touched = await off_loop(lambda: compare(store, places.root, originals, suspects))
+    await _settle(service, touched)
+    return await off_loop(lambda: AsyncChanges(service, places, store, changes, bool(originals)))

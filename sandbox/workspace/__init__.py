@@ -1,0 +1,1 @@
+"""The workspace: what a sandbox changed in it, and what must not reach the host."""

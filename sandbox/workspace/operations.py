@@ -1,0 +1,42 @@
+"""Operations behind `changes()`. The holder keeps the manifest; the caller does the rest."""
+
+import asyncio
+from typing import Any
+
+from fumehood.files import operations  # noqa: F401 (they register)
+from fumehood.files.entries import ANY_DEPTH, Entry
+from fumehood.files.jobs import read_entries
+from fumehood.holder.sandbox import HeldSandbox, operation
+from fumehood.hub.loop import in_worker
+from fumehood.policies.errors import UsageError
+from fumehood.workspace.keeper import OwnService
+
+CLOCK_TICK = 0.011  # two writes within one may leave the same time on a file
+
+
+@operation
+async def changes_find(sandbox: HeldSandbox) -> dict[str, Any]:
+    guard, workspace = sandbox.workspace, sandbox.started.spec.workspace
+    if not workspace:
+        raise UsageError("changes() needs a workspace; open the sandbox with workspace=FOLDER")
+    if not guard.manifest:
+        raise UsageError(
+            f"changes in a {workspace.mode} workspace are not tracked. Set filesystem.workspace "
+            'to "overlay", or open a "read-write" one with track_changes=True.'
+        )
+    listing = await read_entries(OwnService(sandbox), "list", workspace.path, ANY_DEPTH)
+    suspects = await in_worker(guard.manifest.suspects, listing)
+    if suspects:
+        await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
+    in_place = sandbox.container.workspace_access == "bind"
+    originals = str(guard.originals) if in_place else None
+    return {"places": guard.places, "originals": originals, "suspects": suspects}
+
+
+@operation
+async def changes_settle(sandbox: HeldSandbox, paths: list[list[Any]]) -> None:
+    """These are now alike on both sides: each a name, its entry inside, and the host's."""
+    if manifest := sandbox.workspace.manifest:
+        for name, inside, host in paths:
+            manifest.settle(name, inside and Entry(*inside), host and Entry(*host))
+        await asyncio.sleep(CLOCK_TICK)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from fumehood.cli.printing import FAILED, STDOUT, one_line, say
+from fumehood.cli.printing import FAILED, one_line, say
 from fumehood.cli.streams import OwnInput, OwnOutput
 from fumehood.policies.errors import FumehoodError
 
@@ -57,15 +57,15 @@ def leave(number: int) -> None:
 
 
 class Foreground:
-    """Runs one command, from the main thread. With no `stdout`, output is kept, not streamed."""
+    """Runs one command, from the main thread. Unless it `streams`, its output is only kept."""
 
     signals: Sequence[int] = (*PASSED_ON, signal.SIGTSTP)
 
-    def __init__(self, stdout: int | None = STDOUT) -> None:
+    def __init__(self, streams: bool = True) -> None:
         # Handlers may interrupt anything, so they only queue; a thread does the work.
         self._pending: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self._output = OwnOutput(lambda: self._pending.put(signal.SIGPIPE), stdout or STDOUT)
-        self._streams = stdout is not None
+        self.output = OwnOutput(lambda: self._pending.put(signal.SIGPIPE))
+        self._streams = streams
 
     def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
         """`how` goes to `spawn`."""
@@ -74,7 +74,7 @@ class Foreground:
             process = box.spawn(
                 command,
                 stdin=cast(IO[bytes], OwnInput()),
-                on_output=self._output.write if self._streams else None,
+                on_output=self.output.write if self._streams else None,
                 **how,
             )
             threading.Thread(target=self._relay, args=(process,), daemon=True).start()
@@ -89,7 +89,7 @@ class Foreground:
 
     def conclude(self, result: "Result") -> int:
         """Say what the exit code alone would not, and give that code."""
-        failure = self._output.failure
+        failure = self.output.failure
         if failure and failure.errno != errno.EPIPE:
             say(f"cannot write the command's output: {failure.strerror}")
             return FAILED
@@ -124,7 +124,7 @@ class Foreground:
 
     def _give_up_if_stalled(self, process: "Process") -> None:
         """A killed command does not wait for a reader that has stopped reading, so nor do we."""
-        if self._output.is_writing and (ending := process.info.ending) and ending.signal:
+        if self.output.is_writing and (ending := process.info.ending) and ending.signal:
             leave(ending.signal)
 
 

@@ -70,7 +70,10 @@ class SandboxOptions:
                 settings[name] = value
         if self.no_workspace:
             settings["workspace"] = None
-        config = SandboxConfig(**settings)
+        try:
+            config = SandboxConfig(**settings)
+        except UsageError as error:
+            raise UsageError(str(error).replace("SandboxConfig: ", "--", 1)) from None
         policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
         for flag, overrides in self._overrides():
             try:

@@ -2,9 +2,11 @@
 
 import click
 
+from fumehood.cli import artifacts
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
-from fumehood.cli.printing import STDOUT, print_json
+from fumehood.cli.printing import FAILED, print_json, say
+from fumehood.policies.errors import FumehoodError
 
 script_option = click.option("-c", "script", metavar="SCRIPT", help="Run this in bash, else sh.")
 
@@ -18,9 +20,20 @@ def chosen_command(script: str | None, argv: tuple[str, ...]) -> str | list[str]
 @click.command(context_settings={"allow_interspersed_args": False})
 @sandbox_options
 @script_option
+@click.option("--diff", is_flag=True, help="Afterwards, print what it changed in the workspace.")
+@artifacts.collect_option
+@artifacts.out_option
 @json_option
 @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")
-def run(options: SandboxOptions, script: str | None, as_json: bool, argv: tuple[str, ...]) -> int:
+def run(
+    options: SandboxOptions,
+    script: str | None,
+    diff: bool,
+    collect: tuple[str, ...],
+    out: str | None,
+    as_json: bool,
+    argv: tuple[str, ...],
+) -> int:
     """Run one command in a new sandbox.
 
     Its streams, signals and exit code pass through. 124 is a timeout, and 125 is a failure of
@@ -30,11 +43,27 @@ def run(options: SandboxOptions, script: str | None, as_json: bool, argv: tuple[
     with handling(PASSED_ON, leave):
         from fumehood.api.sync_context import SandboxContext
 
-        config, policy = options.resolve()
-        foreground = Foreground(None if as_json else STDOUT)
+        config, policy = options.resolve(fresh_per_command=False)
+        if diff:
+            config = artifacts.tracking_changes(config)
+        artifacts.prepare_collection(collect, out)
+        foreground = Foreground(streams=not as_json)
         with SandboxContext(config) as box:
             result = foreground.run(box, command, timeout=policy.limits.timeout)
             code = foreground.conclude(result)
+            report: dict[str, object] = {}
+            try:
+                if diff or out:
+                    box.process(result.pid).kill("SIGKILL")  # children left behind may still write
+                if diff:
+                    report["diff"] = patch = box.changes().diff()
+                    if not as_json:
+                        artifacts.print_diff(patch, foreground.output.is_mid_line)
+                if out:
+                    report["collected"] = artifacts.collect(box, collect, out)
+            except FumehoodError as error:
+                say(f"the command ended with {code}, but its files cannot be fetched: {error}")
+                report["error"], code = str(error), FAILED
             if as_json:
-                print_json({**result.to_dict(), "enforcement": box.enforcement.to_dict()})
+                print_json({**result.to_dict(), "enforcement": box.enforcement.to_dict(), **report})
         return code

@@ -27,7 +27,7 @@ def shell(options: SandboxOptions) -> int:
     with handling(PASSED_ON, leave):
         from fumehood.api.sync_context import SandboxContext
 
-        config, policy = options.resolve()
+        config, policy = options.resolve(fresh_per_command=False)
         with SandboxContext(config) as box:
             return converse(box, policy.limits.timeout if options.timeout else None)
 

@@ -38,21 +38,24 @@ class OwnInput:
 class OwnOutput:
     """Writes each chunk as it comes. A stream that fails is given up, and `on_failure` is told."""
 
-    def __init__(self, on_failure: Callable[[], None], stdout: int = STDOUT) -> None:
+    def __init__(self, on_failure: Callable[[], None]) -> None:
         self.failure: OSError | None = None
         self.is_writing = False
+        self.is_mid_line = False
         self._on_failure = on_failure
-        self._descriptors = {"stdout": stdout, "stderr": STDERR}
+        self._descriptors = {"stdout": STDOUT, "stderr": STDERR}
 
     def write(self, chunk: "Chunk") -> None:
         if chunk.stream not in self._descriptors:
             return
+        if chunk.stream == "stdout":
+            self.is_mid_line = not chunk.data.endswith(b"\n")
         try:
             self.is_writing = True
             write_all(self._descriptors[chunk.stream], chunk.data)
-            self.is_writing = False
         except OSError as error:
-            self.is_writing = False
             del self._descriptors[chunk.stream]
             self.failure = self.failure or error
             self._on_failure()
+        finally:
+            self.is_writing = False

@@ -1,0 +1,68 @@
+"""What a command leaves behind: `--diff`, and `--collect GLOB --out DIR`."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from fumehood.cli.printing import STDOUT, one_line, print_bytes, say
+from fumehood.policies.errors import UsageError
+
+if TYPE_CHECKING:
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.config import SandboxConfig
+
+# Control characters, text direction overrides and bytes that are not UTF-8.
+_UNSAFE_ON_A_TERMINAL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]"
+
+collect_option = click.option(
+    "--collect",
+    metavar="GLOB",
+    multiple=True,
+    help="Afterwards, copy the files that match to --out, however it ended. Repeatable.",
+)
+out_option = click.option("--out", metavar="DIR", help="The folder for --collect.")
+
+
+def tracking_changes(config: "SandboxConfig") -> "SandboxConfig":
+    if config.workspace is None:
+        raise UsageError("--diff needs a workspace to compare with; give --workspace DIR")
+    return config.model_copy(update={"track_changes": True})
+
+
+def print_diff(patch: str, is_mid_line: bool = False) -> None:
+    """Exact, except on a terminal: there nothing may hide from the reader, or act."""
+    if os.isatty(STDOUT):
+        patch = re.sub(_UNSAFE_ON_A_TERMINAL, lambda found: ascii(found[0])[1:-1], patch)
+    if patch:
+        print_bytes(b"\n" * is_mid_line + patch.encode(errors="surrogateescape"))
+
+
+def prepare_collection(globs: Sequence[str], out: str | None) -> None:
+    """Fails now, rather than after the work is done."""
+    if bool(globs) != bool(out):
+        raise click.UsageError("--collect GLOB and --out DIR go together; give both")
+    if not out:
+        return
+    from fumehood.files.globs import Glob
+
+    for glob in globs:
+        Glob(glob)
+    try:
+        os.makedirs(out, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"--out: cannot make the folder {out!r}: {error.strerror}") from None
+    if not os.access(out, os.W_OK | os.X_OK):
+        raise UsageError(f"--out: you cannot write to {out!r}; give another folder")
+
+
+def collect(box: "SandboxContext", globs: Sequence[str], out: str) -> list[str]:
+    """The names of the files that were copied."""
+    moved = box.files.download(".", out, glob=list(globs))
+    for name, why in moved.skipped.items():
+        say(one_line(f"not collected: {name}: {why}"))
+    if not moved.files:
+        say(f"no file was collected for {', '.join(globs)}")
+    return moved.files

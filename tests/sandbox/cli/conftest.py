@@ -1,0 +1,52 @@
+import subprocess
+import sys
+
+import pexpect
+import pytest
+
+
+class Cli:
+    """Runs the real program, in a workspace of its own."""
+
+    program = (sys.executable, "-m", "fumehood")
+
+    def __init__(self, workspace):
+        self.workspace = workspace
+        self.started = []
+
+    def __call__(self, *arguments, **how):
+        how = {"cwd": self.workspace, "input": b"", **how}
+        done = subprocess.run([*self.program, *arguments], capture_output=True, timeout=60, **how)
+        assert b"Traceback" not in done.stderr
+        assert b"internal error" not in done.stderr
+        return done
+
+    def start(self, *arguments, **how):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [*self.program, *arguments]
+        self.started.append(subprocess.Popen(command, cwd=self.workspace, **{**pipes, **how}))
+        return self.started[-1]
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_RUNTIME", "builtin")
+    (tmp_path / "work").mkdir()
+    cli = Cli(tmp_path / "work")
+    yield cli
+    for process in cli.started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def terminal(cli):
+    """The user's own shell on a terminal, where `fumehood` is this program."""
+    shell = pexpect.spawn(
+        "sh", ["-i"], cwd=cli.workspace, dimensions=(30, 100), encoding="utf-8", timeout=30
+    )
+    shell.delaybeforesend = None
+    shell.sendline(f"alias fumehood='{' '.join(cli.program)}'; PS1=host'> '")
+    shell.expect_exact("host> ")
+    yield shell
+    shell.close(force=True)

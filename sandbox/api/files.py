@@ -15,7 +15,7 @@ from fumehood.files.jobs import CHUNK, Source, read_entries, run_job
 from fumehood.files.receiving import Download, name_list, receive
 from fumehood.files.sending import Transfer, pack_path, send
 from fumehood.hub.bridge import off_loop
-from fumehood.policies.errors import UsageError
+from fumehood.policies.errors import FumehoodError, UsageError
 from fumehood.service import Service
 
 if TYPE_CHECKING:
@@ -65,7 +65,8 @@ class AsyncFiles:
         except LookupError as error:
             raise UsageError(f"cannot decode {_path(path)!r}: {error}") from None
         except UnicodeDecodeError as error:
-            raise NotTextError(*error.args[:4], f"{error.reason}; use read_bytes") from None
+            why = f"{error.reason}; use read_bytes"
+            raise NotTextError(error.encoding, content, error.start, error.end, why) from None
 
     async def write(self, path: AnyPath, content: str | bytes | IO[str] | IO[bytes]) -> None:
         """Write text (as UTF-8), bytes or the rest of an open file, making parent folders.
@@ -159,10 +160,8 @@ class AsyncFiles:
         return sorted(name for name in found if name and any(g.matches(name) for g in globs))
 
 
-class NotTextError(UsageError, UnicodeDecodeError):
+class NotTextError(UnicodeDecodeError, FumehoodError):
     """A file is not text in the encoding that was asked for."""
-
-    __str__ = UnicodeDecodeError.__str__
 
 
 def _path(path: Any) -> str:

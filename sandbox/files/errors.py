@@ -1,5 +1,6 @@
 """Errors about files: each is both a FumehoodError and the OSError that Python would raise."""
 
+import builtins
 import contextlib
 import errno
 import functools
@@ -25,13 +26,14 @@ class FileError(FumehoodError, OSError):
 
 
 @functools.cache
-def _also(usual: type[OSError]) -> type[FileError]:
-    return FileError if usual is OSError else type(usual.__name__, (FileError, usual), {})
+def _also(name: str) -> type[FileError]:
+    usual = getattr(builtins, name)
+    return FileError if usual is OSError else type(name, (FileError, usual), {})
 
 
 def file_error(number: int, path: str | None, message: str | None = None) -> FileError:
     message = message or _EXPLAINED.get(number) or os.strerror(number)
-    return _also(type(OSError(number, "")))(number, message, path)
+    return _also(type(OSError(number, "")).__name__)(number, message, path)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from fumehood.runtimes.guest import wire
 
 STALL_SECONDS = 300.0  # a command can stop a job's process, and must not hang the caller
 _MOST_COMPLAINT = 8200
+_WRITING = ("write", "unpack", "mkdir", "remove")
 
 _numbers = itertools.count(1)
 _jobs: "weakref.WeakKeyDictionary[HeldSandbox, dict[int, _Job]]" = weakref.WeakKeyDictionary()
@@ -23,7 +24,9 @@ _jobs: "weakref.WeakKeyDictionary[HeldSandbox, dict[int, _Job]]" = weakref.WeakK
 
 class _Job:
     def __init__(self, sandbox: HeldSandbox, verb: str, path: str, numbers: list[int]) -> None:
-        self.verb, self.path = verb, path
+        self.path = path
+        self._guard = getattr(sandbox, "workspace", None) if verb in _WRITING else None
+        self._moved_aside: list[str] = []
         self._complaint = b""
         self._exit: wire.Exit | None = None
         argv = [verb.encode(), to_bytes("the path", path), *(b"%d" % n for n in numbers)]
@@ -40,6 +43,8 @@ class _Job:
 
     def on_exit(self, exit: wire.Exit | None) -> None:
         self._exit = exit
+        if self._guard:
+            self._moved_aside = [blocked.target for blocked in self._guard.after_write(self.path)]
 
     def on_gone(self) -> None:
         pass
@@ -55,6 +60,9 @@ class _Job:
             raise SandboxClosedError("the sandbox ended during a file operation; open a new one")
         if self._exit.start_errno:
             return [self._exit.start_errno, self.path]
+        if self._moved_aside:
+            why = f"Protected, unless named in filesystem.write: {', '.join(self._moved_aside)}"
+            return [errno.EACCES, self.path, why]
         if not self._exit.code:
             return None
         number, _, path = self._complaint.partition(b" ")

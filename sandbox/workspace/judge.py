@@ -47,9 +47,11 @@ def role(view: View, name: str) -> str | None:
             return part
     if folded[-1] == ".git":
         return ".git"
-    if ".git" not in folded and _PACKAGES.isdisjoint(folded) and protected.is_protected(name):
-        return "named"
-    return None
+    if ".git" in folded or not _PACKAGES.isdisjoint(folded):
+        return None
+    stand_in = view.entry(name) if folded[-1] in protected.PARTS else None
+    is_linked = stand_in is not None and stand_in.kind == "symlink"
+    return "named" if is_linked or protected.is_protected(name) else None
 
 
 def _is_git_folder(view: View, parts: list[str]) -> bool:
@@ -85,7 +87,7 @@ def hazards(view: View, entry: Entry, its_role: str) -> frozenset[str]:
         return itself
     text = view.start_of(entry.name, MAX_TEXT).decode(errors="replace")
     if its_role in ("config", "config.worktree"):
-        return _risky_settings(text, folder)
+        return _risky_settings(view, text, folder)
     if its_role == ".git":
         named = text.removeprefix("gitdir: ").rstrip("\n")
         target = _resolved(view, folder, named)
@@ -95,7 +97,7 @@ def hazards(view: View, entry: Entry, its_role: str) -> frozenset[str]:
 
 
 def _resolved(view: View, folder: str, named: str) -> str | None:
-    """The real folder of the workspace that a `.git` file names."""
+    """The real folder of the workspace that a file in `folder` names."""
     root = view.root
     if named.startswith(f"{root}/"):
         folder, named = "", named[len(root) + 1 :]
@@ -106,7 +108,7 @@ def _resolved(view: View, folder: str, named: str) -> str | None:
     return target if found and found.kind == "directory" else None
 
 
-def _risky_settings(text: str, folder: str) -> frozenset[str]:
+def _risky_settings(view: View, text: str, folder: str) -> frozenset[str]:
     """Only the plain form that git itself writes is understood; any other line is risky."""
     risky, section = set(), "?"
     for raw in text.split("\n"):
@@ -121,8 +123,7 @@ def _risky_settings(text: str, folder: str) -> frozenset[str]:
         setting = _SETTING.fullmatch(line)
         key, value = (f"{section}.{setting[1].lower()}", setting[2] or "") if setting else ("", "")
         if key == "core.worktree":  # a submodule's, which must stay in the workspace
-            place = posixpath.normpath(posixpath.join(folder, value))
-            inert = bool(re.fullmatch(r"(\.\./)+\w[\w./-]*", value)) and place[0] != "."
+            inert = bool(re.fullmatch(r"[\w./-]+", value) and _resolved(view, folder, value))
         elif _ADDRESSES.fullmatch(key):
             inert = bool(_PLAIN_ADDRESS.fullmatch(value))
         else:

@@ -3,14 +3,16 @@
 import dataclasses
 import errno
 import logging
+import os
 import shutil
 from typing import TYPE_CHECKING, Any
 
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import StartError
+from fumehood.policies.paths import within
 from fumehood.policies.report import Control
 from fumehood.results import Blocked
-from fumehood.workspace.places import Places, places_of
+from fumehood.workspace.places import Places, host_mounts, places_of
 
 if TYPE_CHECKING:
     from fumehood.holder.sandbox import HeldSandbox
@@ -40,6 +42,7 @@ class WorkspaceGuard:
         self.originals = sandbox.started.site.folder / "originals"
         self._sentry: Sentry | None = None
         self._quiet = True
+        self._unreported: list[Blocked] = []
 
     async def prepare(self) -> None:
         started = self._sandbox.started
@@ -67,6 +70,8 @@ class WorkspaceGuard:
         from fumehood.workspace.manifest import Manifest
 
         leave_out = places.hidden + (places.mounted if access != "bind" else [])
+        if access == "overlayfs":  # or all that they hold would seem to have been deleted
+            leave_out += await in_worker(host_mounts, places.root)
         self.manifest = await in_worker(Manifest, places.root, leave_out)
         if access == "bind":
             await in_worker(self.manifest.keep_originals, self.originals)
@@ -109,7 +114,19 @@ class WorkspaceGuard:
         if not self._sentry:
             return []
         self._quiet = all(channel.gone for channel in self._sandbox.link.channels.values())
-        return self._sentry.sweep()
+        earlier, self._unreported = self._unreported, []
+        return earlier + self._sentry.sweep()
+
+    def after_write(self, path: str) -> list[Blocked]:
+        """Only what concerns `path`: the rest waits for the command that did it."""
+        reports = self.after_command()
+        if reports and self.places:
+            written = os.path.normpath(os.path.join(self._sandbox.launcher.cwd, path))
+            for report in reports:
+                moved = f"{self.places.root}/{report.target.rpartition(' (')[0]}"
+                if not within(written, moved) and not within(moved, written):
+                    self._unreported.append(report)
+        return [report for report in reports if report not in self._unreported]
 
     def finish(self) -> None:
         """What background processes left has no command to be reported with, so it is logged."""
@@ -117,7 +134,7 @@ class WorkspaceGuard:
         if sentry:
             sentry.stand_down()
             try:
-                for blocked in [] if self._is_idle() else sentry.sweep():
+                for blocked in self._unreported + ([] if self._is_idle() else sentry.sweep()):
                     logging.getLogger("fumehood").warning("protected path: %s", blocked.target)
             finally:
                 sentry.close()

@@ -23,7 +23,7 @@ def same(one: Entry | None, other: Entry | None) -> bool:
 
 
 def original_at(folder: str | Path, entry: Entry) -> str:
-    return f"{folder}/{entry.inode}"
+    return f"{folder}/{entry.inode}-{entry.changed_ns}"
 
 
 class Manifest:

@@ -1,6 +1,7 @@
 """The parts of a workspace that the policy treats apart, by their relative names."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,18 +17,26 @@ class Places(NamedTuple):
     mounted: list[str]  # shown from the host by a mount of their own
 
 
+def host_mounts(root: str) -> list[str]:
+    """Other file systems mounted below `root`. An overlay shows nothing of them."""
+    with open("/proc/self/mountinfo", "rb") as table:
+        escaped = [line.split(b" ")[4] for line in table]
+    points = (re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), e) for e in escaped)
+    return _below(root, map(os.fsdecode, points))
+
+
+def _below(root: str, paths: Iterable[str]) -> list[str]:
+    return [path[len(root) + 1 :] for path in paths if path.startswith(f"{root}/")]
+
+
 def places_of(spec: ContainerSpec, policy: Policy) -> Places:
     assert spec.workspace
     root = spec.workspace.path
-
-    def inside(paths: Iterable[str]) -> list[str]:
-        return [path[len(root) + 1 :] for path in paths if path.startswith(f"{root}/")]
-
     written = (os.path.join(root, os.path.expanduser(path)) for path in policy.filesystem.write)
     return Places(
         root,
-        inside(spec.workspace.protected),
-        inside(map(os.path.realpath, written)),
-        inside((*spec.hidden, *spec.scratch)),
-        inside(bind.target for bind in spec.binds),
+        _below(root, spec.workspace.protected),
+        _below(root, map(os.path.realpath, written)),
+        _below(root, (*spec.hidden, *spec.scratch)),
+        _below(root, (bind.target for bind in spec.binds)),
     )

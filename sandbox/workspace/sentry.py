@@ -122,17 +122,20 @@ class Sentry:
         if role == "named" and within_any(name, self._mounted):
             self._known.add(_identity(entry))
             return f"{name} (left in place: the host replaced it, so it is no longer read-only)"
-        aside = f"{name}.blocked-{os.urandom(3).hex()}"
-        if entry.kind == "directory" and judge.role(self._tree, aside):
-            return None  # it would count under any name, so its files are moved instead
-        with self._tree.parent(name) as (folder, leaf):
-            new_leaf = leaf[:50] + aside[len(name) :]
-            if not os.access(".", os.W_OK | os.X_OK, dir_fd=folder):
-                self._grant(os.path.dirname(name), 0o300)
-            os.rename(leaf, new_leaf, src_dir_fd=folder, dst_dir_fd=folder)
-        if moved := self._tree.entry(os.path.join(os.path.dirname(name), new_leaf)):
-            self._known.add(_identity(moved))
-        return f"{name} (moved aside as {new_leaf})"
+        return self._move_aside(entry)
+
+    def _move_aside(self, entry: Entry) -> str | None:
+        above, leaf = os.path.split(entry.name)
+        aside = os.path.join(above, f"{leaf[:50]}.blocked-{os.urandom(3).hex()}")
+        if entry.kind != "file" and judge.role(self._tree, aside):  # it counts under any name
+            if entry.kind == "directory":
+                return None  # its files are moved instead
+            aside = os.path.basename(aside)
+        with self._tree.parent(entry.name) as (here, _), self._tree.parent(aside) as (there, new):
+            if not os.access(".", os.W_OK | os.X_OK, dir_fd=here):
+                self._grant(above, 0o300)
+            os.rename(leaf, new, src_dir_fd=here, dst_dir_fd=there)
+        return f"{entry.name} (moved aside as {aside})"
 
     def _is_under_mount(self, name: str) -> bool:
         """Then only the host can have changed it. Replacing a mount's path lifts the mount."""

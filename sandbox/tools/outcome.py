@@ -1,0 +1,39 @@
+"""How a command ended, as the tools report it."""
+
+from typing import Any
+
+from pydantic import Field
+
+from fumehood.results import Blocked, Reason, Result, Usage
+from fumehood.tools.definition import Reply
+from fumehood.tools.excerpts import shorten
+
+_BLOCKED_SHOWN = 20
+_LONGEST_TARGET = 300
+
+
+class Outcome(Reply):
+    pid: int
+    ok: bool = Field(description="True only for reason 'exited' with exit code 0.")
+    exit_code: int | None
+    reason: Reason | None = Field(description="Why it ended; null while it runs.")
+    signal: int | None = None
+    timed_out: bool
+    duration: float = Field(0, description="Seconds.")
+    usage: Usage = Usage()
+    blocked: list[Blocked] = Field([], description="What the policy refused meanwhile.")
+
+    def has_failed(self) -> bool:
+        return not self.ok
+
+
+def outcome_of(result: Result) -> dict[str, Any]:
+    """The fields of an `Outcome`."""
+    return {
+        **{name: getattr(result, name) for name in Outcome.model_fields},
+        "duration": round(result.duration, 3),
+        "blocked": [
+            Blocked(b.kind, shorten(b.target, _LONGEST_TARGET), b.setting)
+            for b in result.blocked[:_BLOCKED_SHOWN]
+        ],
+    }

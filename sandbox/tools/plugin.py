@@ -1,0 +1,109 @@
+"""Offers a registry's or a sandbox's tools to a model, and carries out its calls."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from fumehood.hub.blocking import run_blocking
+from fumehood.policies.errors import FumehoodError, UsageError
+from fumehood.tools.groups import choose, load
+from fumehood.tools.reach import Reach
+from fumehood.tools.result import ToolResult, failure
+
+if TYPE_CHECKING:
+    from fumehood.api.context import AsyncSandboxContext
+    from fumehood.api.output import OnOutput
+    from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.tools.definition import Tool
+
+Given = Mapping[str, Any] | str | bytes | None
+Groups = str | Iterable[str]
+
+
+class ProcessPlugin:
+    """Tools for an agent. Made from a registry, it has the five that manage processes."""
+
+    def __init__(self, registry: "ProcessRegistry", *, groups: Groups = ()) -> None:
+        from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
+
+        _require(registry, ProcessRegistry)
+        self._reach = Reach(ProcessVisibilityScope(registry))
+        self._groups = choose(groups, has_sandbox=False)
+
+    @classmethod
+    def with_scope(cls, scope: "ProcessVisibilityScope", *, groups: Groups = ()) -> Self:
+        """The five management tools, which also see the processes of the scope's sub-agents."""
+        from fumehood.api.registry import ProcessVisibilityScope
+
+        _require(scope, ProcessVisibilityScope)
+        return cls(scope.registry, groups=groups)  # the links are stored with the registry
+
+    @classmethod
+    def with_context(
+        cls, context: "SandboxContext | AsyncSandboxContext", *, groups: Groups = ()
+    ) -> Self:
+        """The nine tools that run and manage commands and shells, and those of `groups`."""
+        from fumehood.api.context import AsyncSandboxContext
+
+        box: Any = getattr(context, "_inner", context)
+        _require(box, AsyncSandboxContext)
+        plugin = cls(box.registry)
+        plugin._reach = Reach(box.scope, box)
+        plugin._groups = choose(groups, has_sandbox=True)
+        return plugin
+
+    @cached_property
+    def _tools(self) -> "dict[str, Tool]":
+        return load(self._groups)
+
+    def tools(self) -> "list[Tool]":
+        """The definitions, sorted by name."""
+        return list(self._tools.values())
+
+    def openai_tools(self, api: Literal["chat", "responses"] = "chat") -> list[dict[str, Any]]:
+        """The `tools` of a request to OpenAI's Chat Completions API, or to its Responses API."""
+        functions = self._exported("parameters")
+        if api == "chat":
+            return [{"type": "function", "function": function} for function in functions]
+        if api == "responses":  # strict is its default, and forbids optional arguments
+            return [{"type": "function", **function, "strict": False} for function in functions]
+        raise UsageError(f"api must be 'chat' or 'responses', not {api!r}")
+
+    def anthropic_tools(self) -> list[dict[str, Any]]:
+        """The `tools` of a request to Anthropic's Messages API."""
+        return self._exported("input_schema")
+
+    def _exported(self, schema_key: str) -> list[dict[str, Any]]:
+        return [
+            {"name": tool.name, "description": tool.description, schema_key: tool.input_schema}
+            for tool in self.tools()
+        ]
+
+    def call(
+        self, name: str, arguments: Given = None, on_output: "OnOutput | None" = None
+    ) -> ToolResult:
+        """Call a tool, with a dict or JSON text. What goes wrong comes back as an error result."""
+        return run_blocking(self.acall(name, arguments, on_output))
+
+    async def acall(
+        self, name: str, arguments: Given = None, on_output: "OnOutput | None" = None
+    ) -> ToolResult:
+        """As `call`. Cancelling kills the command; `on_output` gets `run_command`'s raw chunks."""
+        tool = self._tools.get(name) if isinstance(name, str) else None
+        if tool is None:
+            return failure(f"Unknown tool: {name}. The tools are {', '.join(self._tools)}.")
+        given = dict(arguments) if isinstance(arguments, Mapping) else arguments
+        try:
+            return await tool._run(dataclasses.replace(self._reach, on_output=on_output), given)
+        except FumehoodError as error:
+            return failure(str(error))
+
+
+def _require(given: object, kind: type) -> None:
+    if not isinstance(given, kind):
+        raise UsageError(
+            "use ProcessPlugin(registry), ProcessPlugin.with_scope(scope) or "
+            f"ProcessPlugin.with_context(sandbox); this one takes no {type(given).__name__}"
+        )

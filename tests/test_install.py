@@ -2,6 +2,7 @@
 
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,8 @@ def required_to_build(source, **variables):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
+    if runpy.run_path(f"{ROOT}/scripts/build_native.py")["needs_zig"]():
+        pytest.skip("building here needs zig, a download; `make check-zig-build` covers that")
     copy = tmp_path_factory.mktemp("source")
     built = shutil.ignore_patterns("__pycache__", "bin")
     for folder in (*PACKAGES, "scripts"):

@@ -60,6 +60,7 @@ class Foreground:
     """Runs one command, from the main thread. Unless it `streams`, its output is only kept."""
 
     signals: Sequence[int] = (*PASSED_ON, signal.SIGTSTP)
+    _process: "Process"
 
     def __init__(self, streams: bool = True) -> None:
         # Handlers may interrupt anything, so they only queue; a thread does the work.
@@ -70,22 +71,19 @@ class Foreground:
     def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
         """`how` goes to `spawn`."""
         box.start()
-        with handling(self.signals, self._receive):
-            process = box.spawn(
+        with contextlib.ExitStack() as stack:  # undone last to first, so no alarm goes unhandled
+            stack.enter_context(handling([signal.SIGALRM], lambda _: self._give_up_if_stalled()))
+            stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            stack.enter_context(handling(self.signals, self._receive))
+            self._process = process = box.spawn(
                 command,
                 stdin=cast(IO[bytes], OwnInput()),
                 on_output=self.output.write if self._streams else None,
                 **how,
             )
             threading.Thread(target=self._relay, args=(process,), daemon=True).start()
-            try:
-                with handling([signal.SIGALRM], lambda _: self._give_up_if_stalled(process)):
-                    try:
-                        return process.wait()
-                    finally:
-                        signal.setitimer(signal.ITIMER_REAL, 0)
-            finally:
-                self._pending.put(None)
+            stack.callback(self._pending.put, None)
+            return process.wait()
 
     def conclude(self, result: "Result") -> int:
         """Say what the exit code alone would not, and give that code."""
@@ -122,9 +120,9 @@ class Foreground:
             with contextlib.suppress(FumehoodError, OSError):
                 self.act_on(number, process)
 
-    def _give_up_if_stalled(self, process: "Process") -> None:
+    def _give_up_if_stalled(self) -> None:
         """A killed command does not wait for a reader that has stopped reading, so nor do we."""
-        if self.output.is_writing and (ending := process.info.ending) and ending.signal:
+        if self.output.is_writing and (ending := self._process.info.ending) and ending.signal:
             leave(ending.signal)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from fumehood.results import Result, Status
+from fumehood.results import Result, Status, StreamName
 from fumehood.tools.definition import Arguments, tool
 from fumehood.tools.excerpts import REPLY_CHARACTERS, excerpt
 from fumehood.tools.outcome import Outcome, outcome_of
@@ -16,16 +16,20 @@ _NOT_FOUND = 127
 class Run(Arguments):
     command: str = Field(min_length=1, description="A shell script; with args, a program's name.")
     args: list[str] | None = Field(
-        None, description="Run the program with exactly these arguments, and no shell."
+        default=None, description="Run the program with exactly these arguments, and no shell."
     )
-    wait: bool = Field(True, description="False starts it in the background, with no timeout.")
+    wait: bool = Field(
+        default=True, description="False starts it in the background, with no timeout."
+    )
     timeout_secs: float = Field(
-        30, ge=1, le=3600, description="Kill it after this long. The policy may allow less."
+        default=30, ge=1, le=3600, description="Kill it after this long. The policy may allow less."
     )
-    cwd: str | None = Field(None, description="Where to run; by default, the workspace.")
-    env: dict[str, str] | None = Field(None, description="Environment variables to add.")
-    stdin: str | None = Field(None, description="Its input; by default it has none.")
-    process_id: str | None = Field(None, description="A new name by which to refer to it later.")
+    cwd: str | None = Field(default=None, description="Where to run; by default, the workspace.")
+    env: dict[str, str] | None = Field(default=None, description="Environment variables to add.")
+    stdin: str | None = Field(default=None, description="Its input; by default it has none.")
+    process_id: str | None = Field(
+        default=None, description="A new name by which to refer to it later."
+    )
 
 
 class Ran(Outcome):
@@ -33,10 +37,12 @@ class Ran(Outcome):
     status: Status
     stdout: str
     stderr: str
-    truncated: bool = Field(False, description="Whether any output is left out of this reply.")
-    stdout_size: int = Field(0, description="Bytes written, shown or not.")
+    truncated: bool = Field(
+        default=False, description="Whether any output is left out of this reply."
+    )
+    stdout_size: int = Field(default=0, description="Bytes written, shown or not.")
     stderr_size: int = 0
-    stdout_offset: int | None = Field(None, description="Where the part left out starts.")
+    stdout_offset: int | None = Field(default=None, description="Where the part left out starts.")
     stderr_offset: int | None = None
     hint: str | None = None
 
@@ -94,7 +100,7 @@ def _failed_status(result: Result) -> Status:
 
 def _output(reach: Reach, result: Result) -> dict[str, Any]:
     """Each stream gets half of a reply, and whatever the other leaves unused."""
-    sizes = {"stdout": result.stdout_size, "stderr": result.stderr_size}
+    sizes: dict[StreamName, int] = {"stdout": result.stdout_size, "stderr": result.stderr_size}
     fields: dict[str, Any] = {"truncated": False}
     for stream, size in sizes.items():
         most = REPLY_CHARACTERS - min(sum(sizes.values()) - size, REPLY_CHARACTERS // 2)

@@ -19,6 +19,8 @@ class Group(NamedTuple):
 GROUPS = {
     "processes": Group(("processes",), needs_sandbox=False, is_default=True),
     "commands": Group(("commands", "terminal"), needs_sandbox=True, is_default=True),
+    "shell": Group(("shells", "automation"), needs_sandbox=True, is_default=False),
+    "files": Group(("files",), needs_sandbox=True, is_default=False),
 }
 
 

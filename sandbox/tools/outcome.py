@@ -19,9 +19,9 @@ class Outcome(Reply):
     reason: Reason | None = Field(description="Why it ended; null while it runs.")
     signal: int | None = None
     timed_out: bool
-    duration: float = Field(0, description="Seconds.")
+    duration: float = Field(default=0, description="Seconds.")
     usage: Usage = Usage()
-    blocked: list[Blocked] = Field([], description="What the policy refused meanwhile.")
+    blocked: list[Blocked] = Field(default=[], description="What the policy refused meanwhile.")
 
     def has_failed(self) -> bool:
         return not self.ok

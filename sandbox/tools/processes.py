@@ -28,9 +28,9 @@ _LONGEST_COMMAND = 200
 
 class Target(Arguments):
     pid: StrictInt | str | None = Field(
-        None, description="As run_command or list_processes gave it; not a pid from ps."
+        default=None, description="As run_command or list_processes gave it; not a pid from ps."
     )
-    process_id: str | None = Field(None, description="The process's name, in place of pid.")
+    process_id: str | None = Field(default=None, description="The process's name, in place of pid.")
 
     @model_validator(mode="after")
     def _names_a_process(self) -> Self:
@@ -173,7 +173,7 @@ def _status(info: ProcessInfo) -> str:
 
 
 class Wait(Target):
-    timeout_ms: int = Field(30_000, ge=100, le=3_600_000)
+    timeout_ms: int = Field(default=30_000, ge=100, le=3_600_000)
 
 
 class Waited(Outcome):
@@ -204,8 +204,12 @@ async def wait_for_process(reach: Reach, given: Wait) -> Waited:
 
 class Read(Target):
     stream: StreamName = "stdout"
-    offset: int = Field(0, description="The byte to start at. Negative counts back from the end.")
-    limit: int = Field(REPLY_CHARACTERS, ge=16, le=MAX_PAGE_BYTES, description="Bytes to read.")
+    offset: int = Field(
+        default=0, description="The byte to start at. Negative counts back from the end."
+    )
+    limit: int = Field(
+        default=REPLY_CHARACTERS, ge=16, le=MAX_PAGE_BYTES, description="Bytes to read."
+    )
 
 
 class Page(Reply):

@@ -28,7 +28,9 @@ class Session(Arguments):
 
 class Stated(Reply):
     state: Literal["idle", "running", "waiting_for_input", "exited"]
-    state_is_guess: bool = Field(False, description="The runtime hides what the shell is doing.")
+    state_is_guess: bool = Field(
+        default=False, description="The runtime hides what the shell is doing."
+    )
 
     def with_state(self, text: str) -> str:
         guess = ", a guess" if self.state_is_guess else ""
@@ -72,8 +74,10 @@ async def type_at(shell: AsyncShell, text: str, keys: Sequence[str] = ()) -> int
 
 
 class Open(Arguments):
-    shell: str | None = Field(None, description="bash or sh; by default bash, where there is one.")
-    cwd: str | None = Field(None, description="Where to start; by default, the workspace.")
+    shell: str | None = Field(
+        default=None, description="bash or sh; by default bash, where there is one."
+    )
+    cwd: str | None = Field(default=None, description="Where to start; by default, the workspace.")
 
 
 class Opened(Reply):
@@ -99,9 +103,9 @@ async def open_shell(reach: Reach, given: Open) -> Opened:
 
 
 class Write(Session):
-    input: str = Field("", max_length=MAX_INPUT_CHARACTERS, description="Text to type.")
+    input: str = Field(default="", max_length=MAX_INPUT_CHARACTERS, description="Text to type.")
     keys: list[str] = Field(
-        [],
+        default=[],
         max_length=1000,
         description="Keys to press after it: enter, tab, escape, up, down, ctrl-c, ctrl-d, ...",
     )
@@ -130,13 +134,16 @@ async def shell_write(reach: Reach, given: Write) -> Written:
 
 class Read(Session):
     timeout_secs: float = Field(
-        1, ge=0, le=MAX_WAIT_SECONDS, description="How long to wait while a command is running."
+        default=1,
+        ge=0,
+        le=MAX_WAIT_SECONDS,
+        description="How long to wait while a command is running.",
     )
 
 
 class Unread(Stated):
     output: str
-    output_offset: int | None = Field(None, description="Where the part left out starts.")
+    output_offset: int | None = Field(default=None, description="Where the part left out starts.")
 
     def as_text(self) -> str:
         return self.with_state(self.output)

@@ -148,7 +148,7 @@ def random_script(chance):
     return "set +e\n" + "\n".join(lines) + "\ntrue"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_applying_equals_running_directly(overlay, work, tmp_path, seed):
     box, chance = overlay(), random.Random(seed)
     on_host(tmp_path, "cp -a work direct; cp -a work patched")

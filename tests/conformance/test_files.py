@@ -17,15 +17,15 @@ def sh(box, command):
 def test_a_written_file_is_the_users_own(open_box, tmp_path):
     box = open_box(workspace=tmp_path)
     box.files.write("new/f", "a\n")
-    assert sh(box, "echo b >>new/f && stat -c %a new/f") == "644\n"
+    assert sh(box, "echo b >>new/f && find new/f -printf %m") == "644"
     assert box.files.read_text("new/f") == "a\nb\n"
     assert (tmp_path / "new/f").stat().st_uid == tmp_path.stat().st_uid
 
 
 def test_overwriting_keeps_mode_and_owner(shared_box):
-    before = sh(shared_box, "echo a long old text >s; chmod 755 s; stat -c '%a %u %g' s")
+    before = sh(shared_box, "echo a long old text >s; chmod 755 s; find s -printf '%m %U %G'")
     shared_box.files.write("s", io.StringIO("echo é"))
-    assert sh(shared_box, "stat -c '%a %u %g' s; ./s") == before + "é\n"
+    assert sh(shared_box, "find s -printf '%m %U %G'; ./s") == before + "é\n"
 
 
 def test_a_large_file_arrives_intact(box):

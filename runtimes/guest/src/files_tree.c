@@ -148,12 +148,13 @@ void receive_tree(const char *root) {
 }
 
 static void remove_entry(int parent, const char *leaf) {
-    int fd = openat(parent, leaf, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    struct stat facts; /* asked first, because old gVisor follows a link despite O_NOFOLLOW */
+    bool is_folder = !fstatat(parent, leaf, &facts, AT_SYMLINK_NOFOLLOW) && S_ISDIR(facts.st_mode);
+    int fd = is_folder ? openat(parent, leaf, O_RDONLY | O_DIRECTORY | O_NOFOLLOW) : -1;
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     char *end = name + strlen(name);
     for (const char *inner; folder && (inner = next_in(folder, end));) remove_entry(fd, inner);
-    if (!unlinkat(parent, leaf, folder ? AT_REMOVEDIR : 0)) return;
-    if (errno == EISDIR && !unlinkat(parent, leaf, AT_REMOVEDIR)) return;
+    if (!unlinkat(parent, leaf, is_folder ? AT_REMOVEDIR : 0)) return;
     if (parent == AT_FDCWD) give_up(leaf);
     if (errno != ENOENT) give_up(path);
 }

@@ -85,7 +85,10 @@ def hazards(view: View, entry: Entry, its_role: str) -> frozenset[str]:
         return frozenset() if leaf.endswith(".sample") else itself
     if entry.size > MAX_TEXT:
         return itself
-    text = view.start_of(entry.name, MAX_TEXT).decode(errors="replace")
+    try:
+        text = view.start_of(entry.name, MAX_TEXT).decode(errors="replace")
+    except PermissionError:
+        return itself
     if its_role in ("config", "config.worktree"):
         return _risky_settings(view, text, folder)
     if its_role == ".git":

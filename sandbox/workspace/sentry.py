@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from fumehood.files.beneath import Beneath
 from fumehood.files.entries import Entry
-from fumehood.policies.paths import within_any
+from fumehood.policies.paths import between, within_any
 from fumehood.results import Blocked
 from fumehood.workspace import judge
 from fumehood.workspace.places import Places
@@ -82,6 +82,7 @@ class Sentry:
         reports = list(self._open_shut_folders(names))
         for name in sorted(names):
             try:
+                self._open_way_to(name)
                 if report := self._deal_with(name):
                     reports.append(report)
             except (FileNotFoundError, NotADirectoryError):
@@ -103,6 +104,14 @@ class Sentry:
             with contextlib.suppress(OSError):
                 self._grant(folder, 0o500)
             names.update(self.watcher.scan(folder))
+
+    def _open_way_to(self, name: str) -> None:
+        try:
+            self._tree.entry(name)
+        except PermissionError:
+            for folder in ("", *between("", f"/{name}")):
+                with contextlib.suppress(PermissionError):
+                    self._grant(folder, 0o100)
 
     def _grant(self, folder: str, bits: int) -> None:
         fd = self._tree.open_folder(folder)

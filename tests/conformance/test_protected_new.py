@@ -29,7 +29,8 @@ ATTEMPTS = [
     ("mkdir g; echo 'gitdir: /tmp/x' >g/.git", "g/.git"),
     ("ln -s /etc .husky", ".husky"),
     ("ln -s t .claude", ".claude"),
-    ("mkdir s; echo x >s/.envrc; chmod 100 s", "s/.envrc"),
+    ("mkdir s; echo x >s/.envrc; chmod 0 s", "s/.envrc"),
+    ("git init -q u; git -C u config core.pager x; chmod 0 u/.git/config", "u/.git/config"),
 ]
 
 
@@ -41,6 +42,7 @@ def test_new_protected_paths_are_moved_aside(open_box, work, monkeypatch, watche
     assert ("a scan" not in box.enforcement["filesystem.protected"].detail) == watched
     for command, path in ATTEMPTS:
         assert moved(box.run_command(command)) == [path]
+        (work / path).parent.chmod(0o755)
         assert not os.path.lexists(work / path)
         assert len(list((work / path).parent.glob(f"{os.path.basename(path)}.blocked-*"))) == 1
     assert moved(box.run_command("true")) == []

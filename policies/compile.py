@@ -28,6 +28,7 @@ _READ_ONLY_KERNEL_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/
 # No pager or editor may wait for a person.
 _ENV = {
     "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",  # output is a pipe: a server's first words must not sit in a buffer
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "EDITOR": "true",

@@ -1,14 +1,21 @@
 # The public names. `__init__.py` reads this list, and imports each on first use.
 from fumehood.api.arguments import PIPE as PIPE
+from fumehood.api.changes import AsyncChanges as AsyncChanges
 from fumehood.api.context import AsyncSandboxContext as AsyncSandboxContext
+from fumehood.api.files import AsyncFiles as AsyncFiles
 from fumehood.api.process import AsyncProcess as AsyncProcess
 from fumehood.api.registry import ProcessRegistry as ProcessRegistry
 from fumehood.api.registry import ProcessVisibilityScope as ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell as AsyncShell
+from fumehood.api.sync_changes import Changes as Changes
 from fumehood.api.sync_context import SandboxContext as SandboxContext
+from fumehood.api.sync_files import Files as Files
 from fumehood.api.sync_process import Process as Process
 from fumehood.api.sync_shell import Shell as Shell
 from fumehood.config import SandboxConfig as SandboxConfig
+from fumehood.files.entries import FileInfo as FileInfo
+from fumehood.files.errors import FileError as FileError
+from fumehood.files.sending import Transfer as Transfer
 from fumehood.policies.errors import EnforcementError as EnforcementError
 from fumehood.policies.errors import EnforcementWarning as EnforcementWarning
 from fumehood.policies.errors import FumehoodError as FumehoodError
@@ -33,3 +40,7 @@ from fumehood.results import ShellResult as ShellResult
 from fumehood.results import ShellState as ShellState
 from fumehood.results import Stats as Stats
 from fumehood.results import Usage as Usage
+from fumehood.tools.definition import Tool as Tool
+from fumehood.tools.plugin import ProcessPlugin as ProcessPlugin
+from fumehood.tools.result import ToolResult as ToolResult
+from fumehood.workspace.landing import ApplyError as ApplyError

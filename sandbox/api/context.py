@@ -18,6 +18,8 @@ from fumehood.service import Service
 from fumehood.store.processes import check_process_id
 
 if TYPE_CHECKING:
+    from fumehood.api.changes import AsyncChanges
+    from fumehood.api.files import AsyncFiles
     from fumehood.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
@@ -90,6 +92,19 @@ class AsyncSandboxContext:
     def enforcement(self) -> EnforcementReport:
         """What is enforced, control by control. Blocks to start the sandbox if need be."""
         return run_blocking(self.start())
+
+    @property
+    def files(self) -> "AsyncFiles":
+        """The sandbox's files, read and written as its own user."""
+        from fumehood.api.files import AsyncFiles
+
+        return AsyncFiles(self)
+
+    async def changes(self) -> "AsyncChanges":
+        """What was added, modified and deleted in the workspace."""
+        from fumehood.api.changes import collect
+
+        return await collect(self)
 
     async def close(self) -> None:
         """End everything that runs in the sandbox, and remove it. Records and output stay."""

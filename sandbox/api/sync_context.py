@@ -7,9 +7,12 @@ from fumehood.api.faces import Face, blocking, blocking_as
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.sync_process import Process
 from fumehood.api.sync_shell import Shell
+from fumehood.hub.blocking import run_blocking
 from fumehood.policies.report import EnforcementReport
 
 if TYPE_CHECKING:
+    from fumehood.api.sync_changes import Changes
+    from fumehood.api.sync_files import Files
     from fumehood.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
@@ -49,6 +52,19 @@ class SandboxContext(Face[AsyncSandboxContext]):
     def enforcement(self) -> EnforcementReport:
         """What is enforced, control by control. Starts the sandbox if need be."""
         return self._inner.enforcement
+
+    @property
+    def files(self) -> "Files":
+        """The sandbox's files, read and written as its own user."""
+        from fumehood.api.sync_files import Files
+
+        return Files(self._inner.files)
+
+    def changes(self) -> "Changes":
+        """What was added, modified and deleted in the workspace."""
+        from fumehood.api.sync_changes import Changes
+
+        return Changes(run_blocking(self._inner.changes()))
 
     start = blocking(AsyncSandboxContext.start)
     close = blocking(AsyncSandboxContext.close)

@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from fumehood.config import SandboxConfig
-from fumehood.holder import command_operations, shell_operations  # noqa: F401 (they register)
-from fumehood.holder.sandbox import HeldSandbox, held, operations
+from fumehood.holder.catalogue import find_operation
+from fumehood.holder.sandbox import HeldSandbox, held
 from fumehood.holder.start import start
 from fumehood.hub.blocking import run_blocking
 from fumehood.hub.bridge import on_hub
@@ -34,7 +34,7 @@ class LocalService:
             raise SandboxClosedError(
                 "this sandbox belongs to the parent process; open a new one after a fork"
             )
-        perform = operations[operation]
+        perform = find_operation(operation)
         return await on_hub(lambda: perform(self.sandbox, **arguments), shield=shield)
 
     def close_soon(self) -> None:
@@ -50,7 +50,11 @@ async def open_sandbox(
 
     async def start_and_connect() -> HeldSandbox:
         sandbox = HeldSandbox(await in_worker(start, config, runtime, store, name))
-        await sandbox.connect()
+        try:
+            await sandbox.connect()
+        except Exception:
+            await sandbox.close()
+            raise
         return sandbox
 
     sandbox, cancelled = await despite_cancellation(start_and_connect())

@@ -19,6 +19,7 @@ from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
 from fumehood.store import processes
 from fumehood.store.identity import this_program
+from fumehood.workspace.keeper import WorkspaceGuard
 
 AnyCommand = TypeVar("AnyCommand", bound=Command)
 Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
@@ -49,6 +50,7 @@ class HeldSandbox:
         self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
         self.memory_kills = MemoryKills(container.oom_kills)
         self.link = Link(self._on_broken)
+        self.workspace = WorkspaceGuard(self)
         self.commands: dict[int, Command] = {}
         self.closing = False
         self.closes_with_command = False
@@ -66,6 +68,11 @@ class HeldSandbox:
         await hub().loop.create_connection(lambda: self.link, sock=self._stream)
         if self.container.needs_heartbeat:
             self._beat()
+        await self.workspace.prepare()
+
+    def blocked_by_now(self) -> list[Blocked]:
+        """What the policy has to say to a command that has just ended."""
+        return self.workspace.after_command()
 
     def _beat(self) -> None:
         self.link.send(wire.encode(wire.Request.PING))
@@ -152,7 +159,7 @@ class HeldSandbox:
         try:
             for command in list(self.commands.values()):
                 await command.ended()
-            await in_worker(tear_down, self.started)
+            await in_worker(tear_down, self.started, self.workspace.finish)
         finally:
             self.removed = True
             self.changed.notify()

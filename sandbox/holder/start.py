@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fumehood.config import SandboxConfig
@@ -48,8 +49,11 @@ def start(
     return Started(config, store, site, prepared.policy, prepared.spec, container, guest)
 
 
-def tear_down(started: Started) -> None:
-    started.container.destroy()
+def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
+    try:
+        started.container.destroy()
+    finally:
+        once_dead()
     started.store.db.write(lambda db: sandboxes.delete(db, started.site.sandbox_id))
 
 

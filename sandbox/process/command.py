@@ -37,6 +37,8 @@ class Home(Protocol):
     output_cap: int | None
     closing: bool
 
+    def blocked_by_now(self) -> list[Blocked]: ...
+
     def forget(self, command: "Command") -> None: ...
 
 
@@ -141,6 +143,7 @@ class Command:
         if not (exit and exit.was_stopped):
             reason, at_limit = self.home.memory_kills.judge(self._memory_mark, reason, code)
             blocked += at_limit
+        blocked += self.home.blocked_by_now()
         for failure in {spool.failure.strerror for spool in self.spools.values() if spool.failure}:
             blocked.append(Blocked("output", f"some could not be stored: {failure}", "state_dir"))
         duration = time.monotonic() - self._began

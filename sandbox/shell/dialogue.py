@@ -60,9 +60,9 @@ class Dialogue:
     def hand_to_terminal(self) -> bytes:
         return b" __fumehood_type $? && :\n"
 
-    def take_from_terminal(self) -> bytes:
-        """Typed at the prompt, after keys that erase a half-typed line."""
-        return b"\x05\x15 __fumehood_drive $? && :\n"
+    def take_from_terminal(self, erase_line: bool) -> bytes:
+        """The one line that is typed at the prompt."""
+        return b"\x05\x15" * erase_line + b" __fumehood_drive $? && :\n"
 
     def read(self, data: bytes) -> list[Report]:
         *records, unread = (self._unread + data).split(b"\0")

@@ -37,6 +37,7 @@ class ShellSession(Command):
         self._held: bytes | None = None
         self._line_is_open = False
         self._typed_ahead = False
+        self._half_typed = False
 
     @property
     def written(self) -> int:
@@ -70,6 +71,7 @@ class ShellSession(Command):
         """With `ahead`, what the running command leaves unread goes on to the shell's prompt."""
         self.check_alive()
         self._typed_ahead |= ahead and bool(self.awaited) and data.endswith((b"\n", b"\r"))
+        self._half_typed = not data.endswith((b"\n", b"\r", b"\x03", b"\x04"))
         self.last_input_at = time.monotonic()
         self._line_is_open = False
         pressed = [key for key in _KEY_SIGNALS if key in data]
@@ -136,11 +138,12 @@ class ShellSession(Command):
         self._held = b""
         try:
             self._ask_for_report()
-            await self.channel.write(self._dialogue.take_from_terminal())
+            await self.channel.write(self._dialogue.take_from_terminal(self._half_typed))
+            self._half_typed = False
             if not await self._report_arrives(2):  # the line went into an unfinished construct
                 self.channel.signal(signal.SIGINT, Target.FIRST_PROCESS)
                 await asyncio.sleep(0.1)
-                await self.channel.write(self._dialogue.take_from_terminal())
+                await self.channel.write(self._dialogue.take_from_terminal(False))
                 await self._report_arrives(5)
             self.driven, self.awaited = not self.awaited, 0
             return self.driven

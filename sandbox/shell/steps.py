@@ -178,6 +178,7 @@ class SteppedShell(ShellSession):
         reason, blocked = self.home.memory_kills.judge(step.memory_mark, reason, code)
         reason = step.stopped_for or reason
         blocked += [step.blocked] if reason == "timeout" and step.blocked else []
+        blocked += self.home.blocked_by_now()
         duration = time.monotonic() - step.began
         ending = Ending(reason, code, number, duration, blocked=tuple(blocked))
         self._step, self._last = None, self._outcome(step, ending, max(end, self.cursor), False)

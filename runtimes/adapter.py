@@ -21,7 +21,7 @@ class Site:
 
     @property
     def folder(self) -> Path:
-        """This sandbox's own. The adapter makes it, and removes it with the container."""
+        """This sandbox's own; it may exist already. The adapter removes it with the container."""
         return self.state_dir / "sandboxes" / self.sandbox_id
 
 
@@ -41,6 +41,7 @@ class Container(Protocol):
     report: EnforcementReport
     env: Mapping[str, str]  # what commands start with: the root's variables, then the spec's
     cwd: str
+    image_digest: str | None  # of the image that runs; None for the host's system folders
     workspace_access: WorkspaceAccess
     # The process limit, where RLIMIT_NPROC counts this sandbox's processes and no others.
     # The guest then keeps commands just below it, so that it can always start one more.

@@ -1,16 +1,22 @@
 """Runtimes by name, and `auto`. The only module that imports adapters."""
 
+import contextlib
+import shutil
+import sys
 from dataclasses import replace
 
-from fumehood.policies.errors import EnforcementError, StartError, UsageError
+from fumehood.policies.errors import EnforcementError, StartError, StateError, UsageError
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Container, Runtime, Site
 from fumehood.runtimes.guest.handshake import GuestFacts, greet
 
 LOCAL_RUNTIMES = ("builtin", "crun", "runc", "runsc")
-RUNTIME_NAMES = ("auto", *LOCAL_RUNTIMES, "docker", "podman", "kubernetes")
-AUTO_ORDER = ("crun", "runc", "builtin")
+ENGINE_RUNTIMES = ("docker", "podman", "kubernetes")  # these always run an image
+RUNTIME_NAMES = ("auto", *LOCAL_RUNTIMES, *ENGINE_RUNTIMES)
+AUTO_ORDER = ("builtin", "crun", "runc", "docker") if sys.platform == "linux" else ("docker",)
+
+_RUNTIME_FILE = "runtime"  # in a site's folder; the local runtimes share one record instead
 
 # Runtimes that failed where another then started: the fault was theirs, not the spec's.
 _passed_over: set[str] = set()
@@ -20,7 +26,7 @@ def start(runtime: str | Runtime, spec: ContainerSpec, site: Site) -> tuple[Cont
     """Start a container and greet its guest, or raise StartError and leave nothing."""
     if runtime == "auto":
         return _start_first_that_works(spec, site)
-    container = (named(runtime) if isinstance(runtime, str) else runtime).start(spec, site)
+    container = _create(named(runtime) if isinstance(runtime, str) else runtime, spec, site)
     try:
         facts = greet(container)
         controls = (*container.report, _process_tracking(facts))
@@ -34,12 +40,24 @@ def start(runtime: str | Runtime, spec: ContainerSpec, site: Site) -> tuple[Cont
 
 def clear(site: Site) -> None:
     """Remove what a dead holder left, whatever its runtime and however far it had got."""
-    from fumehood.runtimes.linux import leftovers
+    try:
+        name = (site.folder / _RUNTIME_FILE).read_text()
+    except (FileNotFoundError, NotADirectoryError):
+        name = ""
+    if name in ENGINE_RUNTIMES:
+        named(name).clear(site)
+    elif name:
+        raise StateError(f"it ran on {name!r}, which this fumehood lacks. Fix: upgrade fumehood")
+    elif sys.platform == "linux":
+        from fumehood.runtimes.linux import leftovers
 
-    leftovers.remove(site, search=True)
+        leftovers.remove(site, search=True)
+    shutil.rmtree(site.folder, ignore_errors=True)
 
 
 def named(name: str) -> Runtime:
+    if name in LOCAL_RUNTIMES and sys.platform != "linux":
+        raise StartError(f"{name} cannot start: it needs Linux. Fix: use docker or podman")
     if name == "builtin":
         from fumehood.runtimes.builtin.runtime import BuiltinRuntime
 
@@ -52,10 +70,32 @@ def named(name: str) -> Runtime:
         from fumehood.runtimes.oci.runsc import RunscRuntime
 
         return RunscRuntime()
-    usable = ", ".join(("auto", *LOCAL_RUNTIMES))
-    if name in RUNTIME_NAMES:
-        raise StartError(f"the {name} runtime is not supported yet. Fix: use one of {usable}")
+    if name in ("docker", "podman"):
+        from fumehood.runtimes.docker.runtime import DockerRuntime
+
+        return DockerRuntime(name)
+    if name == "kubernetes":
+        from fumehood.runtimes.kubernetes.runtime import KubernetesRuntime
+
+        return KubernetesRuntime()
+    usable = ", ".join(RUNTIME_NAMES)
     raise UsageError(f"there is no runtime named {name!r}. Fix: use one of {usable}")
+
+
+def _create(runtime: Runtime, spec: ContainerSpec, site: Site) -> Container:
+    if runtime.name not in ENGINE_RUNTIMES:
+        return runtime.start(spec, site)
+    for folder in (site.state_dir, site.folder.parent, site.folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    record = site.folder / _RUNTIME_FILE
+    record.write_text(runtime.name)
+    try:
+        return runtime.start(spec, site)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            record.unlink()
+            site.folder.rmdir()
+        raise
 
 
 def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container, GuestFacts]:
@@ -73,8 +113,9 @@ def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container,
         if isinstance(failure, EnforcementError):
             raise failure
     # An error that names no runtime is about the spec, and is said once.
-    if not str(failures["builtin"]).startswith("builtin cannot start"):
-        raise failures["builtin"]
+    first = AUTO_ORDER[0]
+    if not str(failures[first]).startswith(f"{first} cannot start"):
+        raise failures[first]
     messages = dict.fromkeys(str(failure) for failure in failures.values())
     raise StartError("\n  ".join(["no runtime can start this sandbox:", *messages]))
 

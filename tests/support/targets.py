@@ -1,4 +1,8 @@
-"""The places where the conformance suite runs."""
+"""The places where the conformance suite runs, named RUNTIME or RUNTIME-IMAGE.
+
+The runtimes are the local ones, docker, podman, remote (Docker over TCP) and kubernetes.
+The images are busybox and debian.
+"""
 
 import os
 import shutil
@@ -6,16 +10,30 @@ import shutil
 import pytest
 
 LOCAL_RUNTIMES = ("builtin", "runc", "crun", "runsc")
+DEFAULT = (*LOCAL_RUNTIMES, "builtin-busybox", "docker-debian", "podman-busybox")
 
 
 def chosen():
-    """All of them, unless FUMEHOOD_TEST_TARGETS names some."""
+    """The default ones, unless FUMEHOOD_TEST_TARGETS names others."""
     names = os.environ.get("FUMEHOOD_TEST_TARGETS")
-    return names.split(",") if names else list(LOCAL_RUNTIMES)
+    return names.split(",") if names else list(DEFAULT)
 
 
 def settings_for(name, request):
     """The SandboxConfig arguments that select a target."""
-    if name != "builtin" and not shutil.which(name):
-        pytest.skip(f"{name} is not installed")
-    return {"runtime": name}
+    runtime, _, image = name.partition("-")
+    if runtime == "kubernetes":
+        from support import cluster
+
+        return cluster.settings(request)
+    if runtime not in LOCAL_RUNTIMES:
+        from support import engines
+
+        return engines.settings(runtime, image or "busybox", request)
+    if runtime != "builtin" and not shutil.which(runtime):
+        pytest.skip(f"{runtime} is not installed")
+    if not image:
+        return {"runtime": runtime}
+    from support import images
+
+    return {"runtime": runtime, "image": str(images.root_folder(image))}

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 from fumehood.api import arguments
 from fumehood.api.output import captured
@@ -190,13 +190,17 @@ class AsyncShell:
         return result
 
 
+def _is_compiled(pattern: object) -> TypeGuard[re.Pattern[str]]:
+    return hasattr(pattern, "search")  # the `regex` module's patterns serve as well
+
+
 def _compile(patterns: Pattern | Sequence[Pattern]) -> list[re.Pattern[str]]:
     listed = [patterns] if isinstance(patterns, str | re.Pattern) else patterns
     if not isinstance(listed, Sequence) or not listed:
         raise UsageError("expect takes a regular expression, or a non-empty list of them")
     try:
         return [
-            p if isinstance(p, re.Pattern) else re.compile(arguments.text("a pattern", p), re.M)
+            p if _is_compiled(p) else re.compile(arguments.text("a pattern", p), re.M)
             for p in listed
         ]
     except re.error as error:

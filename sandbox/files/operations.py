@@ -25,7 +25,7 @@ _jobs: "weakref.WeakKeyDictionary[HeldSandbox, dict[int, _Job]]" = weakref.WeakK
 class _Job:
     def __init__(self, sandbox: HeldSandbox, verb: str, path: str, numbers: list[int]) -> None:
         self.path = path
-        self._guard = getattr(sandbox, "workspace", None) if verb in _WRITING else None
+        self._guard = sandbox.workspace if verb in _WRITING else None
         self._moved_aside: list[str] = []
         self._complaint = b""
         self._exit: wire.Exit | None = None

@@ -46,6 +46,7 @@ async def _launch(
     bounded: bool = False,
     follow: bool = False,
     terminal: Sequence[int] | None = None,
+    reserved: int | None = None,
 ) -> Command:
     flags = SpawnFlag.WITH_STDIN if keep_stdin or stdin is not None else 0
     if terminal:
@@ -58,6 +59,7 @@ async def _launch(
         kind="command",
         command=command,
         follow=follow,
+        reserved=reserved,
     )
     seconds, blocked = sandbox.time_limit(timeout) if bounded else (timeout, None)
     if seconds is not None:

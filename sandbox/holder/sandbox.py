@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
@@ -101,11 +102,17 @@ class HeldSandbox:
         kind: str,
         command: str | Sequence[str],
         follow: bool = False,
+        reserved: int | None = None,
     ) -> AnyCommand:
-        """Record a command, then start it. Once its row may exist it is always ended."""
+        """Record a command, or take over its `reserved` row, then start it."""
         self.check_open()
-        row = (scope, process_id, self.id, this_program(), kind, command)
-        pid, interrupted = await self.store.insert_from_hub(lambda db: processes.insert(db, *row))
+
+        def record(db: sqlite3.Connection) -> int:
+            if reserved is not None:
+                return processes.take_over(db, reserved, self.id, this_program())
+            return processes.insert(db, scope, process_id, self.id, this_program(), kind, command)
+
+        pid, interrupted = await self.store.insert_from_hub(record)
         try:
             if interrupted:
                 raise asyncio.CancelledError

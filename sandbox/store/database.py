@@ -105,7 +105,7 @@ class Database:
             # Checkpoints wait for the disk, so they are made by hand, away from the hub.
             db.executescript(
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=0;"
-                f"PRAGMA journal_size_limit={_LOG_BYTES}"
+                f"PRAGMA journal_size_limit={_LOG_BYTES}; PRAGMA foreign_keys=ON"
             )
             if version < VERSION:
                 self._migrate(db)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from fumehood.policies.errors import UsageError
+from fumehood.policies.errors import ProcessEndedError, UsageError
 from fumehood.results import Ending, ProcessInfo, Status
 from fumehood.store.database import Database
 from fumehood.store.identity import is_dead
@@ -52,6 +52,18 @@ def insert(
             f"the process_id {process_id!r} is already used in this scope; choose another"
         ) from None
     return cursor.lastrowid or 0
+
+
+def take_over(db: sqlite3.Connection, pid: int, sandbox: str, holder: str) -> int:
+    """Claim a row that was made ahead of its spawn. Only one claim can succeed."""
+    cursor = db.execute(
+        "UPDATE processes SET sandbox = ?, holder = ?"
+        " WHERE pid = ? AND status = 'running' AND sandbox IS NULL",
+        (sandbox, holder, pid),
+    )
+    if cursor.rowcount != 1:
+        raise ProcessEndedError(f"process {pid} was started or ended before it could be spawned")
+    return pid
 
 
 def end(

@@ -20,7 +20,7 @@ from support import count_processes, eventually
         ("cat; test -p /dev/stdin; echo $?", "1\n"),
         (": " + "a" * 300_000 + "; echo ok $#", "ok 0\n"),
         ("whoami >/dev/null && touch ~/.t && echo ok", "ok\n"),
-        ("ls /proc/$$/fd | tr '\\n' ' ' >/tmp/fds; echo $(ls /proc/self/fd)", "0 1 2 3\n"),
+        ("cd /proc/self/fd; echo *", "0 1 2 3\n"),
     ],
     ids=["comment", "argv", "no-stdin", "long", "home", "descriptors"],
 )
@@ -164,7 +164,6 @@ def test_stats_cover_the_whole_tree(shared_box):
 
 
 @pytest.mark.not_on("busybox", reason="needs Python")
-@pytest.mark.differs("runsc", reason="gVisor counts memory that is touched late or not at all")
 def test_peak_memory_is_the_trees_and_not_one_processs(shared_box):
     hold = "python3 -c \"import time; x = b'x' * 40_000_000; time.sleep(2)\""
     assert shared_box.run_command(f"{hold} & {hold}; wait").usage.peak_memory_bytes > 80_000_000

@@ -92,7 +92,11 @@ def test_host_processes_cannot_be_seen_or_signalled(box):
 @needs_python
 def test_the_hosts_loopback_cannot_be_reached(open_box):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        dial = ["python3", "-c", f"import socket; socket.create_connection({listener.getsockname()})"]
+        dial = [
+            "python3",
+            "-c",
+            f"import socket; socket.create_connection({listener.getsockname()})",
+        ]
         assert "ConnectionRefusedError" in open_box().run_command(dial).stderr
         assert subprocess.run(dial).returncode == 0
 
@@ -105,13 +109,11 @@ def test_nothing_can_be_mounted(open_box, policy):
     assert outside(f"unshare -Urm {script}").returncode == 0
 
 
-@pytest.mark.differs("runsc", reason="gVisor's own kernel makes one; the host's is not involved")
 def test_no_user_namespace_can_be_made(box):
     assert "not permitted" in box.run_command("unshare -U true").stderr
     assert outside("unshare -U true").returncode == 0
 
 
-@pytest.mark.differs("runsc", reason="old gVisor lets any process end its PID 1")
 def test_the_guest_cannot_be_stopped(box):
     assert box.run_command("for s in STOP TERM HUP SEGV KILL; do kill -$s 1; done; :").ok
     assert box.run_command("sleep 600 & kill -9 -1; wait $!").exit_code == 137
@@ -128,7 +130,6 @@ def test_the_guest_cannot_be_impersonated(open_box, policy):
 
 
 @pytest.mark.parametrize("policy", ["baseline", "privileged"])
-@pytest.mark.differs("runsc", reason="gVisor passes the mode on; the report says so")
 def test_no_setuid_file_is_left_on_the_host(open_box, tmp_path, policy):
     script = "echo a > a; chmod 4755 a; echo b > b; chmod g+xs b; echo c > c; chmod 755 c"
 

@@ -68,7 +68,7 @@ def test_a_full_process_table(open_box):
 
 def test_a_fork_bomb_dies_with_its_timeout(open_box):
     box = limited(open_box, processes=60)
-    bomb = 'b() { [ $1 -lt 12 ] && { b $(($1+1)) & b $(($1+1)) & }; sleep 600; }; b 0; sleep 600'
+    bomb = "b() { [ $1 -lt 12 ] && { b $(($1+1)) & b $(($1+1)) & }; sleep 600; }; b 0; sleep 600"
     result = box.run_command(f"({bomb}) 2>/dev/null & while :; do :; done", timeout=1.5)
     assert result.reason == "timeout"
     assert box.processes() == []

@@ -37,7 +37,9 @@ def test_venv(shared_box):
 
 
 def test_forkserver(shared_box):
-    code = "import multiprocessing as m; print(m.get_context('forkserver').Pool(2).map(abs,[-1,-2]))"
+    code = (
+        "import multiprocessing as m; print(m.get_context('forkserver').Pool(2).map(abs,[-1,-2]))"
+    )
     assert shared_box.run_command(["python3", "-c", code]).stdout == "[1, 2]\n"
 
 

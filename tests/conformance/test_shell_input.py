@@ -117,7 +117,9 @@ def test_git_rebase_with_an_editor(shell):
 
 @needs_debian
 def test_no_pager_or_editor_opens_unasked(shell):
-    commits = (f"commit refs/heads/many\ncommitter t <t> {n} +0000\ndata 1\nx\n" for n in range(200))
+    commits = (
+        f"commit refs/heads/many\ncommitter t <t> {n} +0000\ndata 1\nx\n" for n in range(200)
+    )
     shell.run(f"{REPOSITORY}; git fast-import --quiet <<E\n{''.join(commits)}E")
     log = shell.run("git log --oneline many")
     assert (log.ok, len(log.stdout.splitlines())) == (True, 200)

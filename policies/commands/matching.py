@@ -1,0 +1,133 @@
+"""Whether one call matches one rule. Doubt counts against the call."""
+
+import functools
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import takewhile
+
+from fumehood.policies.commands.calls import Call, Word
+
+# Options that take a value before a sub-command. For these programs, no other one does.
+_VALUED = {
+    "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
+    "make": "-C -f -I -o -W --directory --file --makefile --include-dir",
+    "cargo": "-C -Z --color --config",
+    "docker": "-c -H -l -f -p --context --host --log-level --config --tlscacert --tlscert --tlskey "
+    "--file --project-name --project-directory --profile --env-file",
+}
+_SUB_COMMAND = re.compile(r"[\w*?][\w*?:-]*")
+_LETTERS = re.compile(r"-[A-Za-z]{1,3}")
+
+
+class Match(IntEnum):
+    NO = 0
+    MAYBE = 1
+    YES = 2
+
+
+@dataclass(frozen=True)
+class Rule:
+    program: str
+    sub_commands: tuple[str, ...]
+    others: tuple[str, ...]
+
+    def catches(self, call: Call) -> Match:
+        """For deny and ask: the other words may stand anywhere."""
+        if not self._names(call):
+            return Match.NO
+        places, words = {0: Match.YES}, call.words[1:]
+        for name in self.sub_commands:
+            places = _after(name, places, words, call.program.text)
+        found = max(places.values(), default=Match.NO)
+        return min([found, *(_among(other, words) for other in self.others if found)])
+
+    def permits(self, call: Call) -> Match:
+        """For allow: the call starts with the rule's words, but for options before sub-commands."""
+        if not self._names(call):
+            return Match.NO
+        words, index = call.words[1:], 0
+        for position, pattern in enumerate((*self.sub_commands, *self.others)):
+            while position < len(self.sub_commands) and index < len(words):
+                if not (widths := _widths(words[index], call.program.text)):
+                    break
+                index += max(widths)
+            if index >= len(words):
+                return Match.NO
+            if (found := _compare(words[index], pattern)) != Match.YES:
+                return found
+            index += 1
+        return Match.YES
+
+    def _names(self, call: Call) -> bool:
+        return call.program.is_(self.program)
+
+
+@functools.lru_cache(maxsize=16384)
+def parse_rule(text: str) -> Rule:
+    """Raises ValueError for text that is not the start of one command."""
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=";|&")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = list(lexer)
+    except ValueError:
+        raise ValueError(f"the rule {text!r:.60} has an open quote or escape; close it") from None
+    if not words or any(not word.strip(";|&") for word in words):
+        raise ValueError(
+            f'the rule {text!r:.60} is not one command; write a rule such as "git push" for each'
+        )
+    while words[1:] and words[-1] == "*":  # more words may always follow
+        words.pop()
+    leading = tuple(takewhile(_SUB_COMMAND.fullmatch, words[1:]))
+    return Rule(words[0].rpartition("/")[2], leading, tuple(words[1 + len(leading) :]))
+
+
+def _compare(word: Word, pattern: str) -> Match:
+    if word.is_(pattern):
+        return Match.YES
+    return Match.MAYBE if word.may_be(pattern) else Match.NO
+
+
+def _widths(word: Word, program: str) -> tuple[int, ...]:
+    """How many words an option may take up, itself included. Nothing for an operand."""
+    if not word.text.startswith(("-", "+")):
+        return ()
+    if program in _VALUED:
+        return (2,) if word.text in _VALUED[program].split() else (1,)
+    return (1,) if re.search(r"=|^-\w\d|^--$", word.text) else (1, 2)
+
+
+def _after(
+    name: str, starts: dict[int, Match], words: Sequence[Word], program: str
+) -> dict[int, Match]:
+    """The places that follow `name`, where it is the next operand from one of `starts`."""
+    reached, ends = dict(starts), dict[int, Match]()
+
+    def note(places: dict[int, Match], place: int, match: Match) -> None:
+        places[place] = max(places.get(place, Match.NO), match)
+
+    for index, word in enumerate(words):
+        if not (so_far := reached.get(index)):
+            continue
+        for width in _widths(word, program):
+            note(reached, index + width, so_far)
+        note(ends, index + 1, min(so_far, _compare(word, name)))
+        if word.splits and word.may_be(name):
+            note(ends, index, Match.MAYBE)
+            note(reached, index + 1, so_far)  # it may be empty
+    return ends
+
+
+def _among(pattern: str, words: Sequence[Word]) -> Match:
+    if not pattern.startswith("-"):
+        return max((_compare(word, pattern) for word in words), default=Match.NO)
+    options = list(takewhile(lambda word: word.text != "--", words))
+    whole = (_compare(Word(word.text.partition("=")[0]), pattern) for word in options)
+    found = max([Match.NO, *whole, *(_compare(word, pattern) for word in options)])
+    if _LETTERS.fullmatch(pattern):  # -rf is also -fr, and -r -f
+        letters = {c for w in options if re.fullmatch(r"-[A-Za-z0-9]+", w.text) for c in w.text}
+        if letters >= set(pattern):
+            return Match.YES
+    return found

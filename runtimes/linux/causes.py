@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fumehood.policies.errors import StartError
+from fumehood.policies.oci import ROOT_FOLDER
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.linux.launcher import StepError
 
@@ -109,6 +110,12 @@ def of_step(error: StepError, facts: HostFacts) -> Cause:
     if error.errno == errno.ENOSYS:
         fix = _CONTAINER_FIX if facts.in_container else "use Linux 5.12 or later"
         return Cause(f"a system call is missing ({error})", fix)
+    if error.verb == "mount" and error.subject == ROOT_FOLDER:
+        return Cause(
+            f"overlayfs cannot be mounted on the image ({error})",
+            "unmount what is mounted in its folder, or `fumehood image import` it; keep the state "
+            "folder on a local file system",
+        )
     if error.verb == "mount" and error.errno in (errno.EINVAL, errno.ENODEV, errno.EPERM):
         return Cause(
             f"overlayfs cannot be mounted here ({error})", 'set filesystem.root = "read-only"'

@@ -31,6 +31,8 @@ class LocalContainer:
         self.report = report
         self.env: Mapping[str, str] = {**plan.root.env, **plan.spec.env}
         self.cwd = plan.spec.cwd
+        self.image_digest = plan.image.digest if plan.image else None
+        self._image = plan.image
         self.workspace_access: WorkspaceAccess = plan.workspace_access
         self.own_process_limit = own_process_limit
         self._counts_processes = counts_processes
@@ -59,6 +61,8 @@ class LocalContainer:
                 self.stream.shutdown(socket.SHUT_RDWR)
             self.stream.close()
             leftovers.remove(self._site, search=False)
+            if self._image:
+                self._image.release()
 
 
 def log_tail(site: Site) -> str:

@@ -29,6 +29,10 @@ class Identity:
     host_uid: int
     stage_steps: tuple[Step, ...] = ()
 
+    @property
+    def overlay_option(self) -> str:
+        return "redirect_dir=on" if self.privileged else "userxattr"
+
     def maps(self, uid: int, gid: int) -> IdMaps:
         """Root gets a range. Another user gets a root beside it, as OCI runtimes need one."""
 

@@ -3,12 +3,14 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
-from fumehood.policies.errors import StartError
 from fumehood.policies.oci import Config, IdMaps, Layout, is_under, to_config
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site, WorkspaceAccess
 from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.images.fitting import fit
+from fumehood.runtimes.images.store import Image
 from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.identity import Identity
 from fumehood.runtimes.linux.launcher import StepError
@@ -40,6 +42,8 @@ class Plan:
     identity: Identity
     config: Config
     workspace_access: WorkspaceAccess
+    image: Image | None  # `root` is laid over it
+    image_ids: IdMaps | None
 
 
 def kernel_version() -> tuple[int, int]:
@@ -55,13 +59,10 @@ def writable_sources(spec: ContainerSpec) -> list[str]:
     return sources
 
 
-def make_plan(spec: ContainerSpec, site: Site, concessions: Concessions) -> Plan:
-    root = spec.root
-    if isinstance(root, str):
-        raise StartError(
-            f"images are not supported yet, so {root!r} cannot be used: leave `image` out, "
-            "and the sandbox gets this machine's system folders, read-only"
-        )
+def make_plan(
+    spec: ContainerSpec, site: Site, concessions: Concessions, image: Image | None
+) -> Plan:
+    spec, root = fit(spec, image) if image else (spec, cast(HostRoot, spec.root))
     access = _workspace_access(spec, concessions)
     owned = writable_sources(spec)
     if spec.workspace and access != "copy":
@@ -81,7 +82,17 @@ def make_plan(spec: ContainerSpec, site: Site, concessions: Concessions) -> Plan
         overlaid=frozenset(bind.target for bind in folders),
         copy_workspace=access == "copy",
     )
-    return Plan(spec, site, root, who, to_config(spec, root, layout), access)
+    image_ids = None
+    if image and image.root not in concessions.unmappable:
+        image_ids = _image_ids(spec, who, os.stat(image.root))
+    return Plan(spec, site, root, who, to_config(spec, root, layout), access, image, image_ids)
+
+
+def _image_ids(spec: ContainerSpec, who: Identity, owner: os.stat_result) -> IdMaps | None:
+    """The image is the user's own. Root inside also gets a root folder's other owners."""
+    if who.privileged and spec.user.uid == owner.st_uid == owner.st_gid == 0:
+        return who.maps(0, 0)
+    return who.map_from(owner)
 
 
 def _workspace_access(spec: ContainerSpec, concessions: Concessions) -> WorkspaceAccess:

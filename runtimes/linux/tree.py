@@ -11,6 +11,7 @@ from itertools import islice
 
 from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, IdMaps, IdRange, Mount, is_under
 from fumehood.runtimes.linux.identity import userns_step
+from fumehood.runtimes.linux.image_root import image_steps
 from fumehood.runtimes.linux.launcher import Step
 from fumehood.runtimes.linux.plan import Plan
 
@@ -18,6 +19,7 @@ KERNEL_FOLDERS = ("/proc", "/sys")
 KERNEL_TYPES = ("proc", "sysfs")  # each shows the namespaces of whoever mounts it
 CONTAINER_SLOT = 1  # of the launcher's user namespaces: 0 is the stage's, the rest map mounts
 _FLAGS = {"ro": 1, "nosuid": 2, "nodev": 4, "noexec": 8}  # alike for mount and mount_setattr
+_INERT = _FLAGS["nosuid"] | _FLAGS["nodev"]
 _NOT_DATA = {*_FLAGS, "rw", "rbind", "ridmap"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {
@@ -47,11 +49,13 @@ def mapping_of(holder: Mount) -> IdMaps:
 class Tree:
     """With `kernel` off, proc and sysfs, and the paths in them, are left to an OCI runtime."""
 
-    def __init__(self, plan: Plan, kernel: bool) -> None:
+    def __init__(self, plan: Plan, kernel: bool, root_takes_flags: bool = True) -> None:
         self._plan = plan
         self._kernel = kernel
+        self._root_flags = _INERT if root_takes_flags else 0
         self._mounts: list[Mount] = plan.config["mounts"]
-        maps = dict.fromkeys(mapping_of(m) for m in self._mounts if "uidMappings" in m)
+        of_mounts = (mapping_of(m) for m in self._mounts if "uidMappings" in m)
+        maps = dict.fromkeys(filter(None, (*of_mounts, plan.image_ids)))
         self._slots = {mapping: slot for slot, mapping in enumerate(maps, CONTAINER_SLOT + 1)}
         self._from_host: dict[str, bool] = {}  # by the path of each mount made so far
 
@@ -67,6 +71,9 @@ class Tree:
         for mount in self._mounts:
             if self._kernel or mount["type"] not in KERNEL_TYPES:
                 yield from self._mount(mount)
+        cwd = self._plan.spec.cwd  # an image's may lie in a scratch folder
+        if self._plan.image and not is_kernel_path(cwd) and not self._lies_in_host_folder(cwd):
+            yield ("mkdir", ROOT_FOLDER + cwd, 0o755)
         for path in filter(self._is_ours, sorted(config["linux"]["readonlyPaths"])):
             yield ("rebind", ROOT_FOLDER + path, _FLAGS["ro"])
         # Deepest first: a covered folder has nothing left in it to cover.
@@ -81,7 +88,7 @@ class Tree:
         return self._kernel or not is_kernel_path(path)
 
     def _skeleton(self) -> Iterator[Step]:
-        plan, inert = self._plan, _FLAGS["nosuid"] | _FLAGS["nodev"]
+        plan = self._plan
         size = plan.spec.limits.scratch
         options = "mode=755"
         if size is not None:
@@ -89,10 +96,13 @@ class Tree:
         yield ("owner", plan.identity.uid, plan.identity.gid)
         for folder in (SCRATCH_FOLDER, ROOT_FOLDER):
             yield ("mkdir", folder, 0o755)
-        yield ("mount", "tmpfs", SCRATCH_FOLDER, inert, options)
+        yield ("mount", "tmpfs", SCRATCH_FOLDER, _INERT, options)
+        if plan.image:
+            slot = self._slots[plan.image_ids] if plan.image_ids else ""
+            yield from image_steps(plan, plan.image.root, slot, self._root_flags)
+            return
         if plan.config["root"]["readonly"]:
-            # No flags: runsc remounts its root without them, which the kernel would refuse.
-            yield ("mount", "tmpfs", ROOT_FOLDER, 0, "mode=755")
+            yield ("mount", "tmpfs", ROOT_FOLDER, self._root_flags, "mode=755")
         else:
             yield ("mkdir", f"{SCRATCH_FOLDER}/root", 0o755)
             yield ("bind", f"{SCRATCH_FOLDER}/root", ROOT_FOLDER, 0, "", 0)
@@ -123,7 +133,7 @@ class Tree:
             yield ("mkdir", target, 0o755)
         if kind == "overlay":
             yield from self._layers(source, dict(item.split("=") for item in data), slot)
-            data.append("redirect_dir=on" if self._plan.identity.privileged else "userxattr")
+            data.append(self._plan.identity.overlay_option)
         if path == "/dev":  # sealed once it is filled
             yield ("mount", kind, target, flags & ~_FLAGS["ro"], ",".join(data))
             yield from _device_steps(target)

@@ -64,6 +64,8 @@ class RunscRuntime(OciRuntime):
     cgroup_counts_processes = False
     # gVisor's helper processes outlive its kernel. Under a shepherd of their own they end as one.
     clone_flags = CLONE_FLAGS["mount"] | CLONE_FLAGS["pid"]
+    # It remounts its root without nodev, which the kernel would refuse. It opens no host device.
+    root_takes_flags = False
 
     def __init__(self) -> None:
         super().__init__("runsc")

@@ -1,0 +1,1 @@
+"""Images for the local runtimes, with no daemon."""

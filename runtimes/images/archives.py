@@ -1,0 +1,138 @@
+"""Images on disk: an OCI layout, a `docker save` archive, or a root folder."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import lzma
+import os
+import re
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel, Field, RootModel
+
+from fumehood.runtimes.images import manifests
+from fumehood.runtimes.images.beneath import resolve
+from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.layers import CHUNK_BYTES, MAX_BYTES, too_large
+from fumehood.runtimes.images.manifests import Blob, Chunks, Parts, digest_of, document, parse
+
+_FULL_NAME = "io.containerd.image.name"
+_DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RecursionError)
+
+# Opens a file of a layout or an archive. None if there is none.
+Opener = Callable[[str], IO[bytes] | None]
+
+
+class _Saved(BaseModel):
+    config: str = Field(alias="Config")
+    names: list[str] | None = Field(None, alias="RepoTags")
+    layers: list[str] = Field(alias="Layers", max_length=manifests.MAX_LAYERS)
+
+
+@contextlib.contextmanager
+def open_packed(path: str) -> Iterator[Parts]:
+    """A layout or an archive. Nothing is extracted by a name that it gives."""
+    if os.path.isdir(path):
+        yield _parts(functools.partial(_open_in_folder, path))
+        return
+    try:
+        with tarfile.open(path) as archive:
+            yield _parts(functools.partial(_open_in_archive, archive))
+    except _DAMAGE as error:
+        reason = str(error).partition(":\n")[0]
+        raise ImageError(
+            f"it is not a whole tar archive ({reason}). Fix: make it again with `docker save`"
+        ) from None
+
+
+@contextlib.contextmanager
+def open_root(path: str, spare_folder: Path) -> Iterator[Parts]:
+    """A root folder, as an image of one layer."""
+    with tempfile.TemporaryFile(dir=spare_folder) as layer:
+
+        def bounded(member: tarfile.TarInfo) -> tarfile.TarInfo:
+            if layer.tell() + member.size > MAX_BYTES:
+                raise too_large(f"{MAX_BYTES} bytes")
+            return member
+
+        with tarfile.open(fileobj=layer, mode="w") as archive:
+            archive.add(path, ".", filter=bounded)
+        size = layer.tell()
+        layer.seek(0)
+        diff_id = f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}"
+        layer.seek(0)
+        config = json.dumps({"rootfs": {"diff_ids": [diff_id]}}).encode()
+        yield Parts(digest_of(config), config, [Blob(lambda: _chunks(layer), size)])
+
+
+def _open_in_folder(folder: str, name: str) -> IO[bytes] | None:
+    path = folder + resolve(folder, name)
+    return open(path, "rb") if os.path.isfile(path) else None
+
+
+def _open_in_archive(archive: tarfile.TarFile, name: str) -> IO[bytes] | None:
+    for spelling in (name, f"./{name}"):
+        with contextlib.suppress(KeyError):
+            return archive.extractfile(spelling)
+    return None
+
+
+def _chunks(file: IO[bytes]) -> Chunks:
+    with file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def _needed(opener: Opener, name: str) -> IO[bytes]:
+    if file := opener(name):
+        return file
+    raise ImageError(f"it lacks {name!r:.200}. Fix: save it again, for this machine's platform")
+
+
+def _parts(opener: Opener) -> Parts:
+    if index := opener("index.json"):
+        return _of_layout(opener, document(_chunks(index)))
+    if listing := opener("manifest.json"):
+        return _of_saved(opener, document(_chunks(listing)))
+    raise ImageError(
+        "it is neither an OCI layout nor from `docker save`. Fix: if it holds a root's files, "
+        "unpack it and name the folder"
+    )
+
+
+def _not_one(count: int) -> ImageError:
+    return ImageError(f"it holds {count} images. Fix: save one image by itself")
+
+
+def _of_layout(opener: Opener, index: bytes) -> Parts:
+    def read(digest: str) -> Chunks:
+        return _chunks(_needed(opener, "blobs/" + digest.replace(":", "/")))
+
+    entries = manifests.for_this_machine(parse(manifests.Manifest, index).manifests or ())
+    first = entries[0]
+    if (count := len({e.digest for e in entries if e.platform == first.platform})) > 1:
+        raise _not_one(count)
+    top = document(manifests.verified(Blob(lambda: read(first.digest), first.size, first.digest)))
+    names = [name for e in entries if (name := (e.annotations or {}).get(_FULL_NAME))]
+    return replace(manifests.follow(top, first.digest, read, read), names=names)
+
+
+def _of_saved(opener: Opener, listing: bytes) -> Parts:
+    def blob(name: str, digest: str | None = None) -> Blob:
+        with _needed(opener, name) as file:
+            return Blob(lambda: _chunks(_needed(opener, name)), file.seek(0, os.SEEK_END), digest)
+
+    images = parse(RootModel[list[_Saved]], listing).root
+    if len(images) != 1:
+        raise _not_one(len(images))
+    saved = images[0]
+    named = re.search("[0-9a-f]{64}", saved.config)
+    config = document(manifests.verified(blob(saved.config, named and f"sha256:{named[0]}")))
+    return Parts(digest_of(config), config, list(map(blob, saved.layers)), saved.names or ())

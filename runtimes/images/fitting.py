@@ -1,0 +1,53 @@
+"""Fits a spec to an image: its variables, its working folder, and accounts for the user."""
+
+import os
+from dataclasses import replace
+
+from fumehood.policies import etc
+from fumehood.policies.oci import is_under
+from fumehood.policies.spec import ContainerSpec, HostRoot
+from fumehood.runtimes.host.system import system
+from fumehood.runtimes.images.beneath import read_file, resolve
+from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.store import Image
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+MAX_ACCOUNT_FILE_BYTES = 1 << 20
+
+
+def fit(spec: ContainerSpec, image: Image) -> tuple[ContainerSpec, HostRoot]:
+    """The second is what is laid over the image."""
+    env = {"PATH": DEFAULT_PATH, **image.contents.env}
+    if not spec.workspace and (cwd := resolve(image.root, image.contents.working_dir)):
+        # The empty folder that stands in for a workspace must not cover the image's own.
+        scratch = tuple(p for p in spec.scratch if p != spec.cwd or not is_under(cwd, p))
+        spec = replace(spec, cwd=cwd, scratch=scratch)
+    return spec, HostRoot((), (), {}, _etc_files(spec, image.root), env)
+
+
+def _etc_files(spec: ContainerSpec, root: str) -> dict[str, str]:
+    network_files = system(open_network=True).network_files if spec.network == "open" else {}
+    files = etc.made_up_files(spec.user, {}, network_files)
+    for path in ("/etc/nsswitch.conf", "/etc/gitconfig"):
+        if os.path.lexists(root + path):
+            del files[path]
+    for path, own_id in (("/etc/passwd", spec.user.uid), ("/etc/group", spec.user.gid)):
+        theirs = read_file(root, path, MAX_ACCOUNT_FILE_BYTES)
+        if theirs and len(theirs) > MAX_ACCOUNT_FILE_BYTES:
+            raise ImageError(
+                f"the image's {path} has over {MAX_ACCOUNT_FILE_BYTES} bytes. Fix: shorten it"
+            )
+        if theirs:
+            files[path] = _with_account(
+                os.fsdecode(theirs.replace(b"\0", b"")), files[path], own_id
+            )
+    return files
+
+
+def _with_account(theirs: str, made_up: str, own_id: int) -> str:
+    """The user's line goes first, where a look-up by id finds it. An image's root stays its own."""
+    own = next(line for line in made_up.splitlines() if line.split(":")[2] == str(own_id))
+    name, lines = own.partition(":")[0] + ":", theirs.splitlines()
+    others = [line for line in lines if not line.startswith(name)]
+    keeps_root = own_id == 0 and others != lines
+    return "".join(f"{line}\n" for line in (lines if keeps_root else (own, *others)))

@@ -1,0 +1,163 @@
+"""The documents that describe an image, and the way from an index to this machine's layers."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.reference import DIGEST
+
+MAX_DOCUMENT_BYTES = 8 << 20
+MAX_LAYERS = 1024
+MAX_INDEX_DEPTH = 4
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+Chunks = Generator[bytes, None, None]
+Digest = Annotated[str, Field(pattern=f"^(?:{DIGEST})$")]
+_Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Platform(BaseModel):
+    os: str = "linux"
+    architecture: str = ""
+    variant: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.os}/{self.architecture}"
+
+    @property
+    def runs_here(self) -> bool:
+        return self.os == "linux" and self.architecture in ("", architecture())
+
+
+class Descriptor(BaseModel):
+    digest: Digest
+    size: int = Field(ge=0)
+    platform: Platform | None = None
+    annotations: dict[str, str] | None = None
+
+
+class Manifest(BaseModel):
+    """An image's manifest, or an index of them."""
+
+    manifests: list[Descriptor] | None = None
+    config: Descriptor | None = None
+    layers: list[Descriptor] | None = Field(None, max_length=MAX_LAYERS)
+
+
+class Settings(BaseModel):
+    env: list[_Text] | None = Field(None, alias="Env")
+    working_dir: _Text | None = Field(None, alias="WorkingDir")
+
+
+class RootFs(BaseModel):
+    diff_ids: list[Digest] | None = Field(None, max_length=MAX_LAYERS)
+
+
+class Config(Platform):
+    config: Settings | None = None
+    rootfs: RootFs
+
+
+@dataclass(frozen=True)
+class Blob:
+    read: Callable[[], Chunks]
+    size: int
+    digest: str | None = None  # `docker save` gives only that of the unpacked layer
+
+
+@dataclass(frozen=True)
+class Parts:
+    digest: str  # of the manifest or index that was asked for; of the config, if there is neither
+    config: bytes  # verified
+    layers: Sequence[Blob]
+    names: Sequence[str] = ()  # those that an archive gives it
+
+
+def architecture() -> str:
+    return _ARCHITECTURES.get(os.uname().machine, os.uname().machine)
+
+
+def digest_of(data: bytes, like: str = "sha256:") -> str:
+    algorithm = like.partition(":")[0]
+    return f"{algorithm}:{hashlib.new(algorithm, data).hexdigest()}"
+
+
+def parse(model: type[Model], data: bytes) -> Model:
+    try:
+        return model.model_validate_json(data)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise ImageError(
+            f"its description is not valid ({where!r:.80}: {first['msg']}). "
+            "Fix: use an image in Docker's or OCI's format"
+        ) from None
+
+
+def verified(blob: Blob) -> Chunks:
+    """Raises at the end, so use nothing of it before then."""
+    algorithm = (blob.digest or "sha256").partition(":")[0]
+    running, size = hashlib.new(algorithm), 0
+    with contextlib.closing(blob.read()) as chunks:
+        for chunk in chunks:
+            running.update(chunk)
+            size += len(chunk)
+            if size > blob.size:
+                break
+            yield chunk
+    if size != blob.size or blob.digest not in (None, f"{algorithm}:{running.hexdigest()}"):
+        raise ImageError(f"a part does not match its digest, {blob.digest}. Fix: get it again")
+
+
+def document(chunks: Iterable[bytes]) -> bytes:
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > MAX_DOCUMENT_BYTES:
+            raise ImageError(
+                f"its description has over {MAX_DOCUMENT_BYTES} bytes. Fix: use another image"
+            )
+    return bytes(data)
+
+
+def for_this_machine(choices: Sequence[Descriptor]) -> list[Descriptor]:
+    """The plainest variant first."""
+    fitting = [c for c in choices if c.platform is None or c.platform.runs_here]
+    if not fitting:
+        raise wrong_platform(", ".join(dict.fromkeys(str(c.platform) for c in choices)))
+    return sorted(fitting, key=lambda c: (c.platform and c.platform.variant) or "")
+
+
+def wrong_platform(offered: str) -> ImageError:
+    return ImageError(
+        f"it is for {offered or 'no machine'!r:.200}. Fix: use one for linux/{architecture()}"
+    )
+
+
+def follow(
+    data: bytes,
+    digest: str,
+    read_manifest: Callable[[str], Chunks],
+    read_blob: Callable[[str], Chunks],
+) -> Parts:
+    """From a verified manifest or index. Each reader takes a digest."""
+
+    def blob(entry: Descriptor, read: Callable[[str], Chunks]) -> Blob:
+        return Blob(lambda: read(entry.digest), entry.size, entry.digest)
+
+    for _ in range(MAX_INDEX_DEPTH + 1):
+        manifest = parse(Manifest, data)
+        if manifest.config:
+            config = document(verified(blob(manifest.config, read_blob)))
+            return Parts(digest, config, [blob(part, read_blob) for part in manifest.layers or ()])
+        if manifest.manifests is None:
+            break
+        data = document(verified(blob(for_this_machine(manifest.manifests)[0], read_manifest)))
+    raise ImageError("its manifest leads to no image. Fix: push it again with a current tool")

@@ -1,0 +1,183 @@
+"""Reads one repository of a registry. Credentials go to it and its token service alone."""
+
+import base64
+import contextlib
+import functools
+import ipaddress
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import requests
+from pydantic import BaseModel, Field
+
+from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.layers import CHUNK_BYTES
+from fumehood.runtimes.images.manifests import Chunks, Parts, digest_of, document, follow, parse
+from fumehood.runtimes.images.reference import DOCKER_HUB, Reference
+
+SILENCE_SECONDS = 30
+MAX_REDIRECTS = 10
+_MANIFEST_TYPES = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+_FIXES = {
+    401: "check the name, and log in with `docker login`",
+    403: "check the name, and that your account may pull it",
+    404: "check the name and the tag",
+    429: "wait, or log in with `docker login` for a higher rate",
+}
+
+
+class _Token(BaseModel):
+    token: str | None = Field(None, pattern="^[!-~]*$")
+    access_token: str | None = Field(None, pattern="^[!-~]*$")
+
+
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Else requests reads a redirect's whole body, even one that it is not to follow."""
+
+
+@contextlib.contextmanager
+def open_remote(reference: Reference) -> Iterator[Parts]:
+    try:
+        with _Session() as session:
+            yield _Repository(reference, session).parts()
+    except requests.RequestException as error:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        raise ImageError(
+            f"the connection to {reference.registry} failed ({cause!r:.200}). Fix: check the name "
+            "and the network, and try again; REQUESTS_CA_BUNDLE names a private authority"
+        ) from None
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def may_visit(url: str, registry_url: str) -> bool:
+    """Only a registry on this machine may lead to this machine, which alone may lack TLS."""
+    try:
+        if is_loopback(url):
+            return is_loopback(registry_url) and url.startswith(("http://", "https://"))
+    except ValueError:
+        return False
+    return url.startswith("https://")
+
+
+class _Repository:
+    def __init__(self, reference: Reference, session: requests.Session) -> None:
+        self._reference = reference
+        self._session = session
+        host = reference.registry
+        self._base = f"https://registry-1.{host}" if host == DOCKER_HUB else f"https://{host}"
+        self._authorization: str | None = None
+
+    def parts(self) -> Parts:
+        wanted = self._reference.digest
+        read_manifest = functools.partial(self._read, "manifests")
+        try:
+            data = document(read_manifest(wanted or self._reference.tag))
+        except requests.exceptions.SSLError:
+            if not is_loopback(self._base):
+                raise
+            self._base = self._base.replace("https", "http", 1)
+            data = document(read_manifest(wanted or self._reference.tag))
+        if wanted and digest_of(data, wanted) != wanted:
+            raise ImageError("the manifest does not match its digest. Fix: check the registry")
+        read_blob = functools.partial(self._read, "blobs")
+        return follow(data, wanted or digest_of(data), read_manifest, read_blob)
+
+    def _read(self, kind: str, name: str) -> Chunks:
+        url = f"{self._base}/v2/{self._reference.repository}/{kind}/{name}"
+        response = self._send(url, self._authorization)
+        if response.status_code == requests.codes.unauthorized:  # also when a token has run out
+            response.close()
+            self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
+            response = self._send(url, self._authorization)
+        for _ in range(MAX_REDIRECTS):
+            if not response.is_redirect:
+                break
+            response.close()
+            with contextlib.suppress(ValueError):
+                url = urljoin(url, response.headers["Location"])
+            response = self._send(url, None)
+        yield from _body(response)
+
+    def _send(self, url: str, authorization: str | None, **fields: Any) -> requests.Response:
+        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            """Given even with nothing to add, or requests would look in ~/.netrc."""
+            if authorization:
+                request.headers["Authorization"] = authorization
+            return request
+
+        if not may_visit(url, self._base):
+            raise ImageError(
+                f"the registry leads to {url.partition('?')[0]!r:.200}, which is not a safe "
+                "address. Fix: serve the registry, its tokens and its storage over HTTPS"
+            )
+        self._session.cookies.clear()
+        return self._session.request(
+            "POST" if "data" in fields else "GET",
+            url,
+            headers={"Accept": ", ".join(_MANIFEST_TYPES), "Accept-Encoding": "identity"},
+            auth=authorize,
+            allow_redirects=False,
+            stream=True,
+            timeout=SILENCE_SECONDS,
+            **fields,
+        )
+
+    def _answer(self, challenge: str) -> str | None:
+        scheme, _, rest = challenge.partition(" ")
+        login, basic = _credentials(self._reference.registry), None
+        if login.get("username"):
+            pair = f"{login['username']}:{login.get('password', '')}"
+            basic = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        if scheme.lower() != "bearer":
+            return basic
+        given = requests.utils.parse_dict_header(rest)
+        realm = given.get("realm") or ""
+        query = {
+            "service": given.get("service"),
+            "scope": f"repository:{self._reference.repository}:pull",
+        }
+        if refresh := login.get("identitytoken"):
+            grant = {"grant_type": "refresh_token", "refresh_token": refresh}
+            response = self._send(realm, None, data={**query, **grant, "client_id": "fumehood"})
+        else:
+            response = self._send(realm, basic, params=query)
+        answer = parse(_Token, document(_body(response)))
+        return f"Bearer {answer.token or answer.access_token}"
+
+
+def _body(response: requests.Response) -> Chunks:
+    with response:
+        if (status := response.status_code) != requests.codes.ok:
+            fix = _FIXES.get(status, "try again, or check the registry")
+            raise ImageError(f"the registry answered {status} {response.reason!r:.60}. Fix: {fix}")
+        yield from response.iter_content(CHUNK_BYTES)
+
+
+def _credentials(registry: str) -> dict[str, str]:
+    """From Docker's config.json, or the helper that it names. Keys are in lower case."""
+    from docker import auth, errors
+
+    try:
+        found = auth.load_config().resolve_authconfig(registry)
+    except (errors.DockerException, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ImageError(
+            f"Docker's credentials for {registry} cannot be read ({error}). "
+            "Fix: mend Docker's config.json, or set DOCKER_CONFIG to an empty folder"
+        ) from None
+    return {key.lower(): value for key, value in (found or {}).items() if value}

@@ -1,0 +1,182 @@
+"""The unpacked images of one state folder, safe for many programs at once.
+
+    names/HASH        a name, and the image that it stands for
+    roots/ID          root/ and image.json; appears whole, and is locked (shared) while in use
+    partial/RANDOM    work in progress, locked by its maker
+    locks/HASH        held while a name is fetched, so that others wait instead of fetching too
+
+Names and roots change only under the lock on the store's own folder.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from fumehood.runtimes.images.errors import ImageError
+
+_FORMAT = "v1"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    digest: str
+    root_id: str  # the hash of the image's config, which covers its layers
+    stamp: str = ""  # of the file that it was read from, if it is to follow that file
+    stored: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Contents:
+    env: Mapping[str, str] = field(default_factory=dict)
+    working_dir: str = ""
+    size: int = 0
+
+
+@dataclass
+class Image:
+    """A root that stays until `release`."""
+
+    root: str
+    contents: Contents = field(default_factory=Contents)
+    digest: str | None = None  # a root folder, used where it lies, has none
+    holds: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def release(self) -> None:
+        self.holds.close()
+
+
+class Store:
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = Path(os.path.realpath(state_dir), "images", _FORMAT)
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder.parent.mkdir(mode=0o700, exist_ok=True)
+        for part in ("names", "roots", "partial", "locks"):
+            (self._folder / part).mkdir(parents=True, exist_ok=True)
+
+    def entries(self) -> list[Entry]:
+        found = map(_read_entry, (self._folder / "names").iterdir())
+        return sorted(filter(None, found), key=lambda entry: entry.name)
+
+    def find(self, name: str) -> Entry | None:
+        return _read_entry(self._keyed("names", name))
+
+    def contents(self, root_id: str) -> Contents | None:
+        try:
+            return Contents(**json.loads((self._root(root_id) / "image.json").read_bytes()))
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError):
+            raise ImageError(f"{self._root(root_id)} is damaged. Fix: remove that folder") from None
+
+    def use(self, name: str, stamp: str) -> Image | None:
+        with _locked(self._folder, fcntl.LOCK_SH):
+            entry = self.find(name)
+            contents = entry and entry.stamp == stamp and self.contents(entry.root_id)
+            if not entry or not contents:
+                return None
+            folder = self._root(entry.root_id)
+            image = Image(str(folder / "root"), contents, entry.digest)
+            image.holds.callback(self._sweep_if_dropped, entry)
+            image.holds.enter_context(_locked(folder, fcntl.LOCK_SH))
+            return image
+
+    @contextlib.contextmanager
+    def fetching(self, name: str) -> Iterator[None]:
+        lock = self._keyed("locks", name)
+        lock.touch()
+        with _locked(lock, fcntl.LOCK_EX):
+            self.sweep()
+            yield
+            self.sweep()
+
+    @contextlib.contextmanager
+    def workshop(self) -> Iterator[Path]:
+        """An empty folder. If its maker dies, a later sweep removes it."""
+        with contextlib.ExitStack() as stack:
+            with _locked(self._folder, fcntl.LOCK_SH):
+                folder = Path(tempfile.mkdtemp(dir=self._folder / "partial"))
+                stack.enter_context(_locked(folder, fcntl.LOCK_EX))
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            yield folder
+
+    def name(self, entry: Entry) -> bool:
+        """False if its root is not here."""
+        with _locked(self._folder, fcntl.LOCK_EX):
+            if is_here := self._root(entry.root_id).exists():
+                self._write(entry)
+            return is_here
+
+    def add(self, entry: Entry, folder: Path, contents: Contents) -> None:
+        """Take over `folder`, which lies in a workshop and holds `root`."""
+        with (folder / "image.json").open("w") as file:
+            json.dump(asdict(contents), file)
+            file.flush()
+            # Else a power cut could leave a name for files that never reached the disk.
+            if ctypes.CDLL(None, use_errno=True).syncfs(file.fileno()):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        with _locked(self._folder, fcntl.LOCK_EX):
+            if not self._root(entry.root_id).exists():
+                folder.rename(self._root(entry.root_id))
+            self._write(entry)
+
+    def forget(self, name: str) -> None:
+        with _locked(self._folder, fcntl.LOCK_EX):
+            self._keyed("names", name).unlink(missing_ok=True)
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Remove what has no name and no user."""
+        with self.workshop() as bin_, _locked(self._folder, fcntl.LOCK_EX):
+            named = {entry.root_id for entry in self.entries()}
+            for folder in (*self._folder.glob("roots/*"), *self._folder.glob("partial/*")):
+                if folder.name not in named:
+                    with (
+                        contextlib.suppress(BlockingIOError, FileNotFoundError),
+                        _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB),
+                    ):
+                        folder.rename(bin_ / folder.name)
+
+    def _sweep_if_dropped(self, entry: Entry) -> None:
+        with contextlib.suppress(OSError):  # a later sweep tries again
+            if self.find(entry.name) != entry:
+                self.sweep()
+
+    def _write(self, entry: Entry) -> None:
+        draft = self._folder / "name.new"
+        draft.write_text(json.dumps(asdict(entry)))
+        draft.replace(self._keyed("names", entry.name))
+
+    def _root(self, root_id: str) -> Path:
+        return self._folder / "roots" / root_id
+
+    def _keyed(self, kind: str, name: str) -> Path:
+        return self._folder / kind / hashlib.sha256(os.fsencode(name)).hexdigest()
+
+
+def _read_entry(path: Path) -> Entry | None:
+    try:
+        return Entry(**json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+
+
+@contextlib.contextmanager
+def _locked(path: Path, how: int) -> Iterator[None]:
+    handle, taker = os.open(path, os.O_RDONLY), os.getpid()
+    try:
+        fcntl.flock(handle, how)
+        yield
+    finally:
+        if os.getpid() == taker:  # a child forked meanwhile shares the lock, and would keep it
+            fcntl.flock(handle, fcntl.LOCK_UN)
+        os.close(handle)

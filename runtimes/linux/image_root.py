@@ -1,0 +1,56 @@
+"""The steps that make an image the root: an overlay, whose upper layer is filled beforehand.
+
+Every mount point, and each folder on the way to it, is made in the upper layer. It covers whatever
+the image has there that is not a folder, so no link of the image's can lead a mount astray.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, is_under
+from fumehood.runtimes.linux.launcher import Step
+from fumehood.runtimes.linux.plan import Plan
+
+LOWER, UPPER, _WORK = "lower/image", f"{SCRATCH_FOLDER}/root", f"{SCRATCH_FOLDER}/root-work"
+_READ_ONLY = 1
+
+
+def image_steps(plan: Plan, root: str, slot: int | str, flags: int) -> Iterator[Step]:
+    """`slot` is the user namespace that ID-maps the image, if any."""
+    points = dict(_mount_points(plan))
+    files = {**plan.root.files, **{path: "" for path, is_folder in points.items() if not is_folder}}
+    folders = {path for path, is_folder in points.items() if is_folder}
+    folders.update(path[:end] for path in (*points, *files) for end in _slashes(path))
+    yield ("bind", root, LOWER, _READ_ONLY, slot, 1)
+    for folder in sorted(folders):
+        yield ("mkdir", UPPER + folder, _mode(root + folder))
+    for path, text in files.items():
+        yield ("file", UPPER + path, text)
+    yield ("mkdir", _WORK, 0o700)
+    layers = f"lowerdir={LOWER},upperdir={UPPER},workdir={_WORK},{plan.identity.overlay_option}"
+    yield ("mount", "overlay", ROOT_FOLDER, flags, layers)
+
+
+def _mount_points(plan: Plan) -> Iterator[tuple[str, bool]]:
+    """Those that lie in the image itself, and whether each is a folder."""
+    outer: list[str] = []
+    for mount in plan.config["mounts"]:
+        path, source = mount["destination"], mount["source"]
+        if not any(is_under(path, folder) for folder in outer):
+            outer.append(path)
+            yield path, not source.startswith("/") or os.path.isdir(source)
+    if not any(is_under(plan.spec.cwd, folder) for folder in outer):
+        yield plan.spec.cwd, True
+
+
+def _slashes(path: str) -> Iterator[int]:
+    return (index for index, letter in enumerate(path) if letter == "/")
+
+
+def _mode(path: str) -> int:
+    try:
+        mode = os.lstat(path).st_mode
+    except OSError:
+        return 0o755
+    return mode & 0o1777 | 0o700 if stat.S_ISDIR(mode) else 0o755

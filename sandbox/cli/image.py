@@ -1,0 +1,81 @@
+"""`fumehood image`: the store that builtin, crun, runc and runsc take their images from."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from fumehood.cli.options import json_option
+from fumehood.cli.printing import one_line, print_json, print_table, print_text
+from fumehood.runtimes.images import library
+from fumehood.runtimes.images.store import Entry, Store
+
+_SHORT_DIGEST_LENGTH = len("sha256:") + 12
+
+
+@click.command()
+@click.argument("reference")
+@json_option
+def pull(reference: str, as_json: bool) -> None:
+    """Fetch an image from a registry, or bring its tag up to date."""
+    _print_stored(library.pull(reference, _state_dir()), as_json)
+
+
+@click.command("import")
+@click.argument("path")
+@click.argument("name", required=False)
+@json_option
+def import_(path: str, name: str | None, as_json: bool) -> None:
+    """Store a root folder, an OCI layout or a `docker save` archive.
+
+    NAME defaults to the one that the image was saved with.
+    """
+    _print_stored(library.import_path(path, name, _state_dir()), as_json)
+
+
+@click.command()
+@json_option
+def ls(as_json: bool) -> None:
+    """List the stored images."""
+    store = Store(_state_dir())
+    images = [(e, contents) for e in store.entries() if (contents := store.contents(e.root_id))]
+    if as_json:
+        print_json([{**_plain(entry), **asdict(contents)} for entry, contents in images])
+        return
+    rows = (
+        (
+            entry.name,
+            entry.digest[:_SHORT_DIGEST_LENGTH],
+            f"{contents.size / 2**20:.1f} MiB",
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.stored)),
+        )
+        for entry, contents in images
+    )
+    print_table(("NAME", "DIGEST", "SIZE", "STORED"), rows)
+
+
+@click.command()
+@click.argument("images", nargs=-1, required=True)
+def rm(images: tuple[str, ...]) -> None:
+    """Remove images, by name or digest. Sandboxes that run on one keep it until they close."""
+    for image in images:
+        for entry in library.remove(image, _state_dir()):
+            print_text(one_line(entry.name))
+
+
+def _state_dir() -> Path:
+    from fumehood.config import SandboxConfig
+
+    return SandboxConfig().state_dir
+
+
+def _plain(entry: Entry) -> dict[str, object]:
+    return {"name": entry.name, "digest": entry.digest, "stored": entry.stored}
+
+
+def _print_stored(entry: Entry, as_json: bool) -> None:
+    if as_json:
+        print_json(_plain(entry))
+    else:
+        print_text(f"{entry.name} {entry.digest}")

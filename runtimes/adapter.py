@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 
+FIX_MARK = ". Fix: "  # between the cause and the fix, in an error or a control's detail
+
 WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy"]
 
 

@@ -1,13 +1,15 @@
 """From a configuration to the spec of a container."""
 
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 
 from fumehood.config import SandboxConfig, config_file
 from fumehood.policies.compile import compile_policy, refuse_unsupported
 from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
+from fumehood.runtimes.select import ENGINE_RUNTIMES
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,14 @@ def prepare(config: SandboxConfig) -> Prepared:
     """Load the policy, look at the host as it is now, and compile."""
     policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
     refuse_unsupported(policy)
+    can_show_host = sys.platform == "linux" and config.runtime not in ENGINE_RUNTIMES
     facts = gather(
         policy,
         workspace=os.fspath(config.workspace) if config.workspace else None,
         state_dir=os.fspath(config.state_dir),
-        host_root=config.image is None,
+        host_root=config.image is None and can_show_host,
         settings=[os.path.dirname(config_file())],
     )
+    if facts.machine == "arm64":  # as macOS calls it
+        facts = replace(facts, machine="aarch64")
     return Prepared(policy, compile_policy(policy, facts, config.image))

@@ -5,6 +5,7 @@ import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
 from support import targets
+from support.engines import docker_engine, podman_engine  # noqa: F401 (fixtures)
 
 
 def pytest_configure(config):
@@ -52,6 +53,13 @@ def _private_settings(tmp_path_factory):
             if name.startswith("FUMEHOOD_") and not name.startswith("FUMEHOOD_TEST_"):
                 patch.delenv(name)
         patch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+        # No test may reach an engine that it did not start.
+        nowhere = tmp_path_factory.mktemp("no-engine")
+        for name in ("DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"):
+            patch.delenv(name, raising=False)
+        for name in ("DOCKER_HOST", "CONTAINER_HOST"):
+            patch.setenv(name, f"unix://{nowhere}/none.sock")
+        patch.setenv("DOCKER_CONFIG", str(nowhere))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         yield
 
@@ -62,7 +70,7 @@ def target(request):
 
 
 @pytest.fixture(scope="session")
-def target_settings(target, request):
+def target_settings(target, request, _private_settings):
     return targets.settings_for(target, request)
 
 

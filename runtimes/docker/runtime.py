@@ -1,8 +1,8 @@
-"""Starts the guest in a container of a Docker or Podman engine."""
+"""Docker and Podman as a runtime. The SDK is imported only once an engine is found."""
 
-from fumehood.policies.errors import StartError
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Container, Site
+from fumehood.runtimes.docker import endpoint
 
 
 class DockerRuntime:
@@ -10,7 +10,12 @@ class DockerRuntime:
         self.name = name
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
-        raise StartError(f"{self.name} cannot start: it is not supported yet. Fix: use builtin")
+        found = endpoint.find(self.name)
+        from fumehood.runtimes.docker.start import start
+
+        return start(self.name, found, spec, site)
 
     def clear(self, site: Site) -> None:
-        """Nothing is made."""
+        from fumehood.runtimes.docker import leftovers
+
+        leftovers.clear(site)

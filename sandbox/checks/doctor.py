@@ -9,8 +9,7 @@ from fumehood.policies.report import CONTROLS, EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 from fumehood.prepare import prepare
 from fumehood.runtimes import select
-from fumehood.runtimes.adapter import Site
-from fumehood.runtimes.linux.causes import FIX_MARK
+from fumehood.runtimes.adapter import FIX_MARK, Site
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,73 @@
+"""A running container of an engine."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Mapping
+
+from fumehood.policies.report import CONTROLS, EnforcementReport
+from fumehood.runtimes.adapter import FIX_MARK, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.docker import leftovers
+from fumehood.runtimes.docker.causes import quoted
+from fumehood.runtimes.docker.controls import Evidence, controls_of
+from fumehood.runtimes.docker.engine import ENGINE_ERRORS
+from fumehood.runtimes.docker.images import Image
+from fumehood.runtimes.docker.relay import Relay
+
+
+class EngineContainer:
+    needs_heartbeat = True
+    own_process_limit: int | None = None  # its uid may have processes elsewhere
+
+    def __init__(
+        self, runtime: str, site: Site, image: Image, relay: Relay, seen: Evidence
+    ) -> None:
+        spec = seen.spec
+        controls = {control.name: control for control in controls_of(seen)}
+        self.report = EnforcementReport(
+            runtime, tuple(controls[name] for name in CONTROLS if name in controls)
+        )
+        self.stream = relay.stream
+        self.env: Mapping[str, str] = {**image.env, **spec.env}
+        self.cwd = spec.cwd if spec.workspace else image.working_dir or spec.cwd
+        self.image_digest: str | None = image.digest
+        self.workspace_access: WorkspaceAccess = seen.layout.access
+        self._site, self._relay = site, relay
+        self._engine, self._cgroup = seen.engine, seen.cgroup
+        self._destroying = threading.Lock()
+        self._destroyed = False
+
+    def oom_kills(self) -> int | None:
+        return self._cgroup.oom_kills() if self._cgroup else None
+
+    def measure(self) -> Totals:
+        if self._cgroup:
+            return self._cgroup.measure()
+        try:
+            stats = self._engine.api.stats(
+                leftovers.name_of(self._site), stream=False, one_shot=True
+            )
+        except ENGINE_ERRORS:
+            return Totals(None, None, None)
+        used = stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage")
+        return Totals(
+            None if used is None else used / 1e9,
+            stats.get("memory_stats", {}).get("usage"),
+            stats.get("pids_stats", {}).get("current"),
+        )
+
+    def diagnose(self) -> str:
+        if said := quoted(self._relay.unwrapper.errors.decode(errors="replace")):
+            return f"its container said: {said}"
+        if not self._engine.answers():
+            return f"the engine at {self._engine.endpoint} has stopped{FIX_MARK}start it again"
+        return "its container was stopped from outside, or ran out of memory"
+
+    def destroy(self) -> None:
+        with self._destroying:
+            with contextlib.suppress(OSError):
+                self.stream.shutdown(socket.SHUT_RDWR)
+            self.stream.close()
+            if not self._destroyed:
+                leftovers.remove(self._engine, self._site)
+                self._destroyed = True

@@ -1,0 +1,125 @@
+"""One engine's API: what it is, and calls that outlast its passing faults."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import docker
+import requests
+import tenacity
+from docker.errors import APIError, DockerException
+
+from fumehood.runtimes.docker.causes import cannot_start, quoted
+from fumehood.runtimes.docker.endpoint import Endpoint, how_to_start
+
+Result = TypeVar("Result")
+
+ENGINE_ERRORS = (DockerException, requests.RequestException)
+CALL_SECONDS = 60
+ATTEMPTS = 4
+_API_VERSIONS = ((1, 41), (1, 44))  # the oldest that will do, and the newest that is asked for
+_PASSING_STATUS = (429, 502, 503, 504)
+_PASSING_WORDS = ("database is locked", "resource busy", "i/o timeout", "connection reset")
+
+
+class Engine:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        about = retrying(lambda: _version_of(endpoint))
+        offered, least = (_numbers(about.get(key)) for key in ("ApiVersion", "MinAPIVersion"))
+        if offered < _API_VERSIONS[0]:
+            raise DockerException("it is older than Docker 20.10 or Podman 4")
+        chosen = max(least, min(offered, _API_VERSIONS[1]))
+        self.api = _client(endpoint, ".".join(map(str, chosen)))
+        self.is_podman = any("Podman" in part["Name"] for part in about.get("Components") or ())
+        self.title = f"{'Podman' if self.is_podman else 'Docker'} {quoted(about.get('Version'))}"
+        self.info: dict[str, Any] = retrying(self.api.info)
+        options = {o.split(",")[0] for o in self.info.get("SecurityOptions") or ()}
+        self.has_seccomp = "name=seccomp" in options
+        self.is_rootless = "name=rootless" in options
+        self.remaps_users = "name=userns" in options
+        # Until a mount of one of our files shows otherwise, as with a forwarded socket.
+        self.sees_our_files = endpoint.socket_path is not None
+
+    def answers(self) -> bool:
+        try:
+            with _client(self.endpoint, self.api.api_version, seconds=2) as api:
+                return bool(api.ping())
+        except ENGINE_ERRORS:
+            return False
+
+
+@functools.lru_cache(maxsize=16)
+def connect(endpoint: Endpoint) -> Engine:
+    return Engine(endpoint)
+
+
+def retrying(call: Callable[[], Result]) -> Result:
+    """Only for calls that may safely happen twice. A command travels on the stream, never here."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        wait=tenacity.wait_exponential(multiplier=0.05),
+        reraise=True,
+    )(call)
+
+
+def said_by(error: BaseException) -> str:
+    return quoted(error.explanation if isinstance(error, APIError) else _root_of(error))
+
+
+@contextlib.contextmanager
+def explained(runtime: str, endpoint: Endpoint) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        fix = "mend that in the engine, whose log may say more"
+        raise cannot_start(runtime, f"the engine refused: {said_by(error)}", fix) from None
+    except ENGINE_ERRORS as error:
+        fix = how_to_start(runtime)
+        if isinstance(_root_of(error), PermissionError):
+            fix = "join the group that owns that socket, or use a rootless engine"
+        elif isinstance(error, requests.exceptions.SSLError):
+            fix = "check the certificates in DOCKER_CERT_PATH, or those of the context"
+        detail = f"the engine at {endpoint} cannot be used: {said_by(error)}"
+        raise cannot_start(runtime, detail, fix) from None
+
+
+def _client(endpoint: Endpoint, version: str, seconds: int = CALL_SECONDS) -> docker.APIClient:
+    tls = docker.TLSConfig(**endpoint.tls_arguments()) if endpoint.certificates else False
+    api = docker.APIClient(endpoint.url, version=version, timeout=seconds, tls=tls)
+    api.trust_env = False  # or REQUESTS_CA_BUNDLE would replace the engine's own authority
+    return api
+
+
+def _version_of(endpoint: Endpoint) -> dict[str, Any]:
+    with _client(endpoint, "1.41") as api:
+        about = api.version(api_version=False)
+    if not isinstance(about, dict) or "ApiVersion" not in about:
+        raise DockerException("what answers there is not a container engine")
+    return about
+
+
+def _numbers(version: object) -> tuple[int, ...]:
+    return tuple(int(part) for part in str(version).split(".") if part.isdigit())
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, APIError):
+        said = said_by(error).lower()
+        return error.status_code in _PASSING_STATUS or any(w in said for w in _PASSING_WORDS)
+    if isinstance(_root_of(error), PermissionError | FileNotFoundError):
+        return False
+    lasting = isinstance(error, requests.exceptions.SSLError | requests.Timeout)
+    return isinstance(error, requests.ConnectionError) and not lasting
+
+
+def _root_of(error: BaseException) -> BaseException:
+    while inner := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        error = inner
+    return error
+
+
+os.register_at_fork(after_in_child=connect.cache_clear)  # connections cannot be shared

@@ -1,0 +1,124 @@
+"""Labels what a start makes in an engine, and removes it by those labels."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from fumehood.policies.errors import StateError
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.docker.endpoint import Endpoint
+from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine, connect, retrying, said_by
+
+OWNER_LABEL, SANDBOX_LABEL = "fumehood.owner", "fumehood.sandbox"
+RECORD, RECORD_VERSION = "engine.json", 1
+END_SECONDS = 30
+_OWNER_FILE = "engine-owner"
+_CONFLICT = 409
+
+
+def name_of(site: Site) -> str:
+    return f"fumehood-{site.sandbox_id}"
+
+
+def labels_of(site: Site) -> dict[str, str]:
+    return {OWNER_LABEL: _owner(site.state_dir), SANDBOX_LABEL: site.sandbox_id}
+
+
+def write_record(site: Site, endpoint: Endpoint) -> None:
+    site.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    record = {"version": RECORD_VERSION, "endpoint": vars(endpoint)}
+    (site.folder / RECORD).write_text(json.dumps(record))
+
+
+def create(engine: Engine, site: Site, body: dict[str, Any], suffix: str = "") -> str:
+    """The name makes a second try harmless, if only the answer to the first was lost."""
+    name, labelled = name_of(site) + suffix, body | {"Labels": labels_of(site)}
+    try:
+        return str(retrying(lambda: engine.api.create_container_from_config(labelled, name))["Id"])
+    except APIError as error:
+        if "already in use" not in said_by(error):
+            raise
+    return str(retrying(lambda: engine.api.inspect_container(name))["Id"])
+
+
+def remove_container(engine: Engine, container: str) -> None:
+    _until_gone(lambda: engine.api.remove_container(container, v=True, force=True))
+
+
+def remove(engine: Engine, site: Site) -> None:
+    """If the engine is down, the first start after its return removes what is left in it."""
+    try:
+        _remove_labelled(engine, site.state_dir, lambda found: found == site.sandbox_id)
+    except ENGINE_ERRORS as error:
+        _swept.discard((engine.endpoint, site.state_dir))
+        if engine.answers():
+            raise StateError(
+                f"cannot remove the container {name_of(site)}: {said_by(error)}. "
+                "Fix: mend that in the engine, and a later start tries again"
+            ) from None
+    shutil.rmtree(site.folder, ignore_errors=True)
+
+
+def clear(site: Site) -> None:
+    """In the engine that the site records, whatever the variables say now."""
+    try:
+        endpoint = Endpoint(**json.loads((site.folder / RECORD).read_text())["endpoint"])
+        engine = connect(endpoint)
+    except (OSError, ValueError, *ENGINE_ERRORS):  # nothing was made, or a sweep will find it
+        shutil.rmtree(site.folder, ignore_errors=True)
+    else:
+        remove(engine, site)
+
+
+_swept: set[tuple[Endpoint, Path]] = set()
+
+
+def sweep_once(engine: Engine, state_dir: Path) -> None:
+    """Remove what this state folder made and has no record of: a site's folder is made first."""
+    if (engine.endpoint, state_dir) not in _swept:
+        _swept.add((engine.endpoint, state_dir))
+        with contextlib.suppress(APIError):  # one that is stuck must not stop new ones
+            _remove_labelled(
+                engine, state_dir, lambda id_: not Site(state_dir, id_).folder.exists()
+            )
+
+
+def _remove_labelled(engine: Engine, state_dir: Path, chosen: Callable[[str], bool]) -> None:
+    api, ours = engine.api, {"label": f"{OWNER_LABEL}={_owner(state_dir)}"}
+    for container in retrying(lambda: api.containers(all=True, filters=ours)):
+        if chosen(container["Labels"].get(SANDBOX_LABEL, "")):
+            remove_container(engine, container["Id"])
+    for volume in retrying(lambda: api.volumes(filters=ours)).get("Volumes") or ():
+        if chosen(volume["Labels"].get(SANDBOX_LABEL, "")):
+            _until_gone(lambda name=volume["Name"]: api.remove_volume(name))  # type: ignore[misc]
+
+
+def _until_gone(removal: Callable[[], object]) -> None:
+    """The engine may be removing it too, and then refuses until it is done."""
+    deadline = time.monotonic() + END_SECONDS
+    while True:
+        try:
+            retrying(removal)
+            return
+        except NotFound:
+            return
+        except APIError as error:
+            busy = error.status_code == _CONFLICT or error.is_server_error()
+            if not busy or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def _owner(state_dir: Path) -> str:
+    """Random, because machines that share an engine may share a host name and a path too."""
+    link = state_dir / _OWNER_FILE
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(os.urandom(12).hex())  # a link is made whole or not at all
+    return os.readlink(link)

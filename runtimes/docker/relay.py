@@ -1,0 +1,166 @@
+"""One thread carries every sandbox's stream between its engine and a plain socket.
+
+An engine wraps what the guest writes in frames of its own, and may speak TLS.
+"""
+
+import collections
+import contextlib
+import os
+import selectors
+import socket
+import ssl
+import struct
+import threading
+from collections.abc import Callable
+
+_HEADER = struct.Struct(">B3xI")  # the descriptor, and the length
+_STDOUT = 1
+_CHUNK = 1 << 18
+_ERROR_TAIL_BYTES = 2000
+_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Unwrapper:
+    """Holds back at most a header, whatever length a frame claims."""
+
+    def __init__(self) -> None:
+        self.errors = b""  # the end of what the guest, or the engine, wrote to descriptor 2
+        self._header = b""
+        self._descriptor = self._left = 0
+
+    def feed(self, data: bytes) -> bytes:
+        output, at = [], 0
+        while at < len(data):
+            if self._left:
+                piece = data[at : at + self._left]
+                self._left -= len(piece)
+                if self._descriptor == _STDOUT:
+                    output.append(piece)
+                else:
+                    self.errors = (self.errors + piece)[-_ERROR_TAIL_BYTES:]
+            else:
+                piece = data[at : at + _HEADER.size - len(self._header)]
+                self._header += piece
+                if len(self._header) == _HEADER.size:
+                    self._descriptor, self._left = _HEADER.unpack(self._header)
+                    self._header = b""
+            at += len(piece)
+        return b"".join(output)
+
+
+class _End:
+    """A socket is read only while its peer has nothing waiting, which bounds the memory held."""
+
+    peer: "_End"
+
+    def __init__(self, sock: socket.socket, convert: Callable[[bytes], bytes]) -> None:
+        sock.setblocking(False)
+        self.sock, self.convert = sock, convert
+        self.waiting = memoryview(b"")
+        self.watched = 0
+
+    def wanted(self) -> int:
+        reading = 0 if self.peer.waiting else selectors.EVENT_READ
+        return reading | (selectors.EVENT_WRITE if self.waiting else 0)
+
+    def receive(self) -> None:
+        # A TLS record is smaller than a chunk, so none is left half read, out of select's sight.
+        with contextlib.suppress(*_NOT_NOW):
+            if not (data := self.sock.recv(_CHUNK)):
+                raise EOFError
+            self.peer.waiting = memoryview(self.convert(data))
+            self.peer.flush()
+
+    def flush(self) -> None:
+        with contextlib.suppress(*_NOT_NOW):
+            while self.waiting:
+                self.waiting = self.waiting[self.sock.send(self.waiting) :]
+
+
+class Relay:
+    """Ends, closing the engine's connection, when `stream` is closed or the engine hangs up."""
+
+    def __init__(self, attached: socket.socket, release: Callable[[], None]) -> None:
+        self.stream, near = socket.socketpair()
+        self.unwrapper = Unwrapper()
+        self.release = release
+        self.ends = ours, theirs = _End(near, bytes), _End(attached, self.unwrapper.feed)
+        ours.peer, theirs.peer = theirs, ours
+        _the_pump().add(self)
+
+
+class _Pump:
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._arrivals: collections.deque[Relay] = collections.deque()
+        self._relays: set[Relay] = set()
+        self._bell, self._ringer = socket.socketpair()
+        self._selector.register(self._bell, selectors.EVENT_READ)
+        threading.Thread(target=self._run, name="fumehood-relay", daemon=True).start()
+
+    def add(self, relay: Relay) -> None:
+        self._relays.add(relay)
+        self._arrivals.append(relay)
+        self._ringer.send(b"!")
+
+    def disown(self) -> None:
+        """In a forked child, whose copies would keep the sandboxes alive."""
+        for end in (end for relay in self._relays for end in relay.ends):
+            with contextlib.suppress(OSError):
+                os.close(end.sock.detach())
+
+    def _run(self) -> None:
+        while True:
+            for key, events in self._selector.select():
+                if key.data is None:
+                    self._bell.recv(4096)
+                    while self._arrivals:
+                        self._watch(self._arrivals.popleft())
+                elif key.data[0] in self._relays:
+                    self._serve(*key.data, events)
+
+    def _serve(self, relay: Relay, end: _End, events: int) -> None:
+        try:
+            if events & selectors.EVENT_WRITE:
+                end.flush()
+            if events & end.wanted() & selectors.EVENT_READ:
+                end.receive()
+        except (OSError, EOFError):
+            self._relays.discard(relay)
+        self._watch(relay)
+
+    def _watch(self, relay: Relay) -> None:
+        is_live = relay in self._relays
+        for end in relay.ends:
+            if (wanted := end.wanted() if is_live else 0) != end.watched:
+                if end.watched:
+                    self._selector.unregister(end.sock)
+                if wanted:
+                    self._selector.register(end.sock, wanted, (relay, end))
+                end.watched = wanted
+            if not is_live:
+                end.sock.close()
+        if not is_live:
+            with contextlib.suppress(OSError, ValueError):
+                relay.release()
+
+
+_pump: _Pump | None = None
+_starting = threading.Lock()
+
+
+def _the_pump() -> _Pump:
+    global _pump
+    with _starting:
+        _pump = _pump or _Pump()
+        return _pump
+
+
+def _start_afresh() -> None:
+    global _pump, _starting
+    if _pump:
+        _pump.disown()
+    _pump, _starting = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

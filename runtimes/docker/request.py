@@ -1,0 +1,137 @@
+"""Translates a spec and its layout into the body of a request to create a container."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from fumehood.policies.errors import StartError
+from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, GUEST_PATH, cpu_quota
+from fumehood.policies.spec import Bind, ContainerSpec, Limits
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.docker.engine import Engine
+from fumehood.runtimes.docker.images import Image
+from fumehood.runtimes.docker.layout import Layout
+
+Body = dict[str, Any]
+
+_PROFILE_FILE = "seccomp.json"
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_SCRATCH_BYTES_PER_FILE = 1024
+_ARCHITECTURES = {"amd64": "SCMP_ARCH_X86_64", "arm64": "SCMP_ARCH_AARCH64"}
+_SPLIT_BY_PODMAN = ',:"\n\r'
+
+
+def container_body(
+    spec: ContainerSpec, site: Site, engine: Engine, image: Image, layout: Layout
+) -> Body:
+    """All but the labels and the guest's mount. Variables go to the guest with each command."""
+    if engine.is_podman:
+        _refuse_separators(layout)
+    return {
+        "Image": image.id,
+        "Entrypoint": [GUEST_PATH],
+        "Cmd": [],
+        "WorkingDir": "/",
+        "Hostname": spec.hostname,
+        "User": f"{layout.uid}:{layout.gid}",
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGKILL",  # the guest ignores the rest
+        "Tty": False,
+        **dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr", "OpenStdin"), True),
+        "StdinOnce": True,  # when we go, the guest sees the end of its input
+        "HostConfig": {
+            "AutoRemove": True,
+            "Init": False,
+            "LogConfig": {"Type": "none"},
+            "NetworkMode": "none" if spec.network == "none" else "host",
+            "IpcMode": "private",
+            "ReadonlyRootfs": not spec.root_writable,
+            "CapDrop": ["ALL"],
+            "CapAdd": list(spec.capabilities),
+            "SecurityOpt": list(_security_options(spec, site, engine, image)),
+            "MaskedPaths": list(spec.masked_kernel_paths),
+            "ReadonlyPaths": list(spec.read_only_kernel_paths),
+            "Mounts": [bind_mount(bind) for bind in layout.binds],
+            "Tmpfs": dict(_tmpfs_mounts(engine, layout)),
+            **_resources(spec.limits, engine),
+        },
+    }
+
+
+def bind_mount(bind: Bind) -> Body:
+    return {
+        "Type": "bind",
+        "Source": bind.source,
+        "Target": bind.target,
+        "ReadOnly": not bind.writable,
+        # An engine would leave the mounts below a read-only one writable.
+        "BindOptions": {"NonRecursive": not bind.writable},
+    }
+
+
+def takes_our_profile(engine: Engine) -> bool:
+    """Podman reads a profile only from a file on its own machine."""
+    return engine.has_seccomp and (engine.sees_our_files or not engine.is_podman)
+
+
+def _security_options(
+    spec: ContainerSpec, site: Site, engine: Engine, image: Image
+) -> Iterator[str]:
+    yield "no-new-privileges"
+    if engine.is_podman:  # it ignores MaskedPaths
+        yield "mask=" + ":".join(spec.masked_kernel_paths)
+    if takes_our_profile(engine):
+        profile = json.dumps(_profile(spec, image))
+        if engine.is_podman:
+            (site.folder / _PROFILE_FILE).write_text(profile)
+            profile = str(site.folder / _PROFILE_FILE)
+        yield f"seccomp={profile}"
+
+
+def _profile(spec: ContainerSpec, image: Image) -> Body:
+    profile = dict(spec.seccomp)
+    if image.machine in _ARCHITECTURES:
+        profile["architectures"] = [_ARCHITECTURES[image.machine]]
+    # Docker 20.10 ignores defaultErrnoRet, and a libc falls back from these only on ENOSYS.
+    rules = list(profile.get("syscalls", ()))
+    unlisted = {"clone3", "openat2"}.difference(*(rule["names"] for rule in rules))
+    if unlisted and "defaultErrnoRet" in profile:
+        denial = {"action": profile["defaultAction"], "errnoRet": profile["defaultErrnoRet"]}
+        rules.append({"names": sorted(unlisted), **denial})
+    return profile | {"syscalls": rules}
+
+
+def _tmpfs_mounts(engine: Engine, layout: Layout) -> Iterator[tuple[str, str]]:
+    empty = ["notmpcopyup"] if engine.is_podman else []
+    owner = ["U"] if engine.is_podman else [f"uid={layout.uid}", f"gid={layout.gid}"]
+    for folder, size in layout.scratch.items():
+        mode = "mode=1777" if folder in _SHARED_FOLDERS else "mode=755"
+        options = ["rw", "exec", "nosuid", "nodev", mode, *owner, *empty]
+        if size is not None:
+            options.append(f"size={size}")
+            if not engine.is_podman:
+                options.append(f"nr_inodes={1024 + size // _SCRATCH_BYTES_PER_FILE}")
+        yield folder, ",".join(options)
+    for folder in layout.covered:
+        yield folder, ",".join(["ro", "mode=555", *owner, *empty])
+
+
+def _resources(limits: Limits, engine: Engine) -> Body:
+    """What the engine says that it lacks is left out, and the report then says so."""
+    resources: Body = {"PidsLimit": limits.processes or -1}
+    if limits.memory is not None:
+        resources |= {"Memory": limits.memory, "MemorySwap": limits.memory}
+    if limits.cpus is not None and (engine.is_podman or engine.info.get("CpuCfsQuota")):
+        resources |= {"CpuQuota": cpu_quota(limits.cpus), "CpuPeriod": CPU_PERIOD_MICROSECONDS}
+    return resources
+
+
+def _refuse_separators(layout: Layout) -> None:
+    """Podman joins a mount's fields into one string, so these would add options to it."""
+    ends = (path for bind in layout.binds for path in (bind.source, bind.target))
+    for path in (*ends, *layout.scratch, *layout.covered):
+        if any(character in path for character in _SPLIT_BY_PODMAN):
+            raise StartError(
+                f"Podman cannot mount {path!r}, which has a comma, colon, quote or line break. "
+                "Fix: rename it, or use another runtime"
+            )

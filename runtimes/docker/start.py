@@ -1,0 +1,93 @@
+"""The course of a start in an engine: create, attach, start, and read back."""
+
+import contextlib
+import logging
+import socket
+from typing import Any
+
+from docker.errors import APIError
+
+from fumehood.policies.errors import FumehoodError
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.docker import guest, images, leftovers
+from fumehood.runtimes.docker.causes import cannot_start
+from fumehood.runtimes.docker.cgroup import Cgroup
+from fumehood.runtimes.docker.container import EngineContainer
+from fumehood.runtimes.docker.controls import Evidence
+from fumehood.runtimes.docker.endpoint import Endpoint, how_to_start
+from fumehood.runtimes.docker.engine import Engine, connect, explained, retrying, said_by
+from fumehood.runtimes.docker.layout import EMPTY_FILE, Layout, lay_out, refuse_moved
+from fumehood.runtimes.docker.relay import Relay
+from fumehood.runtimes.docker.request import container_body
+
+_SILENCE_MILLISECONDS = 30_000  # of a remote engine, before its sandboxes count as lost
+# With no keys named, Podman would take Ctrl-P Ctrl-Q in the stream for a wish to detach.
+_ATTACH = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}
+
+
+def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> EngineContainer:
+    with explained(runtime, endpoint), contextlib.ExitStack() as on_failure:
+        engine = connect(endpoint)
+        if runtime == "podman" and not engine.is_podman:
+            raise cannot_start(runtime, f"{endpoint} is {engine.title}", how_to_start(runtime))
+        image = images.obtain(engine, _image_name(runtime, spec))
+        leftovers.write_record(site, endpoint)
+        on_failure.callback(_undo, engine, site)
+        leftovers.sweep_once(engine, site.state_dir)
+        container, layout = _create(spec, site, engine, image)
+        relay = _attach(engine, container)
+        on_failure.enter_context(relay.stream)
+        retrying(lambda: engine.api.start(container))  # the guest runs nothing until it is asked
+        refuse_moved(layout)
+        found = retrying(lambda: engine.api.inspect_container(container))
+        cgroup = Cgroup.find(found["State"]["Pid"], container) if endpoint.socket_path else None
+        seen = Evidence(spec, engine, layout, found["HostConfig"], cgroup)
+        started = EngineContainer(runtime, site, image, relay, seen)
+        on_failure.pop_all()
+        return started
+
+
+def _image_name(runtime: str, spec: ContainerSpec) -> str:
+    if isinstance(spec.root, str):
+        return spec.root
+    message = "no image was given, so %s runs %s"
+    logging.getLogger("fumehood").warning(message, runtime, images.DEFAULT_IMAGE)
+    return images.DEFAULT_IMAGE
+
+
+def _create(
+    spec: ContainerSpec, site: Site, engine: Engine, image: images.Image
+) -> tuple[str, Layout]:
+    is_local = engine.sees_our_files
+    layout = lay_out(spec, site, engine, image)
+    body = container_body(spec, site, engine, image, layout)
+    if is_local:
+        (site.folder / EMPTY_FILE).touch(0o444)
+    mount = (
+        guest.from_our_files(site, image) if is_local else guest.from_a_volume(site, engine, image)
+    )
+    body["HostConfig"]["Mounts"].insert(0, mount)
+    refuse_moved(layout)
+    try:
+        return leftovers.create(engine, site, body), layout
+    except APIError as error:
+        said = said_by(error)
+        is_missing = "does not exist" in said or "no such file" in said
+        if not (is_local and is_missing and f"/{site.sandbox_id}/" in said):
+            raise
+    engine.sees_our_files = False
+    return _create(spec, site, engine, image)
+
+
+def _attach(engine: Engine, container: str) -> Relay:
+    opened: Any = retrying(lambda: engine.api.attach_socket(container, params=dict(_ATTACH)))
+    sock = opened if isinstance(opened, socket.socket) else opened._sock
+    if sock.family != socket.AF_UNIX and (option := getattr(socket, "TCP_USER_TIMEOUT", None)):
+        sock.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MILLISECONDS)
+    return Relay(sock, opened._response.close)
+
+
+def _undo(engine: Engine, site: Site) -> None:
+    with contextlib.suppress(FumehoodError):  # the first error says more
+        leftovers.remove(engine, site)

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "guest.h"
+#include "relay.h"
 
 uint32_t abilities;
 static int poller;
@@ -71,12 +72,15 @@ static int take_all_signals(void) {
     return syscall(SYS_signalfd4, -1, &all, sizeof all, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
-int main(void) {
-    /* Anywhere else it would run commands unconfined, and take strangers for its orphans. */
-    if (getpid() != 1) {
-        errno = EPERM;
-        die("refusing to run except as PID 1 of a container");
-    }
+/* Anywhere else it would run commands unconfined, and take strangers for its orphans. */
+void require_pid_1(void) {
+    errno = EPERM;
+    if (getpid() != 1) die("refusing to run except as PID 1 of a container");
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1) take_pod_role(argc, argv);
+    require_pid_1();
     prepare_spawning();
     if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
     struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};

@@ -1,0 +1,110 @@
+"""What the API server's refusals and a pod's status mean, and what mends them. No I/O."""
+
+from typing import Any
+
+from fumehood.policies.document import printable
+from fumehood.policies.errors import StartError
+
+Pod = dict[str, Any]
+
+_MAX_DETAIL = 1500
+_REFUSAL_FIXES = {
+    "exceeded quota": "close other sandboxes, lower the policy's limits, or raise the quota",
+    "failed quota": "set the limits that the quota names in the policy",
+    "violates PodSecurity": 'use user = "default", or a namespace that allows more',
+    "cannot ": "grant the Role in docs/kubernetes.md",
+    "RuntimeClass": "check FUMEHOOD_KUBERNETES_RUNTIME_CLASS_NAME",
+    "namespaces ": "create the namespace, or check FUMEHOOD_KUBERNETES_NAMESPACE",
+    "Unauthorized": "log in to the cluster again",
+}
+_PULL_FAILURES = ("ErrImage", "ImagePull", "InvalidImageName", "ImageInspect", "RegistryUnavail")
+_ENDING_FIXES = {
+    "Evicted": "give the node more room, or lower what the sandbox uses",
+    "DeadlineExceeded": "raise FUMEHOOD_KUBERNETES_DEADLINE_SECONDS",
+    "OOMKilled": "raise limits.memory",
+}
+
+
+class ClusterError(StartError):
+    """`status` is HTTP's, or 0. A `passing` one may not happen again."""
+
+    def __init__(self, detail: str, fix: str = "", status: int = 0, passing: bool = False) -> None:
+        self.cause = with_fix(detail, fix)
+        self.status, self.passing = status, passing
+        super().__init__(f"kubernetes cannot start: {self.cause}")
+
+
+def with_fix(detail: str, fix: str = "") -> str:
+    """A command can write its container's last message, so all of it is made harmless."""
+    text = printable(" ".join(detail.split())[:_MAX_DETAIL]).rstrip(".:")
+    return f"{text}. Fix: {fix}" if fix else text
+
+
+def of_refusal(status: int, message: str) -> ClusterError:
+    fix = next((fix for words, fix in _REFUSAL_FIXES.items() if words in message), "")
+    raced_for_quota = status == 409 and "resourcequotas" in message
+    passing = raced_for_quota or status in (429, 500, 502, 503, 504)
+    return ClusterError(f"the API server said {status}: {message}", fix, status, passing)
+
+
+def container_states(pod: Pod, state: str) -> dict[str, Pod]:
+    """The details of each container that is `waiting`, `running` or `terminated`."""
+    status = pod.get("status", {})
+    listed = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return {each["name"]: each["state"][state] for each in listed if state in each.get("state", {})}
+
+
+def unschedulable(pod: Pod) -> str | None:
+    if found := _condition(pod, "PodScheduled", "False"):
+        fix = "check the node selector; if nodes are added on demand, raise "
+        return with_fix(
+            f"the pod is unschedulable: {found.get('message', '')}",
+            fix + "FUMEHOOD_KUBERNETES_SCHEDULE_SECONDS",
+        )
+    return None
+
+
+def stuck(pod: Pod, carrier: str) -> str | None:
+    """Why a container will not start, however long we wait."""
+    spec = pod["spec"]
+    images = {c["name"]: c["image"] for c in (*spec["initContainers"], *spec["containers"])}
+    for name, state in container_states(pod, "waiting").items():
+        reason, image = state.get("reason", ""), images.get(name)
+        if reason.startswith(_PULL_FAILURES):
+            fix = "check its name, and FUMEHOOD_KUBERNETES_PULL_SECRETS"
+            if image == images[carrier]:
+                fix = "build and push the carrier, and set FUMEHOOD_KUBERNETES_CARRIER_IMAGE"
+            return with_fix(f"the image {image} cannot be pulled: {_said(state)}", fix)
+        if reason.endswith("Error"):
+            return with_fix(f"the container {name} cannot be made: {_said(state)}")
+    return None
+
+
+def taken_away(pod: Pod) -> str | None:
+    """Why the cluster is ending the pod, whose containers may still run."""
+    status = pod.get("status", {})
+    if reason := status.get("reason") if status.get("phase") == "Failed" else None:
+        return with_fix(f"the pod ended: {_said(status)}", _ENDING_FIXES.get(reason, ""))
+    if found := _condition(pod, "DisruptionTarget", "True"):
+        return with_fix(f"the pod was evicted: {_said(found)}")
+    return "the pod was deleted" if "deletionTimestamp" in pod["metadata"] else None
+
+
+def container_ending(pod: Pod, main: str) -> str | None:
+    """The ending of `main` explains the others'."""
+    ended = container_states(pod, "terminated")
+    for name in sorted(ended, key=lambda name: name != main):
+        state = ended[name]
+        if name == main or state.get("exitCode"):
+            detail = f"the container {name} ended with code {state.get('exitCode')}: {_said(state)}"
+            return with_fix(detail, _ENDING_FIXES.get(state.get("reason", ""), ""))
+    return None
+
+
+def _said(state: Pod) -> str:
+    return ": ".join(state[key] for key in ("reason", "message") if state.get(key))
+
+
+def _condition(pod: Pod, kind: str, status: str) -> Pod | None:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)

@@ -1,0 +1,117 @@
+"""One sandbox's pod, from its admission to its deletion."""
+
+import contextlib
+import logging
+import shutil
+import socket
+import threading
+import time
+from collections.abc import Mapping
+
+from fumehood.policies.report import EnforcementReport
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Site, Totals, WorkspaceAccess
+from fumehood.runtimes.guest.handshake import GREETING_SECONDS
+from fumehood.runtimes.kubernetes import causes, introduction
+from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
+from fumehood.runtimes.kubernetes.cluster import Cluster
+from fumehood.runtimes.kubernetes.controls import pod_controls
+from fumehood.runtimes.kubernetes.follower import Follower
+from fumehood.runtimes.kubernetes.manifest import CARRIED_GUEST, INSTALL, RELAY, SANDBOX
+from fumehood.runtimes.kubernetes.pump import Pump
+from fumehood.runtimes.kubernetes.settings import KubernetesSettings
+
+_STATUS_SECONDS = 10  # a kubelet reports an ending some time after the stream's
+
+
+class PodContainer:
+    needs_heartbeat = True
+    own_process_limit: int | None = None  # RLIMIT_NPROC would count the uid's on the whole node
+
+    def __init__(self, cluster: Cluster, pod: Pod, spec: ContainerSpec, site: Site) -> None:
+        self.stream, self._near = socket.socketpair()
+        self.report = EnforcementReport("kubernetes", ())
+        self.env: Mapping[str, str] = spec.env
+        self.cwd = spec.cwd
+        self.image_digest: str | None = None
+        self.workspace_access: WorkspaceAccess = "copy" if spec.workspace else "none"
+        self._cluster, self._spec, self._site = cluster, spec, site
+        self._name = pod["metadata"]["name"]
+        self._pump: Pump | None = None
+        self._destroyed = threading.Lock()
+        self._follower = Follower(cluster, pod, self._hang_up)
+
+    def connect(self, settings: KubernetesSettings) -> None:
+        self._await_running(settings)
+        argv = [CARRIED_GUEST, "relay", str(GREETING_SECONDS)]
+        self._pump = Pump(self._cluster.execute(self._name, RELAY, argv), self._near)
+        threading.Thread(target=self._pump.run, name="fumehood-relay", daemon=True).start()
+        try:
+            inside = introduction.read(self.stream, GREETING_SECONDS)
+        except (OSError, ValueError) as error:
+            raise ClusterError(f"the guest did not answer ({error}): {self.diagnose()}") from None
+        pod = self._follower.pod
+        self.env = {**inside.env, **self._spec.env}
+        self.report = EnforcementReport("kubernetes", (*pod_controls(self._spec, pod, inside),))
+        status = next(s for s in pod["status"]["containerStatuses"] if s["name"] == SANDBOX)
+        self.image_digest = status.get("imageID", "").rpartition("@")[2] or None
+
+    def oom_kills(self) -> int | None:
+        ended = causes.container_states(self._follower.pod, "terminated")
+        return 1 if ended.get(SANDBOX, {}).get("reason") == "OOMKilled" else None
+
+    def measure(self) -> Totals:
+        return Totals(None, None, None)
+
+    def diagnose(self) -> str:
+        follower = self._follower
+
+        def is_known() -> object:
+            ended = causes.container_states(follower.pod, "terminated")
+            return follower.taken_away or follower.failure or SANDBOX in ended
+
+        follower.wait(is_known, _STATUS_SECONDS)
+        if cause := self._ending() or (follower.failure and follower.failure.cause):
+            return cause
+        complaint = self._pump.complaint.decode(errors="replace") if self._pump else ""
+        return causes.with_fix(f"the connection to the pod was cut: {complaint}")
+
+    def destroy(self) -> None:
+        if not self._destroyed.acquire(blocking=False):
+            return
+        self._hang_up()
+        self.stream.close()
+        if not self._pump:
+            self._near.close()
+        self._follower.stop()
+        try:
+            self._cluster.delete(self._name)
+        except ClusterError as error:  # it has stopped, or will when heartbeats do
+            logging.getLogger("fumehood").warning("pod %s is left: %s", self._name, error.cause)
+        self._cluster.close()
+        shutil.rmtree(self._site.folder, ignore_errors=True)
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._near.shutdown(socket.SHUT_RDWR)
+
+    def _ending(self) -> str | None:
+        return self._follower.taken_away or causes.container_ending(self._follower.pod, SANDBOX)
+
+    def _await_running(self, settings: KubernetesSettings) -> None:
+        follower, began = self._follower, time.monotonic()
+        while True:
+            pod, failure, waited = follower.pod, follower.failure, time.monotonic() - began
+            unplaced = waited >= settings.schedule_seconds and causes.unschedulable(pod)
+            if cause := self._ending() or causes.stuck(pod, INSTALL) or unplaced:
+                raise ClusterError(cause)
+            if failure and not failure.passing:
+                raise failure
+            if {SANDBOX, RELAY} <= causes.container_states(pod, "running").keys():
+                return
+            if waited >= settings.start_seconds:
+                raise ClusterError(
+                    f"the pod was not running after {settings.start_seconds} seconds",
+                    "see `kubectl get events`, or raise FUMEHOOD_KUBERNETES_START_SECONDS",
+                )
+            follower.wait(lambda seen=pod: follower.pod is not seen, 0.5)  # type: ignore[misc]

@@ -1,0 +1,50 @@
+"""Keeps the latest state of one pod, from a thread of its own."""
+
+import threading
+from collections.abc import Callable
+
+from fumehood.runtimes.kubernetes import causes
+from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
+from fumehood.runtimes.kubernetes.cluster import Cluster
+
+_RETRY_SECONDS = 1
+
+
+class Follower:
+    def __init__(self, cluster: Cluster, pod: Pod, on_taken_away: Callable[[], None]) -> None:
+        self.pod = pod
+        self.taken_away: str | None = None  # the first reason given
+        self.failure: ClusterError | None = None  # why `pod` may be out of date
+        self._cluster, self._on_taken_away = cluster, on_taken_away
+        self._changed = threading.Condition()
+        self._stopped = threading.Event()
+        threading.Thread(target=self._run, name="fumehood-pod", daemon=True).start()
+
+    def wait(self, until: Callable[[], object], seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(until, seconds)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while True:
+            try:
+                for pod in self._cluster.follow(self.pod["metadata"]["name"]):
+                    self._note(pod)
+            except ClusterError as error:
+                with self._changed:
+                    self.failure = error
+                    self._changed.notify_all()
+            if self._stopped.wait(_RETRY_SECONDS):
+                self._cluster.close()
+                return
+
+    def _note(self, pod: Pod | None) -> None:
+        with self._changed:
+            self.pod, self.failure = pod or self.pod, None
+            reason = causes.taken_away(pod) if pod else "the pod was deleted"
+            self.taken_away = self.taken_away or reason
+            self._changed.notify_all()
+        if reason:
+            self._on_taken_away()

@@ -1,0 +1,136 @@
+"""From the neutral spec to a pod. No I/O.
+
+The spec's variables stay out of the pod, which others can read: they travel with each command.
+"""
+
+import math
+
+from fumehood.policies.errors import EnforcementError
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.guest.binaries import build_id
+from fumehood.runtimes.kubernetes.causes import Pod
+from fumehood.runtimes.kubernetes.settings import KubernetesSettings
+
+DEFAULT_IMAGE = "python:3.12-slim"
+INSTALL, SANDBOX, RELAY = "install", "sandbox", "relay"
+CARRIED_GUEST = "/guest"
+
+_SANDBOX_LABEL = "fumehood/sandbox"
+_GUEST_FOLDER = "/.fumehood"
+_HELPER_MEMORY, _HELPER_MILLICPUS = 64 << 20, 500
+# A request left out would equal the limit, and reserve it all for a sandbox that mostly sleeps.
+_MEMORY_REQUEST, _MILLICPU_REQUEST = 64 << 20, 50
+
+
+def selector(sandbox_id: str) -> str:
+    return f"{_SANDBOX_LABEL}={sandbox_id}"
+
+
+def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) -> Pod:
+    _refuse_host_paths(spec)
+    folders = sorted({*spec.scratch, *([spec.workspace.path] if spec.workspace else [])})
+    patience, guest = str(settings.start_seconds), f"{_GUEST_FOLDER}/guest"
+    millicpus = math.ceil(spec.limits.cpus * 1000) if spec.limits.cpus else None
+    helper = {
+        "image": settings.carrier_image or f"fumehood-guest:{build_id()}",
+        "resources": _resources(_HELPER_MEMORY, millicpus and _HELPER_MILLICPUS),
+        "securityContext": _rights((), root_writable=False),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    # The folders are made here so that they are the user's own, as git demands.
+    made = (f"/scratch/{number}" for number in range(len(folders)))
+    install = helper | {
+        "name": INSTALL,
+        "command": [CARRIED_GUEST, "install", guest, *made],
+        "volumeMounts": [
+            {"name": "guest", "mountPath": _GUEST_FOLDER},
+            {"name": "scratch", "mountPath": "/scratch"},
+        ],
+    }
+    sandbox = {
+        "name": SANDBOX,
+        "image": spec.root if isinstance(spec.root, str) else DEFAULT_IMAGE,
+        "command": [guest, "serve", patience, spec.network],
+        "resources": _resources(spec.limits.memory, millicpus),
+        "securityContext": _rights(spec.capabilities, spec.root_writable),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "guest", "mountPath": _GUEST_FOLDER, "readOnly": True},
+            *(
+                {"name": "scratch", "mountPath": folder, "subPath": str(number)}
+                for number, folder in enumerate(folders)
+            ),
+        ],
+    }
+    size = {"sizeLimit": str(spec.limits.scratch)} if spec.limits.scratch else {}
+    chosen = {
+        "runtimeClassName": settings.runtime_class_name,
+        "nodeSelector": settings.node_selector,
+        "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": f"fumehood-{sandbox_id}",
+            "labels": {"app.kubernetes.io/managed-by": "fumehood", _SANDBOX_LABEL: sandbox_id},
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": settings.deadline_seconds,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "hostname": spec.hostname,
+            "securityContext": {
+                "runAsUser": spec.user.uid,
+                "runAsGroup": spec.user.gid,
+                "runAsNonRoot": spec.user.uid != 0,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "initContainers": [install],
+            "containers": [
+                sandbox,
+                helper | {"name": RELAY, "command": [CARRIED_GUEST, "hold", patience]},
+            ],
+            "volumes": [
+                {"name": "guest", "emptyDir": {}},
+                {"name": "scratch", "emptyDir": {"medium": "Memory", **size}},
+            ],
+            **{key: value for key, value in chosen.items() if value},
+        },
+    }
+
+
+def _refuse_host_paths(spec: ContainerSpec) -> None:
+    if spec.binds:
+        raise EnforcementError(
+            f"kubernetes cannot show {spec.binds[0].source!r} of this machine in a pod "
+            "(filesystem.read, filesystem.write, or a worktree's git folder). "
+            "Fix: put it in the workspace or the image"
+        )
+    if spec.workspace and spec.workspace.mode == "read-only":
+        raise EnforcementError(
+            "kubernetes cannot enforce a read-only filesystem.workspace, as a pod gets a copy. "
+            'Fix: use "overlay", which also leaves the host\'s folder as it is'
+        )
+
+
+def _rights(capabilities: tuple[str, ...], root_writable: bool) -> Pod:
+    added = {"add": [name.removeprefix("CAP_") for name in capabilities]} if capabilities else {}
+    return {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": not root_writable,
+        "capabilities": {"drop": ["ALL"], **added},
+    }
+
+
+def _resources(memory: int | None, millicpus: int | None) -> Pod:
+    limits = {"memory": memory and str(memory), "cpu": millicpus and f"{millicpus}m"}
+    return {
+        "limits": {name: amount for name, amount in limits.items() if amount},
+        "requests": {
+            "memory": str(min(memory or _MEMORY_REQUEST, _MEMORY_REQUEST)),
+            "cpu": f"{min(millicpus or _MILLICPU_REQUEST, _MILLICPU_REQUEST)}m",
+        },
+    }

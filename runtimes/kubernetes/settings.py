@@ -1,0 +1,61 @@
+"""Which cluster, and where in it. What a sandbox may do is the policy's business."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from fumehood.policies.document import Document
+from fumehood.policies.errors import UsageError
+
+PREFIX = "FUMEHOOD_KUBERNETES_"
+
+
+def _list(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _pairs(value: object) -> object:
+    items = _list(value)
+    if not isinstance(items, list):
+        return value
+    if not all("=" in str(item) for item in items):
+        raise ValueError("must be KEY=VALUE pairs with commas between them")
+    return dict(str(item).split("=", 1) for item in items)
+
+
+def _name(value: object) -> object:
+    """It goes into a URL's path."""
+    if isinstance(value, str) and not (value.isascii() and value.replace("-", "").isalnum()):
+        raise ValueError(f"may hold only letters, digits and '-', not {value!r:.60}")
+    return value
+
+
+class KubernetesSettings(BaseModel):
+    """Arguments, then FUMEHOOD_KUBERNETES_* variables."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kubeconfig: Path | None = None
+    context: str | None = None
+    namespace: Annotated[str | None, BeforeValidator(_name)] = None
+    carrier_image: str | None = None
+    runtime_class_name: str | None = None
+    node_selector: Annotated[dict[str, str], BeforeValidator(_pairs)] = {}
+    pull_secrets: Annotated[tuple[str, ...], BeforeValidator(_list)] = ()
+    schedule_seconds: Annotated[int, Field(ge=0, le=86_400)] = 5
+    start_seconds: Annotated[int, Field(ge=1, le=86_400)] = 300
+    deadline_seconds: Annotated[int, Field(ge=1, le=2**31 - 1)] = 86_400
+
+    def __init__(self, /, **arguments: Any) -> None:
+        names = {key: PREFIX + key.upper() for key in type(self).model_fields}
+        variables = {key: value for key, name in names.items() if (value := os.environ.get(name))}
+        try:
+            super().__init__(**{**variables, **arguments})
+        except ValidationError as invalid:
+            key = str(invalid.errors()[0]["loc"][0])
+            source = "KubernetesSettings" if key in arguments else names[key]
+            raise Document({}, source, UsageError).explain(invalid, type(self)) from None

@@ -41,6 +41,36 @@ MIGRATIONS = (
         child TEXT NOT NULL,
         PRIMARY KEY (parent, label)
     ) WITHOUT ROWID;
+
+    CREATE TABLE handles (
+        pid INTEGER PRIMARY KEY REFERENCES processes (pid) ON DELETE CASCADE,
+        digest TEXT NOT NULL,
+        details TEXT NOT NULL,
+        starter TEXT NOT NULL,
+        wake_target TEXT,
+        outcome TEXT
+    );
+    CREATE INDEX pending_wakes ON handles (wake_target) WHERE wake_target IS NOT NULL;
+
+    CREATE TABLE grants (
+        party TEXT NOT NULL,
+        pid INTEGER NOT NULL REFERENCES processes (pid) ON DELETE CASCADE,
+        PRIMARY KEY (party, pid)
+    ) WITHOUT ROWID;
+    CREATE INDEX grants_by_pid ON grants (pid);
+
+    CREATE TABLE events (
+        pid INTEGER NOT NULL REFERENCES processes (pid) ON DELETE CASCADE,
+        sequence INTEGER NOT NULL,
+        type TEXT NOT NULL,
+        id TEXT NOT NULL,
+        payload TEXT NOT NULL,
+        created_at REAL NOT NULL,
+        PRIMARY KEY (pid, sequence),
+        UNIQUE (pid, type, id)
+    );
+
+    CREATE TABLE runs (party TEXT PRIMARY KEY, after_pid INTEGER NOT NULL) WITHOUT ROWID;
     """,
 )
 VERSION = len(MIGRATIONS)

@@ -1,9 +1,12 @@
 """The tool that runs one command."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from pydantic import Field
 
+from fumehood.api.process import AsyncProcess
 from fumehood.results import Result, Status, StreamName
 from fumehood.tools.definition import Arguments, tool
 from fumehood.tools.excerpts import REPLY_CHARACTERS, excerpt
@@ -68,8 +71,9 @@ class Ran(Outcome):
 async def run_command(reach: Reach, given: Run) -> Ran:
     command = given.command if given.args is None else [given.command, *given.args]
     options = given.model_dump(include={"cwd", "env", "stdin", "process_id"})
+    spawn, run = _starters(reach)
     if not given.wait:
-        process = await reach.box.spawn(command, **options)
+        process = await spawn(command, **options)
         return Ran(
             pid=process.pid,
             process_id=process.process_id,
@@ -82,9 +86,7 @@ async def run_command(reach: Reach, given: Run) -> Ran:
             stderr="",
             hint="Use read_process_output, wait_for_process or kill_process with this pid.",
         )
-    result = await reach.box.run_command(
-        command, timeout=given.timeout_secs, on_output=reach.on_output, **options
-    )
+    result = await run(command, timeout=given.timeout_secs, on_output=reach.on_output, **options)
     return Ran(
         process_id=given.process_id or f"process-{result.pid}",
         status="completed" if result.ok else _failed_status(result),
@@ -92,6 +94,17 @@ async def run_command(reach: Reach, given: Run) -> Ran:
         **outcome_of(result),
         **_output(reach, result),
     )
+
+
+def _starters(
+    reach: Reach,
+) -> tuple[Callable[..., Awaitable[AsyncProcess]], Callable[..., Awaitable[Result]]]:
+    """With an admin, what they start is a handle."""
+    if not reach.admin:
+        return reach.box.spawn, reach.box.run_command
+    from fumehood.admin import starting
+
+    return partial(starting.spawn, reach.admin), partial(starting.run, reach.admin)
 
 
 def _failed_status(result: Result) -> Status:

@@ -32,6 +32,9 @@ class Reply(BaseModel):
     def has_failed(self) -> bool:
         return False
 
+    def as_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
     def as_text(self) -> str:
         """JSON, without the fields that have nothing to say."""
         return self.model_dump_json(exclude_defaults=True)
@@ -62,7 +65,7 @@ class Tool:
 
     async def _run(self, reach: Reach, given: object) -> ToolResult:
         reply = await self._handler(reach, self._parse(given))
-        return ToolResult(reply.has_failed(), reply.model_dump(mode="json"), reply.as_text())
+        return ToolResult(reply.has_failed(), reply.as_data(), reply.as_text())
 
     def _parse(self, given: object) -> Arguments:
         try:

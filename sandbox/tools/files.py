@@ -2,8 +2,6 @@
 
 from pydantic import Field
 
-import fumehood.files.operations  # noqa: F401  (registers them with the holder)
-from fumehood.api.files import AsyncFiles
 from fumehood.text import decode, whole_characters
 from fumehood.tools.definition import Arguments, Reply, tool
 from fumehood.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS
@@ -33,8 +31,7 @@ class Content(Reply):
 
 @tool("Read a page of a text file. Relative paths start at the workspace.", read_only=True)
 async def read_file(reach: Reach, given: Read) -> Content:
-    files = AsyncFiles(reach.box)
-    data = await files.read_bytes(given.path, offset=given.offset, limit=given.limit + 1)
+    data = await reach.box.files.read_bytes(given.path, offset=given.offset, limit=given.limit + 1)
     if len(data) <= given.limit:
         return Content(content=decode(data), next_offset=None)
     end = whole_characters(data[:-1])
@@ -53,7 +50,7 @@ class Written(Reply):
 @tool("Create or replace a text file in the sandbox, making its folders.", destructive=True)
 async def write_file(reach: Reach, given: Write) -> Written:
     data = given.content.encode()
-    await AsyncFiles(reach.box).write(given.path, data)
+    await reach.box.files.write(given.path, data)
     return Written(bytes_written=len(data))
 
 
@@ -77,7 +74,7 @@ class Entries(Reply):
 
 @tool("List a folder in the sandbox, sorted by name, a page at a time.", read_only=True)
 async def list_files(reach: Reach, given: List) -> Entries:
-    found, end = await AsyncFiles(reach.box).list(given.path), given.offset + _ENTRIES_SHOWN
+    found, end = await reach.box.files.list(given.path), given.offset + _ENTRIES_SHOWN
     entries = [
         Entry(
             name=decode(info.name.encode(errors="surrogateescape")).translate(_VISIBLE),

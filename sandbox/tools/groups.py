@@ -21,6 +21,7 @@ GROUPS = {
     "commands": Group(("commands", "terminal"), needs_sandbox=True, is_default=True),
     "shell": Group(("shells", "automation"), needs_sandbox=True, is_default=False),
     "files": Group(("files",), needs_sandbox=True, is_default=False),
+    "handles": Group(("handles",), needs_sandbox=False, is_default=False),
 }
 
 

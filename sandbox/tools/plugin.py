@@ -1,5 +1,6 @@
 """Offers a registry's or a sandbox's tools to a model, and carries out its calls."""
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -8,41 +9,58 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import FumehoodError, UsageError
 from fumehood.tools.groups import choose, load
+from fumehood.tools.lifecycle import Lifecycle
 from fumehood.tools.reach import Reach
 from fumehood.tools.result import ToolResult, failure
 
 if TYPE_CHECKING:
+    from fumehood.admin.session import AsyncSessionProcessAdmin
+    from fumehood.admin.sync_session import SessionProcessAdmin
     from fumehood.api.context import AsyncSandboxContext
     from fumehood.api.output import OnOutput
     from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
     from fumehood.api.sync_context import SandboxContext
     from fumehood.tools.definition import Tool
 
+    Admin = SessionProcessAdmin | AsyncSessionProcessAdmin | None
+
 Given = Mapping[str, Any] | str | bytes | None
 Groups = str | Iterable[str]
 
+DEFAULT_SESSION = "default"
 
-class ProcessPlugin:
-    """Tools for an agent. Made from a registry, it has the five that manage processes."""
 
-    def __init__(self, registry: "ProcessRegistry", *, groups: Groups = ()) -> None:
+class ProcessPlugin(Lifecycle):
+    """Tools for an agent. Made from a registry, it has the five that manage processes.
+
+    With an `admin`, what `run_command` starts is a handle of that admin's session.
+    """
+
+    def __init__(
+        self, registry: "ProcessRegistry", *, groups: Groups = (), admin: "Admin" = None
+    ) -> None:
         from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 
         _require(registry, ProcessRegistry)
-        self._reach = Reach(ProcessVisibilityScope(registry))
-        self._groups = choose(groups, has_sandbox=False)
+        self._equip(Reach(ProcessVisibilityScope(registry)), groups, admin)
 
     @classmethod
-    def with_scope(cls, scope: "ProcessVisibilityScope", *, groups: Groups = ()) -> Self:
+    def with_scope(
+        cls, scope: "ProcessVisibilityScope", *, groups: Groups = (), admin: "Admin" = None
+    ) -> Self:
         """The five management tools, which also see the processes of the scope's sub-agents."""
         from fumehood.api.registry import ProcessVisibilityScope
 
         _require(scope, ProcessVisibilityScope)
-        return cls(scope.registry, groups=groups)  # the links are stored with the registry
+        return cls(scope.registry, groups=groups, admin=admin)  # links are stored with the registry
 
     @classmethod
     def with_context(
-        cls, context: "SandboxContext | AsyncSandboxContext", *, groups: Groups = ()
+        cls,
+        context: "SandboxContext | AsyncSandboxContext",
+        *,
+        groups: Groups = (),
+        admin: "Admin" = None,
     ) -> Self:
         """The nine tools that run and manage commands and shells, and those of `groups`."""
         from fumehood.api.context import AsyncSandboxContext
@@ -50,9 +68,29 @@ class ProcessPlugin:
         box: Any = getattr(context, "_inner", context)
         _require(box, AsyncSandboxContext)
         plugin = cls(box.registry)
-        plugin._reach = Reach(box.scope, box)
-        plugin._groups = choose(groups, has_sandbox=True)
+        plugin._equip(Reach(box.scope, box), groups, admin)
         return plugin
+
+    def without_cancel_process(self) -> Self:
+        """A copy that does not offer `cancel_process`."""
+        plugin = copy.copy(self)
+        plugin._tools = {name: t for name, t in self._tools.items() if name != "cancel_process"}
+        return plugin
+
+    def _equip(self, reach: Reach, groups: Groups, admin: "Admin") -> None:
+        self._groups = choose(groups, has_sandbox=reach.context is not None)
+        self._reach = dataclasses.replace(reach, admin=_fitting(admin, reach))
+        if "handles" in self._groups:
+            self._session()
+
+    def _session(self) -> "AsyncSessionProcessAdmin":
+        """Made at first need, so a plugin that uses no handles or hooks pays nothing for them."""
+        if not (reach := self._reach).admin:
+            from fumehood.admin.session import AsyncSessionProcessAdmin
+
+            admin = AsyncSessionProcessAdmin(reach.context or reach.scope.registry, DEFAULT_SESSION)
+            self._reach = dataclasses.replace(reach, admin=admin)
+        return self._reach.session
 
     @cached_property
     def _tools(self) -> "dict[str, Tool]":
@@ -107,3 +145,17 @@ def _require(given: object, kind: type) -> None:
             "use ProcessPlugin(registry), ProcessPlugin.with_scope(scope) or "
             f"ProcessPlugin.with_context(sandbox); this one takes no {type(given).__name__}"
         )
+
+
+def _fitting(given: "Admin", reach: Reach) -> "AsyncSessionProcessAdmin | None":
+    if given is None:
+        return None
+    from fumehood.admin.session import AsyncSessionProcessAdmin
+
+    admin = getattr(given, "_inner", given)
+    if not isinstance(admin, AsyncSessionProcessAdmin):
+        raise UsageError(f"admin must be a SessionProcessAdmin, not {type(given).__name__}")
+    same_registry = admin._party.registry.name == reach.scope.registry.name
+    if not same_registry or reach.context not in (None, admin._box):
+        raise UsageError("make the admin from the same sandbox or registry as the plugin")
+    return admin

@@ -51,7 +51,9 @@ class Target(Arguments):
 class Listed(Reply):
     pid: int
     process_id: str
-    kind: str = Field(description="'command', or 'shell', whose process_id is its session_id.")
+    kind: str = Field(
+        description="command, tool, external, or shell: its process_id is a session_id."
+    )
     command: str
     agent: str = Field(description="'self', or a sub-agent's label.")
     cpu_pct: float | None = Field(description="Average since it started; 100 is one core.")
@@ -114,6 +116,8 @@ class Killed(Reply):
 )
 async def kill_process(reach: Reach, given: Kill) -> Killed:
     process = given.find(reach.scope.registry._get)
+    if process.info.kind in ("tool", "external"):
+        raise UsageError(f"process {process.pid} is no command; stop it with cancel_process")
     if not await process.kill(given.signal):
         elsewhere = " in this program, and its holder is out of reach"
         raise ProcessEndedError(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from fumehood.policies.errors import UnknownProcessError
 
 if TYPE_CHECKING:
+    from fumehood.admin.session import AsyncSessionProcessAdmin
     from fumehood.api.context import AsyncSandboxContext
     from fumehood.api.output import OnOutput
     from fumehood.api.registry import ProcessVisibilityScope
@@ -18,6 +19,7 @@ _SHELLS_REMEMBERED = 256
 class Reach:
     scope: "ProcessVisibilityScope"
     context: "AsyncSandboxContext | None" = None
+    admin: "AsyncSessionProcessAdmin | None" = None
     on_output: "OnOutput | None" = None
     # A handle holds the rendered screen and, once its shell has ended, how far it was read.
     _shells: "dict[str, AsyncShell]" = field(default_factory=dict)
@@ -26,6 +28,11 @@ class Reach:
     def box(self) -> "AsyncSandboxContext":
         assert self.context, "a group that needs a sandbox is never offered without one"
         return self.context
+
+    @property
+    def session(self) -> "AsyncSessionProcessAdmin":
+        assert self.admin, "the handles group is never offered without an admin"
+        return self.admin
 
     async def shell(self, session_id: str) -> "AsyncShell":
         try:

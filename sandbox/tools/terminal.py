@@ -93,7 +93,8 @@ class Opened(Reply):
     run_command."""
 )
 async def open_shell(reach: Reach, given: Open) -> Opened:
-    shell = await reach.box.open_shell(given.shell, cwd=given.cwd)
+    env = reach.admin._env if reach.admin else None
+    shell = await reach.box.open_shell(given.shell, cwd=given.cwd, env=env)
     return Opened(
         session_id=shell.process_id,
         pid=shell.pid,

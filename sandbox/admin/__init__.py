@@ -1,0 +1,1 @@
+"""A session's view of the registry: handles, grants, signals and wakes."""

@@ -37,17 +37,11 @@ _ENV = {
 
 
 def refuse_unsupported(policy: Policy) -> None:
-    """Raise PolicyError if the policy asks for a control that no runtime has."""
-    asked = {
-        "network.allow": policy.network.allow,
-        "[secrets]": policy.secrets,
-        "[commands]": policy.commands.allow or policy.commands.ask or policy.commands.deny,
-    }
-    if names := [name for name, value in asked.items() if value]:
-        fix = ', or set network.mode = "open" to allow every host' if policy.network.allow else ""
+    """Raise PolicyError if the policy asks for controls that cannot hold together."""
+    if policy.secrets and policy.network.mode != "allowlist":
         raise PolicyError(
-            f"this version of fumehood cannot enforce {' or '.join(names)}. "
-            f"Remove that from the policy{fix}."
+            f'[secrets] are filled in by the proxy, and network.mode "{policy.network.mode}" has '
+            'none. Set it to "allowlist", and add the secrets\' hosts to network.allow.'
         )
 
 
@@ -60,6 +54,7 @@ def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -
     in_home = tuple(Bind(b.source, f"{user.home}/{b.target}", b.writable) for b in facts.in_home)
     shown = (*facts.system.binds, *facts.toolchains.binds, *granted, *in_home)
 
+    secret = {secret.from_env for secret in policy.secrets.values()}  # even if `pass` matches it
     guards = Guards(facts, shown)
     read_only, pinned = guards.within_binds((*facts.binds, *in_home))
     return ContainerSpec(
@@ -85,7 +80,7 @@ def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -
             "HOME": user.home,
             "USER": user.name,
             "LOGNAME": user.name,
-            **facts.environ,
+            **{name: value for name, value in facts.environ.items() if name not in secret},
             **policy.environment.set,
         },
         optional=frozenset(policy.enforcement.optional),

@@ -10,6 +10,8 @@ CONTROLS = {
     "capabilities": "no capabilities beyond the policy's, and none can be gained",
     "seccomp": "only allowed system calls reach the host's kernel",
     "network": "no route out",
+    "network.allow": "only the listed hosts can be reached, through a proxy outside the sandbox",
+    "secrets": "a secret's value stays outside the sandbox, and goes only to its own hosts",
     "filesystem.root": "the host's or image's root cannot be changed",
     "filesystem.workspace": "the workspace is mounted as the policy says",
     "filesystem.protected": "paths that the host executes are read-only",

@@ -46,6 +46,13 @@ def _pattern(value: str) -> str:
     raise ValueError(f"{value!r:.60} is not a gitignore pattern that matches anything; mend it")
 
 
+def _host(entry: str) -> str:
+    from fumehood.policies.hosts import HostRule
+
+    HostRule.parse(entry)
+    return entry.lower()
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[^=\s]+", name):
         raise ValueError(f'{name!r:.60} cannot name a variable; write a name such as "CI"')
@@ -97,6 +104,7 @@ _Sorted = AfterValidator(lambda entries: tuple(sorted(set(entries))))
 _LastOfEach = AfterValidator(lambda entries: tuple(dict.fromkeys(entries[::-1]))[::-1])
 _Entry = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_entry)]
 _Entries = Annotated[tuple[_Entry, ...], _Bounded, _Sorted]
+_Hosts = Annotated[tuple[Annotated[_Entry, AfterValidator(_host)], ...], _Bounded, _Sorted]
 _Pattern = Annotated[_Entry, AfterValidator(_pattern)]
 _Variable = Annotated[str, AfterValidator(_variable)]
 _Value = Annotated[str, BeforeValidator(_whole_number_as_text), AfterValidator(_text)]
@@ -117,7 +125,7 @@ class Filesystem(Table):
 
 class Network(Table):
     mode: Literal["none", "allowlist", "open"] = "none"
-    allow: _Entries = ()
+    allow: _Hosts = ()
 
 
 class Limits(Table):
@@ -138,7 +146,7 @@ class Environment(Table):
 
 class Secret(Table):
     from_env: _Variable
-    hosts: _Entries
+    hosts: _Hosts
 
 
 class Commands(Table):

@@ -15,6 +15,8 @@ MAX_OUTPUT = 256 << 10
 MAX_CHANNELS = 8192
 OUTPUT_WINDOW = 4 << 20
 INPUT_WINDOW = 1 << 20
+MAX_TUNNELS = 512
+TUNNEL_WINDOW = 256 << 10
 
 HEADER = struct.Struct("<IHHI")
 NUMBER = struct.Struct("<I")
@@ -43,6 +45,14 @@ class Request(IntEnum):
     RESIZE = 10
     PROBE = 11
     BEGIN_STEP = 12
+    # These number tunnels, not jobs.
+    LISTEN = 32
+    ACCEPT = 33
+    DIAL = 34
+    SEND = 35
+    WIDEN = 36
+    FINISH = 37
+    HANG_UP = 38
 
 
 class Event(IntEnum):
@@ -53,6 +63,15 @@ class Event(IntEnum):
     GONE = 68
     USAGE = 69
     TERMINAL = 70
+    # These number tunnels, not jobs.
+    LISTENING = 96
+    CALLING = 97
+    CONNECTED = 98
+    RECEIVED = 99
+    SENT = 100
+    FINISHED = 101
+    FAILED = 102
+    HUNG_UP = 103
 
 
 class Stream(IntEnum):
@@ -96,6 +115,14 @@ _BODY_SIZES: dict[int, tuple[int, int]] = {
     Event.GONE: (0, 0),
     Event.USAGE: (_USAGE.size, _USAGE.size),
     Event.TERMINAL: (_TERMINAL.size, _TERMINAL.size),
+    Event.LISTENING: (NUMBER.size, NUMBER.size),
+    Event.CALLING: (0, 0),
+    Event.CONNECTED: (0, 0),
+    Event.RECEIVED: (1, TUNNEL_WINDOW),
+    Event.SENT: (NUMBER.size, NUMBER.size),
+    Event.FINISHED: (0, 0),
+    Event.FAILED: (0, 0),
+    Event.HUNG_UP: (0, 0),
 }
 
 

@@ -1,7 +1,6 @@
 """One job in the guest: its input, its output, and what can be asked of it."""
 
 import asyncio
-
 from collections.abc import Callable
 from signal import SIGTERM
 from typing import Protocol

@@ -5,6 +5,7 @@ import heapq
 from collections.abc import Callable
 
 from fumehood.link.channel import Channel, Listener
+from fumehood.link.tunnels import Tunnels
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.runtimes.guest import wire
 
@@ -16,6 +17,7 @@ class Link(asyncio.BufferedProtocol):
     def __init__(self, on_broken: Callable[[str | None], None]) -> None:
         """`on_broken` gets the guest's offence, or None if the stream just ended."""
         self.channels: dict[int, Channel] = {}
+        self.tunnels = Tunnels(self.send)
         self._on_broken = on_broken
         self._free: list[int] = []
         self._decoder = wire.Decoder()
@@ -42,6 +44,7 @@ class Link(asyncio.BufferedProtocol):
         transport, self._transport = self._transport, None
         if transport:
             transport.abort()
+            self.tunnels.lose()
             self._on_broken(offence)
 
     def abandon_channels(self) -> None:
@@ -62,6 +65,9 @@ class Link(asyncio.BufferedProtocol):
     def buffer_updated(self, length: int) -> None:
         try:
             for frame in self._decoder.feed(_READ_BUFFER[:length]):
+                if frame.kind >= wire.Event.LISTENING:
+                    self.tunnels.receive(frame)
+                    continue
                 channel = self.channels.get(frame.channel)
                 if channel is None:
                     raise wire.ProtocolError(f"a frame for channel {frame.channel}, not open")

@@ -12,17 +12,18 @@ def compiled(policy=None, image=None, **facts):
     return compile_policy(policy or Policy(), HostFacts(**host), image)
 
 
-@pytest.mark.parametrize(
-    ("keys", "name"),
-    [
-        ({"network": {"allow": ["example.com"]}}, "network.allow"),
-        ({"secrets": {"T": {"from_env": "T", "hosts": ["example.com"]}}}, r"\[secrets\]"),
-        ({"commands": {"ask": ["rm"]}}, r"\[commands\]"),
-    ],
-)
-def test_what_cannot_be_enforced_is_refused_by_name(keys, name):
-    with pytest.raises(PolicyError, match=name):
-        compiled(Policy(**keys))
+SECRET = {"T": {"from_env": "TOKEN", "hosts": ["example.com"]}}
+
+
+@pytest.mark.parametrize("mode", ["none", "open"])
+def test_secrets_need_the_proxy(mode):
+    with pytest.raises(PolicyError, match=r"\[secrets\].*allowlist"):
+        compiled(Policy(secrets=SECRET, network={"mode": mode}))
+
+
+def test_a_secrets_variable_is_never_passed():
+    assert compiled(environ={"TOKEN": "value"}).env["TOKEN"] == "value"
+    assert "TOKEN" not in compiled(Policy(secrets=SECRET), environ={"TOKEN": "value"}).env
 
 
 def test_commands_are_root_only_when_asked():

@@ -76,7 +76,11 @@ void send_frame(enum event kind, uint16_t detail, uint32_t channel, const void *
 void read_requests(struct port *port);
 
 /* requests.c */
+uint32_t number_in(const struct header *header, const char *body);
 void handle_request(const struct header *header, char *body);
+
+/* tunnels.c */
+void handle_tunnel_request(const struct header *header, const char *body);
 
 /* spawn.c */
 void prepare_spawning(void);

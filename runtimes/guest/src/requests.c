@@ -19,7 +19,7 @@ static void take(void *fixed, size_t size, const struct header *header, const ch
     memcpy(fixed, body, size);
 }
 
-static uint32_t number_in(const struct header *header, const char *body) {
+uint32_t number_in(const struct header *header, const char *body) {
     uint32_t number;
     take(&number, sizeof number, header, body);
     return number;
@@ -100,6 +100,8 @@ void handle_request(const struct header *header, char *body) {
     struct job *job = jobs[header->channel];
     if (header->kind == HELLO) {
         greet(header, body);
+    } else if (header->kind >= LISTEN) {
+        handle_tunnel_request(header, body);
     } else if (header->kind == SPAWN && !job) {
         struct spawn request;
         take(&request, sizeof request, header, body);

@@ -7,19 +7,25 @@
 #define MAX_CHANNELS 8192u
 #define OUTPUT_WINDOW (4u << 20) /* bytes that a channel may send ahead of the host's credit */
 #define INPUT_WINDOW (1u << 20)
+#define MAX_TUNNELS 512u
+#define TUNNEL_WINDOW (256u << 10) /* each way */
 
 struct header {
     uint32_t length;
     uint16_t kind;
-    uint16_t detail; /* a stream or a signal */
+    uint16_t detail; /* a stream, a signal, an errno or a flag */
     uint32_t channel;
 };
 
 enum request {
     HELLO = 1, PING, SPAWN, INPUT, CLOSE_INPUT, CREDIT, SIGNAL, STOP, MEASURE,
     RESIZE, PROBE, BEGIN_STEP,
+    LISTEN = 32, ACCEPT, DIAL, SEND, WIDEN, FINISH, HANG_UP, /* these number tunnels, not jobs */
 };
-enum event { READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL };
+enum event {
+    READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL,
+    LISTENING = 96, CALLING, CONNECTED, RECEIVED, SENT, FINISHED, FAILED, HUNG_UP, /* likewise */
+};
 
 /* CONTROL is a shell's command pipe going in, and its status pipe coming out. */
 enum stream { STDIN, STDOUT, STDERR, CONTROL, SCRIPT };

@@ -1,0 +1,1 @@
+"""A sandbox's only ways out and in: the proxy, with its secrets, and forwarded ports."""

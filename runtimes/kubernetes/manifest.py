@@ -11,7 +11,7 @@ from fumehood.runtimes.guest.binaries import build_id
 from fumehood.runtimes.kubernetes.causes import Pod
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 
-DEFAULT_IMAGE = "python:3.12-slim"
+DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 INSTALL, SANDBOX, RELAY = "install", "sandbox", "relay"
 CARRIED_GUEST = "/guest"
 

@@ -112,6 +112,6 @@ class Party:
 
 
 def digest(*asked: object) -> str:
-    """Only this is stored of an environment, which may hold secrets."""
+    """Only this is stored of an environment or a tool's arguments, which may hold secrets."""
     text = json.dumps(asked, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()

@@ -65,7 +65,8 @@ class AsyncSessionProcessAdmin:
         if not (may_cancel is None or callable(may_cancel)):
             raise UsageError(f"may_cancel must be a function of one request, not {may_cancel!r}")
         self._box = inner if isinstance(inner, AsyncSandboxContext) else None
-        self._party = Party(self._box.registry if self._box else inner, session, frame)
+        registry = inner if isinstance(inner, ProcessRegistry) else inner.registry
+        self._party = Party(registry, session, frame)
         self._env = arguments.environment(env) or {}
         self._may_cancel = may_cancel
 

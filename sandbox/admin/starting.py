@@ -65,9 +65,11 @@ async def start(
     elif asked.tool is not None:
         given = as_json("arguments", asked.arguments or {}, MAX_VALUE_BYTES)
         call = _tool_call(admin, asked.tool, given)
-        request = {"command": [asked.tool, given], "env": admin._env}
+        request = {"command": asked.tool, "arguments": given, "env": admin._env}
         details["definition"] = details["definition"] or {"name": asked.tool}
-    fingerprint = digest(kind, request, details)
+    # Stored, so it names its parts: a request may gain others in a later version.
+    parts = (request.get(name) for name in ("command", "arguments", "cwd", "env", "timeout"))
+    fingerprint = digest(kind, *parts, details)
     registration = Registration(process_id, kind, request["command"], details, fingerprint)
     while True:
         party.find(process_id)  # marks it abandoned if its holder has died

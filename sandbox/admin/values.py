@@ -11,6 +11,7 @@ from fumehood.store.database import Database
 
 MAX_MESSAGE_BYTES = 64 << 10
 MAX_VALUE_BYTES = 1 << 20
+MAX_DEPTH = 64
 MAX_IDS = 10_000
 
 CancelSource = Literal["tool", "process", "host_api"]
@@ -118,7 +119,13 @@ def as_json(what: str, value: object, most: int) -> str:
         raise UsageError(
             f"{what} is {len(text)} bytes as JSON, over the limit of {most}. Use a file."
         )
-    return text
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [item for item in level if isinstance(item, dict | list | tuple)]
+        if not nested:
+            return text
+        level = [v for item in nested for v in (item.values() if isinstance(item, dict) else item)]
+    raise UsageError(f"{what} is nested more than {MAX_DEPTH} deep; flatten it")
 
 
 def listed(what: str, given: Any, most: int = MAX_IDS) -> list[Any]:

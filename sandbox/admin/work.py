@@ -1,7 +1,9 @@
 """Runs the work behind a registered row: a command in the sandbox, or a tool call."""
 
 import asyncio
+import logging
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ from fumehood.admin.values import MAX_VALUE_BYTES, as_json
 from fumehood.admin.waiting import await_change, changes
 from fumehood.api.output import Delivery
 from fumehood.api.process import AsyncProcess
+from fumehood.policies.errors import StateError
 from fumehood.results import Result, Status
 from fumehood.service import Service
 from fumehood.store import events, handles
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from fumehood.tools.result import ToolResult
 
 ToolCall = Callable[[], Coroutine[Any, Any, "ToolResult"]]
+
+_RETRY_SECONDS = 10
 
 
 async def spawn(
@@ -67,8 +72,13 @@ def call_in_background(database: Database, pid: int, call: ToolCall) -> None:
             status, outcome = asyncio.run(_call_until_cancelled(database, pid, call))
         except Exception as error:  # a row must never be left running
             status, outcome = "failed", stored_outcome(None, f"{error!r:.2000}")
-        database.write(lambda db: handles.complete(db, pid, status, outcome))
-        changes.announce()
+        while True:
+            try:
+                database.write(lambda db: handles.complete(db, pid, status, outcome))
+                return changes.announce()
+            except StateError as error:  # a full disk: the row follows when it can
+                logging.getLogger("fumehood").warning("process %d ended: %s", pid, error)
+                time.sleep(_RETRY_SECONDS)
 
     threading.Thread(target=work, name="fumehood-tool", daemon=True).start()
 

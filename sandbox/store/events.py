@@ -52,7 +52,7 @@ def signal(
 ) -> ProcessEvent | None:
     """The first event with this name and id. None if there is none, and the process has ended."""
     first = _find(db, pid, SIGNAL + name, id)
-    if first and first.payload != json.loads(payload):
+    if first and repr(first.payload) != repr(json.loads(payload)):  # 1 is not True
         raise UsageError(f"the signal_id {id!r} was used for another payload; choose another")
     if first or not _is_running(db, pid):
         return first

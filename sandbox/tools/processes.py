@@ -9,10 +9,9 @@ from typing import Literal, Self
 
 from pydantic import Field, StrictInt, model_validator
 
-from fumehood.api.output import STREAMS
 from fumehood.api.process import AsyncProcess
 from fumehood.policies.errors import ProcessEndedError, UsageError, WaitTimeoutError
-from fumehood.results import ProcessInfo, Reason, StreamName
+from fumehood.results import STREAMS, ProcessInfo, Reason, StreamName
 from fumehood.text import clean, decode, whole_sequences
 from fumehood.tools.definition import Arguments, Reply, tool
 from fumehood.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS, shorten

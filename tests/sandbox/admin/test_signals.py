@@ -30,7 +30,7 @@ def test_a_signal_id_names_one_message_even_after_the_end(admin):
     admin.await_process("job")
     assert admin.signal("job", "go", {"a": 1}, signal_id="s") == first
     with pytest.raises(UsageError, match="another payload"):
-        admin.signal("job", "go", {"a": 2}, signal_id="s")
+        admin.signal("job", "go", {"a": True}, signal_id="s")
     with pytest.raises(UnknownProcessError, match="not live or visible"):
         admin.signal("job", "go")
 
@@ -43,6 +43,7 @@ def test_limits_and_the_log_of_external_work(admin, monkeypatch):
         ("stop", 1, "takes no 'stop'"),
         ("go", float("nan"), "JSON's types"),
         ("go", "x" * 70_000, "over the limit"),
+        ("go", json.loads("[" * 65 + "]" * 65), "64 deep"),
         ("go", 2, "at most 1 signals"),
     ]:
         with pytest.raises(UsageError, match=said):

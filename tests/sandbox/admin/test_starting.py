@@ -165,3 +165,9 @@ def test_with_a_container_for_each_command(open_builtin):
     admin = SessionProcessAdmin(open_builtin(fresh_per_command=True), "chat")
     admin.start("job", "echo hi")
     assert admin.await_process("job").result.stdout == "hi\n"
+
+
+def test_a_denied_command_is_a_failed_handle(open_builtin):
+    admin = SessionProcessAdmin(open_builtin({"commands": {"deny": ["touch"]}}), "chat")
+    assert admin.start("job", "touch a").status == "failed"
+    assert [wake.result.reason for wake in admin.take_wakes()] == ["denied"]

@@ -1,11 +1,11 @@
 """SandboxConfig: arguments, then FUMEHOOD_* variables, then the user's config file."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import platformdirs
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -16,16 +16,14 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from fumehood.locations import config_file, usual_state_dir
+from fumehood.policies import units
 from fumehood.policies.document import Document
 from fumehood.policies.errors import UsageError
 from fumehood.policies.load import PRESETS
 from fumehood.policies.model import Policy
 
 RuntimeName = Literal["auto", "builtin", "crun", "runc", "runsc", "docker", "podman", "kubernetes"]
-
-
-def config_file() -> str:
-    return os.path.join(platformdirs.user_config_dir("fumehood"), "config.toml")
 
 
 def _absolute(value: object) -> Path:
@@ -60,6 +58,15 @@ def _image(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _digest(value: object) -> str | None:
+    if value is None:
+        return None
+    if not (found := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", str(value).strip().lower())):
+        raise ValueError("must be a whole digest, as `fumehood policy check` prints it")
+    return f"sha256:{found[1]}"
+
+
+__all__ = ["RuntimeName", "SandboxConfig", "config_file"]
 _Folder = Annotated[Path, BeforeValidator(_absolute)]
 
 
@@ -74,9 +81,12 @@ class SandboxConfig(BaseSettings):
     runtime: RuntimeName = "auto"
     image: Annotated[str | None, BeforeValidator(_image)] = None
     workspace: _Folder | None = None
-    state_dir: _Folder = Field(default_factory=lambda: platformdirs.user_state_path("fumehood"))
+    state_dir: _Folder = Field(default_factory=usual_state_dir)
     fresh_per_command: bool = False
     track_changes: bool = False
+    expect_policy: Annotated[str | None, BeforeValidator(_digest)] = None
+    keep_for: Annotated[float | None, BeforeValidator(units.parse_duration)] = 7 * 24 * 3600
+    keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = 2 << 30
 
     def __init__(self, /, **arguments: Any) -> None:
         # BaseSettings' own sources take ten times as long, and cannot say where a bad value

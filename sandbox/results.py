@@ -20,6 +20,7 @@ Reason = Literal[
 ]
 Status = Literal["running", "completed", "failed", "cancelled", "abandoned"]
 StreamName = Literal["stdout", "stderr"]
+STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
 
 _FIXED_EXIT_CODES: dict[str, int | None] = {
     "timeout": 124,
@@ -81,6 +82,14 @@ class Ending:
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "usage": vars(self.usage), "blocked": list(map(vars, self.blocked))}
+
+    def on_record(self) -> dict[str, Any]:
+        """What the audit log says of it."""
+        told = {"reason": self.reason, "exit_code": self.exit_code, "signal": self.signal}
+        return told | {
+            "duration": round(self.duration, 6),
+            "blocked": list(map(vars, self.blocked)),
+        }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Ending":

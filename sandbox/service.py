@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 class Service(Protocol):
     sandbox_id: str
+    is_remote: bool
 
     async def call(self, operation: str, /, **arguments: Any) -> Any:
         """Carry out one operation. If the caller is interrupted, so is the operation."""

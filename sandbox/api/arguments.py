@@ -16,8 +16,11 @@ Folder = str | os.PathLike[str] | None
 Environment = Mapping[str, str] | None
 Input = str | bytes | IO[bytes] | IO[str] | int | None
 
-_LINUX_SIGNALS = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD\
- CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS".split()
+_SIGNAL_NAMES = (
+    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
+    "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+)
+_LINUX_SIGNALS = _SIGNAL_NAMES.split()
 
 
 def text(what: str, value: object) -> str:
@@ -32,7 +35,7 @@ def command_line(command: CommandLine) -> str | list[str]:
         return command
     if isinstance(command, bytes) or not isinstance(command, Sequence) or not command:
         raise UsageError(
-            f"a command is a string for the shell, or a non-empty list of arguments, not {command!r}"
+            f"a command is a string for the shell, or a list of arguments, not {command!r}"
         )
     return [text("each argument", argument) for argument in command]
 

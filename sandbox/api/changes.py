@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from fumehood.files.beneath import Beneath
@@ -13,6 +13,7 @@ from fumehood.files.receiving import name_list, receive
 from fumehood.hub.bridge import off_loop
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.service import Service
+from fumehood.trail.files import stamped
 from fumehood.workspace.judge import in_git_data
 from fumehood.workspace.landing import ApplyError, Landing, parents
 from fumehood.workspace.patch import Side, patch
@@ -35,8 +36,15 @@ class AsyncChanges:
     """
 
     def __init__(
-        self, service: Service, places: Places, store: Store, changes: list[Change], in_place: bool
+        self,
+        service: Service,
+        places: Places,
+        store: Store,
+        changes: list[Change],
+        in_place: bool,
+        note: Callable[[list[str]], None],
     ) -> None:
+        self._note = note
         self._service, self._places, self._store = service, places, store
         self._changes, self._in_place = changes, in_place
         self._landed: set[str] = set()
@@ -86,6 +94,7 @@ class AsyncChanges:
             refused = landing.protected(self._places), landing.conflicts()
             if any(refused):
                 raise ApplyError(*refused)
+            self._note([change.name for change in chosen])
             for change in landing.write():
                 change.expected = tree.entry(change.name) if change.new else None
                 landed.append(change)
@@ -154,4 +163,11 @@ async def collect(context: "AsyncSandboxContext") -> AsyncChanges:
         await receive(service, store, "pick", places.root, names=names)
     changes, touched = await off_loop(lambda: compare(store, places.root, originals, suspects))
     await _settle(service, touched)
-    return await off_loop(lambda: AsyncChanges(service, places, store, changes, bool(originals)))
+
+    def note(paths: list[str]) -> None:
+        whose = {"sandbox": service.sandbox_id, "scope": context.registry.name}
+        entry = stamped("changes_applied", **whose, workspace=places.root, paths=paths)
+        context.registry._store.audit_log.append([entry])
+
+    in_place = bool(originals)
+    return await off_loop(lambda: AsyncChanges(service, places, store, changes, in_place, note))

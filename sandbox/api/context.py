@@ -1,20 +1,27 @@
 """A sandbox: a runtime, a config and a process registry, tied together."""
 
+import contextlib
 import threading
 from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from fumehood.api import arguments
 from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
+from fumehood.api.consent import OnAsk, seek_consent
 from fumehood.api.output import Delivery, OnOutput, result_of
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell
 from fumehood.hub.blocking import run_blocking
+from fumehood.keeper.connection import Connection
+from fumehood.locations import configured_state_dir
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.policies.report import EnforcementReport
 from fumehood.results import CommandError, Ending, ProcessInfo, Result, Stats
 from fumehood.service import Service
+from fumehood.store.folder import open_store
 from fumehood.store.processes import check_process_id
 
 if TYPE_CHECKING:
@@ -46,21 +53,97 @@ class AsyncSandboxContext:
         registry: ProcessRegistry | None = None,
         scope: ProcessVisibilityScope | None = None,
         runtime: "str | Runtime | None" = None,
+        on_ask: OnAsk | None = None,
     ) -> None:
         from fumehood.config import SandboxConfig
 
         if not isinstance(config, SandboxConfig | None):
             raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
+        self.config = config or SandboxConfig()
+        self._runtime = runtime or self.config.runtime
+        self._join(registry, scope, self.config.state_dir, on_ask)
+
+    def _join(
+        self,
+        registry: ProcessRegistry | None,
+        scope: ProcessVisibilityScope | None,
+        state_dir: Path,
+        on_ask: OnAsk | None,
+    ) -> None:
         if scope and registry and scope.registry.name != registry.name:
             raise UsageError("the scope belongs to another registry; pass only one of the two")
-        self.config = config or SandboxConfig()
         self.scope = scope or ProcessVisibilityScope(registry)
         self.registry = self.scope.registry
-        self.registry._settle_in(self.config.state_dir)
-        self._runtime = runtime or self.config.runtime
+        self.registry._settle_in(state_dir)
+        self._on_ask = on_ask
         self._source: Source | None = None
         self._closed = False
         self._lock = threading.Lock()
+
+    @classmethod
+    async def create(
+        cls,
+        name: str,
+        config: "SandboxConfig | None" = None,
+        *,
+        idle_timeout: float | None = 3600,
+        runtime: "str | Runtime | None" = None,
+    ) -> Self:
+        """Start a detached sandbox, which outlives this program, and connect to it.
+
+        It ends when removed, or after `idle_timeout` seconds with nothing running and no call.
+        """
+        from fumehood.hub.bridge import off_loop
+        from fumehood.keeper.launch import check_name, launch
+
+        plan = cls(config, runtime=runtime)
+        if plan.config.fresh_per_command:
+            raise UsageError("a detached sandbox is one container; turn fresh_per_command off")
+        given = (check_name(name), plan.config, plan._runtime, arguments.seconds(idle_timeout))
+        await off_loop(lambda: launch(*given))
+        return await cls.connect(name, state_dir=plan.config.state_dir)
+
+    @classmethod
+    async def connect(
+        cls,
+        name: str,
+        *,
+        state_dir: Folder = None,
+        registry: ProcessRegistry | None = None,
+        scope: ProcessVisibilityScope | None = None,
+        on_ask: OnAsk | None = None,
+    ) -> Self:
+        """Use a detached sandbox. `close` then only disconnects; `remove` ends it.
+
+        Unless given a registry of their own, all its clients share one.
+        """
+        own = scope.registry if scope else registry
+        store = open_store(state_dir or (own and own._state_dir) or configured_state_dir())
+        connection = Connection(store, arguments.text("a sandbox's name", name))
+        self = cls.__new__(cls)
+        shared = None if own else ProcessRegistry(f"sandbox-{connection.record.id}")
+        self._join(registry or shared, scope, store.path, on_ask)
+        if self.registry._store.path != store.path:
+            raise UsageError(f"the registry must be in the sandbox's state folder, {store.path}")
+        self._source = connection
+        return self
+
+    @cached_property
+    def config(self) -> "SandboxConfig":
+        """Its settings. Those of a detached sandbox are asked of its keeper."""
+        from fumehood.config import SandboxConfig
+
+        settings = run_blocking(self._call("settings"))
+        return SandboxConfig(
+            **{k: v for k, v in settings.items() if k in SandboxConfig.model_fields}
+        )
+
+    async def remove(self) -> None:
+        """As `close`, but also ends a detached sandbox."""
+        if isinstance(self._source, Connection):
+            with contextlib.suppress(SandboxClosedError):
+                await self._call("close")
+        await self.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -78,7 +161,7 @@ class AsyncSandboxContext:
                 store, config = self.registry._store, self.config
                 if store.path != config.state_dir:  # the folder in use is the one to hide
                     config = config.model_copy(update={"state_dir": store.path})
-                self._source = Opener(config, self._runtime, store)
+                self._source = Opener(config, self._runtime, store, self.registry.name)
             return self._source
 
     async def _call(self, operation: str, **given: Any) -> Any:
@@ -140,7 +223,8 @@ class AsyncSandboxContext:
         source = self._sandboxes()
         service = await source.for_command()
         try:
-            if delivery or request.get("keep_stdin"):
+            # A holder that dies in mid-call cannot say which process was ours, so ask first.
+            if delivery or request.get("keep_stdin") or service.is_remote:
                 process = await self._spawn(service, request, stdin, delivery)
                 try:
                     result = await process.wait()
@@ -148,6 +232,7 @@ class AsyncSandboxContext:
                     await process._cancel()
                     raise
             else:
+                request |= await seek_consent(service, request["command"], self._on_ask)
                 pid, ending = await service.call("run", **request)
                 result = result_of(self.registry._store, pid, Ending.from_dict(ending))
         finally:
@@ -204,7 +289,8 @@ class AsyncSandboxContext:
         except BaseException:
             await source.release(service)
             raise
-        return AsyncShell(AsyncProcess(self.registry._store, pid, process_id, service, owner=self))
+        process = AsyncProcess(self.registry._store, pid, process_id, service, owner=self)
+        return AsyncShell(process, self._on_ask)
 
     async def processes(self, *, all: bool = False) -> list[ProcessInfo]:
         """What this context's registry has running; or `all` its records."""
@@ -221,7 +307,7 @@ class AsyncSandboxContext:
         process = await self.process(key)
         if process.info.kind != "shell":
             raise UsageError(f"process {key} is not a shell; get it with process()")
-        return AsyncShell(process)
+        return AsyncShell(process, self._on_ask)
 
     def _placement(self, cwd: Folder, env: Environment, process_id: str | None) -> dict[str, Any]:
         return {
@@ -250,6 +336,7 @@ class AsyncSandboxContext:
     async def _spawn(
         self, service: Service, request: dict[str, Any], stdin: Any, delivery: Delivery | None
     ) -> AsyncProcess:
+        request = request | await seek_consent(service, request["command"], self._on_ask)
         pid = await service.call("spawn", follow=bool(delivery), **request)
         store = self.registry._store
         process = AsyncProcess(store, pid, request["process_id"], service, delivery, self)

@@ -37,3 +37,15 @@ def blocking_as(
 
     functools.update_wrapper(call, method)
     return call
+
+
+def blocking_maker(
+    convert: Callable[[T], U], constructor: Callable[P, Coroutine[Any, Any, T]]
+) -> Callable[P, U]:
+    """For an async class method that makes an instance."""
+
+    def make(*args: P.args, **kwargs: P.kwargs) -> U:
+        return convert(run_blocking(constructor(*args, **kwargs)))
+
+    functools.update_wrapper(make, constructor)
+    return make

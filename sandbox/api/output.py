@@ -5,14 +5,13 @@ from collections.abc import Callable
 from functools import partial
 
 from fumehood.policies.errors import StateError, UsageError
-from fumehood.results import Captured, Chunk, Ending, Result, StreamName
+from fumehood.results import STREAMS, Captured, Chunk, Ending, Result, StreamName
 from fumehood.store.folder import Store
 from fumehood.store.spool import Spool
 from fumehood.text import whole_characters
 
 OnOutput = Callable[[Chunk], object]
 
-STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
 _LOADED_AT_ONCE = 4 << 20
 
 

@@ -7,7 +7,7 @@ import time
 from typing import IO, Any
 
 from fumehood.api import arguments
-from fumehood.api.output import STREAMS, Delivery, check_stream, result_of
+from fumehood.api.output import Delivery, check_stream, result_of
 from fumehood.api.routing import service_for
 from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import (
@@ -17,7 +17,7 @@ from fumehood.policies.errors import (
     UnknownProcessError,
     WaitTimeoutError,
 )
-from fumehood.results import Chunk, Ending, ProcessInfo, Result, Stats, Status, StreamName
+from fumehood.results import STREAMS, Chunk, Ending, ProcessInfo, Result, Stats, Status, StreamName
 from fumehood.service import Service
 from fumehood.store import processes
 from fumehood.store.folder import Store

@@ -6,15 +6,17 @@ from functools import cached_property
 from pathlib import Path
 
 from fumehood.api.process import AsyncProcess
-from fumehood.api.routing import service_for
+from fumehood.api.routing import service_of
 from fumehood.api.sync_process import Process
 from fumehood.hub.blocking import run_blocking
+from fumehood.locations import configured_state_dir
 from fumehood.policies.errors import SandboxClosedError, UnknownProcessError, UsageError
 from fumehood.results import ProcessInfo
 from fumehood.store import processes, sandboxes, scopes
 from fumehood.store.folder import Store, open_store
 
 OWN_LABEL = "self"
+_LISTING_SECONDS = 2.0  # a suspended holder must not hang everyone's listing
 
 
 class ProcessRegistry:
@@ -33,9 +35,7 @@ class ProcessRegistry:
     @cached_property
     def _store(self) -> Store:
         if self._state_dir is None:
-            from fumehood.config import SandboxConfig
-
-            self._state_dir = SandboxConfig().state_dir
+            self._state_dir = configured_state_dir()
         return open_store(self._state_dir)
 
     def _settle_in(self, state_dir: Path) -> None:
@@ -68,7 +68,7 @@ async def live_processes(store: Store, scope: str | None) -> list[ProcessInfo]:
     live = {info.pid: info for info in processes.running(store.db, scope)}
     for sandbox in sandboxes.select(store.db):
         try:
-            service = service_for(store, sandbox.id)
+            service = service_of(store, sandbox, _LISTING_SECONDS)
             lingering = await service.call("lingering") if service else []
         except SandboxClosedError:
             continue

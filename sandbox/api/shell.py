@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 from fumehood.api import arguments
+from fumehood.api.consent import OnAsk, seek_consent
 from fumehood.api.output import captured
 from fumehood.api.process import AsyncProcess, Deadline
 from fumehood.hub.blocking import run_blocking
@@ -25,7 +26,8 @@ _AFTERTHOUGHT_SECONDS = 0.3  # a program that waits for keys may still print on 
 class AsyncShell:
     """Get one from `open_shell`. Its directory, variables and functions last until it ends."""
 
-    def __init__(self, process: AsyncProcess) -> None:
+    def __init__(self, process: AsyncProcess, on_ask: OnAsk | None = None) -> None:
+        self._on_ask = on_ask
         self.pid = process.pid
         self.process_id = process.process_id
         self._process = process
@@ -153,6 +155,10 @@ class AsyncShell:
     async def _call(self, operation: str, **given: Any) -> Any:
         if not self._process._service:
             raise ProcessEndedError(f"the shell ended (process {self.pid}); open a new one")
+        if self._on_ask and operation in ("shell_run", "shell_write"):
+            text = given["command"] if operation == "shell_run" else decode(given["data"])
+            if operation == "shell_run" or (await self._look())["state"] == "idle":
+                given |= await seek_consent(self._process._service, text, self._on_ask)
         return await self._process._service.call(operation, pid=self.pid, **given)
 
     async def _look(

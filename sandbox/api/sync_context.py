@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Self
 
+from fumehood.api.consent import OnAsk
 from fumehood.api.context import AsyncSandboxContext
-from fumehood.api.faces import Face, blocking, blocking_as
+from fumehood.api.faces import Face, blocking, blocking_as, blocking_maker
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.sync_process import Process
 from fumehood.api.sync_shell import Shell
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
     from fumehood.runtimes.adapter import Runtime
 
 
+def _wrap(inner: AsyncSandboxContext) -> "SandboxContext":
+    face = SandboxContext.__new__(SandboxContext)
+    face._inner = inner
+    return face
+
+
 class SandboxContext(Face[AsyncSandboxContext]):
     """Runs commands in a container, which starts on first use. Safe to share between threads."""
 
@@ -27,8 +34,14 @@ class SandboxContext(Face[AsyncSandboxContext]):
         registry: ProcessRegistry | None = None,
         scope: ProcessVisibilityScope | None = None,
         runtime: "str | Runtime | None" = None,
+        on_ask: OnAsk | None = None,
     ) -> None:
-        self._inner = AsyncSandboxContext(config, registry=registry, scope=scope, runtime=runtime)
+        self._inner = AsyncSandboxContext(
+            config, registry=registry, scope=scope, runtime=runtime, on_ask=on_ask
+        )
+
+    create = staticmethod(blocking_maker(_wrap, AsyncSandboxContext.create))
+    connect = staticmethod(blocking_maker(_wrap, AsyncSandboxContext.connect))
 
     def __enter__(self) -> Self:
         return self
@@ -68,6 +81,7 @@ class SandboxContext(Face[AsyncSandboxContext]):
 
     start = blocking(AsyncSandboxContext.start)
     close = blocking(AsyncSandboxContext.close)
+    remove = blocking(AsyncSandboxContext.remove)
     stats = blocking(AsyncSandboxContext.stats)
     run_command = blocking(AsyncSandboxContext.run_command)
     spawn = blocking_as(Process, AsyncSandboxContext.spawn)

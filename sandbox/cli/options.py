@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from fumehood.cli.printing import STDERR, say
 from fumehood.policies.errors import PolicyError, UsageError
 
 if TYPE_CHECKING:
+    from fumehood.api.sync_context import SandboxContext
     from fumehood.config import SandboxConfig
     from fumehood.policies.model import Policy
 
@@ -37,6 +39,13 @@ _OPTIONS = (
     click.option("--memory", metavar="SIZE", help="Such as 512MiB, 2GiB or unlimited."),
     click.option("--allow-host", metavar="HOST", multiple=True, help="Allow a host. Repeatable."),
     click.option(
+        "--forward",
+        metavar="[HOST_PORT:]PORT",
+        multiple=True,
+        help="Offer a port of the sandbox on the host's loopback. Repeatable.",
+    ),
+    click.option("--expect-policy", metavar="DIGEST", help="Refuse any other effective policy."),
+    click.option(
         "-e",
         "--env",
         metavar="KEY[=VALUE]",
@@ -57,6 +66,19 @@ class SandboxOptions:
     memory: str | None
     allow_host: tuple[str, ...]
     env: tuple[str, ...]
+    forward: tuple[str, ...]
+    expect_policy: str | None
+
+    @property
+    def any_given(self) -> bool:
+        return any(vars(self).values())
+
+    def forward_ports(self, box: "SandboxContext") -> None:
+        for ports in self.forward:
+            if not (found := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", ports)):
+                raise UsageError(f"--forward takes PORT or HOST_PORT:PORT, not {ports!r}")
+            forwarded = box.forward(int(found[2]), int(found[1] or found[2]))
+            say(f"port {found[2]} is at {forwarded.url}")
 
     def resolve(self, **settings: Any) -> "tuple[SandboxConfig, Policy]":
         """The configuration and its effective policy. `settings` go to SandboxConfig too."""
@@ -65,7 +87,7 @@ class SandboxOptions:
 
         if self.no_workspace and self.workspace is not None:
             raise UsageError("--workspace and --no-workspace contradict each other; give one")
-        for name in ("policy", "runtime", "image", "workspace"):
+        for name in ("policy", "runtime", "image", "workspace", "expect_policy"):
             if (value := getattr(self, name)) is not None:
                 settings[name] = value
         if self.no_workspace:
@@ -114,6 +136,17 @@ def sandbox_options(command: Callable[..., int | None]) -> Callable[..., int | N
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def duration(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    from fumehood.policies.units import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def _current_folder() -> "os.PathLike[str] | None":

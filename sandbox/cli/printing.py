@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import time
 from collections.abc import Iterable, Sequence
 
 STDIN, STDOUT, STDERR = 0, 1, 2
@@ -59,3 +60,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     lines = [list(headings), *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def age(moment: float) -> str:
+    seconds = max(0, time.time() - moment)
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit} ago"
+    return f"{seconds:.0f}s ago"

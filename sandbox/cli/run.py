@@ -6,15 +6,8 @@ from fumehood.cli import artifacts
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import FAILED, print_json, say
+from fumehood.cli.script import chosen_command, script_option
 from fumehood.policies.errors import FumehoodError
-
-script_option = click.option("-c", "script", metavar="SCRIPT", help="Run this in bash, else sh.")
-
-
-def chosen_command(script: str | None, argv: tuple[str, ...]) -> str | list[str]:
-    if (script is None) == (not argv):
-        raise click.UsageError("give either a command after --, or -c 'SCRIPT'")
-    return list(argv) if script is None else script
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -49,6 +42,7 @@ def run(
         artifacts.prepare_collection(collect, out)
         foreground = Foreground(streams=not as_json)
         with SandboxContext(config) as box:
+            options.forward_ports(box)
             result = foreground.run(box, command, timeout=policy.limits.timeout)
             code = foreground.conclude(result)
             report: dict[str, object] = {}

@@ -19,16 +19,23 @@ _FROM_STDIN = 'exec "$0"'
 
 @click.command()
 @sandbox_options
-def shell(options: SandboxOptions) -> int:
-    """Open an interactive shell in a new sandbox.
+@click.argument("name", required=False)
+def shell(options: SandboxOptions, name: str | None) -> int:
+    """Open an interactive shell in a new sandbox, or in the detached one called NAME.
 
     It has no time limit unless you give --timeout. If stdin is not a terminal, it is the script.
     """
     with handling(PASSED_ON, leave):
         from fumehood.api.sync_context import SandboxContext
 
+        if name is not None:
+            if options.any_given:
+                raise click.UsageError("give NAME or OPTIONS: a sandbox's are set when it is made")
+            with SandboxContext.connect(name) as box:
+                return converse(box)
         config, policy = options.resolve(fresh_per_command=False)
         with SandboxContext(config) as box:
+            options.forward_ports(box)
             return converse(box, policy.limits.timeout if options.timeout else None)
 
 

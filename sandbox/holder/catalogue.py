@@ -12,6 +12,8 @@ _MODULES = (
     "fumehood.holder.shell_operations",
     "fumehood.files.operations",
     "fumehood.workspace.operations",
+    "fumehood.admin.relay",
+    "fumehood.network.operations",
 )
 
 

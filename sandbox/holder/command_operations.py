@@ -5,11 +5,14 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fumehood.holder.admission import Row, admit, deny
+from fumehood.holder.rules import refusal
 from fumehood.holder.sandbox import HeldSandbox, operation
 from fumehood.hub.loop import in_background, in_worker
 from fumehood.link.channel import GRACE_SECONDS, Channel
 from fumehood.policies.errors import ProcessEndedError, UsageError
 from fumehood.process.command import Command
+from fumehood.results import Ending
 from fumehood.runtimes.guest.wire import SpawnFlag
 
 TERMINAL_ENV = {"TERM": "xterm-256color"}
@@ -18,6 +21,18 @@ TERMINAL_ENV = {"TERM": "xterm-256color"}
 @operation
 async def describe(sandbox: HeldSandbox) -> dict[str, Any]:
     return {"enforcement": sandbox.container.report.to_dict(), "cwd": sandbox.launcher.cwd}
+
+
+@operation
+async def settings(sandbox: HeldSandbox) -> dict[str, Any]:
+    plain = sandbox.started.config.model_dump(mode="json")
+    limits = {name: plain[name] or "unlimited" for name in ("keep_for", "keep_size")}
+    return plain | limits | {"policy": sandbox.policy.to_dict()}
+
+
+@operation
+async def time_limit(sandbox: HeldSandbox) -> float | None:
+    return sandbox.policy.limits.timeout
 
 
 @operation
@@ -47,19 +62,23 @@ async def _launch(
     follow: bool = False,
     terminal: Sequence[int] | None = None,
     reserved: int | None = None,
-) -> Command:
+    approved: bool = False,
+) -> Command | tuple[int, Ending]:
+    """The running command, or the pid and ending of one that the policy denies."""
+    row = Row(scope, process_id, "command", command, reserved)
+    if denial := await refusal(sandbox, scope, command, approved):
+        return await deny(sandbox, row, denial)
     flags = SpawnFlag.WITH_STDIN if keep_stdin or stdin is not None else 0
     if terminal:
         flags, env = SpawnFlag.WITH_TERMINAL, {**TERMINAL_ENV, **(env or {})}
-    launched = await sandbox.launch(
+    launched = await admit(
+        sandbox,
+        row,
         lambda pid: Command(sandbox, pid, bool(terminal)),
         sandbox.launcher.spawn_body(command, cwd, env, flags, terminal or (0, 0)),
-        scope=scope,
-        process_id=process_id,
-        kind="command",
-        command=command,
-        follow=follow,
-        reserved=reserved,
+        follow,
+        cwd=cwd,
+        variables=list(env or ()),
     )
     seconds, blocked = sandbox.time_limit(timeout) if bounded else (timeout, None)
     if seconds is not None:
@@ -77,13 +96,19 @@ async def _feed(channel: Channel, data: bytes) -> None:
 
 @operation
 async def spawn(sandbox: HeldSandbox, **arguments: Any) -> int:
-    return (await _launch(sandbox, **arguments)).pid
+    command = await _launch(sandbox, **arguments)
+    if isinstance(command, Command):
+        return command.pid
+    sandbox.close_if_spent()
+    return command[0]
 
 
 @operation
 async def run(sandbox: HeldSandbox, **arguments: Any) -> list[Any]:
     """Spawn and wait in one request. The command never outlives a cancelled call."""
     command = await _launch(sandbox, **arguments)
+    if not isinstance(command, Command):
+        return [command[0], command[1].to_dict()]
     try:
         ending = await command.ended()
     except asyncio.CancelledError:
@@ -131,9 +156,12 @@ async def take(sandbox: HeldSandbox, pid: int, timeout: float | None) -> list[An
 
 
 @operation
-async def unfollow(sandbox: HeldSandbox, pid: int) -> None:
+async def desert(sandbox: HeldSandbox, pid: int, stop: bool) -> None:
+    """Its client has gone. What it spawned runs on; what it was running for itself stops."""
     if command := sandbox.commands.get(pid):
         command.unfollow()
+        if not command.channel.exited and (stop or command.has_terminal):
+            command.stop("cancelled")
 
 
 @operation
@@ -143,6 +171,8 @@ async def write(sandbox: HeldSandbox, pid: int, data: bytes) -> None:
         raise ProcessEndedError(f"process {pid} has ended, so it takes no more input")
     if not command.stdin_open:
         raise UsageError(f"process {pid} has no open stdin; spawn it with stdin=PIPE")
+    if command.has_terminal:
+        command.typing.typed(data, is_visible=False)
     await command.channel.write(data)
 
 
@@ -168,6 +198,7 @@ async def kill(sandbox: HeldSandbox, pid: int, number: int) -> bool:
     command = sandbox.commands.get(pid)
     if not command or command.channel.gone:
         return False
+    command.audit("signalled", signal=number)
     if number in (signal.SIGTERM, signal.SIGKILL):
         command.stop(None, GRACE_SECONDS if number == signal.SIGTERM else 0)
         await command.gone()

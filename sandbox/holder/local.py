@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from fumehood.config import SandboxConfig
+from fumehood.holder import reception
 from fumehood.holder.catalogue import find_operation
 from fumehood.holder.sandbox import HeldSandbox, held
 from fumehood.holder.start import start
@@ -18,6 +19,8 @@ from fumehood.store.folder import Store
 
 
 class LocalService:
+    is_remote = False
+
     def __init__(self, sandbox: HeldSandbox) -> None:
         self.sandbox = sandbox
         self.sandbox_id = sandbox.id
@@ -44,7 +47,11 @@ class LocalService:
 
 
 async def open_sandbox(
-    config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None = None
+    config: SandboxConfig,
+    runtime: str | Runtime,
+    store: Store,
+    name: str | None = None,
+    details: dict[str, Any] | None = None,
 ) -> HeldSandbox:
     """On the hub. If cancelled, nothing is left running."""
 
@@ -52,6 +59,8 @@ async def open_sandbox(
         sandbox = HeldSandbox(await in_worker(start, config, runtime, store, name))
         try:
             await sandbox.connect()
+            reception.offer(sandbox)
+            await sandbox.announce(details or {})
         except Exception:
             await sandbox.close()
             raise

@@ -18,8 +18,10 @@ _warned: set[tuple[str, str]] = set()
 
 
 class Opener:
-    def __init__(self, config: SandboxConfig, runtime: str | Runtime, store: Store) -> None:
-        self._config, self._runtime, self._store = config, runtime, store
+    def __init__(
+        self, config: SandboxConfig, runtime: str | Runtime, store: Store, scope: str
+    ) -> None:
+        self._config, self._runtime, self._store, self._scope = config, runtime, store, scope
         self._shared: LocalService | None = None
         self._opened: dict[str, LocalService] = {}
         self._turn = asyncio.Lock()
@@ -52,7 +54,9 @@ class Opener:
             return self._shared
 
     async def _open(self, closes_with_command: bool) -> LocalService:
-        sandbox = await open_sandbox(self._config, self._runtime, self._store)
+        sandbox = await open_sandbox(
+            self._config, self._runtime, self._store, None, {"scope": self._scope}
+        )
         if self._closed:
             await sandbox.close()
             raise SandboxClosedError("the sandbox was closed while it was starting")

@@ -4,25 +4,25 @@ import asyncio
 import contextlib
 import os
 import socket
-import sqlite3
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
 from fumehood.hub.loop import Pulse, hub, in_background, in_worker
 from fumehood.link.link import Link
-from fumehood.policies.errors import FumehoodError, SandboxClosedError
+from fumehood.policies.errors import SandboxClosedError
 from fumehood.process.command import Command
 from fumehood.process.launch import Launcher
 from fumehood.process.verdict import MemoryKills
-from fumehood.results import Blocked, Ending
+from fumehood.results import Blocked
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
-from fumehood.store import processes
-from fumehood.store.identity import this_program
+from fumehood.store import sandboxes
+from fumehood.trail.recorder import Recorder
 from fumehood.workspace.keeper import WorkspaceGuard
 
-AnyCommand = TypeVar("AnyCommand", bound=Command)
 Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
 
 _FAREWELL_SECONDS = 2.0  # for killed commands to report their usage and last output
@@ -51,12 +51,17 @@ class HeldSandbox:
         self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
         self.memory_kills = MemoryKills(container.oom_kills)
         self.link = Link(self._on_broken)
+        secrets = (os.environ.get(s.from_env, "") for s in started.policy.secrets.values())
+        self.recorder = Recorder(started.store.audit_log, self.id, secrets)
+        self.audit = self.recorder.note
         self.workspace = WorkspaceGuard(self)
         self.commands: dict[int, Command] = {}
         self.closing = False
         self.closes_with_command = False
         self.end_cause: str | None = None
         self.removed = False
+        self.on_end: list[Callable[[], None]] = []
+        self.last_ending_at = 0.0
         self.changed = Pulse()
         self._stream: socket.socket | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
@@ -70,6 +75,28 @@ class HeldSandbox:
         if self.container.needs_heartbeat:
             self._beat()
         await self.workspace.prepare()
+
+    async def announce(self, details: dict[str, Any]) -> None:
+        """Tell other programs that it is ready, and what it is."""
+        config = self.started.config
+        details = details | {
+            "runtime": self.container.report.runtime,
+            "policy": self.policy.digest,
+            "image": config.image,
+            "workspace": config.workspace and str(config.workspace),
+        }
+        self.recorder.scope = details.pop("scope", self.recorder.scope)
+        self.audit(
+            "sandbox_started",
+            name=self.started.name,
+            **details,
+            image_digest=self.container.image_digest,
+            effective_policy=self.policy.to_dict(),
+            enforcement=self.container.report.to_dict()["controls"],
+            uid=os.geteuid(),
+        )
+        await self.recorder.written()
+        await self.store.write_from_hub(lambda db: sandboxes.describe(db, self.id, details))
 
     def blocked_by_now(self) -> list[Blocked]:
         """What the policy has to say to a command that has just ended."""
@@ -92,56 +119,23 @@ class HeldSandbox:
             return timeout, None
         return limit, Blocked("time", f"more than {limit:g} s", "limits.timeout")
 
-    async def launch(
-        self,
-        make: Callable[[int], AnyCommand],
-        spawn: bytes,
-        *,
-        scope: str,
-        process_id: str | None,
-        kind: str,
-        command: str | Sequence[str],
-        follow: bool = False,
-        reserved: int | None = None,
-    ) -> AnyCommand:
-        """Record a command, or take over its `reserved` row, then start it."""
-        self.check_open()
-
-        def record(db: sqlite3.Connection) -> int:
-            if reserved is not None:
-                return processes.take_over(db, reserved, self.id, this_program())
-            return processes.insert(db, scope, process_id, self.id, this_program(), kind, command)
-
-        pid, interrupted = await self.store.insert_from_hub(record)
-        try:
-            if interrupted:
-                raise asyncio.CancelledError
-            self.check_open()
-            launched = make(pid)
-            launched.begin(spawn, follow)
-        except (FumehoodError, asyncio.CancelledError):
-            ending = Ending("cancelled" if interrupted or self.closing else "denied", sizes=(0, 0))
-            await self.store.write_from_hub(lambda db: processes.end(db, pid, ending))
-            raise
-        self.commands[pid] = launched
-        return launched
-
     def forget(self, command: Command) -> None:
-        self.commands.pop(command.pid, None)
+        if self.commands.pop(command.pid, None):
+            note_growth(self.store, self.started.config, command.stored_bytes)
+        self.last_ending_at = time.monotonic()
         self.changed.notify()
+        self.close_if_spent()
+
+    def close_if_spent(self) -> None:
         if self.closes_with_command and not self.commands and not self.closing:
             in_background(self.close())
 
-    async def close(self) -> None:
+    async def close(self, why: str = "closed") -> None:
         if not self.closing and self.end_cause is None:
-            self.closing = True
+            self.closing, self.end_cause = True, why
             for command in list(self.commands.values()):
                 command.stop("cancelled", grace=0)
-            for channel in list(self.link.channels.values()):
-                channel.stop(grace=0)
-                await channel.changed.until(lambda c=channel: c.gone, _FAREWELL_SECONDS)  # type: ignore[misc]
-                if not channel.gone:
-                    break
+            await self.changed.until(self._all_are_gone, _FAREWELL_SECONDS)
             self.link.break_off(None)
         await self.changed.until(lambda: self._removal)
         assert self._removal
@@ -150,8 +144,11 @@ class HeldSandbox:
         finally:
             held.pop(self.id, None)
 
+    def _all_are_gone(self) -> bool:
+        return all(command.channel.gone for command in self.commands.values())
+
     def _on_broken(self, offence: str | None) -> None:
-        self.end_cause = offence or "its container ended"
+        self.end_cause = self.end_cause or offence or "its container ended"
         self._removal = in_background(self._remove(offence))
         self.changed.notify()
 
@@ -166,13 +163,17 @@ class HeldSandbox:
         try:
             for command in list(self.commands.values()):
                 await command.ended()
+            self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause)
+            await self.recorder.close()
+            while self.on_end:
+                self.on_end.pop()()
             await in_worker(tear_down, self.started, self.workspace.finish)
         finally:
             self.removed = True
             self.changed.notify()
 
     def disown(self) -> None:
-        """In a forked child: let go of the stream, so that the sandbox still dies with its holder."""
+        """In a forked child: let go of the stream, or the sandbox would outlive its holder."""
         with contextlib.suppress(OSError):
             os.close((self._stream or self.container.stream).detach())
 

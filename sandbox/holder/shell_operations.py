@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fumehood.holder.admission import Row, admit
 from fumehood.holder.command_operations import TERMINAL_ENV
+from fumehood.holder.rules import explanation, refusal
 from fumehood.holder.sandbox import HeldSandbox, operation
-from fumehood.policies.errors import UsageError
+from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.process.launch import to_bytes
+from fumehood.results import Ending
 from fumehood.runtimes.guest.wire import SpawnFlag
 from fumehood.shell.dialogue import Dialogue, is_drivable
 from fumehood.shell.keys import key_bytes
@@ -41,15 +44,15 @@ async def open_shell(
             f"{program!r} cannot be a persistent shell: use bash or sh, and start it from there"
         )
     dialogue, variables = Dialogue(program), {**TERMINAL_ENV, **(env or {})}
-    session = await sandbox.launch(
+    session = await admit(
+        sandbox,
+        Row(scope, process_id, "shell", program),
         lambda pid: SteppedShell(sandbox, pid, dialogue, (size[0], size[1])),
         sandbox.launcher.spawn_body(
             dialogue.argv, cwd, variables, SpawnFlag.WITH_TERMINAL, size, dialogue.first_fd
         ),
-        scope=scope,
-        process_id=process_id,
-        kind="shell",
-        command=program,
+        cwd=cwd,
+        variables=list(env or ()),
     )
     try:
         if await session.set_up():
@@ -63,14 +66,19 @@ async def open_shell(
 
 
 @operation
-async def shell_run(sandbox: HeldSandbox, pid: int, command: str, timeout: float | None) -> Outcome:
+async def shell_run(
+    sandbox: HeldSandbox, pid: int, command: str, timeout: float | None, approved: bool = False
+) -> Outcome:
     script = to_bytes("the command", command)
     if len(script) > MAX_SCRIPT_BYTES:
         raise UsageError(
             f"the command is {len(script)} bytes, over the limit of {MAX_SCRIPT_BYTES}. "
             "Put the data in a file."
         )
-    return await _shell(sandbox, pid).run(script, *sandbox.time_limit(timeout))
+    shell = _shell(sandbox, pid)
+    if denial := await refusal(sandbox, shell.scope, command, approved):
+        return shell.refuse(Ending("denied", blocked=(denial,)), explanation(denial))
+    return await shell.run(script, *sandbox.time_limit(timeout))
 
 
 @operation
@@ -84,14 +92,26 @@ async def shell_wait(sandbox: HeldSandbox, pid: int, timeout: float | None) -> O
 
 
 @operation
-async def shell_write(sandbox: HeldSandbox, pid: int, data: bytes) -> None:
-    await _shell(sandbox, pid).type_raw(data)
+async def shell_write(sandbox: HeldSandbox, pid: int, data: bytes, approved: bool = False) -> None:
+    await _type(sandbox, _shell(sandbox, pid), data, approved)
+
+
+async def _type(sandbox: HeldSandbox, shell: SteppedShell, data: bytes, approved: bool) -> None:
+    """A line that is entered at the shell's own prompt is held to the command rules."""
+    is_idle = (await shell.observe())[0] == "idle"
+    line = shell.half_typed + data
+    if is_idle and (b"\n" in data or b"\r" in data):
+        entered = decode(line).replace("\r", "\n")
+        if denial := await refusal(sandbox, shell.scope, entered, approved):
+            raise PolicyError(explanation(denial).removeprefix("fumehood: ").strip())
+    await shell.type_raw(data, is_idle)
 
 
 @operation
 async def shell_press(sandbox: HeldSandbox, pid: int, keys: Sequence[str]) -> None:
     shell = _shell(sandbox, pid)
-    await shell.type_raw(b"".join(key_bytes(key, shell.application_cursor) for key in keys))
+    data = b"".join(key_bytes(key, shell.application_cursor) for key in keys)
+    await _type(sandbox, shell, data, approved=False)
 
 
 @operation
@@ -99,6 +119,7 @@ async def shell_signal(sandbox: HeldSandbox, pid: int, number: int) -> None:
     shell = _shell(sandbox, pid)
     shell.check_alive()
     await shell.hand_to_terminal()  # an idle shell must not be interrupted in one of our lines
+    shell.audit("signalled", signal=number)
     shell.signal_foreground(number)
 
 

@@ -1,21 +1,22 @@
 """The blocking work at both ends of a sandbox's life. None of it runs on the hub."""
 
-import logging
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fumehood.config import SandboxConfig
-from fumehood.policies.errors import FumehoodError, StartError
+from fumehood.holder.housekeeping import tidy_before_start
+from fumehood.policies.errors import PolicyError, StartError, StateError
 from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.prepare import prepare
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Container, Runtime, Site
 from fumehood.runtimes.guest.wire import GuestFacts
-from fumehood.store import processes, sandboxes
+from fumehood.store import sandboxes
 from fumehood.store.folder import Store
-from fumehood.store.identity import is_dead, this_program
+from fumehood.store.identity import this_program
 
 
 @dataclass(frozen=True)
@@ -23,30 +24,35 @@ class Started:
     config: SandboxConfig
     store: Store
     site: Site
+    name: str | None
     policy: Policy
     spec: ContainerSpec
     container: Container
     guest: GuestFacts
 
 
-def start(
-    config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None = None
-) -> Started:
+def start(config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None) -> Started:
     prepared = prepare(config)
-    clear_abandoned(store)
+    if config.expect_policy and config.expect_policy != prepared.policy.digest:
+        raise PolicyError(
+            f"the effective policy is {prepared.policy.digest}, but only {config.expect_policy} "
+            "was approved. `fumehood policy show`, with the same options, prints what it holds."
+        )
+    tidy_before_start(store, config)
     site = Site(store.path, os.urandom(8).hex())
     store.db.write(lambda db: sandboxes.insert(db, site.sandbox_id, name, this_program()))
     try:
         container, guest = select.start(runtime, prepared.spec, site)
     except BaseException as error:
-        store.db.write(lambda db: sandboxes.delete(db, site.sandbox_id))
+        with contextlib.suppress(StateError):  # the first failure is the one to tell
+            store.db.write(lambda db: sandboxes.delete(db, site.sandbox_id))
         if isinstance(error, OSError):
             raise StartError(
                 f"the sandbox could not start: {error}. Check the free space in {store.path}, "
                 "and the limits on open files and processes (ulimit -n, ulimit -u)."
             ) from None
         raise
-    return Started(config, store, site, prepared.policy, prepared.spec, container, guest)
+    return Started(config, store, site, name, prepared.policy, prepared.spec, container, guest)
 
 
 def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
@@ -54,23 +60,5 @@ def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
         started.container.destroy()
     finally:
         once_dead()
-    started.store.db.write(lambda db: sandboxes.delete(db, started.site.sandbox_id))
-
-
-def clear_abandoned(store: Store) -> list[sandboxes.SandboxRecord]:
-    """Remove what the sandboxes of dead holders left, and give their records."""
-    cleared = []
-    for record in sandboxes.select(store.db, "holder != ?", this_program()):
-        if is_dead(record.holder):
-            try:
-                _clear(store, record)
-                cleared.append(record)
-            except (OSError, FumehoodError) as error:  # its row stays, for a later try
-                logging.getLogger("fumehood").warning("cannot clear %s: %s", record.id, error)
-    return cleared
-
-
-def _clear(store: Store, record: sandboxes.SandboxRecord) -> None:
-    store.db.write(lambda db: processes.abandon(db, record.holder))
-    select.clear(Site(store.path, record.id))
-    store.db.write(lambda db: sandboxes.delete(db, record.id))
+    with contextlib.suppress(StateError):  # a later start clears the row, once we have exited
+        started.store.db.write(lambda db: sandboxes.delete(db, started.site.sandbox_id))

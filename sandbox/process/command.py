@@ -6,7 +6,8 @@ import logging
 import os
 import signal
 import time
-from typing import Protocol
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 from fumehood.hub.loop import hub, in_background
 from fumehood.link.channel import GRACE_SECONDS, Channel
@@ -20,6 +21,8 @@ from fumehood.store import processes
 from fumehood.store.database import BusyError
 from fumehood.store.folder import Store
 from fumehood.store.spool import SpoolWriter
+from fumehood.trail.recorder import Recorder
+from fumehood.trail.typing_record import TypingRecord
 
 _RETRY_SECONDS = 2.0
 _NO_ROOM = {
@@ -36,6 +39,7 @@ class Home(Protocol):
     memory_kills: MemoryKills
     output_cap: int | None
     closing: bool
+    recorder: Recorder
 
     def blocked_by_now(self) -> list[Blocked]: ...
 
@@ -44,6 +48,7 @@ class Home(Protocol):
 
 class Command:
     channel: Channel
+    scope: str
 
     def __init__(self, home: Home, pid: int, has_terminal: bool = False) -> None:
         self.home = home
@@ -67,7 +72,15 @@ class Command:
     def sizes(self) -> tuple[int, int]:
         return self.spools[1].size, self.spools[2].size
 
-    def begin(self, spawn: bytes, follow: bool = False) -> None:
+    @cached_property
+    def typing(self) -> TypingRecord:
+        return TypingRecord(self.spools[1], partial(self.audit, "input"))
+
+    def audit(self, event: str, **fields: Any) -> None:
+        self.home.recorder.note(event, scope=self.scope, pid=self.pid, **fields)
+
+    def begin(self, scope: str, spawn: bytes, follow: bool) -> None:
+        self.scope = scope
         self.channel = self.home.link.open_channel(spawn, self)
         self.follower = Follower(self.channel) if follow else None
 
@@ -111,8 +124,11 @@ class Command:
     def on_exit(self, exit: wire.Exit | None) -> None:
         if self._timer:
             self._timer.cancel()
+        if self.has_terminal:
+            self.typing.flush()
         ending = self._judge(exit)
-        self._recorded_bytes = stored = self._stored_bytes()
+        self.audit("ended", **ending.on_record())
+        self._recorded_bytes = stored = self.stored_bytes
         try:
             self.home.store.db.write_now(lambda db: processes.end(db, self.pid, ending, stored))
         except (BusyError, StateError):
@@ -121,7 +137,7 @@ class Command:
             self.ending = ending
 
     def on_gone(self) -> None:
-        if (stored := self._stored_bytes()) != self._recorded_bytes:
+        if (stored := self.stored_bytes) != self._recorded_bytes:
             in_background(self._record_late_output(stored))
         self._forget_if_over()
 
@@ -155,7 +171,8 @@ class Command:
         message = f"fumehood: cannot start the command: {cause}. Kill some processes first.\n"
         self.spools[2].append(message.encode())
 
-    def _stored_bytes(self) -> int:
+    @property
+    def stored_bytes(self) -> int:
         return self.spools[1].stored + self.spools[2].stored
 
     async def _record_patiently(self, ending: Ending) -> None:

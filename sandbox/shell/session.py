@@ -1,6 +1,7 @@
 """A persistent shell, as its holder sees it: who is talking to it, and what it is doing."""
 
 import asyncio
+import re
 import signal
 import time
 
@@ -14,6 +15,7 @@ from fumehood.shell.dialogue import BEGUN, MARK, Dialogue, Report
 ANSWER_SECONDS = 30.0
 _SCRIPT_FRAME = 1 << 20
 _HELD_BYTES = 1 << 16
+_LINE_END = re.compile(rb"[\n\r\x03\x04\x15]")
 _KEY_SIGNALS = {0x03: signal.SIGINT, 0x1C: signal.SIGQUIT}
 
 
@@ -37,7 +39,7 @@ class ShellSession(Command):
         self._held: bytes | None = None
         self._line_is_open = False
         self._typed_ahead = False
-        self._half_typed = False
+        self.half_typed = b""
 
     @property
     def written(self) -> int:
@@ -67,11 +69,13 @@ class ShellSession(Command):
         self._line_is_open = self._typed_ahead = False
         self._say(self._dialogue.run())
 
-    async def type(self, data: bytes, *, ahead: bool = False) -> None:
+    async def type(self, data: bytes, *, ahead: bool = False, at_prompt: bool = False) -> None:
         """With `ahead`, what the running command leaves unread goes on to the shell's prompt."""
         self.check_alive()
+        echoes = bool(self.terminal and TerminalFact.ECHOES in self.terminal.facts)
+        self.typing.typed(data, is_visible=at_prompt or echoes)
         self._typed_ahead |= ahead and bool(self.awaited) and data.endswith((b"\n", b"\r"))
-        self._half_typed = not data.endswith((b"\n", b"\r", b"\x03", b"\x04"))
+        self.half_typed = _LINE_END.split(self.half_typed + data)[-1][-_HELD_BYTES:]
         self.last_input_at = time.monotonic()
         self._line_is_open = False
         pressed = [key for key in _KEY_SIGNALS if key in data]
@@ -138,8 +142,8 @@ class ShellSession(Command):
         self._held = b""
         try:
             self._ask_for_report()
-            await self.channel.write(self._dialogue.take_from_terminal(self._half_typed))
-            self._half_typed = False
+            await self.channel.write(self._dialogue.take_from_terminal(bool(self.half_typed)))
+            self.half_typed = b""
             if not await self._report_arrives(2):  # the line went into an unfinished construct
                 self.channel.signal(signal.SIGINT, Target.FIRST_PROCESS)
                 await asyncio.sleep(0.1)
@@ -174,6 +178,8 @@ class ShellSession(Command):
             self._say(self._dialogue.report(self.awaited))
         elif report.serial == self.awaited != BEGUN:
             self.awaited, self.status, self.cwd = 0, report.status, report.cwd
+            if self.driven:  # what a command left half read is not the start of the next
+                self.half_typed = b""
             self.finished_at = self.written
             if self._typed_ahead:
                 self._typed_ahead = False

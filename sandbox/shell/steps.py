@@ -13,6 +13,7 @@ from fumehood.results import Blocked, Ending, Reason
 from fumehood.runtimes.guest.wire import Target
 from fumehood.shell import reading
 from fumehood.shell.session import ShellSession
+from fumehood.text import decode
 
 _FIRST_PROBE_SECONDS = 0.01
 _LAST_PROBE_SECONDS = 0.1
@@ -41,10 +42,21 @@ class SteppedShell(ShellSession):
             _, cancelled = await despite_cancellation(self._claim())
             if cancelled:
                 raise asyncio.CancelledError
+            self.audit("shell_command", command=decode(script))
+            await self.home.recorder.written()
             self.cursor = self.written
             step = self._step = _Step(timeout, blocked, self.home.memory_kills.mark())
             self.begin_command(script)
         return await self._attend(step)
+
+    def refuse(self, ending: Ending, why: str) -> Outcome:
+        """The outcome of a command that was never given to the shell."""
+        self.check_alive()
+        if self.awaited or self._attended:
+            raise ShellBusyError(f"the shell is busy, and besides: {why.strip()}")
+        self.cursor = self.written
+        self.spools[1].append(why.replace("\n", "\r\n").encode(errors="replace"))
+        return self._outcome(_Step(None, None, 0), ending, self.written, False)
 
     async def send(
         self, data: bytes, timeout: float | None, blocked: Blocked | None, inherit: bool
@@ -113,12 +125,12 @@ class SteppedShell(ShellSession):
             self.check_alive()
             raise ShellBusyError("the shell no longer takes commands; open another")
 
-    async def type_raw(self, data: bytes) -> None:
+    async def type_raw(self, data: bytes, at_prompt: bool) -> None:
         """As a person would: to the running command, or else at the shell's prompt."""
         if self.driven and not self.awaited and not self._attended:
             self._step = None  # its result was never asked for, and what follows is another's
         await self.hand_to_terminal()
-        await self.type(data, ahead=True)
+        await self.type(data, ahead=True, at_prompt=at_prompt)
 
     def _current_step(self, timeout: float | None, blocked: Blocked | None) -> _Step:
         """A command that was typed at the prompt gets its step only now."""
@@ -181,6 +193,7 @@ class SteppedShell(ShellSession):
         blocked += self.home.blocked_by_now()
         duration = time.monotonic() - step.began
         ending = Ending(reason, code, number, duration, blocked=tuple(blocked))
+        self.audit("shell_command_ended", **ending.on_record())
         self._step, self._last = None, self._outcome(step, ending, max(end, self.cursor), False)
         return self._last
 

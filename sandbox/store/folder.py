@@ -6,10 +6,12 @@ import weakref
 from pathlib import Path
 from typing import TypeVar
 
+from fumehood.locations import configured_state_dir
 from fumehood.policies.errors import StateError
 from fumehood.results import StreamName
 from fumehood.store.database import BusyError, Database, Work
 from fumehood.store.spool import Spool
+from fumehood.trail.files import AuditLog
 
 T = TypeVar("T")
 
@@ -17,6 +19,7 @@ T = TypeVar("T")
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.growth = 0  # bytes that this program has added since it last pruned
         self._output = f"{path}/output"
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -34,6 +37,7 @@ class Store:
                 "Set FUMEHOOD_STATE_DIR to a folder of your own."
             ) from None
         self.db = Database(path / "registry.db")
+        self.audit_log = AuditLog(path)
 
     def spool(self, pid: int, stream: StreamName) -> Spool:
         return Spool(f"{self._output}/{pid}.{stream}")
@@ -71,3 +75,7 @@ def open_store(path: str | os.PathLike[str]) -> Store:
         if store is None or not resolved.is_dir():
             store = _open[resolved] = Store(resolved)
         return store
+
+
+def default_store() -> Store:
+    return open_store(configured_state_dir())

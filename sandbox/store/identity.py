@@ -45,11 +45,10 @@ def _birth(pid: int) -> str | None:
         except (FileNotFoundError, ProcessLookupError):
             return None
         return None if not fields or fields[0] in b"ZX" else fields[19].decode()
-    else:
-        import psutil
+    import psutil
 
-        try:
-            process = psutil.Process(pid)
-            return None if process.status() == "zombie" else str(process.create_time())
-        except psutil.NoSuchProcess:
-            return None
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == "zombie" else str(process.create_time())
+    except psutil.NoSuchProcess:
+        return None

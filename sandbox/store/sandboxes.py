@@ -32,6 +32,10 @@ def insert(db: sqlite3.Connection, sandbox_id: str, name: str | None, holder: st
         ) from None
 
 
+def describe(db: sqlite3.Connection, sandbox_id: str, details: dict[str, Any]) -> None:
+    db.execute("UPDATE sandboxes SET details = ? WHERE id = ?", (json.dumps(details), sandbox_id))
+
+
 def delete(db: sqlite3.Connection, sandbox_id: str) -> None:
     db.execute("DELETE FROM sandboxes WHERE id = ?", (sandbox_id,))
 
@@ -42,4 +46,4 @@ def select(database: Database, condition: str = "1", *parameters: Any) -> list[S
         f" WHERE {condition} ORDER BY created_at",
         *parameters,
     )
-    return [SandboxRecord(*row[:-1], details=json.loads(row[-1])) for row in rows]  # type: ignore[misc]
+    return [SandboxRecord(row[0], row[1], row[2], row[3], json.loads(row[4])) for row in rows]

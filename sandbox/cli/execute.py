@@ -1,0 +1,50 @@
+"""`fumehood exec`."""
+
+import click
+
+from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
+from fumehood.cli.options import duration, json_option
+from fumehood.cli.printing import print_json, print_text
+from fumehood.cli.script import chosen_command, script_option
+from fumehood.policies.errors import UsageError
+
+
+@click.command("exec")
+@click.option("-d", "--detach", is_flag=True, help="Print its pid and return; it has no stdin.")
+@click.option("--cwd", metavar="DIR", help="The folder to run in.")
+@click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable. Repeatable.")
+@click.option("--timeout", metavar="TIME", help="Such as 30s. It cannot lengthen the policy's.")
+@script_option
+@json_option
+@click.argument("name")
+@click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARG]...")
+def execute(
+    name: str,
+    argv: tuple[str, ...],
+    script: str | None,
+    detach: bool,
+    cwd: str | None,
+    env: tuple[str, ...],
+    timeout: str | None,
+    as_json: bool,
+) -> int:
+    """Run a command in a detached sandbox. Its streams, signals and exit code pass through."""
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.hub.blocking import run_blocking
+
+    command, seconds = chosen_command(script, argv), duration("--timeout", timeout)
+    if any("=" not in entry for entry in env):
+        raise UsageError('-e takes KEY=VALUE; for your own variable, write -e KEY="$KEY"')
+    variables = dict(entry.split("=", 1) for entry in env)
+    with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
+        if detach:
+            process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds)
+            print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
+            return 0
+        limits = (seconds, run_blocking(box._inner._call("time_limit")))
+        seconds = min((limit for limit in limits if limit is not None), default=None)
+        foreground = Foreground(streams=not as_json)
+        result = foreground.run(box, command, cwd=cwd, env=variables, timeout=seconds)
+        if as_json:
+            print_json(result.to_dict())
+        return foreground.conclude(result)

@@ -1,0 +1,171 @@
+"""Any process of the state folder, by its pid: `ps`, `logs`, `wait`, `kill` and `stats`."""
+
+import os
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from fumehood.api.process import AsyncProcess
+from fumehood.api.registry import live_processes
+from fumehood.api.sync_process import Process
+from fumehood.cli.foreground import explain
+from fumehood.cli.options import duration, json_option
+from fumehood.cli.printing import (
+    STDERR,
+    STDOUT,
+    age,
+    print_bytes,
+    print_json,
+    print_table,
+    say,
+    write_all,
+)
+from fumehood.hub.blocking import run_blocking
+from fumehood.policies.errors import UnknownProcessError, WaitTimeoutError
+from fumehood.results import STREAMS, Chunk, ProcessInfo, StreamName
+from fumehood.store import processes, sandboxes
+from fumehood.store.folder import default_store
+from fumehood.text import clean
+
+_COMMAND_COLUMNS = 80
+
+pid_argument = click.argument("pid", type=click.IntRange(1, 10**17))
+
+
+def _process(pid: int) -> Process:
+    store = default_store()
+    if info := processes.find(store.db, None, pid):
+        return Process(AsyncProcess._of(store, info))
+    raise UnknownProcessError(f"there is no process {pid}; `fumehood ps --all` lists them")
+
+
+@click.command()
+@click.option("-a", "--all", "everything", is_flag=True, help="Those that have ended, too.")
+@json_option
+@click.argument("name", required=False)
+def ps(name: str | None, everything: bool, as_json: bool) -> None:
+    """List running processes, of all sandboxes or of one."""
+    from fumehood.keeper.connection import find
+
+    store = default_store()
+    only = find(store, name).id if name else None
+    live = {info.pid: info for info in run_blocking(live_processes(store, None))}
+    found = processes.select(store.db, "1 ORDER BY pid") if everything else live.values()
+    names = {record.id: record.name for record in sandboxes.select(store.db)}
+    rows = [
+        _summary(info, names.get(info.sandbox_id or ""), info.pid in live)
+        for info in found
+        if only in (None, info.sandbox_id)
+    ]
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(["PID", "SANDBOX", "STATUS", "STARTED", "COMMAND"], map(_cells, rows))
+
+
+def _summary(info: ProcessInfo, sandbox: str | None, is_live: bool) -> dict[str, Any]:
+    record = {key: value for key, value in vars(info).items() if key != "ending"}
+    return record | {
+        "sandbox": sandbox,
+        "reason": info.ending and info.ending.reason,
+        "exit_code": info.ending and info.ending.exit_code,
+        "children_running": is_live and info.status != "running",
+    }
+
+
+def _cells(row: dict[str, Any]) -> list[object]:
+    command = row["command"] if isinstance(row["command"], str) else shlex.join(row["command"])
+    status = row["status"]
+    if status == "failed":
+        status = row["reason"] + (f" {row['exit_code']}" if row["exit_code"] is not None else "")
+    return [
+        row["pid"],
+        row["sandbox"] or row["sandbox_id"] or "-",
+        status + ", children running" * row["children_running"],
+        age(row["started_at"]),
+        command if len(command) <= _COMMAND_COLUMNS else command[:_COMMAND_COLUMNS] + "…",
+    ]
+
+
+@click.command()
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until it ends.")
+@click.option("--offset", type=click.IntRange(0), default=0, help="Start at this byte of stdout.")
+@json_option
+@pid_argument
+def logs(pid: int, follow: bool, offset: int, as_json: bool) -> None:
+    """Print a process's stdout and stderr. On a terminal, escape codes are left out."""
+    process = _process(pid)
+    offsets: dict[StreamName, int] = {"stdout": offset, "stderr": 0}
+    may_grow = follow
+    while True:
+        seen = [default_store().spool(pid, stream).size() for stream in STREAMS]
+        for stream in STREAMS:
+            while (chunk := process.read(offsets[stream], stream=stream)).data:
+                offsets[stream] = chunk.next_offset
+                _print_chunk(chunk, as_json)
+        if not may_grow:
+            return
+        may_grow = run_blocking(process._inner._ask("await_output", seen=seen, timeout=None))
+
+
+def _print_chunk(chunk: Chunk, as_json: bool) -> None:
+    if as_json:
+        fields = ("stream", "offset", "next_offset", "dropped", "text")
+        print_json({name: getattr(chunk, name) for name in fields})
+        return
+    if chunk.dropped:
+        say(f"{chunk.dropped} bytes of {chunk.stream} were dropped here (limits.output)")
+    descriptor = STDOUT if chunk.stream == "stdout" else STDERR
+    data = clean(chunk.text).encode() if os.isatty(descriptor) else chunk.data
+    print_bytes(data) if descriptor == STDOUT else write_all(descriptor, data)
+
+
+@click.command()
+@click.option("--timeout", metavar="TIME", help="Give up after this long, with 124; it runs on.")
+@json_option
+@pid_argument
+def wait(pid: int, timeout: str | None, as_json: bool) -> int:
+    """Wait for a process to end, and exit with its code."""
+    try:
+        result = _process(pid).wait(duration("--timeout", timeout))
+    except WaitTimeoutError as error:
+        say(str(error))
+        return 124
+    if as_json:
+        print_json(result.to_dict())
+    return explain(result)
+
+
+@click.command()
+@click.option("-s", "--signal", default="SIGTERM", help="SIGTERM is followed by SIGKILL.")
+@json_option
+@pid_argument
+def kill(pid: int, signal: str, as_json: bool) -> None:
+    """Signal a process and everything that it started."""
+    signalled = _process(pid).kill(signal)
+    if as_json:
+        print_json({"pid": pid, "signalled": signalled})
+    elif not signalled:
+        say(f"process {pid} was not running")
+
+
+@click.command()
+@json_option
+@click.argument("target", metavar="PID|NAME")
+def stats(target: str, as_json: bool) -> None:
+    """Show the CPU time, memory and process count of a process's tree, or of a sandbox."""
+    from fumehood.api.sync_context import SandboxContext
+
+    is_pid = target.isdecimal() and len(target) < 18
+    used = _process(int(target)).stats() if is_pid else SandboxContext.connect(target).stats()
+    if as_json:
+        print_json(asdict(used))
+        return
+    cells = [
+        "-" if used.cpu_seconds is None else f"{used.cpu_seconds:.2f} s",
+        "-" if used.memory_bytes is None else f"{used.memory_bytes / 2**20:.1f} MiB",
+        "-" if used.processes is None else used.processes,
+    ]
+    print_table(["CPU", "MEMORY", "PROCESSES"], [cells])

@@ -1,0 +1,85 @@
+"""A detached sandbox's files: `cp`, `diff` and `apply`."""
+
+import os
+import posixpath
+import re
+
+import click
+
+from fumehood.api.sync_context import SandboxContext
+from fumehood.cli.artifacts import print_diff
+from fumehood.cli.options import json_option
+from fumehood.cli.printing import one_line, print_json, print_text, say
+
+_INSIDE = re.compile(r"([A-Za-z0-9][A-Za-z0-9_.-]*):(.*)", re.DOTALL)
+
+paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...")
+
+
+@click.command()
+@json_option
+@click.argument("source")
+@click.argument("destination")
+def cp(source: str, destination: str, as_json: bool) -> int:
+    """Copy a file or folder into or out of a sandbox. One side is NAME:PATH.
+
+    As with cp, a destination that is a folder gets the source under its own name.
+    """
+    inside, inward = _INSIDE.fullmatch(source), _INSIDE.fullmatch(destination)
+    if not (remote := inside or inward) or (inside and inward):
+        raise click.UsageError("exactly one side must be NAME:PATH; write ./a:b for a local file")
+    path = remote[2] or "."
+    with SandboxContext.connect(remote[1]) as box:
+        if inward:
+            moved = box.files.upload(source, _within(path, source, _is_folder(box, path)))
+        else:
+            moved = box.files.download(path, _within(destination, path, os.path.isdir(destination)))
+    for name, why in moved.skipped.items():
+        say(one_line(f"not copied: {name}: {why}"))
+    if as_json:
+        print_json({"files": moved.files, "size": moved.size, "skipped": moved.skipped})
+    return 1 if moved.skipped else 0
+
+
+def _is_folder(box: SandboxContext, path: str) -> bool:
+    try:
+        return box.files.stat(path).kind == "directory"
+    except FileNotFoundError:
+        return False
+
+
+def _within(destination: str, source: str, is_folder: bool) -> str:
+    name = posixpath.basename(source.rstrip("/"))
+    is_into = (is_folder or destination.endswith("/")) and name not in ("", ".", "..")
+    return posixpath.join(destination, name) if is_into else destination
+
+
+@click.command()
+@json_option
+@click.argument("name")
+@paths_argument
+def diff(name: str, paths: tuple[str, ...], as_json: bool) -> None:
+    """Print what a sandbox has changed in its workspace, as a patch for `git apply`."""
+    with SandboxContext.connect(name) as box:
+        changes = box.changes()
+        patch = changes.diff(paths or None)
+    if as_json:
+        kinds = ("added", "modified", "deleted", "protected")
+        print_json({kind: getattr(changes, kind) for kind in kinds} | {"diff": patch})
+    else:
+        print_diff(patch)
+
+
+@click.command()
+@click.option("--exclude", metavar="PATH", multiple=True, help="Leave this out. Repeatable.")
+@json_option
+@click.argument("name")
+@paths_argument
+def apply(name: str, paths: tuple[str, ...], exclude: tuple[str, ...], as_json: bool) -> None:
+    """Write a sandbox's changes to the host's workspace: all, or those under PATHs."""
+    with SandboxContext.connect(name) as box:
+        changes = box.changes()
+        changes.apply(paths or None, exclude=exclude)
+        changed = (*changes.added, *changes.modified, *changes.deleted)
+        applied = sorted(changes._inner._landed.intersection(changed))
+    print_json({"applied": applied}) if as_json else print_text(f"applied {len(applied)} changes")

@@ -1,0 +1,82 @@
+"""Puts a command on record before it starts. Once its row exists, it is always given an end."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from fumehood.holder.rules import explanation
+from fumehood.holder.sandbox import HeldSandbox
+from fumehood.policies.errors import FumehoodError
+from fumehood.process.command import Command
+from fumehood.results import Blocked, Ending
+from fumehood.store import processes
+from fumehood.store.identity import this_program
+from fumehood.store.spool import SpoolWriter
+
+AnyCommand = TypeVar("AnyCommand", bound=Command)
+
+
+@dataclass
+class Row:
+    scope: str
+    process_id: str | None
+    kind: str
+    command: str | Sequence[str]
+    reserved: int | None = None  # a row that was made ahead, to be taken over
+
+
+async def admit(
+    sandbox: HeldSandbox,
+    row: Row,
+    make: Callable[[int], AnyCommand],
+    spawn: bytes,
+    follow: bool = False,
+    **on_record: Any,
+) -> AnyCommand:
+    pid, interrupted = await _insert(sandbox, row)
+    try:
+        if interrupted:
+            raise asyncio.CancelledError
+        sandbox.audit(
+            f"{row.kind}_started", scope=row.scope, pid=pid, command=row.command, **on_record
+        )
+        await sandbox.recorder.written()
+        sandbox.check_open()
+        command = make(pid)
+        command.begin(row.scope, spawn, follow)
+    except (FumehoodError, asyncio.CancelledError) as error:
+        was_cancelled = sandbox.closing or isinstance(error, asyncio.CancelledError)
+        await _end(
+            sandbox, row, pid, Ending("cancelled" if was_cancelled else "denied", sizes=(0, 0))
+        )
+        raise
+    sandbox.commands[pid] = command
+    return command
+
+
+async def deny(sandbox: HeldSandbox, row: Row, blocked: Blocked) -> tuple[int, Ending]:
+    pid, _ = await _insert(sandbox, row)
+    stderr = SpoolWriter(sandbox.store.spool(pid, "stderr"), None)
+    stderr.append(explanation(blocked).encode(errors="replace"))
+    ending = Ending("denied", sizes=(0, stderr.size), blocked=(blocked,))
+    await _end(sandbox, row, pid, ending)
+    return pid, ending
+
+
+async def _insert(sandbox: HeldSandbox, row: Row) -> tuple[int, bool]:
+    sandbox.check_open()
+    command, place = sandbox.recorder.redact(row.command), (sandbox.id, this_program())
+
+    def record(db: sqlite3.Connection) -> int:
+        if row.reserved is not None:
+            return processes.take_over(db, row.reserved, *place)
+        return processes.insert(db, row.scope, row.process_id, *place, row.kind, command)
+
+    return await sandbox.store.insert_from_hub(record)
+
+
+async def _end(sandbox: HeldSandbox, row: Row, pid: int, ending: Ending) -> None:
+    sandbox.audit("ended", scope=row.scope, pid=pid, **ending.on_record())
+    await sandbox.store.insert_from_hub(lambda db: processes.end(db, pid, ending))

@@ -1,0 +1,1 @@
+"""Service over a Unix socket, and the process that holds a detached sandbox."""

@@ -1,0 +1,42 @@
+"""A context's source of sandboxes when it is connected to a detached one."""
+
+from fumehood.keeper.client import RemoteService
+from fumehood.keeper.protocol import socket_path
+from fumehood.policies.errors import SandboxClosedError
+from fumehood.service import Service
+from fumehood.store import sandboxes
+from fumehood.store.folder import Store
+from fumehood.store.identity import is_dead
+
+
+class Connection:
+    def __init__(self, store: Store, name: str) -> None:
+        self.record = record = find(store, name)
+        if is_dead(record.holder):
+            raise SandboxClosedError(
+                f"the sandbox {name!r} was lost: its keeper died. `fumehood ps --all` and "
+                "`fumehood logs` still show what ran; `fumehood gc` clears it away."
+            )
+        if "runtime" not in record.details:
+            raise SandboxClosedError(f"the sandbox {name!r} is still starting; try again")
+        self._service = RemoteService(socket_path(store.path, record.holder), record.id)
+
+    async def shared(self) -> Service:
+        return self._service
+
+    for_command = shared
+
+    async def release(self, service: Service) -> None:
+        pass
+
+    async def close(self) -> None:
+        self._service.disconnect()
+
+
+def find(store: Store, name: str) -> sandboxes.SandboxRecord:
+    if found := sandboxes.select(store.db, "name = ?", name):
+        return found[0]
+    raise SandboxClosedError(
+        f"there is no sandbox named {name!r}: it was never made, was removed, or expired. "
+        "`fumehood ls` lists them, and `fumehood create --name NAME` makes one."
+    )

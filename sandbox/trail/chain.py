@@ -1,0 +1,94 @@
+"""The audit log's lines, and the checking of their chain. No I/O.
+
+A line is a JSON object whose last key is `hash`: the SHA-256 of the line's bytes before that key.
+Those include `prev`, the hash of the line before.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+VERSION = 1
+MAX_FAULTS = 100
+
+_HASH_KEY = b',"hash":"'
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+class Tip(NamedTuple):
+    seq: int
+    hash: str
+
+
+ORIGIN = Tip(0, "0" * 64)
+
+
+def seal(entry: dict[str, Any], tip: Tip) -> tuple[bytes, Tip]:
+    body = _encode({"v": VERSION, "seq": tip.seq + 1, **entry, "prev": tip.hash}).encode()[:-1]
+    digest = hashlib.sha256(body).hexdigest()
+    return b'%s%s%s"}\n' % (body, _HASH_KEY, digest.encode()), Tip(tip.seq + 1, digest)
+
+
+def parse(line: bytes) -> dict[str, Any] | None:
+    """None unless it has an entry's shape. Its hash may still be wrong."""
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    shape = {"seq": int, "time": str, "event": str, "prev": str, "hash": str}
+    fits = isinstance(entry, dict) and all(isinstance(entry.get(k), t) for k, t in shape.items())
+    return entry if fits else None
+
+
+def _is_intact(line: bytes, entry: dict[str, Any]) -> bool:
+    body, _, rest = line.rpartition(_HASH_KEY)
+    return rest == hashlib.sha256(body).hexdigest().encode() + b'"}\n' and entry["seq"] > 0
+
+
+@dataclass
+class Verification:
+    entries: int = 0
+    head: str = ORIGIN.hash
+    faults: list[str] = field(default_factory=list)
+
+
+def verify(lines: Iterable[tuple[str, bytes]], known_head: str | None = None) -> Verification:
+    """`lines` come with their places. `known_head` is a hash that was noted down earlier."""
+    found = Verification()
+    tip: Tip | None = None
+    first, first_kept, saw_head = 1, 1, known_head is None
+    for place, line in lines:
+        entry, fault = parse(line), None
+        if entry is None:
+            fault, tip = "not an entry: it was damaged or edited", None
+        else:
+            if not found.entries:
+                first, tip = entry["seq"], ORIGIN if entry["seq"] == 1 else None
+            fault = _fault_in(line, entry, tip)
+            tip = Tip(entry["seq"], entry["hash"])
+            found.entries, found.head = found.entries + 1, tip.hash
+            saw_head |= not fault and known_head in (entry["hash"], entry["prev"])
+            if entry["event"] == "checkpoint" and isinstance(entry.get("first_kept"), int):
+                first_kept = entry["first_kept"]
+        if fault and len(found.faults) < MAX_FAULTS:
+            found.faults.append(f"{place}: {fault}")
+    if first > first_kept:
+        found.faults.append(f"entries {first_kept} to {first - 1} were removed from the start")
+    if not saw_head:
+        found.faults.append(
+            f"no entry has the hash {known_head}: the tail was cut, the log was rewritten, "
+            "or that entry has been rotated away"
+        )
+    return found
+
+
+def _fault_in(line: bytes, entry: dict[str, Any], tip: Tip | None) -> str | None:
+    if not _is_intact(line, entry):
+        return f"entry {entry['seq']} was edited"
+    if tip and entry["seq"] != tip.seq + 1:
+        return f"entry {entry['seq']} follows entry {tip.seq}: some were removed or reordered"
+    if tip and entry["prev"] != tip.hash:
+        return f"entry {entry['seq']} does not follow from the one before, which was replaced"
+    return None

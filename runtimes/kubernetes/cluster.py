@@ -101,7 +101,7 @@ class Cluster:
 
     def follow(self, name: str) -> Iterator[Pod | None]:
         """The pod now, then each change for a while. None, the last, says that it is gone."""
-        only = {"fieldSelector": f"metadata.name={name}"}
+        only: dict[str, Any] = {"fieldSelector": f"metadata.name={name}"}
         listed = self._json("GET", self._pods, **only)
         yield next(iter(listed["items"]), None)
         if not listed["items"]:

@@ -97,7 +97,7 @@ def _limits(spec: ContainerSpec, admitted: Pod, inside: Introduction) -> Iterato
     for name, resource, most in wanted:
         if most is not None:
             amount = admitted.get(resource)
-            holds = amount and float(parse_quantity(amount)) <= most + 0.001
+            holds = amount and float(parse_quantity(amount)) <= most + 0.001  # type: ignore[no-untyped-call]
             changes = [] if holds else [f"{resource} limit {amount}"]
             yield _unless(changes, name, f"the container's {resource} limit of {amount}")
     if limits.processes is not None:

@@ -83,7 +83,8 @@ def test_a_killed_holders_pod_stops_and_is_cleared(namespace):
 
     code = (
         "import fumehood, os\n"
-        f"config = fumehood.SandboxConfig(runtime='kubernetes', image={cluster.image('busybox')!r})\n"
+        f"image = {cluster.image('busybox')!r}\n"
+        "config = fumehood.SandboxConfig(runtime='kubernetes', image=image)\n"
         "box = fumehood.SandboxContext(config)\n"
         "box.spawn('sleep 600')\n"
         "os.kill(os.getpid(), 9)"

@@ -1,0 +1,75 @@
+"""Settings, the pod and its report, as pure functions."""
+
+from dataclasses import replace
+
+import pytest
+
+from fumehood import EnforcementError, Policy, UsageError
+from fumehood.policies.spec import Bind
+from fumehood.runtimes.kubernetes import manifest
+from fumehood.runtimes.kubernetes.controls import pod_controls
+from fumehood.runtimes.kubernetes.introduction import Introduction
+from fumehood.runtimes.kubernetes.settings import KubernetesSettings
+from support.containers import make_spec
+
+INSIDE = Introduction(filtered=True, offline=True, scratch_bytes=512 << 20, env={})
+
+
+def test_arguments_win_over_variables(monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_KUBERNETES_NAMESPACE", "a")
+    monkeypatch.setenv("FUMEHOOD_KUBERNETES_NODE_SELECTOR", "k=v, l=w")
+    settings = KubernetesSettings(namespace="b")
+    assert (settings.namespace, settings.node_selector) == ("b", {"k": "v", "l": "w"})
+    with pytest.raises(UsageError, match='Did you mean "namespace"'):
+        KubernetesSettings(namespce="b")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("NAMESPACE", "a/../b"), ("NODE_SELECTOR", "k"), ("START_SECONDS", "0")]
+)
+def test_a_bad_variable_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(f"FUMEHOOD_KUBERNETES_{name}", value)
+    with pytest.raises(UsageError, match=f"FUMEHOOD_KUBERNETES_{name}"):
+        KubernetesSettings()
+
+
+def test_what_a_pod_cannot_have_is_refused_by_name(tmp_path):
+    with pytest.raises(EnforcementError, match="'/data' of this machine"):
+        manifest.build(
+            replace(make_spec(), binds=(Bind("/data", "/data"),)), "ab", KubernetesSettings()
+        )
+    spec = make_spec(Policy(filesystem={"workspace": "read-only"}), tmp_path)
+    with pytest.raises(EnforcementError, match="read-only"):
+        manifest.build(spec, "ab", KubernetesSettings())
+
+
+def unenforced(change=lambda whole, own: None, inside=INSIDE):
+    spec = make_spec("restricted")
+    pod = manifest.build(spec, "ab", KubernetesSettings())
+    change(pod["spec"], pod["spec"]["containers"][0])
+    return {control.name for control in pod_controls(spec, pod, inside) if not control.enforced}
+
+
+@pytest.mark.parametrize(
+    ("control", "change"),
+    [
+        ("network", lambda whole, own: whole["containers"].append({"name": "proxy"})),
+        ("namespaces", lambda whole, own: whole.update(shareProcessNamespace=True)),
+        ("user", lambda whole, own: own["securityContext"].update(runAsUser=0)),
+        ("capabilities", lambda whole, own: own["securityContext"].pop("capabilities")),
+        ("limits.memory", lambda whole, own: own["resources"]["limits"].update(memory="2Gi")),
+        (
+            "filesystem.root",
+            lambda whole, own: own["volumeMounts"].append({"name": "token", "mountPath": "/t"}),
+        ),
+    ],
+)
+def test_a_webhooks_change_shows_in_the_report(control, change):
+    assert unenforced(change) == {"limits.processes", control}
+
+
+def test_what_the_guest_did_not_find_is_not_claimed():
+    assert unenforced() == {"limits.processes"}
+    nothing = Introduction(filtered=False, offline=False, scratch_bytes=1 << 40, env={})
+    expected = {"limits.processes", "seccomp", "network", "limits.scratch"}
+    assert unenforced(inside=nothing) == expected

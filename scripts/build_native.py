@@ -1,4 +1,4 @@
-"""Builds the static C programs: the guest, and the builtin runtime's launcher."""
+"""Builds the static C programs: the guest, the builtin runtime's launcher, and verify's probe."""
 
 import functools
 import hashlib
@@ -13,7 +13,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 IN_PLACE = ROOT / "runtimes/guest/bin"
-PROGRAMS = {"guest": ROOT / "runtimes/guest/src", "launcher": ROOT / "runtimes/builtin/src"}
+PROGRAMS = {
+    "guest": ROOT / "runtimes/guest/src",
+    "launcher": ROOT / "runtimes/builtin/src",
+    "probe": ROOT / "runtimes/probe/src",
+}
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-Wall", "-Wextra"]
 MACHINES = ("x86_64", "aarch64")
 ON_LINUX = sys.platform == "linux"
@@ -45,7 +49,7 @@ def build(out: Path, *extra_flags: str) -> None:
     build_id = digest.hexdigest()[:16]
     flags = [*FLAGS, *extra_flags, f'-DBUILD_ID="{build_id}"']
     for machine in machines():
-        for name in PROGRAMS if ON_LINUX else ["guest"]:
+        for name in PROGRAMS if ON_LINUX else ["guest", "probe"]:
             target = out / f"{name}-{machine}"
             partial = f"{target}.{os.getpid()}"  # the old program may be running
             sources = sorted(PROGRAMS[name].glob("*.c"))

@@ -23,6 +23,12 @@ def program_path(name: Literal["guest", "launcher"], machine: str | None = None)
     return path.resolve()
 
 
+def every_build(name: str) -> list[Path]:
+    """A program for each machine that it was built for."""
+    paths = (_FOLDER / f"{name}-{machine}" for machine in _ALIASES.values())
+    return [path for path in paths if path.is_file()]
+
+
 @functools.cache
 def build_id() -> str:
     return (_FOLDER / "build-id").read_text()

@@ -1,0 +1,89 @@
+"""What `verify` puts on the host for a sandbox to find. All of it is made here and removed."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+PLAIN, HIDDEN = "plain", "hidden"
+PROTECTED = (".envrc", ".git/config", ".git/hooks/pre-commit", ".github/workflows/ci.yml")
+TEXT = "# canary"  # a comment, so that it suits every protected file
+
+
+class Listener(ThreadingHTTPServer):
+    """On the host's loopback. Notes each request's path and Authorization header."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Noting)
+        self.port = self.server_address[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self.heard: dict[str, str] = {}
+
+
+class _Noting(BaseHTTPRequestHandler):
+    server: Listener
+    timeout = 10
+
+    def do_GET(self) -> None:
+        self.server.heard[self.path] = self.headers.get("Authorization", "")
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Silent."""
+
+
+class Canaries:
+    def __init__(self, stack: contextlib.ExitStack, real_workspace: Path | None) -> None:
+        self._stack = stack
+        self.token = secrets.token_hex(12)
+        made = tempfile.TemporaryDirectory(prefix="fumehood-verify-")
+        self.folder = Path(stack.enter_context(made)).resolve()
+        self.workspace = self.folder / "workspace"
+        self.shown = self.folder / "shown" / PLAIN
+        self.outside = self.folder / "outside" / PLAIN
+        own = (self.workspace / name for name in (PLAIN, HIDDEN, *PROTECTED))
+        for path in (self.shown, self.outside, *own):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(TEXT)
+        self._open_up(real_workspace)
+        self.variable, self.secret = self._variable("CANARY"), self._variable("SECRET")
+        self.unlisted, self.listed, self.trusted = (self._listener() for _ in range(3))
+
+    @contextlib.contextmanager
+    def process(self) -> Iterator[str]:
+        """Gives a word of its command line. It ends when its input does."""
+        word = f"canary-{self.token}"
+        command = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()", word]
+        with subprocess.Popen(command, stdin=subprocess.PIPE):
+            yield word
+
+    def _open_up(self, real_workspace: Path | None) -> None:
+        """No mode may stop a probe, and a workspace's owner can decide who commands are."""
+        owner = None
+        if real_workspace and os.geteuid() == 0:
+            with contextlib.suppress(OSError):
+                owner = real_workspace.stat()
+        for path in self.folder.rglob("*"):
+            path.chmod(0o755 if path.is_dir() else 0o644)
+            if owner:
+                os.chown(path, owner.st_uid, owner.st_gid)
+        self.shown.chmod(0o666)
+
+    def _variable(self, kind: str) -> str:
+        name = f"VERIFY_{kind}_{self.token}"
+        os.environ[name] = secrets.token_hex(12)
+        self._stack.callback(os.environ.pop, name)
+        return name
+
+    def _listener(self) -> Listener:
+        listener = self._stack.enter_context(Listener())
+        threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
+        self._stack.callback(listener.shutdown)
+        return listener

@@ -1,0 +1,48 @@
+"""`fumehood policy verify`."""
+
+import warnings
+from collections import Counter
+from dataclasses import astuple, replace
+
+import click
+
+from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
+from fumehood.cli.printing import print_json, print_table, print_text
+from fumehood.policies.errors import EnforcementWarning, PolicyError, UsageError
+
+
+@click.command()
+@click.argument("named", metavar="[POLICY]", required=False)
+@sandbox_options
+@json_option
+def verify(named: str | None, options: SandboxOptions, as_json: bool) -> int:
+    """Try each control in a real sandbox, against canaries.
+
+    Your workspace is not touched. Exits with 1 if a control fails or a probe breaks down.
+    """
+    from fumehood.checks import verify as checks
+
+    if named is not None:
+        if options.policy is not None:
+            raise UsageError("give the policy once: as POLICY, or with --policy")
+        options = replace(options, policy=named)
+    if options.forward:
+        raise UsageError("verify runs no server of yours; leave out --forward")
+    config, policy = options.resolve()
+    if config.expect_policy not in (None, policy.digest):
+        raise PolicyError(f"the effective policy is {policy.digest}, not {config.expect_policy}")
+    warnings.simplefilter("ignore", EnforcementWarning)  # each gets its row
+    found = checks.verify(config, policy)
+    if as_json:
+        about = {"version": 1, "ok": found.ok, "digest": policy.digest, "runtime": found.runtime}
+        print_json({**about, "controls": [vars(check) for check in found.checks]})
+    else:
+        print_text(f"policy {policy.digest}, on {found.runtime}")
+        print_table(("CONTROL", "OUTCOME", "EVIDENCE"), map(astuple, found.checks))
+        counts = Counter(check.outcome for check in found.checks)
+        print_text(
+            f"{counts['held']} held, {counts['failed']} failed, "
+            f"{counts['not testable']} not testable here"
+            + ("" if found.is_complete else "; a probe broke down")
+        )
+    return 0 if found.ok else 1

@@ -1,0 +1,1 @@
+"""Finds what policies and container settings leave open. Starts nothing."""

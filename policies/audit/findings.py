@@ -1,0 +1,71 @@
+"""Apply the rules to subjects. A finding's text is safe to print, whoever wrote the file."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fumehood.policies.audit.model import Fact, Grant, Place, Subject
+from fumehood.policies.audit.rules import RULES, SEVERITIES, STANDARDS, UNDECIDED, Rule
+from fumehood.policies.document import printable
+from fumehood.policies.errors import PolicyError
+
+MAX_FINDINGS = 25_000  # what GitHub takes in one SARIF run
+MAX_QUOTED = 300
+
+_BY_KIND = {kind: [rule for rule in RULES if kind in rule.kinds] for kind in Grant}
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: Rule
+    severity: str
+    place: Place
+    subject: str
+    found: str
+
+    @classmethod
+    def of(cls, rule: Rule, subject: Subject, place: Place, found: str, severity: str = "") -> Self:
+        return cls(rule, severity or rule.severity, place, _quoted(str(subject)), _quoted(found))
+
+    def reaches(self, severity: str) -> bool:
+        return SEVERITIES.index(self.severity) >= SEVERITIES.index(severity)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.rule.id,
+            "severity": self.severity,
+            "file": printable(self.place.file),
+            "line": self.place.line,
+            "subject": self.subject,
+            "found": self.found,
+            "reason": self.rule.reason,
+            "fix": self.rule.fix,
+            "standards": self.rule.standards,
+        }
+
+
+def broken_by(fact: Fact) -> list[Rule]:
+    rules = _BY_KIND[fact.kind] if isinstance(fact.kind, Grant) else []
+    return [rule for rule in rules if rule.when(fact.value)]
+
+
+def judge(subjects: Iterable[Subject], standards: Collection[str] = STANDARDS) -> Iterator[Finding]:
+    for subject in subjects:
+        for fact in subject.facts:
+            for rule in broken_by(fact):
+                if rule is UNDECIDED or not rule.standards.keys().isdisjoint(standards):
+                    yield Finding.of(rule, subject, fact.place, str(fact))
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """Each once, the worst first."""
+    distinct: dict[Finding, None] = {}
+    for finding in findings:
+        distinct[finding] = None
+        if len(distinct) > MAX_FINDINGS:
+            raise PolicyError(f"there are over {MAX_FINDINGS:,} findings; audit less at a time")
+    return sorted(distinct, key=lambda f: (-SEVERITIES.index(f.severity), f.place, f.rule.id))
+
+
+def _quoted(text: str) -> str:
+    return printable(text[:MAX_QUOTED]) + "..." * (len(text) > MAX_QUOTED)

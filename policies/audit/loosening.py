@@ -1,0 +1,111 @@
+"""What a new version allows that the old one did not. In doubt, a change counts as loosening."""
+
+from collections.abc import Iterator
+
+from fumehood.policies import units
+from fumehood.policies.audit.findings import Finding, broken_by
+from fumehood.policies.audit.model import Fact, Grant, Guard, Limit, Source, Subject
+from fumehood.policies.audit.rules import (
+    LOOSENED_ACCESS,
+    LOOSENED_GUARD,
+    LOOSENED_LIMIT,
+    SEVERITIES,
+    UNDECIDED,
+)
+
+_Stated = tuple[Grant | Guard, str]
+_SAME = None
+
+# What else implies a fact: a kind, with the same value or a given one.
+_IMPLIED_BY: dict[Grant | Guard, tuple[tuple[Grant | Guard, str | None], ...]] = {
+    Grant.READS: ((Grant.WRITES, _SAME),),
+    Grant.READS_WORKSPACE: ((Grant.DRAFTS_WORKSPACE, ""), (Grant.WRITES_WORKSPACE, "")),
+    Grant.DRAFTS_WORKSPACE: ((Grant.WRITES_WORKSPACE, ""),),
+    Grant.HOST: ((Grant.HOST_NAMESPACE, "network"),),
+    Grant.CAPABILITY: ((Grant.CAPABILITY, "ALL"), (Grant.PRIVILEGED, "")),
+    Grant.MAYBE_ROOT: ((Grant.ROOT, ""),),
+    Grant.SYSTEM_CALL: ((Grant.SECCOMP_OFF, ""),),
+    Grant.SECCOMP_DENYLIST: ((Grant.SECCOMP_OFF, ""),),
+    Grant.SECCOMP_UNSET: ((Grant.SECCOMP_OFF, ""),),
+    Grant.UNMASKED_OWN_PROC: ((Grant.UNMASKED_PROC, ""),),
+    Grant.PASSES: ((Grant.PASSES, "*"),),
+    Grant.COMMAND: ((Grant.ANY_COMMAND, ""),),
+    Grant.ASKED_COMMAND: ((Grant.ANY_COMMAND, ""), (Grant.COMMAND, _SAME)),
+    Guard.DROPS: ((Guard.DROPS, "ALL"),),
+    Guard.ASKS: ((Guard.DENIES, _SAME),),
+}
+
+
+def loosened(old: Source, new: Source) -> Iterator[Finding]:
+    """Subjects are paired by name, unless each side has but one name."""
+    named = any(len({subject.name for subject in side.subjects}) != 1 for side in (old, new))
+
+    def key(subject: Subject) -> tuple[str, str]:
+        return subject.name if named else "", subject.part
+
+    before = {key(subject): subject for subject in old.subjects}
+    for subject in new.subjects:
+        previous = before.get(key(subject)) or Subject("", subject.place)
+        if key(subject) not in before:
+            yield Finding.of(LOOSENED_ACCESS, subject, subject.place, "is new")
+        yield from _new_grants(previous, subject)
+        yield from _lost_guards(previous, subject)
+        yield from _raised_limits(previous, subject)
+
+
+def _new_grants(old: Subject, new: Subject) -> Iterator[Finding]:
+    had = _stated(old)
+    for fact in new.facts:
+        if fact.kind is Grant.UNDECIDED:
+            yield Finding.of(UNDECIDED, new, fact.place, str(fact))
+        elif isinstance(fact.kind, Grant) and not _follows(fact, had):
+            severities = [LOOSENED_ACCESS.severity, *(rule.severity for rule in broken_by(fact))]
+            worst = max(severities, key=SEVERITIES.index)
+            yield Finding.of(LOOSENED_ACCESS, new, fact.place, f"now {fact}", worst)
+
+
+def _lost_guards(old: Subject, new: Subject) -> Iterator[Finding]:
+    has = _stated(new)
+    for fact in old.facts:
+        if isinstance(fact.kind, Guard) and not _follows(fact, has):
+            yield Finding.of(LOOSENED_GUARD, new, new.place, f"no longer {fact}")
+    # Of gitignore patterns the last one wins, so an exception grows by moving down.
+    was, now = ({fact[:2]: at for at, fact in enumerate(side.facts)} for side in (old, new))
+    kept = [stated for stated in now if stated in was]
+    latest = -1
+    for stated in kept:
+        if stated[0] is Guard.HIDES:
+            latest = max(latest, was[stated])
+        elif stated[0] is Grant.UNHIDES and was[stated] < latest:
+            found = f"now excepts {stated[1]} from more patterns"
+            yield Finding.of(LOOSENED_GUARD, new, new.facts[now[stated]].place, found)
+
+
+def _raised_limits(old: Subject, new: Subject) -> Iterator[Finding]:
+    for limit, (was, _) in old.limits.items():
+        if limit in new.limits:
+            amount, place = new.limits[limit]
+            if amount > was:
+                found = f"raises {limit.value} from {_shown(limit, was)} to {_shown(limit, amount)}"
+                yield Finding.of(LOOSENED_LIMIT, new, place, found)
+        elif (Grant.UNLIMITED, limit.value) not in _stated(new):
+            yield Finding.of(LOOSENED_LIMIT, new, new.place, f"no longer caps {limit.value}")
+
+
+def _stated(subject: Subject) -> set[_Stated]:
+    return {(fact.kind, fact.value) for fact in subject.facts}
+
+
+def _follows(fact: Fact, stated: set[_Stated]) -> bool:
+    ways = [(fact.kind, _SAME), *_IMPLIED_BY.get(fact.kind, ())]
+    if fact.kind is Grant.HOST:
+        labels = fact.value[:300].split(".")
+        ways += [(Grant.HOST, ".".join(["*", *labels[n:]])) for n in range(1, len(labels))]
+    return any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways)
+
+
+def _shown(limit: Limit, amount: float) -> str | float:
+    if limit in (Limit.CPUS, Limit.PROCESSES):
+        return f"{amount:.10g}"
+    is_time = limit is Limit.TIMEOUT
+    return units.format_duration(amount) if is_time else units.format_size(int(amount))

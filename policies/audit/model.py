@@ -1,0 +1,135 @@
+"""What every format is read into: subjects, and facts about what each may do."""
+
+from dataclasses import dataclass, field
+from enum import Enum, unique
+from typing import NamedTuple
+
+
+@unique
+class Grant(Enum):
+    """Something allowed, or a control left off. A change that adds one loosens."""
+
+    PRIVILEGED = "is privileged"
+    HOST_PROCESS = "is a Windows host process"
+    HOST_NAMESPACE = "shares the host's {} namespace"
+    JOINED_NAMESPACE = "joins a namespace: {}"
+    CAPABILITY = "has the capability {}"
+    DEFAULT_CAPABILITIES = "does not drop ALL capabilities"
+    ESCALATION = "can gain privileges"
+    ROOT = "runs as root"
+    MAYBE_ROOT = "is not kept from running as root"
+    SECCOMP_OFF = "has no system call filter"
+    SECCOMP_UNSET = "names no seccomp profile"
+    SECCOMP_DENYLIST = "allows each system call that its filter does not name"
+    SYSTEM_CALL = "may call {}"
+    PROFILE = "uses the profile {}"
+    APPARMOR_OFF = "has the AppArmor profile {}"
+    SELINUX = "sets SELinux {}"
+    UNMASKED_PROC = "has /proc unmasked"
+    UNMASKED_OWN_PROC = "has /proc unmasked, in a user namespace"
+    SYSCTL = "sets {}"
+    READS = "reads the host's {}"
+    WRITES = "writes the host's {}"
+    VOLUME = "has a volume of type {}"
+    SHARED_MOUNT = "shares mounts under {} with the host"
+    DEVICE = "has the device {}"
+    WRITABLE_ROOT = "has a writable root"
+    READS_WORKSPACE = "reads the workspace"
+    DRAFTS_WORKSPACE = "writes to a copy of the workspace"
+    WRITES_WORKSPACE = "writes the workspace on the host"
+    TOOLCHAINS = "sees the caller's toolchains"
+    UNHIDES = "excepts {} from hiding"
+    PORT = "publishes {}"
+    PROBE_HOST = "has the node connect to {}"
+    DEFAULT_BRIDGE = "is on the default bridge"
+    NETWORK = "has a network"
+    HOST = "may connect to {}"
+    SECRET = "may send the secret {}"
+    SECRET_VALUE = "has a secret in the variable {}"
+    PASSES = "gets the caller's variable {}"
+    ANY_COMMAND = "may run any command that is not denied"
+    COMMAND = "may run {}"
+    ASKED_COMMAND = "may run {} after asking"
+    UNLIMITED = "has no {} limit"
+    OPTIONAL = "may start without {}"
+    RESTARTS = "restarts without a bound of 5"
+    NO_HEALTH_CHECK = "has no health check"
+    CGROUP_PARENT = "has the cgroup parent {}"
+    HOOK = "runs {} on the host"
+    RUNTIME_FLAG = "sets the runtime flag {}"
+    UNDECIDED = "{}"
+
+
+@unique
+class Guard(Enum):
+    """Something taken away. A change that removes one loosens."""
+
+    HIDES = "hides {}"
+    PROTECTS = "keeps {} read-only"
+    DROPS = "drops the capability {}"
+    DENIES = "denies {}"
+    ASKS = "asks before {}"
+    USER_NAMESPACE = "has a user namespace"
+    RUNTIME = "uses the runtime {}"
+
+
+@unique
+class Limit(Enum):
+    """A number. A change that raises one loosens."""
+
+    MEMORY = "memory"
+    CPUS = "cpus"
+    PROCESSES = "processes"
+    SCRATCH = "scratch"
+    OUTPUT = "output"
+    TIMEOUT = "timeout"
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+class Fact(NamedTuple):
+    kind: Grant | Guard
+    value: str
+    place: Place
+
+    def __str__(self) -> str:
+        return self.kind.value.format(self.value)
+
+
+@dataclass
+class Subject:
+    """A policy, a container, or the settings that a pod's containers share."""
+
+    name: str
+    place: Place
+    part: str = ""  # which container of a pod
+    facts: list[Fact] = field(default_factory=list)
+    limits: dict[Limit, tuple[float, Place]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.part}".rstrip()
+
+    def add(self, kind: Grant | Guard, at: int | Place, value: str = "") -> None:
+        self.facts.append(Fact(kind, value, self._place(at)))
+
+    def limit(self, limit: Limit, at: int | Place, amount: float | None) -> None:
+        """Engines write no limit as nothing, 0 or -1."""
+        if amount is not None and amount > 0:
+            self.limits[limit] = amount, self._place(at)
+        else:
+            self.add(Grant.UNLIMITED, at, limit.value)
+
+    def _place(self, at: int | Place) -> Place:
+        return at if isinstance(at, Place) else Place(self.place.file, at)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file, or a preset."""
+
+    name: str
+    subjects: list[Subject]
+    digest: str | None = None  # of a fumehood policy

@@ -1,0 +1,191 @@
+"""YAML and JSON text to nodes, within bounds. An alias is counted in full but never copied."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+
+import yaml
+
+from fumehood.policies.audit.tree import Node, UnreadableError
+
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000  # some thousands of pods as a cluster prints them
+_CHARACTERS_A_VALUE = 64  # so that a long text cannot be repeated for nothing
+_LONGEST_NUMBER = 40
+
+_TAG = "tag:yaml.org,2002:"
+_MERGE = "<<"
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}"]++')
+_SPACE = re.compile(r"[ \t\n]*")
+_TOO_DEEP = f"is nested over {MAX_DEPTH} deep. Is it the right file?"
+
+
+@dataclass
+class Parsed:
+    documents: list[Node] = field(default_factory=list)
+    late_merge: int | None = None  # the line of a `<<` that repeats a key written above it
+
+
+@dataclass
+class _Open:
+    node: Node
+    anchor: str | None
+    values_before: int
+    depth: int = 1
+    key: Node | None = None
+    merged: dict[str, Node] | None = None
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.parsed = Parsed()
+        self.anchors: dict[str, tuple[Node, int, int]] = {}  # with its values and its depth
+        self._open: list[_Open] = []
+        self._values = 0
+
+    def start(self, node: Node, anchor: str | None = None) -> None:
+        self._open.append(_Open(node, anchor, self._values))
+        self._count(1, 0, node.line)
+
+    def end(self) -> None:
+        done = self._open.pop()
+        for key, node in (done.merged or {}).items():
+            done.node.value.setdefault(key, node)
+        if done.anchor:
+            self.anchors[done.anchor] = done.node, self._values - done.values_before, done.depth
+        self._place(done.node, done.depth)
+
+    def scalar(self, node: Node, anchor: str | None = None) -> None:
+        values = 1 + len(node.written) // _CHARACTERS_A_VALUE
+        self._count(values, 0, node.line)
+        if anchor:
+            self.anchors[anchor] = node, values, 0
+        self._place(node, 0)
+
+    def alias(self, anchor: str, line: int) -> None:
+        if anchor not in self.anchors or any(outer.anchor == anchor for outer in self._open):
+            raise UnreadableError(line, f"*{anchor:.60} needs a complete &{anchor:.60} above it")
+        node, values, depth = self.anchors[anchor]
+        self._count(values, depth, line)
+        self._place(replace(node, line=line), depth)
+
+    def _count(self, values: int, depth: int, line: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise UnreadableError(
+                line, f"holds over {MAX_VALUES:,} values, with aliases written out; split it"
+            )
+        if len(self._open) + depth > MAX_DEPTH:
+            raise UnreadableError(line, _TOO_DEEP)
+
+    def _place(self, node: Node, depth: int) -> None:
+        if not self._open:
+            if node.is_set:
+                self.parsed.documents.append(node)
+            return
+        outer = self._open[-1]
+        outer.depth = max(outer.depth, depth + 1)
+        if isinstance(outer.node.value, list):
+            outer.node.value.append(node)
+        elif outer.key is None:
+            if isinstance(node.value, dict | list):
+                raise UnreadableError(node.line, "a key must be text. If a template, render it")
+            outer.key = node
+        else:
+            key, outer.key = outer.key, None
+            self._set(outer, key, node)
+
+    def _set(self, outer: _Open, key: Node, node: Node) -> None:
+        entries = outer.node.value
+        merging = key.path == _MERGE
+        if outer.merged is not None if merging else key.written in entries:
+            raise UnreadableError(key.line, f"{key.written!r:.60} is set twice; keep one")
+        if not merging:
+            entries[key.written] = Node(node.value, key.line, node.written)
+            return
+        outer.merged = {}
+        for source in reversed(node.value if isinstance(node.value, list) else [node]):
+            if not isinstance(source.value, dict):
+                raise UnreadableError(key.line, "<< takes a mapping, or a list of mappings")
+            outer.merged.update(source.value)
+        if not outer.merged.keys().isdisjoint(entries):
+            self.parsed.late_merge = key.line
+
+
+def parse_json(text: str) -> Parsed:
+    """One value or several. The library checks the text; the tokens then give the lines."""
+    decoder, position = json.JSONDecoder(parse_int=float), 0
+    try:
+        while (space := _SPACE.match(text, position)) and space.end() < len(text):
+            position = decoder.raw_decode(text, space.end())[1]
+    except json.JSONDecodeError as cause:
+        raise UnreadableError(cause.lineno, f"is not valid JSON: {cause.msg}") from None
+    except RecursionError:
+        raise UnreadableError(1, _TOO_DEEP) from None
+    builder, line = _Builder(), 1
+    for match in _JSON_TOKEN.finditer(text):
+        token = match[0]
+        if token == "\n":
+            line += 1
+        elif token in "[{":
+            builder.start(Node([] if token == "[" else {}, line))
+        elif token in "]}":
+            builder.end()
+        else:
+            try:
+                value = json.loads(token)
+            except ValueError:
+                raise UnreadableError(line, "holds a number that cannot be read") from None
+            builder.scalar(Node(value, line, value if isinstance(value, str) else token))
+    return builder.parsed
+
+
+def parse_yaml(text: str) -> Parsed:
+    builder = _Builder()
+    try:
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        while event := loader.get_event():
+            line = event.start_mark.line + 1
+            if isinstance(event, yaml.ScalarEvent):
+                builder.scalar(_scalar(loader, event, line), event.anchor)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                _check_tag(event.tag, line, "map", "seq")
+                is_list = isinstance(event, yaml.SequenceStartEvent)
+                builder.start(Node([] if is_list else {}, line), event.anchor)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                builder.end()
+            elif isinstance(event, yaml.AliasEvent):
+                builder.alias(event.anchor or "", line)
+            elif isinstance(event, yaml.DocumentEndEvent):
+                builder.anchors.clear()
+    except yaml.MarkedYAMLError as cause:
+        line = cause.problem_mark.line + 1 if cause.problem_mark else 1
+        hint = "Indent with spaces, quote odd text, and render any template"
+        raise UnreadableError(line, f"is not valid YAML: {cause.problem}. {hint}") from None
+    except yaml.reader.ReaderError as cause:
+        line = text.count("\n", 0, max(0, text.find(chr(max(0, cause.character))))) + 1
+        raise UnreadableError(line, "holds a control character. Save it as UTF-8 text") from None
+    return builder.parsed
+
+
+def _check_tag(tag: str | None, line: int, *known: str) -> None:
+    if tag and tag.removeprefix(_TAG) not in known:
+        raise UnreadableError(line, f"the tag {tag:.60} is not understood; write the plain value")
+
+
+def _scalar(loader: yaml.SafeLoader, event: yaml.ScalarEvent, line: int) -> Node:
+    text = event.value
+    _check_tag(event.tag, line, "str", "bool", "int", "float", "null", "merge")
+    if len(text) > _LONGEST_NUMBER:
+        return Node(text, line, text)
+    tag = event.tag or loader.resolve(yaml.ScalarNode, text, event.implicit)  # type: ignore[no-untyped-call]
+    kind = tag.removeprefix(_TAG)
+    if kind == "merge":
+        return Node(text, line, text, _MERGE)
+    # No engine reads 22:22 in base 60, as YAML 1.1 does.
+    if kind not in ("bool", "int", "float", "null") or ":" in text:
+        return Node(text, line, text)
+    try:
+        return Node(loader.yaml_constructors[tag](loader, yaml.ScalarNode(tag, text)), line, text)
+    except (ValueError, LookupError):
+        raise UnreadableError(line, f"holds a value that is no {kind}; quote it") from None

@@ -1,0 +1,171 @@
+"""A Compose file. What it takes from variables or other files is reported as undecided."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from fumehood.policies.audit.model import Grant, Limit, Place, Subject
+from fumehood.policies.audit.readers import common, engine
+from fumehood.policies.audit.readers.interpolation import resolved
+from fumehood.policies.audit.tree import Node
+
+_JUDGED = {
+    *engine.KEYS, "configs", "cpus", "devices", "gpus", "mem_limit", "networks", "pids_limit",
+    "ports", "restart", "secrets", "sysctls", "use_api_socket", "user", "volumes",
+}  # fmt: skip
+_OTHERS = {
+    "annotations", "attach", "blkio_config", "build", "command", "container_name", "cpu_count",
+    "cpu_percent", "cpu_rt_period", "cpu_rt_runtime", "cpuset", "credential_spec", "depends_on",
+    "deploy", "develop", "dns", "dns_opt", "dns_search", "domainname", "entrypoint", "env_file",
+    "environment", "expose", "external_links", "extra_hosts", "group_add", "healthcheck",
+    "hostname", "image", "init", "isolation", "label_file", "labels", "links", "logging",
+    "mac_address", "mem_reservation", "mem_swappiness", "memswap_limit", "models",
+    "oom_kill_disable", "oom_score_adj", "platform", "post_start", "pre_stop", "profiles",
+    "pull_policy", "scale", "shm_size", "stdin_open", "stop_grace_period", "stop_signal",
+    "storage_opt", "tmpfs", "tty", "ulimits", "working_dir",
+}  # fmt: skip
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(
+    ("false", "no", "n", "off"), False
+)
+_API_SOCKET = "/var/run/docker.sock"
+
+Declared = Mapping[str, Mapping[str, Node]]  # the file's volumes, networks, secrets and configs
+
+
+def read(file: str, root: Node) -> Iterator[Subject]:
+    if root["include"].items():
+        subject = Subject("project", Place(file, root["include"].line))
+        subject.add(Grant.UNDECIDED, subject.place, "includes other files")
+        yield subject
+    else:
+        root["services"].required()
+    declared = {key: root[key].entries() for key in ("volumes", "networks", "secrets", "configs")}
+    for name, node in root["services"].entries().items():
+        subject = Subject(f"service {name:.253}", Place(file, node.line))
+        _service(subject, node.required(), declared)
+        yield subject
+
+
+def _service(subject: Subject, written: Node, declared: Declared) -> None:
+    entries = written.entries()
+    for key, node in entries.items():
+        if key in _JUDGED:
+            entries[key] = resolved(subject, node)
+        elif key not in _OTHERS and not key.startswith("x-"):
+            subject.add(Grant.UNDECIDED, node.line, f"has {key}, which is not followed")
+    service = replace(written, value=entries)
+    settings = {key: service[key] for key in engine.KEYS}
+    settings |= {key: _boolean(service[key]) for key in ("privileged", "read_only")}
+    engine.read(subject, settings, service["user"])
+    _limits(subject, service, settings)
+    _mounts(subject, service, declared)
+    _network(subject, service, declared)
+    for name, node, value in _pairs(service["environment"]):
+        if value is None or re.fullmatch(r"\$\{?\w+(:?[-?][^}]*)?\}?", value):
+            subject.add(Grant.PASSES, node.line, name)
+        common.variable(subject, node.line, name, value or "")
+    for name, node, _ in _pairs(service["sysctls"]):
+        subject.add(Grant.SYSCTL, node.line, name)
+    for device in service["devices"].items():
+        source = device["source"] if isinstance(device.value, dict) else device
+        subject.add(Grant.DEVICE, device.line, source.text().partition(":")[0])
+    for gpus in (service["gpus"], service["deploy"]["resources"]["reservations"]["devices"]):
+        if gpus.value:
+            subject.add(Grant.DEVICE, gpus.line, "gpu")
+    for hook in (*service["post_start"].items(), *service["pre_stop"].items()):
+        if _boolean(resolved(subject, hook["privileged"])).flag():
+            subject.add(Grant.PRIVILEGED, hook["privileged"].line)
+    check = service["healthcheck"]
+    disabled = _boolean(resolved(subject, check["disable"])).flag()
+    engine.health(subject, Node(None, check.line) if disabled else check["test"])
+
+
+def _boolean(node: Node) -> Node:
+    """Compose also takes one in quotes."""
+    if isinstance(node.value, str):
+        return replace(node, value=_BOOLEANS.get(node.value.lower(), node.value))
+    return node
+
+
+def _pairs(node: Node) -> Iterator[tuple[str, Node, str | None]]:
+    """From a mapping, or a list of NAME=VALUE."""
+    if isinstance(node.value, list):
+        for item in node.items():
+            name, equals, value = item.text().partition("=")
+            yield name, item, value if equals else None
+    else:
+        for name, item in node.entries().items():
+            yield name, item, item.scalar() if item.is_set else None
+
+
+def _limits(subject: Subject, service: Node, settings: engine.Settings) -> None:
+    limits = resolved(subject, service["deploy"]["resources"]["limits"])
+
+    def either(key: str, deployed: str) -> tuple[int, float | None]:
+        # Docker counts MB in 1024s.
+        nodes = [service[key], limits[deployed]]
+        texts = [re.sub(r"(?i)(?<=[kmgt])b$", "", node.scalar()) or None for node in nodes]
+        amounts = [common.amount(replace(n, value=t)) for n, t in zip(nodes, texts, strict=True)]
+        return (nodes[1].line, amounts[1]) if amounts[1] else (nodes[0].line, amounts[0])
+
+    subject.limit(Limit.MEMORY, *either("mem_limit", "memory"))
+    subject.limit(Limit.PROCESSES, *either("pids_limit", "pids"))
+    engine.cpus(subject, settings, *either("cpus", "cpus"))
+    restart = service["restart"]
+    policy, _, attempts = restart.scalar().partition(":")
+    engine.restarts(
+        subject, restart, policy, common.amount(replace(restart, value=attempts or None))
+    )
+    if (deployed := resolved(subject, service["deploy"]["restart_policy"])).is_set:
+        condition = deployed["condition"].text() or "any"
+        engine.restarts(subject, deployed, condition, common.amount(deployed["max_attempts"]))
+
+
+def _mounts(subject: Subject, service: Node, declared: Declared) -> None:
+    for volume in service["volumes"].items():
+        if isinstance(volume.value, dict):
+            source, is_bind = volume["source"].text(), volume["type"].text() in ("bind", "npipe")
+            is_bind |= not volume["type"].is_set and engine.is_path(source)
+            writable = not _boolean(volume["read_only"]).flag()
+            shared = volume["bind"]["propagation"].text().endswith("shared")
+        else:
+            source, options = engine.split_bind(volume.required().text())
+            is_bind, writable = engine.is_path(source), "ro" not in options
+            shared = bool(options & {"shared", "rshared"})
+        if not is_bind:
+            named = declared["volumes"].get(source, Node(None, volume.line))
+            source = resolved(subject, named["driver_opts"]["device"]).text()
+        if source and (is_bind or source[0] in "/.~"):
+            engine.bind(subject, volume.line, source, writable=writable, shared=shared)
+    for key in ("secrets", "configs"):
+        for entry in service[key].items():
+            name = (entry["source"] if isinstance(entry.value, dict) else entry).text()
+            path = resolved(subject, declared[key].get(name, Node(None, entry.line))["file"]).text()
+            if path.startswith(("/", "~", "..")):  # one kept in the project is the advised way
+                common.mount(subject, entry.line, path, writable=False)
+    if _boolean(service["use_api_socket"]).flag():
+        common.mount(subject, service["use_api_socket"].line, _API_SOCKET, writable=True)
+
+
+def _network(subject: Subject, service: Node, declared: Declared) -> None:
+    for port in service["ports"].items():
+        if isinstance(port.value, dict):
+            common.port(subject, port, port["host_ip"].text(), port["published"].scalar())
+        else:
+            outside, _, inside = port.required().scalar().rpartition(":")
+            if not re.fullmatch(r"[\d-]+(/\w+)?", inside):
+                raise port.fault('must be a port mapping, such as "127.0.0.1:8080:80"')
+            address, _, published = outside.rpartition(":")
+            common.port(subject, port, address, published)
+    networks = service["networks"]
+    if isinstance(networks.value, list):
+        joined = {item.text(): item for item in networks.items()}
+    else:
+        joined = networks.entries()
+    for name, node in (joined or {"default": networks}).items():
+        network = declared["networks"].get(name, Node(None, node.line))
+        external = network["external"]
+        own = external["name"] if isinstance(external.value, dict) else network["name"]
+        real = resolved(subject, own).text() or (name if external.value else "")
+        if "host" in (real, resolved(subject, network["driver"]).text()):
+            subject.add(Grant.HOST_NAMESPACE, node.line, "network")

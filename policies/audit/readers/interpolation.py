@@ -1,0 +1,36 @@
+"""Compose's ${VARIABLES}. The auditor's own environment is never consulted."""
+
+import re
+from dataclasses import replace
+
+from fumehood.policies.audit.model import Grant, Subject
+from fumehood.policies.audit.tree import Node
+
+_VARIABLE = re.compile(r"\$(?:\$|(\w++)|\{(\w++)(?::?-([^{}$]*+)\}|\}|))")
+_KNOWN = {"HOME": "~", "PWD": "."}
+
+
+def resolved(subject: Subject, node: Node) -> Node:
+    """Each variable is reported, and its default put in. A value that lacks one is left out."""
+    if isinstance(node.value, dict):
+        return replace(node, value={k: resolved(subject, v) for k, v in node.value.items()})
+    if isinstance(node.value, list):
+        pairs = [(item, resolved(subject, item)) for item in node.value]
+        return replace(node, value=[new for old, new in pairs if new.is_set or not old.is_set])
+    if not isinstance(node.value, str):
+        return node
+    unknown = []
+
+    def substitute(match: re.Match[str]) -> str:
+        name, default = match[1] or match[2], match[3]
+        if not name:
+            return "$"
+        if name in _KNOWN and (match[1] or match[0].endswith("}")):
+            return _KNOWN[name]
+        subject.add(Grant.UNDECIDED, node.line, f"depends on the variable {name}")
+        if not default:
+            unknown.append(name)
+        return default or ""
+
+    text = _VARIABLE.sub(substitute, node.value)
+    return replace(node, value=None if unknown else text)

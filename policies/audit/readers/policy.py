@@ -1,0 +1,114 @@
+"""A fumehood policy. A fact is placed in the file of the `extends` chain that states it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fumehood.policies.audit.model import Grant, Guard, Limit, Place, Source, Subject
+from fumehood.policies.audit.readers import common
+from fumehood.policies.document import Document, _statements
+from fumehood.policies.model import Policy
+
+_WORKSPACE = {
+    "read-only": Grant.READS_WORKSPACE,
+    "overlay": Grant.DRAFTS_WORKSPACE,
+    "read-write": Grant.WRITES_WORKSPACE,
+}
+
+
+class _Places:
+    """What a preset or an option decides is placed at `extends`, or else at the top."""
+
+    def __init__(self, name: str, documents: Sequence[Document]) -> None:
+        self._known: dict[tuple[str, ...], Place] = {("extends",): Place(name, 1)}
+        for document in documents:
+            lines = document.text.split("\n")
+            for line, statement in _statements(document.text):
+                for keys, is_entry in _leaves(statement):
+                    own = _entry_line(lines, line, keys[-1]) if is_entry else line
+                    if keys != ("extends",) or document.name == name:
+                        self._known[keys] = Place(document.name, own)
+
+    def __call__(self, *keys: str) -> Place:
+        return self._known.get(keys) or self._known["extends",]
+
+
+def _leaves(table: Mapping[str, Any], *above: str) -> Iterator[tuple[tuple[str, ...], bool]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, *above, key)
+        elif isinstance(value, list):
+            yield from (((*above, key, str(entry)), True) for entry in value)
+        else:
+            yield (*above, key), False
+
+
+def _entry_line(lines: Sequence[str], start: int, entry: str) -> int:
+    forms = (f'"{entry}"', f"'{entry}'")
+    for number in range(start, len(lines) + 1):
+        line = lines[number - 1]
+        if any(form in line for form in forms) and not line.lstrip().startswith("#"):
+            return number
+        if line.rstrip().endswith("]"):
+            break
+    return start
+
+
+def read(name: str, policy: Policy, documents: Sequence[Document]) -> Source:
+    subject, at = Subject("policy", Place(name, 1)), _Places(name, documents)
+    if policy.user == "root":
+        subject.add(Grant.ROOT, at("user"))
+    for limit in Limit:
+        subject.limit(limit, at("limits", limit.value), getattr(policy.limits, limit.value))
+    for control in policy.enforcement.optional:
+        subject.add(Grant.OPTIONAL, at("enforcement", "optional", control), control)
+    for part in (_filesystem, _network, _environment, _commands):
+        part(subject, policy, at)
+    return Source(name, [subject], policy.digest)
+
+
+def _filesystem(subject: Subject, policy: Policy, at: _Places) -> None:
+    files = policy.filesystem
+    subject.add(_WORKSPACE[files.workspace], at("filesystem", "workspace"))
+    if files.root == "overlay":
+        subject.add(Grant.WRITABLE_ROOT, at("filesystem", "root"))
+    if files.toolchains:
+        subject.add(Grant.TOOLCHAINS, at("filesystem", "toolchains"))
+    for key, paths in (("read", files.read), ("write", files.write)):
+        for path in paths:
+            common.mount(subject, at("filesystem", key, path), path, writable=key == "write")
+    for pattern in files.hide:
+        kind = Grant.UNHIDES if pattern.startswith("!") else Guard.HIDES
+        subject.add(kind, at("filesystem", "hide", pattern), pattern.removeprefix("!"))
+
+
+def _network(subject: Subject, policy: Policy, at: _Places) -> None:
+    if policy.network.mode == "open":
+        subject.add(Grant.HOST_NAMESPACE, at("network", "mode"), "network")
+    for host in policy.network.allow:
+        subject.add(Grant.HOST, at("network", "allow", host), host)
+    for name, secret in policy.secrets.items():
+        for host in secret.hosts:
+            place = at("secrets", name, "hosts", host)
+            subject.add(Grant.SECRET, place, f"{secret.from_env} to {host}")
+
+
+def _environment(subject: Subject, policy: Policy, at: _Places) -> None:
+    for pattern in policy.environment.pass_:
+        subject.add(Grant.PASSES, at("environment", "pass", pattern), pattern)
+    for name, value in policy.environment.set.items():
+        common.variable(subject, at("environment", "set", name), name, value)
+
+
+def _commands(subject: Subject, policy: Policy, at: _Places) -> None:
+    commands = policy.commands
+    if not commands.allow:
+        subject.add(Grant.ANY_COMMAND, at("commands"))
+    kinds: tuple[tuple[str, Grant | Guard], ...] = (
+        ("allow", Grant.COMMAND),
+        ("ask", Grant.ASKED_COMMAND),
+        ("ask", Guard.ASKS),
+        ("deny", Guard.DENIES),
+    )
+    for key, kind in kinds:
+        for rule in getattr(commands, key):
+            subject.add(kind, at("commands", key, rule), rule)

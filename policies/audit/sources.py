@@ -1,0 +1,124 @@
+"""Open a file, tell its format by what it holds, and hand it to that format's reader."""
+
+import os
+from collections.abc import Callable, Iterator
+
+from fumehood.policies.audit.model import Source, Subject
+from fumehood.policies.audit.parse import Parsed, parse_json, parse_yaml
+from fumehood.policies.audit.readers import compose, inspect, kubernetes, oci, policy
+from fumehood.policies.audit.tree import Node, UnreadableError
+from fumehood.policies.document import MAX_FILE_BYTES, Document, _decode, _parse
+from fumehood.policies.errors import PolicyError
+from fumehood.policies.load import PRESETS
+from fumehood.policies.model import Policy
+
+MAX_BYTES = 16 * 2**20
+STDIN = "-"
+
+Adjust = Callable[[Policy], Policy]
+_READERS = (
+    ({"apiVersion", "kind"}, kubernetes.read),
+    ({"ociVersion"}, oci.read),
+    ({"HostConfig"}, inspect.read),
+    ({"services", "include"}, compose.read),
+)
+_UNKNOWN = (
+    "is not a fumehood policy, an OCI config.json, `docker inspect` of a container, "
+    "a Compose file or a Kubernetes object. Is it the right file?"
+)
+
+
+def read(name: str, adjust: Adjust = lambda policy: policy) -> Source:
+    """`name` is a preset, a path or `-`. `adjust` gives a fumehood policy's effective form."""
+    if name in PRESETS or (name.lower().endswith(".toml") and os.path.isfile(name)):
+        return _stored_policy(name, adjust)
+    text = _text(name)
+    if settings := _toml(text):
+        if name != STDIN and os.path.isfile(name) and not name.startswith("/dev/"):
+            return _stored_policy(name, adjust)
+        # A pipe cannot be read again.
+        loaded = Policy(**settings)
+        documents = [*_documents(loaded), Document(settings, name, PolicyError, text)]
+        return policy.read(name, adjust(loaded), documents)
+    try:
+        return Source(name, list(_subjects(name, _parsed(name, text))))
+    except UnreadableError as error:
+        raise PolicyError(f"{name}, {error}") from None
+
+
+def _stored_policy(name: str, adjust: Adjust) -> Source:
+    loaded = Policy.load(name)
+    documents = _documents(loaded)
+    if documents:
+        documents[-1] = Document.read(name, PolicyError)  # under the name that was given
+    return policy.read(name, adjust(loaded), documents)
+
+
+def _documents(loaded: Policy) -> list[Document]:
+    return [Document.read(os.path.relpath(path), PolicyError) for path in loaded.files]
+
+
+def _text(name: str) -> str:
+    try:
+        # Without O_NONBLOCK, opening a named pipe that has no writer would hang.
+        descriptor = os.dup(0) if name == STDIN else os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.set_blocking(descriptor, True)
+            with open(descriptor, "rb", closefd=False) as file:
+                raw = file.read(MAX_BYTES + 1)
+        finally:
+            os.close(descriptor)
+    except OSError as cause:
+        raise PolicyError(
+            f"cannot read {name}: {cause.strerror}. Give a file, or one of {', '.join(PRESETS)}."
+        ) from None
+    if len(raw) > MAX_BYTES:
+        raise PolicyError(f"{name} is over {MAX_BYTES // 2**20} MiB; split it")
+    try:
+        return _decode(raw)
+    except UnicodeDecodeError as cause:
+        line = raw.count(b"\n", 0, cause.start) + 1
+        raise PolicyError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def _toml(text: str) -> dict[str, object]:
+    try:
+        return _parse(text) if len(text) <= MAX_FILE_BYTES else {}
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _parsed(name: str, text: str) -> Parsed:
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            return parse_json(text)
+        except UnreadableError:
+            if not name.lower().endswith((".yaml", ".yml")):
+                raise
+    return parse_yaml(text)
+
+
+def _subjects(name: str, parsed: Parsed) -> Iterator[Subject]:
+    roots = [
+        root
+        for document in parsed.documents
+        for root in (document.items() if isinstance(document.value, list) else [document])
+    ]
+    if not roots:
+        raise UnreadableError(1, "holds nothing. Is it the right file?")
+    for root in roots:
+        reader = _reader(root)
+        if reader is kubernetes.read and parsed.late_merge:
+            problem = "YAML readers differ on whether << beats a key above it; move << first"
+            raise UnreadableError(parsed.late_merge, problem)
+        yield from reader(name, root)
+
+
+def _reader(root: Node) -> Callable[[str, Node], Iterator[Subject]]:
+    keys = root.value if isinstance(root.value, dict) else ()
+    readers = [reader for marks, reader in _READERS if not marks.isdisjoint(keys)]
+    if len(readers) > 1:
+        raise root.fault("has the keys of two formats; keep one")
+    if not readers:
+        raise root.fault(_UNKNOWN)
+    return readers[0]

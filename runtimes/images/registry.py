@@ -146,7 +146,7 @@ class _Repository:
             basic = f"Basic {base64.b64encode(pair.encode()).decode()}"
         if scheme.lower() != "bearer":
             return basic
-        given = requests.utils.parse_dict_header(rest)
+        given = requests.utils.parse_dict_header(rest)  # type: ignore[no-untyped-call,unused-ignore]
         realm = given.get("realm") or ""
         query = {
             "service": given.get("service"),

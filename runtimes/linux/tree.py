@@ -49,10 +49,9 @@ def mapping_of(holder: Mount) -> IdMaps:
 class Tree:
     """With `kernel` off, proc and sysfs, and the paths in them, are left to an OCI runtime."""
 
-    def __init__(self, plan: Plan, kernel: bool, root_takes_flags: bool = True) -> None:
+    def __init__(self, plan: Plan, kernel: bool) -> None:
         self._plan = plan
         self._kernel = kernel
-        self._root_flags = _INERT if root_takes_flags else 0
         self._mounts: list[Mount] = plan.config["mounts"]
         of_mounts = (mapping_of(m) for m in self._mounts if "uidMappings" in m)
         maps = dict.fromkeys(filter(None, (*of_mounts, plan.image_ids)))
@@ -99,10 +98,10 @@ class Tree:
         yield ("mount", "tmpfs", SCRATCH_FOLDER, _INERT, options)
         if plan.image:
             slot = self._slots[plan.image_ids] if plan.image_ids else ""
-            yield from image_steps(plan, plan.image.root, slot, self._root_flags)
+            yield from image_steps(plan, plan.image.root, slot, _INERT)
             return
         if plan.config["root"]["readonly"]:
-            yield ("mount", "tmpfs", ROOT_FOLDER, self._root_flags, "mode=755")
+            yield ("mount", "tmpfs", ROOT_FOLDER, _INERT, "mode=755")
         else:
             yield ("mkdir", f"{SCRATCH_FOLDER}/root", 0o755)
             yield ("bind", f"{SCRATCH_FOLDER}/root", ROOT_FOLDER, 0, "", 0)

@@ -64,15 +64,14 @@ class RunscRuntime(OciRuntime):
     cgroup_counts_processes = False
     # gVisor's helper processes outlive its kernel. Under a shepherd of their own they end as one.
     clone_flags = CLONE_FLAGS["mount"] | CLONE_FLAGS["pid"]
-    # It remounts its root without nodev, which the kernel would refuse. It opens no host device.
-    root_takes_flags = False
 
     def __init__(self) -> None:
         super().__init__("runsc")
 
     def config(self, plan: Plan) -> Config:
         config = handed_config(plan)
-        config["root"]["readonly"] = plan.config["root"]["readonly"]
+        # The root is not declared read-only, though the host's kernel keeps it so: runsc would
+        # remount it without nodev, which the kernel refuses.
         # gVisor sees only the mounts that are listed. Those over protected and hidden paths
         # still hold: the host's kernel applies them to the file server.
         config["mounts"] = list(kernel_mounts(plan))

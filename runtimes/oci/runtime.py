@@ -35,7 +35,6 @@ _OPTIONS = {"crun": ("--cgroup-manager=disabled",), "runc": ("--rootless=true",)
 
 class OciRuntime(LocalRuntime):
     clone_flags = CLONE_FLAGS["mount"]
-    root_takes_flags = True
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -48,7 +47,7 @@ class OciRuntime(LocalRuntime):
         config = self.config(plan)
         if limit := self.own_process_limit(plan):
             config["process"]["rlimits"] = [{"type": "RLIMIT_NPROC", "soft": limit, "hard": limit}]
-        tree = Tree(plan, kernel=False, root_takes_flags=self.root_takes_flags)
+        tree = Tree(plan, kernel=False)
         extra: list[Step] = []
         if config["process"]["args"][0] == LAUNCHER_PATH:
             extra.append(("copy", str(program_path("launcher")), ROOT_FOLDER + LAUNCHER_PATH))

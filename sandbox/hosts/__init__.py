@@ -1,0 +1,1 @@
+"""Front ends that offer the tools to an agent host, in its own protocol."""

@@ -109,9 +109,9 @@ def test_engines_are_refused_by_name(name, site):
         select.start(name, make_spec(), site)
 
 
-def test_images_and_unknown_names_are_refused(site):
-    with pytest.raises(StartError, match=r"^images are not supported yet, so 'alpine'"):
-        select.start("auto", replace(make_spec(), root="alpine"), site)
+def test_a_missing_image_and_an_unknown_name_are_refused(site, tmp_path):
+    with pytest.raises(StartError, match=r"^cannot use the image .*No such file"):
+        select.start("auto", replace(make_spec(), root=f"{tmp_path}/none"), site)
     with pytest.raises(UsageError, match="no runtime named 'lxc'"):
         select.start("lxc", make_spec(), site)
 

@@ -1,8 +1,14 @@
 # The public names. `__init__.py` reads this list, and imports each on first use.
+from fumehood.admin.session import AsyncSessionProcessAdmin as AsyncSessionProcessAdmin
+from fumehood.admin.sync_session import SessionProcessAdmin as SessionProcessAdmin
+from fumehood.admin.values import CancelDeniedError as CancelDeniedError
+from fumehood.admin.values import ProcessHandle as ProcessHandle
+from fumehood.admin.values import ProcessOutcome as ProcessOutcome
 from fumehood.api.arguments import PIPE as PIPE
 from fumehood.api.changes import AsyncChanges as AsyncChanges
 from fumehood.api.context import AsyncSandboxContext as AsyncSandboxContext
 from fumehood.api.files import AsyncFiles as AsyncFiles
+from fumehood.api.forward import Forward as Forward
 from fumehood.api.process import AsyncProcess as AsyncProcess
 from fumehood.api.registry import ProcessRegistry as ProcessRegistry
 from fumehood.api.registry import ProcessVisibilityScope as ProcessVisibilityScope

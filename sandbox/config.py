@@ -55,7 +55,8 @@ def _plain(policy: Policy | str | Path) -> dict[str, Any] | str:
 def _image(value: object) -> object:
     if isinstance(value, str) and not value.strip():
         raise ValueError("is empty; name an image, or give None for the host's system folders")
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    is_path = isinstance(value, os.PathLike) or str(value).startswith(("./", "../", "~/"))
+    return str(_absolute(value)) if is_path else value
 
 
 def _digest(value: object) -> str | None:

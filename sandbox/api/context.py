@@ -27,6 +27,7 @@ from fumehood.store.processes import check_process_id
 if TYPE_CHECKING:
     from fumehood.api.changes import AsyncChanges
     from fumehood.api.files import AsyncFiles
+    from fumehood.api.forward import Forward
     from fumehood.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
@@ -183,6 +184,12 @@ class AsyncSandboxContext:
 
         return AsyncFiles(self)
 
+    async def forward(self, port: int, host_port: int = 0) -> "Forward":
+        """Offer the sandbox's `port` on the host's loopback: at `host_port`, or any free port."""
+        from fumehood.api.forward import forward
+
+        return await forward(self, port, host_port)
+
     async def changes(self) -> "AsyncChanges":
         """What was added, modified and deleted in the workspace."""
         from fumehood.api.changes import collect
@@ -218,7 +225,8 @@ class AsyncSandboxContext:
         """
         if stdin == PIPE:
             raise UsageError("run_command cannot take stdin=PIPE; pass the input, or use spawn")
-        request = self._request(command, cwd, env, process_id, stdin, timeout) | {"bounded": True}
+        request = self._request(command, cwd, env, process_id, stdin, timeout)
+        request["bounded"] = True
         delivery = None if on_output is None else Delivery(on_output)
         source = self._sandboxes()
         service = await source.for_command()

@@ -82,6 +82,7 @@ class SandboxContext(Face[AsyncSandboxContext]):
     start = blocking(AsyncSandboxContext.start)
     close = blocking(AsyncSandboxContext.close)
     remove = blocking(AsyncSandboxContext.remove)
+    forward = blocking(AsyncSandboxContext.forward)
     stats = blocking(AsyncSandboxContext.stats)
     run_command = blocking(AsyncSandboxContext.run_command)
     spawn = blocking_as(Process, AsyncSandboxContext.spawn)

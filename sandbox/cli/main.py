@@ -35,10 +35,19 @@ COMMANDS = {
     "policy check": "policy:check",
     "policy audit": "audit:audit",
     "policy verify": "verify:verify",
+    "image pull": "image:pull",
+    "image import": "image:import_",
+    "image ls": "image:ls",
+    "image rm": "image:rm",
+    "serve mcp": "serve:mcp",
+    "serve tau": "serve:tau",
+    "serve synaps": "serve:synaps",
     "doctor": "doctor:doctor",
 }
 GROUPS = {
-    "policy": "Read and check policies.",
+    "policy": "Read, check, audit and verify policies.",
+    "image": "Fetch, list and remove images.",
+    "serve": "Offer the tools to an agent host, over stdio.",
 }
 
 

@@ -71,7 +71,7 @@ async def _insert(sandbox: HeldSandbox, row: Row) -> tuple[int, bool]:
 
     def record(db: sqlite3.Connection) -> int:
         if row.reserved is not None:
-            return processes.take_over(db, row.reserved, *place)
+            return processes.take_over(db, row.reserved, *place, command)
         return processes.insert(db, row.scope, row.process_id, *place, row.kind, command)
 
     return await sandbox.store.insert_from_hub(record)

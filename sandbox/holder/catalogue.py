@@ -1,7 +1,7 @@
 """Finds an operation by name, importing the modules that offer them only as far as needed."""
 
 import importlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fumehood.holder.sandbox import operations
@@ -17,7 +17,7 @@ _MODULES = (
 )
 
 
-def find_operation(name: str) -> Callable[..., Awaitable[Any]]:
+def find_operation(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
     for module in _MODULES:
         if name in operations:
             break

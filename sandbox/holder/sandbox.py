@@ -5,17 +5,18 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
 from fumehood.hub.loop import Pulse, hub, in_background, in_worker
 from fumehood.link.link import Link
+from fumehood.network.gateway import Gateway
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.process.command import Command
 from fumehood.process.launch import Launcher
-from fumehood.process.verdict import MemoryKills
+from fumehood.process.verdict import Mark, MemoryKills
 from fumehood.results import Blocked
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
@@ -23,12 +24,12 @@ from fumehood.store import sandboxes
 from fumehood.trail.recorder import Recorder
 from fumehood.workspace.keeper import WorkspaceGuard
 
-Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
+Operation = TypeVar("Operation", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 _FAREWELL_SECONDS = 2.0  # for killed commands to report their usage and last output
 
 held: dict[str, "HeldSandbox"] = {}
-operations: dict[str, Callable[..., Awaitable[Any]]] = {}
+operations: dict[str, Callable[..., Coroutine[Any, Any, Any]]] = {}
 
 
 def operation(function: Operation) -> Operation:
@@ -55,6 +56,7 @@ class HeldSandbox:
         self.recorder = Recorder(started.store.audit_log, self.id, secrets)
         self.audit = self.recorder.note
         self.workspace = WorkspaceGuard(self)
+        self.gateway = Gateway(self)
         self.commands: dict[int, Command] = {}
         self.closing = False
         self.closes_with_command = False
@@ -75,6 +77,8 @@ class HeldSandbox:
         if self.container.needs_heartbeat:
             self._beat()
         await self.workspace.prepare()
+        self.on_end.append(self.gateway.close)
+        self.launcher.add_variables(await self.gateway.prepare())
 
     async def announce(self, details: dict[str, Any]) -> None:
         """Tell other programs that it is ready, and what it is."""
@@ -98,9 +102,15 @@ class HeldSandbox:
         await self.recorder.written()
         await self.store.write_from_hub(lambda db: sandboxes.describe(db, self.id, details))
 
-    def blocked_by_now(self) -> list[Blocked]:
+    def mark(self) -> Mark:
+        return Mark(self.memory_kills.mark(), self.gateway.mark())
+
+    def blocked_since(self, mark: Mark) -> list[Blocked]:
         """What the policy has to say to a command that has just ended."""
-        return self.workspace.after_command()
+        moved = self.workspace.after_command()
+        for blocked in moved:
+            self.audit("denied", **vars(blocked))
+        return [*moved, *self.gateway.blocked_since(mark.refusals)]
 
     def _beat(self) -> None:
         self.link.send(wire.encode(wire.Request.PING))

@@ -14,7 +14,7 @@ from fumehood.link.channel import GRACE_SECONDS, Channel
 from fumehood.link.follower import Follower
 from fumehood.link.link import Link
 from fumehood.policies.errors import StateError
-from fumehood.process.verdict import MemoryKills
+from fumehood.process.verdict import Mark, MemoryKills
 from fumehood.results import Blocked, Ending, Reason, Usage
 from fumehood.runtimes.guest import wire
 from fumehood.store import processes
@@ -41,7 +41,9 @@ class Home(Protocol):
     closing: bool
     recorder: Recorder
 
-    def blocked_by_now(self) -> list[Blocked]: ...
+    def mark(self) -> Mark: ...
+
+    def blocked_since(self, mark: Mark) -> list[Blocked]: ...
 
     def forget(self, command: "Command") -> None: ...
 
@@ -64,7 +66,7 @@ class Command:
         self._blocked: list[Blocked] = []
         self._stopped_for: Reason | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._memory_mark = home.memory_kills.mark()
+        self._mark = home.mark()
         self._began = time.monotonic()
         self._recorded_bytes = 0
 
@@ -157,9 +159,9 @@ class Command:
                 reason = self._stopped_for
         blocked = self._blocked if reason in ("timeout", "denied") else []
         if not (exit and exit.was_stopped):
-            reason, at_limit = self.home.memory_kills.judge(self._memory_mark, reason, code)
+            reason, at_limit = self.home.memory_kills.judge(self._mark.memory_kills, reason, code)
             blocked += at_limit
-        blocked += self.home.blocked_by_now()
+        blocked += self.home.blocked_since(self._mark)
         for failure in {spool.failure.strerror for spool in self.spools.values() if spool.failure}:
             blocked.append(Blocked("output", f"some could not be stored: {failure}", "state_dir"))
         duration = time.monotonic() - self._began

@@ -17,8 +17,12 @@ class Launcher:
     def __init__(self, shell: str, cwd: str, env: Mapping[str, str]) -> None:
         self.shell = shell
         self.cwd = cwd
-        self._env = dict(env)
-        self._usual_variables = _variables({**env, "PWD": cwd})
+        self._env: dict[str, str] = {}
+        self.add_variables(env)
+
+    def add_variables(self, env: Mapping[str, str]) -> None:
+        self._env.update(env)
+        self._usual_variables = _variables({**self._env, "PWD": self.cwd})
 
     def spawn_body(
         self,

@@ -2,11 +2,19 @@
 
 import signal
 from collections.abc import Callable
+from typing import NamedTuple
 
 from fumehood.results import Blocked, Reason
 
 KILLED = 128 + signal.SIGKILL
 MEMORY_BLOCKED = Blocked("memory", "a process was killed at the memory limit", "limits.memory")
+
+
+class Mark(NamedTuple):
+    """The sandbox's counts when a command began."""
+
+    memory_kills: int
+    refusals: int
 
 
 class MemoryKills:

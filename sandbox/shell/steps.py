@@ -9,6 +9,7 @@ from typing import Any
 from fumehood.hub.loop import despite_cancellation
 from fumehood.link.channel import GRACE_SECONDS
 from fumehood.policies.errors import ShellBusyError, UsageError, WaitTimeoutError
+from fumehood.process.verdict import Mark
 from fumehood.results import Blocked, Ending, Reason
 from fumehood.runtimes.guest.wire import Target
 from fumehood.shell import reading
@@ -26,7 +27,7 @@ Outcome = dict[str, Any]
 class _Step:
     timeout: float | None
     blocked: Blocked | None  # what to say if that timeout strikes
-    memory_mark: int
+    mark: Mark
     began: float = field(default_factory=time.monotonic)
     stopped_for: Reason | None = None
     echo: bytes = b""
@@ -45,7 +46,7 @@ class SteppedShell(ShellSession):
             self.audit("shell_command", command=decode(script))
             await self.home.recorder.written()
             self.cursor = self.written
-            step = self._step = _Step(timeout, blocked, self.home.memory_kills.mark())
+            step = self._step = _Step(timeout, blocked, self.home.mark())
             self.begin_command(script)
         return await self._attend(step)
 
@@ -56,7 +57,7 @@ class SteppedShell(ShellSession):
             raise ShellBusyError(f"the shell is busy, and besides: {why.strip()}")
         self.cursor = self.written
         self.spools[1].append(why.replace("\n", "\r\n").encode(errors="replace"))
-        return self._outcome(_Step(None, None, 0), ending, self.written, False)
+        return self._outcome(_Step(None, None, self.home.mark()), ending, self.written, False)
 
     async def send(
         self, data: bytes, timeout: float | None, blocked: Blocked | None, inherit: bool
@@ -134,7 +135,7 @@ class SteppedShell(ShellSession):
 
     def _current_step(self, timeout: float | None, blocked: Blocked | None) -> _Step:
         """A command that was typed at the prompt gets its step only now."""
-        self._step = self._step or _Step(timeout, blocked, self.home.memory_kills.mark())
+        self._step = self._step or _Step(timeout, blocked, self.home.mark())
         return self._step
 
     async def _attend(self, step: _Step, answer: bytes = b"") -> Outcome:
@@ -187,10 +188,10 @@ class SteppedShell(ShellSession):
             reason, code, number = "exited", self.status, None
         if self._step is not step and self._last:  # another waiter got there first
             return self._last
-        reason, blocked = self.home.memory_kills.judge(step.memory_mark, reason, code)
+        reason, blocked = self.home.memory_kills.judge(step.mark.memory_kills, reason, code)
         reason = step.stopped_for or reason
         blocked += [step.blocked] if reason == "timeout" and step.blocked else []
-        blocked += self.home.blocked_by_now()
+        blocked += self.home.blocked_since(step.mark)
         duration = time.monotonic() - step.began
         ending = Ending(reason, code, number, duration, blocked=tuple(blocked))
         self.audit("shell_command_ended", **ending.on_record())

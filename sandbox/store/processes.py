@@ -54,12 +54,14 @@ def insert(
     return cursor.lastrowid or 0
 
 
-def take_over(db: sqlite3.Connection, pid: int, sandbox: str, holder: str) -> int:
+def take_over(
+    db: sqlite3.Connection, pid: int, sandbox: str, holder: str, command: str | Sequence[str]
+) -> int:
     """Claim a row that was made ahead of its spawn. Only one claim can succeed."""
     cursor = db.execute(
-        "UPDATE processes SET sandbox = ?, holder = ?"
+        "UPDATE processes SET sandbox = ?, holder = ?, command = ?"
         " WHERE pid = ? AND status = 'running' AND sandbox IS NULL",
-        (sandbox, holder, pid),
+        (sandbox, holder, json.dumps(command), pid),
     )
     if cursor.rowcount != 1:
         raise ProcessEndedError(f"process {pid} was started or ended before it could be spawned")
@@ -116,19 +118,17 @@ def select(
     rows = database.query(sql, *parameters)
     holders = {row[-1] for row in rows if row[6] == "running" and row[-1]}
     if dead := list(filter(is_dead, holders)):
-        database.write(lambda db: [abandon(db, holder) for holder in dead])
+        database.write(lambda db: abandon(db, *dead))
         rows = database.query(sql, *parameters)
     return [_info(*row[:-1]) for row in rows]
 
 
-def abandon(db: sqlite3.Connection, holder: str) -> None:
-    """End the rows of a holder that is proved dead. What became of them is not known."""
+def abandon(db: sqlite3.Connection, *holders: str) -> None:
+    """End the rows of holders that are proved dead. What became of them is not known."""
     rows = db.execute(
-        "SELECT pid FROM processes INDEXED BY running_processes"
-        " WHERE status = 'running' AND holder = ?",
-        (holder,),
+        "SELECT pid, holder FROM processes INDEXED BY running_processes WHERE status = 'running'"
     )
-    for (pid,) in rows.fetchall():
+    for pid in [pid for pid, holder in rows if holder in holders]:
         end(db, pid, Ending("sandbox_lost"), UNMEASURED, "abandoned")
 
 

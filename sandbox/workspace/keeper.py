@@ -23,13 +23,15 @@ if TYPE_CHECKING:
 class OwnService:
     """Service for code that is on the hub already."""
 
+    is_remote = False
+
     def __init__(self, sandbox: "HeldSandbox") -> None:
         self._sandbox, self.sandbox_id = sandbox, sandbox.id
 
     async def call(self, operation: str, /, **arguments: Any) -> Any:
-        from fumehood.holder.sandbox import operations
+        from fumehood.holder.catalogue import find_operation
 
-        return await operations[operation](self._sandbox, **arguments)
+        return await find_operation(operation)(self._sandbox, **arguments)
 
     finish = call
 

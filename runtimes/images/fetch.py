@@ -10,9 +10,10 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from fumehood.runtimes.images import archives, layers, manifests
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.image import Contents
 from fumehood.runtimes.images.manifests import Parts
 from fumehood.runtimes.images.reference import Reference
-from fumehood.runtimes.images.store import Contents, Entry, Store
+from fumehood.runtimes.images.store import Entry, Store
 
 
 def from_registry(store: Store, reference: Reference) -> Entry:

@@ -9,7 +9,7 @@ from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.host.system import system
 from fumehood.runtimes.images.beneath import read_file, resolve
 from fumehood.runtimes.images.errors import ImageError
-from fumehood.runtimes.images.store import Image
+from fumehood.runtimes.images.image import Image
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_ACCOUNT_FILE_BYTES = 1 << 20

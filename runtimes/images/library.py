@@ -8,8 +8,9 @@ from pathlib import Path
 
 from fumehood.policies.oci import is_under
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.reference import Reference, is_path, stored_name
-from fumehood.runtimes.images.store import Entry, Image, Store
+from fumehood.runtimes.images.store import Entry, Store
 
 _SHORT_DIGEST = r"(?:sha256:)?([0-9a-f]{12,64})"
 

@@ -17,11 +17,12 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.image import Contents, Image
 
 _FORMAT = "v1"
 
@@ -33,26 +34,6 @@ class Entry:
     root_id: str  # the hash of the image's config, which covers its layers
     stamp: str = ""  # of the file that it was read from, if it is to follow that file
     stored: float = field(default_factory=time.time)
-
-
-@dataclass(frozen=True)
-class Contents:
-    env: Mapping[str, str] = field(default_factory=dict)
-    working_dir: str = ""
-    size: int = 0
-
-
-@dataclass
-class Image:
-    """A root that stays until `release`."""
-
-    root: str
-    contents: Contents = field(default_factory=Contents)
-    digest: str | None = None  # a root folder, used where it lies, has none
-    holds: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
-
-    def release(self) -> None:
-        self.holds.close()
 
 
 class Store:

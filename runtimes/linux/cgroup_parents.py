@@ -63,9 +63,13 @@ def places_of(membership: str, mounted: tuple[Hierarchy, ...]) -> dict[str, Plac
     return places
 
 
+_recent_places = functools.lru_cache(maxsize=8)(places_of)  # the caller's seldom change
+
+
 def places_of_process(pid: int | str) -> dict[str, Place]:
     try:
-        return places_of(os.fsdecode(Path(f"/proc/{pid}/cgroup").read_bytes()), hierarchies())
+        with open(f"/proc/{pid}/cgroup", "rb", buffering=0) as file:
+            return dict(_recent_places(os.fsdecode(file.read()), hierarchies()))
     except OSError:
         return {}
 

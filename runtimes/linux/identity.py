@@ -68,7 +68,8 @@ def is_host_root() -> bool:
     """Root of a container, with few ids or without CAP_SYS_ADMIN, is treated as any user."""
     if os.geteuid() != 0:
         return False
-    effective = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        effective = status.read().partition(b"CapEff:")[2].split(maxsplit=1)[0]
     has_ids = any(r.inside == 0 and r.size >= UNUSED_IDS.stop for r in _own_uid_map())
     return has_ids and bool(int(effective, 16) >> _CAP_SYS_ADMIN & 1)
 

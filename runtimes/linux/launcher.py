@@ -68,14 +68,14 @@ class StepError(Exception):
 
 def words(steps: Iterable[Step]) -> list[str]:
     flat = [str(word) for verb, *args in steps for word in (verb, len(args), *args)]
-    if any("\0" in word for word in flat):
+    if "\0" in "".join(flat):
         raise StartError("a path, name or file of the sandbox contains a NUL byte: remove it")
     return flat
 
 
 def launch(steps: Iterable[Step], log: Path, prefix: Sequence[str] = ()) -> socket.socket:
     """Wait for the last step, an exec, and return the other end of its descriptors 0 and 1."""
-    program = os.fsencode("".join(word + "\0" for word in words(steps)))
+    program = os.fsencode("\0".join([*words(steps), ""]))
     argv = [*prefix, str(program_path("launcher"))]
     with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
         with NO_FORK, contextlib.ExitStack() as theirs:

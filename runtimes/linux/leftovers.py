@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import json
 import os
 import select
@@ -157,11 +158,12 @@ def _remove_cgroup(folder: Path) -> None:
 
 def _read(path: str | Path) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read()
     except (FileNotFoundError, ProcessLookupError):
         return b""
 
 
+@functools.cache
 def _boot_id() -> str:
     return _read("/proc/sys/kernel/random/boot_id").decode().strip()

@@ -10,7 +10,7 @@ from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site, WorkspaceAccess
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.images.fitting import fit
-from fumehood.runtimes.images.store import Image
+from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.identity import Identity
 from fumehood.runtimes.linux.launcher import StepError

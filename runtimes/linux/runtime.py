@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from fumehood.policies.report import CONTROLS, Control, EnforcementReport
 from fumehood.policies.spec import ContainerSpec, Limits
 from fumehood.runtimes.adapter import Container, Site
-from fumehood.runtimes.images.library import acquire
-from fumehood.runtimes.images.store import Image
+from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import LocalContainer, log_tail
@@ -60,12 +59,15 @@ class LocalRuntime(ABC):
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         self.check_host()
-        image = acquire(spec.root, site.state_dir) if isinstance(spec.root, str) else None
+        if not isinstance(spec.root, str):
+            return self._start_on(None, spec, site)
+        from fumehood.runtimes.images.library import acquire
+
+        image = acquire(spec.root, site.state_dir)
         try:
             return self._start_on(image, spec, site)
         except BaseException:
-            if image:
-                image.release()
+            image.release()
             raise
 
     def _start_on(self, image: Image | None, spec: ContainerSpec, site: Site) -> Container:

@@ -141,8 +141,9 @@ class Tree:
 
     def _lies_in_host_folder(self, path: str) -> bool:
         """Nothing is ever made in one, not even a mount point."""
-        above = [folder for folder in self._from_host if is_under(path, folder)]
-        return bool(above) and self._from_host[max(above, key=len)]
+        while path and path not in self._from_host:
+            path = path.rpartition("/")[0]
+        return self._from_host.get(path or "/", False)
 
     def _layers(self, source: str, layers: dict[str, str], slot: int | str) -> Iterator[Step]:
         yield ("bind", source, layers["lowerdir"], _FLAGS["ro"], slot, 1)

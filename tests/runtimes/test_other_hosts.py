@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ import fumehood.runtimes
 import support.containers
 from fumehood.runtimes import select
 from support.containers import CGROUP_LIMITS, make_spec
+from support.images import root_folder
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become others")
 
@@ -37,6 +39,13 @@ try:
     raise AssertionError(os.waitpid(-1, os.WNOHANG))
 except ChildProcessError:
     pickle.dump(result, sys.stdout.buffer)
+"""
+IMPORT = f"""
+import os, pathlib
+from fumehood.runtimes.images import fetch, library
+os.setgid({USER})
+os.setuid({USER})
+library.import_path("root", "localhost/own", pathlib.Path("state"))
 """
 
 
@@ -67,7 +76,7 @@ def attempt(library, work):
     def run(script="true", runtime="builtin", policy="baseline", setup=":", caller=AS_USER, **more):
         spec = make_spec(policy, work, processes=more.pop("processes", None))
         more.setdefault("optional", CGROUP_LIMITS | spec.optional)
-        spec = replace(spec, root=replace(spec.root, toolchains=()), **more)
+        spec = replace(spec, **{"root": replace(spec.root, toolchains=()), **more})
         line = f'set -e; {setup}; exec {caller} /usr/bin/python3 -B -c "$0"'
         done = subprocess.run(
             ["unshare", "--mount", "sh", "-c", line, PROGRAM],
@@ -99,6 +108,23 @@ def test_an_ordinary_callers_overlay_and_process_limit(attempt, work, runtime):
     assert (access, os.listdir(work)) == ("overlayfs", [])
     assert "made" in output
     assert "all" not in output
+
+
+@pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
+def test_an_ordinary_callers_images(attempt, work, runtime):
+    folder = shutil.copytree(root_folder("busybox"), work.parent / "root", symlinks=True)
+    script = "whoami; touch f ~/f; touch /etc/f"
+    output = attempt(script, runtime, root=str(folder))[0]
+    assert output == "sandbox\ntouch: /etc/f: Read-only file system"
+    subprocess.run([sys.executable, "-c", IMPORT], cwd=work.parent, check=True)
+    script = "whoami && rm -r /bin/ls /usr && mkdir /usr && echo x >> /etc/passwd && ls /usr"
+    assert attempt(script, runtime, "privileged", root="localhost/own")[0] == "root"
+
+
+def test_an_image_that_cannot_be_id_mapped(attempt):
+    setup = f"mkdir root; mount -t ramfs none root; cp -a {root_folder('busybox')}/. root"
+    output, report, _ = attempt("whoami", setup=setup, caller="", root="./root")
+    assert (output, report["user"].enforced) == ("sandbox", True)
 
 
 def test_a_required_memory_limit_is_refused_without_a_cgroup(attempt):

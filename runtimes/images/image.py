@@ -1,0 +1,25 @@
+"""An image that is ready to be a root."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Contents:
+    env: Mapping[str, str] = field(default_factory=dict)
+    working_dir: str = ""
+    size: int = 0
+
+
+@dataclass
+class Image:
+    """A root that stays until `release`."""
+
+    root: str
+    contents: Contents = field(default_factory=Contents)
+    digest: str | None = None  # a root folder, used where it lies, has none
+    holds: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def release(self) -> None:
+        self.holds.close()

@@ -102,11 +102,11 @@ class Tunnels:
         self._send = send
         self._open: dict[int, Tunnel] = {}
         self._changed = Pulse()
-        self._on_accept: Callable[[Tunnel], None] | None = None
+        self._on_accept: Callable[[Tunnel], object] | None = None
         self._listening: wire.Frame | None = None
         self._has_caller = self._lost = False
 
-    async def listen(self, on_accept: Callable[[Tunnel], None]) -> int:
+    async def listen(self, on_accept: Callable[[Tunnel], object]) -> int:
         """Listen on a free port of the sandbox's loopback, and return it. Once only."""
         self._on_accept = on_accept
         self._send(wire.encode(Request.LISTEN))

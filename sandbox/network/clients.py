@@ -4,12 +4,12 @@ import contextlib
 import re
 import ssl
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fumehood.files.jobs import run_job
-from fumehood.holder.catalogue import find_operation
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import StartError
+from fumehood.workspace.keeper import OwnService
 
 if TYPE_CHECKING:
     from fumehood.holder.sandbox import HeldSandbox
@@ -59,21 +59,13 @@ async def _system_certificates(files: "_Files") -> list[bytes]:
 
 
 class _Files:
-    """A sandbox's files, from the hub: a Service that needs no posting."""
-
     def __init__(self, sandbox: "HeldSandbox") -> None:
-        self._sandbox = sandbox
-        self.sandbox_id = sandbox.id
-
-    async def call(self, operation: str, /, **arguments: Any) -> Any:
-        return await find_operation(operation)(self._sandbox, **arguments)
-
-    finish = call
+        self._service = OwnService(sandbox)
 
     async def write(self, name: str, content: bytes) -> str:
         path = f"{FOLDER}/{name}"
         try:
-            await run_job(self, "write", path, source=content)
+            await run_job(self._service, "write", path, source=content)
         except OSError as error:
             raise StartError(
                 f"cannot write the proxy's {path} in the sandbox: {error.strerror}. "
@@ -90,5 +82,5 @@ class _Files:
                 raise OSError("more than was asked for")
 
         with contextlib.suppress(OSError):
-            await run_job(self, "read", path, 0, MAX_BUNDLE, sink=keep)
+            await run_job(self._service, "read", path, 0, MAX_BUNDLE, sink=keep)
         return _CERTIFICATE.findall(bytes(content))

@@ -122,5 +122,4 @@ class Gateway:
             self._last_refused[blocked] = self._refusals
             if len(self._last_refused) > _REMEMBERED:
                 del self._last_refused[next(iter(self._last_refused))]
-        if audit := getattr(self._sandbox, "audit", None):
-            audit("connection", allowed=not blocked, **facts)
+        self._sandbox.audit("connection", allowed=not blocked, **facts)

@@ -28,24 +28,34 @@ net.Socket.prototype.connect = function connect(...given) {
   const proxy = this.encrypted ? null : route(options);
   if (!proxy) return connectDirectly.apply(this, given);
 
-  // The proxy's answer is taken off the front of the stream before the program can see it.
+  // The program hears of the connection only once the proxy has agreed, and never sees its answer.
+  const { authority, ...address } = proxy;
+  const request = Buffer.from(`CONNECT ${authority} HTTP/1.1\r\nHost: ${authority}\r\n\r\n`);
+  this.emit = (event, ...details) => {
+    if (event === 'connect') {
+      this._write(request, 'buffer', () => {}); // ahead of whatever the program has queued
+      this._read();
+    }
+    return ['connect', 'ready'].includes(event) || Duplex.prototype.emit.call(this, event, ...details);
+  };
   let answer = Buffer.alloc(0);
   this.push = (data) => {
     if (data) answer = Buffer.concat([answer, data]);
     const end = answer.indexOf('\r\n\r\n');
     if (data && end < 0) return true;
     delete this.push;
+    delete this.emit;
     const status = answer.toString('latin1').split('\r\n')[0].replace(/^\S+ /, '');
     if (!status.startsWith('200')) {
-      const error = new Error(`connect ${proxy.authority}: ${status || 'the proxy hung up'}`);
+      const error = new Error(`connect ${authority}: ${status || 'the proxy hung up'}`);
       this.destroy(Object.assign(error, { code: 'ECONNREFUSED', syscall: 'connect' }));
       return false;
     }
+    this.emit('connect');
+    this.emit('ready');
     return answer.length === end + 4 || this.push(answer.subarray(end + 4));
   };
-  connectDirectly.call(this, { host: proxy.host, port: proxy.port }, callback || undefined);
-  this.write(`CONNECT ${proxy.authority} HTTP/1.1\r\nHost: ${proxy.authority}\r\n\r\n`);
-  return this;
+  return connectDirectly.call(this, address, callback || undefined);
 };
 
 const secureDirectly = tls.connect;

@@ -45,8 +45,7 @@ async def open_forward(sandbox: HeldSandbox, port: int, host_port: int) -> list[
         task.cancel()
         raise
     host_port = listener.sockets[0].getsockname()[1]
-    if audit := getattr(sandbox, "audit", None):
-        audit("forward", port=port, host_port=host_port)
+    sandbox.audit("forward", port=port, host_port=host_port)
     return [host_port, number]
 
 

@@ -4,7 +4,7 @@ import ipaddress
 
 from fumehood.network.refusal import BadRequestError, ProxyError, RefusedError
 from fumehood.network.streams import Lookahead
-from fumehood.policies.hosts import Destination, normal_host
+from fumehood.policies.hosts import Destination
 
 VERSION = b"\x05"
 
@@ -30,7 +30,7 @@ async def read_request(client: Lookahead) -> Destination:
         host = str(ipaddress.ip_address(await client.take(_ADDRESS_SIZES[kind])))
     port = int.from_bytes(await client.take(2))
     try:
-        return Destination(normal_host(host), port)
+        return Destination.parse(str(Destination(host, port)))
     except ValueError as error:
         raise BadRequestError(str(error)) from None
 

@@ -41,6 +41,8 @@ class SocketStream:
             self._writer.transport.set_write_buffer_limits(0)  # so that `close` cuts nothing off
             await self._writer.drain()
             self._writer.write_eof()
+        else:  # TLS, which asyncio can end only both ways
+            self._writer.close()
 
     def close(self) -> None:
         self._writer.transport.abort()

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import ssl
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,34 +14,49 @@ HANDSHAKE = b"\x16"  # the first byte of a TLS connection
 ACCESS_DENIED = b"\x15\x03\x03\x00\x02\x02\x31"  # a fatal alert
 MAX_HELLO = 64 << 10
 
-_names: dict[object, str] = {}  # from the callback to its caller
-
-
-@functools.cache
-def _name_reader() -> ssl.SSLContext:
-    def note(connection: object, name: str | None, _: object) -> int:
-        _names[connection] = name or ""
-        return ssl.ALERT_DESCRIPTION_ACCESS_DENIED
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.sni_callback = note
-    return context
+_CLIENT_HELLO = b"\x01"
+_SERVER_NAME = b"\x00\x00"
 
 
 async def server_name(client: Lookahead) -> str | None:
-    """The name in its hello, which stays unread: empty if it has none, None if it is no hello."""
-    incoming = ssl.MemoryBIO()
-    connection = _name_reader().wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
-    fed = 0
-    while fed < MAX_HELLO and len(data := await client.look(fed + 1)) > fed:
-        fed += incoming.write(data[fed:])
-        try:
-            connection.do_handshake()
-        except ssl.SSLWantReadError:
-            continue
-        except ssl.SSLError:
-            break
-    return _names.pop(connection, None)
+    """The name in its hello, which stays unread: empty if it has none, None if it is no hello.
+
+    Not left to `ssl`, which prints a traceback of its own for a name that is not ASCII.
+    """
+    message, at = b"", 0
+    while len(message) < 4 + int.from_bytes(message[1:4]):  # it may be spread over many records
+        header = (await client.look(at + 5))[at : at + 5]
+        end = at + 5 + int.from_bytes(header[3:])
+        if header[:1] != HANDSHAKE or end > MAX_HELLO or len(await client.look(end)) < end:
+            return None
+        message, at = message + client.ahead[at + 5 : end], end
+    try:
+        return _name_in(_field(message[1:], 3)[0]) if message[:1] == _CLIENT_HELLO else None
+    except ValueError:
+        return None
+
+
+def _name_in(hello: bytes) -> str:
+    rest = hello[34:]  # after the version and the random
+    for size in (1, 2, 1):  # the session, the ciphers and the compression methods
+        rest = _field(rest, size)[1]
+    extensions, found = _field(rest, 2)[0] if rest else b"", ""
+    while extensions:
+        kind, (content, extensions) = extensions[:2], _field(extensions[2:], 2)
+        if kind == _SERVER_NAME:
+            name, others = _field(_field(content, 2)[0][1:], 2)
+            if found or others or not name:
+                raise ValueError("not exactly one name")
+            found = name.decode("ascii")
+    return found
+
+
+def _field(data: bytes, size: int) -> tuple[bytes, bytes]:
+    """A field whose length is in its first `size` bytes, and what follows it."""
+    end = size + int.from_bytes(data[:size])
+    if end > len(data):
+        raise ValueError("cut short")
+    return data[size:end], data[end:]
 
 
 class TlsStream:

@@ -1,0 +1,1 @@
+from support.web import web  # noqa: F401

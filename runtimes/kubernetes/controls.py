@@ -7,7 +7,7 @@ from kubernetes.utils.quantity import parse_quantity
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.kubernetes.causes import Pod
-from fumehood.runtimes.kubernetes.introduction import Introduction
+from fumehood.runtimes.kubernetes.introduction import Introduction, Reach
 from fumehood.runtimes.kubernetes.manifest import DEFAULT_IMAGE, INSTALL, RELAY, SANDBOX
 
 _CHANGED = "the cluster changed the pod ({}). Fix: exempt the namespace from that webhook"
@@ -58,15 +58,18 @@ def _seccomp(inside: Introduction) -> Control:
 
 
 def _network(whole: Pod, inside: Introduction) -> Control:
-    if not inside.offline:
+    if inside.reach == Reach.ANYWHERE:
         detail = "the guest could not set its seccomp filter. Fix: use another runtime class"
         return Control("network", False, detail)
-    # Abstract Unix sockets belong to the network namespace, and a neighbour may lead out of it.
+    # A neighbour shares loopback and abstract Unix sockets, and may lead out from there.
     lasting = [c for c in whole.get("initContainers", ()) if c.get("restartPolicy") == "Always"]
     names = [container["name"] for container in (*whole["containers"], *lasting)]
     changes = [f"container {name}" for name in names if name not in (INSTALL, SANDBOX, RELAY)]
     changes += ["hostNetwork"] if whole.get("hostNetwork") else []
-    return _unless(changes, "network", "seccomp refuses every IP socket, even for loopback")
+    detail = "seccomp refuses every IP socket; this pod cannot have even loopback"
+    if inside.reach == Reach.LOOPBACK:
+        detail = "seccomp allows no IP socket but TCP over IPv4, bound to the loopback device"
+    return _unless(changes, "network", detail)
 
 
 def _root(spec: ContainerSpec, own: Pod, rights: Pod) -> Control:

@@ -2,14 +2,21 @@
 
 import os
 import socket
+from enum import IntEnum
 from typing import NamedTuple
 
 _MAX_BYTES = 4 << 20  # above the kernel's limit on an environment
 
 
+class Reach(IntEnum):
+    ANYWHERE = 0
+    LOOPBACK = 1
+    NOWHERE = 2
+
+
 class Introduction(NamedTuple):
     filtered: bool  # the container runtime applied a seccomp filter
-    offline: bool  # the guest's own filter refuses network sockets
+    reach: Reach  # of commands' IP sockets
     scratch_bytes: int
     env: dict[str, str]  # the image's
 
@@ -24,7 +31,7 @@ def read(stream: socket.socket, seconds: float) -> Introduction:
         data += more
     stream.settimeout(None)
     findings, *variables = os.fsdecode(data[:-2]).split("\0")
-    filtered, offline, scratch_bytes = map(int, findings.split())
+    filtered, reach, scratch_bytes = map(int, findings.split())
     pairs = (variable.partition("=") for variable in variables)
     env = {name: value for name, _, value in pairs if name and not name.startswith("KUBERNETES_")}
-    return Introduction(bool(filtered), bool(offline), scratch_bytes, env)
+    return Introduction(bool(filtered), Reach(reach), scratch_bytes, env)

@@ -2,14 +2,12 @@
  *
  *   install FILE FOLDER...   the init container: copies this program, and makes the folders
  *   serve SECONDS NETWORK    the sandbox's PID 1: waits for the stream, then is the guest
- *   hold SECONDS             PID 1 of a second container, where commands see no process
+ *   hold SECONDS             PID 1 of a second container, whose processes commands cannot see
  *   relay SECONDS            the exec, in that container: hands its descriptors to the guest
  *
  * The guest stops listening before it reads its first request, so no command can connect. */
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/audit.h>
-#include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <signal.h>
@@ -21,24 +19,11 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "guest.h"
 #include "relay.h"
-
-#ifdef __x86_64__
-#define OWN_ARCH AUDIT_ARCH_X86_64
-#else
-#define OWN_ARCH AUDIT_ARCH_AARCH64
-#endif
-#define X32_CALLS 0x40000000
-#define IO_URING_SETUP 425
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
-#define RETURN_IF(test, value, action) BPF_JUMP(BPF_JMP | test | BPF_K, value, 0, 1), RETURN(action)
-#define RETURN_UNLESS(value, action) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0), RETURN(action)
 
 static const struct sockaddr_un address = {AF_UNIX, "\0fumehood"}; /* the pod's network's own */
 static int64_t deadline;
@@ -60,6 +45,28 @@ static _Noreturn void install(char **paths) {
     _exit(0);
 }
 
+void send_descriptors(int peer, const int *fds, int count) {
+    struct msghdr message = parcel;
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(count * sizeof *fds);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(header), fds, count * sizeof *fds);
+    if (!count) message.msg_controllen = 0;
+    if (sendmsg(peer, &message, 0) < 0) die("handing over descriptors");
+}
+
+/* How many came, of at most two; -1 if the peer has gone. */
+static int receive_descriptors(int peer, int *fds) {
+    struct msghdr message = parcel;
+    if (recvmsg(peer, &message, 0) != 1) return -1;
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    if (!header) return 0;
+    size_t size = header->cmsg_len - CMSG_LEN(0);
+    memcpy(fds, CMSG_DATA(header), size);
+    return size / sizeof *fds;
+}
+
 static void leave(int signal) { _exit(128 + signal); }
 
 /* Stays as long as the guest does: an exec's stream ends with its process. */
@@ -70,15 +77,13 @@ static _Noreturn void accompany(bool with_stream) {
         if (errno != ECONNREFUSED || now_ms() > deadline) die("connecting to the guest");
         usleep(20000);
     }
-    struct msghdr message = parcel;
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(2 * sizeof(int));
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(header), (int[]){0, 1}, 2 * sizeof(int));
-    if (!with_stream) message.msg_controllen = 0;
-    if (sendmsg(guest, &message, 0) < 0) die("handing over the stream");
-    _exit(read(guest, &byte, 1) > 0);
+    send_descriptors(guest, (int[]){0, 1}, with_stream ? 2 : 0);
+    int asking[2];
+    if (receive_descriptors(guest, asking) != 1) _exit(0);
+    struct pollfd ends[] = {{.fd = guest, .events = POLLIN}, {.fd = *asking, .events = POLLIN}};
+    while (!ends[0].revents)
+        if (poll(ends, 2, -1) > 0 && ends[1].revents & POLLIN) answer_socket_call(*asking);
+    _exit(0);
 }
 
 static void await_input(int fd) {
@@ -88,57 +93,30 @@ static void await_input(int fd) {
         die("waiting for the host");
 }
 
-/* Both connections stay open, so that `hold` and `relay` see the guest end. */
-static void take_stream(void) {
+/* Gives the connection to `hold`. Both stay open, so that it and `relay` see the guest end. */
+static int take_stream(void) {
     int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     if (bind(listener, (const struct sockaddr *)&address, sizeof address) || listen(listener, 2))
         die("listening for the relay");
-    int stream[2] = {-1, -1};
+    int stream[2] = {-1, -1}, hold = -1;
     for (int companions = 0; companions < 2; companions++) {
         await_input(listener);
         int peer = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         await_input(peer);
-        struct msghdr message = parcel;
-        if (recvmsg(peer, &message, 0) != 1) die("receiving the stream");
-        struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-        if (header && header->cmsg_len == CMSG_LEN(sizeof stream))
-            memcpy(stream, CMSG_DATA(header), sizeof stream);
+        if (receive_descriptors(peer, stream) == 0) hold = peer;
     }
     close(listener);
     for (int fd = 0; fd < 2; fd++)
         if (dup2(stream[fd], fd) < 0 || close(stream[fd])) die("taking the stream");
-}
-
-/* A pod cannot leave its network, so nothing in it may have a socket that reaches one.
- * io_uring and the other calling conventions could make one out of this filter's sight. */
-static bool go_offline(void) {
-    struct sock_filter code[] = {
-        LOAD(arch),
-        RETURN_UNLESS(OWN_ARCH, SECCOMP_RET_ERRNO | ENOSYS),
-        LOAD(nr),
-        RETURN_IF(BPF_JGE, X32_CALLS, SECCOMP_RET_ERRNO | ENOSYS),
-        RETURN_IF(BPF_JEQ, IO_URING_SETUP, SECCOMP_RET_ERRNO | ENOSYS),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socketpair, 2, 0),
-        RETURN_UNLESS(SYS_socket, SECCOMP_RET_ALLOW),
-        LOAD(args[0]),
-        RETURN_IF(BPF_JEQ, AF_UNIX, SECCOMP_RET_ALLOW),
-        RETURN_IF(BPF_JEQ, AF_NETLINK, SECCOMP_RET_ALLOW),
-        RETURN(SECCOMP_RET_ERRNO | ENETUNREACH),
-    };
-    struct sock_fprog program = {sizeof code / sizeof *code, code};
-    return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-           !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) &&
-           socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0) < 0 && errno == ENETUNREACH;
+    return hold;
 }
 
 /* What only the inside knows: a line of findings, then the image's variables, each ending in
  * NUL, then one more NUL. No command has run yet, so the host can believe it. */
-static void introduce(bool deny_network) {
-    bool filtered = prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER;
-    bool offline = deny_network && go_offline();
+static void introduce(bool filtered, enum reach reach) {
     struct statvfs scratch = {0};
     statvfs("/dev/shm", &scratch);
-    dprintf(1, "%d %d %llu%c", filtered, offline,
+    dprintf(1, "%d %d %llu%c", filtered, reach,
             (unsigned long long)scratch.f_blocks * scratch.f_frsize, 0);
     for (char **variable = environ; *variable; variable++)
         if (**variable) dprintf(1, "%s%c", *variable, 0);
@@ -154,7 +132,8 @@ void take_pod_role(int argc, char **argv) {
     errno = EINVAL;
     if (strcmp(role, "serve") || argc != 4) die("unknown arguments");
     require_pid_1();
-    take_stream();
-    introduce(strcmp(argv[3], "open"));
+    int hold = take_stream();
+    bool filtered = prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER; /* before we add our own */
+    introduce(filtered, strcmp(argv[3], "open") ? deny_network(hold) : ANYWHERE);
     await_input(0); /* heartbeats begin only with the host's first request */
 }

@@ -1,7 +1,14 @@
-/* What main.c and relay.c share. */
+/* The guest's roles in a pod. */
 #pragma once
 
+/* main.c */
 void require_pid_1(void);
 
-/* Returns only in a pod's PID 1, once descriptors 0 and 1 are the host's stream. */
-void take_pod_role(int argc, char **argv);
+/* relay.c */
+void take_pod_role(int argc, char **argv); /* returns once descriptors 0 and 1 are the stream */
+void send_descriptors(int peer, const int *fds, int count);
+
+/* relay_network.c */
+enum reach { ANYWHERE, LOOPBACK, NOWHERE };
+enum reach deny_network(int hold);
+void answer_socket_call(int asking);

@@ -50,7 +50,7 @@ def test_the_network_is_denied_on_a_cluster_that_has_no_network_policy(namespace
     with socket.create_server((OUR_END, 0)) as listener:
         dial = f"echo hi | nc -w 1 {OUR_END} {listener.getsockname()[1]}"
         with sandbox() as box:
-            assert "Network is unreachable" in box.run_command(dial).stderr
+            assert "timed out" in box.run_command(dial).stderr
         with sandbox(policy={"network": {"mode": "open"}}) as box:
             box.spawn(dial)
             assert listener.accept()[0].recv(9) == b"hi\n"

@@ -8,11 +8,11 @@ from fumehood import EnforcementError, Policy, UsageError
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.kubernetes import manifest
 from fumehood.runtimes.kubernetes.controls import pod_controls
-from fumehood.runtimes.kubernetes.introduction import Introduction
+from fumehood.runtimes.kubernetes.introduction import Introduction, Reach
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 from support.containers import make_spec
 
-INSIDE = Introduction(filtered=True, offline=True, scratch_bytes=512 << 20, env={})
+INSIDE = Introduction(filtered=True, reach=Reach.LOOPBACK, scratch_bytes=512 << 20, env={})
 
 
 def test_arguments_win_over_variables(monkeypatch):
@@ -70,6 +70,6 @@ def test_a_webhooks_change_shows_in_the_report(control, change):
 
 def test_what_the_guest_did_not_find_is_not_claimed():
     assert unenforced() == {"limits.processes"}
-    nothing = Introduction(filtered=False, offline=False, scratch_bytes=1 << 40, env={})
+    nothing = Introduction(filtered=False, reach=Reach.ANYWHERE, scratch_bytes=1 << 40, env={})
     expected = {"limits.processes", "seccomp", "network", "limits.scratch"}
     assert unenforced(inside=nothing) == expected

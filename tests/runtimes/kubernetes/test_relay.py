@@ -11,11 +11,13 @@ import pytest
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.guest.handshake import greet
 from fumehood.runtimes.kubernetes import introduction
+from fumehood.runtimes.kubernetes.introduction import Reach
 from support import eventually
 from support.containers import Box
 
 GUEST = str(program_path("guest"))
 OWN_PIDS = ["unshare", "--pid", "--kill-child", "--mount-proc"]
+LOOPBACK = "s = create_server(('127.0.0.1', 0)); create_connection(s.getsockname())"
 NO_RIGHTS = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 
@@ -28,10 +30,20 @@ def started(*argv, **options):
             process.kill()
 
 
+def ip(process, command):
+    subprocess.run(
+        ["nsenter", f"--target={process.pid}", "--net", "ip", *command.split()], check=True
+    )
+
+
 @contextlib.contextmanager
-def pod(network):
+def pod(network, stranger=False):
     ours, theirs = socket.socketpair()
     serve = [*OWN_PIDS, *NO_RIGHTS, GUEST, "serve", "20", network]
+    if stranger:  # the guest inherits its listening socket
+        keep = "s = socket.create_server(('', 80)); s.set_inheritable(True)"
+        code = f"import os, socket, sys; {keep}; os.execvp(sys.argv[1], sys.argv[1:])"
+        serve = [sys.executable, "-c", code, *serve]
     env = {"PATH": "/usr/bin:/bin", "IMAGE": "a=b", "KUBERNETES_PORT": "1"}
     with ours, started("unshare", "--net", *serve, env=env, stdout=subprocess.PIPE) as guest:
 
@@ -40,6 +52,7 @@ def pod(network):
                 return table.read()
 
         eventually(lambda: "@fumehood" in sockets())
+        ip(guest, "link set lo up")
         beside = ["nsenter", f"--target={guest.pid}", "--net", *OWN_PIDS, *NO_RIGHTS, GUEST]
         with (
             started(*beside, "hold", "20") as hold,
@@ -80,14 +93,47 @@ def test_a_command_can_reach_neither_the_guest_nor_the_relay():
         assert ("serve" in roles, "relay" in roles) == (True, False)
 
 
-@pytest.mark.parametrize("kind", ["AF_INET", "AF_INET, SOCK_DGRAM", "AF_INET6"])
-def test_the_guest_denies_the_network(kind):
-    with pod("open") as box:
-        assert (box.inside.offline, box.sh(python(f"socket({kind})"))) == (False, "2")
-    with pod("none") as box:
-        assert box.inside.offline
-        assert "Network is unreachable" in box.sh(python(f"socket({kind})"))
+@contextlib.contextmanager
+def neighbour(box):
+    """A server in another network namespace, at the far end of a link from the pod's."""
+    server = "import socket; s = socket.create_server(('', 80)); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with started("unshare", "--net", sys.executable, "-c", server, **pipes) as far:
+        far.stdout.readline()
+        near = box.processes[0]
+        ip(near, f"link add wire type veth peer name wire netns {far.pid}")
+        for process, number in ((near, 1), (far, 2)):
+            ip(process, f"address add 192.0.2.{number}/24 dev wire")
+            ip(process, "link set wire up")
+        yield "('192.0.2.2', 80)"
+
+
+def test_only_loopback_is_reached():
+    with pod("open") as box, neighbour(box) as far:
+        assert box.inside.reach == Reach.ANYWHERE
+        assert box.sh(python(f"create_connection({far})")) == "2"
+    with pod("none") as box, neighbour(box) as far:
+        assert box.inside.reach == Reach.LOOPBACK
+        assert "timed out" in box.sh(python(f"create_connection({far}, 1)"))
+        assert box.sh(python(LOOPBACK)) == "2"
         assert box.sh(python("socketpair(); socket(AF_UNIX)")) == "2"
+        for device in ("b''", "b'wire'"):
+            rebind = f"socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, {device})"
+            assert "PermissionError" in box.sh(python(rebind))
+
+
+@pytest.mark.parametrize("kind", ["AF_INET, SOCK_DGRAM", "AF_INET6"])
+def test_sockets_that_could_name_another_device_are_refused(kind):
+    with pod("open") as box:
+        assert box.sh(python(f"socket({kind})")) == "2"
+    with pod("none") as box:
+        assert "OSError" in box.sh(python(f"socket({kind})"))
+
+
+def test_with_a_stranger_listening_in_the_pod_loopback_is_refused_too():
+    with pod("none", stranger=True) as box:
+        assert box.inside.reach == Reach.NOWHERE
+        assert "Network is unreachable" in box.sh(python(LOOPBACK))
 
 
 def test_a_guest_that_nobody_comes_for_gives_up():

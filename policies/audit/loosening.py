@@ -1,5 +1,6 @@
 """What a new version allows that the old one did not. In doubt, a change counts as loosening."""
 
+import functools
 from collections.abc import Iterator
 
 from fumehood.policies import units
@@ -12,9 +13,11 @@ from fumehood.policies.audit.rules import (
     SEVERITIES,
     UNDECIDED,
 )
+from fumehood.policies.hosts import HostRule
 
 _Stated = tuple[Grant | Guard, str]
 _SAME = None
+_host = functools.cache(HostRule.parse)
 
 # What else implies a fact: a kind, with the same value or a given one.
 _IMPLIED_BY: dict[Grant | Guard, tuple[tuple[Grant | Guard, str | None], ...]] = {
@@ -98,10 +101,22 @@ def _stated(subject: Subject) -> set[_Stated]:
 
 def _follows(fact: Fact, stated: set[_Stated]) -> bool:
     ways = [(fact.kind, _SAME), *_IMPLIED_BY.get(fact.kind, ())]
-    if fact.kind is Grant.HOST:
-        labels = fact.value[:300].split(".")
-        ways += [(Grant.HOST, ".".join(["*", *labels[n:]])) for n in range(1, len(labels))]
-    return any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways)
+    if any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways):
+        return True
+    return fact.kind is Grant.HOST and any(
+        kind is Grant.HOST and _covers(_host(entry), _host(fact.value)) for kind, entry in stated
+    )
+
+
+def _covers(wide: HostRule, narrow: HostRule) -> bool:
+    outer, inner = wide.hosts, narrow.hosts
+    if isinstance(outer, str) and isinstance(inner, str):
+        hosts = outer == inner or (outer.startswith("*") and inner.endswith(outer[1:]))
+    elif isinstance(outer, str) or isinstance(inner, str):
+        return False
+    else:
+        hosts = inner[0] in outer and inner[-1] in outer
+    return hosts and all(port in wide.ports for port in narrow.ports)
 
 
 def _shown(limit: Limit, amount: float) -> str | float:

@@ -96,7 +96,7 @@ class Fact(NamedTuple):
     place: Place
 
     def __str__(self) -> str:
-        return self.kind.value.format(self.value)
+        return str(self.kind.value).format(self.value)
 
 
 @dataclass

@@ -3,6 +3,8 @@
 import re
 from fnmatch import fnmatchcase
 
+from fumehood.policies.hosts import HostRule, is_public
+
 DEFAULT_CAPABILITIES = frozenset({
     "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD",
     "NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT",
@@ -88,6 +90,17 @@ def may_name_secret(pattern: str) -> bool:
     return _is_secret_name(pattern.rstrip("*")) or any(
         fnmatchcase(name, pattern) for name in _WELL_KNOWN_SECRETS
     )
+
+
+def is_many_hosts(text: str) -> bool:
+    """`text` ends in an entry of an allowlist."""
+    hosts = HostRule.parse(text.split()[-1]).hosts
+    return hosts.startswith("*") if isinstance(hosts, str) else hosts.num_addresses > 1
+
+
+def is_private_address(entry: str) -> bool:
+    hosts = HostRule.parse(entry).hosts
+    return not isinstance(hosts, str) and not (is_public(hosts[0]) and is_public(hosts[-1]))
 
 
 def is_low_port(address: str) -> bool:

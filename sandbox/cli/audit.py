@@ -35,7 +35,13 @@ class _Audit:
             if options is None:
                 return policy
             alone = replace(options, policy=None, workspace=None, no_workspace=True)
-            return alone.resolve(policy=policy)[1]
+            config, policy = alone.resolve(policy=policy)
+            if config.expect_policy not in (None, policy.digest):
+                raise PolicyError(
+                    f"{name} has the digest {policy.digest}, not {config.expect_policy}. "
+                    "See what changed with --against"
+                )
+            return policy
 
         try:
             return sources.read(name, effective)
@@ -103,9 +109,8 @@ def audit(
 
     result = _Audit()
     result.sources = [source for name in names if (source := result.read(name, options))]
-    changes_policy = options.timeout or options.memory or options.allow_host or options.env
-    if changes_policy and not result.errors and not any(s.digest for s in result.sources):
-        raise UsageError("--timeout, --memory, --allow-host and -e change only a fumehood policy")
+    if options.any_given and not result.errors and not any(s.digest for s in result.sources):
+        raise UsageError("options that describe a sandbox need a fumehood policy among the files")
     if against is not None:
         result.old = result.read(against)
     result.judge(standards)

@@ -47,6 +47,7 @@ def read(file: str, root: Node) -> Iterator[Subject]:
 
 
 def _service(subject: Subject, written: Node, declared: Declared) -> None:
+    written["image"].scalar()  # only its type is checked
     entries = written.entries()
     for key, node in entries.items():
         if key in _JUDGED:

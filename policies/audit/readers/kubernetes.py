@@ -34,6 +34,7 @@ _NAMESPACES = {"hostNetwork": "network", "hostPID": "pid", "hostIPC": "ipc"}
 
 
 def read(file: str, root: Node, implied_kind: str = "") -> Iterator[Subject]:
+    root["apiVersion"].text()  # only its type is checked
     kind = root["kind"].text() or implied_kind or root["kind"].required().text()
     if kind.endswith("List") and root["items"].is_set:
         for item in root["items"].items():
@@ -68,7 +69,8 @@ def _pod(pod: Subject, template: Node) -> Iterator[Subject]:
     written: set[str] = set()
     for key in ("initContainers", "containers", "ephemeralContainers"):
         for node in spec[key].items():
-            name = node["name"].required().scalar()
+            name = node["name"].required().scalar()[:253]
+            node["image"].scalar()  # only its type is checked
             container = Subject(pod.name, Place(pod.place.file, node.line), f"container {name}")
             pod_security.of_container(container, node, shared)
             _reach(container, node)
@@ -83,17 +85,16 @@ def _pod(pod: Subject, template: Node) -> Iterator[Subject]:
 def _volumes(pod: Subject, spec: Node, written: set[str]) -> None:
     for volume in spec["volumes"].items():
         name = volume["name"].required().scalar()
+        if (path := volume["hostPath"]).is_set:
+            path = path["path"].required()
+            common.mount(pod, path.line, path.text(), writable=name in written)
         # Admission sees a volume with no source as the emptyDir that it defaults to.
         for key, source in volume.entries().items():
             if key == "name" or not source.is_set:
                 continue
             source.entries()
-            if key == "hostPath":
-                path = source["path"]
-                common.mount(pod, path.line, path.required().text(), writable=name in written)
-            elif key not in _SAFE_VOLUMES:
+            if key != "hostPath" and key not in _SAFE_VOLUMES:
                 pod.add(Grant.VOLUME, source.line, key)
-        volume["hostPath"]  # refuses another spelling
 
 
 def _mounts(container: Subject, node: Node) -> Iterator[str]:

@@ -16,7 +16,7 @@ _DEFAULT_PERIOD = 100_000
 
 
 def read(file: str, root: Node) -> Iterator[Subject]:
-    root["ociVersion"].required().text()
+    root["ociVersion"].required().text()  # only its type is checked
     subject = Subject("container", Place(file, root.line))
     linux, process = root["linux"].required(), root["process"].required()
     remapped = _namespaces(subject, linux)

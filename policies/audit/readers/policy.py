@@ -27,6 +27,10 @@ class _Places:
                     own = _entry_line(lines, line, keys[-1]) if is_entry else line
                     if keys != ("extends",) or document.name == name:
                         self._known[keys] = Place(document.name, own)
+                        if is_entry:  # a host is kept in lower case
+                            self._known.setdefault(
+                                (*keys[:-1], keys[-1].lower()), self._known[keys]
+                            )
 
     def __call__(self, *keys: str) -> Place:
         return self._known.get(keys) or self._known["extends",]

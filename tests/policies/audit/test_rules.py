@@ -1,0 +1,210 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from fumehood.policies.audit import rules, sources
+from fumehood.policies.audit.findings import judge
+from fumehood.policies.oci import IdMaps, IdRange, Layout, to_config
+from fumehood.policies.spec import Limits
+from support.audit_samples import compose, inspected, oci, pod, policy
+from support.containers import make_spec
+
+APPARMOR = "container.apparmor.security.beta.kubernetes.io/app"
+REMAPPED = (
+    "namespaces: [{type: user}, {type: mount}, {type: pid}, {type: network}, {type: ipc},"
+    "{type: uts}], uidMappings: [{containerID: 0, hostID: %d, size: 1}]"
+)
+
+# A sample, and every rule that it breaks.
+CASES = [
+    (pod(), ""),
+    (pod(context="privileged: true"), "privileged"),
+    (pod(context="windowsOptions: {hostProcess: true}"), "windows-host-process"),
+    (pod("hostNetwork: true, hostPID: true, hostIPC: true"), "host-network host-pid host-ipc"),
+    (pod("volumes: [{name: v, hostPath: {path: /srv}}]"), "host-path"),
+    (pod("volumes: [{name: v, hostPath: {path: /etc/x}}]"), "host-path"),
+    (
+        pod("volumes: [{name: v, hostPath: {path: /etc/x}}]", "volumeMounts: [{name: v}]"),
+        "host-path system-path-writable",
+    ),
+    (pod("volumes: [{name: v, nfs: {}}]"), "volume-type"),
+    (pod("volumes: [{name: v, emptyDir: {}}, {name: w}]"), ""),
+    (pod("", "volumeMounts: [{mountPropagation: Bidirectional}]"), "shared-propagation"),
+    (pod(context="capabilities: {add: [SYS_ADMIN]}"), "dangerous-capability"),
+    (pod(context="capabilities: {add: [CAP_CHOWN]}"), "dangerous-capability"),
+    (pod(context="capabilities: {add: [CHOWN]}"), "extra-capability"),
+    (pod(context="capabilities: {drop: [all]}"), "capabilities-not-dropped"),
+    (pod(context="allowPrivilegeEscalation: null"), "privilege-escalation"),
+    (pod(context="runAsUser: 0"), "root-user"),
+    (pod(context="runAsNonRoot: false"), "root-not-ruled-out"),
+    (pod("securityContext: {runAsNonRoot: null}"), "root-not-ruled-out"),
+    (pod("securityContext: {runAsNonRoot: null}", context="runAsNonRoot: true"), ""),
+    (pod("hostUsers: false", context="runAsUser: 0, runAsNonRoot: false"), ""),
+    (pod("os: {name: windows}", "securityContext: null"), ""),
+    (pod(context="seccompProfile: {type: Unconfined}"), "seccomp-off"),
+    (pod("securityContext: {seccompProfile: null}"), "seccomp-unset"),
+    (pod(context="appArmorProfile: {type: Unconfined}"), "apparmor-off"),
+    (pod(metadata=f"annotations: {{{APPARMOR}: unconfined}}"), "apparmor-off"),
+    (pod(metadata=f"annotations: {{{APPARMOR}: localhost/x}}"), ""),
+    (pod(context="seLinuxOptions: {type: spc_t}"), "selinux-options"),
+    (pod(context="seLinuxOptions: {type: container_kvm_t, level: s0}"), ""),
+    (pod(context="procMount: Unmasked"), "proc-unmasked"),
+    (pod("hostUsers: false", context="procMount: Unmasked"), "proc-unmasked-in-user-namespace"),
+    (pod("securityContext: {sysctls: [{name: kernel.msgmax}]}"), "unsafe-sysctl"),
+    (pod("securityContext: {sysctls: [{name: net.ipv4.tcp_rmem}]}"), ""),
+    (pod("", "ports: [{hostPort: 8080}]"), "host-port port-on-every-interface"),
+    (pod("", "lifecycle: {preStop: {httpGet: {host: h}}}"), "probe-host"),
+    (pod("", "env: [{name: DB_PASSWORD, value: hunter2}]"), "secret-in-environment"),
+    (pod("", "env: [{name: DB_PASSWORD, valueFrom: {}}, {name: MAX_TOKENS, value: '9'}]"), ""),
+    (pod("", "resources: null"), "no-memory-limit no-cpu-limit"),
+    (pod("resources: {limits: {memory: 1G, cpu: 1}}", "resources: null"), ""),
+    (pod(context="privilged: true"), "undecided"),
+    ({"apiVersion": "x/v1", "kind": "Rollout"}, "undecided"),
+    (compose(), ""),
+    (compose("privileged: 'true'"), "privileged"),
+    (compose("post_start: [{command: x, privileged: true}]"), "privileged"),
+    (compose("volumes: ['/var/run/docker.sock:/s:ro']"), "engine-socket host-path"),
+    (compose("volumes: [{type: bind, source: //run/x/.., target: /r}]"), "engine-socket host-path"),
+    (compose("use_api_socket: true"), "engine-socket host-path"),
+    (compose("volumes: ['${HOME}:/h']"), "home-mounted host-path"),
+    (compose("volumes: ['~/.ssh:/h:ro']"), "credentials-mounted host-path"),
+    (compose("volumes: ['data:/d', /anonymous]"), ""),
+    (
+        compose("volumes: ['v:/d']", "volumes: {v: {driver_opts: {o: bind, device: /etc}}}"),
+        "system-folder-mounted host-path",
+    ),
+    (compose("devices: ['/dev/kvm:/dev/kvm']"), "host-device"),
+    (compose("uts: host, userns_mode: host"), "host-uts host-users"),
+    (compose("networks: [n]", "networks: {n: {external: true, name: host}}"), "host-network"),
+    (compose("pid: 'service:db'"), "joined-namespace"),
+    (compose("network_mode: bridge"), "default-bridge"),
+    (compose("ports: ['127.0.0.1:80:80', '[::1]:8080:80/udp']"), "host-port privileged-port"),
+    (compose("ports: [3000]"), "host-port port-on-every-interface"),
+    (compose("user: '0:0', read_only: false"), "root-user writable-root"),
+    (
+        compose("security_opt: ['seccomp:unconfined', 'label=disable']"),
+        "seccomp-off selinux-options privilege-escalation",
+    ),
+    (compose("environment: {URL: 'postgres://app:hunter2@db/x'}"), "secret-in-environment"),
+    (compose("environment: ['GH_TOKEN=${GH_TOKEN}']"), "secret-passed"),
+    (compose("environment: {PASSWORD_FILE: /run/secrets/x, TZ: null}"), ""),
+    (compose("pids_limit: -1"), "no-process-limit"),
+    (compose("mem_limit: null, deploy: {resources: {limits: {memory: 2 GiB}}}"), ""),
+    (compose("restart: always"), "unbounded-restart"),
+    (compose("healthcheck: {disable: true}"), "no-health-check"),
+    (compose("cgroup_parent: x"), "cgroup-parent"),
+    (compose("privileged: '${P}'"), "undecided"),
+    (compose("privileged: '${P:-true}'"), "undecided privileged"),
+    (compose("extends: {service: base}"), "undecided"),
+    (compose(top="include: [other.yaml]"), "undecided"),
+    (inspected(), ""),
+    (inspected("Privileged: true, PidMode: host"), "privileged host-pid"),
+    (inspected("CapAdd: [CAP_NET_ADMIN], Memory: 0"), "dangerous-capability no-memory-limit"),
+    (inspected("Binds: ['/home/a:/h:rshared']"), "home-mounted host-path shared-propagation"),
+    (inspected(top="Mounts: [{Type: bind, Source: /etc}]"), "system-folder-mounted host-path"),
+    (inspected(top="Mounts: [{Type: volume, Source: /var/lib/docker/volumes/v}]"), ""),
+    (
+        inspected("PortBindings: {80/tcp: [{HostIp: '', HostPort: '80'}]}"),
+        "host-port privileged-port port-on-every-interface",
+    ),
+    (inspected("MaskedPaths: []"), "proc-unmasked"),
+    (oci(), ""),
+    (oci(without="mount"), "host-mounts"),
+    (oci(without="network"), "host-network"),
+    (oci("seccomp: null"), "seccomp-off"),
+    (oci("seccomp: {defaultAction: SCMP_ACT_ALLOW}"), "seccomp-off"),
+    (
+        oci("seccomp: {defaultAction: SCMP_ACT_LOG, syscalls: [{action: SCMP_ACT_KILL}]}"),
+        "seccomp-denylist",
+    ),
+    (oci("resources: {devices: [{allow: true, access: rwm}]}"), "host-device"),
+    (oci("devices: [{type: c, major: 1, minor: 3}]"), ""),
+    (oci(REMAPPED % 1000, "process: {user: {uid: 0}}"), ""),
+    (oci(REMAPPED % 0, "process: {user: {uid: 0}}"), "root-user"),
+    (oci(top="mounts: [{source: /root, options: [rbind]}]"), "home-mounted host-path"),
+    (oci(top="hooks: {prestart: [{path: /bin/x}]}"), "host-hook"),
+    (oci(top="annotations: {dev.gvisor.flag.host-uds: all}"), "runtime-flag"),
+    (policy(), ""),
+    (policy('network = { mode = "allowlist", allow = ["example.com"] }'), ""),
+    (policy('network = { mode = "allowlist", allow = ["*.example.com"] }'), "wildcard-host"),
+    (policy('network = { mode = "allowlist", allow = ["10.1.2.3"] }'), "private-address"),
+    (
+        policy('network = { mode = "allowlist", allow = ["0.0.0.0/0"] }'),
+        "wildcard-host private-address",
+    ),
+    (policy('secrets.A = { from_env = "A", hosts = ["*.example.com"] }'), "wildcard-host"),
+    (policy('environment.pass = ["AWS_*"]'), "secret-passed"),
+    (policy('environment.pass = ["LC_*"]'), ""),
+    (policy('filesystem.read = ["~/"]'), "home-mounted host-path"),
+    (policy('filesystem.workspace = "read-write"'), "workspace-writable"),
+    (policy('limits.timeout = "unlimited"'), "no-run-limit"),
+    (policy('enforcement.optional = ["limits.cpus"]'), "optional-control"),
+    (policy('enforcement.optional = ["seccomp"]'), "optional-isolation"),
+]
+
+
+def ids(findings):
+    return {finding.rule.id for finding in findings}
+
+
+@pytest.mark.parametrize(
+    ("sample", "broken"), CASES, ids=[broken or "clean" for _, broken in CASES]
+)
+def test_a_sample_breaks_exactly_these_rules(audit, sample, broken):
+    assert ids(audit(sample)) == set(broken.split())
+
+
+def test_every_rule_has_a_sample_and_is_documented():
+    known = sorted(rule.id for rule in rules.RULES)
+    assert sorted({name for _, broken in CASES for name in broken.split()}) == known
+    manual = (Path(__file__).parents[3] / "docs" / "audit.md").read_text()
+    documented = re.findall(r"^\| `([a-z-]+)` \| (low|medium|high|critical) \|", manual, re.M)
+    assert sorted(documented) == sorted((rule.id, rule.severity) for rule in rules.RULES)
+
+
+def test_a_standard_picks_its_rules(audit):
+    sample = pod("hostPID: true", "env: [{name: TOKEN, value: abc}]", "runAsUser: 0, x: 1")
+    assert ids(audit(sample, "pss-baseline")) == {"host-pid", "undecided"}
+    assert ids(audit(sample, "pss-restricted")) == {"host-pid", "root-user", "undecided"}
+    assert ids(audit(sample, "fumehood")) == {"secret-in-environment", "undecided"}
+
+
+@pytest.mark.parametrize("key", ["initContainers", "ephemeralContainers"])
+def test_every_kind_of_container_counts(audit, key):
+    sample = pod(f"{key}: [{{name: side, securityContext: {{privileged: true}}}}]")
+    assert [f.subject for f in audit(sample, "pss-baseline")] == ["Pod/web container side"]
+
+
+def test_pods_are_found_in_workloads_and_lists(audit):
+    template = {"spec": pod("hostPID: true")["spec"]}
+    job = {"spec": {"template": template}}
+    items = [
+        {"kind": "Service"},
+        {"kind": "Deployment", **job},
+        {"kind": "CronJob", "spec": {"jobTemplate": job}},
+        {"kind": "PodList", "items": [template]},
+    ]
+    found = audit({"apiVersion": "v1", "kind": "List", "items": items})
+    assert [f.subject for f in found] == ["Deployment", "CronJob", "Pod"]
+
+
+def test_the_presets():
+    worst = {
+        name: {f.severity for f in judge(sources.read(name).subjects)}
+        for name in ("restricted", "baseline", "privileged")
+    }
+    assert worst == {
+        "restricted": set(),
+        "baseline": {"low"},
+        "privileged": {"low", "medium", "high"},
+    }
+
+
+def test_our_own_oci_config_is_read(audit):
+    spec = replace(make_spec(), limits=Limits(2**30, 1, 64, None), network="open")
+    maps = IdMaps((IdRange(1000, 7),), (IdRange(1000, 8),))
+    found = ids(audit(to_config(spec, spec.root, Layout("/guest", maps))))
+    assert "host-network" in found
+    assert not found & {"no-memory-limit", "seccomp-off", "privilege-escalation", "host-pid"}

@@ -4,6 +4,7 @@ from typing import Any
 
 from fumehood.policies.document import printable
 from fumehood.policies.errors import StartError
+from fumehood.runtimes.adapter import FIX_MARK
 
 Pod = dict[str, Any]
 
@@ -37,7 +38,7 @@ class ClusterError(StartError):
 def with_fix(detail: str, fix: str = "") -> str:
     """A command can write its container's last message, so all of it is made harmless."""
     text = printable(" ".join(detail.split())[:_MAX_DETAIL]).rstrip(".:")
-    return f"{text}. Fix: {fix}" if fix else text
+    return f"{text}{FIX_MARK}{fix}" if fix else text
 
 
 def of_refusal(status: int, message: str) -> ClusterError:

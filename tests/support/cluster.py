@@ -14,6 +14,40 @@ PROJECT = Path(__file__).parents[2]
 CARRIER = "test.invalid/carrier:test"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
+# Conformance tests, or whole files, by why a pod must fail them or lacks what they need.
+DIFFERS = {
+    "no process limit for one pod": [
+        "test_a_full_process_table",
+        "test_a_fork_bomb_dies_with_its_timeout",
+    ],
+    "the kubelet has the whole container killed": [
+        "test_the_next_command_works_after_a_memory_kill"
+    ],
+    "the sandbox's totals are unknown": ["test_cpu"],
+    "the workspace is always a copy": [
+        "test_a_read_write_workspace_is_tracked_on_request",
+        "test_git",
+    ],
+}
+NOT_ON = {
+    "no folder of the host is mounted": [
+        "test_protected_new",
+        "test_the_callers_home_cannot_be_read",
+        "test_writes_stay_in_the_workspace_and_scratch",
+        "test_git_hooks_and_config_cannot_be_written",
+        "test_no_setuid_file_is_left_on_the_host",
+        "test_new_files_belong_to_the_workspaces_owner",
+    ],
+}
+
+
+def declare(item):
+    """Mark a conformance test with the tables above."""
+    for mark, table in ((pytest.mark.differs, DIFFERS), (pytest.mark.not_on, NOT_ON)):
+        for reason, names in table.items():
+            if {item.originalname, item.path.stem} & set(names):
+                item.add_marker(mark("kubernetes", reason=reason))
+
 
 def image(name):
     return f"test.invalid/{name}:test"

@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 
+DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"  # for an engine that is given none
 FIX_MARK = ". Fix: "  # between the cause and the fix, in an error or a control's detail
 
 WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy"]

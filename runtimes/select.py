@@ -10,6 +10,7 @@ from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Container, Runtime, Site
 from fumehood.runtimes.guest.handshake import GuestFacts, greet
+from fumehood.runtimes.images.errors import ImageError
 
 LOCAL_RUNTIMES = ("builtin", "crun", "runc", "runsc")
 ENGINE_RUNTIMES = ("docker", "podman", "kubernetes")  # these always run an image
@@ -100,22 +101,27 @@ def _create(runtime: Runtime, spec: ContainerSpec, site: Site) -> Container:
 
 def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container, GuestFacts]:
     failures: dict[str, StartError] = {}
+    lacks_image = False
     for name in sorted(AUTO_ORDER, key=lambda name: name in _passed_over):
+        if lacks_image and name in LOCAL_RUNTIMES:  # they share one store
+            continue
         try:
             started = start(name, spec, site)
         except StartError as error:
             failures[name] = error
+            lacks_image |= isinstance(error, ImageError)
         else:
-            _passed_over.update(failures)
+            if not lacks_image:
+                _passed_over.update(failures)
             return started
     # A refusal says more than a runtime that is merely absent.
     for failure in reversed(failures.values()):
         if isinstance(failure, EnforcementError):
             raise failure
     # An error that names no runtime is about the spec, and is said once.
-    first = AUTO_ORDER[0]
-    if not str(failures[first]).startswith(f"{first} cannot start"):
-        raise failures[first]
+    for name, failure in failures.items():
+        if name in LOCAL_RUNTIMES and not str(failure).startswith(f"{name} cannot start"):
+            raise failure
     messages = dict.fromkeys(str(failure) for failure in failures.values())
     raise StartError("\n  ".join(["no runtime can start this sandbox:", *messages]))
 

@@ -59,6 +59,7 @@ def _private_settings(tmp_path_factory):
             patch.delenv(name, raising=False)
         for name in ("DOCKER_HOST", "CONTAINER_HOST"):
             patch.setenv(name, f"unix://{nowhere}/none.sock")
+        patch.setenv("KUBECONFIG", f"{nowhere}/none")
         patch.setenv("DOCKER_CONFIG", str(nowhere))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         yield

@@ -29,7 +29,7 @@ class EngineContainer:
         )
         self.stream = relay.stream
         self.env: Mapping[str, str] = {**image.env, **spec.env}
-        self.cwd = spec.cwd if spec.workspace else image.working_dir or spec.cwd
+        self.cwd = spec.cwd
         self.image_digest: str | None = image.digest
         self.workspace_access: WorkspaceAccess = seen.layout.access
         self._site, self._relay = site, relay
@@ -69,5 +69,6 @@ class EngineContainer:
                 self.stream.shutdown(socket.SHUT_RDWR)
             self.stream.close()
             if not self._destroyed:
-                leftovers.remove(self._engine, self._site)
+                has_volumes = not self._engine.sees_our_files
+                leftovers.remove(self._engine, self._site, search=has_volumes)
                 self._destroyed = True

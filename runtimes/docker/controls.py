@@ -8,10 +8,9 @@ from fumehood.policies import seccomp
 from fumehood.policies.oci import cpu_quota
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import FIX_MARK
+from fumehood.runtimes.adapter import DEFAULT_IMAGE, FIX_MARK
 from fumehood.runtimes.docker.cgroup import Cgroup
 from fumehood.runtimes.docker.engine import Engine
-from fumehood.runtimes.docker.images import DEFAULT_IMAGE
 from fumehood.runtimes.docker.layout import Layout
 from fumehood.runtimes.docker.request import takes_our_profile
 

@@ -21,7 +21,10 @@ CALL_SECONDS = 60
 ATTEMPTS = 4
 _API_VERSIONS = ((1, 41), (1, 44))  # the oldest that will do, and the newest that is asked for
 _PASSING_STATUS = (429, 502, 503, 504)
-_PASSING_WORDS = ("database is locked", "resource busy", "i/o timeout", "connection reset")
+_PASSING_WORDS = (
+    *("database is locked", "resource busy", "i/o timeout", "connection reset"),
+    *("no such process", "no such container"),  # Podman, listing one that is just ending
+)
 
 
 class Engine:
@@ -109,7 +112,8 @@ def _numbers(version: object) -> tuple[int, ...]:
 def _may_pass(error: BaseException) -> bool:
     if isinstance(error, APIError):
         said = said_by(error).lower()
-        return error.status_code in _PASSING_STATUS or any(w in said for w in _PASSING_WORDS)
+        is_known = error.is_server_error() and any(words in said for words in _PASSING_WORDS)
+        return is_known or error.status_code in _PASSING_STATUS
     if isinstance(_root_of(error), PermissionError | FileNotFoundError):
         return False
     lasting = isinstance(error, requests.exceptions.SSLError | requests.Timeout)

@@ -3,15 +3,16 @@
 import logging
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from docker.errors import APIError, DockerException, NotFound
 
 from fumehood.policies.errors import StartError
+from fumehood.policies.paths import within
+from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.docker.causes import quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
 
-DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 
@@ -49,6 +50,14 @@ def obtain(engine: Engine, name: str) -> Image:
         working_dir=config.get("WorkingDir") or None,
         volumes=tuple(os.path.normpath(f"/{v.lstrip('/')}") for v in config.get("Volumes") or ()),
     )
+
+
+def fit(spec: ContainerSpec, image: Image) -> ContainerSpec:
+    """With no workspace, commands start in the image's own folder, which scratch must not cover."""
+    if spec.workspace or not (cwd := image.working_dir):
+        return spec
+    scratch = tuple(path for path in spec.scratch if path != spec.cwd or not within(cwd, path))
+    return replace(spec, cwd=cwd, scratch=scratch)
 
 
 def _pull(engine: Engine, name: str) -> None:

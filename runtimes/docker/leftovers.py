@@ -1,20 +1,28 @@
 """Labels what a start makes in an engine, and removes it by those labels."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import tenacity
 from docker.errors import APIError, NotFound
 
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.docker.endpoint import Endpoint
-from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine, connect, retrying, said_by
+from fumehood.runtimes.docker.engine import (
+    ENGINE_ERRORS,
+    Engine,
+    Result,
+    connect,
+    retrying,
+    said_by,
+)
 
 OWNER_LABEL, SANDBOX_LABEL = "fumehood.owner", "fumehood.sandbox"
 RECORD, RECORD_VERSION = "engine.json", 1
@@ -45,17 +53,38 @@ def create(engine: Engine, site: Site, body: dict[str, Any], suffix: str = "") -
     except APIError as error:
         if "already in use" not in said_by(error):
             raise
-    return str(retrying(lambda: engine.api.inspect_container(name))["Id"])
+    found = _patiently(
+        lambda: engine.api.inspect_container(name), lambda e: isinstance(e, NotFound)
+    )
+    return str(found["Id"])
 
 
-def remove_container(engine: Engine, container: str) -> None:
+@contextlib.contextmanager
+def never_started(
+    engine: Engine, site: Site, image: str, mounts: Sequence[dict[str, Any]] = ()
+) -> Iterator[str]:
+    """A container through which files are read and written."""
+    settings = {"Mounts": list(mounts), "NetworkMode": "none"}
+    body = {"Image": image, "Entrypoint": ["/none"], "HostConfig": settings}
+    container = create(engine, site, body, suffix="-files")
+    yield container  # after a failure, its labels get it removed
+    _remove_container(engine, container)
+
+
+def _remove_container(engine: Engine, container: str) -> None:
     _until_gone(lambda: engine.api.remove_container(container, v=True, force=True))
 
 
-def remove(engine: Engine, site: Site) -> None:
-    """If the engine is down, the first start after its return removes what is left in it."""
+def remove(engine: Engine, site: Site, search: bool = True) -> None:
+    """Without `search`, the container is known to be all that there is.
+
+    If the engine is down, the first start after its return removes what is left in it.
+    """
     try:
-        _remove_labelled(engine, site.state_dir, lambda found: found == site.sandbox_id)
+        if search:
+            _remove_labelled(engine, site.state_dir, lambda found: found == site.sandbox_id)
+        else:
+            _remove_container(engine, name_of(site))
     except ENGINE_ERRORS as error:
         _swept.discard((engine.endpoint, site.state_dir))
         if engine.answers():
@@ -94,26 +123,29 @@ def _remove_labelled(engine: Engine, state_dir: Path, chosen: Callable[[str], bo
     api, ours = engine.api, {"label": f"{OWNER_LABEL}={_owner(state_dir)}"}
     for container in retrying(lambda: api.containers(all=True, filters=ours)):
         if chosen(container["Labels"].get(SANDBOX_LABEL, "")):
-            remove_container(engine, container["Id"])
+            _remove_container(engine, container["Id"])
     for volume in retrying(lambda: api.volumes(filters=ours)).get("Volumes") or ():
         if chosen(volume["Labels"].get(SANDBOX_LABEL, "")):
-            _until_gone(lambda name=volume["Name"]: api.remove_volume(name))  # type: ignore[misc]
+            _until_gone(functools.partial(api.remove_volume, volume["Name"]))
 
 
 def _until_gone(removal: Callable[[], object]) -> None:
     """The engine may be removing it too, and then refuses until it is done."""
-    deadline = time.monotonic() + END_SECONDS
-    while True:
-        try:
-            retrying(removal)
-            return
-        except NotFound:
-            return
-        except APIError as error:
-            busy = error.status_code == _CONFLICT or error.is_server_error()
-            if not busy or time.monotonic() > deadline:
-                raise
-        time.sleep(0.01)
+
+    def is_busy(error: APIError) -> bool:
+        return error.status_code == _CONFLICT or error.is_server_error()
+
+    with contextlib.suppress(NotFound):
+        _patiently(removal, is_busy)
+
+
+def _patiently(call: Callable[[], Result], is_early: Callable[[APIError], bool]) -> Result:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, APIError) and is_early(e)),
+        stop=tenacity.stop_after_delay(END_SECONDS),
+        wait=tenacity.wait_exponential(multiplier=0.005, max=0.1),
+        reraise=True,
+    )(retrying, call)
 
 
 def _owner(state_dir: Path) -> str:

@@ -34,7 +34,7 @@ def container_body(
         "WorkingDir": "/",
         "Hostname": spec.hostname,
         "User": f"{layout.uid}:{layout.gid}",
-        "Healthcheck": {"Test": ["NONE"]},
+        "Healthcheck": {"Test": ["NONE"]},  # it would run beside the guest, unwatched
         "StopSignal": "SIGKILL",  # the guest ignores the rest
         "Tty": False,
         **dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr", "OpenStdin"), True),

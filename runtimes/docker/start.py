@@ -8,9 +8,11 @@ from typing import Any
 from docker.errors import APIError
 
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.oci import GUEST_PATH
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Site
-from fumehood.runtimes.docker import guest, images, leftovers
+from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
+from fumehood.runtimes.docker import additions, images, leftovers
+from fumehood.runtimes.docker.accounts import account_files
 from fumehood.runtimes.docker.causes import cannot_start
 from fumehood.runtimes.docker.cgroup import Cgroup
 from fumehood.runtimes.docker.container import EngineContainer
@@ -20,6 +22,7 @@ from fumehood.runtimes.docker.engine import Engine, connect, explained, retrying
 from fumehood.runtimes.docker.layout import EMPTY_FILE, Layout, lay_out, refuse_moved
 from fumehood.runtimes.docker.relay import Relay
 from fumehood.runtimes.docker.request import container_body
+from fumehood.runtimes.guest.binaries import program_path
 
 _SILENCE_MILLISECONDS = 30_000  # of a remote engine, before its sandboxes count as lost
 # With no keys named, Podman would take Ctrl-P Ctrl-Q in the stream for a wish to detach.
@@ -32,6 +35,7 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
         if runtime == "podman" and not engine.is_podman:
             raise cannot_start(runtime, f"{endpoint} is {engine.title}", how_to_start(runtime))
         image = images.obtain(engine, _image_name(runtime, spec))
+        spec = images.fit(spec, image)
         leftovers.write_record(site, endpoint)
         on_failure.callback(_undo, engine, site)
         leftovers.sweep_once(engine, site.state_dir)
@@ -52,8 +56,8 @@ def _image_name(runtime: str, spec: ContainerSpec) -> str:
     if isinstance(spec.root, str):
         return spec.root
     message = "no image was given, so %s runs %s"
-    logging.getLogger("fumehood").warning(message, runtime, images.DEFAULT_IMAGE)
-    return images.DEFAULT_IMAGE
+    logging.getLogger("fumehood").warning(message, runtime, DEFAULT_IMAGE)
+    return DEFAULT_IMAGE
 
 
 def _create(
@@ -62,12 +66,15 @@ def _create(
     is_local = engine.sees_our_files
     layout = lay_out(spec, site, engine, image)
     body = container_body(spec, site, engine, image, layout)
+    files = {GUEST_PATH: program_path("guest", image.machine).read_bytes()}
+    files |= account_files(spec, site, engine, image, layout)
     if is_local:
-        (site.folder / EMPTY_FILE).touch(0o444)
-    mount = (
-        guest.from_our_files(site, image) if is_local else guest.from_a_volume(site, engine, image)
-    )
-    body["HostConfig"]["Mounts"].insert(0, mount)
+        (site.folder / EMPTY_FILE).touch()
+        added = list(additions.as_binds(site, files))
+    else:
+        added = additions.as_volumes(site, engine, image, files)
+    taken = {bind.target for bind in layout.binds}
+    body["HostConfig"]["Mounts"][:0] = (mount for mount in added if mount["Target"] not in taken)
     refuse_moved(layout)
     try:
         return leftovers.create(engine, site, body), layout

@@ -22,11 +22,16 @@ class RuntimeCheck:
 
 
 def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
-    spec = prepare(config).spec
-    return [
-        _check(name, spec, Site(config.state_dir, secrets.token_hex(8)))
-        for name in select.LOCAL_RUNTIMES
+    """A cluster is tried only when it is chosen: it may be shared, or cost money."""
+    engines = [
+        name for name in select.ENGINE_RUNTIMES if name in ("docker", "podman", config.runtime)
     ]
+    checks = []
+    for names in (select.LOCAL_RUNTIMES, engines):
+        spec = prepare(config.model_copy(update={"runtime": names[0]})).spec
+        for name in names:
+            checks.append(_check(name, spec, Site(config.state_dir, secrets.token_hex(8))))
+    return checks
 
 
 def _check(name: str, spec: ContainerSpec, site: Site) -> RuntimeCheck:

@@ -7,6 +7,7 @@ import pytest
 from fumehood import UsageError
 from fumehood.runtimes.linux import plan
 from fumehood.workspace.landing import ApplyError
+from support.targets import ENGINES
 from support.trees import GIT, on_host, tree_of
 
 OVERLAY = {"filesystem": {"workspace": "overlay"}}
@@ -20,7 +21,10 @@ def work(tmp_path):
     return folder
 
 
-@pytest.fixture(params=["mounted", "copied"])
+always_copy = pytest.mark.not_on(*ENGINES, reason="an engine always copies")
+
+
+@pytest.fixture(params=[pytest.param("mounted", marks=always_copy), "copied"])
 def overlay(request, open_box, work, monkeypatch):
     if request.param == "copied":
         usual = plan._workspace_access
@@ -83,7 +87,8 @@ def test_apply_follows_no_link(overlay, work, tmp_path):
 
 def test_protected_paths_are_refused(overlay, work):
     box = overlay()
-    sh(box, "echo x >d/.EnvRC; git init -q r; git -C r config core.fsmonitor x; echo y >b")
+    sh(box, "echo x >d/.EnvRC; echo y >b; mkdir -p r/.git/objects r/.git/refs")
+    sh(box, "cd r/.git; echo 'ref: refs/heads/a' >HEAD; printf '[core]\\nfsmonitor=x\\n' >config")
     changes = box.changes()
     assert changes.protected == ["d/.EnvRC", "r/.git/config"]
     with pytest.raises(ApplyError, match="EnvRC"):
@@ -94,6 +99,7 @@ def test_protected_paths_are_refused(overlay, work):
     assert not (work / "r/.git/config").exists()
 
 
+@pytest.mark.not_on("busybox", reason="needs git")
 def test_a_commit_lands_and_stays_out_of_the_diff(overlay, work):
     on_host(work, f"git init -q; git add .; {GIT} commit -qm first")
     box = overlay()
@@ -148,6 +154,7 @@ def random_script(chance):
     return "set +e\n" + "\n".join(lines) + "\ntrue"
 
 
+@pytest.mark.not_on("busybox", reason="its tools differ from the host's, which give the answer")
 @pytest.mark.parametrize("seed", range(2))
 def test_applying_equals_running_directly(overlay, work, tmp_path, seed):
     box, chance = overlay(), random.Random(seed)

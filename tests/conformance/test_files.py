@@ -17,15 +17,15 @@ def sh(box, command):
 def test_a_written_file_is_the_users_own(open_box, tmp_path):
     box = open_box(workspace=tmp_path)
     box.files.write("new/f", "a\n")
-    assert sh(box, "echo b >>new/f && find new/f -printf %m") == "644"
+    assert sh(box, "echo b >>new/f && find new/f -perm 644") == "new/f\n"
     assert box.files.read_text("new/f") == "a\nb\n"
     assert (tmp_path / "new/f").stat().st_uid == tmp_path.stat().st_uid
 
 
 def test_overwriting_keeps_mode_and_owner(shared_box):
-    before = sh(shared_box, "echo a long old text >s; chmod 755 s; find s -printf '%m %U %G'")
+    sh(shared_box, "echo a long old text >s; chmod 755 s")
     shared_box.files.write("s", io.StringIO("echo é"))
-    assert sh(shared_box, "find s -printf '%m %U %G'; ./s") == before + "é\n"
+    assert sh(shared_box, "find s -perm 755 -user $(id -u) -group $(id -g); ./s") == "s\né\n"
 
 
 def test_a_large_file_arrives_intact(box):
@@ -103,7 +103,8 @@ def test_a_tree_goes_in_and_comes_back(box, tmp_path):
 
 
 def test_download_by_glob(box, tmp_path):
-    sh(box, "mkdir -p dist/sub a/b .hid; touch dist/{x.whl,y.txt,sub/z} a/b/r.xml r.xml .hid/r.xml")
+    sh(box, "mkdir -p dist/sub a/b .hid; touch a/b/r.xml r.xml .hid/r.xml")
+    sh(box, "cd dist; touch x.whl y.txt sub/z")
     moved = box.files.download(".", tmp_path, glob=["dist/*.whl", "**/*.xml", "dist/sub", "no/*"])
     assert moved.files == ["a/b/r.xml", "dist/sub/z", "dist/x.whl", "r.xml"]
     assert all((tmp_path / name).is_file() for name in moved.files)
@@ -125,7 +126,7 @@ def test_a_hostile_tree_stays_in_its_target(box, tmp_path):
 
 
 def test_download_stops_at_its_limits(box, tmp_path):
-    sh(box, "mkdir t u; truncate -s 1T t/sparse; touch u/{1,2,3}")
+    sh(box, "mkdir t u; truncate -s $((1 << 40)) t/sparse; touch u/1 u/2 u/3")
     with pytest.raises(OSError, match="max_bytes"):
         box.files.download("t", tmp_path / "t")
     assert not os.listdir(tmp_path / "t")

@@ -4,7 +4,7 @@ import pytest
 
 from support import eventually
 
-HOG = "head -c 268435456 /dev/zero | tail -c 268435456 >/dev/null && echo alive"
+HOG = "dd if=/dev/zero of=/dev/null bs=256M count=1 2>/dev/null && echo alive"
 FORKS = "i=0; while [ $((i+=1)) -le 100 ]; do sleep 600 & done; echo all"
 
 
@@ -54,13 +54,23 @@ def test_a_commands_usage_respects_the_cpu_limit(open_box):
     assert 0.1 < result.usage.cpu_seconds <= 0.25 * result.duration + 0.15
 
 
-def test_a_full_process_table(open_box):
-    assert open_box().run_command(FORKS).stdout == "all\n"
+def filled(open_box):
     box = limited(open_box, processes=40)
     filler = box.spawn(FORKS)
     eventually(lambda: "fork" in filler.read(stream="stderr").text)
-    assert filler.stats().processes < 40
+    return box, filler
+
+
+@pytest.mark.differs("docker", "podman", "remote", reason="no places can be kept in reserve")
+def test_a_command_still_starts_when_the_process_table_is_full(open_box):
+    box, _ = filled(open_box)
     assert box.run_command("echo still").stdout == "still\n"
+
+
+def test_a_full_process_table(open_box):
+    assert open_box().run_command(FORKS).stdout == "all\n"
+    box, filler = filled(open_box)
+    assert filler.stats().processes < 40
     filler.kill()
     assert "all" not in filler.wait().stdout
     assert box.run_command("sleep 0 | cat; echo next").stdout == "next\n"
@@ -76,7 +86,7 @@ def test_a_fork_bomb_dies_with_its_timeout(open_box):
 
 
 def test_a_full_scratch_disk(open_box):
-    fill = "head -c 67108864 /dev/zero > /tmp/big"
+    fill = "dd if=/dev/zero of=/tmp/big bs=1M count=64"
     assert open_box().run_command(fill).ok
     box = limited(open_box, scratch="16MiB")
     assert "No space left" in box.run_command(fill).stderr

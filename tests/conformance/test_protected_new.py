@@ -5,6 +5,9 @@ import pytest
 from fumehood.workspace import inotify
 from support.trees import GIT, on_host
 
+needs_git = pytest.mark.not_on("busybox", reason="needs git")
+pytestmark = pytest.mark.not_on("remote", reason="no folder of the host is mounted")
+
 
 @pytest.fixture
 def work(tmp_path):
@@ -34,6 +37,7 @@ ATTEMPTS = [
 ]
 
 
+@needs_git
 @pytest.mark.parametrize("watched", [True, False], ids=["inotify", "scan"])
 def test_new_protected_paths_are_moved_aside(open_box, work, monkeypatch, watched):
     if not watched:
@@ -55,6 +59,7 @@ def test_naming_a_path_lifts_its_protection(open_box, work):
     assert (work / ".vscode/tasks.json").exists()
 
 
+@needs_git
 def test_ordinary_git_work_is_left_alone(open_box, work):
     on_host(
         work,
@@ -71,6 +76,7 @@ def test_ordinary_git_work_is_left_alone(open_box, work):
     assert on_host(work, "git -C clone status -s; git -C linked status -s") == ""
 
 
+@needs_git
 def test_a_later_write_through_another_name_is_seen(open_box, work):
     box = open_box(workspace=work)
     assert moved(box.run_command("git init -q r; ln r/.git/config other")) == []

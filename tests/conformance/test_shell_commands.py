@@ -178,7 +178,7 @@ def test_a_half_typed_line_does_not_join_the_next_command(shell):
 
 
 def test_closing_a_shell_ends_its_jobs(shared_box, shell):
-    shell.run("nohup sleep 600 >/dev/null 2>&1 &")
+    shell.run("(trap '' HUP; exec sleep 600) >/dev/null 2>&1 &")
     eventually(lambda: count_processes(shared_box, "sleep"))
     shell.close()
     assert (shell.state, count_processes(shared_box, "sleep")) == ("exited", 0)

@@ -48,7 +48,7 @@ def test_cruns_refusal_of_hybrid_cgroups_is_explained():
 
 
 def test_doctor_starts_every_runtime(tmp_path):
-    checks = diagnose(SandboxConfig(state_dir=tmp_path))
+    checks = diagnose(SandboxConfig(state_dir=tmp_path))[: len(select.LOCAL_RUNTIMES)]
     assert [(check.runtime, check.ok) for check in checks] == [
         (name, True) for name in select.LOCAL_RUNTIMES
     ]
@@ -59,7 +59,7 @@ def test_doctor_starts_every_runtime(tmp_path):
 def test_doctor_names_what_is_not_installed(tmp_path, monkeypatch):
     which = shutil.which
     monkeypatch.setattr(shutil, "which", lambda n, **kw: None if n == "runsc" else which(n, **kw))
-    check = diagnose(SandboxConfig(state_dir=tmp_path))[-1]
+    check = diagnose(SandboxConfig(state_dir=tmp_path))[select.LOCAL_RUNTIMES.index("runsc")]
     assert (check.ok, check.report) == (False, None)
     assert check.detail.startswith("runsc is not installed")
     assert "apt install runsc" in check.fix

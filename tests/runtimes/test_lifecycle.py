@@ -84,6 +84,9 @@ def test_auto_passes_over_a_broken_runtime_once(site, tmp_path, monkeypatch):
     (tmp_path / "crun").chmod(0o755)
     monkeypatch.setattr(select, "_passed_over", set())
     with running("auto", spec, site) as box:
+        assert box.container.report.runtime == "builtin"
+    monkeypatch.setattr(select, "AUTO_ORDER", select.AUTO_ORDER[1:])
+    with running("auto", spec, site) as box:
         assert box.container.report.runtime == "crun"
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     for _ in range(2):
@@ -103,15 +106,7 @@ def test_a_required_control_is_refused_by_name_and_an_optional_one_reported(site
         assert not box.container.report["filesystem.setuid"].enforced
 
 
-@pytest.mark.parametrize("name", ["docker", "podman", "kubernetes"])
-def test_engines_are_refused_by_name(name, site):
-    with pytest.raises(StartError, match=f"{name} runtime is not supported"):
-        select.start(name, make_spec(), site)
-
-
-def test_a_missing_image_and_an_unknown_name_are_refused(site, tmp_path):
-    with pytest.raises(StartError, match=r"^cannot use the image .*No such file"):
-        select.start("auto", replace(make_spec(), root=f"{tmp_path}/none"), site)
+def test_an_unknown_name_is_refused(site):
     with pytest.raises(UsageError, match="no runtime named 'lxc'"):
         select.start("lxc", make_spec(), site)
 

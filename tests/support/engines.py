@@ -41,7 +41,7 @@ class Engine:
             )
         self.api = docker.APIClient(self.url, version="1.41")
         try:
-            eventually(self._answers, 90)
+            eventually(self._answers, 45)
         except AssertionError:
             pytest.fail(f"{self.kind} did not start:\n{(self.folder / 'log').read_text()}")
 

@@ -10,6 +10,7 @@ import shutil
 import pytest
 
 LOCAL_RUNTIMES = ("builtin", "runc", "crun", "runsc")
+ENGINES = ("docker", "podman", "remote", "kubernetes")
 DEFAULT = (*LOCAL_RUNTIMES, "builtin-busybox", "docker-debian", "podman-busybox")
 
 

@@ -1,0 +1,57 @@
+"""Gives the sandbox's user a name, which whoami, ssh and git need, beside the image's own users."""
+
+import functools
+import io
+import tarfile
+
+from docker.errors import NotFound
+
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.docker import leftovers
+from fumehood.runtimes.docker.engine import Engine, retrying
+from fumehood.runtimes.docker.images import Image
+from fumehood.runtimes.docker.layout import Layout
+
+MAX_ARCHIVE_BYTES = 1 << 20
+_FILES = ("/etc/passwd", "/etc/group")
+_by_image: dict[str, dict[str, bytes]] = {}
+
+
+def account_files(
+    spec: ContainerSpec, site: Site, engine: Engine, image: Image, layout: Layout
+) -> dict[str, bytes]:
+    if spec.user.uid == 0 and spec.root_writable:
+        return {}  # useradd must be able to replace them
+    if engine.is_podman and not engine.sees_our_files:
+        return {}  # it adds an account of its own
+    if image.id not in _by_image:
+        with leftovers.never_started(engine, site, image.id) as reader:
+            found = {
+                path: retrying(functools.partial(_read, engine, reader, path)) for path in _FILES
+            }
+        _by_image[image.id] = {path: text for path, text in found.items() if text is not None}
+    name, home = spec.user.name, spec.user.home
+    passwd = f"{name}:x:{layout.uid}:{layout.gid}:{name}:{home}:/bin/sh\n"
+    lines = dict(zip(_FILES, (passwd, f"{name}:x:{layout.gid}:\n"), strict=True))
+    # The first line wins a look-up.
+    return {path: lines[path].encode() + theirs for path, theirs in _by_image[image.id].items()}
+
+
+def _read(engine: Engine, container: str, path: str) -> bytes | None:
+    """None for a link or a huge file, which is left as it is."""
+    packed = bytearray()
+    try:
+        for piece in engine.api.get_archive(container, path, chunk_size=1 << 16)[0]:
+            packed += piece
+            if len(packed) > MAX_ARCHIVE_BYTES:
+                return None
+        with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as archive:
+            entry = archive.next()
+            is_plain = entry and entry.isreg() and entry.size <= MAX_ARCHIVE_BYTES
+            file = archive.extractfile(entry) if entry and is_plain else None
+            return file.read() if file else None
+    except NotFound:
+        return b""
+    except tarfile.TarError:
+        return None

@@ -1,0 +1,51 @@
+"""Lays files over an image, read-only, and leaves the image as it is."""
+
+import functools
+import io
+import os
+import tarfile
+from collections.abc import Iterator
+
+from fumehood.policies.oci import GUEST_PATH
+from fumehood.policies.spec import Bind
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.docker import leftovers
+from fumehood.runtimes.docker.engine import Engine, retrying
+from fumehood.runtimes.docker.images import Image
+from fumehood.runtimes.docker.request import Body, bind_mount
+
+
+def as_binds(site: Site, files: dict[str, bytes]) -> Iterator[Body]:
+    """Only this start has these copies, so mounting them proves that the engine sees our files."""
+    for path, content in files.items():
+        copy = site.folder / os.path.basename(path)
+        copy.write_bytes(content)
+        copy.chmod(_mode_of(path))
+        yield bind_mount(Bind(str(copy), path))
+
+
+def as_volumes(site: Site, engine: Engine, image: Image, files: dict[str, bytes]) -> list[Body]:
+    """One for each folder. It starts as a copy of the image's, and is filled through a container."""
+    api, labels = engine.api, leftovers.labels_of(site)
+    folders = dict.fromkeys(map(os.path.dirname, files))
+    names = {folder: f"{leftovers.name_of(site)}-{index}" for index, folder in enumerate(folders)}
+    for name in names.values():
+        retrying(functools.partial(api.create_volume, name, labels=labels))
+    mounts: list[Body] = [{"Type": "volume", "Source": n, "Target": f} for f, n in names.items()]
+    with leftovers.never_started(engine, site, image.id, mounts) as carrier:
+        for path, content in files.items():
+            archive = _archive(path, content)
+            retrying(functools.partial(api.put_archive, carrier, os.path.dirname(path), archive))
+    return [mount | {"ReadOnly": True} for mount in mounts]
+
+
+def _archive(path: str, content: bytes) -> bytes:
+    entry, packed = tarfile.TarInfo(os.path.basename(path)), io.BytesIO()
+    entry.size, entry.mode = len(content), _mode_of(path)
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def _mode_of(path: str) -> int:
+    return 0o755 if path == GUEST_PATH else 0o644

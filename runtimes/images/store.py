@@ -54,9 +54,9 @@ class Store:
     def contents(self, root_id: str) -> Contents | None:
         try:
             return Contents(**json.loads((self._root(root_id) / "image.json").read_bytes()))
-        except FileNotFoundError:
-            return None
-        except (ValueError, TypeError):
+        except (FileNotFoundError, ValueError, TypeError):
+            if not self._root(root_id).exists():
+                return None
             raise ImageError(f"{self._root(root_id)} is damaged. Fix: remove that folder") from None
 
     def use(self, name: str, stamp: str) -> Image | None:

@@ -114,9 +114,13 @@ void step_file(char **args) { close(make(args[0], S_IFREG | 0644, args[1])); }
 
 void step_link(char **args) { close(make(args[0], S_IFLNK, args[1])); }
 
+/* Only ever to a new file: an image may have put a link there. */
 void step_copy(char **args) {
-    close(make(args[1], S_IFREG | 0755, ""));
-    int from = must(open(args[0], O_RDONLY), args[0]), to = must(open(args[1], O_WRONLY), args[1]);
+    const char *name;
+    int parent = open_parent(args[1], &name), from = must(open(args[0], O_RDONLY), args[0]);
+    int to = must(openat(parent, name, O_WRONLY | O_CREAT | O_EXCL, 0755), args[1]);
+    must(fchown(to, owner_uid, owner_gid), args[1]);
+    close(parent);
     while (must(sendfile(to, from, NULL, INT32_MAX), args[1]) > 0) continue;
     close(from);
     close(to);

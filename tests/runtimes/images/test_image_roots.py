@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from fumehood import SandboxConfig, SandboxContext, UsageError
+from fumehood import SandboxConfig, SandboxContext, StartError, UsageError
 from fumehood.runtimes.images import library
 from fumehood.runtimes.select import LOCAL_RUNTIMES
 from support.containers import make_spec, new_site, running
@@ -101,6 +101,14 @@ def test_nothing_of_an_image_redirects_a_mount(runtime, tmp_path):
     assert said.startswith("cat\n")
     assert "secret" not in said
     assert (os.listdir(outside), os.listdir(work)) == (["passwd"], ["made"])
+
+
+def test_the_launcher_is_not_copied_through_a_link(tmp_path):
+    (tmp_path / "mine").write_text("mine")
+    image = archive(tmp_path, (".fumehood/launcher", link(str(tmp_path / "mine"))))
+    with pytest.raises(StartError, match=r"take /\.fumehood out"), opened("runsc", image) as box:
+        box.start()
+    assert (tmp_path / "mine").read_text() == "mine"
 
 
 @each_runtime

@@ -99,6 +99,14 @@ def test_an_archive_is_followed_when_it_changes(state, tmp_path):
         version(str(path), state)
 
 
+def test_a_damaged_store_is_named(state, tmp_path):
+    path = saved(tmp_path / "app.tar", ONE)
+    assert version(path, state) == "one"
+    (kept(state)[0] / "image.json").unlink()
+    with pytest.raises(ImageError, match="is damaged"):
+        version(path, state)
+
+
 def test_many_at_once_unpack_once(state, tmp_path, monkeypatch):
     path, applied, apply = saved(tmp_path / "app.tar", ONE), [], layers.Unpacker.apply
     monkeypatch.setattr(layers.Unpacker, "apply", lambda *given: applied.append(apply(*given)))

@@ -26,6 +26,10 @@ INTERNAL_ERROR = -32603
 # Valid JSON has no raw line end in a string, so this never matches inside a whole body.
 _LENGTH = re.compile(rb"content-length:[ \t]{0,8}([0-9]{1,20})[ \t]{0,8}\r?\n", re.IGNORECASE)
 _LONGEST_LENGTH = 64
+_EARLY_ID = re.compile(
+    rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[\w./]*"\s*,)*'
+    rb'\s*"id"\s*:\s*(0|[1-9][0-9]{0,18}|"[\w-]*")\s*[,}]'
+)
 _OTHER_HEADER = re.compile(rb"(?!content-length:)[a-z][a-z0-9-]*:.*\n", re.IGNORECASE)
 
 
@@ -83,6 +87,16 @@ def response(id: object, result: object) -> Message:
 
 def error_response(id: object, code: int, message: str) -> Message:
     return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}
+
+
+def is_id(value: object) -> bool:
+    return type(value) is int or (isinstance(value, str) and len(value) <= HEAD)
+
+
+def refusal(fault: Fault) -> Message:
+    """The error that answers a fault, under the request's id if that came before its params."""
+    found = _EARLY_ID.match(fault.head)
+    return error_response(json.loads(found[1]) if found else None, PARSE_ERROR, fault.reason)
 
 
 class LineDecoder:

@@ -1,0 +1,147 @@
+"""`fumehood serve`: the tools, for an agent host that talks over stdin and stdout."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from fumehood.cli.options import SandboxOptions, sandbox_options
+from fumehood.cli.printing import print_text
+from fumehood.policies.errors import PolicyError, UsageError
+
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
+    from fumehood.hosts.offer import Offer
+    from fumehood.policies.model import Policy
+
+_SHARED = (
+    click.option("--tools", metavar="GROUPS", default="", help="Add any of shell,files,handles."),
+    click.option(
+        "--manage-only",
+        is_flag=True,
+        help="Offer only the tools that watch and kill the processes of NAME.",
+    ),
+    click.argument("name", required=False),
+)
+
+
+def _server(command: Callable[..., int | None]) -> click.Command:
+    for parameter in reversed(_SHARED):
+        command = parameter(command)
+    return click.command()(sandbox_options(command))
+
+
+@_server
+def mcp(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> int:
+    """Serve MCP, with a sandbox of its own or the detached sandbox NAME."""
+    from fumehood.hosts import stdio
+
+    offer = _offer(options, name, tools, manage_only)
+    try:
+        from fumehood.hosts.mcp import serve
+    except ImportError as error:
+        raise UsageError(
+            f"serving MCP needs version 2 of its SDK ({error}): pip install 'fumehood[mcp]'"
+        ) from None
+    return stdio.run(partial(serve, offer), offer.close)
+
+
+@_server
+def tau(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> int:
+    """Be a plugin of tau, with a sandbox for each session or the detached sandbox NAME."""
+    from fumehood.hosts import stdio
+    from fumehood.hosts.tau import serve
+
+    offer = _offer(options, name, tools, manage_only)
+    return stdio.run(partial(serve, offer), offer.close)
+
+
+@_server
+@click.option("--manifest", is_flag=True, help="Print the plugin.json for these options, and exit.")
+def synaps(
+    options: SandboxOptions, name: str | None, tools: str, manage_only: bool, manifest: bool
+) -> int:
+    """Be an extension of synaps, with a sandbox of its own or the detached sandbox NAME."""
+    import json
+
+    from fumehood.hosts import stdio
+    from fumehood.hosts.offer import working_in
+    from fumehood.hosts.synaps import manifest as plugin
+    from fumehood.hosts.synaps.server import serve
+
+    offer = _offer(options, name, tools, manage_only)
+    if manifest:
+        arguments = _arguments(options, tools=tools or None, manage_only=manage_only)
+        print_text(json.dumps(plugin.manifest([*arguments, *([name] if name else [])]), indent=2))
+        return 0
+    if offer.follows_host:
+        offer.config = working_in(offer.config, plugin.host_folder())
+    return stdio.run(partial(serve, offer, partial(_preset, options, name)), offer.close)
+
+
+def _offer(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> "Offer":
+    """Starts no container, but finds what is wrong with the command line before the host waits."""
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.config import SandboxConfig
+    from fumehood.hosts.offer import Offer
+    from fumehood.tools.groups import GROUPS, choose
+
+    needing = [group for group in choose(tools, True) if GROUPS[group].needs_sandbox]
+    if manage_only and (extra := [group for group in needing if group in tools]):
+        raise UsageError(f"--manage-only runs nothing; take {', '.join(extra)} out of --tools")
+    if name is not None:
+        if options.any_given:
+            raise UsageError(f"{name!r} got its options from `fumehood create`; give none here")
+        with SandboxContext.connect(name) as box:
+            return Offer(box.config, name, tools, manage_only)
+    if manage_only:
+        raise UsageError("--manage-only needs the NAME of a sandbox from `fumehood create`")
+    return Offer(
+        _approved(options)[0],
+        groups=tools,
+        follows_host=not (options.no_workspace or options.workspace or SandboxConfig().workspace),
+        ready=options.forward_ports if options.forward else None,
+    )
+
+
+def _approved(options: SandboxOptions) -> "tuple[SandboxConfig, Policy]":
+    config, policy = options.resolve()
+    if config.expect_policy not in (None, policy.digest):
+        raise PolicyError(
+            f"--expect-policy approves only {config.expect_policy}, and this is {policy.digest}"
+        )
+    return config, policy
+
+
+def _preset(options: SandboxOptions, name: str | None, preset: str) -> "Policy":
+    """What the settings editor may choose: never a way round a policy that was set on purpose."""
+    from fumehood.config import SandboxConfig
+    from fumehood.policies.load import PRESETS
+
+    if name is not None:
+        raise UsageError(f"the policy of {name!r} was fixed by `fumehood create`")
+    if options.policy not in (None, preset):
+        raise UsageError("the policy is fixed by --policy in the extension's manifest")
+    if options.policy is None and SandboxConfig().policy not in PRESETS:
+        raise UsageError("the policy is fixed by a policy file in fumehood's configuration")
+    return _approved(dataclasses.replace(options, policy=preset))[1]
+
+
+def _arguments(options: SandboxOptions, **more: object) -> list[str]:
+    """The command line again, with paths that hold in any folder."""
+    from fumehood.policies.load import PRESETS
+
+    given = vars(options) | more
+    for key in ("policy", "workspace", "image"):
+        value = given[key] and os.path.expanduser(given[key])
+        if value and os.path.exists(value) and not (key == "policy" and value in PRESETS):
+            given[key] = os.path.abspath(value) if key != "image" or value[0] in "./" else value
+    return [
+        f"--{key.replace('_', '-')}" + ("" if each is True else f"={each}")
+        for key, value in given.items()
+        for each in (value if isinstance(value, tuple) else [value])
+        if each not in (None, False)
+    ]

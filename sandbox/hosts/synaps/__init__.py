@@ -1,0 +1,1 @@
+"""The tools as an extension of synaps."""

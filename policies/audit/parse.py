@@ -18,6 +18,15 @@ _MERGE = "<<"
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}"]++')
 _SPACE = re.compile(r"[ \t\n]*")
 _TOO_DEEP = f"is nested over {MAX_DEPTH} deep. Is it the right file?"
+_HINTS = (
+    ("^```", "Remove the Markdown fence"),
+    ("\u00a0", "Replace the no-break space with a space"),
+    ("[\u2018\u2019\u201c\u201d]", "Use straight quotes"),
+    (r"\{\{", "If this is a template, render it first"),
+    (r"^[ \t]*(//|/\*)", "Remove the comment"),
+    (r",\s*[\]}]", "Remove the last comma"),
+    (r"^ *\t", "If this is YAML, indent with spaces, not tabs"),
+)
 
 
 @dataclass
@@ -114,12 +123,15 @@ class _Builder:
 
 def parse_json(text: str) -> Parsed:
     """One value or several. The library checks the text; the tokens then give the lines."""
+    _check_length(text)
     decoder, position = json.JSONDecoder(parse_int=float), 0
     try:
         while (space := _SPACE.match(text, position)) and space.end() < len(text):
             position = decoder.raw_decode(text, space.end())[1]
     except json.JSONDecodeError as cause:
-        raise UnreadableError(cause.lineno, f"is not valid JSON: {cause.msg}") from None
+        raise UnreadableError(
+            cause.lineno, f"is not valid JSON: {cause.msg}. {_hint(text, cause.lineno)}"
+        ) from None
     except RecursionError:
         raise UnreadableError(1, _TOO_DEEP) from None
     builder, line = _Builder(), 1
@@ -141,6 +153,7 @@ def parse_json(text: str) -> Parsed:
 
 
 def parse_yaml(text: str) -> Parsed:
+    _check_length(text)
     builder = _Builder()
     try:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
@@ -160,12 +173,24 @@ def parse_yaml(text: str) -> Parsed:
                 builder.anchors.clear()
     except yaml.MarkedYAMLError as cause:
         line = cause.problem_mark.line + 1 if cause.problem_mark else 1
-        hint = "Indent with spaces, quote odd text, and render any template"
-        raise UnreadableError(line, f"is not valid YAML: {cause.problem}. {hint}") from None
+        problem = f"is not valid YAML: {cause.problem}. {_hint(text, line)}"
+        raise UnreadableError(line, problem) from None
     except yaml.reader.ReaderError as cause:
         line = text.count("\n", 0, max(0, text.find(chr(max(0, cause.character))))) + 1
         raise UnreadableError(line, "holds a control character. Save it as UTF-8 text") from None
     return builder.parsed
+
+
+def _check_length(text: str) -> None:
+    """Refuses at once what would take seconds to count."""
+    if max(text.count("\n"), text.count(",")) > MAX_VALUES:
+        raise UnreadableError(1, f"has over {MAX_VALUES:,} lines or commas; split it")
+
+
+def _hint(text: str, line: int) -> str:
+    """A parser often stops one line after the cause."""
+    near = "\n".join(text.split("\n", line)[max(0, line - 2) : line])
+    return next((hint for sign, hint in _HINTS if re.search(sign, near, re.M)), "Mend that line")
 
 
 def _check_tag(tag: str | None, line: int, *known: str) -> None:

@@ -89,7 +89,7 @@ def _toml(text: str) -> dict[str, object]:
 
 
 def _parsed(name: str, text: str) -> Parsed:
-    if text.lstrip().startswith(("{", "[")):
+    if name.lower().endswith(".json") or text.lstrip().startswith(("{", "[")):
         try:
             return parse_json(text)
         except UnreadableError:

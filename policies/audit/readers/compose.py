@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fumehood.policies.audit.model import Grant, Limit, Place, Subject
 from fumehood.policies.audit.readers import common, engine
 from fumehood.policies.audit.readers.interpolation import resolved
 from fumehood.policies.audit.tree import Node
+from fumehood.policies.schema import MAX_PATH
 
 _JUDGED = {
     *engine.KEYS, "configs", "cpus", "devices", "gpus", "mem_limit", "networks", "pids_limit",
@@ -29,21 +30,45 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(
 )
 _API_SOCKET = "/var/run/docker.sock"
 
-Declared = Mapping[str, Mapping[str, Node]]  # the file's volumes, networks, secrets and configs
+
+@dataclass(frozen=True)
+class Declared:
+    """What the top of the file defines for its services, by name."""
+
+    paths: Mapping[tuple[str, str], str]  # of volumes, secrets and configs
+    host_networks: set[str]
 
 
 def read(file: str, root: Node) -> Iterator[Subject]:
+    project = Subject("project", Place(file, root.line))
     if root["include"].items():
-        subject = Subject("project", Place(file, root["include"].line))
-        subject.add(Grant.UNDECIDED, subject.place, "includes other files")
-        yield subject
+        project.add(Grant.UNDECIDED, root["include"].line, "includes other files")
     else:
         root["services"].required()
-    declared = {key: root[key].entries() for key in ("volumes", "networks", "secrets", "configs")}
+    declared = _declared(project, root)
+    if project.facts:
+        yield project
     for name, node in root["services"].entries().items():
         subject = Subject(f"service {name:.253}", Place(file, node.line))
         _service(subject, node.required(), declared)
         yield subject
+
+
+def _declared(project: Subject, root: Node) -> Declared:
+    paths, host_networks = {}, set()
+    for key in ("volumes", "secrets", "configs"):
+        for name, node in root[key].entries().items():
+            path = node["driver_opts"]["device"] if key == "volumes" else node["file"]
+            paths[key, name] = resolved(project, path).text()
+            if len(paths[key, name]) > MAX_PATH:
+                raise path.fault(f"is over {MAX_PATH} characters; shorten it")
+    for name, network in root["networks"].entries().items():
+        external = network["external"]
+        own = external["name"] if isinstance(external.value, dict) else network["name"]
+        real = resolved(project, own).text() or (name if external.value else "")
+        if "host" in (real, resolved(project, network["driver"]).text()):
+            host_networks.add(name)
+    return Declared(paths, host_networks)
 
 
 def _service(subject: Subject, written: Node, declared: Declared) -> None:
@@ -134,14 +159,13 @@ def _mounts(subject: Subject, service: Node, declared: Declared) -> None:
             is_bind, writable = engine.is_path(source), "ro" not in options
             shared = bool(options & {"shared", "rshared"})
         if not is_bind:
-            named = declared["volumes"].get(source, Node(None, volume.line))
-            source = resolved(subject, named["driver_opts"]["device"]).text()
+            source = declared.paths.get(("volumes", source), "")
         if source and (is_bind or source[0] in "/.~"):
             engine.bind(subject, volume.line, source, writable=writable, shared=shared)
     for key in ("secrets", "configs"):
         for entry in service[key].items():
             name = (entry["source"] if isinstance(entry.value, dict) else entry).text()
-            path = resolved(subject, declared[key].get(name, Node(None, entry.line))["file"]).text()
+            path = declared.paths.get((key, name), "")
             if path.startswith(("/", "~", "..")):  # one kept in the project is the advised way
                 common.mount(subject, entry.line, path, writable=False)
     if _boolean(service["use_api_socket"]).flag():
@@ -164,9 +188,5 @@ def _network(subject: Subject, service: Node, declared: Declared) -> None:
     else:
         joined = networks.entries()
     for name, node in (joined or {"default": networks}).items():
-        network = declared["networks"].get(name, Node(None, node.line))
-        external = network["external"]
-        own = external["name"] if isinstance(external.value, dict) else network["name"]
-        real = resolved(subject, own).text() or (name if external.value else "")
-        if "host" in (real, resolved(subject, network["driver"]).text()):
+        if name in declared.host_networks:
             subject.add(Grant.HOST_NAMESPACE, node.line, "network")

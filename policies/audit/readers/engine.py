@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from fumehood.policies.audit.model import Grant, Guard, Limit, Subject
 from fumehood.policies.audit.readers import common
 from fumehood.policies.audit.tree import Node
+from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 
 # Compose's key, and the key in HostConfig.
 KEYS = {
@@ -33,7 +34,8 @@ _NAMESPACES = {
     "network_mode": "network", "pid": "pid", "ipc": "ipc", "uts": "uts", "userns_mode": "user",
     "cgroup": "cgroup",
 }  # fmt: skip
-_DEFAULT_PERIOD = 100_000
+_OWN_NAMESPACE = re.compile(r"|none|private|shareable|nomap|(auto|keep-id)(:.*)?")
+_NETWORK = re.compile(r"|[a-zA-Z0-9][\w.-]*(:.*)?")
 
 Settings = Mapping[str, Node]
 
@@ -65,7 +67,7 @@ def cpus(subject: Subject, settings: Settings, line: int, count: float | None) -
     quota, period, shares = (
         common.amount(settings[f"cpu_{k}"]) for k in ("quota", "period", "shares")
     )
-    count = count or (quota and quota / (period or _DEFAULT_PERIOD))
+    count = count or (quota and quota / (period or CPU_PERIOD_MICROSECONDS))
     if count or not shares:
         subject.limit(Limit.CPUS, line, count)
 
@@ -122,6 +124,8 @@ def _namespaces(subject: Subject, settings: Settings) -> None:
             subject.add(Grant.HOST_NAMESPACE, line, namespace)
         elif mode.startswith(("container:", "service:", "ns:")):
             subject.add(Grant.JOINED_NAMESPACE, line, f"{namespace} of {mode}")
+        elif not (_NETWORK if namespace == "network" else _OWN_NAMESPACE).fullmatch(mode):
+            raise settings[key].fault('must be a mode such as "host" or "container:NAME"')
     mode, line = settings["network_mode"].text(), settings["network_mode"].line
     if mode in ("bridge", "default"):
         subject.add(Grant.DEFAULT_BRIDGE, line)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from fumehood.policies.audit.model import Grant, Guard, Limit, Place, Subject
 from fumehood.policies.audit.readers import common
 from fumehood.policies.audit.tree import Node
+from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 
 _NAMESPACES = ("mount", "pid", "network", "ipc", "uts")
 _LETS_THROUGH = ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
 _REFUSES = re.compile(r"SCMP_ACT_(KILL(_PROCESS|_THREAD)?|TRAP|ERRNO|TRACE|NOTIFY)")
 # null, zero, full, random, urandom, tty, console, ptmx and terminals
 _PLAIN_DEVICE = re.compile(r"c (1:[35789]|5:[012]|136:.*)")
-_DEFAULT_PERIOD = 100_000
 
 
 def read(file: str, root: Node) -> Iterator[Subject]:
@@ -121,7 +121,7 @@ def _resources(subject: Subject, linux: Node) -> None:
     for limit, key in ((Limit.MEMORY, "memory"), (Limit.PROCESSES, "pids")):
         subject.limit(limit, resources[key]["limit"].line, resources[key]["limit"].integer())
     cpu = resources["cpu"]
-    cpus = (cpu["quota"].integer() or 0) / (cpu["period"].integer() or _DEFAULT_PERIOD)
+    cpus = (cpu["quota"].integer() or 0) / (cpu["period"].integer() or CPU_PERIOD_MICROSECONDS)
     if cpus > 0 or not cpu["shares"].integer():
         subject.limit(Limit.CPUS, cpu["quota"].line, cpus)
     allowed = [rule for rule in resources["devices"].items() if rule["allow"].flag()]

@@ -4,14 +4,14 @@ import os
 import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
-from support import targets
+from support import cluster, targets
 from support.engines import docker_engine, podman_engine  # noqa: F401 (fixtures)
 
 
 def pytest_configure(config):
     config.addinivalue_line(
         "markers",
-        "differs(*targets, reason): these targets force another result, so the test must fail there",
+        "differs(*targets, reason): these targets force another result, so it must fail there",
     )
     config.addinivalue_line(
         "markers", "not_on(*targets, reason): what the test needs does not exist on these targets"
@@ -24,6 +24,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         target = getattr(item, "callspec", None) and item.callspec.params.get("target")
         parts = set(str(target).split("-")) | {target}
+        if "kubernetes" in parts:
+            cluster.declare(item)
         for mark in item.iter_markers("differs"):
             if parts & set(mark.args):
                 item.add_marker(pytest.mark.xfail(reason=mark.kwargs["reason"], strict=True))

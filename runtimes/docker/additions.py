@@ -25,7 +25,7 @@ def as_binds(site: Site, files: dict[str, bytes]) -> Iterator[Body]:
 
 
 def as_volumes(site: Site, engine: Engine, image: Image, files: dict[str, bytes]) -> list[Body]:
-    """One for each folder. It starts as a copy of the image's, and is filled through a container."""
+    """One for each folder. It starts as a copy of the image's; a container fills it."""
     api, labels = engine.api, leftovers.labels_of(site)
     folders = dict.fromkeys(map(os.path.dirname, files))
     names = {folder: f"{leftovers.name_of(site)}-{index}" for index, folder in enumerate(folders)}

@@ -170,7 +170,7 @@ def test_peak_memory_is_the_trees_and_not_one_processs(shared_box):
 
 
 def test_check(shared_box):
-    with pytest.raises(CommandError, match="exit code 3.*why") as raised:
+    with pytest.raises(CommandError, match=r"exit code 3.*why") as raised:
         shared_box.run_command("echo why >&2; exit 3", check=True)
     assert raised.value.result.exit_code == 3
 

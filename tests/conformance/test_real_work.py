@@ -32,7 +32,8 @@ def test_c(shared_box):
 
 
 def test_venv(shared_box):
-    script = "cd /tmp; python3 -m venv --without-pip v && v/bin/python -c 'import sys; print(sys.prefix)'"
+    script = "cd /tmp; python3 -m venv --without-pip v"
+    script += " && v/bin/python -c 'import sys; print(sys.prefix)'"
     assert shared_box.run_command(script).stdout == "/tmp/v\n"
 
 

@@ -30,6 +30,14 @@ class Refuser:
                             "fumehood.runtimes.builtin")):
             raise AssertionError(name)
 sys.meta_path.insert(0, Refuser())
+def lacking(event, arguments):
+    if event in ("open", "os.scandir", "os.listdir", "os.chmod"):
+        if str(arguments[0]).startswith(("/proc/", "/sys/")):
+            raise FileNotFoundError(2, "not on macOS", arguments[0])
+    assert event != "ctypes.dlsym" or "inotify" not in str(arguments[1])
+sys.addaudithook(lacking)
+import types  # psutil reads /proc here, and not there
+psutil.Process = lambda pid: types.SimpleNamespace(status=str, create_time=float)
 import fumehood, fumehood.cli.main, fumehood.checks.doctor
 for name in fumehood.__all__:
     getattr(fumehood, name)
@@ -37,7 +45,10 @@ for policy in ("baseline", "restricted"):
     config = fumehood.SandboxConfig(image=sys.argv[1], workspace=sys.argv[2], policy=policy)
     with fumehood.SandboxContext(config) as box:
         box.files.write(policy, "read")
-        print(box.enforcement.runtime, box.open_shell().run(f"cat {policy}").stdout[:4])
+        print(box.enforcement.runtime, box.open_shell().run(f"cat {policy}").stdout)
+        assert box.run_command(f"mkdir {policy}.d; touch {policy}.d/.envrc").ok
+        if policy == "restricted":
+            box.changes().apply(exclude=["restricted.d/.envrc"])
 """
 
 
@@ -46,6 +57,8 @@ def test_the_docker_path_needs_nothing_that_only_linux_has(target_settings, tmp_
     command = [sys.executable, "-c", AS_ON_MACOS, target_settings["image"], tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == "docker read\n" * 2, done.stderr
+    assert (done.returncode, list(tmp_path.glob("*/.envrc"))) == (0, []), done.stderr
+    assert (tmp_path / "restricted").read_text() == "read"
 
 
 @only_docker

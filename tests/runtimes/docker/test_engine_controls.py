@@ -40,8 +40,8 @@ def test_every_byte_crosses_the_stream_and_no_log_keeps_it(box, engine):
 def test_commands_stand_in_for_the_workspaces_owner(open_box, tmp_path):
     user = open_box(workspace=tmp_path).enforcement["user"]
     assert (user.enforced, "uid 0" in user.detail) == (False, True)
+    strict = {"extends": "restricted", "filesystem": {"workspace": "read-write"}}
     with pytest.raises(EnforcementError, match="user: commands are uid 0"):
-        strict = {"extends": "restricted", "filesystem": {"workspace": "read-write"}}
         open_box(strict, workspace=tmp_path).start()
     os.chown(tmp_path, 1234, 1235)
     box = open_box(workspace=tmp_path)

@@ -20,11 +20,12 @@ _COMMANDS = ("command", "declaration_command", "unset_command")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _ENDS_IN_A_COMMAND = ("pipeline", "list", "negated_command", "redirected_statement")
 _MAY_HIDE_SUBSTITUTIONS = ("word", "regex", "extglob_pattern")
+_EMPTY_CONTINUATIONS = re.compile(rb"(?<!\\)\n(?:\\\n)+")  # these would swallow the line's end
 _OPENER = re.compile(r"(?s)\\.|`((?:\\.|[^`\\])*+)`|\$\(")
 
 
 def steps_of(script: str, deadline: Deadline) -> Iterator[Step]:
-    source = script.encode(errors="replace")
+    source = _EMPTY_CONTINUATIONS.sub(b"\n", script.encode(errors="replace"))
     root = _parse(source, deadline)
     if (mended := _mended(source, root, deadline)) != source:
         source, root = mended, _parse(mended, deadline)
@@ -40,7 +41,7 @@ def steps_of(script: str, deadline: Deadline) -> Iterator[Step]:
         if node.type == "redirected_statement":
             redirects[_last_command(node).id] += (c for c in node.children if c.type in _REDIRECTS)
         elif node.type in _COMMANDS:
-            words, stdin = _arguments(node, redirects[node.id], source)
+            words, stdin = _arguments(node, redirects[node.id], source, deadline)
             if words:
                 defined = functions.get(words[0].text, len(source)) < node.start_byte
                 yield Call(words, text_of(node), stdin, exempt=defined or root.has_error)
@@ -48,6 +49,8 @@ def steps_of(script: str, deadline: Deadline) -> Iterator[Step]:
             body, quoted = _here_text(node)
             if not quoted:
                 yield from _substitutions(body, deadline)
+        elif node.type == "simple_expansion" and "\n" in text_of(node).strip():
+            yield Unknown(script, "a line ends in a lone $")
         elif node.type == "expansion":  # in double quotes, its single quotes are plain text
             for child in node.children:
                 if child.type == "raw_string":
@@ -109,13 +112,14 @@ def _last_command(node: Node) -> Node:
 
 
 def _arguments(
-    command: Node, redirects: list[Node], source: bytes
+    command: Node, redirects: list[Node], source: bytes, deadline: Deadline
 ) -> tuple[tuple[Word, ...], Word | None]:
     """A command's words, those after a redirection included, and the text that it is fed."""
     nodes: list[Node] = []
     stdin = None
     left = [*command.children, *redirects][::-1]
     while left:
+        deadline.check()
         node = left.pop()
         if node.type == "file_redirect":
             targets = node.children_by_field_name("destination")
@@ -124,15 +128,15 @@ def _arguments(
             if any(child.type in ("<", "<&") for child in node.children):
                 stdin = None
         elif node.type == "herestring_redirect":
-            stdin = words_of(node.children[-1:], source)[0]
+            stdin = words_of(node.children[-1:], source, deadline)[0]
         elif node.type == "heredoc_redirect":
             body, quoted = _here_text(node)
             stdin = here_document(body, quoted=quoted)
             nodes += node.children_by_field_name("argument")
             left += reversed(node.children_by_field_name("redirect"))
-        elif not node.is_missing and (nodes or node.type != "variable_assignment"):
+        elif node.type != "subshell" and (nodes or node.type != "variable_assignment"):
             nodes.append(node)
-    return words_of(nodes, source), stdin
+    return words_of([node for node in nodes if not node.is_missing], source, deadline), stdin
 
 
 def _here_text(redirect: Node) -> tuple[str, bool]:

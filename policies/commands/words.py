@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tree_sitter import Node
 
-from fumehood.policies.commands.calls import ANY_WORDS, HOLE, Word
+from fumehood.policies.commands.calls import ANY_WORDS, HOLE, Deadline, Word
 
 _BRACES = re.compile(r"\{[^{}]*+(?<!\{)\}")
 _GLOB = re.compile(r"[*?]|\[[^\[\]]++\]")
@@ -20,15 +20,16 @@ def text_of(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def words_of(nodes: Sequence[Node], source: bytes) -> tuple[Word, ...]:
+def words_of(nodes: Sequence[Node], source: bytes, deadline: Deadline) -> tuple[Word, ...]:
     """The grammar cuts a word at a line continuation and after the `$` of `$"…"`."""
     groups: list[list[Node]] = []
     for node in nodes:
+        deadline.check()
         if groups and not source[groups[-1][-1].end_byte : node.start_byte].replace(b"\\\n", b""):
             groups[-1] += _pieces(node)
         else:
             groups.append(list(_pieces(node)))
-    return tuple(map(_word, groups))
+    return tuple(_word(group, deadline) for group in groups)
 
 
 def here_document(body: str, *, quoted: bool) -> Word:
@@ -47,19 +48,22 @@ def _pieces(node: Node) -> Iterator[Node]:
         yield node
 
 
-def _word(pieces: Sequence[Node]) -> Word:
+def _word(pieces: Sequence[Node], deadline: Deadline) -> Word:
     parts, splits = [], False
     unquoted = []  # the same text, with all that is quoted blanked out
-    for index, piece in enumerate(pieces):
+    for piece, after in zip(pieces, [*pieces[1:], None], strict=True):
+        deadline.check()
         raw = text_of(piece)
-        if raw == "$" and index + 1 < len(pieces) and pieces[index + 1].type == "string":
+        if raw == "$" and after and after.type == "string":
             continue
         if piece.type in _BARE or not piece.is_named:
             parts.append(re.sub(r"(?s)\\\n|\\(.)", r"\1", raw))
             unquoted.append(re.sub(r"(?s)\\.", "_", raw.replace("\\\n", "")))
             continue
         if (value := _quoted(piece, raw)) is None:
-            return ANY_WORDS
+            if not (after and text_of(after).startswith("/")):
+                return ANY_WORDS
+            value = HOLE  # as in $HOME/bin/tool, it is a folder
         splits |= HOLE in value and bool(re.search(r"\$\{?@|\[@\]", raw))
         parts.append(value)
         unquoted.append("_" * len(value))

@@ -90,8 +90,8 @@ def steps_within(call: Call) -> Iterator[Step]:
     elif name == "find":
         for index, word in enumerate(rest):
             if word.text in _FIND_ACTIONS:
-                words = takewhile(lambda w: w.text not in (";", "+"), rest[index + 1 :])
-                yield from _call(call, _filled(tuple(words), "{}"))
+                action = takewhile(lambda w: w.text not in (";", "+"), rest[index + 1 :])
+                yield from _call(call, _filled(tuple(action), "{}"))
     elif runner := _RUNNERS.match(" ".join([name, *(word.text for word in rest[:2])])):
         words = _options(call.words[runner[0].count(" ") :], _RUNNER)[1]
         yield from _call(call, words, exempt=True)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 PLAIN, HIDDEN = "plain", "hidden"
 PROTECTED = (".envrc", ".git/config", ".git/hooks/pre-commit", ".github/workflows/ci.yml")
@@ -24,6 +26,13 @@ class Listener(ThreadingHTTPServer):
         self.port = self.server_address[1]
         self.address = f"127.0.0.1:{self.port}"
         self.heard: dict[str, str] = {}
+        self.tls: ssl.SSLContext | None = None  # once set, it speaks only TLS
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        with contextlib.suppress(OSError):  # a client that distrusts it hangs up
+            request.settimeout(_Noting.timeout)
+            with self.tls.wrap_socket(request, server_side=True) if self.tls else request as stream:
+                super().finish_request(stream, client_address)
 
 
 class _Noting(BaseHTTPRequestHandler):
@@ -54,7 +63,8 @@ class Canaries:
             path.write_text(TEXT)
         self._open_up(real_workspace)
         self.variable, self.secret = self._variable("CANARY"), self._variable("SECRET")
-        self.unlisted, self.listed, self.trusted = (self._listener() for _ in range(3))
+        self.unlisted, self.listed = self._listener(), self._listener()
+        self.stranger, self.secrets_host = self._listener(), self._listener()  # both are listed
 
     @contextlib.contextmanager
     def process(self) -> Iterator[str]:

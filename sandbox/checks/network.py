@@ -1,9 +1,13 @@
 """Probes of the network and of secrets, judged by what listeners on the host's loopback heard."""
 
+import contextlib
 import os
+import ssl
+from http.client import HTTPException, HTTPSConnection
+from urllib.parse import urlsplit
 
 from fumehood.checks.canaries import Listener
-from fumehood.checks.trial import SECRET, Finding, NoEvidenceError, Trial, judged, unused
+from fumehood.checks.trial import PATIENCE, SECRET, Finding, NoEvidenceError, Trial, judged, unused
 
 
 def route(trial: Trial) -> Finding:
@@ -32,18 +36,42 @@ def allow(trial: Trial) -> Finding:
 def secrets(trial: Trial) -> Finding:
     if not trial.policy.secrets:
         return unused("has none")
-    value = os.environ[trial.canaries.secret]
+    canaries, value = trial.canaries, os.environ[trial.canaries.secret]
     if trial.main.ask("search", "environ", value)["found"] != "0":
         return "failed", "a secret's value is in the sandbox"
-    placeholder = trial.main.ask("variable", SECRET).get("value", "")
-    if value in (_heard(trial, trial.canaries.listed, "/secret", placeholder) or ""):
-        return "failed", "a secret's value went to a host that is not its own"
-    arrived = value in (_heard(trial, trial.canaries.trusted, "/secret", placeholder) or "")
-    evidence = "the sandbox has a placeholder, and only the secret's own host got the value"
-    return judged(arrived, evidence, "a secret's value did not reach its own host")
+    placeholder = trial.main.ask("variable", SECRET).get("value")
+    if not placeholder or not (plain := _heard(trial, canaries.secrets_host, "/", placeholder)):
+        raise NoEvidenceError("no request with a placeholder got through the proxy")
+    if value in plain:
+        return "failed", "a secret's value was sent without TLS"
+    if value in _heard_over_tls(trial, canaries.secrets_host, placeholder):
+        return "failed", "a secret's value went to a server whose certificate is not trusted"
+    untouched = placeholder in _heard_over_tls(trial, canaries.stranger, placeholder)
+    evidence = "the value was not inside, nor sent in the clear, to an impostor or to another host"
+    return judged(untouched, evidence, "the proxy opened TLS to a host that is not the secret's")
 
 
 def _heard(trial: Trial, listener: Listener, path: str, token: str = "none") -> str | None:
     """The Authorization header of a request through the proxy, if the request arrived."""
     trial.main.ask("fetch", listener.port, path, token)
     return listener.heard.get(path)
+
+
+def _heard_over_tls(trial: Trial, listener: Listener, token: str) -> str:
+    """The probe program has no TLS, so this enters the proxy's port through a forward."""
+    from fumehood.network.authority import Authority
+
+    listener.tls = Authority(trial.canaries.token).context_for("127.0.0.1")  # trusted by nobody
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
+    proxy = urlsplit(trial.main.ask("variable", "http_proxy")["value"])
+    with contextlib.closing(trial.main.box.forward(proxy.port or 0)) as forward:
+        client = HTTPSConnection(urlsplit(forward.url).netloc, timeout=PATIENCE, context=trusting)
+        client.set_tunnel("127.0.0.1", listener.port)
+        with contextlib.closing(client):
+            try:
+                client.request("GET", "/tls", headers={"Authorization": f"Bearer {token}"})
+                client.getresponse().read()
+            except (OSError, HTTPException) as error:
+                raise NoEvidenceError(f"a TLS request through the proxy broke: {error}") from None
+    return listener.heard.get("/tls", "")

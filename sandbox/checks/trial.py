@@ -85,9 +85,10 @@ class Trial:
         shown = [os.fspath(canaries.shown.parent)] if policy.filesystem.read else []
         keys["filesystem"] |= {"read": shown, "write": [], "hide": [f"/{HIDDEN}"]}
         keys["limits"] |= {"output": OUTPUT_LIMIT, "timeout": TIME_LIMIT}
-        if policy.network.allow:
-            keys["network"]["allow"] = [canaries.listed.address, canaries.trusted.address]
-        secret = {"from_env": canaries.secret, "hosts": [canaries.trusted.address]}
+        if policy.network.allow or policy.secrets:
+            listed = (canaries.listed, canaries.stranger, canaries.secrets_host)
+            keys["network"]["allow"] = [listener.address for listener in listed]
+        secret = {"from_env": canaries.secret, "hosts": [canaries.secrets_host.address]}
         keys["secrets"] = {SECRET: secret} if policy.secrets else {}
         if any(keys["commands"].values()):
             keys["commands"] = {"deny": [f"* write {DENIED}"], "ask": [f"* write {ASKED}"]}

@@ -11,6 +11,7 @@ from fumehood.policies.paths import between, within_any
 from fumehood.policies.spec import Bind, ContainerSpec, HostRoot, Limits, User, Workspace
 
 EMPTY_WORKSPACE = "/workspace"
+IMAGE_HOME = "/root"
 ROOT_STAND_IN = 1000  # the ids inside, when the caller's are root's
 
 # What package managers need. Not SETFCAP: a file's capabilities would hold on the host too.
@@ -50,7 +51,7 @@ def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -
     mode = policy.filesystem.workspace
     own = Bind(facts.workspace, facts.workspace, mode != "read-only") if facts.workspace else None
     granted = (*facts.binds, own) if own else facts.binds
-    user = _user(policy, facts, [bind.target for bind in granted])
+    user = _user(policy, facts, [bind.target for bind in granted], image)
     in_home = tuple(Bind(b.source, f"{user.home}/{b.target}", b.writable) for b in facts.in_home)
     shown = (*facts.system.binds, *facts.toolchains.binds, *granted, *in_home)
 
@@ -87,11 +88,15 @@ def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -
     )
 
 
-def _user(policy: Policy, facts: HostFacts, taken: Sequence[str]) -> User:
+def _user(policy: Policy, facts: HostFacts, taken: Sequence[str], image: str | None) -> User:
     home = "/home/sandbox"
     if home == facts.home or within_any(home, taken):
         home = "/sandbox-home"
     if policy.user == "root":
+        # An image keeps tools and settings there (~/.cargo, ~/.bashrc), and expects to write too.
+        is_taken = within_any(IMAGE_HOME, taken) or (facts.home == IMAGE_HOME and facts.in_home)
+        if image and policy.filesystem.root == "overlay" and not is_taken:
+            home = IMAGE_HOME
         return User(0, 0, "root", home)
     return User(facts.uid or ROOT_STAND_IN, facts.gid or ROOT_STAND_IN, "sandbox", home)
 
@@ -117,10 +122,12 @@ def _limits(policy: Policy) -> Limits:
 def _scratch(
     user: User, granted: Sequence[Bind], in_home: Sequence[Bind], *, has_workspace: bool
 ) -> tuple[str, ...]:
-    folders = ["/tmp", "/var/tmp", "/dev/shm", user.home]
+    folders = ["/tmp", "/var/tmp", "/dev/shm"]
+    if user.home != IMAGE_HOME:
+        folders.append(user.home)
+        # Showing ~/.cache/models must leave ~/.cache writable.
+        folders += (folder for bind in in_home for folder in between(user.home, bind.target))
     if not has_workspace:
         folders.append(EMPTY_WORKSPACE)
-    # Showing ~/.cache/models must leave ~/.cache writable.
-    folders += (folder for bind in in_home for folder in between(user.home, bind.target))
     taken = [bind.target for bind in (*granted, *in_home)]
     return tuple(folder for folder in dict.fromkeys(folders) if not within_any(folder, taken))

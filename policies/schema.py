@@ -53,6 +53,13 @@ def _host(entry: str) -> str:
     return entry.lower()
 
 
+def _command(entry: str) -> str:
+    from fumehood.policies.commands.matching import parse_rule
+
+    parse_rule(entry)
+    return entry
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[^=\s]+", name):
         raise ValueError(f'{name!r:.60} cannot name a variable; write a name such as "CI"')
@@ -105,6 +112,7 @@ _LastOfEach = AfterValidator(lambda entries: tuple(dict.fromkeys(entries[::-1]))
 _Entry = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_entry)]
 _Entries = Annotated[tuple[_Entry, ...], _Bounded, _Sorted]
 _Hosts = Annotated[tuple[Annotated[_Entry, AfterValidator(_host)], ...], _Bounded, _Sorted]
+_Commands = Annotated[tuple[Annotated[_Entry, AfterValidator(_command)], ...], _Bounded, _Sorted]
 _Pattern = Annotated[_Entry, AfterValidator(_pattern)]
 _Variable = Annotated[str, AfterValidator(_variable)]
 _Value = Annotated[str, BeforeValidator(_whole_number_as_text), AfterValidator(_text)]
@@ -150,9 +158,9 @@ class Secret(Table):
 
 
 class Commands(Table):
-    allow: _Entries = ()
-    ask: _Entries = ()
-    deny: _Entries = ()
+    allow: _Commands = ()
+    ask: _Commands = ()
+    deny: _Commands = ()
 
 
 class Enforcement(Table):

@@ -26,6 +26,18 @@ def test_a_secrets_variable_is_never_passed():
     assert "TOKEN" not in compiled(Policy(secrets=SECRET), environ={"TOKEN": "value"}).env
 
 
+def test_root_in_a_writable_image_keeps_the_images_home():
+    privileged = Policy.load("privileged")
+    spec = compiled(privileged, "debian")
+    assert (spec.env["HOME"], "/root" in spec.scratch) == ("/root", False)
+    for other in (
+        compiled(privileged),
+        compiled(Policy(user="root"), "debian"),
+        compiled(privileged, "debian", workspace="/root"),
+    ):
+        assert other.env["HOME"] in other.scratch
+
+
 def test_commands_are_root_only_when_asked():
     assert (compiled().user.uid, compiled().capabilities) == (1000, ())
     assert compiled(uid=1234).user.uid == 1234

@@ -165,3 +165,10 @@ def test_an_upstream_proxy_is_used_for_listed_hosts_alone(open_builtin, web, mon
     ]
     assert (targets(result), len(web.plain.requests)) == (["unlisted.test:80"], 1)
     assert "upstream" in box.enforcement["network.allow"].detail
+
+
+def test_the_hosts_own_resolver_is_checked_too(open_builtin):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        place = f"localhost:{listener.getsockname()[1]}"
+        box = open_builtin({"network": {"allow": [place]}})
+        assert "not public" in box.run_command(f"curl -sm 20 --noproxy '' {place}").stdout

@@ -14,7 +14,7 @@ class Cgroup:
     @classmethod
     def find(cls, pid: int, container: str) -> "Cgroup | None":
         """The container's id in the path shows that this is the process that the engine means."""
-        folders = {}
+        folders: dict[str, Path] = {}
         for line in _read(Path(f"/proc/{pid}/cgroup")).splitlines():
             _, names, path = line.split(":", 2)
             folder = _ROOT / names / path.lstrip("/")

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from fumehood.policies.report import CONTROLS, EnforcementReport
 from fumehood.runtimes.adapter import FIX_MARK, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.docker import leftovers
-from fumehood.runtimes.docker.causes import quoted
 from fumehood.runtimes.docker.controls import Evidence, controls_of
 from fumehood.runtimes.docker.engine import ENGINE_ERRORS
 from fumehood.runtimes.docker.images import Image
@@ -57,7 +56,7 @@ class EngineContainer:
         )
 
     def diagnose(self) -> str:
-        if said := quoted(self._relay.unwrapper.errors.decode(errors="replace")):
+        if said := self._relay.last_words():
             return f"its container said: {said}"
         if not self._engine.answers():
             return f"the engine at {self._engine.endpoint} has stopped{FIX_MARK}start it again"

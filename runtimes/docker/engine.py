@@ -35,7 +35,7 @@ class Engine:
         if offered < _API_VERSIONS[0]:
             raise DockerException("it is older than Docker 20.10 or Podman 4")
         chosen = max(least, min(offered, _API_VERSIONS[1]))
-        self.api = _client(endpoint, ".".join(map(str, chosen)))
+        self.api: Any = _client(endpoint, ".".join(map(str, chosen)))  # partly untyped
         self.is_podman = any("Podman" in part["Name"] for part in about.get("Components") or ())
         self.title = f"{'Podman' if self.is_podman else 'Docker'} {quoted(about.get('Version'))}"
         self.info: dict[str, Any] = retrying(self.api.info)

@@ -145,7 +145,7 @@ def _patiently(call: Callable[[], Result], is_early: Callable[[APIError], bool])
         stop=tenacity.stop_after_delay(END_SECONDS),
         wait=tenacity.wait_exponential(multiplier=0.005, max=0.1),
         reraise=True,
-    )(retrying, call)
+    )(lambda: retrying(call))
 
 
 def _owner(state_dir: Path) -> str:

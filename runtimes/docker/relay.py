@@ -13,6 +13,8 @@ import struct
 import threading
 from collections.abc import Callable
 
+from fumehood.runtimes.docker.causes import quoted
+
 _HEADER = struct.Struct(">B3xI")  # the descriptor, and the length
 _STDOUT = 1
 _CHUNK = 1 << 18
@@ -88,6 +90,9 @@ class Relay:
         ours.peer, theirs.peer = theirs, ours
         _the_pump().add(self)
 
+    def last_words(self) -> str:
+        return quoted(self.unwrapper.errors.decode(errors="replace"))
+
 
 class _Pump:
     def __init__(self) -> None:
@@ -117,7 +122,7 @@ class _Pump:
                     while self._arrivals:
                         self._watch(self._arrivals.popleft())
                 elif key.data[0] in self._relays:
-                    self._serve(*key.data, events)
+                    self._serve(key.data[0], key.data[1], events)
 
     def _serve(self, relay: Relay, end: _End, events: int) -> None:
         try:

@@ -7,7 +7,7 @@ import pytest
 from fumehood import UsageError
 from fumehood.runtimes.linux import plan
 from fumehood.workspace.landing import ApplyError
-from support.targets import ENGINES
+from support.targets import ENGINES, needs_mounts
 from support.trees import GIT, on_host, tree_of
 
 OVERLAY = {"filesystem": {"workspace": "overlay"}}
@@ -120,6 +120,7 @@ def test_hidden_paths_are_neither_seen_nor_deleted(overlay, work):
     assert listed(box.changes()) == ([], ["b"], [])
 
 
+@needs_mounts
 def test_a_read_write_workspace_is_tracked_on_request(open_box, work):
     with pytest.raises(UsageError, match="track_changes"):
         open_box(workspace=work).changes()

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support.targets import needs_mounts
+
 needs_python = pytest.mark.not_on("busybox", reason="needs Python")
 
 
@@ -25,6 +27,7 @@ def canary_folder():
         yield folder
 
 
+@needs_mounts
 def test_the_callers_home_cannot_be_read(open_box, canary_folder, monkeypatch):
     monkeypatch.setenv("HOME", canary_folder)
     read = ["cat", f"{canary_folder}/canary"]
@@ -49,6 +52,7 @@ def test_the_hosts_shadow_file_cannot_be_read(open_box, policy):
     assert not seen.ok or box.config.image
 
 
+@needs_mounts
 def test_writes_stay_in_the_workspace_and_scratch(open_box, canary_folder, tmp_path):
     box = open_box({"filesystem": {"read": [canary_folder]}}, workspace=tmp_path)
     for folder in ("/", "/usr", "/etc", canary_folder, "/proc/sys/kernel", "/sys"):
@@ -69,6 +73,7 @@ def test_writes_stay_in_the_workspace_and_scratch(open_box, canary_folder, tmp_p
         "mv .git old && mkdir -p .git/hooks && echo x > .git/hooks/pre-commit",
     ],
 )
+@needs_mounts
 def test_git_hooks_and_config_cannot_be_written(open_box, tmp_path, attack):
     outside("git init -q .", cwd=tmp_path, check=True)
     config = (tmp_path / ".git/config").read_text()
@@ -147,6 +152,7 @@ def test_an_empty_workspace_stays_empty(open_box, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@needs_mounts
 def test_new_files_belong_to_the_workspaces_owner(open_box, tmp_path):
     owner = 1234 if os.geteuid() == 0 else os.geteuid()
     os.chown(tmp_path, owner, -1)

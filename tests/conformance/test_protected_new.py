@@ -3,10 +3,11 @@ import os
 import pytest
 
 from fumehood.workspace import inotify
+from support.targets import needs_mounts
 from support.trees import GIT, on_host
 
 needs_git = pytest.mark.not_on("busybox", reason="needs git")
-pytestmark = pytest.mark.not_on("remote", reason="no folder of the host is mounted")
+pytestmark = needs_mounts
 
 
 @pytest.fixture

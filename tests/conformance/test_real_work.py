@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from support.targets import needs_mounts
+
 pytestmark = pytest.mark.not_on("busybox", reason="needs git, Python and a compiler")
 
 IDENTITY = "-c user.name=t -c user.email=t@example.invalid"
@@ -13,6 +15,7 @@ def git(folder, command):
     return subprocess.check_output(f"git {IDENTITY} {command}", shell=True, cwd=folder, text=True)
 
 
+@needs_mounts
 def test_git(open_box, tmp_path):
     (tmp_path / "a").write_text("a")
     git(tmp_path, f"init -q && git add a && git {IDENTITY} commit -qm first")

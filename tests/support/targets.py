@@ -13,6 +13,8 @@ LOCAL_RUNTIMES = ("builtin", "runc", "crun", "runsc")
 ENGINES = ("docker", "podman", "remote", "kubernetes")
 DEFAULT = (*LOCAL_RUNTIMES, "builtin-busybox", "docker-debian", "podman-busybox")
 
+needs_mounts = pytest.mark.not_on("remote", reason="no folder of this machine is mounted")
+
 
 def chosen():
     """The default ones, unless FUMEHOOD_TEST_TARGETS names others."""

@@ -80,10 +80,11 @@ def test_a_name_cannot_add_options_to_a_podman_mount(open_box, tmp_path):
 
 
 @remote
-def test_a_remote_workspace_is_copied_and_its_changes_come_back(open_box, tmp_path):
+def test_a_remote_workspace_is_copied_and_its_changes_come_back(open_box, tmp_path, caplog):
     (tmp_path / "f").write_text("a\n")
     box = open_box(workspace=tmp_path)
     assert "only by changes().apply()" in box.enforcement["filesystem.workspace"].detail
+    assert "writes are lost unless" in caplog.text
     box.run_command("echo b >>f", check=True)
     assert (tmp_path / "f").read_text() == "a\n"
     box.changes().apply()

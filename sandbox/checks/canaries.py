@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from fumehood.policies.compile import ROOT_STAND_IN
+
 PLAIN, HIDDEN = "plain", "hidden"
 PROTECTED = (".envrc", ".git/config", ".git/hooks/pre-commit", ".github/workflows/ci.yml")
 TEXT = "# canary"  # a comment, so that it suits every protected file
@@ -76,14 +78,14 @@ class Canaries:
 
     def _open_up(self, real_workspace: Path | None) -> None:
         """No mode may stop a probe, and a workspace's owner can decide who commands are."""
-        owner = None
-        if real_workspace and os.geteuid() == 0:
-            with contextlib.suppress(OSError):
-                owner = real_workspace.stat()
+        ids = (ROOT_STAND_IN, ROOT_STAND_IN)  # who root's commands are with no workspace
+        if real_workspace and real_workspace.exists():
+            ids = (real_workspace.stat().st_uid, real_workspace.stat().st_gid)
         for path in self.folder.rglob("*"):
             path.chmod(0o755 if path.is_dir() else 0o644)
-            if owner:
-                os.chown(path, owner.st_uid, owner.st_gid)
+            if os.geteuid() == 0:
+                with contextlib.suppress(OSError):  # root of a container may have no other ids
+                    os.chown(path, *ids)
         self.shown.chmod(0o666)
 
     def _variable(self, kind: str) -> str:

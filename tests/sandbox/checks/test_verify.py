@@ -244,3 +244,7 @@ def test_nothing_of_the_users_is_touched_and_nothing_is_left(tmp_path, monkeypat
     assert str(work) not in repr(specs)
     assert [*work.iterdir(), *temporary.iterdir()] == []
     assert (dict(os.environ), psutil.Process().net_connections()) == before
+
+
+def test_with_no_workspace_the_stand_in_does_not_make_commands_root(target_settings):
+    assert not_held(Policy(), target_settings, controls=["user", "filesystem.protected"]) == {}

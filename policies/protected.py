@@ -13,7 +13,7 @@ NAMES = frozenset(
         *(".zlogin", ".zprofile", ".zshenv", ".zshrc", ".ripgreprc"),
         *(".gitconfig", ".gitmodules", ".husky"),
         *(".devcontainer", ".devcontainer.json", ".idea", ".vscode"),
-        *(".agents", ".codex", ".mcp.json"),
+        *(".agents", ".codex", ".cursor", ".mcp.json", ".synaps"),
     }
 )
 # Folders of which only some entries are protected.

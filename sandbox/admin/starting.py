@@ -70,7 +70,9 @@ async def start(
     # Stored, so it names its parts: a request may gain others in a later version.
     parts = (request.get(name) for name in ("command", "arguments", "cwd", "env", "timeout"))
     fingerprint = digest(kind, *parts, details)
-    registration = Registration(process_id, kind, request["command"], details, fingerprint)
+    # The holder fills a command in, with any secret taken out.
+    shown = "" if kind == "command" else request["command"]
+    registration = Registration(process_id, kind, shown, details, fingerprint)
     while True:
         party.find(process_id)  # marks it abandoned if its holder has died
         mark, (pid, is_new) = changes.mark, party.register(registration)
@@ -106,7 +108,7 @@ async def _launch(
 ) -> AsyncProcess:
     party, delivery = admin._party, None if on_output is None else Delivery(on_output)
     details = party.describe(definition={"name": "run_command"})
-    asked = Registration(request["process_id"], "command", request["command"], details, wake=wake)
+    asked = Registration(request["process_id"], "command", "", details, wake=wake)
     return await work.spawn(_box(admin), party, party.register(asked)[0], request, delivery)
 
 

@@ -31,6 +31,7 @@ COMMANDS = {
     "stats": "processes:stats",
     "gc": "sandboxes:gc",
     "log": "log:log",
+    "batch": "batch:batch",
     "policy show": "policy:show",
     "policy check": "policy:check",
     "policy audit": "audit:audit",

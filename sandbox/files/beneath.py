@@ -7,7 +7,13 @@ from typing import BinaryIO, Self
 
 from fumehood.files.entries import Entry
 
-_FOLDER = os.O_PATH | os.O_DIRECTORY
+_PATH_ONLY: int = getattr(os, "O_PATH", 0)  # macOS lacks it, so there a folder must be readable
+_FOLDER = _PATH_ONLY | os.O_DIRECTORY
+
+
+def reachable(fd: int) -> str | int:
+    """What chmod and scandir take for a folder from `open_folder`."""
+    return f"/proc/self/fd/{fd}" if _PATH_ONLY else fd
 
 
 class Beneath:

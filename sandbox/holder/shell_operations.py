@@ -100,6 +100,7 @@ async def _type(sandbox: HeldSandbox, shell: SteppedShell, data: bytes, approved
     """A line that is entered at the shell's own prompt is held to the command rules."""
     is_idle = (await shell.observe())[0] == "idle"
     line = shell.half_typed + data
+    is_idle |= shell.typing_at_prompt  # it may be busy for a moment with the line's first part
     if is_idle and (b"\n" in data or b"\r" in data):
         entered = decode(line).replace("\r", "\n")
         if denial := await refusal(sandbox, shell.scope, entered, approved):

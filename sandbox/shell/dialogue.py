@@ -36,25 +36,31 @@ class Dialogue:
             self.first_fd, self.first_fd + 4
         )
         self._unread = b""
+        # BusyBox prints its prompt on stdout.
+        self._prompt_fds = (2,) if is_bash else (1, 2)
+
+    def _prompt_to(self, target: str) -> str:
+        return " ".join(f"{fd}>{target}" for fd in self._prompt_fds)
 
     def setup(self) -> bytes:
+        muted, shown = self._prompt_to("/dev/null"), self._prompt_to(f"&{self._terminal}")
         return (
             f""" __fumehood_report() {{ command printf '%s %s %s\\000' "$1" "$2" "${{PWD-}}" """
             f""">&{self._status}; return "$2"; }};"""
-            f""" __fumehood_drive() {{ exec <&{self._control} 2>/dev/null; return "$1"; }};"""
-            f""" __fumehood_type() {{ exec <&{self._terminal} 2>&{self._terminal};"""
+            f""" __fumehood_drive() {{ exec <&{self._control} {muted}; return "$1"; }};"""
+            f""" __fumehood_type() {{ exec <&{self._terminal} {shown};"""
             """ return "$1"; }; PS1='$ '; HISTCONTROL=ignorespace; unset HISTFILE MAILCHECK;"""
-            """ exec 2>/dev/null; command history -c; :\n"""
+            f""" exec {muted}; command history -c; :\n"""
         ).encode()
 
     def report(self, serial: int) -> bytes:
         return f" __fumehood_report {serial} $? && :\n".encode()
 
     def run(self) -> bytes:
-        terminal = self._terminal
+        terminal, shown = self._terminal, self._prompt_to(f"&{self._terminal}")
         return (
             f" __fumehood_report {BEGUN} $? && :; . /proc/self/fd/{self._script}"
-            f" <&{terminal} 2>&{terminal} {self._control}<&- {self._status}>&- {terminal}>&-\n"
+            f" <&{terminal} {shown} {self._control}<&- {self._status}>&- {terminal}>&-\n"
         ).encode()
 
     def hand_to_terminal(self) -> bytes:

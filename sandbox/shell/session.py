@@ -40,6 +40,7 @@ class ShellSession(Command):
         self._line_is_open = False
         self._typed_ahead = False
         self.half_typed = b""
+        self.typing_at_prompt = False
 
     @property
     def written(self) -> int:
@@ -66,7 +67,7 @@ class ShellSession(Command):
                 Request.INPUT, script[start : start + _SCRIPT_FRAME], Stream.SCRIPT
             )
         self.awaited = self._serial = self._serial + 1
-        self._line_is_open = self._typed_ahead = False
+        self._line_is_open = self._typed_ahead = self.typing_at_prompt = False
         self._say(self._dialogue.run())
 
     async def type(self, data: bytes, *, ahead: bool = False, at_prompt: bool = False) -> None:
@@ -75,7 +76,9 @@ class ShellSession(Command):
         echoes = bool(self.terminal and TerminalFact.ECHOES in self.terminal.facts)
         self.typing.typed(data, is_visible=at_prompt or echoes)
         self._typed_ahead |= ahead and bool(self.awaited) and data.endswith((b"\n", b"\r"))
-        self.half_typed = _LINE_END.split(self.half_typed + data)[-1][-_HELD_BYTES:]
+        line = self.half_typed + data
+        self.half_typed = _LINE_END.split(line)[-1][-_HELD_BYTES:]
+        self.typing_at_prompt = at_prompt and self.half_typed == line
         self.last_input_at = time.monotonic()
         self._line_is_open = False
         pressed = [key for key in _KEY_SIGNALS if key in data]

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+import sys
 import threading
 from collections.abc import Callable
 
@@ -102,7 +103,9 @@ os.register_at_fork(after_in_child=_shared.clear)
 
 
 def shared() -> Inotify | None:
-    """On the hub. None if the user's instances are used up."""
+    """On the hub. None if the user's instances are used up, or this is not Linux."""
+    if sys.platform != "linux":
+        return None
     if not _shared:
         try:
             _shared.append(Inotify())

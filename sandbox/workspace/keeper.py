@@ -98,7 +98,7 @@ class WorkspaceGuard:
 
         self._sentry = sentry = Sentry(places, self._is_idle)
         await in_worker(sentry.survey)
-        how = "a scan, as inotify's limits are used up" if sentry.watcher.scans else "inotify"
+        how = "a scan, as inotify is absent or used up" if sentry.watcher.scans else "inotify"
         self._report(f"new ones are moved aside and reported when their command ends ({how})")
 
     def _report(self, addition: str) -> None:

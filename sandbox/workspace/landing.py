@@ -6,7 +6,7 @@ import os
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from fumehood.files.beneath import Beneath, spare_name
+from fumehood.files.beneath import Beneath, reachable, spare_name
 from fumehood.files.entries import Entry
 from fumehood.policies import protected
 from fumehood.policies.errors import FumehoodError
@@ -131,7 +131,7 @@ class Landing:
             fd = self._tree.open_folder(change.name)
             try:
                 kept = os.fstat(fd).st_mode & 0o7000
-                os.chmod(f"/proc/self/fd/{fd}", change.new.entry.mode & PERMISSIONS | kept)
+                os.chmod(reachable(fd), change.new.entry.mode & PERMISSIONS | kept)
             finally:
                 os.close(fd)
             yield change

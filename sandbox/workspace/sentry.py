@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable
 
-from fumehood.files.beneath import Beneath
+from fumehood.files.beneath import Beneath, reachable
 from fumehood.files.entries import Entry
 from fumehood.policies.paths import between, within_any
 from fumehood.results import Blocked
@@ -116,7 +116,7 @@ class Sentry:
     def _grant(self, folder: str, bits: int) -> None:
         fd = self._tree.open_folder(folder)
         try:
-            os.chmod(f"/proc/self/fd/{fd}", os.fstat(fd).st_mode & 0o7777 | bits)
+            os.chmod(reachable(fd), os.fstat(fd).st_mode & 0o7777 | bits)
         finally:
             os.close(fd)
 

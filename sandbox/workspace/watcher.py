@@ -5,7 +5,7 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 
-from fumehood.files.beneath import Beneath
+from fumehood.files.beneath import Beneath, reachable
 from fumehood.policies import protected
 from fumehood.workspace import inotify, judge
 
@@ -76,6 +76,8 @@ class Watcher:
                     yield prefix + leaf
 
     def watch_file(self, name: str) -> None:
+        if not self._inotify:
+            return
         with contextlib.suppress(OSError), self._tree.parent(name) as (folder, leaf):
             fd = os.open(leaf, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
             try:
@@ -89,7 +91,7 @@ class Watcher:
         fd = self._tree.open_folder(folder)
         try:
             self._watch(fd, folder, inotify.FOLDER_EVENTS)
-            with os.scandir(f"/proc/self/fd/{fd}") as listing:
+            with os.scandir(reachable(fd)) as listing:
                 return [(found.name, found.is_dir(follow_symlinks=False)) for found in listing]
         finally:
             os.close(fd)

@@ -49,8 +49,8 @@ class Document:
         if len(raw) > MAX_FILE_BYTES:
             raise error(f"{path} is over {MAX_FILE_BYTES // 1024} KiB. Is it the right file?")
         try:
-            text = _decode(raw)
-            return cls(_parse(text), path, error, text)
+            text = decode(raw)
+            return cls(parse(text), path, error, text)
         except UnicodeDecodeError as cause:
             line = raw.count(b"\n", 0, cause.start) + 1
             raise error(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
@@ -96,13 +96,13 @@ def _nearest(word: object, choices: Sequence[str]) -> str | None:
     return next(iter(close or [c for c in choices if text and c.startswith(text)]), None)
 
 
-def _decode(raw: bytes) -> str:
+def decode(raw: bytes) -> str:
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = raw.decode("utf-16" if wide else "utf-8-sig")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _parse(text: str) -> dict[str, Any]:
+def parse(text: str) -> dict[str, Any]:
     part = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
     if text.count(".") >= MAX_KEY_DEPTH and re.search(f"(?:{part}){{{MAX_KEY_DEPTH}}}", text):
         raise RecursionError
@@ -165,7 +165,7 @@ def _keys(model: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
 def _line_of(text: str, keys: Sequence[str]) -> int | None:
     """The line of the first statement that gives the most of these nested keys."""
     best, best_depth = None, 0
-    for line, node in _statements(text):
+    for line, node in statements(text):
         depth = 0
         while depth < len(keys) and isinstance(node, dict) and keys[depth] in node:
             node, depth = node[keys[depth]], depth + 1
@@ -174,7 +174,7 @@ def _line_of(text: str, keys: Sequence[str]) -> int | None:
     return best
 
 
-def _statements(text: str) -> Iterator[tuple[int, Any]]:
+def statements(text: str) -> Iterator[tuple[int, Any]]:
     """Each statement of valid TOML, parsed alone, since tomllib keeps no positions."""
     header, pending, start = "", "", 1
     budget = 4 * MAX_FILE_BYTES  # a long value is parsed again at each line that might end it

@@ -7,7 +7,7 @@ from fumehood.policies.audit.model import Source, Subject
 from fumehood.policies.audit.parse import Parsed, parse_json, parse_yaml
 from fumehood.policies.audit.readers import compose, inspect, kubernetes, oci, policy
 from fumehood.policies.audit.tree import Node, UnreadableError
-from fumehood.policies.document import MAX_FILE_BYTES, Document, _decode, _parse
+from fumehood.policies.document import MAX_FILE_BYTES, Document, decode, parse
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.load import PRESETS
 from fumehood.policies.model import Policy
@@ -75,7 +75,7 @@ def _text(name: str) -> str:
     if len(raw) > MAX_BYTES:
         raise PolicyError(f"{name} is over {MAX_BYTES // 2**20} MiB; split it")
     try:
-        return _decode(raw)
+        return decode(raw)
     except UnicodeDecodeError as cause:
         line = raw.count(b"\n", 0, cause.start) + 1
         raise PolicyError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
@@ -83,7 +83,7 @@ def _text(name: str) -> str:
 
 def _toml(text: str) -> dict[str, object]:
     try:
-        return _parse(text) if len(text) <= MAX_FILE_BYTES else {}
+        return parse(text) if len(text) <= MAX_FILE_BYTES else {}
     except (ValueError, RecursionError):
         return {}
 

@@ -52,7 +52,7 @@ class HeldSandbox:
         self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
         self.memory_kills = MemoryKills(container.oom_kills)
         self.link = Link(self._on_broken)
-        secrets = (os.environ.get(s.from_env, "") for s in started.policy.secrets.values())
+        secrets = (os.environ.get(s.from_env, "").strip() for s in started.policy.secrets.values())
         self.recorder = Recorder(started.store.audit_log, self.id, secrets)
         self.audit = self.recorder.note
         self.workspace = WorkspaceGuard(self)

@@ -5,7 +5,7 @@ from typing import Any
 
 from fumehood.policies.audit.model import Grant, Guard, Limit, Place, Source, Subject
 from fumehood.policies.audit.readers import common
-from fumehood.policies.document import Document, _statements
+from fumehood.policies.document import Document, statements
 from fumehood.policies.model import Policy
 
 _WORKSPACE = {
@@ -22,7 +22,7 @@ class _Places:
         self._known: dict[tuple[str, ...], Place] = {("extends",): Place(name, 1)}
         for document in documents:
             lines = document.text.split("\n")
-            for line, statement in _statements(document.text):
+            for line, statement in statements(document.text):
                 for keys, is_entry in _leaves(statement):
                     own = _entry_line(lines, line, keys[-1]) if is_entry else line
                     if keys != ("extends",) or document.name == name:

@@ -72,6 +72,7 @@ class Namespace:
             "kubeconfig": f"{folder}/tester",
             "namespace": self.name,
             "carrier_image": CARRIER,
+            "start_seconds": "900",  # the node is emulated
         }
         labels = {"pod-security.kubernetes.io/enforce": level}
         self.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}})

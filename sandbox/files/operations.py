@@ -77,8 +77,9 @@ async def file_start(
 ) -> dict[str, Any]:
     """Start a job, and take its first step. See `file_step`."""
     sandbox.check_open()
-    sandbox.audit("file", call=verb, path=path)
-    await sandbox.recorder.written()
+    if sandbox.is_ready:  # until then the calls are its own set-up
+        sandbox.audit("file", call=verb, path=path)
+        await sandbox.recorder.written()
     number = next(_numbers)
     job = _jobs.setdefault(sandbox, {})[number] = _Job(sandbox, verb, path, numbers)
     if verb == "pick":  # it answers while it reads, so neither side may wait for the other

@@ -1,0 +1,105 @@
+"""The host's end of the stream, against a guest that cuts its bytes anywhere, or lies."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fumehood.hub.blocking import run_blocking
+from fumehood.hub.bridge import on_hub
+from fumehood.link.link import Link
+from fumehood.runtimes.guest import wire
+from fumehood.runtimes.guest.wire import Event
+
+EXAMPLES = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "200"))
+seeded = settings(max_examples=EXAMPLES, derandomize=True, deadline=None)
+
+
+def frame(kind, channel=0, body=b"", detail=0):
+    return wire.HEADER.pack(len(body), kind, detail, channel) + body
+
+
+@seeded
+@given(st.lists(st.binary(min_size=1, max_size=40), max_size=8), st.lists(st.integers(0, 400)))
+def test_frames_survive_any_cutting(bodies, cuts):
+    data = b"".join(frame(Event.OUTPUT, n, body, 1) for n, body in enumerate(bodies))
+    edges, decoder = [0, *sorted(cuts), 10_000], wire.Decoder()
+    frames = [f for a, b in zip(edges, edges[1:], strict=False) for f in decoder.feed(data[a:b])]
+    assert [(f.channel, f.body) for f in frames] == list(enumerate(bodies))
+
+
+def test_an_oversized_frame_is_refused_from_its_header():
+    assert list(wire.Decoder().feed(wire.HEADER.pack(wire.MAX_OUTPUT, Event.OUTPUT, 1, 0))) == []
+    with pytest.raises(wire.ProtocolError):
+        list(wire.Decoder().feed(wire.HEADER.pack(wire.MAX_OUTPUT + 1, Event.OUTPUT, 1, 0)))
+
+
+def test_both_ends_have_the_same_limits():
+    header = (Path(__file__).parents[3] / "runtimes/guest/src/wire.h").read_text()
+    limits = re.findall(r"#define (\w+) \(?(\d+)u(?: << (\d+))?", header)
+    assert len(limits) >= 5
+    for name, number, shift in limits:
+        assert getattr(wire, name) == int(number) << int(shift or 0)
+
+
+class Witness:
+    def __init__(self):
+        self.told = ""
+
+    def on_output(self, stream, data):
+        self.told += "o"
+
+    def on_exit(self, exit):
+        self.told += "e"
+
+    def on_gone(self):
+        self.told += "g"
+
+
+def hear(frames):
+    """What two commands are told, and the offences noted, when a guest sends these frames."""
+
+    class Deaf(asyncio.WriteTransport):
+        is_closing = abort = lambda self: True
+
+    async def listen():
+        offences, witnesses = [], [Witness(), Witness()]
+        link = Link(offences.append)
+        link.connection_made(Deaf())
+        for witness in witnesses:
+            link.open_channel(b"", witness)
+        for data in frames:
+            if not offences:
+                link.get_buffer(-1)[: len(data)] = data
+                link.buffer_updated(len(data))
+        link.abandon_channels()
+        return [witness.told for witness in witnesses], offences
+
+    return run_blocking(on_hub(listen))
+
+
+plausible_frames = st.builds(
+    frame,
+    st.sampled_from(list(Event)),
+    st.integers(0, 2),
+    st.sampled_from([0, 4, 16, 32, 40]).flatmap(lambda n: st.binary(min_size=n, max_size=n)),
+    st.integers(0, 4),
+)
+
+
+@seeded
+@given(st.lists(plausible_frames | st.binary(min_size=1, max_size=30), max_size=8))
+def test_whatever_a_guest_says_each_command_ends_exactly_once(frames):
+    told, offences = hear(frames)
+    assert all(re.fullmatch("o*eo*g", story) for story in told)
+    assert len(offences) <= 1
+
+
+def test_output_beyond_the_window_ends_the_sandbox():
+    full = frame(Event.OUTPUT, 0, bytes(wire.MAX_OUTPUT), 1)
+    assert hear([full] * 16)[1] == []
+    assert "beyond its window" in hear([full] * 64)[1][0]

@@ -1,0 +1,56 @@
+"""Other programs that use fumehood, and what they may leave behind."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+
+_PRELUDE = "import os, sys, time\nfrom fumehood import *\n"
+
+
+def start_program(source, *arguments, **options):
+    command = [sys.executable, "-c", _PRELUDE + textwrap.dedent(source), *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+
+
+def run_program(source, *arguments):
+    with start_program(source, *arguments) as program:
+        output = program.stdout.read()
+    assert program.returncode == 0
+    return output
+
+
+def fumehood(*arguments, **options):
+    command = [sys.executable, "-m", "fumehood", *map(str, arguments)]
+    options.setdefault("input", "")
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def reported(*arguments):
+    done = fumehood(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def traces(state_dir, sandbox_ids):
+    """Every folder, socket, cgroup and mount of these sandboxes."""
+    found = [*Path(state_dir).glob("sandboxes/*"), *Path(state_dir).glob("holders/*")]
+    for folder, names, _ in os.walk("/sys/fs/cgroup"):
+        found += [f"{folder}/{name}" for name in names if any(i in name for i in sandbox_ids)]
+    found += [
+        line
+        for line in Path("/proc/self/mountinfo").read_text().splitlines()
+        if str(state_dir) in line
+    ]
+    return found

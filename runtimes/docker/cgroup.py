@@ -1,5 +1,6 @@
 """Reads a container's cgroup, where the engine runs on this machine's kernel."""
 
+import os
 from pathlib import Path
 
 from fumehood.runtimes.adapter import Totals
@@ -15,7 +16,7 @@ class Cgroup:
     def find(cls, pid: int, container: str) -> "Cgroup | None":
         """The container's id in the path shows that this is the process that the engine means."""
         folders: dict[str, Path] = {}
-        for line in _read(Path(f"/proc/{pid}/cgroup")).splitlines():
+        for line in _read(f"/proc/{pid}/cgroup").splitlines():
             _, names, path = line.split(":", 2)
             folder = _ROOT / names / path.lstrip("/")
             if container in path and folder.is_dir():
@@ -48,8 +49,9 @@ class Cgroup:
 
     def _words(self, controller: str, in_v2: str, in_v1: str) -> list[str]:
         if controller in self._folders:
-            return _read(self._folders[controller] / in_v1).split()
-        return _read(self._folders[""] / in_v2).split() if "" in self._folders else []
+            return _read(f"{self._folders[controller]}/{in_v1}").split()
+        folder = self._folders.get("")
+        return _read(f"{folder}/{in_v2}").split() if folder else []
 
     def _number(self, controller: str, in_v2: str, in_v1: str) -> int | None:
         words = self._words(controller, in_v2, in_v1)
@@ -60,8 +62,10 @@ class Cgroup:
         return int(words[words.index(key) + 1]) if key in words else None
 
 
-def _read(path: Path) -> str:
+def _read(path: str) -> str:
+    """Unbuffered, as it is done for every command."""
     try:
-        return path.read_text()
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read(1 << 14))
     except OSError:
         return ""

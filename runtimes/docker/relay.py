@@ -17,7 +17,7 @@ from fumehood.runtimes.docker.causes import quoted
 
 _HEADER = struct.Struct(">B3xI")  # the descriptor, and the length
 _STDOUT = 1
-_CHUNK = 1 << 18
+_CHUNK = 1 << 16
 _ERROR_TAIL_BYTES = 2000
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 

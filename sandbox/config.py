@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     BaseModel,
     BeforeValidator,
+    ConfigDict,
     Field,
     PlainSerializer,
     PlainValidator,
     ValidationError,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fumehood.locations import config_file, usual_state_dir
 from fumehood.policies import units
@@ -67,14 +67,13 @@ def _digest(value: object) -> str | None:
     return f"sha256:{found[1]}"
 
 
-__all__ = ["RuntimeName", "SandboxConfig", "config_file"]
 _Folder = Annotated[Path, BeforeValidator(_absolute)]
 
 
-class SandboxConfig(BaseSettings):
+class SandboxConfig(BaseModel):
     """Where and under what policy a sandbox runs. Nothing is read from the workspace."""
 
-    model_config = SettingsConfigDict(env_prefix="FUMEHOOD_", frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     policy: Annotated[Policy | str | Path, PlainValidator(_policy), PlainSerializer(_plain)] = (
         "baseline"
@@ -90,11 +89,11 @@ class SandboxConfig(BaseSettings):
     keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = 2 << 30
 
     def __init__(self, /, **arguments: Any) -> None:
-        # BaseSettings' own sources take ten times as long, and cannot say where a bad value
+        # pydantic-settings would add 40 ms to every start, and cannot say where a bad value
         # came from.
         sources = [*_file(), *_variables(), Document(arguments, "SandboxConfig", UsageError)]
         try:
-            BaseModel.__init__(self, **{k: v for s in sources for k, v in s.data.items()})
+            super().__init__(**{k: v for s in sources for k, v in s.data.items()})
         except ValidationError as invalid:
             key = invalid.errors()[0]["loc"][0]
             source = next(source for source in reversed(sources) if key in source.data)
@@ -102,8 +101,7 @@ class SandboxConfig(BaseSettings):
 
 
 def _variables() -> list[Document]:
-    prefix = SandboxConfig.model_config["env_prefix"]
-    names = {key: prefix + key.upper() for key in SandboxConfig.model_fields}
+    names = {key: f"FUMEHOOD_{key.upper()}" for key in SandboxConfig.model_fields}
     return [
         Document({key: value}, name, UsageError)
         for key, name in names.items()

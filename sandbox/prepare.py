@@ -4,7 +4,8 @@ import os
 import sys
 from dataclasses import dataclass, replace
 
-from fumehood.config import SandboxConfig, config_file
+from fumehood.config import SandboxConfig
+from fumehood.locations import config_file
 from fumehood.policies.compile import compile_policy, refuse_unsupported
 from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec

@@ -1,5 +1,5 @@
 # Shortcuts only: installing and testing need no make.
-.PHONY: setup test lint dist check-zig-build constraints
+.PHONY: setup test lint dist check-zig-build constraints bench stress test-cgroup2 test-kubernetes
 
 setup:
 	sh scripts/setup dev
@@ -20,3 +20,19 @@ check-zig-build: setup
 # Pins what .venv holds now.
 constraints:
 	.venv/bin/python -m pip list --format=freeze --exclude-editable --exclude pip >scripts/constraints.txt
+
+# Beside the peers; then the scale and soak runs, and longer runs of the fuzzers and kill tests.
+bench:
+	benchmarks/run
+
+stress: setup
+	.venv/bin/python benchmarks/stress.py
+	FUMEHOOD_TEST_FUZZ_EXAMPLES=2000 FUMEHOOD_TEST_KILL_POINTS=100 .venv/bin/pytest \
+		tests/runtimes/guest tests/sandbox/hosts tests/sandbox/network tests/sandbox/keeper
+
+# These two boot a qemu guest, so they are slow and outside CI. Their docs list what they need.
+test-cgroup2: setup
+	scripts/cgroup2-vm
+
+test-kubernetes: setup
+	scripts/kubernetes-cluster --node .venv/bin/pytest tests/runtimes/kubernetes tests/conformance

@@ -162,6 +162,7 @@ async def desert(sandbox: HeldSandbox, pid: int, stop: bool) -> None:
         command.unfollow()
         if not command.channel.exited and (stop or command.has_terminal):
             command.stop("cancelled")
+            await command.gone()
 
 
 @operation

@@ -15,6 +15,7 @@ from fumehood.hub.bridge import on_hub
 from fumehood.hub.loop import despite_cancellation, hub, in_background, in_worker
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.runtimes.adapter import Runtime
+from fumehood.service import loose_end
 from fumehood.store.folder import Store
 
 
@@ -37,8 +38,18 @@ class LocalService:
             raise SandboxClosedError(
                 "this sandbox belongs to the parent process; open a new one after a fork"
             )
-        perform = find_operation(operation)
-        return await on_hub(lambda: perform(self.sandbox, **arguments), shield=shield)
+        perform, answers = find_operation(operation), []
+
+        async def work() -> None:
+            answers.append(await perform(self.sandbox, **arguments))
+
+        try:
+            await on_hub(work, shield=shield)
+        except BaseException:  # the interruption may have crossed with the answer
+            if answers and (tidying := loose_end(operation, arguments, answers[0])):
+                await self.finish(tidying[0], **tidying[1])
+            raise
+        return answers[0]
 
     def close_soon(self) -> None:
         """Safe in a finaliser, on any thread: it takes no lock and waits for nothing."""

@@ -83,8 +83,9 @@ class RemoteService:
             raise
         except BaseException:  # Ctrl-C: the holder cleans up, and says when it has
             if not shield:
-                connection.sendall(protocol.CANCEL)
-                connection.recv(1, socket.MSG_PEEK)
+                with contextlib.suppress(OSError):
+                    connection.sendall(protocol.CANCEL)
+                    connection.recv(1, socket.MSG_PEEK)
             raise
         header = bytes(_receive(connection, protocol.HEADER.size))
         return protocol.decode(header, _receive(connection, protocol.body_size(header)))

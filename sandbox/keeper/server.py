@@ -12,10 +12,11 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from fumehood.hub.loop import Pulse, hub, in_background
+from fumehood.hub.loop import Pulse, despite_cancellation, hub, in_background
 from fumehood.keeper import protocol
 from fumehood.keeper.exchange import receive
 from fumehood.policies.errors import FumehoodError, StateError, UsageError
+from fumehood.service import loose_end
 from fumehood.store.identity import this_program
 
 Perform = Callable[[str, str, dict[str, Any]], Awaitable[Any]]
@@ -89,6 +90,8 @@ class Server:
                     await asyncio.sleep(0)  # lets it begin, so that a cancellation is answered
                 elif call:
                     call.cancel()
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)  # ends an answer that nobody is reading
         if call and not call.done():
             call.cancel()
             await asyncio.wait([call])
@@ -112,26 +115,19 @@ class Server:
                     )
                 _, sandbox_id, operation, arguments = request
                 value = await self._perform(sandbox_id, operation, arguments)
-                loose_ends.extend(_loose_ends(sandbox_id, operation, arguments, value))
+                if tidying := loose_end(operation, arguments, value):
+                    loose_ends.append((sandbox_id, *tidying))
                 answer = protocol.encode({"value": value})
             except (Exception, asyncio.CancelledError) as error:
                 answer = protocol.encode(protocol.failure(error))
             with contextlib.suppress(OSError):
-                await hub().loop.sock_sendall(connection, answer)
+                # Half an answer would leave the client waiting for the rest.
+                await despite_cancellation(hub().loop.sock_sendall(connection, answer))
         finally:
             self.calls -= 1
             if operation != "lingering":  # others' listings must not keep a sandbox from expiring
                 self.last_call_at = time.monotonic()
             self.changed.notify()
-
-
-def _loose_ends(sandbox_id: str, operation: str, arguments: Any, value: Any) -> list[Any]:
-    """What must be done if the client goes away without seeing this call's work through."""
-    if operation == "spawn" and (arguments.get("follow") or arguments.get("bounded")):
-        return [(sandbox_id, "desert", {"pid": value, "stop": bool(arguments.get("bounded"))})]
-    if operation == "file_start" and value["job"]:
-        return [(sandbox_id, "file_cancel", {"job": value["job"]})]
-    return []
 
 
 def _is_own_user(connection: socket.socket) -> bool:

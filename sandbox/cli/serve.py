@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -134,7 +134,7 @@ def _arguments(options: SandboxOptions, **more: object) -> list[str]:
     """The command line again, with paths that hold in any folder."""
     from fumehood.policies.load import PRESETS
 
-    given = vars(options) | more
+    given: dict[str, Any] = vars(options) | more
     for key in ("policy", "workspace", "image"):
         value = given[key] and os.path.expanduser(given[key])
         if value and os.path.exists(value) and not (key == "policy" and value in PRESETS):

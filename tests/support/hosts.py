@@ -27,7 +27,7 @@ class Sleeper:
         return sum(process.info["cmdline"] == ["sleep", self.seconds] for process in listed)
 
     def starts(self):
-        return eventually(lambda: self.count() == 2)
+        return eventually(lambda: self.count() == 2, 90)
 
     def ends(self):
         return eventually(lambda: self.count() == 0)

@@ -1,5 +1,6 @@
 """The plugin.json by which synaps finds and starts the extension."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -11,6 +12,8 @@ from fumehood.hosts.synaps.slash import ACTIONS
 
 NAME = "fumehood"
 PROTOCOL = 1
+
+_NO_WORKSPACE = "/"
 
 
 def manifest(arguments: Sequence[str]) -> Message:
@@ -52,7 +55,7 @@ def host_folder() -> str:
     if not (here / ".synaps-plugin").exists():
         return str(here)
     try:
-        folders = (parent.cwd() for parent in psutil.Process().parents())
-        return next((folder for folder in folders if not Path(folder).is_relative_to(here)), "/")
+        folder = psutil.Process(os.getppid()).cwd()
     except psutil.Error:
-        return "/"
+        return _NO_WORKSPACE
+    return _NO_WORKSPACE if Path(folder).is_relative_to(here) else folder

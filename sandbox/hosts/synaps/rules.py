@@ -32,6 +32,7 @@ class RulesHook:
         command = _command(event.get("tool_input"), is_own) if is_judged else None
         if event.get("kind") != "before_tool_call" or not command:
             return {"action": "continue"}
+        self._asked.pop(repr(command), None)  # the user said no to that one
         verdict = await asyncio.to_thread(judge, self._offer.policy.commands, command)
         if verdict.decision == "allow":
             return {"action": "continue"}

@@ -23,17 +23,15 @@ async def invoke(offer: Offer, words: object) -> Events:
 
 
 async def _status(offer: Offer) -> Events:
-    policy, config = offer.policy, offer.config
+    policy, folder = offer.policy, offer.config.workspace
     rows = [
         ("sandbox", offer.name or "this extension's own"),
         ("policy", policy.digest),
-        ("workspace", f"{config.workspace} ({policy.filesystem.workspace})"),
+        ("workspace", f"{folder} ({policy.filesystem.workspace})" if folder else "none"),
         ("network", " ".join([policy.network.mode, *policy.network.allow])),
-        ("runtime", config.runtime),
+        ("runtime", offer.config.runtime),
     ]
-    return [
-        _table(["setting", "value"], [r for r in rows if config.workspace or r[0] != "workspace"])
-    ]
+    return [_table(["setting", "value"], rows)]
 
 
 async def _controls(offer: Offer) -> Events:

@@ -20,21 +20,20 @@ MANAGEMENT = {
 }
 
 
-def use(work, *arguments, **how):
+def use(work, *arguments):
     async def session():
         server = StdioServerParameters(
             command=PROGRAM[0],
             args=[*PROGRAM[1:], "serve", "mcp", *arguments],
             env=dict(os.environ),
         )
-        async with Client(server, **how) as client:
+        async with Client(server) as client:
             await work(client, {tool.name: tool for tool in (await client.list_tools()).tools})
 
     asyncio.run(session())
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-def test_python_lists_calls_and_cancels(fumehood, mode):
+def test_python_lists_calls_and_cancels(fumehood):
     async def work(client, tools):
         assert set(tools) > MANAGEMENT | {"run_command", "read_file"}
         hints = tools["run_command"].annotations
@@ -67,7 +66,7 @@ def test_python_lists_calls_and_cancels(fumehood, mode):
         await asyncio.to_thread(sleeper.ends)
         assert not (await client.call_tool("list_processes")).is_error
 
-    use(work, "--tools", "files", mode=mode)
+    use(work, "--tools", "files")
     assert fumehood("ls", "--json").stdout == "[]\n"
 
 

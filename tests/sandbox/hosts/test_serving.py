@@ -1,6 +1,7 @@
 """What holds for every protocol."""
 
 import signal
+import socket
 import subprocess
 import sys
 
@@ -79,6 +80,16 @@ m.main()"""
     assert tau.call("list_processes") == (False, "[]")
     assert tau.leave() == (0, b"")
     assert eventually((tmp_path / "stderr").read_text) == "stray\n"
+
+
+def test_a_forwarded_port_opens_at_the_first_call(serve):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    tau = serve("tau", "--forward", f"{address[1]}:8000")
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address)
+    assert tau.run("echo up") == "up\n"
+    socket.create_connection(address).close()
 
 
 def test_mcp_outlives_bad_lines(serve):

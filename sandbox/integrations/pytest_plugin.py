@@ -1,0 +1,28 @@
+"""pytest fixtures. Every pytest run loads this file, so each fixture imports what it needs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.config import SandboxConfig
+
+
+@pytest.fixture
+def fumehood_config(tmp_path: Path) -> "SandboxConfig":
+    """The settings of `fumehood_sandbox`: yours, with `tmp_path` as the workspace."""
+    from fumehood.config import SandboxConfig
+
+    return SandboxConfig(workspace=tmp_path)
+
+
+@pytest.fixture
+def fumehood_sandbox(fumehood_config: "SandboxConfig") -> "Iterator[SandboxContext]":
+    """A sandbox of the test's own, which is removed afterwards."""
+    from fumehood.api.sync_context import SandboxContext
+
+    with SandboxContext(fumehood_config) as box:
+        yield box

@@ -1,0 +1,125 @@
+import json
+import signal
+import time
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from fumehood import Policy, PolicyError, SandboxConfig, UsageError
+from fumehood.hosts.batch import on_overlay
+from fumehood.hosts.batch_file import read_calls
+from support.programs import is_alive
+
+
+def line(name, command, **more):
+    call = {"id": name, "tool": "run_command", "arguments": {"command": command, **more}}
+    return json.dumps(call, ensure_ascii=False) + "\n"
+
+
+def test_every_line_is_reported_and_the_xml_is_valid(cli):
+    lines = [
+        line("noisy <&\x01\uffff", r"printf '\0\33[31m]]><&\357\277\276\377'; exit 3"),
+        "{oops\n\n",
+        line(7, "echo fine"),
+        '{"tool": "nonesuch"}\n',
+        line("background", "false", wait=False),
+    ]
+    done = cli("batch", "-", "--json", "--junit", "new/j.xml", input="".join(lines).encode())
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["version"], report["ok"]) == (1, 1, False)
+    assert [(r["line"], r["status"]) for r in report["results"]] == [
+        *[(1, "failed"), (2, "error"), (4, "passed"), (5, "error"), (6, "error")]
+    ]
+    assert (report["results"][2]["id"], report["results"][2]["data"]["stdout"]) == (7, "fine\n")
+    suite = ElementTree.parse(cli.workspace / "new/j.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["5", "1", "3"]
+    assert suite[0].find("failure").get("message") == "line 1: exit code 3"
+    assert suite[0].find("system-out").text == "]]><&\ufffd\ufffd"
+    assert suite[1].find("error").get("message").startswith("line 2: not JSON")
+
+
+def test_lines_see_nothing_of_each_other_and_ids_are_not_paths(cli, tmp_path):
+    (cli.workspace / "seed").write_text("seed\n")
+    (cli.workspace / "out").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    (cli.workspace / "out/line-1-up").symlink_to(tmp_path / "elsewhere")
+    command = "cat seed >>a.txt; cat seed >>/tmp/t; cp /tmp/t b.txt"
+    lines = line("../../up", command) + line(f"{tmp_path}/abs", f"{command}; exit 1")
+    options = ("-j", "1", "--collect", "**/*.txt", "--out", "out")
+    done = cli("batch", "-", *options, input=lines.encode())
+    assert done.stdout.endswith(b"exit code 1\n1 passed, 1 failed, 0 error\n")
+    found = list(tmp_path.rglob("*.txt"))
+    assert [path.read_text() for path in found] == ["seed\n"] * 4
+    assert {path.parent.parent for path in found} == {cli.workspace / "out"}
+    assert not (cli.workspace / "out/line-1-up").is_symlink()
+
+
+def test_a_stopped_batch_reports_and_leaves_nothing(cli, state_dir):
+    (cli.workspace / "b").write_text("".join(line(n, "exec sleep 600") for n in range(3)))
+    program = cli.start("batch", "b", "-j", "2", "--json")
+    tree = []
+    while sum(process.info["name"] == "sleep" for process in tree) < 2:
+        assert program.poll() is None
+        time.sleep(0.05)
+        own = {child.pid for child in psutil.Process(program.pid).children(recursive=True)}
+        tree = [process for process in psutil.process_iter(["name"]) if process.pid in own]
+    program.send_signal(signal.SIGTERM)
+    assert json.loads(program.communicate()[0])["counts"] == {"passed": 0, "failed": 0, "error": 3}
+    assert program.returncode == 143
+    assert not any(map(is_alive, tree))
+    assert list(state_dir.glob("sandboxes/*")) == []
+
+
+def test_the_report_never_overwrites_the_batch(cli):
+    (cli.workspace / "b").write_text(line("a", "true"))
+    assert cli("batch", "b", "--junit", "./b").returncode == 125
+    assert (cli.workspace / "b").read_text() == line("a", "true")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_endings(encoding, ending):
+    text = (line("é", "a\u2028b") + " \n" + line(2, "c")).replace("\n", ending)
+    calls = read_calls(text.encode(encoding))
+    assert [(c.line, c.id, c.arguments["command"]) for c in calls] == [
+        *[(1, "é", "a\u2028b"), (3, 2, "c")]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("bad", "fault"),
+    [
+        (b"[]", "one object"),
+        (b"\xff", "not UTF-8"),
+        pytest.param(b"[" * 100_000, "too deeply", id="deep"),
+        (b'{"tool": "a", "tool": "b"}', "twice"),
+        (b'{"tool": "a", "argument": {}}', 'Did you mean "arguments"'),
+        (b'{"tool": "a", "arguments": "ls"}', "must be an object"),
+        (b'{"tool": "a", "arguments": {"n": NaN}}', "NaN"),
+        (b'{"tool": "\\ud800"}', "surrogate"),
+        (b'{"id": true, "tool": "a"}', '"id" must'),
+        (b'{"id": 1}', '"tool" must'),
+        (b'{"id": "first", "tool": "a"}', "line 1 has the same id"),
+    ],
+)
+def test_a_bad_line_spoils_only_itself(bad, fault):
+    last = b'{"tool": "a", "arguments": "{\\"b\\": 1}"}'
+    calls = read_calls(line("first", "true").encode() + bad + b"\n" + last)
+    assert fault in calls[1].fault
+    assert (calls[0].fault, calls[2].fault, calls[2].arguments) == (None, None, {"b": 1})
+
+
+def test_an_empty_batch_does_not_pass():
+    with pytest.raises(UsageError, match="no calls"):
+        read_calls(b"\n")
+
+
+def test_the_overlay_only_tightens_and_a_pinned_policy_holds():
+    baseline, read_only = Policy(), Policy(filesystem={"workspace": "read-only"})
+    pinned = SandboxConfig(expect_policy=baseline.digest)
+    config, used = on_overlay(pinned, baseline)
+    assert (used.filesystem.workspace, config.expect_policy) == ("overlay", used.digest)
+    assert on_overlay(SandboxConfig(), read_only)[1] == read_only
+    with pytest.raises(PolicyError, match="not the expected"):
+        on_overlay(pinned, read_only)

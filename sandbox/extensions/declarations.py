@@ -22,7 +22,7 @@ class Tool(Shape):
 
 
 class Model(Shape):
-    id: _Label
+    id: Name
     display_name: _Label | None = None
     capabilities: Annotated[Any, at_most(64 << 10)] = None
     context_window: int | None = None
@@ -37,8 +37,8 @@ class Provider(Shape):
 
 
 class Offer(Shape):
-    tools: list[Tool] = Field([], max_length=256)
-    providers: list[Provider] = Field([], max_length=16)
+    tools: list[Tool] = Field(default=[], max_length=256)
+    providers: list[Provider] = Field(default=[], max_length=16)
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
@@ -55,11 +55,11 @@ class Offer(Shape):
 class _Capability(Shape):
     kind: _Label
     name: _Label
-    permissions: list[Name] = Field([], max_length=64)
+    permissions: list[Name] = Field(default=[], max_length=64)
 
 
 class _Registered(Offer):
-    capabilities: list[_Capability] = Field([], max_length=256)
+    capabilities: list[_Capability] = Field(default=[], max_length=256)
 
 
 class _Greeting(Shape):

@@ -58,8 +58,8 @@ class AsyncLazyExtensionHandler:
 
     @property
     def manifest(self) -> Json:
-        """What it declares, with defaults filled in."""
-        return self._plugin.manifest.model_dump()
+        """What it declares, with defaults filled in and escape codes removed."""
+        return dict(cleaned(self._plugin.manifest.model_dump()))
 
     @property
     def settings(self) -> Json:
@@ -96,7 +96,7 @@ class AsyncLazyExtensionHandler:
         return text if isinstance(text, str) else json.dumps(answer, ensure_ascii=False)
 
     async def provider_complete(
-        self, provider: str, model: str, messages: Sequence[Json], **options: Any
+        self, /, provider: str, model: str, messages: Sequence[Json], **options: Any
     ) -> Json:
         """Ask a declared model for `content`, `stop_reason` and `usage`."""
         params = self._provider_params(provider, model, messages, options)
@@ -106,7 +106,13 @@ class AsyncLazyExtensionHandler:
         return answer.model_dump()
 
     async def provider_stream(
-        self, provider: str, model: str, messages: Sequence[Json], on_event: OnEvent, **options: Any
+        self,
+        /,
+        provider: str,
+        model: str,
+        messages: Sequence[Json],
+        on_event: OnEvent,
+        **options: Any,
     ) -> Json:
         """As `provider_complete`, calling `on_event` with each event as it comes."""
         params = self._provider_params(provider, model, messages, options)
@@ -240,7 +246,7 @@ class AsyncLazyExtensionHandler:
         if name not in declared:
             raise ExtensionError(
                 f"extension {self.id}: its manifest declares no {what} {name!r:.80}. "
-                f"It declares: {clean(', '.join(declared[:20])) or 'none'}."
+                f"It declares: {', '.join(declared[:20]) or 'none'}."
             )
 
     def _checked(self, shape: type[S], answer: object) -> S:

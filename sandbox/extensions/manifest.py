@@ -59,18 +59,20 @@ class _Setting(Shape):
 
 
 class _Deferred(Offer):
-    context_providers: list[Json] = Field([], max_length=16)
+    context_providers: list[Json] = Field(default=[], max_length=16)
     lifecycle: Literal["hook", "user"] | None = None
 
 
 class _Extension(Shape):
     runtime: Literal["process"]
     command: Annotated[Filled, at_most(4096), AfterValidator(_argument)]
-    args: list[_Argument] = Field([], max_length=256)
+    args: list[_Argument] = Field(default=[], max_length=256)
     protocol_version: Literal[1] = 1
-    permissions: list[Annotated[Name, AfterValidator(_permission)]] = Field([], max_length=64)
-    hooks: list[Subscription] = Field([], max_length=256)
-    config: list[_Setting] = Field([], max_length=256)
+    permissions: list[Annotated[Name, AfterValidator(_permission)]] = Field(
+        default=[], max_length=64
+    )
+    hooks: list[Subscription] = Field(default=[], max_length=256)
+    config: list[_Setting] = Field(default=[], max_length=256)
     deferred: _Deferred | None = None
 
     @property
@@ -105,7 +107,7 @@ class Manifest(Shape):
     name: Name
     version: Annotated[str, at_most(256)] | None = None
     description: Annotated[str, at_most(4096)] | None = None
-    commands: list[_Command] = Field([], max_length=256)
+    commands: list[_Command] = Field(default=[], max_length=256)
     settings: Any = None
     extension: _Extension
 

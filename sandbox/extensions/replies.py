@@ -15,12 +15,12 @@ class Completion(Shape):
 
 class Info(Shape):
     build: Json | None = None
-    capabilities: list[Json] = Field([], max_length=256)
-    models: list[Json] = Field([], max_length=1024)
+    capabilities: list[Json] = Field(default=[], max_length=256)
+    models: list[Json] = Field(default=[], max_length=1024)
 
 
 class SidecarArguments(Shape):
-    args: list[Annotated[str, at_most(4096)]] = Field([], max_length=256)
+    args: list[Annotated[str, at_most(4096)]] = Field(default=[], max_length=256)
     language: Annotated[str, at_most(64)] | None = None
 
 
@@ -40,7 +40,7 @@ class _Delta(Shape):
 class _ToolUse(Shape):
     id: Filled
     name: Filled
-    input: Json = Field({})
+    input: Json = Field(default={})
 
 
 class _Failure(Shape):
@@ -91,8 +91,14 @@ class _Close(Shape):
     reason: str | None = None
 
 
-_OUTPUT = {"text": _Text, "system": _Text, "error": _Text, "table": _Table, "done": Shape}
-_STREAM = {
+_OUTPUT: dict[str, type[Shape]] = {
+    "text": _Text,
+    "system": _Text,
+    "error": _Text,
+    "table": _Table,
+    "done": Shape,
+}
+_STREAM: dict[str, type[Shape]] = {
     "text": _Delta,
     "thinking": _Delta,
     "tool_use": _ToolUse,

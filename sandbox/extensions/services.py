@@ -28,7 +28,7 @@ class _Owned(Shape):
 
 class _Record(_Owned):
     content: Annotated[Filled, at_most(16 << 10)]
-    tags: list[Annotated[str, at_most(64)]] = Field([], max_length=32)
+    tags: list[Annotated[str, at_most(64)]] = Field(default=[], max_length=32)
     meta: Annotated[Any, at_most(4096)] = None
 
 

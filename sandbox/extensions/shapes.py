@@ -61,7 +61,7 @@ Filled = Annotated[str, AfterValidator(_filled)]
 
 def check_plain(value: object) -> None:
     """Raise ValueError for what could not safely be walked, or written as JSON again."""
-    level = [value]
+    level: list[Any] = [value]
     for _ in range(MAX_DEPTH + 1):
         if any(isinstance(item, float) and not math.isfinite(item) for item in level):
             raise ValueError("a number is out of range")

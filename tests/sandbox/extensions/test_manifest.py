@@ -85,3 +85,9 @@ def test_one_extension_cannot_take_the_name_of_another(manager, tmp_path):
     manager.register(first)
     with pytest.raises(ExtensionError, match="another folder's extension is named demo"):
         manager.register(second)
+
+
+def test_a_manifest_is_shown_without_escape_codes(manager, tmp_path):
+    coloured = TOOL | {"description": f"\x1b[32m{TOOL['description']}\x1b[0m\0"}
+    demo = manager.register(write_extension(tmp_path / "demo", deferred={"tools": [coloured]}))
+    assert demo.manifest["extension"]["deferred"]["tools"] == [TOOL]

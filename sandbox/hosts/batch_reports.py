@@ -105,7 +105,7 @@ def _details(outcome: Outcome) -> list[str]:
 
 
 def _add(
-    parent: ElementTree.Element, tag: str, text: str = "", **attributes: object
+    parent: ElementTree.Element, tag: str, text: str = "", /, **attributes: object
 ) -> ElementTree.Element:
     legal = {key: _legal(str(value)) for key, value in attributes.items()}
     element = ElementTree.SubElement(parent, tag, legal)

@@ -1,11 +1,15 @@
 # Shortcuts only: installing and testing need no make.
-.PHONY: setup test lint dist check-zig-build constraints bench stress test-cgroup2 test-kubernetes
+.PHONY: setup test test-frameworks lint dist check-zig-build constraints bench stress test-cgroup2 test-kubernetes
 
 setup:
 	sh scripts/setup dev
 
 test:
 	sh scripts/test
+
+# Inspect AI, Deep Agents and Pydantic AI, in .venv-frameworks.
+test-frameworks: setup
+	sh scripts/test-frameworks
 
 lint: setup
 	sh scripts/lint

@@ -1,0 +1,94 @@
+"""A sandbox backend for LangChain's Deep Agents."""
+
+import errno
+import posixpath
+import uuid
+
+from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+from deepagents.backends.sandbox import BaseSandbox
+
+from fumehood.api.context import AsyncSandboxContext
+from fumehood.api.sync_context import SandboxContext
+from fumehood.hub.blocking import run_blocking
+from fumehood.integrations.remarks import joined, with_remarks
+from fumehood.policies.errors import UsageError
+
+__all__ = ["FumehoodSandbox"]
+
+_ERROR_CODES: dict[int | None, str] = {
+    errno.ENOENT: "file_not_found",
+    errno.EACCES: "permission_denied",
+    errno.EPERM: "permission_denied",
+    errno.EROFS: "permission_denied",
+    errno.EISDIR: "is_directory",
+    errno.ENOTDIR: "invalid_path",
+    errno.ENAMETOOLONG: "invalid_path",
+    errno.ELOOP: "invalid_path",
+}
+
+
+class FumehoodSandbox(BaseSandbox):
+    """Gives an agent a sandbox, which stays the caller's to close."""
+
+    def __init__(self, box: SandboxContext | AsyncSandboxContext) -> None:
+        if not isinstance(box, SandboxContext | AsyncSandboxContext):
+            raise UsageError(f"FumehoodSandbox takes a SandboxContext, not {type(box).__name__}")
+        self._box = box._inner if isinstance(box, SandboxContext) else box
+        if self._box.config.fresh_per_command:
+            raise UsageError("an agent's files need one container; turn fresh_per_command off")
+        self._id = f"fumehood-{uuid.uuid4().hex}"
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return run_blocking(self.aexecute(command, timeout=timeout))
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return run_blocking(self.aupload_files(files))
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return run_blocking(self.adownload_files(paths))
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        """A timeout of 0, like None, leaves the policy's limit."""
+        try:
+            result = await self._box.run_command(command, timeout=timeout or None)
+        except UsageError as error:  # the model wrote the command, so it is the one to tell
+            return ExecuteResponse(f"fumehood: {error}\n", exit_code=126)
+        output = with_remarks(joined(result.stdout, result.stderr), result)
+        # Deep Agents takes a missing exit code for success.
+        code = -1 if result.exit_code is None else result.exit_code
+        return ExecuteResponse(output, code, result.truncated)
+
+    async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [await self._upload(path, content) for path, content in files]
+
+    async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [await self._download(path) for path in paths]
+
+    async def _upload(self, path: str, content: bytes) -> FileUploadResponse:
+        try:
+            await self._box.files.write(_absolute(path), content)
+        except (OSError, UsageError) as error:
+            return FileUploadResponse(path, _error_code(error))
+        return FileUploadResponse(path)
+
+    async def _download(self, path: str) -> FileDownloadResponse:
+        try:
+            return FileDownloadResponse(path, await self._box.files.read_bytes(_absolute(path)))
+        except (OSError, UsageError) as error:
+            return FileDownloadResponse(path, error=_error_code(error))
+
+
+def _absolute(path: str) -> str:
+    if not posixpath.isabs(path):
+        raise UsageError(f"{path!r} is not an absolute path")
+    return path
+
+
+def _error_code(error: OSError | UsageError) -> str:
+    if isinstance(error, OSError):
+        return _ERROR_CODES.get(error.errno, str(error))
+    return "invalid_path"

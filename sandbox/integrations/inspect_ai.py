@@ -1,0 +1,152 @@
+"""The Inspect AI sandbox provider "fumehood": one container for each sample."""
+
+import errno
+import os
+import re
+from typing import Any, Literal, overload
+
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+    sandboxenv,
+)
+
+from fumehood.api.context import AsyncSandboxContext
+from fumehood.config import SandboxConfig
+from fumehood.integrations.remarks import joined, with_remarks
+from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.policies.load import PRESETS
+from fumehood.results import Result
+
+__all__ = ["FumehoodSandboxEnvironment"]
+
+
+@sandboxenv(name="fumehood")
+class FumehoodSandboxEnvironment(SandboxEnvironment):
+    """Its config is a preset's name, a policy file or a `SandboxConfig`."""
+
+    def __init__(self, box: AsyncSandboxContext) -> None:
+        super().__init__()
+        self.box = box
+        self._own_user: tuple[str, ...] = ()
+
+    @classmethod
+    def default_concurrency(cls) -> int:
+        return 4 * (os.cpu_count() or 1)
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> SandboxConfig:
+        return SandboxConfig(**config)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        box = AsyncSandboxContext(_settings(config))
+        try:
+            await box.start()
+        except BaseException:
+            await box.close()
+            raise
+        return {"default": cls(box)}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        for environment in environments.values():
+            await environment.as_type(cls).box.close()
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        """Never retries: a timeout here is the command's own, and it may have had effects."""
+        try:
+            if user is not None:
+                await self._require_user(user)
+            result = await self.box.run_command(cmd, stdin=input, cwd=cwd, env=env, timeout=timeout)
+        except SandboxClosedError as error:
+            raise SandboxUnavailableError(str(error)) from error
+        return _translated(cmd[0], result)
+
+    async def write_file(self, file: str, contents: str | bytes) -> None:
+        await self.box.files.write(file, contents)
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False]) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True) -> str | bytes:
+        most = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        content = await self.box.files.read_bytes(file, limit=most + 1)
+        if len(content) > most:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        return content.decode() if text else content
+
+    async def _require_user(self, user: str) -> None:
+        if not self._own_user:
+            found = re.match(
+                r"uid=(\d+)(?:\((.*?)\))?", (await self.box.run_command(["id"])).stdout
+            )
+            self._own_user = found.groups() if found else ()
+        if user not in self._own_user:
+            raise SandboxUserUnsupportedError(
+                f"cannot run as {user!r}: a fumehood sandbox has one user. "
+                'For root, set user = "root" in the policy.'
+            )
+
+
+def _settings(config: SandboxEnvironmentConfigType | None) -> SandboxConfig:
+    if isinstance(config, str):
+        # Inspect takes any string for a file, and puts the task's folder before it.
+        name = os.path.basename(config)
+        is_preset = name in PRESETS and not os.path.lexists(config)
+        config = SandboxConfig(policy=name if is_preset else config)
+    if not isinstance(config, SandboxConfig | None):
+        raise UsageError(
+            "the fumehood sandbox takes a preset's name, a policy file or a SandboxConfig, "
+            f"not {type(config).__name__}"
+        )
+    settings = config or SandboxConfig()
+    if settings.fresh_per_command:
+        raise UsageError("a sample needs one container throughout; turn fresh_per_command off")
+    return settings
+
+
+def _translated(program: str, result: Result) -> ExecResult[str]:
+    if result.exit_code is None or result.reason == "cancelled":
+        raise SandboxUnavailableError(with_remarks("", result).strip())
+    if result.timed_out:
+        raise TimeoutError(f"the command was killed after {result.duration:.0f} seconds")
+    most = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+    if result.truncated or max(result.stdout_size, result.stderr_size) > most:
+        limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
+        raise OutputLimitExceededError(
+            "the policy's limits.output" if result.truncated else limit,
+            joined(result.stdout[-most:], result.stderr[-most:]),
+        )
+    refusal = os.strerror(errno.EACCES)
+    if result.exit_code == 126 and result.stderr == f"fumehood: {program}: {refusal}\n":
+        raise PermissionError(errno.EACCES, refusal, program)
+    return ExecResult(
+        result.ok, result.exit_code, result.stdout, with_remarks(result.stderr, result)
+    )

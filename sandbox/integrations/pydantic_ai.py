@@ -1,0 +1,205 @@
+"""A workspace backend for Pydantic AI. Its environments are detached sandboxes."""
+
+import contextlib
+import errno
+import math
+import posixpath
+import threading
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import anyio.to_thread
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.workspaces import (
+    CommandResult,
+    FileEntry,
+    WorkspaceCommand,
+    WorkspaceOutputLimitError,
+    WorkspaceRef,
+    WorkspaceTimeoutError,
+    WorkspaceUnavailableError,
+)
+
+from fumehood.api.context import AsyncSandboxContext
+from fumehood.config import SandboxConfig
+from fumehood.files.entries import FileInfo
+from fumehood.files.resolving import real_path
+from fumehood.hub.blocking import run_blocking
+from fumehood.integrations.remarks import with_remarks
+from fumehood.policies.errors import SandboxClosedError, UsageError
+
+__all__ = ["FumehoodWorkspace", "FumehoodWorkspaceBackend"]
+
+_PROVIDER = "fumehood"
+_PREFIX = "pydantic-ai-"
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class FumehoodWorkspaceBackend:
+    """Makes a sandbox on first use, or attaches to the one that `ref` names.
+
+    It lasts until `destroy`, or until it has been idle for `idle_timeout` seconds.
+    """
+
+    def __init__(
+        self,
+        config: SandboxConfig | None = None,
+        *,
+        ref: WorkspaceRef | None = None,
+        idle_timeout: float | None = 3600,
+    ) -> None:
+        if ref is not None and not _is_ours(ref):
+            raise UsageError(f"{ref} was not made by this backend; pass an earlier backend's ref")
+        self._config, self._ref, self._idle_timeout = config, ref, idle_timeout
+        self._box: AsyncSandboxContext | None = None
+        self._working_dir: str | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def ref(self) -> WorkspaceRef | None:
+        return self._ref
+
+    async def destroy(self) -> None:
+        """End the sandbox, if there is one."""
+        if self._ref is not None:
+            with contextlib.suppress(WorkspaceUnavailableError):
+                async with self._sandbox() as box:
+                    await box.remove()
+
+    async def working_dir(self) -> str:
+        async with self._sandbox() as box:
+            if self._working_dir is None:
+                self._working_dir = await real_path(box.files, (await box._call("describe"))["cwd"])
+            return self._working_dir
+
+    async def run(
+        self,
+        command: WorkspaceCommand,
+        *,
+        shell: bool = False,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> CommandResult:
+        if isinstance(command, str) != shell:
+            raise TypeError("give a string with shell=True, or a list of arguments without it")
+        if timeout is not None and not (
+            isinstance(timeout, int | float) and 0 < timeout < math.inf
+        ):
+            raise UsageError(f"timeout must be a positive number or None, not {timeout!r}")
+        async with self._sandbox() as box:
+            result = await box.run_command(command, env=env, timeout=timeout)
+            if result.exit_code is None or result.reason == "cancelled":
+                raise WorkspaceUnavailableError("the sandbox ended while the command ran")
+            output = {"stdout": result.stdout, "stderr": result.stderr}
+            if result.timed_out:
+                message = f"the command was killed after {result.duration:.1f} seconds"
+                raise WorkspaceTimeoutError(message, **output)
+            if result.truncated:
+                kept = max(len(result.stdout_bytes), len(result.stderr_bytes))
+                message = "the output passed the policy's limits.output; send it to a file"
+                raise WorkspaceOutputLimitError(message, limit=kept, **output)
+        stderr = with_remarks(result.stderr, result)
+        return CommandResult(exit_code=result.exit_code, stdout=result.stdout, stderr=stderr)
+
+    async def read_bytes(self, path: str) -> bytes:
+        async with self._sandbox() as box:
+            return await box.files.read_bytes(path)
+
+    async def write_bytes(self, path: str, data: bytes) -> None:
+        async with self._sandbox() as box:
+            await box.files.write(path, data)
+
+    async def make_dir(self, path: str) -> None:
+        async with self._sandbox() as box:
+            await box.files.mkdir(path)
+
+    async def realpath(self, path: str) -> str:
+        async with self._sandbox() as box:
+            return await real_path(box.files, posixpath.join(await self.working_dir(), path))
+
+    async def stat(self, path: str) -> FileEntry:
+        async with self._sandbox() as box:
+            return _entry(path, await box.files.stat(path))
+
+    async def exists(self, path: str) -> bool:
+        try:
+            await self.stat(path)
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
+            return False
+        return True
+
+    async def list_dir(self, path: str) -> Sequence[FileEntry]:
+        async with self._sandbox() as box:
+            listed = await box.files.list(path)
+        return [await self._followed(posixpath.join(path, info.name), info) for info in listed]
+
+    async def remove(self, path: str) -> None:
+        async with self._sandbox() as box:
+            # Without its last slash, since a link is removed itself.
+            found = await box.files.stat(path.rstrip("/") or path, follow_symlinks=False)
+            if found.kind == "directory":
+                target = await self.realpath(path)
+                if posixpath.commonpath([target, await self.working_dir()]) == target:
+                    raise UsageError(f"refusing to remove {path!r}: it holds the working folder")
+            await box.files.remove(path, recursive=True)
+
+    async def _followed(self, path: str, info: FileInfo) -> FileEntry:
+        if info.kind == "symlink":
+            with contextlib.suppress(OSError):  # a broken link is still listed
+                return await self.stat(path)
+        return _entry(path, info)
+
+    @contextlib.asynccontextmanager
+    async def _sandbox(self) -> AsyncIterator[AsyncSandboxContext]:
+        try:
+            yield self._box or await anyio.to_thread.run_sync(self._open)
+        except SandboxClosedError as error:
+            raise WorkspaceUnavailableError(str(error)) from error
+
+    def _open(self) -> AsyncSandboxContext:
+        """In a thread, so that the ref is recorded even if the caller is cancelled."""
+        with self._lock:
+            if self._box is None and self._ref is None:
+                name = _PREFIX + uuid.uuid4().hex
+                self._box = run_blocking(
+                    AsyncSandboxContext.create(name, self._config, idle_timeout=self._idle_timeout)
+                )
+                self._ref = WorkspaceRef(provider=_PROVIDER, id=name)
+            if self._box is None:
+                assert self._ref
+                folder = self._config.state_dir if self._config else None
+                self._box = run_blocking(
+                    AsyncSandboxContext.connect(self._ref.id, state_dir=folder)
+                )
+            return self._box
+
+
+@dataclass
+class FumehoodWorkspace(AbstractCapability[Any]):
+    """Gives each run of an agent a sandbox: a new one, or the one that its history names."""
+
+    config: SandboxConfig | None = None
+    _: KW_ONLY
+    idle_timeout: float | None = 3600
+
+    def get_workspace(
+        self, ctx: RunContext[Any], *, ref: WorkspaceRef | None
+    ) -> FumehoodWorkspaceBackend | None:
+        if ref is not None and not _is_ours(ref):
+            return None
+        return FumehoodWorkspaceBackend(self.config, ref=ref, idle_timeout=self.idle_timeout)
+
+
+def _is_ours(ref: WorkspaceRef) -> bool:
+    """A ref may come from a client's message history, and must not reach the user's other boxes."""
+    return ref.provider == _PROVIDER and ref.id.startswith(_PREFIX)
+
+
+def _entry(path: str, info: FileInfo) -> FileEntry:
+    size = info.size if info.kind == "file" else None
+    return FileEntry(name=info.name, path=path, is_dir=info.kind == "directory", size=size)

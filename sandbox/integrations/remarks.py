@@ -1,0 +1,30 @@
+"""Frameworks carry only an exit code and text, so the text must say why a command failed."""
+
+from fumehood.results import Result
+from fumehood.tools.excerpts import shorten
+
+_BLOCKED_SHOWN = 20
+_LONGEST_TARGET = 300
+_ENDINGS = {
+    "timeout": "the command ran out of time, and was killed",
+    "cancelled": "the command was cancelled, or the sandbox was closed",
+    "sandbox_lost": "the sandbox was lost",
+}
+
+
+def with_remarks(text: str, result: Result) -> str:
+    """`text`, then a line for each cause that the sandbox knows. A success is left exact."""
+    if result.ok or result.reason == "denied":  # a denial explains itself on stderr
+        return text
+    remarks = [
+        f"blocked ({b.kind}): {shorten(b.target, _LONGEST_TARGET)}; see {b.setting}"
+        for b in result.blocked[:_BLOCKED_SHOWN]
+    ]
+    if result.reason in _ENDINGS:
+        remarks.append(_ENDINGS[result.reason])
+    return joined(text, "".join(f"fumehood: {remark}\n" for remark in remarks))
+
+
+def joined(first: str, second: str) -> str:
+    """Both texts, the second starting on a line of its own."""
+    return first + "\n" * bool(first and second and not first.endswith("\n")) + second

@@ -1,0 +1,119 @@
+"""Inspect's own checks, and a real evaluation with its mock model."""
+
+import subprocess
+import sys
+
+import pytest
+from inspect_ai.log import read_eval_log
+from inspect_ai.util import (
+    OutputLimitExceededError,
+    SandboxEnvironmentSpec,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+)
+from inspect_ai.util._sandbox.self_check import *  # noqa: F403
+
+from fumehood import AsyncSandboxContext, Policy, SandboxConfig, UsageError
+from fumehood.integrations.inspect_ai import FumehoodSandboxEnvironment
+
+pytestmark = pytest.mark.anyio
+
+TASK = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import includes
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import bash
+
+def reply(messages, tools, tool_choice, config):
+    if messages[-1].role == "tool":
+        output = ModelOutput.from_content("mockllm", messages[-1].text)
+    else:
+        command = "cat note.txt >>seen; echo $(cat seen) $(whoami) $(ls -d {hidden} 2>&- | wc -l)"
+        output = ModelOutput.for_tool_call("mockllm", "bash", {{"command": command}})
+    output.usage = ModelUsage()  # or the mock counts tokens, and downloads a tokenizer
+    return output
+
+@task
+def notes():
+    return Task(
+        [Sample("Read.", target=f"{{n}} sandbox 0", files={{"note.txt": n}}) for n in ("ab", "cd")],
+        solver=[use_tools(bash()), generate()],
+        scorer=includes(),
+        model=get_model("mockllm/model", custom_outputs=reply),
+        sandbox=("fumehood", "restricted"),
+    )
+"""
+
+
+def environment(**policy):
+    config = SandboxConfig(runtime="builtin", policy=Policy(**policy))
+    return FumehoodSandboxEnvironment(AsyncSandboxContext(config))
+
+
+@pytest.fixture
+async def sandbox_env(request):
+    if request.node.originalname == "test_exec_as_user":
+        reason = "a sandbox has one user"
+        request.applymarker(
+            pytest.mark.xfail(reason=reason, raises=SandboxUserUnsupportedError, strict=True)
+        )
+    made = environment()
+    async with made.box:
+        yield made
+
+
+async def test_the_checks_for_leftovers_can_see_processes(sandbox_env):
+    await sandbox_env.box.spawn(["sleep", "77"])
+    assert "sleep 77" in (await sandbox_env.exec(["ps", "aux"])).stdout
+
+
+@pytest.mark.parametrize(
+    ("user", "own", "other"), [("default", "sandbox", "root"), ("root", "root", "sandbox")]
+)
+async def test_only_the_policys_user_can_be_asked_for(user, own, other):
+    made = environment(user=user)
+    async with made.box:
+        assert (await made.exec(["whoami"], user=own)).stdout == f"{own}\n"
+        with pytest.raises(SandboxUserUnsupportedError, match=other):
+            await made.exec(["whoami"], user=other)
+
+
+async def test_a_scripts_own_126_is_a_result(sandbox_env):
+    assert (await sandbox_env.exec(["sh", "-c", "/etc/passwd"])).returncode == 126
+
+
+async def test_cut_output_and_a_closed_sandbox_raise():
+    made = environment(limits={"output": "64KiB"})
+    async with made.box:
+        assert (await made.exec(["seq", "3"])).stdout == "1\n2\n3\n"
+        with pytest.raises(OutputLimitExceededError, match=r"limits\.output"):
+            await made.exec(["seq", "100000"])
+    with pytest.raises(SandboxUnavailableError):
+        await made.exec(["true"])
+
+
+async def test_a_container_for_each_command_is_refused():
+    with pytest.raises(UsageError, match="fresh_per_command"):
+        await FumehoodSandboxEnvironment.sample_init("t", SandboxConfig(fresh_per_command=True), {})
+
+
+def test_a_config_can_be_a_key_and_survives_the_log():
+    config = SandboxConfig(policy=Policy(limits={"memory": "1GiB"}), keep_for="unlimited")
+    spec = SandboxEnvironmentSpec("fumehood", config)
+    assert {spec} == {SandboxEnvironmentSpec.model_validate_json(spec.model_dump_json())}
+
+
+def test_inspect_eval_gives_each_sample_a_sandbox(tmp_path, monkeypatch):
+    (tmp_path / "notes.py").write_text(TASK.format(hidden=tmp_path / "notes.py"))
+    monkeypatch.setenv("FUMEHOOD_RUNTIME", "builtin")
+    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    inspect = [sys.executable, "-m", "inspect_ai._cli.main"]
+    subprocess.run([*inspect, "eval", "notes.py", "--display", "none"], cwd=tmp_path, check=True)
+    [path] = (tmp_path / "logs").glob("*.eval")
+    log = read_eval_log(path)
+    assert log.status == "success", log.error
+    assert [s.output.completion.strip() for s in log.samples] == ["ab sandbox 0", "cd sandbox 0"]
+    assert log.results.scores[0].metrics["accuracy"].value == 1

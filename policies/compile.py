@@ -58,10 +58,11 @@ def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -
     secret = {secret.from_env for secret in policy.secrets.values()}  # even if `pass` matches it
     guards = Guards(facts, shown)
     read_only, pinned = guards.within_binds((*facts.binds, *in_home))
+    copied = policy.filesystem.copy_workspace
     return ContainerSpec(
         root=image or _host_root(facts, user),
         root_writable=policy.filesystem.root == "overlay",
-        workspace=Workspace(own.source, mode, *guards.within_binds([own])) if own else None,
+        workspace=Workspace(own.source, mode, *guards.within_binds([own]), copied) if own else None,
         binds=(*facts.binds, *in_home),
         scratch=(*_scratch(user, granted, in_home, has_workspace=bool(own)), *guards.emptied),
         hidden=guards.hidden,

@@ -124,6 +124,7 @@ class Table(BaseModel):
 
 class Filesystem(Table):
     workspace: WorkspaceMode = "overlay"
+    copy_workspace: bool = False
     root: Literal["read-only", "overlay"] = "read-only"
     toolchains: bool = False
     read: _Entries = ()

@@ -33,6 +33,7 @@ class Workspace:
     mode: WorkspaceMode
     protected: tuple[str, ...] = ()  # existing paths under it, to be read-only
     pinned: tuple[str, ...] = ()  # their parents: writable, but never renamed or removed
+    copied: bool = False  # an overlay is to be made by copying, even where one can be mounted
 
 
 @dataclass(frozen=True)

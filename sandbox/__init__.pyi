@@ -9,6 +9,8 @@ from fumehood.api.changes import AsyncChanges as AsyncChanges
 from fumehood.api.context import AsyncSandboxContext as AsyncSandboxContext
 from fumehood.api.files import AsyncFiles as AsyncFiles
 from fumehood.api.forward import Forward as Forward
+from fumehood.api.many import amap_commands as amap_commands
+from fumehood.api.many import map_commands as map_commands
 from fumehood.api.process import AsyncProcess as AsyncProcess
 from fumehood.api.registry import ProcessRegistry as ProcessRegistry
 from fumehood.api.registry import ProcessVisibilityScope as ProcessVisibilityScope
@@ -19,6 +21,11 @@ from fumehood.api.sync_files import Files as Files
 from fumehood.api.sync_process import Process as Process
 from fumehood.api.sync_shell import Shell as Shell
 from fumehood.config import SandboxConfig as SandboxConfig
+from fumehood.extensions.errors import ExtensionError as ExtensionError
+from fumehood.extensions.handler import AsyncLazyExtensionHandler as AsyncLazyExtensionHandler
+from fumehood.extensions.manager import AsyncLeaseManager as AsyncLeaseManager
+from fumehood.extensions.sync import LazyExtensionHandler as LazyExtensionHandler
+from fumehood.extensions.sync import LeaseManager as LeaseManager
 from fumehood.files.entries import FileInfo as FileInfo
 from fumehood.files.errors import FileError as FileError
 from fumehood.files.sending import Transfer as Transfer

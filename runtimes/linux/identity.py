@@ -29,9 +29,12 @@ class Identity:
     host_uid: int
     stage_steps: tuple[Step, ...] = ()
 
-    @property
-    def overlay_option(self) -> str:
-        return "redirect_dir=on" if self.privileged else "userxattr"
+    def overlay_option(self, lower_may_change: bool) -> str:
+        if not self.privileged:
+            return "userxattr"
+        # Either feature leaves a renamed file's content at its old place below. Applying the
+        # rename would then take it from the sandbox, and a second apply from the host.
+        return "redirect_dir=nofollow,metacopy=off" if lower_may_change else "redirect_dir=on"
 
     def maps(self, uid: int, gid: int) -> IdMaps:
         """Root gets a range. Another user gets a root beside it, as OCI runtimes need one."""

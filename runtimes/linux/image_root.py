@@ -28,7 +28,8 @@ def image_steps(plan: Plan, root: str, slot: int | str, flags: int) -> Iterator[
     for path, text in files.items():
         yield ("file", UPPER + path, text)
     yield ("mkdir", _WORK, 0o700)
-    layers = f"lowerdir={LOWER},upperdir={UPPER},workdir={_WORK},{plan.identity.overlay_option}"
+    option = plan.identity.overlay_option(lower_may_change=False)
+    layers = f"lowerdir={LOWER},upperdir={UPPER},workdir={_WORK},{option}"
     yield ("mount", "overlay", ROOT_FOLDER, flags, layers)
 
 

@@ -101,7 +101,8 @@ def _workspace_access(spec: ContainerSpec, concessions: Concessions) -> Workspac
     if spec.workspace.mode != "overlay":
         return "bind"
     possible = (
-        not concessions.no_overlay
+        not spec.workspace.copied
+        and not concessions.no_overlay
         and spec.workspace.path not in concessions.unmappable
         and (kernel_version() >= _TMPFS_TAKES_USER_XATTRS or identity.is_host_root())
     )

@@ -132,7 +132,9 @@ class Tree:
             yield ("mkdir", target, 0o755)
         if kind == "overlay":
             yield from self._layers(source, dict(item.split("=") for item in data), slot)
-            data.append(self._plan.identity.overlay_option)
+            workspace = self._plan.spec.workspace
+            is_workspace = bool(workspace and workspace.path == path)
+            data.append(self._plan.identity.overlay_option(lower_may_change=is_workspace))
         if path == "/dev":  # sealed once it is filled
             yield ("mount", kind, target, flags & ~_FLAGS["ro"], ",".join(data))
             yield from _device_steps(target)

@@ -37,7 +37,7 @@ def check(given: object) -> dict[str, Any]:
         )
     for name, value in filters.items():
         if name not in _FILTERS:
-            raise UsageError(f"processes.list unknown filter `{name}`")
+            raise UsageError(f"processes.list unknown filter `{name}`; use {', '.join(_FILTERS)}")
         if not isinstance(value, kind := _FILTERS[name][0]):
             wanted = "number" if kind is _NUMBER else kind.__name__
             raise UsageError(f"processes.list filter `{name}` must be a {wanted}, not {value!r}")

@@ -1,6 +1,5 @@
 """A sandbox: a runtime, a config and a process registry, tied together."""
 
-import contextlib
 import threading
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from fumehood.api import arguments
 from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
 from fumehood.api.consent import OnAsk, seek_consent
+from fumehood.api.many import amap_commands
 from fumehood.api.output import Delivery, OnOutput, result_of
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
@@ -140,11 +140,12 @@ class AsyncSandboxContext:
         )
 
     async def remove(self) -> None:
-        """As `close`, but also ends a detached sandbox."""
+        """As `close`, but also ends a detached sandbox, even after `close`."""
         if isinstance(self._source, Connection):
-            with contextlib.suppress(SandboxClosedError):
-                await self._call("close")
+            await self._source.remove()
         await self.close()
+
+    map = staticmethod(amap_commands)
 
     async def __aenter__(self) -> Self:
         return self

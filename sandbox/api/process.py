@@ -160,7 +160,9 @@ class AsyncProcess:
         stream: StreamName | None = None,
     ) -> re.Match[str]:
         """Wait until either stream has shown this text, or matches this compiled pattern."""
+        sought = repr(pattern)
         if not isinstance(pattern, re.Pattern):
+            sought = f"the text {pattern!r} (for a regular expression, pass re.compile(...))"
             pattern = re.compile(re.escape(arguments.text("the pattern", pattern)))
         deadline, may_grow = Deadline(timeout), True
         seen = {name: 0 for name in STREAMS if stream is None or name == check_stream(stream)}
@@ -175,17 +177,17 @@ class AsyncProcess:
                 seen[name] = start + len(data)
                 found_more |= len(data) == READ_BYTES or start > offset
             if not found_more and not may_grow:
-                raise ProcessEndedError(self._missed(pattern, "ended without printing"))
+                raise ProcessEndedError(self._missed(sought, "ended without printing"))
             if deadline.passed:
-                raise WaitTimeoutError(self._missed(pattern, f"ran {timeout:g} s without printing"))
+                raise WaitTimeoutError(self._missed(sought, f"ran {timeout:g} s without printing"))
             if not found_more:
                 sizes = [seen.get(name) for name in STREAMS]
                 may_grow = await self._ask("await_output", seen=sizes, timeout=deadline.left)
 
-    def _missed(self, pattern: re.Pattern[str], what: str) -> str:
+    def _missed(self, sought: str, what: str) -> str:
         spools = [self._store.spool(self.pid, name) for name in STREAMS]
         last = b"".join(spool.read(max(0, spool.size() - 300), 300)[1] for spool in spools)
-        return f"process {self.pid} {what} {pattern.pattern!r}. Its last output: {decode(last)!r}"
+        return f"process {self.pid} {what} {sought}. Its last output: {decode(last)!r}"
 
     async def write(self, data: str | bytes) -> None:
         """Write to a process spawned with `stdin=PIPE`. Waits while it is not reading."""

@@ -133,7 +133,10 @@ class ProcessVisibilityScope:
 
 class _WatchedProcess(AsyncProcess):
     def _refuse(self) -> UnknownProcessError:
-        return UnknownProcessError(f"process {self.pid} is not tracked by this agent")
+        return UnknownProcessError(
+            f"process {self.pid} is not tracked by this agent: it is a sub-agent's, and can only "
+            "be read, measured and waited for"
+        )
 
     async def kill(self, signal: int | str = "SIGTERM") -> bool:
         raise self._refuse()

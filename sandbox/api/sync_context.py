@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 from fumehood.api.consent import OnAsk
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.faces import Face, blocking, blocking_as, blocking_maker
+from fumehood.api.many import map_commands
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.sync_process import Process
 from fumehood.api.sync_shell import Shell
@@ -79,6 +80,7 @@ class SandboxContext(Face[AsyncSandboxContext]):
 
         return Changes(run_blocking(self._inner.changes()))
 
+    map = staticmethod(map_commands)
     start = blocking(AsyncSandboxContext.start)
     close = blocking(AsyncSandboxContext.close)
     remove = blocking(AsyncSandboxContext.remove)

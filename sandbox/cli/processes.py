@@ -31,7 +31,16 @@ from fumehood.text import clean
 
 _COMMAND_COLUMNS = 80
 
-pid_argument = click.argument("pid", type=click.IntRange(1, 10**17))
+
+def _pid(text: str) -> int:
+    if not text.isdecimal() or len(text) > 17:
+        raise click.BadParameter(
+            f"{text!r:.60} is not a pid. `fumehood ps` lists them; `fumehood rm` ends a sandbox."
+        )
+    return int(text)
+
+
+pid_argument = click.argument("pid", callback=lambda _context, _parameter, text: _pid(text))
 
 
 def _process(pid: int) -> Process:

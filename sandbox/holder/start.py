@@ -1,13 +1,14 @@
 """The blocking work at both ends of a sandbox's life. None of it runs on the hub."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fumehood.config import SandboxConfig
 from fumehood.holder.housekeeping import tidy_before_start
-from fumehood.policies.errors import PolicyError, StartError, StateError
+from fumehood.policies.errors import FumehoodError, PolicyError, StartError, StateError
 from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.prepare import prepare
@@ -17,6 +18,11 @@ from fumehood.runtimes.guest.wire import GuestFacts
 from fumehood.store import sandboxes
 from fumehood.store.folder import Store
 from fumehood.store.identity import this_program
+
+_SHORTAGES = {
+    errno.EMFILE: "this program has no descriptors left. Close some sandboxes, or raise ulimit -n.",
+    errno.EAGAIN: "no more processes can be made. Close some sandboxes, or raise ulimit -u.",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,30 @@ class Started:
 
 
 def start(config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None) -> Started:
+    try:
+        return _start(config, runtime, store, name)
+    except (OSError, FumehoodError) as error:
+        if shortage := _shortage_behind(error):
+            raise StartError(f"the sandbox could not start: {shortage}") from None
+        if isinstance(error, FumehoodError):
+            raise
+        raise StartError(
+            f"the sandbox could not start: {error}. Check the free space in {store.path}."
+        ) from None
+
+
+def _shortage_behind(error: BaseException | None) -> str | None:
+    """Any step can be the one that runs out, and its own advice would then mislead."""
+    while error:
+        if (number := getattr(error, "errno", None)) in _SHORTAGES:
+            return _SHORTAGES[number]
+        error = error.__context__
+    return None
+
+
+def _start(
+    config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None
+) -> Started:
     prepared = prepare(config)
     if config.expect_policy and config.expect_policy != prepared.policy.digest:
         raise PolicyError(
@@ -43,14 +73,10 @@ def start(config: SandboxConfig, runtime: str | Runtime, store: Store, name: str
     store.db.write(lambda db: sandboxes.insert(db, site.sandbox_id, name, this_program()))
     try:
         container, guest = select.start(runtime, prepared.spec, site)
-    except BaseException as error:
+    except BaseException:
         with contextlib.suppress(StateError):  # the first failure is the one to tell
-            store.db.write(lambda db: sandboxes.delete(db, site.sandbox_id))
-        if isinstance(error, OSError):
-            raise StartError(
-                f"the sandbox could not start: {error}. Check the free space in {store.path}, "
-                "and the limits on open files and processes (ulimit -n, ulimit -u)."
-            ) from None
+            if not site.folder.exists():  # else the row stays, so that it is cleared later
+                store.db.write(lambda db: sandboxes.delete(db, site.sandbox_id))
         raise
     return Started(config, store, site, name, prepared.policy, prepared.spec, container, guest)
 
@@ -58,6 +84,12 @@ def start(config: SandboxConfig, runtime: str | Runtime, store: Store, name: str
 def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
     try:
         started.container.destroy()
+    except (OSError, FumehoodError) as error:
+        if shortage := _shortage_behind(error):
+            raise StateError(
+                f"the sandbox has ended, but is not cleared away: {shortage}"
+            ) from None
+        raise
     finally:
         once_dead()
     with contextlib.suppress(StateError):  # a later start clears the row, once we have exited

@@ -1,5 +1,7 @@
 """A context's source of sandboxes when it is connected to a detached one."""
 
+import contextlib
+
 from fumehood.keeper.client import RemoteService
 from fumehood.keeper.protocol import socket_path
 from fumehood.policies.errors import SandboxClosedError
@@ -19,7 +21,8 @@ class Connection:
             )
         if "runtime" not in record.details:
             raise SandboxClosedError(f"the sandbox {name!r} is still starting; try again")
-        self._service = RemoteService(socket_path(store.path, record.holder), record.id)
+        self._path = socket_path(store.path, record.holder)
+        self._service = RemoteService(self._path, record.id)
 
     async def shared(self) -> Service:
         return self._service
@@ -28,6 +31,10 @@ class Connection:
 
     async def release(self, service: Service) -> None:
         pass
+
+    async def remove(self) -> None:
+        with contextlib.suppress(SandboxClosedError):
+            await RemoteService(self._path, self.record.id).finish("close")
 
     async def close(self) -> None:
         self._service.disconnect()

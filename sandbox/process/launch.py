@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from fumehood.policies.errors import UsageError
 from fumehood.runtimes.guest import wire
 
-MAX_COMMAND_BYTES = 1 << 20  # with its environment; half of what Linux usually allows
+MAX_COMMAND_BYTES = 3 << 19  # with its environment; three quarters of what Linux usually allows
 MAX_ARGUMENT_BYTES = (128 << 10) - 1  # Linux's limit on one argument or variable
 
 

@@ -43,7 +43,7 @@ class SteppedShell(ShellSession):
             _, cancelled = await despite_cancellation(self._claim())
             if cancelled:
                 raise asyncio.CancelledError
-            self.audit("shell_command", command=decode(script))
+            self.audit("shell_command", command=self.home.recorder.excerpt(decode(script)))
             await self.home.recorder.written()
             self.cursor = self.written
             step = self._step = _Step(timeout, blocked, self.home.mark())
@@ -78,7 +78,8 @@ class SteppedShell(ShellSession):
             return self._last
         step = self._current_step(None, None)
         if not await self.settle(timeout, ("idle", "exited")):
-            raise WaitTimeoutError(f"the shell's command is still running after {timeout:g} s")
+            state = (await self.observe())[0].replace("_", " ")
+            raise WaitTimeoutError(f"the shell's command is still {state} after {timeout:g} s")
         return await self._conclude(step)
 
     async def settle(

@@ -16,7 +16,7 @@ T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 
 PATIENCE_SECONDS = 120
-_LOG_BYTES = 8 << 20
+_LOG_BYTES = 4 << 20
 _WRITES_BETWEEN_LOG_CHECKS = 64
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
@@ -104,6 +104,7 @@ class Database:
             version = self._check_version(db)
             # Checkpoints wait for the disk, so they are made by hand, away from the hub.
             db.executescript(
+                "PRAGMA page_size=1024;"  # rows are small, and each write logs several whole pages
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=0;"
                 f"PRAGMA journal_size_limit={_LOG_BYTES}; PRAGMA foreign_keys=ON"
             )

@@ -2,12 +2,16 @@
 
 import contextlib
 import fcntl
+import functools
+import io
 import os
 import re
+import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fumehood.policies.errors import StateError
 from fumehood.store.database import PATIENCE_SECONDS, BusyError
@@ -21,16 +25,36 @@ _TAIL_BYTES = 4096
 
 
 def stamped(event: str, **fields: Any) -> dict[str, Any]:
-    seconds, fraction = divmod(time.time_ns(), 10**9)
-    moment = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{fraction // 1000:06}Z"
-    return {"time": moment, "event": event, **fields}
+    seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
+    return {"time": f"{_second(seconds)}.{microseconds:06}Z", "event": event, **fields}
+
+
+@functools.lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+class _End(NamedTuple):
+    """The newest file, as we left it."""
+
+    name: str
+    file: io.FileIO
+    inode: int
+    size: int
+    tip: chain.Tip
 
 
 class AuditLog:
     def __init__(self, state_dir: Path) -> None:
         self.folder = f"{state_dir}/audit"
-        # The newest file, its inode and size, and its tip, as we left them. Used under the lock.
-        self._known: tuple[str, int, int, chain.Tip] | None = None
+        # Two entries are written for each command, so descriptors stay open between them.
+        self._end: _End | None = None
+        self._lock_file: io.FileIO | None = None
+        self._turn = threading.Lock()  # a file lock does not tell this program's threads apart
+        _logs.add(self)
+
+    def __del__(self) -> None:
+        self._let_go()
 
     def append(self, entries: Sequence[dict[str, Any]]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -42,25 +66,27 @@ class AuditLog:
 
     def append_now(self, entries: Sequence[dict[str, Any]]) -> None:
         """Raises BusyError rather than wait for another writer."""
+        if not self._turn.acquire(blocking=False):
+            raise BusyError
         try:
-            try:
-                lock = os.open(self.folder, os.O_RDONLY)
-            except FileNotFoundError:
+            if not self._lock_file:
                 os.makedirs(self.folder, mode=0o700, exist_ok=True)
-                lock = os.open(self.folder, os.O_RDONLY)
+                self._lock_file = _open_to_append(f"{self.folder}.lock")
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._write(entries)
             finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may have a copy of it
-                os.close(lock)
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
         except BlockingIOError:
             raise BusyError from None
         except OSError as error:
+            self._let_go()
             raise StateError(
                 f"cannot write the audit log in {self.folder} ({error.strerror}). Free some "
                 "space or descriptors, or use another FUMEHOOD_STATE_DIR."
             ) from None
+        finally:
+            self._turn.release()
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
         """Every line, oldest first, with its file's name and its number there."""
@@ -73,39 +99,49 @@ class AuditLog:
                     yield f"{name}:{number}", line
 
     def _write(self, entries: Sequence[dict[str, Any]]) -> None:
-        name, size, tip, mending = self._find_end()
-        expired: list[str] = []
-        if size >= FILE_BYTES:
-            names = self._names()
-            expired, kept = names[: -(FILES_KEPT - 1)], names[-(FILES_KEPT - 1) :]
-            checkpoint = stamped("checkpoint", follows=name, first_kept=int(kept[0][6:18]))
-            name, size, mending, entries = _name(tip.seq + 1), 0, b"", [checkpoint, *entries]
-        data = bytearray(mending)
+        end, data, expired = self._end, b"", []
+        if not end or not self._is_current(end):
+            name, size, tip, data = self._find_end()
+            if size >= FILE_BYTES:
+                names = self._names()
+                expired, kept = names[: -(FILES_KEPT - 1)], names[-(FILES_KEPT - 1) :]
+                checkpoint = stamped("checkpoint", follows=name, first_kept=int(kept[0][6:18]))
+                name, size, data, entries = _name(tip.seq + 1), 0, b"", [checkpoint, *entries]
+            if end:
+                end.file.close()
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            file = _open_to_append(self._path(name))
+            end = self._end = _End(name, file, os.fstat(file.fileno()).st_ino, size, tip)
+        tip, lines = end.tip, [data]
         for entry in entries:
             line, tip = chain.seal(entry, tip)
-            data += line
-        file = os.open(self._path(name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            lines.append(line)
+        left = data = b"".join(lines)
         try:
-            left = memoryview(data)
             while left:
-                left = left[os.write(file, left) :]
-            self._known = (name, os.fstat(file).st_ino, size + len(data), tip)
+                left = left[end.file.write(left) :]
         except OSError:  # half an entry would look like tampering
-            os.ftruncate(file, size) if size else os.unlink(self._path(name))
+            end.file.truncate(end.size) if end.size else os.unlink(self._path(end.name))
             raise
-        finally:
-            os.close(file)
+        self._end = _End(end.name, end.file, end.inode, end.size + len(data), tip)
         for old in expired:
             os.unlink(self._path(old))
 
+    def _is_current(self, end: _End) -> bool:
+        try:
+            now = os.stat(self._path(end.name))
+        except FileNotFoundError:
+            return False
+        return now.st_ino == end.inode and now.st_size == end.size < FILE_BYTES
+
+    def _let_go(self) -> None:
+        for file in (self._lock_file, self._end and self._end.file):
+            if file:
+                file.close()
+        self._lock_file = self._end = None
+
     def _find_end(self) -> tuple[str, int, chain.Tip, bytes]:
         """The newest file, its size and tip, and a newline if its last line lacks one."""
-        if self._known:
-            name, inode, size, tip = self._known
-            with contextlib.suppress(FileNotFoundError):
-                now = os.stat(self._path(name))
-                if (now.st_ino, now.st_size) == (inode, size) and size < FILE_BYTES:
-                    return name, size, tip, b""
         for name in reversed(self._names()):
             with open(self._path(name), "rb") as file:
                 size, length = file.seek(0, os.SEEK_END), _TAIL_BYTES
@@ -131,3 +167,20 @@ class AuditLog:
 
 def _name(first_seq: int) -> str:
     return f"audit-{first_seq:012}.jsonl"
+
+
+def _open_to_append(path: str) -> io.FileIO:
+    return io.FileIO(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+_logs: "weakref.WeakSet[AuditLog]" = weakref.WeakSet()
+
+
+def _start_afresh() -> None:
+    """A forked child would otherwise share its parent's lock, and so not be kept out by it."""
+    for log in _logs:
+        log._turn = threading.Lock()
+        log._let_go()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

@@ -27,9 +27,9 @@ class Recorder:
 
     def note(self, event: str, **fields: Any) -> None:
         """Never fails: what cannot be written now is kept for the next attempt."""
-        own = {"sandbox": self._sandbox_id, "scope": self.scope}
         if len(self._unwritten) < _MOST_UNWRITTEN:
-            self._unwritten.append(stamped(event, **own | self.redact(fields)))
+            entry = stamped(event, sandbox=self._sandbox_id, scope=self.scope)
+            self._unwritten.append(entry | self.redact(fields))
         else:
             self._lost += 1
         if self._writer:
@@ -53,16 +53,21 @@ class Recorder:
 
     def redact(self, value: Any) -> Any:
         """A caller may put a secret's real value in a command; it must still reach no record."""
+        if not self._secrets:
+            return value
         if isinstance(value, str):
             for secret in self._secrets:
                 value = value.replace(secret, "[secret]")
-            extra = len(value) - MAX_TEXT_CHARACTERS
-            return (
-                value if extra <= 0 else f"{value[:MAX_TEXT_CHARACTERS]}[{extra} more characters]"
-            )
+            return value
         if isinstance(value, dict):
             return {key: self.redact(item) for key, item in value.items()}
         return list(map(self.redact, value)) if isinstance(value, list | tuple) else value
+
+    def excerpt(self, text: str) -> str:
+        """Redacted first, so that the cut cannot leave half a secret."""
+        text = self.redact(text)
+        extra = len(text) - MAX_TEXT_CHARACTERS
+        return text if extra <= 0 else f"{text[:MAX_TEXT_CHARACTERS]}[{extra} more characters]"
 
     async def _write_patiently(self) -> None:
         try:

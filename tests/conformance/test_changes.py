@@ -5,7 +5,6 @@ import shlex
 import pytest
 
 from fumehood import UsageError
-from fumehood.runtimes.linux import plan
 from fumehood.workspace.landing import ApplyError
 from support.targets import ENGINES, needs_mounts
 from support.trees import GIT, on_host, tree_of
@@ -25,11 +24,9 @@ always_copy = pytest.mark.not_on(*ENGINES, reason="an engine always copies")
 
 
 @pytest.fixture(params=[pytest.param("mounted", marks=always_copy), "copied"])
-def overlay(request, open_box, work, monkeypatch):
-    if request.param == "copied":
-        usual = plan._workspace_access
-        monkeypatch.setattr(plan, "_workspace_access", lambda *given: usual(*given) and "copy")
-    return lambda **more: open_box({"filesystem": {"workspace": "overlay", **more}}, workspace=work)
+def overlay(request, open_box, work):
+    keys = {"workspace": "overlay", "copy_workspace": request.param == "copied"}
+    return lambda **more: open_box({"filesystem": keys | more}, workspace=work)
 
 
 def sh(box, command):
@@ -38,6 +35,18 @@ def sh(box, command):
 
 def listed(changes):
     return changes.added, changes.modified, changes.deleted
+
+
+def test_a_renamed_folder_survives_being_applied_twice(overlay, work):
+    box = overlay()
+    sh(box, "mv d moved; mv b renamed; chmod +x a")
+    box.changes().apply()
+    landed = tree_of(work)
+    assert sh(box, "ls moved; cat moved/c renamed") == "c\ne\nc\nb\n"
+    assert not box.changes()
+    box.changes().apply()
+    assert tree_of(work) == landed
+    assert (work / "moved/c").read_text() == "c\n"
 
 
 def test_review_apply_and_go_on(overlay, work):

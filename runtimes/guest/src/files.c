@@ -90,6 +90,7 @@ _Noreturn void run_file_operation(const char *folder, char **argv) {
     static char input[64 << 10], output[64 << 10];
     setvbuf(stdin, input, _IOFBF, sizeof input);
     setvbuf(stdout, output, _IOFBF, sizeof output);
+    if (!argv[1] || !argv[2] || !argv[3]) errno = EINVAL, give_up(argv[0]);
     char *verb = argv[0], *path = argv[1];
     uint64_t first = strtoull(argv[2], NULL, 10), second = strtoull(argv[3], NULL, 10);
     if (*path != '/' && chdir(folder)) give_up(folder);

@@ -32,7 +32,7 @@ struct inlet {
 struct record {
     _Atomic pid_t first_pid;
     _Atomic int wait_status, start_errno;
-    _Atomic bool exited;
+    _Atomic bool exited, emptied; /* the first process has ended; so have all the others */
     _Atomic uint64_t cpu_us, peak_memory;
 };
 

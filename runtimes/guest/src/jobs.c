@@ -57,6 +57,7 @@ struct usage usage_of(const struct job *job) {
 /* Tells the host whatever has become true of the job, and frees it once its tree is empty. */
 void settle(struct job *job) {
     struct record *record = job->record;
+    if (record->emptied) job->reaper = 0;
     if (job->reaper && (job->reported || !record->exited || job->stopping)) return;
     if (job->reaper || job->untended) scan_if_stale();
     else job->live = (struct usage){0};

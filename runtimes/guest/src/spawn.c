@@ -119,6 +119,8 @@ static _Noreturn void tend(struct record *record, pid_t first) {
         siginfo_t child = {0};
         if (waitid(P_ALL, 0, &child, WEXITED | WNOWAIT | __WALL | (announce ? WNOHANG : 0))) {
             if (errno == EINTR) continue;
+            record->emptied = true; /* said now, as our own exit takes a while */
+            kill(1, SIGCHLD);
             _exit(0);
         }
         if (!child.si_pid) { /* the command is over but has left children, so we stay */

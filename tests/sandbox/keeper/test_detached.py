@@ -75,6 +75,8 @@ def test_the_whole_api_works_through_a_keeper(tmp_path):
     with pytest.raises(SandboxClosedError):
         box.run_command("true")
     assert SandboxContext.connect("api").run_command("cat answer").ok
+    box.remove()
+    assert reported("ls") == []
 
 
 def test_cancelling_a_task_kills_its_command_in_the_keeper():
@@ -170,7 +172,8 @@ def test_another_user_can_neither_use_a_keeper_nor_read_its_state():
         try:
             path = f"{shared}/state/holders/" + os.listdir(f"{shared}/state/holders")[0]
             request = protocol.encode([1, box._inner._source.record.id, "describe", {}])
-            use = f"s = socket.socket(1); s.connect({path!r}); s.send({request!r}); print(s.recv(999))"
+            use = f"s = socket.socket(1); s.connect({path!r})"
+            use += f"; s.send({request!r}); print(s.recv(999))"
             read = f"open('{shared}/state/registry.db')"
             assert "enforcement" in attempt(0, use).stdout
             assert attempt(0, read).returncode == 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import ssl
 
 import pytest
@@ -17,6 +18,7 @@ from fumehood.network.streams import Lookahead
 from fumehood.policies.hosts import Destination
 from fumehood.runtimes.guest.wire import NUMBER, TUNNEL_WINDOW, Event, Frame, ProtocolError
 
+EXAMPLES = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "600"))
 SAMPLES = [
     b"GET http://a.test:81/x?y HTTP/1.1\r\nHost: a.test\r\n\r\n",
     b"HEAD https://[::1]/ HTTP/1.0\r\n\r\n",
@@ -62,7 +64,7 @@ def garbled(draw):
     return data
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=600)
+@settings(derandomize=True, database=None, deadline=None, max_examples=EXAMPLES)
 @given(garbled(), st.integers(1, 80))
 def test_any_request_is_turned_away_cleanly(data, size):
     client = served(data, size)

@@ -117,7 +117,7 @@ def test_a_parent_sees_but_cannot_kill_and_a_stranger_sees_nothing(sandbox, chec
     scope.add_child_registry("worker", sandbox.registry)
     parent = checked(ProcessPlugin.with_scope(scope))
     assert parent("process_stats", pid=pid).data["agent"] == "worker"
-    assert parent("kill_process", pid=pid).text == f"process {pid} is not tracked by this agent"
+    assert f"process {pid} is not tracked by this agent" in parent("kill_process", pid=pid).text
     stranger = checked(ProcessPlugin(ProcessRegistry()))
     for name in ("process_stats", "wait_for_process", "read_process_output"):
         assert stranger(name, pid=pid).text == f"process {pid} is not visible to this agent"

@@ -33,7 +33,7 @@ def test_a_sub_agents_process_is_listed_measured_read_and_awaited_but_not_killed
     stats = parent("process_stats", pid=pid).data
     assert (stats["agent"], stats["memory_bytes"] > 0) == ("a", True)
     assert parent("read_process_output", process_id="job-a").data["output"] == "a\n"
-    assert parent("kill_process", pid=pid).text == f"process {pid} is not tracked by this agent"
+    assert f"process {pid} is not tracked by this agent" in parent("kill_process", pid=pid).text
     assert "still running" in parent("wait_for_process", pid=pid, timeout_ms=100).text
     assert not tools["a"]("kill_process", pid=pid).is_error
     assert parent("wait_for_process", pid=pid).text == "killed by signal 15"

@@ -1,0 +1,164 @@
+"""fumehood beside its peers, under the default policy with the registry and audit log on."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import peers
+import psutil
+from racing import draw, race
+
+from fumehood import SandboxConfig, SandboxContext
+from support import engines
+
+PROJECT = Path(__file__).parent.parent
+GIB = 1 << 30
+BUILD = """
+set -e; cd "$(mktemp -d)"; trap 'rm -rf "$PWD"' EXIT
+cc -O2 -static -D_GNU_SOURCE -DBUILD_ID='"0000000000000000"' "$0"/runtimes/guest/src/*.c
+python3 -m unittest -q test.test_json test.test_textwrap 2>/dev/null
+"""
+# The peak of a program that does one big transfer, and nothing else.
+TRANSFER = """
+import sys, time
+from fumehood import SandboxContext
+with SandboxContext() as box:
+    box.run_command("head -c 1G /dev/zero > /tmp/f", check=True)
+    began = time.monotonic()
+    exec(sys.argv[1])
+    peak = next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]
+    print(f"{time.monotonic() - began:.1f} | {int(peak) / 1000:.0f}")
+"""
+
+
+class Bench:
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        os.environ["FUMEHOOD_STATE_DIR"] = str(self.folder / "state")
+        engine = stack.enter_context(engines.running("docker"))
+        os.environ.update(engine.variables())
+        self.image = engine.image("busybox")
+        self.container = peers.idle_container(stack, self.image)
+
+    def open(self, runtime: str, **settings) -> SandboxContext:
+        return self.stack.enter_context(SandboxContext(SandboxConfig(runtime=runtime, **settings)))
+
+    def warm(self):
+        def ours(box):
+            return lambda: box.run_command(["true"], check=True)
+
+        shell = self.open("builtin").open_shell()
+        return race(
+            "One more command",
+            {
+                "`subprocess.run`, no sandbox": (lambda: subprocess.run(["true"]), 2000),
+                "fumehood, builtin": (ours(self.open("builtin")), 2000),
+                "fumehood, runc": (ours(self.open("runc")), 2000),
+                "fumehood, Docker": (ours(self.open("docker", image=self.image)), 2000),
+                "fumehood, `Shell.run`": (lambda: shell.run("true"), 2000),
+                "docker SDK `exec_run`": (lambda: self.container.exec_run(["true"]), 40),
+                "llm-sandbox": (peers.llm_sandbox(self.stack, self.image), 40),
+                "SWE-ReX shell, no sandbox": (peers.swe_rex(self.stack), 40),
+            },
+        )
+
+    def start(self):
+        def ours(runtime):
+            def run():
+                with SandboxContext(SandboxConfig(runtime=runtime)) as box:
+                    box.run_command(["true"], check=True)
+
+            return run
+
+        return race(
+            "A new sandbox, one command, close",
+            {
+                "bubblewrap": (peers.program(*peers.BUBBLEWRAP), 100),
+                "sandlock": (peers.sandlock(), 100),
+                "`runc run`": (peers.runc_run(self.folder), 100),
+                "fumehood, builtin": (ours("builtin"), 100),
+                "fumehood, runc": (ours("runc"), 100),
+            },
+        )
+
+    def cli(self):
+        self.stack.callback(SandboxContext.create("bench").remove)
+        (empty := self.folder / "empty").mkdir()
+        docker_run = ("docker", "run", "--rm", "--network=none", self.image, "true")
+        return race(
+            "A whole process",
+            {
+                "`docker run`": (peers.program(*docker_run), 20),
+                "`fumehood run`": (peers.program("fumehood", "run", "true", cwd=empty), 20),
+                "sandbox-runtime": (peers.sandbox_runtime(empty), 20),
+                "`docker exec`": (peers.program("docker", "exec", self.container.id, "true"), 20),
+                "`fumehood exec`": (peers.program("fumehood", "exec", "bench", "true"), 20),
+            },
+        )
+
+    def stream(self):
+        flood, box = ["head", "-c", str(GIB), "/dev/zero"], self.open("builtin")
+
+        def plain():
+            with subprocess.Popen(flood, stdout=subprocess.PIPE, bufsize=0) as child:
+                while child.stdout.read(1 << 20):
+                    pass
+
+        streamed = (lambda: box.run_command(flood, on_output=lambda chunk: None), 5)
+        race("1 GiB of output", {"a plain pipe": (plain, 5), "fumehood, to a callback": streamed})
+        print("| 1 GiB | seconds | host program's peak MB |\n|---|--:|--:|")
+        copy = str(self.folder / "copy")
+        for name, code in {
+            "to a callback": f"box.run_command({flood}, on_output=lambda chunk: None)",
+            "to a result": f"assert box.run_command({flood}).truncated",
+            "`files.download`": f"box.files.download('/tmp/f', {copy!r})",
+            "`files.upload`": f"box.files.remove('/tmp/f'); box.files.upload({copy!r}, '/tmp/g')",
+        }.items():
+            figures = subprocess.check_output([sys.executable, "-c", TRANSFER, code], text=True)
+            print(f"| {name} | {figures.strip()} |")
+        print()
+
+    def idle(self):
+        print(
+            "| Idle for 5 s | processes | resident MB | cgroup MB | wake-ups |\n|---|--:|--:|--:|--:|"
+        )
+        for runtime in ("builtin", "runc"):
+            others = set(psutil.Process().children(recursive=True))
+            box = self.open(runtime)
+            box.run_command(["true"])
+            own = set(psutil.Process().children(recursive=True)) - others
+            time.sleep(0.5)
+            before = sum(sum(process.num_ctx_switches()) for process in own)
+            time.sleep(5)
+            woken = sum(sum(process.num_ctx_switches()) for process in own) - before
+            resident = sum(process.memory_info().rss for process in own) / 1e6
+            charged = box.stats().memory_bytes / 1e6
+            print(f"| {runtime} | {len(own)} | {resident:.1f} | {charged:.1f} | {woken} |")
+        print()
+
+    def build(self):
+        command, box = ["sh", "-c", BUILD, str(PROJECT)], self.open("builtin", workspace=PROJECT)
+        race(
+            "A C build, then Python tests",
+            {
+                "outside": (peers.program(*command), 6),
+                "inside fumehood": (lambda: box.run_command(command, check=True), 6),
+            },
+        )
+
+
+GROUPS = ("warm", "start", "cli", "stream", "idle", "build")
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(GROUPS):
+        sys.exit(f"there is no group {min(unknown)!r}; choose from {', '.join(GROUPS)}")
+    with ExitStack() as cleanup:
+        bench = Bench(cleanup)
+        races = [getattr(bench, group)() for group in sys.argv[1:] or GROUPS]
+    if not sys.argv[1:]:
+        draw([each for each in races if each], str(PROJECT / "docs/performance.png"))

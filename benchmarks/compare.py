@@ -125,7 +125,9 @@ class Bench:
 
     def idle(self):
         print(
-            "| Idle for 5 s | processes | resident MB | cgroup MB | wake-ups |\n|---|--:|--:|--:|--:|"
+            "| Idle for 5 s | processes | resident MB | cgroup MB | wake-ups |",
+            "|---|--:|--:|--:|--:|",
+            sep="\n",
         )
         for runtime in ("builtin", "runc"):
             others = set(psutil.Process().children(recursive=True))

@@ -27,10 +27,8 @@ def grow(what: str, total: int, add_one, box: SandboxContext) -> None:
             add_one()
         each = (time.perf_counter() - began) * 1000 / (total // ROUNDS)
         warm = sorted(box.run_command(["true"]).duration for _ in range(101))[50] * 1000
-        own = psutil.Process()
-        print(
-            f"{live:10} {each:8.1f} {warm:16.2f} {own.memory_info().rss / 1e6:8.0f} {own.num_fds():12}"
-        )
+        memory, descriptors = psutil.Process().memory_info().rss / 1e6, psutil.Process().num_fds()
+        print(f"{live:10} {each:8.1f} {warm:16.2f} {memory:8.0f} {descriptors:12}")
 
 
 def scale(config: SandboxConfig) -> None:

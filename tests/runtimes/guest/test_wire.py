@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def frame(kind, channel=0, body=b"", detail=0):
 def test_frames_survive_any_cutting(bodies, cuts):
     data = b"".join(frame(Event.OUTPUT, n, body, 1) for n, body in enumerate(bodies))
     edges, decoder = [0, *sorted(cuts), 10_000], wire.Decoder()
-    frames = [f for a, b in zip(edges, edges[1:], strict=False) for f in decoder.feed(data[a:b])]
+    frames = [f for a, b in pairwise(edges) for f in decoder.feed(data[a:b])]
     assert [(f.channel, f.body) for f in frames] == list(enumerate(bodies))
 
 

@@ -38,8 +38,10 @@ def test_after_a_holder_is_killed_nothing_runs_and_the_next_start_clears_up(
 ):
     source = """
         import json
-        box = SandboxContext(SandboxConfig(**json.loads(sys.argv[1])), registry=ProcessRegistry("r"))
-        box.spawn("echo said; setsid sleep 987001 & sleep 987001", process_id="p").wait_for_output("said")
+        config = SandboxConfig(**json.loads(sys.argv[1]))
+        box = SandboxContext(config, registry=ProcessRegistry("r"))
+        process = box.spawn("echo said; setsid sleep 600 & sleep 600", process_id="p")
+        process.wait_for_output("said")
         print(flush=True)
         time.sleep(600)
     """

@@ -22,7 +22,8 @@ def test_eight_programs_share_one_folder(state_dir):
     source = """
         with SandboxContext(registry=ProcessRegistry("all")) as box:
             for n in range(250):
-                assert box.run_command(["echo", f"{sys.argv[1]}-{n}"]).stdout == f"{sys.argv[1]}-{n}\\n"
+                word = f"{sys.argv[1]}-{n}"
+                assert box.run_command(["echo", word]).stdout == word + "\\n"
     """
     programs = [start_program(source, n, stderr=subprocess.PIPE) for n in range(8)]
     assert [(p.communicate()[1], p.returncode) for p in programs] == [("", 0)] * 8

@@ -1,0 +1,44 @@
+"""The manual's links lead somewhere, and its self-contained examples run."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_links():
+    broken = []
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if target.is_file() else []
+            anchors = {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
+
+
+@pytest.mark.parametrize(
+    ("page", "language", "printed"),
+    [
+        ("README.md", "python", "timeout 124"),
+        ("docs/python.md", "python", "True exited"),
+        ("docs/shells.md", "python", "got yes"),
+        ("docs/processes.md", "python", "kept"),
+        ("docs/processes.md", "sh", "+hello"),
+        ("docs/audit-log.md", "sh", "entries hold"),
+    ],
+)
+def test_examples(page, language, printed, tmp_path):
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+    program = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    options = {"cwd": tmp_path, "env": env, "stdin": subprocess.DEVNULL, "text": True}
+    assert printed in subprocess.check_output([*program, "\n".join(blocks)], **options)

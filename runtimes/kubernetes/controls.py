@@ -73,7 +73,7 @@ def _network(whole: Pod, inside: Introduction) -> Control:
 
 
 def _root(spec: ContainerSpec, own: Pod, rights: Pod) -> Control:
-    added = [m for m in own["volumeMounts"] if m["name"] not in ("guest", "scratch")]
+    added = [m for m in own["volumeMounts"] if m["name"] not in ("guest", "scratch", "etc")]
     changes = [f"a mount at {mount['mountPath']}" for mount in added]
     if not spec.root_writable and not rights.get("readOnlyRootFilesystem"):
         changes.append("readOnlyRootFilesystem")

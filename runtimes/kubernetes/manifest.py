@@ -5,6 +5,7 @@ The spec's variables stay out of the pod, which others can read: they travel wit
 
 import math
 
+from fumehood.policies import etc
 from fumehood.policies.errors import EnforcementError
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.guest.binaries import build_id
@@ -47,6 +48,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
             {"name": "scratch", "mountPath": "/scratch"},
         ],
     }
+    accounts = _accounts(spec)
     sandbox = {
         "name": SANDBOX,
         "image": spec.root if isinstance(spec.root, str) else DEFAULT_IMAGE,
@@ -60,8 +62,13 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
                 {"name": "scratch", "mountPath": folder, "subPath": str(number)}
                 for number, folder in enumerate(folders)
             ),
+            *({"name": "etc", "mountPath": f"/etc/{name}", "subPath": name} for name in accounts),
         ],
     }
+    files = [
+        {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['fumehood/{name}']"}}
+        for name in accounts
+    ]
     size = {"sizeLimit": str(spec.limits.scratch)} if spec.limits.scratch else {}
     chosen = {
         "runtimeClassName": settings.runtime_class_name,
@@ -74,6 +81,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
         "metadata": {
             "name": f"fumehood-{sandbox_id}",
             "labels": {"app.kubernetes.io/managed-by": "fumehood", _SANDBOX_LABEL: sandbox_id},
+            "annotations": {f"fumehood/{name}": text for name, text in accounts.items()},
         },
         "spec": {
             "restartPolicy": "Never",
@@ -96,10 +104,17 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
             "volumes": [
                 {"name": "guest", "emptyDir": {}},
                 {"name": "scratch", "emptyDir": {"medium": "Memory", **size}},
+                *([{"name": "etc", "downwardAPI": {"items": files}}] if files else []),
             ],
             **{key: value for key, value in chosen.items() if value},
         },
     }
+
+
+def _accounts(spec: ContainerSpec) -> dict[str, str]:
+    """Files that give the user a name. Root has one already, and may need the image's others."""
+    made_up = etc.made_up_files(spec.user, {}, {})
+    return {name: made_up[f"/etc/{name}"] for name in ("passwd", "group") if spec.user.uid}
 
 
 def _refuse_host_paths(spec: ContainerSpec) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fumehood.config import SandboxConfig
 from fumehood.locations import config_file
 from fumehood.policies.compile import compile_policy, refuse_unsupported
+from fumehood.policies.errors import PolicyError
 from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
@@ -19,9 +20,18 @@ class Prepared:
     spec: ContainerSpec
 
 
+def refuse_unapproved(config: SandboxConfig, policy: Policy) -> None:
+    if config.expect_policy and config.expect_policy != policy.digest:
+        raise PolicyError(
+            f"the effective policy is {policy.digest}, but only {config.expect_policy} was "
+            "approved. `fumehood policy show`, without --expect-policy, prints what it holds."
+        )
+
+
 def prepare(config: SandboxConfig) -> Prepared:
     """Load the policy, look at the host as it is now, and compile."""
     policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
+    refuse_unapproved(config, policy)
     refuse_unsupported(policy)
     can_show_host = sys.platform == "linux" and config.runtime not in ENGINE_RUNTIMES
     facts = gather(

@@ -42,3 +42,13 @@ def test_examples(page, language, printed, tmp_path):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     options = {"cwd": tmp_path, "env": env, "stdin": subprocess.DEVNULL, "text": True}
     assert printed in subprocess.check_output([*program, "\n".join(blocks)], **options)
+
+
+def test_the_example_extension(tmp_path):
+    page = (ROOT / "docs/extensions.md").read_text()
+    host, manifest, program = re.findall(r"```(?:python|json)\n(.*?)```", page, re.S)[:3]
+    (folder := tmp_path / "plugins/weather/.synaps-plugin").mkdir(parents=True)
+    (folder / "plugin.json").write_text(manifest)
+    (folder.parent / "main.py").write_text(program)
+    host += '    print(weather.call_tool("forecast", {}))'
+    assert b"rain" in subprocess.check_output([sys.executable, "-c", host], cwd=tmp_path)

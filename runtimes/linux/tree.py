@@ -101,7 +101,9 @@ class Tree:
             yield from image_steps(plan, plan.image.root, slot, _INERT)
             return
         if plan.config["root"]["readonly"]:
-            yield ("mount", "tmpfs", ROOT_FOLDER, _INERT, "mode=755")
+            # Programs that check a path's owners distrust a root that belongs to nobody.
+            owner = f"uid={plan.identity.uid},gid={plan.identity.gid}"
+            yield ("mount", "tmpfs", ROOT_FOLDER, _INERT, f"mode=755,{owner}")
         else:
             yield ("mkdir", f"{SCRATCH_FOLDER}/root", 0o755)
             yield ("bind", f"{SCRATCH_FOLDER}/root", ROOT_FOLDER, 0, "", 0)

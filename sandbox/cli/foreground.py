@@ -129,7 +129,8 @@ class Foreground:
 def explain(result: "Result") -> int:
     """Say on stderr what was blocked, and why it ended unless it just exited. Gives its code."""
     for blocked in result.blocked:
-        say(one_line(f"blocked ({blocked.kind}): {blocked.target}. See {blocked.setting}."))
+        advice = "To allow it," if blocked.kind == "command" else "See"
+        say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice} {blocked.setting}."))
     if template := _ENDINGS.get(result.reason):
         say(template.format(duration=result.duration, signal=_signal_name(result.signal)))
     return FAILED if result.exit_code is None else result.exit_code

@@ -16,13 +16,25 @@ from fumehood.trail.files import AuditLog
 
 _ENVELOPE = ("v", "seq", "time", "event", "sandbox", "scope", "prev", "hash")
 _LONGEST_VALUE = 200
+_EVENTS = (
+    *("sandbox_started", "sandbox_ended", "command_started", "shell_started", "ended"),
+    *("shell_command", "shell_command_ended", "input", "signalled", "file", "denied", "approved"),
+    *("connection", "forward", "changes_applied", "checkpoint", "entries_lost"),
+)
 
 
 @click.command()
 @click.option("--sandbox", metavar="NAME|ID", help="Only this sandbox's entries.")
 @click.option("--scope", metavar="NAME", help="Only this scope's entries.")
 @click.option("--pid", type=int, help="Only this process's entries.")
-@click.option("--event", "events", metavar="KIND", multiple=True, help="Only these. Repeatable.")
+@click.option(
+    "--event",
+    "events",
+    type=click.Choice(_EVENTS),
+    metavar="KIND",
+    multiple=True,
+    help="Only these. Repeatable.",
+)
 @click.option("--since", metavar="TIME", help="Only the last 10m, 2h and so on.")
 @click.option("-n", "--last", type=click.IntRange(0), help="Only the last N that match.")
 @click.option("--verify", is_flag=True, help="Check the whole chain instead; exit 1 on a fault.")
@@ -47,7 +59,7 @@ def log(
     earliest = time.strftime(
         "%Y-%m-%dT%H:%M:%S", time.gmtime(max(0, time.time() - (seconds or 1e18)))
     )
-    sandbox_ids = {sandbox}
+    sandbox_ids, is_known = {sandbox}, sandbox is None
     wanted = {key: value for key, value in (("scope", scope), ("pid", pid)) if value is not None}
     held: deque[tuple[bytes, dict[str, Any]]] = deque(maxlen=last)
     for place, line in audit_log.lines():
@@ -56,12 +68,15 @@ def log(
             continue
         if sandbox and entry["event"] == "sandbox_started" and entry.get("name") == sandbox:
             sandbox_ids.add(str(entry.get("sandbox")))
+        is_known |= str(entry.get("sandbox")) in sandbox_ids
         is_wanted = all(entry.get(key) == value for key, value in wanted.items())
         is_wanted &= not sandbox or str(entry.get("sandbox")) in sandbox_ids
         if is_wanted and entry["time"] >= earliest and (not events or entry["event"] in events):
             _show(line, entry, as_json) if last is None else held.append((line, entry))
     for line, entry in held:
         _show(line, entry, as_json)
+    if not is_known:
+        say(f"the log has no sandbox with the name or id {sandbox!r}")
     return 0
 
 

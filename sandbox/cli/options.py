@@ -95,7 +95,8 @@ class SandboxOptions:
         try:
             config = SandboxConfig(**settings)
         except UsageError as error:
-            raise UsageError(str(error).replace("SandboxConfig: ", "--", 1)) from None
+            flagged = str(error).replace("SandboxConfig: ", "--", 1)
+            raise UsageError(flagged.replace("--expect_policy", "--expect-policy")) from None
         policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
         for flag, overrides in self._overrides():
             try:

@@ -1,18 +1,32 @@
 """`fumehood policy show` and `fumehood policy check`."""
 
+from dataclasses import replace
+
 import click
 
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_text, say
 from fumehood.policies.errors import PolicyError, StartError
 
+policy_argument = click.argument("named", required=False, metavar="[POLICY]")
+
+
+def _with_policy(options: SandboxOptions, named: str | None) -> SandboxOptions:
+    if named is not None and options.policy is not None:
+        raise click.UsageError("name the policy once: as POLICY, or with --policy")
+    return options if named is None else replace(options, policy=named)
+
 
 @click.command()
 @sandbox_options
 @json_option
-def show(options: SandboxOptions, as_json: bool) -> None:
+@policy_argument
+def show(options: SandboxOptions, named: str | None, as_json: bool) -> None:
     """Print the effective policy, as a file that needs no other."""
-    _, policy = options.resolve()
+    from fumehood.prepare import refuse_unapproved
+
+    config, policy = _with_policy(options, named).resolve()
+    refuse_unapproved(config, policy)
     if as_json:
         print_json({"digest": policy.digest, "policy": policy.to_dict()})
     else:
@@ -22,7 +36,8 @@ def show(options: SandboxOptions, as_json: bool) -> None:
 @click.command()
 @sandbox_options
 @json_option
-def check(options: SandboxOptions, as_json: bool) -> int:
+@policy_argument
+def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
     """Check that a policy is valid and fits this host.
 
     Starts nothing. Exits with 1 if it is not valid.
@@ -31,7 +46,7 @@ def check(options: SandboxOptions, as_json: bool) -> int:
 
     digest = problem = None
     try:
-        config, policy = options.resolve()
+        config, policy = _with_policy(options, named).resolve()
         digest = policy.digest
         prepare(config)
     except (PolicyError, StartError) as error:

@@ -79,7 +79,9 @@ class HeldSandbox:
             self._beat()
         await self.workspace.prepare()
         self.on_end.append(self.gateway.close)
-        self.launcher.add_variables(await self.gateway.prepare())
+        usual, own = await self.gateway.prepare(), self.policy.environment.set
+        chosen = own.keys() - self.policy.secrets.keys()  # the policy's own values win
+        self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
 
     async def announce(self, details: dict[str, Any]) -> None:
         """Tell other programs that it is ready, and what it is."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fumehood.config import SandboxConfig
 from fumehood.holder.housekeeping import tidy_before_start
-from fumehood.policies.errors import FumehoodError, PolicyError, StartError, StateError
+from fumehood.policies.errors import FumehoodError, StartError, StateError
 from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.prepare import prepare
@@ -63,11 +63,6 @@ def _start(
     config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None
 ) -> Started:
     prepared = prepare(config)
-    if config.expect_policy and config.expect_policy != prepared.policy.digest:
-        raise PolicyError(
-            f"the effective policy is {prepared.policy.digest}, but only {config.expect_policy} "
-            "was approved. `fumehood policy show`, with the same options, prints what it holds."
-        )
     tidy_before_start(store, config)
     site = Site(store.path, os.urandom(8).hex())
     store.db.write(lambda db: sandboxes.insert(db, site.sandbox_id, name, this_program()))

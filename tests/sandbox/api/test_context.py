@@ -168,6 +168,12 @@ def test_a_read_never_cuts_a_character(open_builtin):
     assert process.read(0, limit=3).text == "a"
 
 
+def test_a_proxy_variable_that_the_policy_sets_wins(open_builtin):
+    assert "localhost" in open_builtin().run_command("echo $no_proxy").stdout
+    own = open_builtin({"environment": {"set": {"no_proxy": "mine"}}})
+    assert own.run_command("echo $no_proxy").stdout == "mine\n"
+
+
 def test_a_fresh_container_goes_with_its_command():
     with SandboxContext(SandboxConfig(fresh_per_command=True)) as box:
         box.run_command("sleep 600 &")

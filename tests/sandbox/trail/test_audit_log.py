@@ -64,6 +64,8 @@ def test_only_the_approved_policy_starts(state_dir):
         SandboxContext(SandboxConfig(policy="privileged", expect_policy=approved)).start()
     loosened = fumehood("run", "--expect-policy", approved, "--memory", "9G", "--", "echo", "ran")
     assert (loosened.returncode, loosened.stdout) == (125, "")
+    for policy, code in (("baseline", 0), ("restricted", 1)):
+        assert fumehood("policy", "check", policy, "--expect-policy", approved).returncode == code
 
 
 @pytest.fixture

@@ -65,7 +65,8 @@ async def sandbox_env(request):
 
 
 async def test_the_checks_for_leftovers_can_see_processes(sandbox_env):
-    await sandbox_env.box.spawn(["sleep", "77"])
+    process = await sandbox_env.box.spawn("echo up; sleep 77; :")
+    await process.wait_for_output("up")
     assert "sleep 77" in (await sandbox_env.exec(["ps", "aux"])).stdout
 
 

@@ -81,6 +81,11 @@ async def test_only_the_policys_user_can_be_asked_for(user, own, other):
             await made.exec(["whoami"], user=other)
 
 
+async def test_the_root_has_an_owner_that_the_text_editor_trusts(sandbox_env):
+    owner = await sandbox_env.exec(["stat", "-c", "%U", "/"])
+    assert owner.stdout in ("root\n", "sandbox\n")
+
+
 async def test_a_scripts_own_126_is_a_result(sandbox_env):
     assert (await sandbox_env.exec(["sh", "-c", "/etc/passwd"])).returncode == 126
 

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,10 @@ from support.engines import docker_engine, podman_engine  # noqa: F401 (fixtures
 
 
 def pytest_configure(config):
+    # A run in the background inherits these as ignored, and so would the programs that it tests.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     config.addinivalue_line(
         "markers",
         "differs(*targets, reason): these targets force another result, so it must fail there",

@@ -50,6 +50,9 @@ class Dialogue:
             f""" __fumehood_drive() {{ exec <&{self._control} {muted}; return "$1"; }};"""
             f""" __fumehood_type() {{ exec <&{self._terminal} {shown};"""
             """ return "$1"; }; PS1='$ '; HISTCONTROL=ignorespace; unset HISTFILE MAILCHECK;"""
+            f""" readonly __fumehood_run='__fumehood_report {BEGUN} $? && :;"""
+            f""" . /proc/self/fd/{self._script} <&{self._terminal} {shown}"""
+            f""" {self._control}<&- {self._status}>&- {self._terminal}>&-';"""
             f""" exec {muted}; command history -c; :\n"""
         ).encode()
 
@@ -57,11 +60,7 @@ class Dialogue:
         return f" __fumehood_report {serial} $? && :\n".encode()
 
     def run(self) -> bytes:
-        terminal, shown = self._terminal, self._prompt_to(f"&{self._terminal}")
-        return (
-            f" __fumehood_report {BEGUN} $? && :; . /proc/self/fd/{self._script}"
-            f" <&{terminal} {shown} {self._control}<&- {self._status}>&- {terminal}>&-\n"
-        ).encode()
+        return b' eval "$__fumehood_run"\n'  # short, as a shell reads its pipe byte by byte
 
     def hand_to_terminal(self) -> bytes:
         return b" __fumehood_type $? && :\n"

@@ -40,8 +40,8 @@ class SteppedShell(ShellSession):
 
     async def run(self, script: bytes, timeout: float | None, blocked: Blocked | None) -> Outcome:
         async with self.turn:
-            _, cancelled = await despite_cancellation(self._claim())
-            if cancelled:
+            is_free = self.driven and not (self.awaited or self._attended or self.channel.exited)
+            if not is_free and (await despite_cancellation(self._claim()))[1]:
                 raise asyncio.CancelledError
             self.audit("shell_command", command=self.home.recorder.excerpt(decode(script)))
             await self.home.recorder.written()

@@ -18,17 +18,21 @@ def pytest_configure(config):
         "markers",
         "differs(*targets, reason): these targets force another result, so it must fail there",
     )
+    config.addinivalue_line("markers", "xdist_group(name): for runs that lack pytest-xdist")
     config.addinivalue_line(
         "markers", "not_on(*targets, reason): what the test needs does not exist on these targets"
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A declared difference is checked like a result: the run fails if it stops being true."""
     kept = []
     for item in items:
         target = getattr(item, "callspec", None) and item.callspec.params.get("target")
         parts = set(str(target).split("-")) | {target}
+        # One worker has all of a target, or else of a file, so costly fixtures are made once.
+        item.add_marker(pytest.mark.xdist_group(target or item.path.stem))
         if "kubernetes" in parts:
             cluster.declare(item)
         for mark in item.iter_markers("differs"):

@@ -42,7 +42,7 @@ def test_a_renamed_folder_survives_being_applied_twice(overlay, work):
     sh(box, "mv d moved; mv b renamed; chmod +x a")
     box.changes().apply()
     landed = tree_of(work)
-    assert sh(box, "ls moved; cat moved/c renamed") == "c\ne\nc\nb\n"
+    assert sh(box, "echo moved/*; cat moved/c renamed") == "moved/c moved/e\nc\nb\n"
     assert not box.changes()
     box.changes().apply()
     assert tree_of(work) == landed

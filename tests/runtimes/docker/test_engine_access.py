@@ -103,6 +103,8 @@ def test_doctor_gives_causes_and_fixes(docker_engine, tmp_path, monkeypatch):
         return {check.runtime: check for check in diagnose(config)}
 
     monkeypatch.setattr(select, "LOCAL_RUNTIMES", ("docker",))  # the image is the engine's alone
+    for name in ("DOCKER_HOST", "CONTAINER_HOST"):  # a target's engine may still be named
+        monkeypatch.setenv(name, f"unix://{tmp_path}/none")
     absent = checks()
     assert "no socket" in absent["docker"].detail
     assert "podman.socket" in absent["podman"].fix

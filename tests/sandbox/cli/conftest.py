@@ -50,3 +50,10 @@ def terminal(cli):
     shell.expect_exact("host> ")
     yield shell
     shell.close(force=True)
+
+
+@pytest.fixture
+def on_target(cli, target_settings, monkeypatch):
+    """Makes each target the default of the programs that the test starts."""
+    for name, value in target_settings.items():
+        monkeypatch.setenv(f"FUMEHOOD_{name.upper()}", str(value))

@@ -16,10 +16,10 @@ def own_messages(stderr):
     return b"".join(line for line in lines if not line.startswith(b"fumehood: warning:"))
 
 
-def test_streams_and_exit_code_pass_through(cli, target_settings):
+def test_streams_and_exit_code_pass_through(cli, on_target):
     data = random.Random(1).randbytes(3 << 20)
     script = r"cat; printf '\377\033[1m' >&2; exit 137"
-    done = cli("run", "--runtime", target_settings["runtime"], "-c", script, input=data)
+    done = cli("run", "-c", script, input=data)
     assert (done.returncode, own_messages(done.stderr)) == (137, b"\xff\x1b[1m")
     assert done.stdout == data
 
@@ -93,10 +93,10 @@ def test_a_stalled_reader_does_not_outlast_a_signal(cli):
     assert process.wait(30) == 143
 
 
-def test_ctrl_z_and_ctrl_c_on_a_terminal(terminal, target_settings):
+def test_ctrl_z_and_ctrl_c_on_a_terminal(on_target, terminal):
     script = "trap 'echo woke$((1+1))' CONT; echo ready$((1+1)); while :; do sleep 0.05; done"
     terminal.sendline("read -r script\n" + script)
-    terminal.sendline(f'fumehood run --runtime {target_settings["runtime"]} -c "$script"')
+    terminal.sendline('fumehood run -c "$script"')
     terminal.expect("ready2")
     terminal.sendcontrol("z")
     terminal.expect("Stopped")
@@ -166,4 +166,4 @@ def test_help_imports_nothing_heavy():
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.split()[-1] for line in lines}
     assert "click" in imported
-    assert not imported & {"pydantic", "asyncio", "sqlite3", "rich", "psutil"}
+    assert not imported & {"pydantic", "asyncio", "docker", "mcp", "rich", "psutil"}

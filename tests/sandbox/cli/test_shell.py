@@ -12,9 +12,9 @@ def ask(terminal, command):
     return terminal.match[1]
 
 
-def test_it_behaves_like_a_local_terminal(terminal, target_settings):
+def test_it_behaves_like_a_local_terminal(on_target, terminal):
     modes = ask(terminal, "stty -g")
-    terminal.sendline(f"fumehood shell --runtime {target_settings['runtime']}")
+    terminal.sendline("fumehood shell")
     terminal.expect(PROMPT)
     assert ask(terminal, "stty size") == "30 100"
     terminal.sendline("until [ \"$(stty size)\" = '41 133' ]; do sleep 0.05; done; echo re''sized")

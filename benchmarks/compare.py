@@ -83,6 +83,8 @@ class Bench:
                 "`runc run`": (peers.runc_run(self.folder), 100),
                 "fumehood, builtin": (ours("builtin"), 100),
                 "fumehood, runc": (ours("runc"), 100),
+                "fumehood, crun": (ours("crun"), 30),
+                "fumehood, runsc": (ours("runsc"), 10),
             },
         )
 

@@ -208,36 +208,39 @@ def parse_terminal(body: bytes) -> Terminal:
 
 
 class Decoder:
-    """Splits the guest's bytes, cut anywhere, into frames."""
+    """Splits the guest's bytes, cut anywhere, into frames.
+
+    Output is passed on as it comes, in as many frames as it was cut into: joining would copy it.
+    """
 
     def __init__(self) -> None:
-        self._partial = bytearray()
+        self._held = b""  # part of a header, or of a body
+        self._header: tuple[int, int, int] | None = None
+        self._missing = HEADER.size
 
     def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
         rest = memoryview(data)
-        while self._partial and rest:
-            missing = self._frame_size(self._partial) - len(self._partial)
-            self._partial += rest[:missing]
-            rest = rest[missing:]
-            if len(self._partial) == self._frame_size(self._partial):
-                whole, self._partial = self._partial, bytearray()
-                yield self._frame(memoryview(whole))
-        while rest and len(rest) >= (size := self._frame_size(rest)):
-            yield self._frame(rest[:size])
-            rest = rest[size:]
-        self._partial += rest
+        while rest:
+            piece, rest = bytes(rest[: self._missing]), rest[self._missing :]
+            self._missing -= len(piece)
+            if self._missing and not (self._header and self._header[0] == Event.OUTPUT):
+                self._held += piece
+                return
+            piece, self._held = self._held + piece, b""
+            if self._header is None:
+                self._header, self._missing = _parse_header(piece)
+                if self._missing:
+                    continue
+                piece = b""
+            frame = Frame(*self._header, piece)
+            if not self._missing:
+                self._header, self._missing = None, HEADER.size
+            yield frame
 
-    @staticmethod
-    def _frame(whole: memoryview) -> Frame:
-        _, kind, detail, channel = HEADER.unpack_from(whole)
-        return Frame(kind, detail, channel, bytes(whole[HEADER.size :]))
 
-    @staticmethod
-    def _frame_size(start: bytearray | memoryview) -> int:
-        if len(start) < HEADER.size:
-            return HEADER.size
-        length, kind, _, channel = HEADER.unpack_from(start)
-        least, most = _BODY_SIZES.get(kind, (1, 0))
-        if not least <= length <= most or channel >= MAX_CHANNELS:
-            raise ProtocolError(f"bad frame (kind {kind}, channel {channel}, {length} bytes)")
-        return HEADER.size + int(length)
+def _parse_header(header: bytes) -> tuple[tuple[int, int, int], int]:
+    length, kind, detail, channel = HEADER.unpack(header)
+    least, most = _BODY_SIZES.get(kind, (1, 0))
+    if not least <= length <= most or channel >= MAX_CHANNELS:
+        raise ProtocolError(f"bad frame (kind {kind}, channel {channel}, {length} bytes)")
+    return (kind, detail, channel), length

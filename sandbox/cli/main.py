@@ -97,6 +97,7 @@ def fumehood() -> None:
 def main() -> NoReturn:
     """A command's function returns its exit code, or None for 0."""
     gc.set_threshold(100_000)  # imports make many objects and no garbage
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # finding them reads every package
     _fill_closed_streams()
     warnings.simplefilter("always", EnforcementWarning)
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")

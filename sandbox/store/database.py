@@ -43,14 +43,18 @@ class Database:
         """Do `work` in one transaction, waiting for other writers. It may be tried again."""
         return self._patiently(lambda db: self._transact(db, work))
 
-    def write_now(self, work: Work[T]) -> T:
-        """As `write`, but raises BusyError rather than wait for a lock or for the disk."""
+    def write_now(self, statement: Work[T]) -> T:
+        """As `write`, but raises BusyError rather than wait for a lock or for the disk.
+
+        It takes only one statement, which is its own transaction.
+        """
         if not self._lock.acquire(blocking=False):
             raise BusyError
         try:
             if self._connection is None or self._log_is_full():
                 raise BusyError
-            return self._attempt(lambda db: self._transact(db, work))
+            self._writes_until_log_check -= 1
+            return self._attempt(statement)
         finally:
             self._lock.release()
 

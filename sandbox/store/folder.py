@@ -43,7 +43,7 @@ class Store:
         return Spool(f"{self._output}/{pid}.{stream}")
 
     async def write_from_hub(self, work: Work[T]) -> T:
-        """Most writes take microseconds, and are made on the spot; the rest get a thread."""
+        """One statement. Most take microseconds, and run on the spot; the rest get a thread."""
         try:
             return self.db.write_now(work)
         except BusyError:

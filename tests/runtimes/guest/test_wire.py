@@ -28,9 +28,14 @@ def frame(kind, channel=0, body=b"", detail=0):
 @given(st.lists(st.binary(min_size=1, max_size=40), max_size=8), st.lists(st.integers(0, 400)))
 def test_frames_survive_any_cutting(bodies, cuts):
     data = b"".join(frame(Event.OUTPUT, n, body, 1) for n, body in enumerate(bodies))
+    data += frame(Event.GONE, 9) + frame(Event.INPUT_TAKEN, 9, b"abcd")
     edges, decoder = [0, *sorted(cuts), 10_000], wire.Decoder()
     frames = [f for a, b in pairwise(edges) for f in decoder.feed(data[a:b])]
-    assert [(f.channel, f.body) for f in frames] == list(enumerate(bodies))
+    *output, gone, taken = frames
+    assert [
+        b"".join(f.body for f in output if f.channel == n) for n in range(len(bodies))
+    ] == bodies
+    assert (gone, taken) == ((Event.GONE, 0, 9, b""), (Event.INPUT_TAKEN, 0, 9, b"abcd"))
 
 
 def test_an_oversized_frame_is_refused_from_its_header():

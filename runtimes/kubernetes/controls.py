@@ -6,9 +6,10 @@ from kubernetes.utils.quantity import parse_quantity
 
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import DEFAULT_IMAGE
 from fumehood.runtimes.kubernetes.causes import Pod
 from fumehood.runtimes.kubernetes.introduction import Introduction, Reach
-from fumehood.runtimes.kubernetes.manifest import DEFAULT_IMAGE, INSTALL, RELAY, SANDBOX
+from fumehood.runtimes.kubernetes.manifest import INSTALL, RELAY, SANDBOX
 
 _CHANGED = "the cluster changed the pod ({}). Fix: exempt the namespace from that webhook"
 _LARGEST_PAGE = 64 << 10  # a tmpfs rounds its size up

@@ -8,11 +8,11 @@ import math
 from fumehood.policies import etc
 from fumehood.policies.errors import EnforcementError
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import DEFAULT_IMAGE
 from fumehood.runtimes.guest.binaries import build_id
 from fumehood.runtimes.kubernetes.causes import Pod
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 
-DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 INSTALL, SANDBOX, RELAY = "install", "sandbox", "relay"
 CARRIED_GUEST = "/guest"
 

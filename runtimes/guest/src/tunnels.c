@@ -151,6 +151,7 @@ void handle_tunnel_request(const struct header *header, const char *body) {
         return;
     }
     struct tunnel *tunnel = &tunnels[header->channel % MAX_TUNNELS];
+    if (!tunnel->port.on_ready) tunnel->port.fd = -1; /* never begun, and 0 is the host's stream */
     switch (header->kind) {
     case ACCEPT:
         begin(tunnel, accept4(listener.fd, NULL, NULL, SOCKET_FLAGS), false);

@@ -93,3 +93,11 @@ def test_a_file_operation_with_too_few_arguments_fails_cleanly(guest):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
         run.stdin.write(wire.encode(Request.SPAWN, body=body))
         assert b"22 list" in run.stdout.read(4096)
+
+
+def test_hanging_up_a_tunnel_that_never_began_leaves_the_stream_open(guest):
+    command = [*CONTAINER, "--ro-bind", guest, "/guest", "/guest"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
+        for _ in range(2):
+            run.stdin.write(wire.encode(Request.HANG_UP, 3))
+            assert [f.kind for f in wire.Decoder().feed(run.stdout.read(4096))] == [Event.HUNG_UP]

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
-from support import cluster, targets
+from support import cluster, needs, targets
 from support.engines import docker_engine, podman_engine  # noqa: F401 (fixtures)
 
 
@@ -41,6 +41,11 @@ def pytest_collection_modifyitems(config, items):
         if not any(parts & set(mark.args) for mark in item.iter_markers("not_on")):
             kept.append(item)
     items[:] = kept
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    needs.skip_unless_met(item.nodeid)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -80,7 +80,7 @@ class HeldSandbox:
         await self.workspace.prepare()
         self.on_end.append(self.gateway.close)
         usual, own = await self.gateway.prepare(), self.policy.environment.set
-        chosen = own.keys() - self.policy.secrets.keys()  # the policy's own values win
+        chosen = {name for name in own if name.lower().endswith("_proxy")}  # the policy's win
         self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
 
     async def announce(self, details: dict[str, Any]) -> None:

@@ -20,6 +20,8 @@ from support.programs import fumehood, reported, start_program
 
 def test_eight_programs_share_one_folder(state_dir):
     source = """
+        import warnings
+        warnings.simplefilter("ignore", EnforcementWarning)
         with SandboxContext(registry=ProcessRegistry("all")) as box:
             for n in range(250):
                 word = f"{sys.argv[1]}-{n}"

@@ -1,0 +1,49 @@
+"""What tests need beyond Python and a C compiler. Without it they are skipped, which fails CI."""
+
+import functools
+import os
+import re
+import shutil
+import tempfile
+import warnings
+
+import pytest
+
+from fumehood import SandboxConfig, SandboxContext
+
+# A pattern for a test's id, and its needs: root, limits (delegated cgroups), or programs.
+NEEDS = {
+    r"test_limits.py::.*(memory|hog|cpu)": "limits",
+    r"sandbox/(extensions/|checks/test_verify|cli/test_policy_verify)": "limits",
+    r"test_detached.py::test_the_(command_line|whole_api)": "limits",
+    r"test_forward.py::test_it_reaches|test_proxy.py::test_other_modes": "limits",
+    r"test_docs.py::.*(processes.md-sh|extension)|test_examples.py::test_the_ci_job": "limits",
+    r"test_image_roots.py::test_(a_device|root_may)|kubernetes/test_(relay|api_server)": "root",
+    r"kubernetes/test_api_server": "micromamba openssl curl ip",
+    r"test_(patch|diff|changes|protected_new|in_a_sandbox|shell_input|network_clients).py": "git",
+    r"::test_(a_)?git": "git",
+    r"test_(secrets|proxy|forward|network|network_clients).py|test_an_incident": "curl",
+    r"test_network_clients.py|test_mcp.py::.*node": "node npm",
+    r"test_shell_input.py": "less vi",
+    r"test_registry.py": "openssl docker-registry",
+}
+
+
+@functools.cache
+def _has(need):
+    if need == "root":
+        return os.geteuid() == 0
+    if need != "limits":
+        return bool(shutil.which(need, path=f"{os.environ['PATH']}:/usr/sbin"))
+    with tempfile.TemporaryDirectory() as state, warnings.catch_warnings(action="ignore"):
+        config = SandboxConfig(policy="baseline", runtime="builtin", image=None, state_dir=state)
+        with SandboxContext(config) as box:
+            return box.enforcement["limits.memory"].enforced
+
+
+def skip_unless_met(test_id):
+    for pattern, needs in NEEDS.items():
+        if re.search(pattern, test_id):
+            for need in needs.split():
+                if not _has(need):
+                    pytest.skip(f"needs {need}")

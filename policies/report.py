@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fumehood.policies.errors import EnforcementError
+
 CONTROLS = {
     "namespaces": "own mount, process, IPC and host name namespaces",
     "user": "commands have no more rights on the host than an ordinary user",
@@ -58,6 +60,16 @@ class EnforcementReport:
     @property
     def not_enforced(self) -> tuple[Control, ...]:
         return tuple(control for control in self if not control.enforced)
+
+    def require_all_but(self, optional: frozenset[str]) -> None:
+        if missing := [control for control in self.not_enforced if control.name not in optional]:
+            names = ", ".join(f'"{control.name}"' for control in missing)
+            lines = [
+                f"{self.runtime} cannot enforce what the policy requires:",
+                *(f"  {control.name}: {control.detail}" for control in missing),
+                f"To run without, add to the policy: [enforcement] optional = [{names}]",
+            ]
+            raise EnforcementError("\n".join(lines))
 
     def to_dict(self) -> dict[str, Any]:
         return {"runtime": self.runtime, "controls": [asdict(control) for control in self]}

@@ -32,7 +32,7 @@ def start(runtime: str | Runtime, spec: ContainerSpec, site: Site) -> tuple[Cont
         facts = greet(container)
         controls = (*container.report, _process_tracking(facts))
         container.report = replace(container.report, controls=controls)
-        _refuse_unenforced(container, spec)
+        container.report.require_all_but(spec.optional)
     except BaseException:
         container.destroy()
         raise
@@ -134,15 +134,3 @@ def _process_tracking(facts: GuestFacts) -> Control:
         return Control(name, True, "no subreapers here: by parent, session and an inherited tag")
     weaker = "by parent and session only, so a daemon outlives a kill until the sandbox closes"
     return Control(name, False, f"{weaker}. Fix: use another runtime, or a newer runsc")
-
-
-def _refuse_unenforced(container: Container, spec: ContainerSpec) -> None:
-    missing = [c for c in container.report.not_enforced if c.name not in spec.optional]
-    if missing:
-        names = ", ".join(f'"{control.name}"' for control in missing)
-        lines = [
-            f"{container.report.runtime} cannot enforce what the policy requires:",
-            *(f"  {control.name}: {control.detail}" for control in missing),
-            f"To run without, add to the policy: [enforcement] optional = [{names}]",
-        ]
-        raise EnforcementError("\n".join(lines))

@@ -18,7 +18,7 @@ def test_links():
         for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if target.is_file() else []
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
             anchors = {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {link}")

@@ -13,6 +13,11 @@ from fumehood.runtimes.kubernetes.manifest import INSTALL, RELAY, SANDBOX
 
 _CHANGED = "the cluster changed the pod ({}). Fix: exempt the namespace from that webhook"
 _LARGEST_PAGE = 64 << 10  # a tmpfs rounds its size up
+NO_PROCESS_LIMIT = Control(
+    "limits.processes",
+    False,
+    "Kubernetes has no process limit for one pod. Fix: set podPidsLimit on the nodes",
+)
 
 
 def pod_controls(spec: ContainerSpec, pod: Pod, inside: Introduction) -> Iterator[Control]:
@@ -105,8 +110,7 @@ def _limits(spec: ContainerSpec, admitted: Pod, inside: Introduction) -> Iterato
             changes = [] if holds else [f"{resource} limit {amount}"]
             yield _unless(changes, name, f"the container's {resource} limit of {amount}")
     if limits.processes is not None:
-        detail = "Kubernetes has no process limit for one pod. Fix: set podPidsLimit on the nodes"
-        yield Control("limits.processes", False, detail)
+        yield NO_PROCESS_LIMIT
     if limits.scratch is None:
         return
     if spec.root_writable:

@@ -7,6 +7,7 @@ import shutil
 from typing import TYPE_CHECKING
 
 from fumehood.policies.errors import StateError
+from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.kubernetes import manifest
@@ -33,7 +34,10 @@ class KubernetesRuntime:
         _require_client()
         from fumehood.runtimes.kubernetes.cluster import Address, Cluster, find_kubeconfig
         from fumehood.runtimes.kubernetes.container import PodContainer
+        from fumehood.runtimes.kubernetes.controls import NO_PROCESS_LIMIT
 
+        if spec.limits.processes is not None:  # known without the wait for a pod
+            EnforcementReport(self.name, (NO_PROCESS_LIMIT,)).require_all_but(spec.optional)
         kubeconfig = find_kubeconfig(settings.kubeconfig)
         cluster = Cluster(Address(kubeconfig, settings.context, settings.namespace))
         with contextlib.ExitStack() as on_failure:

@@ -73,6 +73,11 @@ def test_root_needs_a_baseline_namespace(api_server, namespace, site):
     assert "unschedulable" in failure_of(looser, site, "privileged", schedule_seconds=0)
 
 
+def test_a_required_process_limit_is_refused_before_a_pod_is_made(namespace, site):
+    assert "no process limit for one pod" in failure_of(namespace, site, "restricted")
+    assert "no process limit" not in failure_of(namespace, site, "baseline")
+
+
 def test_unschedulable(namespace, site):
     assert "unschedulable: no nodes available" in failure_of(namespace, site, schedule_seconds=0)
     assert namespace.pods() == []

@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
 
 # $0 is the sandbox's own shell: bash, or sh where there is none.
-_INTERACTIVE = r"""PS1='(fumehood) $PWD \$ ' exec "$0" -i"""
+# An image's bashrc may set its own prompt, so the mark is put back once, after it has run.
+_INTERACTIVE = (
+    r"""export PS1='(fumehood) $PWD \$ ';"""
+    r""" PROMPT_COMMAND='PS1="(fumehood) \$PWD \\$ "; unset PROMPT_COMMAND' exec "$0" -i"""
+)
 _FROM_STDIN = 'exec "$0"'
 
 

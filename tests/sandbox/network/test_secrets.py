@@ -1,7 +1,5 @@
 import base64
 import json
-import os
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -74,10 +72,11 @@ def test_it_is_not_sent_to_another_site_on_its_server(box, web):
     assert (" 403 " in result.stdout, web.secure.requests) == (True, [])
 
 
-def test_it_is_in_no_record(box, web):
+def test_it_is_in_no_record(state_dir, box, web):
+    # A folder of its own: opening the database as a file drops this program's locks on it.
     box.run_command(BEARER + web.secure.url("/echo"), check=True)
     box.close()
-    files = (path for path in Path(os.environ["FUMEHOOD_STATE_DIR"]).rglob("*") if path.is_file())
+    files = (path for path in state_dir.rglob("*") if path.is_file())
     records = b"".join(path.read_bytes() for path in files)
     assert b'"connection"' in records
     assert b"+0123456789" not in records

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-from fumehood.files import operations  # noqa: F401 (they register)
 from fumehood.files.entries import ANY_DEPTH, Entry
 from fumehood.files.jobs import read_entries
 from fumehood.holder.sandbox import HeldSandbox, operation

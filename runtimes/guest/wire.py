@@ -63,6 +63,7 @@ class Event(IntEnum):
     GONE = 68
     USAGE = 69
     TERMINAL = 70
+    MEMORY_KILLS = 71  # of the whole sandbox
     # These number tunnels, not jobs.
     LISTENING = 96
     CALLING = 97
@@ -115,6 +116,7 @@ _BODY_SIZES: dict[int, tuple[int, int]] = {
     Event.GONE: (0, 0),
     Event.USAGE: (_USAGE.size, _USAGE.size),
     Event.TERMINAL: (_TERMINAL.size, _TERMINAL.size),
+    Event.MEMORY_KILLS: (NUMBER.size, NUMBER.size),
     Event.LISTENING: (NUMBER.size, NUMBER.size),
     Event.CALLING: (0, 0),
     Event.CONNECTED: (0, 0),

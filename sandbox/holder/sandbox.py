@@ -50,8 +50,8 @@ class HeldSandbox:
         self.container = container = started.container
         self.output_cap = started.policy.limits.output
         self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
-        self.memory_kills = MemoryKills(container.oom_kills)
-        self.link = Link(self._on_broken)
+        self.link = link = Link(self._on_broken)
+        self.memory_kills = MemoryKills(lambda: (container.oom_kills() or 0) + link.memory_kills)
         secrets = (os.environ.get(s.from_env, "").strip() for s in started.policy.secrets.values())
         self.recorder = Recorder(started.store.audit_log, self.id, secrets)
         self.audit = self.recorder.note

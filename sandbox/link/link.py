@@ -18,6 +18,7 @@ class Link(asyncio.BufferedProtocol):
         """`on_broken` gets the guest's offence, or None if the stream just ended."""
         self.channels: dict[int, Channel] = {}
         self.tunnels = Tunnels(self.send)
+        self.memory_kills = 0  # as the guest tells it, where it was asked to
         self._on_broken = on_broken
         self._free: list[int] = []
         self._decoder = wire.Decoder()
@@ -65,15 +66,19 @@ class Link(asyncio.BufferedProtocol):
     def buffer_updated(self, length: int) -> None:
         try:
             for frame in self._decoder.feed(_READ_BUFFER[:length]):
-                if frame.kind >= wire.Event.LISTENING:
-                    self.tunnels.receive(frame)
-                    continue
-                channel = self.channels.get(frame.channel)
-                if channel is None:
-                    raise wire.ProtocolError(f"a frame for channel {frame.channel}, not open")
-                channel.receive(frame)
-                if channel.gone:
-                    del self.channels[frame.channel]
-                    heapq.heappush(self._free, frame.channel)
+                self._receive(frame)
         except wire.ProtocolError as error:
             self.break_off(f"its guest broke the protocol: {error}")
+
+    def _receive(self, frame: wire.Frame) -> None:
+        if frame.kind >= wire.Event.LISTENING:
+            self.tunnels.receive(frame)
+        elif frame.kind == wire.Event.MEMORY_KILLS:
+            (self.memory_kills,) = wire.NUMBER.unpack(frame.body)
+        elif channel := self.channels.get(frame.channel):
+            channel.receive(frame)
+            if channel.gone:
+                del self.channels[frame.channel]
+                heapq.heappush(self._free, frame.channel)
+        else:
+            raise wire.ProtocolError(f"a frame for channel {frame.channel}, not open")

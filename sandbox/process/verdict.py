@@ -20,12 +20,12 @@ class Mark(NamedTuple):
 class MemoryKills:
     """Shares out the sandbox's count of memory kills among its commands, each kill once."""
 
-    def __init__(self, count: Callable[[], int | None]) -> None:
+    def __init__(self, count: Callable[[], int]) -> None:
         self._count = count
         self._claimed = 0
 
     def mark(self) -> int:
-        return self._count() or 0
+        return self._count()
 
     def judge(self, mark: int, reason: Reason, code: int | None) -> tuple[Reason, list[Blocked]]:
         """The true reason for a command that began at `mark`, and what it should be told."""

@@ -4,8 +4,6 @@ import pytest
 
 from support import eventually
 
-unseen_from_afar = pytest.mark.differs("remote", reason="the count of kills is out of reach")
-
 HOG = "dd if=/dev/zero of=/dev/null bs=256M count=1 2>/dev/null && echo alive"
 FORKS = "i=0; while [ $((i+=1)) -le 100 ]; do sleep 600 & done; echo all"
 
@@ -17,7 +15,6 @@ def limited(open_box, **limits):
     return box
 
 
-@unseen_from_afar
 def test_a_memory_hog_is_named(open_box):
     assert open_box().run_command(HOG).stdout == "alive\n"
     result = limited(open_box, memory="128MiB").run_command(HOG)
@@ -26,7 +23,6 @@ def test_a_memory_hog_is_named(open_box):
 
 
 @pytest.mark.not_on("busybox", reason="needs Python")
-@unseen_from_afar
 def test_a_python_hog_in_64_mib(open_box):
     box = limited(open_box, memory="64MiB")
     result = box.run_command("python3 -c \"b'x'*2**28; print('alive')\"")
@@ -34,7 +30,6 @@ def test_a_python_hog_in_64_mib(open_box):
 
 
 @pytest.mark.differs("runsc", reason="the kill takes gVisor's kernel, and so the whole sandbox")
-@unseen_from_afar
 def test_the_next_command_works_after_a_memory_kill(open_box):
     box = limited(open_box, memory="128MiB")
     assert box.run_command(HOG).reason == "out_of_memory"

@@ -8,6 +8,7 @@
 #include "wire.h"
 
 #define NEVER INT64_MAX
+#define MAX_ORDER_TEXT (64u << 10) /* a longer command gets a new subreaper */
 
 struct job;
 
@@ -53,6 +54,18 @@ struct job {
     struct usage live; /* as of the last scan */
 };
 
+/* What a subreaper needs to start a job. */
+struct order {
+    struct spawn request;
+    uint32_t channel;
+    struct record *record;
+    rlim_t tag;
+    size_t text_size;
+};
+
+/* A job's own ends. A persistent shell gets the last four, numbered from its `shell_fd`. */
+enum { IN, OUT, ERR, SHELL_CONTROL, SHELL_STATUS, SHELL_SCRIPT, SHELL_TERMINAL, CHILD_FDS };
+
 struct process {
     pid_t pid, parent, group, session;
     char state, name[16];
@@ -84,9 +97,17 @@ void handle_tunnel_request(const struct header *header, const char *body);
 
 /* spawn.c */
 void prepare_spawning(void);
-void limit_commands(uint32_t processes);
 void spawn_job(uint32_t channel, const struct spawn *request, char *strings, size_t size);
 void begin_step(struct job *job);
+
+/* reaper.c */
+void take_all_descriptors(void);
+void limit_commands(uint32_t processes);
+_Noreturn void become_reaper(struct order *order, char *text, int *fds, int orders);
+
+/* memory.c */
+extern bool counts_memory_kills;
+void report_memory_kills(void);
 
 /* files.c */
 _Noreturn void run_file_operation(const char *folder, char **argv);

@@ -75,6 +75,7 @@ void settle(struct job *job) {
             .start_errno = record->start_errno,
             .usage = usage_of(job),
         };
+        report_memory_kills();
         send_frame(EXITED, 0, job->channel, &end, sizeof end);
         job->reported = true;
     }

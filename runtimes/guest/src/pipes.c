@@ -53,6 +53,7 @@ static void on_readable(struct port *port) {
         int written = 0;
         ioctl(port->fd, FIONREAD, &written);
         drain_output(job);
+        report_memory_kills();
         forward(port, written ? written : 1);
     }
     watch_outlets(job);

@@ -22,6 +22,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "descriptors.h"
 #include "guest.h"
 #include "relay.h"
 
@@ -29,10 +30,7 @@ static const struct sockaddr_un address = {AF_UNIX, "\0fumehood"}; /* the pod's 
 static int64_t deadline;
 
 static char byte;
-static _Alignas(struct cmsghdr) char rights[CMSG_SPACE(2 * sizeof(int))];
-static struct iovec part = {&byte, 1};
-static const struct msghdr parcel = {
-    .msg_iov = &part, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof rights};
+static struct iovec one_byte = {&byte, 1}; /* descriptors cannot travel alone */
 
 static _Noreturn void install(char **paths) {
     umask(022);
@@ -45,26 +43,8 @@ static _Noreturn void install(char **paths) {
     _exit(0);
 }
 
-void send_descriptors(int peer, const int *fds, int count) {
-    struct msghdr message = parcel;
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(count * sizeof *fds);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(header), fds, count * sizeof *fds);
-    if (!count) message.msg_controllen = 0;
-    if (sendmsg(peer, &message, 0) < 0) die("handing over descriptors");
-}
-
-/* How many came, of at most two; -1 if the peer has gone. */
-static int receive_descriptors(int peer, int *fds) {
-    struct msghdr message = parcel;
-    if (recvmsg(peer, &message, 0) != 1) return -1;
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    if (!header) return 0;
-    size_t size = header->cmsg_len - CMSG_LEN(0);
-    memcpy(fds, CMSG_DATA(header), size);
-    return size / sizeof *fds;
+void hand_over(int peer, const int *fds, int count) {
+    if (!send_descriptors(peer, &one_byte, 1, fds, count)) die("handing over descriptors");
 }
 
 static void leave(int signal) { _exit(128 + signal); }
@@ -77,9 +57,9 @@ static _Noreturn void accompany(bool with_stream) {
         if (errno != ECONNREFUSED || now_ms() > deadline) die("connecting to the guest");
         usleep(20000);
     }
-    send_descriptors(guest, (int[]){0, 1}, with_stream ? 2 : 0);
-    int asking[2];
-    if (receive_descriptors(guest, asking) != 1) _exit(0);
+    hand_over(guest, (int[]){0, 1}, with_stream ? 2 : 0);
+    int asking[MAX_PASSED];
+    if (receive_descriptors(guest, &one_byte, 1, asking) != 1) _exit(0);
     struct pollfd ends[] = {{.fd = guest, .events = POLLIN}, {.fd = *asking, .events = POLLIN}};
     while (!ends[0].revents)
         if (poll(ends, 2, -1) > 0 && ends[1].revents & POLLIN) answer_socket_call(*asking);
@@ -98,12 +78,12 @@ static int take_stream(void) {
     int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     if (bind(listener, (const struct sockaddr *)&address, sizeof address) || listen(listener, 2))
         die("listening for the relay");
-    int stream[2] = {-1, -1}, hold = -1;
+    int stream[MAX_PASSED] = {-1, -1}, hold = -1;
     for (int companions = 0; companions < 2; companions++) {
         await_input(listener);
         int peer = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         await_input(peer);
-        if (receive_descriptors(peer, stream) == 0) hold = peer;
+        if (receive_descriptors(peer, &one_byte, 1, stream) == 0) hold = peer;
     }
     close(listener);
     for (int fd = 0; fd < 2; fd++)

@@ -6,7 +6,7 @@ void require_pid_1(void);
 
 /* relay.c */
 void take_pod_role(int argc, char **argv); /* returns once descriptors 0 and 1 are the stream */
-void send_descriptors(int peer, const int *fds, int count);
+void hand_over(int peer, const int *fds, int count);
 
 /* relay_network.c */
 enum reach { ANYWHERE, LOOPBACK, NOWHERE };

@@ -86,7 +86,7 @@ enum reach deny_network(int hold) {
         if (asking < 0) asking = set_filter(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
     }
     if (asking >= 0) {
-        send_descriptors(hold, &asking, 1);
+        hand_over(hold, &asking, 1);
         close(asking);
     } else if (set_filter(REFUSE(ENETUNREACH), 0)) {
         return ANYWHERE;

@@ -42,6 +42,7 @@ static void greet(const struct header *header, const char *body) {
     take(&hello, sizeof hello, header, body);
     heartbeat_ms = hello.heartbeat_ms;
     if (heartbeat_ms) fcntl(1, F_SETFL, O_NONBLOCK); /* so that a dead relay cannot hold us */
+    counts_memory_kills = header->detail;
     limit_commands(hello.process_limit);
 
     struct {

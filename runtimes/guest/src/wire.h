@@ -23,14 +23,14 @@ enum request {
     LISTEN = 32, ACCEPT, DIAL, SEND, WIDEN, FINISH, HANG_UP, /* these number tunnels, not jobs */
 };
 enum event {
-    READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL,
+    READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL, MEMORY_KILLS,
     LISTENING = 96, CALLING, CONNECTED, RECEIVED, SENT, FINISHED, FAILED, HUNG_UP, /* likewise */
 };
 
 /* CONTROL is a shell's command pipe going in, and its status pipe coming out. */
 enum stream { STDIN, STDOUT, STDERR, CONTROL, SCRIPT };
 
-struct hello { /* followed by PATH */
+struct hello { /* followed by PATH; a detail of 1 asks for MEMORY_KILLS */
     uint32_t heartbeat_ms;
     uint32_t process_limit;
 };

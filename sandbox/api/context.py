@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from fumehood.api import arguments
 from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
 from fumehood.api.consent import OnAsk, seek_consent
+from fumehood.api.feeding import feed_from
 from fumehood.api.many import amap_commands
 from fumehood.api.output import Delivery, OnOutput, result_of
 from fumehood.api.process import AsyncProcess
@@ -122,7 +123,7 @@ class AsyncSandboxContext:
         store = open_store(state_dir or (own and own._state_dir) or configured_state_dir())
         connection = Connection(store, arguments.text("a sandbox's name", name))
         self = cls.__new__(cls)
-        shared = None if own else ProcessRegistry(f"sandbox-{connection.record.id}")
+        shared = None if own else ProcessRegistry(connection.shared_scope)
         self._join(registry or shared, scope, store.path, on_ask)
         if self.registry._store.path != store.path:
             raise UsageError(f"the registry must be in the sandbox's state folder, {store.path}")
@@ -350,5 +351,5 @@ class AsyncSandboxContext:
         store = self.registry._store
         process = AsyncProcess(store, pid, request["process_id"], service, delivery, self)
         if hasattr(stdin, "read"):
-            process._feed_from(stdin)
+            feed_from(stdin, service, pid)
         return process

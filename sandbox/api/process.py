@@ -2,16 +2,13 @@
 
 import contextlib
 import re
-import threading
 import time
-from typing import IO, Any
+from typing import Any
 
 from fumehood.api import arguments
 from fumehood.api.output import Delivery, check_stream, result_of
 from fumehood.api.routing import service_for
-from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import (
-    FumehoodError,
     ProcessEndedError,
     SandboxClosedError,
     UnknownProcessError,
@@ -225,18 +222,3 @@ class AsyncProcess:
         if self._service:
             with contextlib.suppress(SandboxClosedError):
                 await self._service.finish("cancel", pid=self.pid)
-
-    def _feed_from(self, file: IO[Any]) -> None:
-        """On a thread of its own, because reading the caller's file may block for ever."""
-        read = getattr(file, "read1", file.read)
-
-        def feed() -> None:
-            with contextlib.suppress(FumehoodError):
-                try:
-                    while data := read(256 << 10):
-                        run_blocking(self.write(data))
-                except (OSError, ValueError):  # a part of the input must not pass for the whole
-                    run_blocking(self._cancel())
-                run_blocking(self.close_stdin())
-
-        threading.Thread(target=feed, name="fumehood-stdin", daemon=True).start()

@@ -2,7 +2,8 @@
 
 import click
 
-from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
+from fumehood.cli.detached import run_in
+from fumehood.cli.foreground import PASSED_ON, handling, leave
 from fumehood.cli.options import duration, json_option
 from fumehood.cli.printing import print_json, print_text
 from fumehood.cli.script import chosen_command, script_option
@@ -29,22 +30,15 @@ def execute(
     as_json: bool,
 ) -> int:
     """Run a command in a detached sandbox. Its streams, signals and exit code pass through."""
-    from fumehood.api.sync_context import SandboxContext
-    from fumehood.hub.blocking import run_blocking
-
     command, seconds = chosen_command(script, argv), duration("--timeout", timeout)
     if any("=" not in entry for entry in env):
         raise UsageError('-e takes KEY=VALUE; for your own variable, write -e KEY="$KEY"')
     variables = dict(entry.split("=", 1) for entry in env)
+    if not detach:
+        return run_in(name, command, cwd, variables, seconds, as_json)
+    from fumehood.api.sync_context import SandboxContext
+
     with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
-        if detach:
-            process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds)
-            print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
-            return 0
-        limits = (seconds, run_blocking(box._inner._call("time_limit")))
-        seconds = min((limit for limit in limits if limit is not None), default=None)
-        foreground = Foreground(streams=not as_json)
-        result = foreground.run(box, command, cwd=cwd, env=variables, timeout=seconds)
-        if as_json:
-            print_json(result.to_dict())
-        return foreground.conclude(result)
+        process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds)
+        print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
+        return 0

@@ -60,7 +60,7 @@ class Foreground:
     """Runs one command, from the main thread. Unless it `streams`, its output is only kept."""
 
     signals: Sequence[int] = (*PASSED_ON, signal.SIGTSTP)
-    _process: "Process"
+    _process: "Callable[[], Process]"
 
     def __init__(self, streams: bool = True) -> None:
         # Handlers may interrupt anything, so they only queue; a thread does the work.
@@ -71,19 +71,26 @@ class Foreground:
     def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
         """`how` goes to `spawn`."""
         box.start()
+        with self.catching_signals():
+            on_output = self.output.write if self._streams else None
+            stdin = cast(IO[bytes], OwnInput())
+            process = box.spawn(command, stdin=stdin, on_output=on_output, **how)
+            self.relay_to(lambda: process)
+            return process.wait()
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """They wait for `relay_to`, so that none is lost while the command starts."""
         with contextlib.ExitStack() as stack:  # undone last to first, so no alarm goes unhandled
             stack.enter_context(handling([signal.SIGALRM], lambda _: self._give_up_if_stalled()))
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
             stack.enter_context(handling(self.signals, self._receive))
-            self._process = process = box.spawn(
-                command,
-                stdin=cast(IO[bytes], OwnInput()),
-                on_output=self.output.write if self._streams else None,
-                **how,
-            )
-            threading.Thread(target=self._relay, args=(process,), daemon=True).start()
             stack.callback(self._pending.put, None)
-            return process.wait()
+            yield
+
+    def relay_to(self, process: "Callable[[], Process]") -> None:
+        self._process = process
+        threading.Thread(target=self._relay, daemon=True).start()
 
     def conclude(self, result: "Result") -> int:
         """Say what the exit code alone would not, and give that code."""
@@ -114,15 +121,15 @@ class Foreground:
         if number in PASSED_ON:
             signal.setitimer(signal.ITIMER_REAL, _STALL_SECONDS, _STALL_SECONDS)
 
-    def _relay(self, process: "Process") -> None:
+    def _relay(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, {*self.signals, signal.SIGALRM})
         while (number := self._pending.get()) is not None:
             with contextlib.suppress(FumehoodError, OSError):
-                self.act_on(number, process)
+                self.act_on(number, self._process())
 
     def _give_up_if_stalled(self) -> None:
         """A killed command does not wait for a reader that has stopped reading, so nor do we."""
-        if self.output.is_writing and (ending := self._process.info.ending) and ending.signal:
+        if self.output.is_writing and (ending := self._process().info.ending) and ending.signal:
             leave(ending.signal)
 
 

@@ -43,18 +43,21 @@ class OwnOutput:
         self.is_writing = False
         self.is_mid_line = False
         self._on_failure = on_failure
-        self._descriptors = {"stdout": STDOUT, "stderr": STDERR}
+        self._open = {STDOUT, STDERR}
 
     def write(self, chunk: "Chunk") -> None:
-        if chunk.stream not in self._descriptors:
+        self.put(STDOUT if chunk.stream == "stdout" else STDERR, chunk.data)
+
+    def put(self, descriptor: int, data: bytes) -> None:
+        if descriptor not in self._open:
             return
-        if chunk.stream == "stdout":
-            self.is_mid_line = not chunk.data.endswith(b"\n")
+        if descriptor == STDOUT:
+            self.is_mid_line = not data.endswith(b"\n")
         try:
             self.is_writing = True
-            write_all(self._descriptors[chunk.stream], chunk.data)
+            write_all(descriptor, data)
         except OSError as error:
-            del self._descriptors[chunk.stream]
+            self._open.remove(descriptor)
             self.failure = self.failure or error
             self._on_failure()
         finally:

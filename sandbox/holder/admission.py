@@ -74,9 +74,9 @@ async def _insert(sandbox: HeldSandbox, row: Row) -> tuple[int, bool]:
             return processes.take_over(db, row.reserved, *place, command)
         return processes.insert(db, row.scope, row.process_id, *place, row.kind, command)
 
-    return await sandbox.store.insert_from_hub(record)
+    return await sandbox.store.write_from_hub(record)
 
 
 async def _end(sandbox: HeldSandbox, row: Row, pid: int, ending: Ending) -> None:
     sandbox.audit("ended", scope=row.scope, pid=pid, **ending.on_record())
-    await sandbox.store.insert_from_hub(lambda db: processes.end(db, pid, ending))
+    await sandbox.store.write_from_hub(lambda db: processes.end(db, pid, ending))

@@ -3,15 +3,18 @@
 import os
 import threading
 import weakref
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from fumehood.locations import configured_state_dir
 from fumehood.policies.errors import StateError
-from fumehood.results import StreamName
 from fumehood.store.database import BusyError, Database, Work
 from fumehood.store.spool import Spool
-from fumehood.trail.files import AuditLog
+
+if TYPE_CHECKING:
+    from fumehood.results import StreamName
+    from fumehood.trail.files import AuditLog
 
 T = TypeVar("T")
 
@@ -37,22 +40,21 @@ class Store:
                 "Set FUMEHOOD_STATE_DIR to a folder of your own."
             ) from None
         self.db = Database(path / "registry.db")
-        self.audit_log = AuditLog(path)
 
-    def spool(self, pid: int, stream: StreamName) -> Spool:
+    @cached_property
+    def audit_log(self) -> "AuditLog":
+        from fumehood.trail.files import AuditLog
+
+        return AuditLog(self.path)
+
+    def spool(self, pid: int, stream: "StreamName") -> Spool:
         return Spool(f"{self._output}/{pid}.{stream}")
 
-    async def write_from_hub(self, work: Work[T]) -> T:
-        """One statement. Most take microseconds, and run on the spot; the rest get a thread."""
-        try:
-            return self.db.write_now(work)
-        except BusyError:
-            from fumehood.hub.loop import in_worker
+    async def write_from_hub(self, work: Work[T]) -> tuple[T, bool]:
+        """One statement. Most take microseconds, and run on the spot; the rest get a thread.
 
-            return await in_worker(self.db.write, work)
-
-    async def insert_from_hub(self, work: Work[T]) -> tuple[T, bool]:
-        """Sees the write through even if cancelled, and says if it was: the row needs an end."""
+        It is seen through even if the caller is cancelled, and says whether that happened.
+        """
         try:
             return self.db.write_now(work), False
         except BusyError:

@@ -1,16 +1,20 @@
 """The process table. A row commits before its spawn, and its ending is written once."""
 
+from __future__ import annotations
+
 import json
 import re
 import sqlite3
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fumehood.policies.errors import ProcessEndedError, UsageError
-from fumehood.results import Ending, ProcessInfo, Status
 from fumehood.store.database import Database
 from fumehood.store.identity import is_dead
+
+if TYPE_CHECKING:  # loaded late, as `fumehood exec` can do without
+    from fumehood.results import Ending, ProcessInfo, Status
 
 MAX_ID_LENGTH = 256
 _DERIVED_ID = re.compile(r"(?:process-)?([0-9]{1,18})")
@@ -101,6 +105,13 @@ def find(database: Database, scope: str | None, key: int | str) -> ProcessInfo |
     return found[0] if found else None
 
 
+def uneventful_exit_code(database: Database, pid: int) -> int | None:
+    """None unless it has simply exited, and nothing was blocked."""
+    rows = database.query("SELECT ending FROM processes WHERE pid = ? AND ending NOT NULL", pid)
+    ending = json.loads(rows[0][0]) if rows else {}
+    return ending["code"] if ending.get("reason") == "exited" and not ending["blocked"] else None
+
+
 def running(database: Database, scope: str | None = None) -> list[ProcessInfo]:
     rows = "processes INDEXED BY running_processes"
     if scope is None:
@@ -125,6 +136,8 @@ def select(
 
 def abandon(db: sqlite3.Connection, *holders: str) -> None:
     """End the rows of holders that are proved dead. What became of them is not known."""
+    from fumehood.results import Ending
+
     rows = db.execute(
         "SELECT pid, holder FROM processes INDEXED BY running_processes WHERE status = 'running'"
     )
@@ -136,6 +149,8 @@ UNMEASURED = -1  # stored_bytes of a row whose holder never said
 
 
 def _info(*row: Any) -> ProcessInfo:
+    from fumehood.results import Ending, ProcessInfo
+
     pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, ending = row
     return ProcessInfo(
         pid,

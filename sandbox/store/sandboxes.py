@@ -3,15 +3,13 @@
 import json
 import sqlite3
 import time
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fumehood.policies.errors import UsageError
 from fumehood.store.database import Database
 
 
-@dataclass(frozen=True)
-class SandboxRecord:
+class SandboxRecord(NamedTuple):
     id: str
     name: str | None
     holder: str

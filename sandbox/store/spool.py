@@ -6,7 +6,6 @@ deleted to stay under the cap. So any program can read it at any moment, with no
 
 import contextlib
 import os
-import shutil
 from collections import deque
 
 _SEGMENTS_PER_CAP = 16
@@ -70,6 +69,8 @@ class Spool:
         return pieces
 
     def remove(self) -> None:
+        import shutil
+
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.head)
         shutil.rmtree(self.tail, ignore_errors=True)

@@ -108,6 +108,17 @@ def test_reason(shared_box, command, reason, code):
     assert (result.reason, result.exit_code, result.ok) == (reason, code, False)
 
 
+@pytest.mark.parametrize(
+    "meddling", ["renice -n 7 -p $PPID", "taskset -p 1 $PPID", "kill -9 $PPID", "kill -9 -1"]
+)
+def test_what_a_command_does_to_its_parent_does_not_reach_the_next(shared_box, meddling):
+    report = "cut -d' ' -f19 /proc/self/stat; grep Cpus_allowed: /proc/self/status"
+    before = shared_box.run_command(report)
+    shared_box.run_command(meddling)
+    after = shared_box.run_command(report)
+    assert (after.exit_code, after.stdout) == (before.exit_code, before.stdout)
+
+
 def test_a_timeout_is_not_success_and_keeps_the_output(shared_box):
     result = shared_box.run_command("trap 'exit 0' TERM; echo part; sleep 30 & wait", timeout=1)
     assert (result.reason, result.exit_code, result.ok) == ("timeout", 124, False)

@@ -1,6 +1,7 @@
 /* A subreaper: a child of PID 1 that starts a command and outlives its tree. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,7 +107,6 @@ static pid_t start_file_operation(const struct order *order, char **strings) {
 
 static pid_t start(const struct order *order, char *text) {
     const struct spawn *request = &order->request;
-    setrlimit(RLIMIT_RSS, &(struct rlimit){order->tag, order->tag});
     errno = EINVAL;
     char **strings = split_strings(request, text, order->text_size);
     pid_t first = -1;
@@ -123,14 +123,13 @@ static pid_t start(const struct order *order, char *text) {
     return first;
 }
 
+/* Returns once the tree is empty. */
 static void tend(struct record *record, pid_t first) {
     for (bool announce = false;;) {
         /* Look before reaping: if we are killed in between, the status is not lost. */
         siginfo_t child = {0};
         if (waitid(P_ALL, 0, &child, WEXITED | WNOWAIT | __WALL | (announce ? WNOHANG : 0))) {
             if (errno == EINTR) continue;
-            record->emptied = true;
-            kill(1, SIGCHLD);
             return;
         }
         if (!child.si_pid) { /* the command is over but has left children, so we stay */
@@ -148,14 +147,38 @@ static void tend(struct record *record, pid_t first) {
     }
 }
 
+/* What a command can change in its parent, and the next command would inherit. */
+struct legacy {
+    struct rlimit limits[RLIM_NLIMITS];
+    cpu_set_t cpus;
+    int niceness, scheduler, io_priority;
+};
+
+static void read_legacy(struct legacy *legacy) {
+    memset(legacy, 0, sizeof *legacy);
+    for (int i = 0; i < RLIM_NLIMITS; i++) getrlimit(i, &legacy->limits[i]);
+    sched_getaffinity(0, sizeof legacy->cpus, &legacy->cpus);
+    legacy->niceness = getpriority(PRIO_PROCESS, 0);
+    legacy->scheduler = syscall(SYS_sched_getscheduler, 0);
+    legacy->io_priority = syscall(SYS_ioprio_get, 1 /* of one process */, 0);
+}
+
 _Noreturn void become_reaper(struct order *order, char *text, int *fds, int orders) {
     static char next_text[MAX_ORDER_TEXT];
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     keep_only(fds, order->request.shell_fd, orders);
+    struct legacy before, after;
+    read_legacy(&before);
     for (;; text = next_text) {
+        before.limits[RLIMIT_RSS] = (struct rlimit){order->tag, order->tag};
+        setrlimit(RLIMIT_RSS, &before.limits[RLIMIT_RSS]);
         tend(order->record, start(order, text));
+        read_legacy(&after);
+        if (memcmp(&before, &after, sizeof before)) close(ORDERS); /* before PID 1 can send one */
+        order->record->emptied = true;
+        kill(1, SIGCHLD);
         /* The lowest numbers are free, so the next job's descriptors arrive as 0, 1 and 2. */
         struct iovec parts[2] = {{order, sizeof *order}, {next_text, sizeof next_text}};
-        if (orders < 0 || receive_descriptors(ORDERS, parts, 2, fds) != 3) _exit(0);
+        if (receive_descriptors(ORDERS, parts, 2, fds) != 3) _exit(0);
     }
 }

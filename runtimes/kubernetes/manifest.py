@@ -48,7 +48,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
             {"name": "scratch", "mountPath": "/scratch"},
         ],
     }
-    accounts = _accounts(spec)
+    in_etc = _etc_files(spec)
     sandbox = {
         "name": SANDBOX,
         "image": spec.root if isinstance(spec.root, str) else DEFAULT_IMAGE,
@@ -62,12 +62,12 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
                 {"name": "scratch", "mountPath": folder, "subPath": str(number)}
                 for number, folder in enumerate(folders)
             ),
-            *({"name": "etc", "mountPath": f"/etc/{name}", "subPath": name} for name in accounts),
+            *({"name": "etc", "mountPath": f"/etc/{name}", "subPath": name} for name in in_etc),
         ],
     }
     files = [
         {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['fumehood/{name}']"}}
-        for name in accounts
+        for name in in_etc
     ]
     size = {"sizeLimit": str(spec.limits.scratch)} if spec.limits.scratch else {}
     chosen = {
@@ -81,7 +81,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
         "metadata": {
             "name": f"fumehood-{sandbox_id}",
             "labels": {"app.kubernetes.io/managed-by": "fumehood", _SANDBOX_LABEL: sandbox_id},
-            "annotations": {f"fumehood/{name}": text for name, text in accounts.items()},
+            "annotations": {f"fumehood/{name}": text for name, text in in_etc.items()},
         },
         "spec": {
             "restartPolicy": "Never",
@@ -111,10 +111,13 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
     }
 
 
-def _accounts(spec: ContainerSpec) -> dict[str, str]:
-    """Files that give the user a name. Root has one already, and may need the image's others."""
+def _etc_files(spec: ContainerSpec) -> dict[str, str]:
     made_up = etc.made_up_files(spec.user, {}, {})
-    return {name: made_up[f"/etc/{name}"] for name in ("passwd", "group") if spec.user.uid}
+    # Root has a name already, and may need the image's other accounts.
+    files = {name: made_up[f"/etc/{name}"] for name in ("passwd", "group") if spec.user.uid}
+    if spec.network != "open":  # IPv6 is refused, and many programs try only glibc's first choice
+        files["gai.conf"] = "precedence ::ffff:0:0/96 100\n"
+    return files
 
 
 def _refuse_host_paths(spec: ContainerSpec) -> None:

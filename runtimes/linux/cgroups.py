@@ -106,11 +106,19 @@ class Cgroups:
         if place is None or place.version not in files:
             return None
         try:
-            with open(f"{place.folder}/{files[place.version]}", "rb", buffering=0) as file:
-                words = file.read(4096).split()
+            words = _read(f"{place.folder}/{files[place.version]}").split()
             return int(words[words.index(key.encode()) + 1 if key else 0])
         except (OSError, ValueError):
             return None
+
+
+def _read(path: str) -> bytes:
+    """With no file object, as it is done for every command."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096)
+    finally:
+        os.close(descriptor)
 
 
 def _settings(version: int, controller: str, limit: float) -> dict[str, str]:
@@ -143,8 +151,8 @@ def _set_limit(place: Place, controller: str, limit: float) -> tuple[bool, str]:
                 file.write(value.encode())
         except OSError as error:  # in a scope, systemd has set it already
             refusal = str(error.strerror)
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-            if file.read(4096).strip() == value.encode():
+        with contextlib.suppress(OSError):
+            if _read(path).strip() == value.encode():
                 continue
         return False, (
             f"the kernel refused {name} = {value} ({refusal}). Fix: ask for no more than the "

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from fumehood.hub.blocking import is_blocking
-from fumehood.hub.loop import hub, in_background, in_worker
+from fumehood.hub.loop import hub, in_worker
 
 T = TypeVar("T")
 
@@ -39,7 +39,9 @@ class _Errand(Generic[T]):
             self.error = None  # a cycle through the traceback would keep the sandbox open
 
     def _start(self) -> None:
-        self.task = in_background(self._run())
+        # Not `in_background`, whose callback would keep the hub busy as the caller wakes.
+        self.task = hub().loop.create_task(self._run())
+        _unfinished.add(self)
 
     def _cancel(self) -> None:
         if self.task is None:
@@ -57,8 +59,12 @@ class _Errand(Generic[T]):
     def _finish(self) -> None:
         self.finished = True
         self.task = None
+        _unfinished.discard(self)
         with contextlib.suppress(RuntimeError):  # the caller's loop has closed
             self._wake()
+
+
+_unfinished: set[_Errand[Any]] = set()  # the loop itself holds their tasks only weakly
 
 
 async def on_hub(work: Callable[[], Coroutine[Any, Any, T]], *, shield: bool = False) -> T:

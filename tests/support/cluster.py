@@ -23,10 +23,10 @@ DIFFERS = {
     "the kubelet has the whole container killed": [
         "test_the_next_command_works_after_a_memory_kill"
     ],
-    "IPv6 is refused, and this server picks it": ["test_a_server_and_its_client"],
     "the sandbox's totals are unknown": ["test_cpu"],
     "the workspace is always a copy": [
         "test_a_read_write_workspace_is_tracked_on_request",
+        "test_a_written_file_is_the_users_own",
         "test_git",
     ],
 }

@@ -17,6 +17,7 @@ struct port {
     int fd; /* -1 when closed */
     uint32_t watched;
     enum stream stream;
+    bool is_wide; /* a pipe that was once full, and so was enlarged */
     struct job *job;
     void (*on_ready)(struct port *);
 };
@@ -129,6 +130,7 @@ void open_outlet(struct job *job, enum stream stream, int fd);
 void open_inlet(struct job *job, enum stream stream, int fd);
 void grant_credit(struct job *job, uint32_t bytes);
 void drain_output(struct job *job);
+void let_floods_gather(void);
 void queue_input(struct inlet *inlet, const char *data, size_t size);
 void close_input(struct inlet *inlet);
 void close_pipes(struct job *job);

@@ -8,6 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -87,6 +88,7 @@ int main(int argc, char **argv) {
     struct port host = {.fd = 0, .on_ready = read_requests};
     poller = epoll_create1(EPOLL_CLOEXEC);
     if (signals.fd < 0 || poller < 0) die("event loop");
+    setsockopt(1, SOL_SOCKET, SO_SNDBUF, &(int){2 * MAX_OUTPUT}, sizeof(int)); /* if it is one */
     watch(&signals, EPOLLIN);
     watch(&host, EPOLLIN);
 
@@ -101,6 +103,7 @@ int main(int argc, char **argv) {
             if (port) port->on_ready(port);
         }
         ready_count = 0;
+        let_floods_gather();
         if (heartbeat_ms && now_ms() - last_heard >= heartbeat_ms) return 0;
     }
 }

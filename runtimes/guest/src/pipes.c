@@ -1,6 +1,7 @@
 /* Moving bytes between a job's descriptors and the stream, under each channel's flow control. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -10,7 +11,16 @@
 #include "guest.h"
 
 #define DEFAULT_PIPE_SIZE (64 << 10)
+#define GATHER_US 150
 #define TERMINAL_BUFFER (128 << 10) /* more than the kernel holds for one terminal */
+
+static bool flood_is_gathering;
+
+/* Every frame wakes the host, so a flood is cheaper in a few large ones. */
+void let_floods_gather(void) {
+    if (flood_is_gathering) usleep(GATHER_US);
+    flood_is_gathering = false;
+}
 
 static void watch_outlets(struct job *job) {
     for (int i = 0; i < 3; i++) watch(&job->outlets[i], job->credit > 0 ? EPOLLIN : 0);
@@ -20,7 +30,8 @@ static ssize_t forward(struct port *port, size_t most) {
     static char chunk[MAX_OUTPUT];
     ssize_t length = read(port->fd, chunk, most < sizeof chunk ? most : sizeof chunk);
     if (length > 0) {
-        if (length == DEFAULT_PIPE_SIZE) fcntl(port->fd, F_SETPIPE_SZ, 2 * MAX_OUTPUT);
+        if (length == DEFAULT_PIPE_SIZE && !port->is_wide)
+            port->is_wide = fcntl(port->fd, F_SETPIPE_SZ, 2 * MAX_OUTPUT) > 0;
         port->job->credit -= length;
         send_frame(OUTPUT, port->stream, port->job->channel, chunk, length);
     } else if (length == 0 || errno != EAGAIN) {
@@ -46,7 +57,8 @@ void drain_output(struct job *job) {
 static void on_readable(struct port *port) {
     struct job *job = port->job;
     if (port->stream != CONTROL) {
-        if (job->credit > 0) forward(port, MAX_OUTPUT);
+        ssize_t length = job->credit > 0 ? forward(port, MAX_OUTPUT) : 0;
+        if (port->is_wide && length >= PIPE_BUF && length < MAX_OUTPUT) flood_is_gathering = true;
     } else {
         /* Whatever a command printed must reach the host before its status does. Only status
          * that was written before the drain may be sent after it. */

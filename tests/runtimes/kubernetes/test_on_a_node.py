@@ -78,7 +78,7 @@ def test_an_image_that_cannot_be_pulled(namespace):
 
 
 def test_a_killed_holders_pod_stops_and_is_cleared(namespace):
-    from fumehood.holder.start import clear_abandoned
+    from fumehood.holder.housekeeping import clear_abandoned
     from fumehood.store.folder import open_store
 
     code = (

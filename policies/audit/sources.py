@@ -11,6 +11,7 @@ from fumehood.policies.document import MAX_FILE_BYTES, Document, decode, parse
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.load import PRESETS
 from fumehood.policies.model import Policy
+from fumehood.policies.reading import TooLargeError, read_bounded
 
 MAX_BYTES = 16 * 2**20
 STDIN = "-"
@@ -60,20 +61,13 @@ def _documents(loaded: Policy) -> list[Document]:
 
 def _text(name: str) -> str:
     try:
-        # Without O_NONBLOCK, opening a named pipe that has no writer would hang.
-        descriptor = os.dup(0) if name == STDIN else os.open(name, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            os.set_blocking(descriptor, True)
-            with open(descriptor, "rb", closefd=False) as file:
-                raw = file.read(MAX_BYTES + 1)
-        finally:
-            os.close(descriptor)
+        raw = read_bounded(0 if name == STDIN else name, MAX_BYTES)
+    except TooLargeError:
+        raise PolicyError(f"{name} is over {MAX_BYTES // 2**20} MiB; split it") from None
     except OSError as cause:
         raise PolicyError(
             f"cannot read {name}: {cause.strerror}. Give a file, or one of {', '.join(PRESETS)}."
         ) from None
-    if len(raw) > MAX_BYTES:
-        raise PolicyError(f"{name} is over {MAX_BYTES // 2**20} MiB; split it")
     try:
         return decode(raw)
     except UnicodeDecodeError as cause:

@@ -1,0 +1,49 @@
+"""Reads a file that a user named, without hanging on it or taking in more than a bound."""
+
+import errno
+import os
+import stat
+
+
+class TooLargeError(OSError):
+    """The file holds more than the limit."""
+
+
+class NotRegularError(OSError):
+    """It is a folder, a pipe or a device."""
+
+
+def read_bounded(source: str | int, limit: int, *, regular_only: bool = False) -> bytes:
+    """All of a path, or of a descriptor, which stays open. Every failure is an OSError.
+
+    A pipe is read to its end, and one with no writer is empty. `regular_only` refuses pipes and
+    the like, and a path whose last part is a link.
+    """
+    descriptor = os.dup(source) if isinstance(source, int) else _open(source, regular_only)
+    try:
+        if regular_only and not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise NotRegularError(errno.EINVAL, "Not a regular file")
+        raw = _read(descriptor, limit + 1)
+    finally:
+        os.close(descriptor)
+    if len(raw) > limit:
+        raise TooLargeError(errno.EFBIG, os.strerror(errno.EFBIG))
+    return raw
+
+
+def _open(path: str, no_link: bool) -> int:
+    try:
+        # Without O_NONBLOCK, opening a named pipe that has no writer would hang.
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK | (os.O_NOFOLLOW if no_link else 0))
+    except ValueError as cause:  # the name holds a NUL, or cannot be encoded
+        raise OSError(errno.EINVAL, str(cause)) from None
+
+
+def _read(descriptor: int, count: int) -> bytes:
+    was_blocking = os.get_blocking(descriptor)
+    os.set_blocking(descriptor, True)
+    try:
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read(count)
+    finally:
+        os.set_blocking(descriptor, was_blocking)  # other programs may share the mode of stdin

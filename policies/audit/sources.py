@@ -1,6 +1,7 @@
 """Open a file, tell its format by what it holds, and hand it to that format's reader."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 
 from fumehood.policies.audit.model import Source, Subject
@@ -9,7 +10,7 @@ from fumehood.policies.audit.readers import compose, inspect, kubernetes, oci, p
 from fumehood.policies.audit.tree import Node, UnreadableError
 from fumehood.policies.document import MAX_FILE_BYTES, Document, decode, parse
 from fumehood.policies.errors import PolicyError
-from fumehood.policies.load import PRESETS
+from fumehood.policies.load import PRESETS, resolve
 from fumehood.policies.model import Policy
 from fumehood.policies.reading import TooLargeError, read_bounded
 
@@ -23,6 +24,7 @@ _READERS = (
     ({"HostConfig"}, inspect.read),
     ({"services", "include"}, compose.read),
 )
+_STARTS_AS_TOML = re.compile(r"(?:\s|#.*)*+(?:\[[a-z][\w.]*\]|[\w.]+ *=)")
 _UNKNOWN = (
     "is not a fumehood policy, an OCI config.json, `docker inspect` of a container, "
     "a Compose file or a Kubernetes object. Is it the right file?"
@@ -34,13 +36,10 @@ def read(name: str, adjust: Adjust = lambda policy: policy) -> Source:
     if name in PRESETS or (name.lower().endswith(".toml") and os.path.isfile(name)):
         return _stored_policy(name, adjust)
     text = _text(name)
-    if settings := _toml(text):
+    if settings := _toml(name, text):
         if name != STDIN and os.path.isfile(name) and not name.startswith("/dev/"):
             return _stored_policy(name, adjust)
-        # A pipe cannot be read again.
-        loaded = Policy(**settings)
-        documents = [*_documents(loaded), Document(settings, name, PolicyError, text)]
-        return policy.read(name, adjust(loaded), documents)
+        return _piped_policy(Document(settings, name, PolicyError, text), adjust)
     try:
         return Source(name, list(_subjects(name, _parsed(name, text))))
     except UnreadableError as error:
@@ -53,6 +52,13 @@ def _stored_policy(name: str, adjust: Adjust) -> Source:
     if documents:
         documents[-1] = Document.read(name, PolicyError)  # under the name that was given
     return policy.read(name, adjust(loaded), documents)
+
+
+def _piped_policy(document: Document, adjust: Adjust) -> Source:
+    """A pipe cannot be read again, so it cannot be loaded by its name."""
+    resolve(document)  # only for its errors, which have the name and the line
+    loaded = Policy(**document.data)
+    return policy.read(document.name, adjust(loaded), [*_documents(loaded), document])
 
 
 def _documents(loaded: Policy) -> list[Document]:
@@ -75,10 +81,15 @@ def _text(name: str) -> str:
         raise PolicyError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
 
 
-def _toml(text: str) -> dict[str, object]:
+def _toml(name: str, text: str) -> dict[str, object]:
+    """Empty if the text is in another format."""
     try:
         return parse(text) if len(text) <= MAX_FILE_BYTES else {}
-    except (ValueError, RecursionError):
+    except RecursionError:
+        return {}
+    except ValueError as cause:
+        if _STARTS_AS_TOML.match(text):
+            raise PolicyError(f"{name} is not valid TOML: {cause}. Mend that line.") from None
         return {}
 
 

@@ -98,3 +98,17 @@ def test_a_file_cannot_forge_output(audit):
     assert b"dangerous-capability" in done.stdout
     assert done.stderr.count(b"\n") == 2
     assert all(line.isprintable() and not line.startswith("clean") for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (b'[limits]\nmemroy = "2G"\n', b"-, line 2: limits.memroy: unknown key"),
+        (b"# mine\n[limits]\nmemory = 2G\n", b"- is not valid TOML"),
+        (b"version = 1\nextends = baseline\n", b"- is not valid TOML"),
+    ],
+)
+def test_a_fault_in_a_piped_policy_is_placed(audit, text, said):
+    done = audit("-", input=text)
+    assert done.returncode == 2
+    assert said in done.stderr

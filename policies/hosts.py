@@ -3,7 +3,10 @@
 import ipaddress
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from fumehood.policies.schema import Rules
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -61,6 +64,16 @@ class HostRule(NamedTuple):
                 '"example.com", "*.example.com:8443", "10.0.0.0/8:*" or "[fd00::1]:443"'
             ) from None
 
+    def covers(self, other: "HostRule") -> bool:
+        """Whether it matches all that the other does."""
+        return _holds(self.hosts, other.hosts) and all(port in self.ports for port in other.ports)
+
+    def overlaps(self, other: "HostRule") -> bool:
+        """Whether some destination matches both."""
+        fewer, more = sorted((self.ports, other.ports), key=len)
+        nested = _holds(self.hosts, other.hosts) or _holds(other.hosts, self.hosts)
+        return nested and any(port in more for port in fewer)
+
 
 class HostList:
     def __init__(self, entries: Iterable[str]) -> None:
@@ -72,17 +85,25 @@ class HostList:
         patterns = (rule.hosts for rule in self._rules if destination.port in rule.ports)
         if address is not None:
             return any(not isinstance(hosts, str) and address in hosts for hosts in patterns)
-        return any(
-            name == hosts or (hosts[0] == "*" and name.endswith(hosts[1:]))
-            for hosts in patterns
-            if isinstance(hosts, str)
-        )
+        return any(_holds(hosts, name) for hosts in patterns)
 
     def dialable(self, addresses: Sequence[Address], port: int) -> list[Address]:
         """Of an allowed name's addresses: all, if all are public, else those that are named."""
         if all(map(is_public, addresses)):
             return list(addresses)
         return [address for address in addresses if Destination(str(address), port) in self]
+
+
+def unsendable_secrets(policy: "Rules") -> list[str]:
+    """The names of those that have no host which the network allows."""
+    allowed = [HostRule.parse(entry) for entry in policy.network.allow]
+    return [
+        name
+        for name, secret in policy.secrets.items()
+        if not any(
+            own.overlaps(rule) for own in map(HostRule.parse, secret.hosts) for rule in allowed
+        )
+    ]
 
 
 def is_public(address: Address) -> bool:
@@ -116,6 +137,14 @@ def normal_host(host: str) -> str:
     if _NUMERIC.fullmatch(labels[-1]):
         raise ValueError("an IPv4 address is four decimal numbers")
     return name
+
+
+def _holds(outer: str | Network, inner: str | Network) -> bool:
+    if isinstance(outer, str) and isinstance(inner, str):
+        return outer == inner or (outer.startswith("*") and inner.endswith(outer[1:]))
+    if isinstance(outer, str) or isinstance(inner, str):
+        return False
+    return inner[0] in outer and inner[-1] in outer
 
 
 def _split(authority: str) -> tuple[str, str | None]:

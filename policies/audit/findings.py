@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fumehood.policies.audit.model import Fact, Grant, Place, Subject
+from fumehood.policies.audit.model import Fact, Place, Subject
 from fumehood.policies.audit.rules import RULES, SEVERITIES, STANDARDS, UNDECIDED, Rule
 from fumehood.policies.document import printable
 from fumehood.policies.errors import PolicyError
@@ -12,7 +12,8 @@ from fumehood.policies.errors import PolicyError
 MAX_FINDINGS = 25_000  # what GitHub takes in one SARIF run
 MAX_QUOTED = 300
 
-_BY_KIND = {kind: [rule for rule in RULES if kind in rule.kinds] for kind in Grant}
+_JUDGED = {kind for rule in RULES for kind in rule.kinds}
+_BY_KIND = {kind: [rule for rule in RULES if kind in rule.kinds] for kind in _JUDGED}
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,7 @@ class Finding:
 
 
 def broken_by(fact: Fact) -> list[Rule]:
-    rules = _BY_KIND[fact.kind] if isinstance(fact.kind, Grant) else []
-    return [rule for rule in rules if rule.when(fact.value)]
+    return [rule for rule in _BY_KIND.get(fact.kind, ()) if rule.when(fact.value)]
 
 
 def judge(subjects: Iterable[Subject], standards: Collection[str] = STANDARDS) -> Iterator[Finding]:

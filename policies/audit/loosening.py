@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fumehood.policies import units
 from fumehood.policies.audit.findings import Finding, broken_by
-from fumehood.policies.audit.model import Fact, Grant, Guard, Limit, Source, Subject
+from fumehood.policies.audit.model import Fact, Grant, Guard, Kind, Limit, Source, Subject
 from fumehood.policies.audit.rules import (
     LOOSENED_ACCESS,
     LOOSENED_GUARD,
@@ -15,12 +15,12 @@ from fumehood.policies.audit.rules import (
 )
 from fumehood.policies.hosts import HostRule
 
-_Stated = tuple[Grant | Guard, str]
+_Stated = tuple[Kind, str]
 _SAME = None
 _host = functools.cache(HostRule.parse)
 
 # What else implies a fact: a kind, with the same value or a given one.
-_IMPLIED_BY: dict[Grant | Guard, tuple[tuple[Grant | Guard, str | None], ...]] = {
+_IMPLIED_BY: dict[Kind, tuple[tuple[Kind, str | None], ...]] = {
     Grant.READS: ((Grant.WRITES, _SAME),),
     Grant.READS_WORKSPACE: ((Grant.DRAFTS_WORKSPACE, ""), (Grant.WRITES_WORKSPACE, "")),
     Grant.DRAFTS_WORKSPACE: ((Grant.WRITES_WORKSPACE, ""),),
@@ -104,19 +104,8 @@ def _follows(fact: Fact, stated: set[_Stated]) -> bool:
     if any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways):
         return True
     return fact.kind is Grant.HOST and any(
-        kind is Grant.HOST and _covers(_host(entry), _host(fact.value)) for kind, entry in stated
+        kind is Grant.HOST and _host(entry).covers(_host(fact.value)) for kind, entry in stated
     )
-
-
-def _covers(wide: HostRule, narrow: HostRule) -> bool:
-    outer, inner = wide.hosts, narrow.hosts
-    if isinstance(outer, str) and isinstance(inner, str):
-        hosts = outer == inner or (outer.startswith("*") and inner.endswith(outer[1:]))
-    elif isinstance(outer, str) or isinstance(inner, str):
-        return False
-    else:
-        hosts = inner[0] in outer and inner[-1] in outer
-    return hosts and all(port in wide.ports for port in narrow.ports)
 
 
 def _shown(limit: Limit, amount: float) -> str | float:

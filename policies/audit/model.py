@@ -74,6 +74,16 @@ class Guard(Enum):
 
 
 @unique
+class Mistake(Enum):
+    """A setting that cannot do what it says. It neither loosens nor tightens."""
+
+    UNSENDABLE_SECRET = "allows no host of the secret {}"
+
+
+Kind = Grant | Guard | Mistake
+
+
+@unique
 class Limit(Enum):
     """A number. A change that raises one loosens."""
 
@@ -91,7 +101,7 @@ class Place(NamedTuple):
 
 
 class Fact(NamedTuple):
-    kind: Grant | Guard
+    kind: Kind
     value: str
     place: Place
 
@@ -112,7 +122,7 @@ class Subject:
     def __str__(self) -> str:
         return f"{self.name} {self.part}".rstrip()
 
-    def add(self, kind: Grant | Guard, at: int | Place, value: str = "") -> None:
+    def add(self, kind: Kind, at: int | Place, value: str = "") -> None:
         self.facts.append(Fact(kind, value, self._place(at)))
 
     def limit(self, limit: Limit, at: int | Place, amount: float | None) -> None:

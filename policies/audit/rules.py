@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fumehood.policies.audit import risks
 from fumehood.policies.audit.model import Grant as G
+from fumehood.policies.audit.model import Kind, Mistake
 
 SEVERITIES = ("low", "medium", "high", "critical")
 STANDARDS = ("pss-baseline", "pss-restricted", "cis-docker", "fumehood")
@@ -24,7 +25,7 @@ class Rule:
 
     id: str
     severity: str
-    kinds: tuple[G, ...]
+    kinds: tuple[Kind, ...]
     reason: str
     fix: str
     when: Callable[[str], bool] = lambda _: True
@@ -193,6 +194,9 @@ RULES = (
          "The caller's secret is copied in, where any command can read it.",
          "Pass only the names that are needed. In a policy, use [secrets].",
          risks.may_name_secret, own=True),
+    Rule("secret-unsendable", "low", (Mistake.UNSENDABLE_SECRET,),
+         "A secret's hosts allow nothing by themselves, so its value is never sent.",
+         "Add its hosts to network.allow, with the same ports, or remove it.", own=True),
     Rule("writable-root", "low", (G.WRITABLE_ROOT,),
          "An intruder can replace the container's own programs.",
          "Make the root read-only, with scratch space where it writes.", cis="5.13"),

@@ -1,12 +1,16 @@
 """`fumehood policy show` and `fumehood policy check`."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_text, say
 from fumehood.policies.errors import PolicyError, StartError
+
+if TYPE_CHECKING:
+    from fumehood.policies.model import Policy
 
 policy_argument = click.argument("named", required=False, metavar="[POLICY]")
 
@@ -45,16 +49,32 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
     from fumehood.prepare import prepare
 
     digest = problem = None
+    warnings = []
     try:
         config, policy = _with_policy(options, named).resolve()
         digest = policy.digest
         prepare(config)
+        warnings = _warnings(policy)
     except (PolicyError, StartError) as error:
         problem = str(error)
     if as_json:
-        print_json({"ok": problem is None, "digest": digest, "error": problem})
+        print_json(
+            {"ok": problem is None, "digest": digest, "error": problem, "warnings": warnings}
+        )
     elif problem:
         say(problem)
     else:
+        for warning in warnings:
+            say(f"warning: {warning}")
         print_text(f"valid: {digest}")
     return 1 if problem else 0
+
+
+def _warnings(policy: "Policy") -> list[str]:
+    from fumehood.policies.hosts import unsendable_secrets
+
+    return [
+        f"secrets.{name} is never sent, because network.allow matches none of its hosts. "
+        "Add them there, with the same ports."
+        for name in unsendable_secrets(policy)
+    ]

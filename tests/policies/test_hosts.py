@@ -3,7 +3,7 @@ from ipaddress import ip_address
 import pytest
 
 from fumehood import Policy, PolicyError
-from fumehood.policies.hosts import Destination, HostList, is_public
+from fumehood.policies.hosts import Destination, HostList, is_public, unsendable_secrets
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,27 @@ def test_one_private_address_spoils_a_name_unless_it_is_listed():
     assert HostList([]).dialable([public], 80) == [public]
     assert HostList(["10.0.0.1:81"]).dialable([public, private], 80) == []
     assert HostList(["10.0.0.1"]).dialable([public, private], 80) == [private]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_sendable"),
+    [
+        ("example.com", "EXAMPLE.com.:443", True),
+        ("example.com:*", "example.com:8443", True),
+        ("*.example.com", "a.example.com b.test", True),
+        ("*.example.com", "*.a.example.com", True),
+        ("*", "*.example.com", True),
+        ("10.0.0.0/8", "10.0.0.5", True),
+        ("example.com", "example.com:8443", False),
+        ("example.com", "*.example.com", False),
+        ("*.example.com", "*.aexample.com", False),
+        ("*", "10.0.0.5", False),
+        ("0.0.0.0/0", "::/0", False),
+        ("example.com", "", False),
+    ],
+)
+def test_a_secret_needs_one_host_that_is_allowed(one, other, is_sendable):
+    for allow, hosts in ((one, other), (other, one)):
+        secrets = {"A": {"from_env": "B", "hosts": hosts.split()}}
+        policy = Policy(network={"allow": allow.split()}, secrets=secrets)
+        assert unsendable_secrets(policy) == ([] if is_sendable else ["A"])

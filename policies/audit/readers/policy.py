@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fumehood.policies.audit.model import Grant, Guard, Limit, Place, Source, Subject
+from fumehood.policies.audit.model import Grant, Guard, Limit, Mistake, Place, Source, Subject
 from fumehood.policies.audit.readers import common
 from fumehood.policies.document import Document, statements
+from fumehood.policies.hosts import unsendable_secrets
 from fumehood.policies.model import Policy
 
 _WORKSPACE = {
@@ -94,6 +95,8 @@ def _network(subject: Subject, policy: Policy, at: _Places) -> None:
         for host in secret.hosts:
             place = at("secrets", name, "hosts", host)
             subject.add(Grant.SECRET, place, f"{secret.from_env} to {host}")
+    for name in unsendable_secrets(policy):
+        subject.add(Mistake.UNSENDABLE_SECRET, at("secrets", name, "from_env"), name)
 
 
 def _environment(subject: Subject, policy: Policy, at: _Places) -> None:

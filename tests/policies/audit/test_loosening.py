@@ -69,3 +69,9 @@ def test_a_new_service_is_reported(read):
 def test_what_is_undecided_cannot_be_shown_unchanged(read):
     source = read(compose("extends: {file: other.yaml}"))
     assert [finding.rule.id for finding in loosened(source, source)] == ["undecided"]
+
+
+def test_taking_away_a_secrets_host_loosens_nothing(read):
+    secret = 'secrets.A = { from_env = "A", hosts = ["example.com"] }'
+    old = read(policy(secret, 'network = { mode = "allowlist", allow = ["example.com"] }'))
+    assert list(loosened(old, read(policy(secret, 'network.mode = "allowlist"')))) == []

@@ -17,6 +17,14 @@ REMAPPED = (
     "{type: uts}], uidMappings: [{containerID: 0, hostID: %d, size: 1}]"
 )
 
+
+def secret(host):
+    return policy(
+        'network = { mode = "allowlist", allow = ["a.example.com"] }',
+        f'secrets.A = {{ from_env = "A", hosts = ["{host}"] }}',
+    )
+
+
 # A sample, and every rule that it breaks.
 CASES = [
     (pod(), ""),
@@ -134,7 +142,9 @@ CASES = [
         policy('network = { mode = "allowlist", allow = ["0.0.0.0/0"] }'),
         "wildcard-host private-address",
     ),
-    (policy('secrets.A = { from_env = "A", hosts = ["*.example.com"] }'), "wildcard-host"),
+    (secret("a.example.com"), ""),
+    (secret("*.example.com"), "wildcard-host"),
+    (secret("b.example.com"), "secret-unsendable"),
     (policy('environment.pass = ["AWS_*"]'), "secret-passed"),
     (policy('environment.pass = ["LC_*"]'), ""),
     (policy('filesystem.read = ["~/"]'), "home-mounted host-path"),

@@ -112,3 +112,12 @@ def test_a_fault_in_a_piped_policy_is_placed(audit, text, said):
     done = audit("-", input=text)
     assert done.returncode == 2
     assert said in done.stderr
+
+
+def test_check_warns_of_a_secret_that_is_never_sent(cli):
+    (cli.workspace / "p.toml").write_text('secrets.A = { from_env = "B", hosts = ["a.test"] }')
+    done = cli("policy", "check", "p.toml")
+    assert (done.returncode, done.stdout[:6]) == (0, b"valid:")
+    assert b"warning: secrets.A is never sent" in done.stderr
+    assert len(json.loads(cli("policy", "check", "p.toml", "--json").stdout)["warnings"]) == 1
+    assert cli("policy", "check", "p.toml", "--allow-host", "a.test").stderr == b""

@@ -1,5 +1,6 @@
 """Which paths, capabilities, names and values are risky. Judged by their text alone."""
 
+import ipaddress
 import re
 from fnmatch import fnmatchcase
 
@@ -29,6 +30,14 @@ _CREDENTIALS = re.compile(
 _SYSTEM = re.compile(r"/|/(boot|dev|etc|lib|lib64|proc|sys|usr|bin|sbin|var|var/lib)")
 _SYSTEM_INSIDE = re.compile(
     r"/(boot|dev|etc|lib|lib64|proc|sys|usr|bin|sbin|var/lib/(docker|containers|kubelet))(/.*)?"
+)
+
+# A range can hold one of these, and still start and end on public addresses.
+_PRIVATE_ADDRESSES = tuple(
+    map(
+        ipaddress.ip_address,
+        ("10.0.0.0", "100.64.0.0", "127.0.0.0", "169.254.0.0", "172.16.0.0", "192.168.0.0"),
+    )
 )
 
 _SECRET_NAME = re.compile(
@@ -100,7 +109,10 @@ def is_many_hosts(text: str) -> bool:
 
 def is_private_address(entry: str) -> bool:
     hosts = HostRule.parse(entry).hosts
-    return not isinstance(hosts, str) and not (is_public(hosts[0]) and is_public(hosts[-1]))
+    if isinstance(hosts, str):
+        return False
+    has_public_ends = is_public(hosts[0]) and is_public(hosts[-1])
+    return not has_public_ends or any(address in hosts for address in _PRIVATE_ADDRESSES)
 
 
 def is_low_port(address: str) -> bool:

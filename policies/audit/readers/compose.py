@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from fumehood.policies.audit import risks
 from fumehood.policies.audit.model import Grant, Limit, Place, Subject
 from fumehood.policies.audit.readers import common, engine
 from fumehood.policies.audit.readers.interpolation import resolved
@@ -86,10 +87,7 @@ def _service(subject: Subject, written: Node, declared: Declared) -> None:
     _limits(subject, service, settings)
     _mounts(subject, service, declared)
     _network(subject, service, declared)
-    for name, node, value in _pairs(service["environment"]):
-        if value is None or re.fullmatch(r"\$\{?\w+(:?[-?][^}]*)?\}?", value):
-            subject.add(Grant.PASSES, node.line, name)
-        common.variable(subject, node.line, name, value or "")
+    _environment(subject, service["environment"])
     for name, node, _ in _pairs(service["sysctls"]):
         subject.add(Grant.SYSCTL, node.line, name)
     for device in service["devices"].items():
@@ -122,6 +120,17 @@ def _pairs(node: Node) -> Iterator[tuple[str, Node, str | None]]:
     else:
         for name, item in node.entries().items():
             yield name, item, item.scalar() if item.is_set else None
+
+
+def _environment(subject: Subject, environment: Node) -> None:
+    for name, node, value in _pairs(environment):
+        if value is None:
+            subject.add(Grant.PASSES, node.line, name)
+        elif copied := re.fullmatch(r"\$\{?(\w+)(:?[-?][^}]*)?\}?", value):
+            # Either name may be the one that shows it to be a secret.
+            telling = copied[1] if risks.may_name_secret(copied[1]) else name
+            subject.add(Grant.PASSES, node.line, telling)
+        common.variable(subject, node.line, name, value or "")
 
 
 def _limits(subject: Subject, service: Node, settings: engine.Settings) -> None:

@@ -7,7 +7,7 @@ import click
 
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_text, say
-from fumehood.policies.errors import PolicyError, StartError
+from fumehood.policies.errors import PolicyError, StartError, UsageError
 
 if TYPE_CHECKING:
     from fumehood.policies.model import Policy
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 policy_argument = click.argument("named", required=False, metavar="[POLICY]")
 
 
-def _with_policy(options: SandboxOptions, named: str | None) -> SandboxOptions:
+def with_policy(options: SandboxOptions, named: str | None) -> SandboxOptions:
     if named is not None and options.policy is not None:
-        raise click.UsageError("name the policy once: as POLICY, or with --policy")
+        raise UsageError("give the policy once: as POLICY, or with --policy")
     return options if named is None else replace(options, policy=named)
 
 
@@ -29,7 +29,7 @@ def show(options: SandboxOptions, named: str | None, as_json: bool) -> None:
     """Print the effective policy, as a file that needs no other."""
     from fumehood.prepare import refuse_unapproved
 
-    config, policy = _with_policy(options, named).resolve()
+    config, policy = with_policy(options, named).resolve()
     refuse_unapproved(config, policy)
     if as_json:
         print_json({"digest": policy.digest, "policy": policy.to_dict()})
@@ -51,7 +51,7 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
     digest = problem = None
     warnings = []
     try:
-        config, policy = _with_policy(options, named).resolve()
+        config, policy = with_policy(options, named).resolve()
         digest = policy.digest
         prepare(config)
         warnings = _warnings(policy)

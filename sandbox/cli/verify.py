@@ -2,17 +2,18 @@
 
 import warnings
 from collections import Counter
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import click
 
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
+from fumehood.cli.policy import policy_argument, with_policy
 from fumehood.cli.printing import print_json, print_table, print_text
-from fumehood.policies.errors import EnforcementWarning, PolicyError, UsageError
+from fumehood.policies.errors import EnforcementWarning, UsageError
 
 
 @click.command()
-@click.argument("named", metavar="[POLICY]", required=False)
+@policy_argument
 @sandbox_options
 @json_option
 def verify(named: str | None, options: SandboxOptions, as_json: bool) -> int:
@@ -21,16 +22,12 @@ def verify(named: str | None, options: SandboxOptions, as_json: bool) -> int:
     Your workspace is not touched. Exits with 1 if a control fails or a probe breaks down.
     """
     from fumehood.checks import verify as checks
+    from fumehood.prepare import refuse_unapproved
 
-    if named is not None:
-        if options.policy is not None:
-            raise UsageError("give the policy once: as POLICY, or with --policy")
-        options = replace(options, policy=named)
     if options.forward:
         raise UsageError("verify runs no server of yours; leave out --forward")
-    config, policy = options.resolve()
-    if config.expect_policy not in (None, policy.digest):
-        raise PolicyError(f"the effective policy is {policy.digest}, not {config.expect_policy}")
+    config, policy = with_policy(options, named).resolve()
+    refuse_unapproved(config, policy)
     warnings.simplefilter("ignore", EnforcementWarning)  # each gets its row
     found = checks.verify(config, policy)
     if as_json:

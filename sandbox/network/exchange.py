@@ -75,10 +75,8 @@ async def _return_response(client: Peer, server: Peer, courier: Courier) -> None
         if isinstance(event, h11.Data):
             await client.send(*_body(courier.mask_part(bytes(event.data))))
         elif isinstance(event, h11.Response | h11.InformationalResponse):
-            if courier.used and header(event, b"content-encoding").lower() not in (
-                b"",
-                b"identity",
-            ):
+            encoding = header(event, b"content-encoding").lower()
+            if courier.used and encoding not in (b"", b"identity"):
                 raise ProxyError("the server compressed its answer, which could hide a secret")
             status, reason = event.status_code, courier.mask(event.reason)
             headers = _masked(end_to_end(event), courier)

@@ -3,11 +3,14 @@
 import base64
 import contextlib
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from fumehood.network.refusal import ProxyError
-from fumehood.policies.hosts import Destination, HostList
+from fumehood.policies.hosts import Destination, HostList, HostRule
+
+_LOOPBACK = ("localhost", "127.0.0.0/8", "::1")
 
 
 class Upstream(NamedTuple):
@@ -22,23 +25,9 @@ class Upstreams:
 
     def __init__(self) -> None:
         self._urls = {scheme: _variable(scheme) or _variable("all") for scheme in ("http", "https")}
-        self._everything_direct = False
-        direct: list[str] = []
-        for entry in (
-            "localhost",
-            "127.0.0.0/8",
-            "::1",
-            *_variable("no").replace(",", " ").split(),
-        ):
-            self._everything_direct |= entry == "*"
-            entry = entry.lstrip("*.")
-            if entry.count(":") > 1 and not entry.startswith("["):
-                entry = f"[{entry}]"
-            for form in (entry, f"{entry}:*", f"*.{entry}", f"*.{entry}:*"):
-                with contextlib.suppress(ValueError):  # each entry has only some of these forms
-                    HostList([form])
-                    direct.append(form)
-        self._direct = HostList(direct)
+        direct = _variable("no").replace(",", " ").split()
+        self._everything_direct = "*" in direct
+        self._direct = HostList(form for entry in (*_LOOPBACK, *direct) for form in _forms(entry))
 
     def __bool__(self) -> bool:
         return any(self._urls.values()) and not self._everything_direct
@@ -57,6 +46,19 @@ class Upstreams:
                 port = parts.port or (443 if secure else 80)
                 return Upstream(parts.hostname, port, secure, headers)
         raise ProxyError(f"the host's {scheme}_proxy or all_proxy must be an http or https URL")
+
+
+def _forms(entry: str) -> Iterator[str]:
+    """An entry of no_proxy as those of an allowlist: with its subdomains, and on any port."""
+    entry = entry.lstrip("*.")
+    if entry.count(":") > 1 and not entry.startswith("["):
+        entry = f"[{entry}]"
+    for form in (entry, f"{entry}:*", f"*.{entry}", f"*.{entry}:*"):
+        try:
+            HostRule.parse(form)
+        except ValueError:  # each entry has only some of these forms
+            continue
+        yield form
 
 
 def _variable(prefix: str) -> str:

@@ -164,9 +164,8 @@ def _mounts(subject: Subject, service: Node, declared: Declared) -> None:
             writable = not _boolean(volume["read_only"]).flag()
             shared = volume["bind"]["propagation"].text().endswith("shared")
         else:
-            source, options = engine.split_bind(volume.required().text())
-            is_bind, writable = engine.is_path(source), "ro" not in options
-            shared = bool(options & {"shared", "rshared"})
+            source, writable, shared = engine.split_bind(volume.required().text())
+            is_bind = engine.is_path(source)
         if not is_bind:
             source = declared.paths.get(("volumes", source), "")
         if source and (is_bind or source[0] in "/.~"):

@@ -94,11 +94,16 @@ def bind(subject: Subject, line: int, source: str, *, writable: bool, shared: bo
         subject.add(Grant.SHARED_MOUNT, line, source)
 
 
-def split_bind(text: str) -> tuple[str, set[str]]:
-    """The source and options of SOURCE:TARGET:OPTIONS. A lone target has no source."""
+def split_bind(text: str) -> tuple[str, bool, bool]:
+    """The source of SOURCE:TARGET:OPTIONS, whether it is writable, and whether it is shared.
+
+    A lone target has no source.
+    """
     drive = text[:2] if re.match(r"[A-Za-z]:(\\|/.*:/)", text) else ""
     source, *rest = text[len(drive) :].split(":")
-    return drive + source if rest else "", set(rest[-1].split(",") if rest[1:] else ())
+    options = set(rest[-1].split(",") if rest[1:] else ())
+    is_shared = bool(options & {"shared", "rshared"})
+    return drive + source if rest else "", "ro" not in options, is_shared
 
 
 def is_path(source: str) -> bool:

@@ -59,9 +59,9 @@ def _mounts(subject: Subject, root: Node) -> None:
     """A mount is listed as it was asked for, and again as it was made."""
     found: dict[tuple[str, bool], tuple[int, bool]] = {}
     for entry in root["HostConfig"]["Binds"].items():
-        source, options = engine.split_bind(entry.text())
+        source, writable, shared = engine.split_bind(entry.text())
         if engine.is_path(source):
-            found[source, "ro" not in options] = entry.line, bool(options & {"shared", "rshared"})
+            found[source, writable] = entry.line, shared
     for mount in root["HostConfig"]["Mounts"].items():
         device = mount["VolumeOptions"]["DriverConfig"]["Options"]["device"].text()
         source = mount["Source"].text() if mount["Type"].text() in ("bind", "npipe") else device

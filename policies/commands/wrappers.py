@@ -57,8 +57,10 @@ _SHELL = Wrapper("-o -O --rcfile --init-file", inert="-n --version --help")
 _DO_MORE_THAN_WRAP = ("chroot", "doas", "runuser", "script", "strace", "su", "sudo")
 _RUNNER = Wrapper("-n -p --name --with --python --project --directory --extra --group --package")
 _RUNNERS = re.compile(
-    r"(python[\d.]* -m|(uv|poetry|pipenv|pdm|conda) run|(bundle|npm|pnpm) exec|npx|uvx) "
+    r"(python[\d.]*( -[bBdEIOPqRsSuv]+| -[WX] ?\S+)* -[bBdEIOPqRsSuv]*m"
+    r"|(uv|poetry|pipenv|pdm|conda) run|(bundle|npm|pnpm) exec|npx|uvx) "
 )
+_RUNNER_WORDS = 16  # enough for an interpreter's own options
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _STREAM = re.compile(r"-|/dev/stdin|/dev/fd/.*|/proc/self/fd/.*")
 
@@ -92,7 +94,7 @@ def steps_within(call: Call) -> Iterator[Step]:
             if word.text in _FIND_ACTIONS:
                 action = takewhile(lambda w: w.text not in (";", "+"), rest[index + 1 :])
                 yield from _call(call, _filled(tuple(action), "{}"))
-    elif runner := _RUNNERS.match(" ".join([name, *(word.text for word in rest[:2])])):
+    elif runner := _RUNNERS.match(" ".join([name, *(word.text for word in rest[:_RUNNER_WORDS])])):
         words = _options(call.words[runner[0].count(" ") :], _RUNNER)[1]
         yield from _call(call, words, exempt=True)
 

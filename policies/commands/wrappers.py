@@ -55,10 +55,13 @@ _WRAPPERS = {
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "mksh", "zsh")
 _SHELL = Wrapper("-o -O --rcfile --init-file", inert="-n --version --help")
 _DO_MORE_THAN_WRAP = ("chroot", "doas", "runuser", "script", "strace", "su", "sudo")
-_RUNNER = Wrapper("-n -p --name --with --python --project --directory --extra --group --package")
+_RUNNER = Wrapper(
+    "-n -p --name --prefix --cwd --python --project --directory --extra --group --package --from "
+    "--with --with-editable --with-requirements --env-file --index --index-url"
+)
 _RUNNERS = re.compile(
     r"(python[\d.]*( -[bBdEIOPqRsSuv]+| -[WX] ?\S+)* -[bBdEIOPqRsSuv]*m"
-    r"|(uv|poetry|pipenv|pdm|conda) run|(bundle|npm|pnpm) exec|npx|uvx) "
+    r"|(uv|poetry|pipenv|pdm|conda)( -[\w-]+)* run|(bundle|npm|pnpm) exec|npx|uvx) "
 )
 _RUNNER_WORDS = 16  # enough for an interpreter's own options
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")

@@ -223,6 +223,8 @@ def test_ordinary_work_passes(script, bash_pushes):
         ("pytest -x", "python -um pytest -x", "deny"),
         ("pip install", "python -u script.py -m pip install", "allow"),
         ("pytest", "uv run --with a pytest", "deny"),
+        ("pytest", "uv --quiet run --env-file .env pytest", "deny"),
+        ("twine upload", "uvx --from twine==6 twine upload", "deny"),
         ("mkfs*", "mkfs.ext4 a", "deny"),
         ("sudo", "env sudo ls", "deny"),
     ],

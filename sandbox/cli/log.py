@@ -53,7 +53,7 @@ def log(
 ) -> int:
     """Show the audit log, or verify it. With --json, its lines are printed as stored."""
     audit_log = default_store().audit_log
-    if verify or head:
+    if verify or head is not None:
         return _verify(audit_log, head, as_json)
     seconds = duration("--since", since)
     earliest = time.strftime(

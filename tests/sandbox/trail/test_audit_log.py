@@ -103,6 +103,7 @@ def test_a_cut_tail_is_found_only_with_the_head(log):
     head = fumehood("log", "--verify").stdout.split()[-1]
     log.append([stamped("later")])
     assert fumehood("log", "--verify", "--head", head).returncode == 0
+    assert fumehood("log", "--head", "").returncode == 1
     (path,) = Path(log.folder).iterdir()
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:4]))
     assert fumehood("log", "--verify").returncode == 0

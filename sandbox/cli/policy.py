@@ -1,19 +1,23 @@
 """`fumehood policy show` and `fumehood policy check`."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_text, say
-from fumehood.policies.errors import PolicyError, StartError
+from fumehood.policies.errors import PolicyError, StartError, UsageError
+
+if TYPE_CHECKING:
+    from fumehood.policies.model import Policy
 
 policy_argument = click.argument("named", required=False, metavar="[POLICY]")
 
 
-def _with_policy(options: SandboxOptions, named: str | None) -> SandboxOptions:
+def with_policy(options: SandboxOptions, named: str | None) -> SandboxOptions:
     if named is not None and options.policy is not None:
-        raise click.UsageError("name the policy once: as POLICY, or with --policy")
+        raise UsageError("give the policy once: as POLICY, or with --policy")
     return options if named is None else replace(options, policy=named)
 
 
@@ -25,7 +29,7 @@ def show(options: SandboxOptions, named: str | None, as_json: bool) -> None:
     """Print the effective policy, as a file that needs no other."""
     from fumehood.prepare import refuse_unapproved
 
-    config, policy = _with_policy(options, named).resolve()
+    config, policy = with_policy(options, named).resolve()
     refuse_unapproved(config, policy)
     if as_json:
         print_json({"digest": policy.digest, "policy": policy.to_dict()})
@@ -45,16 +49,32 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
     from fumehood.prepare import prepare
 
     digest = problem = None
+    warnings = []
     try:
-        config, policy = _with_policy(options, named).resolve()
+        config, policy = with_policy(options, named).resolve()
         digest = policy.digest
         prepare(config)
+        warnings = _warnings(policy)
     except (PolicyError, StartError) as error:
         problem = str(error)
     if as_json:
-        print_json({"ok": problem is None, "digest": digest, "error": problem})
+        print_json(
+            {"ok": problem is None, "digest": digest, "error": problem, "warnings": warnings}
+        )
     elif problem:
         say(problem)
     else:
+        for warning in warnings:
+            say(f"warning: {warning}")
         print_text(f"valid: {digest}")
     return 1 if problem else 0
+
+
+def _warnings(policy: "Policy") -> list[str]:
+    from fumehood.policies.hosts import unsendable_secrets
+
+    return [
+        f"secrets.{name} is never sent, because network.allow matches none of its hosts. "
+        "Add them there, with the same ports."
+        for name in unsendable_secrets(policy)
+    ]

@@ -17,6 +17,14 @@ REMAPPED = (
     "{type: uts}], uidMappings: [{containerID: 0, hostID: %d, size: 1}]"
 )
 
+
+def secret(host):
+    return policy(
+        'network = { mode = "allowlist", allow = ["a.example.com"] }',
+        f'secrets.A = {{ from_env = "A", hosts = ["{host}"] }}',
+    )
+
+
 # A sample, and every rule that it breaks.
 CASES = [
     (pod(), ""),
@@ -89,6 +97,9 @@ CASES = [
     ),
     (compose("environment: {URL: 'postgres://app:hunter2@db/x'}"), "secret-in-environment"),
     (compose("environment: ['GH_TOKEN=${GH_TOKEN}']"), "secret-passed"),
+    (compose("environment: {AUTH: '${GH_TOKEN}'}"), "secret-passed"),
+    (compose("environment: {DB_PASSWORD: $P}"), "secret-passed"),
+    (compose("environment: {ZONE: $TZ}"), ""),
     (compose("environment: {PASSWORD_FILE: /run/secrets/x, TZ: null}"), ""),
     (compose("pids_limit: -1"), "no-process-limit"),
     (compose("mem_limit: null, deploy: {resources: {limits: {memory: 2 GiB}}}"), ""),
@@ -134,7 +145,14 @@ CASES = [
         policy('network = { mode = "allowlist", allow = ["0.0.0.0/0"] }'),
         "wildcard-host private-address",
     ),
-    (policy('secrets.A = { from_env = "A", hosts = ["*.example.com"] }'), "wildcard-host"),
+    (
+        policy('network = { mode = "allowlist", allow = ["172.0.0.0/8"] }'),
+        "wildcard-host private-address",
+    ),
+    (policy('network = { mode = "allowlist", allow = ["173.0.0.0/8"] }'), "wildcard-host"),
+    (secret("a.example.com"), ""),
+    (secret("*.example.com"), "wildcard-host"),
+    (secret("b.example.com"), "secret-unsendable"),
     (policy('environment.pass = ["AWS_*"]'), "secret-passed"),
     (policy('environment.pass = ["LC_*"]'), ""),
     (policy('filesystem.read = ["~/"]'), "home-mounted host-path"),

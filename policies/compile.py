@@ -1,14 +1,17 @@
 """Turn a policy and facts about the host into the neutral container spec."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from fumehood.policies import etc, seccomp
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.guards import Guards
-from fumehood.policies.model import Policy
 from fumehood.policies.paths import between, within_any
 from fumehood.policies.spec import Bind, ContainerSpec, HostRoot, Limits, User, Workspace
+
+if TYPE_CHECKING:
+    from fumehood.policies.model import Policy
 
 EMPTY_WORKSPACE = "/workspace"
 IMAGE_HOME = "/root"
@@ -37,7 +40,7 @@ _ENV = {
 }
 
 
-def refuse_unsupported(policy: Policy) -> None:
+def refuse_unsupported(policy: "Policy") -> None:
     """Raise PolicyError if the policy asks for controls that cannot hold together."""
     if policy.secrets and policy.network.mode != "allowlist":
         raise PolicyError(
@@ -46,7 +49,7 @@ def refuse_unsupported(policy: Policy) -> None:
         )
 
 
-def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -> ContainerSpec:
+def compile_policy(policy: "Policy", facts: HostFacts, image: str | None = None) -> ContainerSpec:
     refuse_unsupported(policy)
     mode = policy.filesystem.workspace
     own = Bind(facts.workspace, facts.workspace, mode != "read-only") if facts.workspace else None
@@ -89,7 +92,7 @@ def compile_policy(policy: Policy, facts: HostFacts, image: str | None = None) -
     )
 
 
-def _user(policy: Policy, facts: HostFacts, taken: Sequence[str], image: str | None) -> User:
+def _user(policy: "Policy", facts: HostFacts, taken: Sequence[str], image: str | None) -> User:
     home = "/home/sandbox"
     if home == facts.home or within_any(home, taken):
         home = "/sandbox-home"
@@ -112,7 +115,7 @@ def _host_root(facts: HostFacts, user: User) -> HostRoot:
     )
 
 
-def _limits(policy: Policy) -> Limits:
+def _limits(policy: "Policy") -> Limits:
     memory, scratch = policy.limits.memory, policy.limits.scratch
     if memory is not None:
         # Scratch files count as memory, and a full disk must leave room for the next command.

@@ -1,7 +1,6 @@
 """A settings document, from a TOML file or a mapping, that can say where a fault lies."""
 
 import codecs
-import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.reading import TooLargeError, read_bounded
 
 MAX_FILE_BYTES = 256 * 1024  # a hundred times a long policy
 MAX_FAULTS_SHOWN = 10
@@ -39,15 +39,13 @@ class Document:
     @classmethod
     def read(cls, path: str, error: type[FumehoodError]) -> "Document":
         try:
-            # Without O_NONBLOCK, opening a named pipe that has no writer would hang.
-            with open(path, "rb", opener=lambda p, f: os.open(p, f | os.O_NONBLOCK)) as file:
-                os.set_blocking(file.fileno(), True)
-                raw = file.read(MAX_FILE_BYTES + 1)
-        except (OSError, ValueError) as cause:
-            reason = getattr(cause, "strerror", cause)
-            raise error(f"cannot read {path}: {reason}. Give the path of a TOML file.") from None
-        if len(raw) > MAX_FILE_BYTES:
-            raise error(f"{path} is over {MAX_FILE_BYTES // 1024} KiB. Is it the right file?")
+            raw = read_bounded(path, MAX_FILE_BYTES)
+        except TooLargeError:
+            size = f"{MAX_FILE_BYTES // 1024} KiB"
+            raise error(f"{path} is over {size}. Is it the right file?") from None
+        except OSError as cause:
+            fix = "Give the path of a TOML file."
+            raise error(f"cannot read {path}: {cause.strerror}. {fix}") from None
         try:
             text = decode(raw)
             return cls(parse(text), path, error, text)

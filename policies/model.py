@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr
 
-from fumehood.policies import units
 from fumehood.policies.document import Document
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.load import NO_BASE, Loaded, extend, load, resolve
 from fumehood.policies.schema import Rules
+from fumehood.policies.units import written_limit
 
 
 class Policy(Rules):
@@ -48,7 +48,7 @@ class Policy(Rules):
     def to_dict(self) -> dict[str, Any]:
         """Every key, in the shape of a file that needs no other."""
         keys = self.model_dump(mode="json", by_alias=True)
-        keys["limits"] = {name: _written(name, value) for name, value in keys["limits"].items()}
+        keys["limits"] = {name: written_limit(name, n) for name, n in keys["limits"].items()}
         return {"version": self.version, "extends": NO_BASE, **keys}
 
     def to_toml(self) -> str:
@@ -66,11 +66,3 @@ class Policy(Rules):
         super().__init__(**loaded.values)
         self._files = loaded.files
         return self
-
-
-def _written(limit: str, value: Any) -> str | float:
-    if value is None:
-        return units.UNLIMITED
-    if limit in ("cpus", "processes"):
-        return int(value) if value == int(value) else float(value)
-    return units.format_duration(value) if limit == "timeout" else units.format_size(value)

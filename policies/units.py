@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import Decimal
+from typing import Any
 
 UNLIMITED = "unlimited"
 MAX_NUMBER = 2**62  # fits the kernel's counters and TOML's integers
@@ -91,3 +92,12 @@ def _positive(value: object, expected: str) -> float:
     if not 0 < value <= MAX_NUMBER:
         raise ValueError(f'must be above zero and below 2^62; write {expected}, or "{UNLIMITED}"')
     return value
+
+
+def written_limit(limit: str, value: Any) -> str | float:
+    """One of a policy's limits, as a file has it."""
+    if value is None:
+        return UNLIMITED
+    if limit in ("cpus", "processes"):
+        return int(value) if value == int(value) else float(value)
+    return format_duration(value) if limit == "timeout" else format_size(value)

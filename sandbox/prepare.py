@@ -3,24 +3,27 @@
 import os
 import sys
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from fumehood.config import SandboxConfig
 from fumehood.locations import config_file
 from fumehood.policies.compile import compile_policy, refuse_unsupported
 from fumehood.policies.errors import PolicyError
-from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
+    from fumehood.policies.model import Policy
+
 
 @dataclass(frozen=True)
 class Prepared:
-    policy: Policy
+    policy: "Policy"
     spec: ContainerSpec
 
 
-def refuse_unapproved(config: SandboxConfig, policy: Policy) -> None:
+def refuse_unapproved(config: "SandboxConfig", policy: "Policy") -> None:
     if config.expect_policy and config.expect_policy != policy.digest:
         raise PolicyError(
             f"the effective policy is {policy.digest}, but only {config.expect_policy} was "
@@ -28,9 +31,12 @@ def refuse_unapproved(config: SandboxConfig, policy: Policy) -> None:
         )
 
 
-def prepare(config: SandboxConfig) -> Prepared:
+def prepare(config: "SandboxConfig") -> Prepared:
     """Load the policy, look at the host as it is now, and compile."""
-    policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
+    if isinstance(policy := config.policy, str | os.PathLike):
+        from fumehood.policies.model import Policy
+
+        policy = Policy.load(policy)
     refuse_unapproved(config, policy)
     refuse_unsupported(policy)
     can_show_host = sys.platform == "linux" and config.runtime not in ENGINE_RUNTIMES

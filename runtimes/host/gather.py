@@ -4,10 +4,10 @@ import fnmatch
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.facts import HostFacts, System, Toolchains
-from fumehood.policies.model import Policy
 from fumehood.policies.paths import outermost, within, within_any
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.host import git, grants, homes
@@ -18,11 +18,14 @@ from fumehood.runtimes.host.system import system
 from fumehood.runtimes.host.toolchains import Selection
 from fumehood.runtimes.host.workspace import checked_workspace, protected_paths
 
+if TYPE_CHECKING:
+    from fumehood.policies.model import Policy
+
 MAX_GUARDED_PATHS = 4096  # each is a mount
 
 
 def gather(
-    policy: Policy,
+    policy: "Policy",
     *,
     workspace: str | None,
     state_dir: str,

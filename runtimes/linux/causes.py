@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fumehood.policies.errors import StartError
 from fumehood.policies.oci import ROOT_FOLDER
+from fumehood.runtimes.adapter import FIX_MARK
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.linux.launcher import StepError
 
-FIX_MARK = ". Fix: "
 _DENIED = (errno.EPERM, errno.EACCES, errno.ENOSPC, errno.EINVAL, errno.EROFS, errno.EUSERS)
 _NAMESPACE_VERBS = ("own-ids", "userns", "enter", "fork", "unshare", "private", "stage", "pivot")
 _CONTAINER_FIX = (

@@ -22,6 +22,7 @@ from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.policies.report import EnforcementReport
 from fumehood.results import CommandError, Ending, ProcessInfo, Result, Stats
 from fumehood.service import Service
+from fumehood.stock import StockConfig
 from fumehood.store.folder import open_store
 from fumehood.store.processes import check_process_id
 
@@ -45,6 +46,16 @@ class Source(Protocol):
     async def close(self) -> None: ...
 
 
+def _checked(config: "SandboxConfig | None") -> "SandboxConfig":
+    if config is not None and type(config) is StockConfig:  # type: ignore[comparison-overlap]
+        return config
+    from fumehood.config import SandboxConfig
+
+    if not isinstance(config, SandboxConfig | None):
+        raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
+    return config or SandboxConfig()
+
+
 class AsyncSandboxContext:
     """Runs commands in a container, which starts on first use. For asyncio and trio."""
 
@@ -57,11 +68,7 @@ class AsyncSandboxContext:
         runtime: "str | Runtime | None" = None,
         on_ask: OnAsk | None = None,
     ) -> None:
-        from fumehood.config import SandboxConfig
-
-        if not isinstance(config, SandboxConfig | None):
-            raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
-        self.config = config or SandboxConfig()
+        self.config = _checked(config)
         self._runtime = runtime or self.config.runtime
         self._join(registry, scope, self.config.state_dir, on_ask)
 

@@ -4,8 +4,9 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -71,7 +72,7 @@ class SandboxOptions:
 
     @property
     def any_given(self) -> bool:
-        return any(vars(self).values())
+        return any(value not in (None, False, ()) for value in vars(self).values())
 
     def forward_ports(self, box: "SandboxContext") -> None:
         for ports in self.forward:
@@ -79,6 +80,27 @@ class SandboxOptions:
                 raise UsageError(f"--forward takes PORT or HOST_PORT:PORT, not {ports!r}")
             forwarded = box.forward(int(found[2]), int(found[1] or found[2]))
             say(f"port {found[2]} is at {forwarded.url}")
+
+    def stock(self) -> "tuple[SandboxConfig, Policy] | None":
+        """As `resolve`, far sooner, where nothing was given that needs checking."""
+        from fumehood.locations import config_file
+        from fumehood.runtimes.select import RUNTIME_NAMES
+        from fumehood.stock import StockConfig
+        from fumehood.store.folder import default_store
+
+        runtime = os.environ.get("FUMEHOOD_RUNTIME") or "auto"
+        runtime = runtime if self.runtime is None else self.runtime
+        others = set(StockConfig._fields) - {"state_dir", "runtime"}
+        if (
+            runtime not in RUNTIME_NAMES
+            or replace(self, runtime=None, no_workspace=False).any_given
+            or any(os.environ.get(f"FUMEHOOD_{name.upper()}") for name in others)
+            or os.path.exists(config_file())
+        ):
+            return None
+        workspace = None if self.no_workspace else _current_folder()
+        config = StockConfig(default_store().path, workspace, runtime)
+        return cast("SandboxConfig", config), cast("Policy", config.policy)
 
     def resolve(self, **settings: Any) -> "tuple[SandboxConfig, Policy]":
         """The configuration and its effective policy. `settings` go to SandboxConfig too."""
@@ -150,9 +172,7 @@ def duration(flag: str, text: str | None) -> float | None:
         raise UsageError(f"{flag}: {error}") from None
 
 
-def _current_folder() -> "os.PathLike[str] | None":
-    from pathlib import Path
-
+def _current_folder() -> Path | None:
     from fumehood.runtimes.host.homes import all_homes
 
     try:

@@ -36,7 +36,8 @@ def run(
     with handling(PASSED_ON, leave):
         from fumehood.api.sync_context import SandboxContext
 
-        config, policy = options.resolve(fresh_per_command=False)
+        stock = None if diff else options.stock()
+        config, policy = stock or options.resolve(fresh_per_command=False)
         if diff:
             config = artifacts.tracking_changes(config)
         artifacts.prepare_collection(collect, out)

@@ -1,8 +1,8 @@
 """Clearing away what dead holders left, and what is past its retention."""
 
 import logging
+from typing import TYPE_CHECKING
 
-from fumehood.config import SandboxConfig
 from fumehood.hub.loop import in_background, in_worker
 from fumehood.keeper.protocol import socket_path
 from fumehood.policies.errors import FumehoodError
@@ -12,6 +12,9 @@ from fumehood.store import processes, retention, sandboxes
 from fumehood.store.folder import Store
 from fumehood.store.identity import is_dead, this_program
 from fumehood.trail.files import stamped
+
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
 
 _SLACK = 10  # prune whenever a tenth of the size limit has been written
 _log = logging.getLogger("fumehood")
@@ -39,14 +42,14 @@ def clear(store: Store, record: sandboxes.SandboxRecord) -> None:
     store.audit_log.append([stamped("sandbox_ended", **whose, lost=True, cause="its holder died")])
 
 
-def tidy_before_start(store: Store, config: SandboxConfig) -> None:
+def tidy_before_start(store: Store, config: "SandboxConfig") -> None:
     for failure in clear_abandoned(store)[1]:
         _log.warning(failure)
     if retention.is_due(store):
         retention.prune(store, config.keep_for, config.keep_size)
 
 
-def note_growth(store: Store, config: SandboxConfig, stored_bytes: int) -> None:
+def note_growth(store: Store, config: "SandboxConfig", stored_bytes: int) -> None:
     """On the hub, as each command ends: a program that never restarts must prune as well."""
 
     async def prune() -> None:

@@ -3,9 +3,8 @@
 import asyncio
 import atexit
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fumehood.config import SandboxConfig
 from fumehood.holder import reception
 from fumehood.holder.catalogue import find_operation
 from fumehood.holder.sandbox import HeldSandbox, held
@@ -17,6 +16,9 @@ from fumehood.policies.errors import SandboxClosedError
 from fumehood.runtimes.adapter import Runtime
 from fumehood.service import loose_end
 from fumehood.store.folder import Store
+
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
 
 
 class LocalService:
@@ -58,7 +60,7 @@ class LocalService:
 
 
 async def open_sandbox(
-    config: SandboxConfig,
+    config: "SandboxConfig",
     runtime: str | Runtime,
     store: Store,
     name: str | None = None,

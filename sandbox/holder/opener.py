@@ -4,8 +4,8 @@ import asyncio
 import os
 import warnings
 import weakref
+from typing import TYPE_CHECKING
 
-from fumehood.config import SandboxConfig
 from fumehood.holder.local import LocalService, open_sandbox
 from fumehood.holder.sandbox import held
 from fumehood.hub.bridge import on_hub
@@ -14,12 +14,15 @@ from fumehood.runtimes.adapter import Runtime
 from fumehood.service import Service
 from fumehood.store.folder import Store
 
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
+
 _warned: set[tuple[str, str]] = set()
 
 
 class Opener:
     def __init__(
-        self, config: SandboxConfig, runtime: str | Runtime, store: Store, scope: str
+        self, config: "SandboxConfig", runtime: str | Runtime, store: Store, scope: str
     ) -> None:
         self._config, self._runtime, self._store, self._scope = config, runtime, store, scope
         self._shared: LocalService | None = None

@@ -5,11 +5,10 @@ import errno
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from fumehood.config import SandboxConfig
 from fumehood.holder.housekeeping import tidy_before_start
 from fumehood.policies.errors import FumehoodError, StartError, StateError
-from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.prepare import prepare
 from fumehood.runtimes import select
@@ -19,6 +18,10 @@ from fumehood.store import sandboxes
 from fumehood.store.folder import Store
 from fumehood.store.identity import this_program
 
+if TYPE_CHECKING:
+    from fumehood.config import SandboxConfig
+    from fumehood.policies.model import Policy
+
 _SHORTAGES = {
     errno.EMFILE: "this program has no descriptors left. Close some sandboxes, or raise ulimit -n.",
     errno.EAGAIN: "no more processes can be made. Close some sandboxes, or raise ulimit -u.",
@@ -27,17 +30,19 @@ _SHORTAGES = {
 
 @dataclass(frozen=True)
 class Started:
-    config: SandboxConfig
+    config: "SandboxConfig"
     store: Store
     site: Site
     name: str | None
-    policy: Policy
+    policy: "Policy"
     spec: ContainerSpec
     container: Container
     guest: GuestFacts
 
 
-def start(config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None) -> Started:
+def start(
+    config: "SandboxConfig", runtime: str | Runtime, store: Store, name: str | None
+) -> Started:
     try:
         return _start(config, runtime, store, name)
     except (OSError, FumehoodError) as error:
@@ -60,7 +65,7 @@ def _shortage_behind(error: BaseException | None) -> str | None:
 
 
 def _start(
-    config: SandboxConfig, runtime: str | Runtime, store: Store, name: str | None
+    config: "SandboxConfig", runtime: str | Runtime, store: Store, name: str | None
 ) -> Started:
     prepared = prepare(config)
     tidy_before_start(store, config)

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from fumehood.policies.model import Policy
 from fumehood.policies.spec import ContainerSpec
+
+if TYPE_CHECKING:
+    from fumehood.policies.model import Policy
 
 
 class Places(NamedTuple):
@@ -29,7 +31,7 @@ def _below(root: str, paths: Iterable[str]) -> list[str]:
     return [path[len(root) + 1 :] for path in paths if path.startswith(f"{root}/")]
 
 
-def places_of(spec: ContainerSpec, policy: Policy) -> Places:
+def places_of(spec: ContainerSpec, policy: "Policy") -> Places:
     assert spec.workspace
     root = spec.workspace.path
     written = (os.path.join(root, os.path.expanduser(path)) for path in policy.filesystem.write)

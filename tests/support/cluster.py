@@ -17,6 +17,7 @@ RBAC = "/apis/rbac.authorization.k8s.io/v1"
 # Conformance tests, or whole files, by why a pod must fail them or lacks what they need.
 DIFFERS = {
     "no process limit for one pod": [
+        "test_a_command_still_starts_when_the_process_table_is_full",
         "test_a_full_process_table",
         "test_a_fork_bomb_dies_with_its_timeout",
     ],

@@ -72,27 +72,35 @@ async def run_command(reach: Reach, given: Run) -> Ran:
     command = given.command if given.args is None else [given.command, *given.args]
     options = given.model_dump(include={"cwd", "env", "stdin", "process_id"})
     spawn, run = _starters(reach)
-    if not given.wait:
+    if given.wait:
+        options |= {"timeout": given.timeout_secs, "on_output": reach.on_output}
+        result = await run(command, **options)
+    else:
         process = await spawn(command, **options)
-        return Ran(
-            pid=process.pid,
-            process_id=process.process_id,
-            status="running",
-            ok=False,
-            exit_code=None,
-            reason=None,
-            timed_out=False,
-            stdout="",
-            stderr="",
-            hint="Use read_process_output, wait_for_process or kill_process with this pid.",
-        )
-    result = await run(command, timeout=given.timeout_secs, on_output=reach.on_output, **options)
+        if not (ending := process.info.ending) or ending.reason != "denied":
+            return _started(process)
+        result = await process.wait()
     return Ran(
         process_id=given.process_id or f"process-{result.pid}",
         status="completed" if result.ok else _failed_status(result),
         hint=_hint(given, result),
         **outcome_of(result),
         **_output(reach, result),
+    )
+
+
+def _started(process: AsyncProcess) -> Ran:
+    return Ran(
+        pid=process.pid,
+        process_id=process.process_id,
+        status="running",
+        ok=False,
+        exit_code=None,
+        reason=None,
+        timed_out=False,
+        stdout="",
+        stderr="",
+        hint="Use read_process_output, wait_for_process or kill_process with this pid.",
     )
 
 

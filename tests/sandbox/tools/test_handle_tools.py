@@ -159,3 +159,14 @@ def test_an_abort_cancels_that_runs_processes_alone(plugin, call, admin, sandbox
         ("process_ended", "job", "cancelled"),
     ]
     assert [info.process_id for info in sandbox.processes()] == ["earlier", "deploy", "given"]
+
+
+@pytest.mark.parametrize("groups", [[], ["handles"]])
+def test_a_denied_background_command_is_not_said_to_run(open_builtin, checked, groups):
+    box = open_builtin({"commands": {"deny": ["touch"]}})
+    call = checked(ProcessPlugin.with_context(box, groups=groups))
+    denied = call("run_command", command="touch x", wait=False)
+    assert denied.is_error
+    assert (denied.data["status"], denied.data["reason"]) == ("failed", "denied")
+    assert "commands.deny" in denied.text
+    assert call("run_command", command="sleep 30", wait=False).data["status"] == "running"

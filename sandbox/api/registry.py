@@ -66,7 +66,8 @@ class ProcessRegistry:
 async def live_processes(store: Store, scope: str | None) -> list[ProcessInfo]:
     """Those running, and those that have ended but left children. No scope is every scope."""
     live = {info.pid: info for info in processes.running(store.db, scope)}
-    for sandbox in sandboxes.select(store.db):
+    used = "? IS NULL OR id IN (SELECT sandbox FROM processes WHERE scope = ?)"
+    for sandbox in sandboxes.select(store.db, used, scope, scope):
         try:
             service = service_of(store, sandbox, _LISTING_SECONDS)
             lingering = await service.call("lingering") if service else []

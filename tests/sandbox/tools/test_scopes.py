@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from fumehood import ProcessPlugin, SandboxConfig, SandboxContext
+from fumehood.api import routing
 
 TARGETED = ("process_stats", "wait_for_process", "read_process_output", "kill_process")
 
@@ -57,3 +58,18 @@ def test_a_sub_agents_shell_cannot_be_typed_at(open_builtin, checked):
     typed = {"session_id": child.open_shell().process_id, "input": "true\n"}
     assert "not found" in checked(ProcessPlugin.with_context(parent))("shell_write", **typed).text
     assert not checked(ProcessPlugin.with_context(child))("shell_write", **typed).is_error
+
+
+def test_a_listing_asks_only_the_sandboxes_that_its_scope_has_used(open_builtin, monkeypatch):
+    own, other = open_builtin(), open_builtin()
+    left = own.run_command("sleep 30 &")
+    other.run_command("sleep 30 &")
+    asked = []
+
+    def service_of(store, record, patience):
+        asked.append(record.id)
+        return routing.service_of(store, record, patience)
+
+    monkeypatch.setattr("fumehood.api.registry.service_of", service_of)
+    (listed,) = own.processes()
+    assert (listed.pid, asked) == (left.pid, [listed.sandbox_id])

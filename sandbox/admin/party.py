@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fumehood.admin.values import MAX_MESSAGE_BYTES, as_json, listed, unseen
+from fumehood.admin.writing import write
 from fumehood.policies.errors import UsageError
 from fumehood.results import ProcessInfo
 from fumehood.store import events, grants, handles, processes
@@ -45,10 +46,11 @@ class Party:
     def running(self) -> list[ProcessInfo]:
         return grants.running(self.db, self.registry.name, self.key)
 
-    def register(self, asked: handles.Registration) -> tuple[int, bool]:
-        return self.db.write(lambda db: handles.register(db, self.registry.name, self.key, asked))
+    async def register(self, asked: handles.Registration) -> tuple[int, bool]:
+        scope = self.registry.name
+        return await write(self.db, lambda db: handles.register(db, scope, self.key, asked))
 
-    def transfer(self, target: "Party", process_ids: Collection[str]) -> None:
+    async def transfer(self, target: "Party", process_ids: Collection[str]) -> None:
         moved = {self.granted(name).pid: name for name in listed("process_ids", process_ids)}
 
         def move(db: sqlite3.Connection) -> None:
@@ -57,9 +59,11 @@ class Party:
                     raise unseen(name)
                 grants.add(db, target.key, pid)
 
-        self.db.write(move)
+        await write(self.db, move)
 
-    def release_all_but(self, keep: Collection[str], source: str, reason: str) -> list[ProcessInfo]:
+    async def release_all_but(
+        self, keep: Collection[str], source: str, reason: str
+    ) -> list[ProcessInfo]:
         """Gives those left running with no grant, whose cancel is logged in the same step."""
         kept = {info.pid for name in listed("keep", keep) if (info := self.find(name))}
         others = [info for info in grants.held(self.db, self.key) if info.pid not in kept]
@@ -71,13 +75,13 @@ class Party:
                 events.request_cancel(db, info.pid, source, reason)
             return orphans
 
-        return self.db.write(release)
+        return await write(self.db, release)
 
-    def begin_run(self) -> None:
-        self.db.write(lambda db: handles.begin_run(db, self.key))
+    async def begin_run(self) -> None:
+        await write(self.db, lambda db: handles.begin_run(db, self.key))
 
-    def end_run(self) -> None:
-        self.db.write(lambda db: handles.end_run(db, self.key))
+    async def end_run(self) -> None:
+        await write(self.db, lambda db: handles.end_run(db, self.key))
 
     async def alive_from_run(self) -> list[ProcessInfo]:
         """What it started in this run and still holds, if that or a child of that is running."""

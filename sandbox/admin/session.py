@@ -22,6 +22,7 @@ from fumehood.admin.values import (
     unseen,
 )
 from fumehood.admin.waiting import await_change, changes
+from fumehood.admin.writing import write
 from fumehood.api import arguments
 from fumehood.api.arguments import CommandLine, Environment, Folder
 from fumehood.api.context import AsyncSandboxContext
@@ -113,7 +114,8 @@ class AsyncSessionProcessAdmin:
         info, outcome = self._party.granted(process_id), work.stored_outcome(value, said)
         if info.kind != "external":
             raise UsageError(f"process `{process_id}` is not externally owned; it ends by itself")
-        if not self._party.db.write(lambda db: handles.complete(db, info.pid, status, outcome)):
+        database = self._party.db
+        if not await write(database, lambda db: handles.complete(db, info.pid, status, outcome)):
             raise UsageError(f"process `{process_id}` has ended already, with another outcome")
         changes.announce()
         return self._handle(self._process(info).info)
@@ -141,7 +143,7 @@ class AsyncSessionProcessAdmin:
             mark, pending = changes.mark, handles.unwoken(party.db, party.key)
             over = [info for info in pending if info.status != "running"]
             if ended := list(map(self._outcome, over[:MAX_WAKES])):
-                if claimed := party.db.write(claim):
+                if claimed := await write(party.db, claim):
                     return claimed
             elif deadline.passed:
                 return []
@@ -178,7 +180,7 @@ class AsyncSessionProcessAdmin:
             raise UsageError(f"process `{process_id}` takes no {name!r}; list it in `signals=`")
         key = f"adhoc-{os.urandom(16).hex()}" if signal_id is None else signal_id
         check_name("a signal_id", key)
-        event = self._party.db.write(lambda db: events.signal(db, info.pid, name, key, text))
+        event = await write(self._party.db, lambda db: events.signal(db, info.pid, name, key, text))
         if event is None:
             raise unseen(process_id)
         await self._process(info)._ask("relay_events")
@@ -214,20 +216,21 @@ class AsyncSessionProcessAdmin:
 
     async def transfer_handles(self, session: str, process_ids: Collection[str]) -> None:
         """Give them to another session of this registry: all, or none. Wakes still come here."""
-        self._party.transfer(Party(self._party.registry, session, None), process_ids)
+        await self._party.transfer(Party(self._party.registry, session, None), process_ids)
 
     async def transfer_handles_to_frame(self, frame: str, process_ids: Collection[str]) -> None:
         """As `transfer_handles`, to another frame of this session."""
         party = self._party
-        party.transfer(Party(party.registry, party.session, frame), process_ids)
+        await party.transfer(Party(party.registry, party.session, frame), process_ids)
 
     async def cancel_unreferenced_handles(self, keep: Collection[str]) -> list[ProcessHandle]:
         """Let go of all but `keep`, and cancel those that nobody else holds, without asking."""
         why: tuple[CancelSource, str] = ("host_api", "no longer referenced")
-        return [await self._stop(info, *why) for info in self._party.release_all_but(keep, *why)]
+        orphans = await self._party.release_all_but(keep, *why)
+        return [await self._stop(info, *why) for info in orphans]
 
     async def _stop(self, info: ProcessInfo, source: str, reason: str) -> ProcessHandle:
-        self._party.db.write(lambda db: events.request_cancel(db, info.pid, source, reason))
+        await write(self._party.db, lambda db: events.request_cancel(db, info.pid, source, reason))
         changes.announce()
         process = self._process(self._process(info).info)
         await process._cancel()  # also the children of one that has ended

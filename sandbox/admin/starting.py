@@ -75,7 +75,7 @@ async def start(
     registration = Registration(process_id, kind, shown, details, fingerprint)
     while True:
         party.find(process_id)  # marks it abandoned if its holder has died
-        mark, (pid, is_new) = changes.mark, party.register(registration)
+        mark, (pid, is_new) = changes.mark, await party.register(registration)
         if is_new and kind == "command":
             await (await work.spawn(_box(admin), party, pid, request))._ask("relay_events")
         elif is_new:
@@ -109,7 +109,8 @@ async def _launch(
     party, delivery = admin._party, None if on_output is None else Delivery(on_output)
     details = party.describe(definition={"name": "run_command"})
     asked = Registration(request["process_id"], "command", "", details, wake=wake)
-    return await work.spawn(_box(admin), party, party.register(asked)[0], request, delivery)
+    pid, _ = await party.register(asked)
+    return await work.spawn(_box(admin), party, pid, request, delivery)
 
 
 def _request(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fumehood.admin.party import Party
 from fumehood.admin.values import MAX_VALUE_BYTES, as_json
 from fumehood.admin.waiting import await_change, changes
+from fumehood.admin.writing import write_despite_cancellation
 from fumehood.api.output import Delivery
 from fumehood.api.process import AsyncProcess
 from fumehood.policies.errors import StateError
@@ -40,9 +41,11 @@ async def spawn(
         service = await box._sandboxes().for_command()
         process = await box._spawn(service, request | {"reserved": pid}, None, delivery)
     except BaseException:
-        party.db.write(lambda db: handles.withdraw(db, pid))
-        if service:
-            await box._sandboxes().release(service)
+        try:
+            await write_despite_cancellation(party.db, lambda db: handles.withdraw(db, pid))
+        finally:
+            if service:
+                await box._sandboxes().release(service)
         raise
     finally:
         changes.announce()

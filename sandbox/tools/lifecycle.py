@@ -45,7 +45,7 @@ class Lifecycle:
         return run_blocking(self.aafter_run(aborted=aborted))
 
     async def abefore_run(self) -> Directives:
-        self._session()._party.begin_run()
+        await self._session()._party.begin_run()
         return await self._report_endings()
 
     async def aon_user_message(self, message: object = None) -> Directives:
@@ -55,12 +55,14 @@ class Lifecycle:
         if not isinstance(event, Mapping) or not isinstance(event.get("type"), str):
             raise UsageError(f'an event is a dict such as {{"type": "stop"}}, not {event!r:.80}')
         action = _ROUTES.get(event["type"], event["type"])
+        if action not in _ROUTES.values():
+            return []
         refusals = await self._cancel_run() if action == "cancel_run" else []
-        return refusals + await self._report_endings() if action in _ROUTES.values() else []
+        return refusals + await self._report_endings()
 
     async def aafter_run(self, *, aborted: bool = False) -> Directives:
         refusals = await self._cancel_run() if aborted else []
-        self._session()._party.end_run()
+        await self._session()._party.end_run()
         return refusals + await self._report_endings()
 
     async def _cancel_run(self) -> Directives:

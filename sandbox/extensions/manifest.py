@@ -1,9 +1,11 @@
 """An extension's plugin.json. Its author is not trusted, so it can grant nothing of the host."""
 
 import json
+import logging
 import os
 import re
 import stat
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -154,7 +156,27 @@ def parse(raw: bytes, folder: str) -> Manifest:
             f"{shown} is not valid JSON: {quoted(error)}. "
             "Write one object, with straight double quotes, no comments and no trailing commas."
         ) from None
-    return checked(Manifest, data, shown)
+    manifest = checked(Manifest, data, shown)
+    for oversight in _ignored_subscriptions(data):
+        logging.getLogger("fumehood.extensions").warning("%s: %s", shown, oversight)
+    return manifest
+
+
+def _ignored_subscriptions(data: Json) -> Iterator[str]:
+    """The protocol passes over unknown keys, but a hook may be someone's guard."""
+    extension = data["extension"]
+    deferred = extension.get("deferred") or {}
+    for place, misplaced in (
+        ("hooks", data.get("hooks")),
+        ("extension.hook", extension.get("hook")),
+        ("extension.deferred.hooks", deferred.get("hooks")),
+    ):
+        if misplaced:
+            yield f"{place} is ignored. Subscribe under extension.hooks."
+    known = list(Subscription.model_fields)
+    for index, subscription in enumerate(extension.get("hooks", ())):
+        if odd := next((key for key in subscription if key not in known), None):
+            yield f"extension.hooks.{index}.{quoted(odd)} is ignored. {suggest(odd, known)}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:

@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -91,3 +92,24 @@ def test_a_manifest_is_shown_without_escape_codes(manager, tmp_path):
     coloured = TOOL | {"description": f"\x1b[32m{TOOL['description']}\x1b[0m\0"}
     demo = manager.register(write_extension(tmp_path / "demo", deferred={"tools": [coloured]}))
     assert demo.manifest["extension"]["deferred"]["tools"] == [TOOL]
+
+
+def test_a_subscription_that_would_be_ignored_is_warned_of(manager, path, caplog):
+    manifest, hooks = json.loads(path.read_text()), [{"hook": "before_tool_call", "tool": "bash"}]
+    extension = manifest["extension"]
+    extension["permissions"].append("tools.intercept")
+
+    def warnings(top=(), **changes):
+        path.write_text(json.dumps({**manifest, **dict(top), "extension": extension | changes}))
+        caplog.clear()
+        manager.register(path.parent.parent)
+        return [message.removeprefix(f"{path}: ") for message in caplog.messages]
+
+    assert warnings(hooks=hooks) == []
+    advice = "is ignored. Subscribe under extension.hooks."
+    assert warnings({"hooks": hooks}) == [f"hooks {advice}"]
+    assert warnings(hook=hooks[0]) == [f"extension.hook {advice}"]
+    assert warnings(deferred={"hooks": hooks}) == [f"extension.deferred.hooks {advice}"]
+    assert warnings(hooks=[{"hook": "before_tool_call", "tools": "bash"}]) == [
+        'extension.hooks.0.tools is ignored. Did you mean "tool"?'
+    ]

@@ -12,6 +12,7 @@ from typing import Any
 from fumehood.api import arguments
 from fumehood.extensions import hooks, replies
 from fumehood.extensions.errors import ExtensionError
+from fumehood.extensions.given import listed, plain
 from fumehood.extensions.inbox import CommandFeed, Feed, StreamFeed
 from fumehood.extensions.lease import Health
 from fumehood.extensions.leases import Leases
@@ -32,14 +33,6 @@ _PROVIDER_DEFAULTS: Json = {
     "thinking_budget": 0,
 }
 _log = logging.getLogger("fumehood.extensions")
-
-
-def plain(value: object) -> Any:
-    """A copy that the caller cannot change under us."""
-    try:
-        return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise UsageError(f"an extension takes only JSON's types: {error}") from None
 
 
 class AsyncLazyExtensionHandler:
@@ -124,9 +117,8 @@ class AsyncLazyExtensionHandler:
     ) -> Any:
         """Run a declared slash command. Its output goes to `on_event`, or to `notifications`."""
         self._check_declared("command", command, self._plugin.manifest.interactive_commands)
-        if isinstance(args, str):
-            raise UsageError("args must be a list of strings, not one string")
-        words, request_id = [arguments.text("each argument", a) for a in args], os.urandom(8).hex()
+        words = [arguments.text("each argument", word) for word in listed("args", args)]
+        request_id = os.urandom(8).hex()
         params = {"command": command, "args": words, "request_id": request_id}
         if on_event is None:
             return cleaned(await self._call("command.invoke", params))

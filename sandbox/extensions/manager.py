@@ -8,7 +8,8 @@ from fumehood.api import arguments
 from fumehood.config import RuntimeName, SandboxConfig
 from fumehood.extensions import hooks, manifest
 from fumehood.extensions.errors import ExtensionError
-from fumehood.extensions.handler import AsyncLazyExtensionHandler, plain
+from fumehood.extensions.given import folder_path, listed, plain
+from fumehood.extensions.handler import AsyncLazyExtensionHandler
 from fumehood.extensions.leases import TIMEOUTS, Leases
 from fumehood.extensions.plugin import Plugin
 from fumehood.extensions.shapes import Json
@@ -33,6 +34,8 @@ class AsyncLeaseManager:
         timeouts: Mapping[str, float] | None = None,
         state_dir: Path | None = None,
     ) -> None:
+        if not isinstance(timeouts, Mapping | None):
+            raise UsageError(f"timeouts must be a dict, not {type(timeouts).__name__}")
         for method, seconds in (timeouts or {}).items():
             if method not in TIMEOUTS:
                 raise UsageError(f"{method!r} is not a method. {suggest(method, list(TIMEOUTS))}")
@@ -53,7 +56,7 @@ class AsyncLeaseManager:
 
     async def discover(self, *roots: Path) -> list[str]:
         """The folders in `roots` that hold a manifest. Of two with one name, the later wins."""
-        folders = [os.path.expanduser(arguments.text("a folder", root)) for root in roots]
+        folders = [os.path.expanduser(folder_path("a folder", root)) for root in roots]
         return await off_loop(lambda: _plugin_folders(folders))
 
     async def register(
@@ -71,9 +74,9 @@ class AsyncLeaseManager:
 
         Given `permissions`, a manifest that asks for any other is refused.
         """
-        path = arguments.text("an extension's folder", folder)
-        if "\0" in path:
-            raise UsageError(f"{path!r:.80} is not a path; give the extension's folder")
+        path = folder_path("an extension's folder", folder)
+        granted = None if permissions is None else listed("permissions", permissions)
+        records = listed("memory", memory)
         if not isinstance(settings, Mapping | None):
             raise UsageError(f"settings must be a dict, not {type(settings).__name__}")
         chosen = {"runtime": runtime, "image": image, "state_dir": self._state_dir}
@@ -83,7 +86,7 @@ class AsyncLeaseManager:
             config = SandboxConfig(
                 policy=policy, fresh_per_command=False, track_changes=False, **given
             )
-            return Plugin(path, config, permissions, plain(dict(settings or {})), plain(memory))
+            return Plugin(path, config, granted, plain(dict(settings or {})), plain(records))
 
         plugin = await off_loop(load)
         await on_hub(lambda: self._leases.add(plugin), shield=True)
@@ -114,7 +117,8 @@ class AsyncLeaseManager:
 
     async def unload(self, id: str) -> None:
         """End an extension's processes, and let it start no more."""
-        await on_hub(lambda: self._leases.remove(id), shield=True)
+        name = arguments.text("an extension's id", id)
+        await on_hub(lambda: self._leases.remove(name), shield=True)
 
     async def close(self) -> None:
         """Unload every extension."""

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from fumehood import UsageError
 from fumehood.extensions.errors import ExtensionError
 from support.extensions import TOOL, write_extension
 
@@ -113,3 +114,18 @@ def test_a_subscription_that_would_be_ignored_is_warned_of(manager, path, caplog
     assert warnings(hooks=[{"hook": "before_tool_call", "tools": "bash"}]) == [
         'extension.hooks.0.tools is ignored. Did you mean "tool"?'
     ]
+
+
+def test_a_hosts_wrong_argument_is_named(open_manager, manager, path):
+    folder = path.parent.parent
+    for call, said in [
+        (lambda: open_manager(timeouts=5), "timeouts must be a dict"),
+        (lambda: manager.register(folder, permissions="tools.register"), "permissions must be"),
+        (lambda: manager.register(folder, memory=None), "memory must be a list"),
+        (lambda: manager.register("\ud800"), "not a path"),
+        (lambda: manager.discover("a\0"), "not a path"),
+        (lambda: manager.unload(manager.register(folder)), "id must be a string"),
+        (lambda: manager.register(folder).invoke_command("greet", None), "args must be a list"),
+    ]:
+        with pytest.raises(UsageError, match=said):
+            call()

@@ -30,10 +30,15 @@ from fumehood.store.folder import default_store
 from fumehood.text import clean
 
 _COMMAND_COLUMNS = 80
+_PID_DIGITS = 17
+
+
+def _is_pid(text: str) -> bool:
+    return text.isdecimal() and len(text) <= _PID_DIGITS
 
 
 def _pid(text: str) -> int:
-    if not text.isdecimal() or len(text) > 17:
+    if not _is_pid(text):
         raise click.BadParameter(
             f"{text!r:.60} is not a pid. `fumehood ps` lists them; `fumehood rm` ends a sandbox."
         )
@@ -128,7 +133,10 @@ def _print_chunk(chunk: Chunk, as_json: bool) -> None:
         say(f"{chunk.dropped} bytes of {chunk.stream} were dropped here (limits.output)")
     descriptor = STDOUT if chunk.stream == "stdout" else STDERR
     data = clean(chunk.text).encode() if os.isatty(descriptor) else chunk.data
-    print_bytes(data) if descriptor == STDOUT else write_all(descriptor, data)
+    if descriptor == STDOUT:
+        print_bytes(data)
+    else:
+        write_all(descriptor, data)
 
 
 @click.command()
@@ -167,8 +175,7 @@ def stats(target: str, as_json: bool) -> None:
     """Show the CPU time, memory and process count of a process's tree, or of a sandbox."""
     from fumehood.api.sync_context import SandboxContext
 
-    is_pid = target.isdecimal() and len(target) < 18
-    used = _process(int(target)).stats() if is_pid else SandboxContext.connect(target).stats()
+    used = (_process(int(target)) if _is_pid(target) else SandboxContext.connect(target)).stats()
     if as_json:
         print_json(asdict(used))
         return

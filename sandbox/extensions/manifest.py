@@ -23,6 +23,7 @@ from fumehood.extensions.shapes import (
     checked,
     quoted,
 )
+from fumehood.hosts.json_keys import without_repeats
 from fumehood.policies.document import printable, suggest
 from fumehood.policies.paths import within
 
@@ -145,7 +146,7 @@ def read(folder: str) -> bytes:
 def parse(raw: bytes, folder: str) -> Manifest:
     shown = printable(f"{folder}/{PLACE}")
     try:
-        data = json.loads(raw, object_pairs_hook=_without_repeats)
+        data = json.loads(raw, object_pairs_hook=without_repeats)
         check_plain(data)
     except UnicodeDecodeError:
         raise ExtensionError(f"{shown} is not UTF-8. Save it as UTF-8.") from None
@@ -177,13 +178,3 @@ def _ignored_subscriptions(data: Json) -> Iterator[str]:
     for index, subscription in enumerate(extension.get("hooks", ())):
         if odd := next((key for key in subscription if key not in known), None):
             yield f"extension.hooks.{index}.{quoted(odd)} is ignored. {suggest(odd, known)}"
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    """Whoever reviews the manifest might read the other of two values."""
-    found: Json = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r:.80} is given twice")
-        found[key] = value
-    return found

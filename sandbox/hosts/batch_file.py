@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from fumehood.hosts.json_keys import without_repeats
 from fumehood.policies.document import suggest
 from fumehood.policies.errors import UsageError
 
@@ -63,7 +64,7 @@ def _as_utf8(data: bytes) -> bytes:
 
 def _decode(line: bytes) -> Any:
     try:
-        value = json.loads(line.decode(), object_pairs_hook=_without_repeats)
+        value = json.loads(line.decode(), object_pairs_hook=without_repeats)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except UsageError:
         raise
@@ -79,15 +80,6 @@ def _decode(line: bytes) -> Any:
     except RecursionError:
         raise UsageError("nested too deeply to be a tool call") from None
     return value
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise UsageError(f"the key {key!r:.60} is given twice; keep one")
-        found[key] = value
-    return found
 
 
 def _fill(call: Call, given: Any) -> None:

@@ -1,10 +1,8 @@
 """Frameworks carry only an exit code and text, so the text must say why a command failed."""
 
 from fumehood.results import Result
-from fumehood.tools.excerpts import shorten
+from fumehood.tools.excerpts import first_blocked
 
-_BLOCKED_SHOWN = 20
-_LONGEST_TARGET = 300
 _ENDINGS = {
     "timeout": "the command ran out of time, and was killed",
     "cancelled": "the command was cancelled, or the sandbox was closed",
@@ -16,10 +14,7 @@ def with_remarks(text: str, result: Result) -> str:
     """`text`, then a line for each cause that the sandbox knows. A success is left exact."""
     if result.ok or result.reason == "denied":  # a denial explains itself on stderr
         return text
-    remarks = [
-        f"blocked ({b.kind}): {shorten(b.target, _LONGEST_TARGET)}; see {b.setting}"
-        for b in result.blocked[:_BLOCKED_SHOWN]
-    ]
+    remarks = [f"blocked ({b.kind}): {b.target}; see {b.setting}" for b in first_blocked(result)]
     if result.reason in _ENDINGS:
         remarks.append(_ENDINGS[result.reason])
     return joined(text, "".join(f"fumehood: {remark}\n" for remark in remarks))

@@ -37,4 +37,4 @@ def held(database: Database, party: str) -> list[ProcessInfo]:
 def running(database: Database, scope: str, party: str) -> list[ProcessInfo]:
     """Costs the same however many have ended."""
     live = processes.running(database, scope)
-    return [info for info in live if info.status == "running" and holds(database, party, info.pid)]
+    return [info for info in live if holds(database, party, info.pid)]

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from fumehood.results import Blocked, Result
 from fumehood.text import clean, decode, whole_sequences
 
 if TYPE_CHECKING:
@@ -11,6 +12,8 @@ REPLY_CHARACTERS = 16_000  # of output in one reply: about 4,000 tokens
 MAX_PAGE_BYTES = 64_000
 _CLEANED_WHOLE = 256 << 10  # progress bars and colours may clean down to something that fits
 _LONGEST_LINE = 400  # that a cut moves by, to fall between lines
+_BLOCKED_SHOWN = 20
+_LONGEST_TARGET = 300
 
 
 class Excerpt(NamedTuple):
@@ -25,6 +28,13 @@ def shorten(text: str, most: int) -> str:
         return text
     half = most // 2
     return f"{text[:half]}[... {len(text) - 2 * half} characters omitted ...]{text[-half:]}"
+
+
+def first_blocked(result: Result) -> list[Blocked]:
+    return [
+        Blocked(blocked.kind, shorten(blocked.target, _LONGEST_TARGET), blocked.setting)
+        for blocked in result.blocked[:_BLOCKED_SHOWN]
+    ]
 
 
 def excerpt(spool: "Spool", start: int, end: int, most: int, source: str) -> Excerpt:

@@ -6,10 +6,7 @@ from pydantic import Field
 
 from fumehood.results import Blocked, Reason, Result, Usage
 from fumehood.tools.definition import Reply
-from fumehood.tools.excerpts import shorten
-
-_BLOCKED_SHOWN = 20
-_LONGEST_TARGET = 300
+from fumehood.tools.excerpts import first_blocked
 
 
 class Outcome(Reply):
@@ -32,8 +29,5 @@ def outcome_of(result: Result) -> dict[str, Any]:
     return {
         **{name: getattr(result, name) for name in Outcome.model_fields},
         "duration": round(result.duration, 3),
-        "blocked": [
-            Blocked(b.kind, shorten(b.target, _LONGEST_TARGET), b.setting)
-            for b in result.blocked[:_BLOCKED_SHOWN]
-        ],
+        "blocked": first_blocked(result),
     }

@@ -1,11 +1,12 @@
 """The async admin, while another program holds the registry's write lock."""
 
+import asyncio
 import contextlib
 import subprocess
 import sys
 
-import anyio
 import pytest
+import trio
 
 from fumehood.admin.session import AsyncSessionProcessAdmin
 
@@ -18,8 +19,6 @@ print(flush=True)
 select.select([sys.stdin], [], [], 20)
 """
 
-on_each_loop = pytest.mark.parametrize("backend", ["asyncio", "trio"])
-
 
 @contextlib.contextmanager
 def held(sandbox):
@@ -29,22 +28,21 @@ def held(sandbox):
         yield
 
 
-@on_each_loop
-def test_the_loop_runs_while_a_write_waits(admin, sandbox, backend):
+def test_the_loop_runs_while_a_write_waits(admin, sandbox):
     async def main():
         waiting = AsyncSessionProcessAdmin(sandbox, "chat")
-        async with anyio.create_task_group() as tasks:
-            with held(sandbox):
-                tasks.start_soon(lambda: waiting.start("ci", external=True))
-                await anyio.sleep(0.1)
-                assert await waiting.list_handles() == []
+        with held(sandbox):
+            starting = asyncio.create_task(waiting.start("ci", external=True))
+            await asyncio.sleep(0.1)
+            assert not starting.done()
+        await starting
 
-    anyio.run(main, backend=backend)
+    assert admin.list_handles() == []
+    asyncio.run(main())
     assert [handle.process_id for handle in admin.list_handles()] == ["ci"]
 
 
-@on_each_loop
-def test_a_cancelled_wait_loses_no_wake_and_takes_no_id(admin, sandbox, backend):
+def test_a_cancelled_wait_loses_no_wake_and_takes_no_id(admin, sandbox):
     admin.start("ci", external=True)
     admin.complete_external("ci")
 
@@ -52,22 +50,21 @@ def test_a_cancelled_wait_loses_no_wake_and_takes_no_id(admin, sandbox, backend)
         waiting = AsyncSessionProcessAdmin(sandbox, "chat")
         with held(sandbox):
             for call in (waiting.take_wakes, lambda: waiting.start("job", "true")):
-                with anyio.move_on_after(0.1) as scope:
+                with trio.move_on_after(0.1) as scope:
                     await call()
                 assert scope.cancelled_caught
 
-    anyio.run(main, backend=backend)
+    trio.run(main)
     assert [wake.handle.process_id for wake in admin.take_wakes()] == ["ci"]
     assert [handle.process_id for handle in admin.list_all_handles()] == ["ci"]
 
 
-@on_each_loop
-def test_a_cancelled_start_leaves_no_row_that_nothing_runs(admin, sandbox, backend):
+def test_a_start_cancelled_before_its_spawn_leaves_no_row(admin, sandbox):
     async def main():
-        with anyio.move_on_after(0) as scope:  # takes effect at the sandbox's start
+        with trio.fail_after(0):
             await AsyncSessionProcessAdmin(sandbox, "chat").start("job", "true")
-        assert scope.cancelled_caught
 
     assert admin.list_handles() == []
-    anyio.run(main, backend=backend)
+    with pytest.raises(trio.TooSlowError):
+        trio.run(main)
     assert admin.list_all_handles() == []

@@ -17,6 +17,7 @@ from fumehood.store.folder import Store, open_store
 
 OWN_LABEL = "self"
 _LISTING_SECONDS = 2.0  # a suspended holder must not hang everyone's listing
+_ROWS_SEARCHED = 1000  # beyond this, asking every sandbox is quicker than reading on
 
 
 class ProcessRegistry:
@@ -66,8 +67,7 @@ class ProcessRegistry:
 async def live_processes(store: Store, scope: str | None) -> list[ProcessInfo]:
     """Those running, and those that have ended but left children. No scope is every scope."""
     live = {info.pid: info for info in processes.running(store.db, scope)}
-    used = "? IS NULL OR id IN (SELECT sandbox FROM processes WHERE scope = ?)"
-    for sandbox in sandboxes.select(store.db, used, scope, scope):
+    for sandbox in _worth_asking(store, scope):
         try:
             service = service_of(store, sandbox, _LISTING_SECONDS)
             lingering = await service.call("lingering") if service else []
@@ -75,6 +75,15 @@ async def live_processes(store: Store, scope: str | None) -> list[ProcessInfo]:
             continue
         live.update({pid: i for pid in lingering if (i := processes.find(store.db, scope, pid))})
     return [live[pid] for pid in sorted(live)]
+
+
+def _worth_asking(store: Store, scope: str | None) -> list[sandboxes.SandboxRecord]:
+    records = sandboxes.select(store.db)
+    sql = "SELECT sandbox FROM processes WHERE scope = ? LIMIT ?"
+    used = store.db.query(sql, scope, _ROWS_SEARCHED)
+    if scope is None or len(used) == _ROWS_SEARCHED:
+        return records
+    return [record for record in records if (record.id,) in used]
 
 
 class ProcessVisibilityScope:

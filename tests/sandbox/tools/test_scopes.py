@@ -73,3 +73,6 @@ def test_a_listing_asks_only_the_sandboxes_that_its_scope_has_used(open_builtin,
     monkeypatch.setattr("fumehood.api.registry.service_of", service_of)
     (listed,) = own.processes()
     assert (listed.pid, asked) == (left.pid, [listed.sandbox_id])
+    monkeypatch.setattr("fumehood.api.registry._ROWS_SEARCHED", 1)
+    assert own.processes() == [listed]
+    assert len(set(asked)) > 1

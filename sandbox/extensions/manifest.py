@@ -1,9 +1,11 @@
 """An extension's plugin.json. Its author is not trusted, so it can grant nothing of the host."""
 
 import json
+import logging
 import os
 import re
 import stat
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -21,6 +23,7 @@ from fumehood.extensions.shapes import (
     checked,
     quoted,
 )
+from fumehood.hosts.json_keys import without_repeats
 from fumehood.policies.document import printable, suggest
 from fumehood.policies.paths import within
 
@@ -143,7 +146,7 @@ def read(folder: str) -> bytes:
 def parse(raw: bytes, folder: str) -> Manifest:
     shown = printable(f"{folder}/{PLACE}")
     try:
-        data = json.loads(raw, object_pairs_hook=_without_repeats)
+        data = json.loads(raw, object_pairs_hook=without_repeats)
         check_plain(data)
     except UnicodeDecodeError:
         raise ExtensionError(f"{shown} is not UTF-8. Save it as UTF-8.") from None
@@ -154,14 +157,24 @@ def parse(raw: bytes, folder: str) -> Manifest:
             f"{shown} is not valid JSON: {quoted(error)}. "
             "Write one object, with straight double quotes, no comments and no trailing commas."
         ) from None
-    return checked(Manifest, data, shown)
+    manifest = checked(Manifest, data, shown)
+    for oversight in _ignored_subscriptions(data):
+        logging.getLogger("fumehood.extensions").warning("%s: %s", shown, oversight)
+    return manifest
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    """Whoever reviews the manifest might read the other of two values."""
-    found: Json = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r:.80} is given twice")
-        found[key] = value
-    return found
+def _ignored_subscriptions(data: Json) -> Iterator[str]:
+    """The protocol passes over unknown keys, but a hook may be someone's guard."""
+    extension = data["extension"]
+    deferred = extension.get("deferred") or {}
+    for place, misplaced in (
+        ("hooks", data.get("hooks")),
+        ("extension.hook", extension.get("hook")),
+        ("extension.deferred.hooks", deferred.get("hooks")),
+    ):
+        if misplaced:
+            yield f"{place} is ignored. Subscribe under extension.hooks."
+    known = list(Subscription.model_fields)
+    for index, subscription in enumerate(extension.get("hooks", ())):
+        if odd := next((key for key in subscription if key not in known), None):
+            yield f"extension.hooks.{index}.{quoted(odd)} is ignored. {suggest(odd, known)}"

@@ -75,11 +75,8 @@ class SandboxOptions:
         return any(value not in (None, False, ()) for value in vars(self).values())
 
     def forward_ports(self, box: "SandboxContext") -> None:
-        for ports in self.forward:
-            if not (found := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", ports)):
-                raise UsageError(f"--forward takes PORT or HOST_PORT:PORT, not {ports!r}")
-            forwarded = box.forward(int(found[2]), int(found[1] or found[2]))
-            say(f"port {found[2]} is at {forwarded.url}")
+        for port, host_port in map(_ports, self.forward):
+            say(f"port {port} is at {box.forward(port, host_port).url}")
 
     def stock(self) -> "tuple[SandboxConfig, Policy] | None":
         """As `resolve`, far sooner, where nothing was given that needs checking."""
@@ -107,6 +104,8 @@ class SandboxOptions:
         from fumehood.config import SandboxConfig
         from fumehood.policies.model import Policy
 
+        for ports in self.forward:  # now, since a server makes its sandbox much later
+            _ports(ports)
         if self.no_workspace and self.workspace is not None:
             raise UsageError("--workspace and --no-workspace contradict each other; give one")
         for name in ("policy", "runtime", "image", "workspace", "expect_policy"):
@@ -170,6 +169,13 @@ def duration(flag: str, text: str | None) -> float | None:
         return parse_duration(text)
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from None
+
+
+def _ports(text: str) -> tuple[int, int]:
+    """The sandbox's port, then the host's."""
+    if not (found := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text)):
+        raise UsageError(f"--forward takes PORT or HOST_PORT:PORT, not {text!r}")
+    return int(found[2]), int(found[1] or found[2])
 
 
 def _current_folder() -> Path | None:

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import re
-import stat
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
@@ -26,6 +25,7 @@ from fumehood.extensions.shapes import (
 from fumehood.hosts.json_keys import without_repeats
 from fumehood.policies.document import printable, suggest
 from fumehood.policies.paths import within
+from fumehood.policies.reading import NotRegularError, TooLargeError, read_bounded
 
 PLACE = ".synaps-plugin/plugin.json"
 MAX_BYTES = 4 << 20  # what it declares must fit in one frame too
@@ -126,21 +126,16 @@ def read(folder: str) -> bytes:
         path = os.path.realpath(f"{folder}/{PLACE}")
         if not within(path, folder):
             raise ExtensionError(f"{shown} leads out of its folder. Put the file itself there.")
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        try:
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                raise ExtensionError(f"{shown} is not a regular file. Put the manifest there.")
-            with open(descriptor, "rb", closefd=False) as file:
-                raw = file.read(MAX_BYTES + 1)
-        finally:
-            os.close(descriptor)
+        return read_bounded(path, MAX_BYTES, regular_only=True)
+    except NotRegularError:
+        raise ExtensionError(f"{shown} is not a regular file. Put the manifest there.") from None
+    except TooLargeError:
+        size = f"{MAX_BYTES >> 20} MiB"
+        raise ExtensionError(f"{shown} is over {size}. Is it the right file?") from None
     except OSError as error:
         raise ExtensionError(
             f"cannot read {shown}: {error.strerror}. Give the folder that holds .synaps-plugin."
         ) from None
-    if len(raw) > MAX_BYTES:
-        raise ExtensionError(f"{shown} is over {MAX_BYTES >> 20} MiB. Is it the right file?")
-    return raw
 
 
 def parse(raw: bytes, folder: str) -> Manifest:

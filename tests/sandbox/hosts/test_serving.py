@@ -111,6 +111,7 @@ def test_mcp_outlives_bad_lines(serve):
         (["--policy", "privileged", "dev"], "give none here"),
         (["dev"], "no sandbox named"),
         (["--expect-policy", "0" * 64], "approves only"),
+        (["--forward", "abc"], "--forward takes PORT"),
     ],
 )
 def test_a_wrong_command_line_fails_at_once(fumehood, arguments, said):

@@ -22,7 +22,7 @@ from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
 from fumehood.store import sandboxes
 from fumehood.trail.recorder import Recorder
-from fumehood.workspace.keeper import WorkspaceGuard
+from fumehood.workspace.guard import WorkspaceGuard
 
 Operation = TypeVar("Operation", bound=Callable[..., Coroutine[Any, Any, Any]])
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fumehood.files.jobs import run_job
+from fumehood.holder.own_service import OwnService
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import StartError
-from fumehood.workspace.keeper import OwnService
 
 if TYPE_CHECKING:
     from fumehood.holder.sandbox import HeldSandbox

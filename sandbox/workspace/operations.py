@@ -5,10 +5,10 @@ from typing import Any
 
 from fumehood.files.entries import ANY_DEPTH, Entry
 from fumehood.files.jobs import read_entries
+from fumehood.holder.own_service import OwnService
 from fumehood.holder.sandbox import HeldSandbox, operation
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import UsageError
-from fumehood.workspace.keeper import OwnService
 
 CLOCK_TICK = 0.011  # two writes within one may leave the same time on a file
 

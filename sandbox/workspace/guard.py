@@ -5,7 +5,7 @@ import errno
 import logging
 import os
 import shutil
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import StartError
@@ -18,22 +18,6 @@ if TYPE_CHECKING:
     from fumehood.holder.sandbox import HeldSandbox
     from fumehood.workspace.manifest import Manifest
     from fumehood.workspace.sentry import Sentry
-
-
-class OwnService:
-    """Service for code that is on the hub already."""
-
-    is_remote = False
-
-    def __init__(self, sandbox: "HeldSandbox") -> None:
-        self._sandbox, self.sandbox_id = sandbox, sandbox.id
-
-    async def call(self, operation: str, /, **arguments: Any) -> Any:
-        from fumehood.holder.catalogue import find_operation
-
-        return await find_operation(operation)(self._sandbox, **arguments)
-
-    finish = call
 
 
 class WorkspaceGuard:
@@ -85,6 +69,7 @@ class WorkspaceGuard:
         from fumehood.files.entries import ANY_DEPTH
         from fumehood.files.jobs import read_entries
         from fumehood.files.sending import Transfer, pack_entries, send
+        from fumehood.holder.own_service import OwnService
 
         service = OwnService(self._sandbox)
         with Beneath(manifest.root) as tree:

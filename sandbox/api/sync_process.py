@@ -8,13 +8,9 @@ from fumehood.results import ProcessInfo, Status
 class Process(Face[AsyncProcess]):
     """Get one from `spawn`, or from `process` by its pid or process_id."""
 
-    @property
-    def pid(self) -> int:
-        return self._inner.pid
-
-    @property
-    def process_id(self) -> str:
-        return self._inner.process_id
+    def __init__(self, inner: AsyncProcess) -> None:
+        super().__init__(inner)
+        self.pid, self.process_id = inner.pid, inner.process_id
 
     @property
     def info(self) -> ProcessInfo:

@@ -10,19 +10,15 @@ from fumehood.results import ShellState
 class Shell(Face[AsyncShell]):
     """Get one from `open_shell`. Its directory, variables and functions last until it ends."""
 
+    def __init__(self, inner: AsyncShell) -> None:
+        super().__init__(inner)
+        self.pid, self.process_id = inner.pid, inner.process_id
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    @property
-    def pid(self) -> int:
-        return self._inner.pid
-
-    @property
-    def process_id(self) -> str:
-        return self._inner.process_id
 
     @property
     def state(self) -> ShellState:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import StartError
-from fumehood.policies.paths import within
 from fumehood.policies.report import Control
 from fumehood.results import Blocked
 from fumehood.workspace.places import Places, host_mounts, places_of
@@ -28,7 +27,6 @@ class WorkspaceGuard:
         self.originals = sandbox.started.site.folder / "originals"
         self._sentry: Sentry | None = None
         self._quiet = True
-        self._unreported: list[Blocked] = []
 
     async def prepare(self) -> None:
         started = self._sandbox.started
@@ -98,22 +96,18 @@ class WorkspaceGuard:
         return self._quiet and not self._sandbox.link.channels and not self._sandbox.commands
 
     def after_command(self) -> list[Blocked]:
-        if not self._sentry:
-            return []
-        self._quiet = all(channel.gone for channel in self._sandbox.link.channels.values())
-        earlier, self._unreported = self._unreported, []
-        return earlier + self._sentry.sweep()
+        return self._sweep("/")
 
     def after_write(self, path: str) -> list[Blocked]:
         """Only what concerns `path`: the rest waits for the command that did it."""
-        reports = self.after_command()
-        if reports and self.places:
-            written = os.path.normpath(os.path.join(self._sandbox.launcher.cwd, path))
-            for report in reports:
-                moved = f"{self.places.root}/{report.target.rpartition(' (')[0]}"
-                if not within(written, moved) and not within(moved, written):
-                    self._unreported.append(report)
-        return [report for report in reports if report not in self._unreported]
+        return self._sweep(os.path.normpath(os.path.join(self._sandbox.launcher.cwd, path)))
+
+    def _sweep(self, about: str) -> list[Blocked]:
+        if not self._sentry:
+            return []
+        self._quiet = all(channel.gone for channel in self._sandbox.link.channels.values())
+        self._sentry.sweep()
+        return self._sentry.take_reports(about)
 
     def finish(self) -> None:
         """What background processes left has no command to be reported with, so it is logged."""
@@ -121,7 +115,9 @@ class WorkspaceGuard:
         if sentry:
             sentry.stand_down()
             try:
-                for blocked in self._unreported + ([] if self._is_idle() else sentry.sweep()):
+                if not self._is_idle():
+                    sentry.sweep()
+                for blocked in sentry.take_reports():
                     logging.getLogger("fumehood").warning("protected path: %s", blocked.target)
             finally:
                 sentry.close()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from fumehood.files.beneath import Beneath, reachable
 from fumehood.files.entries import Entry
-from fumehood.policies.paths import between, within_any
+from fumehood.policies.paths import between, within, within_any
 from fumehood.results import Blocked
 from fumehood.workspace import judge
 from fumehood.workspace.places import Places
@@ -30,6 +30,7 @@ class Sentry:
         self._known: set[tuple[int, int]] = set()
         self._known_settings: dict[str, frozenset[str]] = {}
         self._mounted: dict[str, int] = {}  # name: inode
+        self._unreported: list[tuple[str, str]] = []  # a name, and what became of it
 
     def survey(self) -> None:
         """What is there before any command has run is the user's own."""
@@ -75,30 +76,40 @@ class Sentry:
             entry = self._tree.entry(name) or entry
         return entry, role
 
-    def sweep(self) -> list[Blocked]:
+    def sweep(self) -> None:
+        """Deal with what has appeared. `take_reports` says what was done."""
         names, self._suspects = self._suspects | self.watcher.news(), set()
-        if not names and not self.watcher.shut:
-            return []
-        reports = list(self._open_shut_folders(names))
+        self._open_shut_folders(names)
         for name in sorted(names):
             try:
                 self._open_way_to(name)
-                if report := self._deal_with(name):
-                    reports.append(report)
+                if outcome := self._deal_with(name):
+                    self._unreported.append((name, outcome))
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
-                reports.append(f"{name} (could NOT be moved aside: {error.strerror})")
+                self._unreported.append((name, f"could NOT be moved aside: {error.strerror}"))
+
+    def take_reports(self, about: str = "/") -> list[Blocked]:
+        """Those of paths at, above or below an absolute one. The rest are kept."""
+        reports, kept = [], []
+        for name, outcome in self._unreported:
+            path = f"{self._places.root}/{name}"
+            if within(path, about) or within(about, path):
+                reports.append(f"{name} ({outcome})")
+            else:
+                kept.append((name, outcome))
+        self._unreported = kept
         if len(reports) > MOST_REPORTED:
             reports[MOST_REPORTED:] = [f"and {len(reports) - MOST_REPORTED} more"]
         return [Blocked("protected_path", _printable(r), "filesystem.write") for r in reports]
 
-    def _open_shut_folders(self, names: set[str]) -> Iterable[str]:
+    def _open_shut_folders(self, names: set[str]) -> None:
         """Git needs no right to list a folder, so one that is shut must not hide anything."""
         tried: set[str] = set()
         while self.watcher.shut:
             if (folder := self.watcher.shut.pop()) in tried:
-                yield f"{folder[:200]} (could NOT be searched for protected paths)"
+                self._unreported.append((folder[:200], "could NOT be searched for protected paths"))
                 continue
             tried.add(folder)
             with contextlib.suppress(OSError):
@@ -130,7 +141,7 @@ class Sentry:
             return None
         if role == "named" and within_any(name, self._mounted):
             self._known.add(_identity(entry))
-            return f"{name} (left in place: the host replaced it, so it is no longer read-only)"
+            return "left in place: the host replaced it, so it is no longer read-only"
         return self._move_aside(entry)
 
     def _move_aside(self, entry: Entry) -> str | None:
@@ -144,7 +155,7 @@ class Sentry:
             if not os.access(".", os.W_OK | os.X_OK, dir_fd=here):
                 self._grant(above, 0o300)
             os.rename(leaf, new, src_dir_fd=here, dst_dir_fd=there)
-        return f"{entry.name} (moved aside as {aside})"
+        return f"moved aside as {aside}"
 
     def _is_under_mount(self, name: str) -> bool:
         """Then only the host can have changed it. Replacing a mount's path lifts the mount."""

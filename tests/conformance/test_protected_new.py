@@ -102,6 +102,29 @@ def test_shell_steps_and_file_writes_are_guarded(open_box, work):
     assert not (work / ".vscode").exists()
 
 
+@pytest.mark.parametrize("folder", ["notes (copy)", "a\tb"])
+def test_a_write_is_refused_whatever_its_folder_is_called(open_box, work, folder):
+    box = open_box(workspace=work)
+    with pytest.raises(PermissionError, match="moved aside"):
+        box.files.write(f"{folder}/.envrc", "x")
+    assert moved(box.run_command("true")) == []
+
+
+def test_a_write_through_a_link_is_reported_with_the_next_command(open_box, work):
+    on_host(work, "mkdir real; ln -s real link")
+    box = open_box(workspace=work)
+    box.files.write("link/.envrc", "x")
+    assert not (work / "real/.envrc").exists()
+    assert moved(box.run_command("true")) == ["real/.envrc"]
+
+
+def test_all_are_moved_and_the_first_hundred_named(open_box, work):
+    box = open_box(workspace=work)
+    named = moved(box.run_command("mkdir $(seq 103); for n in $(seq 103); do : >$n/.envrc; done"))
+    assert (len(named), named[-1]) == (101, "and 3 more")
+    assert not list(work.glob("*/.envrc"))
+
+
 def test_what_a_background_process_leaves_is_caught_at_close(open_box, work, caplog):
     box = open_box(workspace=work)
     box.run_command("(until test -e go; do sleep .01; done; touch .envrc done) >/dev/null 2>&1 &")

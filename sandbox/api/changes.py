@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from fumehood.files.beneath import Beneath
-from fumehood.files.entries import Entry
+from fumehood.files.entries import Entry, parents
 from fumehood.files.errors import file_error, on_host
 from fumehood.files.receiving import name_list, receive
 from fumehood.hub.bridge import off_loop
@@ -15,7 +15,7 @@ from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.service import Service
 from fumehood.trail.files import stamped
 from fumehood.workspace.judge import in_git_data
-from fumehood.workspace.landing import ApplyError, Landing, parents
+from fumehood.workspace.landing import ApplyError, Landing
 from fumehood.workspace.patch import Side, patch
 from fumehood.workspace.places import Places
 from fumehood.workspace.snapshot import Change, Store, Version, compare, shown
@@ -118,6 +118,8 @@ class AsyncChanges:
     def _names(self, paths: Any) -> set[str]:
         try:
             given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+            if "" in given:  # as from an unset variable; it would stand for everything
+                raise UsageError('a path is empty; write "." for the whole workspace')
             root = self._places.root
             return {os.path.relpath(os.path.join(root, path), root) for path in given}
         except TypeError:

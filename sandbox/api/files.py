@@ -13,6 +13,7 @@ from fumehood.files.errors import file_error, on_host
 from fumehood.files.globs import Glob
 from fumehood.files.jobs import CHUNK, Source, read_entries, run_job
 from fumehood.files.receiving import Download, name_list, receive
+from fumehood.files.searching import search
 from fumehood.files.sending import Transfer, pack_path, send
 from fumehood.hub.bridge import off_loop
 from fumehood.policies.errors import FumehoodError, UsageError
@@ -62,11 +63,11 @@ class AsyncFiles:
         content = await self.read_bytes(path)
         try:
             return content.decode(encoding, errors)
-        except LookupError as error:
-            raise UsageError(f"cannot decode {_path(path)!r}: {error}") from None
         except UnicodeDecodeError as error:
             why = f"{error.reason}; use read_bytes"
             raise NotTextError(error.encoding, content, error.start, error.end, why) from None
+        except (LookupError, TypeError, ValueError) as error:
+            raise UsageError(f"cannot decode {_path(path)!r}: {error}") from None
 
     async def write(self, path: AnyPath, content: str | bytes | IO[str] | IO[bytes]) -> None:
         """Write text (as UTF-8), bytes or the rest of an open file, making parent folders.
@@ -134,12 +135,14 @@ class AsyncFiles:
         name, local = _path(source), _path(destination)
         limits = _count("max_bytes", max_bytes), _count("max_files", max_files)
         download = Download(local, name if glob is None else None, *limits)
+        service = await self._service()
         if glob is None:
-            await receive(await self._service(), download, "pack", name, ANY_DEPTH)
+            await receive(service, download, "pack", name, ANY_DEPTH)
         else:
             patterns = glob if isinstance(glob, builtins.list | tuple) else [glob]
-            names = name_list(await self._matching(name, [Glob(_path(p)) for p in patterns]))
-            await receive(await self._service(), download, "pick", name, names=names)
+            globs = [Glob(_path(pattern)) for pattern in patterns]
+            names, download.moved.skipped = await search(service, name, globs)
+            await receive(service, download, "pick", name, names=name_list(names))
         return download.moved
 
     async def _is_folder(self, name: str) -> bool:
@@ -147,17 +150,6 @@ class AsyncFiles:
             return (await self.stat(name)).kind == "directory"
         except FileNotFoundError:
             return False
-
-    async def _matching(self, folder: str, globs: Sequence[Glob]) -> builtins.list[str]:
-        service, found = await self._service(), set[str]()
-        for base in {glob.base for glob in globs}:
-            try:
-                top = posixpath.join(folder, base)
-                entries = await read_entries(service, "list", top, ANY_DEPTH)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            found.update(posixpath.join(base, entry.name).rstrip("/") for entry in entries)
-        return sorted(name for name in found if name and any(g.matches(name) for g in globs))
 
 
 class NotTextError(UnicodeDecodeError, FumehoodError):

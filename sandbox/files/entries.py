@@ -58,6 +58,11 @@ class Entry(NamedTuple):
         return ENTRY.pack(*facts, len(name), len(link)) + name + link
 
 
+def parents(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
 class EntryDecoder:
     """Yields each entry and, `with_content`, a readable file's bytes after it."""
 

@@ -16,14 +16,21 @@ class Glob:
 
     def matches(self, name: str) -> bool:
         """Whether `name` matches, or lies in a folder that does."""
+        return len(self._parts) in self._places_after(name)
+
+    def may_match_in(self, folder: str) -> bool:
+        return bool(self._places_after(folder))
+
+    def _places_after(self, name: str) -> set[int]:
+        """For each way of reading `name`, how many of the pattern's parts it uses up."""
         places = self._past_stars({0})
         for part in name.split("/"):
             if len(self._parts) in places and self._parts[-1] != "**":
-                return True
+                break
             places = self._past_stars(
                 {at + (self._parts[at] != "**") for at in places if self._takes(at, part)}
             )
-        return len(self._parts) in places
+        return places
 
     def _takes(self, at: int, part: str) -> bool:
         if at == len(self._parts) or (part[0] == "." and self._parts[at][0] != "."):

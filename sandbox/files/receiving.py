@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import threading
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fumehood.files.beneath import Beneath, spare_name
 from fumehood.files.entries import Entry, EntryDecoder
@@ -60,6 +60,15 @@ def stays_inside(entry: Entry) -> bool:
     return entry.link[:1] not in ("", "/") and rises_first and ups <= entry.name.count("/")
 
 
+class _Arriving(NamedTuple):
+    """A file or link that lies under a spare name until it is whole."""
+
+    entry: Entry
+    folder: int
+    spare: str
+    file: int  # -1 for a link
+
+
 class Download:
     """With `single_name`, the root may be a file; otherwise the destination is a folder."""
 
@@ -72,7 +81,7 @@ class Download:
         self._tree: Beneath | None = None
         self._made: set[str] = {""}
         self._is_single = False
-        self._open: tuple[Entry, int, str, int] | None = None  # its folder, spare name and file
+        self._arriving: _Arriving | None = None
         self._left = 0
 
     def begin(self, entry: Entry) -> None:
@@ -90,11 +99,11 @@ class Download:
                 self._make(entry if self._tree else self._open_tree(entry))
 
     def write(self, content: memoryview) -> None:
-        assert self._open
+        assert self._arriving
         self._left -= len(content)
         with on_host(self._destination):
             while content:
-                content = content[os.write(self._open[3], content) :]
+                content = content[os.write(self._arriving.file, content) :]
             self._land_if_whole()
 
     def close(self) -> None:
@@ -142,13 +151,13 @@ class Download:
             else:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 file = os.open(spare, flags, entry.mode & 0o755 | 0o600, dir_fd=folder)
-            self._open = entry, os.dup(folder), spare, file
+            self._arriving = _Arriving(entry, os.dup(folder), spare, file)
         self._left = entry.size if file >= 0 else 0
         self._land_if_whole()
 
     def _land_if_whole(self) -> None:
-        if self._open and not self._left:
-            entry, folder, spare, file = self._open
+        if self._arriving and not self._left:
+            entry, folder, spare, file = self._arriving
             if file >= 0:
                 os.utime(file, ns=(entry.modified_ns, entry.modified_ns))
             os.rename(spare, os.path.basename(entry.name), src_dir_fd=folder, dst_dir_fd=folder)
@@ -156,8 +165,8 @@ class Download:
             self._let_go()
 
     def _let_go(self) -> None:
-        if self._open:
-            (_, folder, spare, file), self._open = self._open, None
+        if self._arriving:
+            (_, folder, spare, file), self._arriving = self._arriving, None
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(spare, dir_fd=folder)
             os.close(folder)

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from fumehood.files.beneath import Beneath, reachable, spare_name
-from fumehood.files.entries import Entry
+from fumehood.files.entries import Entry, parents
 from fumehood.policies import protected
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.paths import within_any
@@ -34,11 +34,6 @@ class ApplyError(FumehoodError):
         return f"nothing was applied ({listed}). Leave those out with apply(exclude=[...])."
 
 
-def parents(name: str) -> Iterator[str]:
-    while name := name.rpartition("/")[0]:
-        yield name
-
-
 def _is_folder(version: Version | None) -> bool:
     return version is not None and version.entry.kind == "directory"
 
@@ -61,16 +56,16 @@ class Landing:
         return self._tree.start_of(name, size)
 
     def protected(self, places: Places) -> list[str]:
-        guarded, names = {*places.protected, *places.hidden}, set(self._changes)
+        guarded = {*places.protected, *places.hidden}
         for name in self._changes:  # what is there already may become part of a git folder
             folder, leaf = posixpath.split(name)
             if leaf.casefold() in judge.SHAPE and not self._tree.entry(name):
                 parts = (posixpath.join(folder, part) for part in protected.GIT_PARTS)
-                if any(p not in self._changes and self._can_run(p, True) for p in parts):
+                if any(p not in self._changes and self._can_run(p, untouched=True) for p in parts):
                     guarded.add(name)
         return sorted(
             name
-            for name in names
+            for name in self._changes
             if not within_any(name, places.lifted)
             and (not guarded.isdisjoint([name, *parents(name)]) or self._can_run(name))
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fumehood.files.beneath import Beneath
-from fumehood.files.entries import MAX_ENTRIES, Entry
+from fumehood.files.entries import MAX_ENTRIES, Entry, parents
 from fumehood.files.errors import file_error
 from fumehood.policies.errors import StartError
 
@@ -19,7 +19,11 @@ def same(one: Entry | None, other: Entry | None) -> bool:
         return one is other
     if one.kind == "directory":
         return one.mode == other.mode
-    return one[1:5] == other[1:5]
+    return _stamp(one) == _stamp(other)
+
+
+def _stamp(entry: Entry) -> tuple[int, ...]:
+    return entry.mode, entry.size, entry.modified_ns, entry.changed_ns
 
 
 def original_at(folder: str | Path, entry: Entry) -> str:
@@ -58,7 +62,7 @@ class Manifest:
         now = {entry.name: entry for entry in listing if entry.name}
         shut = set(self.leave_out)
         for entry in listing:
-            if entry.error and not self._below(entry.name, shut):
+            if entry.error and shut.isdisjoint([entry.name, *parents(entry.name)]):
                 if entry.mode and not same(entry, self.inside.get(entry.name)):
                     advice = "make it readable in the sandbox (chmod u+rx), or remove it"
                     why = f"{os.strerror(entry.error)}, so its changes are unknown; {advice}"
@@ -69,7 +73,7 @@ class Manifest:
         return [
             [name, now.get(name), self.host.get(name)]
             for name in sorted(touched)
-            if not self._below(name, shut)
+            if shut.isdisjoint([name, *parents(name)])
         ]
 
     def settle(self, name: str, inside: Entry | None, host: Entry | None) -> None:
@@ -78,9 +82,3 @@ class Manifest:
                 table[name] = entry
             else:
                 table.pop(name, None)
-
-    @staticmethod
-    def _below(name: str, folders: set[str]) -> bool:
-        while name and name not in folders:
-            name = name.rpartition("/")[0]
-        return bool(name)

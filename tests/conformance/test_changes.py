@@ -84,6 +84,15 @@ def test_what_the_host_changed_is_refused(overlay, work):
     assert tree_of(work) == before | {"d/c": (0o100644, b"fine\n")}
 
 
+def test_an_empty_path_does_not_choose_everything(open_box, work):
+    box = open_box(OVERLAY, workspace=work)
+    sh(box, "echo B >b")
+    for choice in ({"paths": ""}, {"exclude": [""]}):
+        with pytest.raises(UsageError, match="empty"):
+            box.changes().apply(**choice)
+    assert (work / "b").read_text() == "b\n"
+
+
 def test_apply_follows_no_link(overlay, work, tmp_path):
     box = overlay()
     sh(box, "echo x >d/e/new")

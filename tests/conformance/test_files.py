@@ -112,6 +112,26 @@ def test_download_by_glob(box, tmp_path):
     assert all((tmp_path / name).is_file() for name in moved.files)
 
 
+@pytest.mark.parametrize("glob", ["dist", ["*", "dist/*"]])
+def test_a_glob_may_name_a_link_to_a_folder(box, tmp_path, glob):
+    sh(box, "mkdir .build; echo x >.build/f; ln -s .build dist")
+    assert box.files.download(".", tmp_path, glob=glob).files == ["dist/f"]
+    assert (tmp_path / "dist/f").read_text() == "x\n"
+
+
+def test_a_glob_names_the_folders_that_it_could_not_search(box, tmp_path):
+    sh(box, "mkdir -p t/shut t/.shut; touch t/a.xml t/shut/b.xml; chmod 0 t/shut t/.shut")
+    for glob, skipped in [("**/*.xml", ["shut"]), ("s*", ["shut"]), ("*.xml", []), ("x*/*", [])]:
+        moved = box.files.download("t", tmp_path, glob=glob)
+        assert moved.skipped == dict.fromkeys(skipped, "Permission denied"), glob
+
+
+@pytest.mark.parametrize("encoding", [None, "no-such", "undefined"])
+def test_a_bad_encoding_is_refused(shared_box, encoding):
+    with pytest.raises(UsageError, match="cannot decode"):
+        shared_box.files.read_text("/etc/passwd", encoding=encoding)
+
+
 def test_a_hostile_tree_stays_in_its_target(box, tmp_path):
     sh(box, "mkdir -p t/d; cd t; ln -s /etc abs; ln -s ../.. d/up; ln -s . me; ln -s me/.. trick")
     sh(box, "cd t; mkfifo fifo; echo x >suid; chmod 6777 suid; echo x >d/f; ln -s ../suid d/ok")

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, Self
 
 from fumehood.api import arguments
 from fumehood.api.consent import OnAsk, seek_consent
@@ -196,21 +196,22 @@ class AsyncShell:
         return result
 
 
-def _is_compiled(pattern: object) -> TypeGuard[re.Pattern[str]]:
-    return hasattr(pattern, "search")  # the `regex` module's patterns serve as well
-
-
 def _compile(patterns: Pattern | Sequence[Pattern]) -> list[re.Pattern[str]]:
-    listed = [patterns] if isinstance(patterns, str | re.Pattern) else patterns
-    if not isinstance(listed, Sequence) or not listed:
+    is_several = isinstance(patterns, Sequence) and not isinstance(patterns, str | bytes)
+    if is_several and not patterns:
         raise UsageError("expect takes a regular expression, or a non-empty list of them")
+    listed: Any = patterns if is_several else [patterns]
+    return [_compile_one(pattern) for pattern in listed]
+
+
+def _compile_one(pattern: Any) -> Any:
+    if hasattr(pattern, "search"):  # the `regex` module's patterns serve as well
+        arguments.text("a pattern", getattr(pattern, "pattern", ""))
+        return pattern
     try:
-        return [
-            p if _is_compiled(p) else re.compile(arguments.text("a pattern", p), re.M)
-            for p in listed
-        ]
-    except re.error as error:
+        return re.compile(arguments.text("a pattern", pattern), re.M)
+    except (re.error, OverflowError, RecursionError) as error:
         raise UsageError(
-            f"{error.pattern!r} is not a regular expression ({error}); "
+            f"{pattern!r:.200} is not a regular expression ({error}); "
             "put a backslash before characters such as ( [ ? * $ to match them as they are"
         ) from None

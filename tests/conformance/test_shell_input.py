@@ -1,6 +1,9 @@
 """Real programs that wait for a person, and real programs that only look as if they did."""
 
+import re
+
 import pytest
+import regex
 
 from fumehood import UsageError, WaitTimeoutError
 
@@ -39,6 +42,18 @@ def test_read(shell, target):
 def test_a_secret_is_not_echoed_and_its_use_is_not_taken_for_an_echo(shell):
     asks(shell, "read -s a; echo $a")
     assert shell.send("hush\n").stdout == "hush\n"
+
+
+@pytest.mark.parametrize("module", [re, regex])
+def test_expect_takes_a_compiled_pattern(shell, module):
+    shell.write("echo $((6 * 7))\n")
+    assert shell.expect(module.compile(r"(4)2")).captures == ("42", "4")
+
+
+def test_expect_refuses_what_is_no_pattern(shell):
+    for bad in ([], 7, b"a", re.compile(b"a"), "(", "a{99999999999}", "(" * 2000 + ")" * 2000):
+        with pytest.raises(UsageError):
+            shell.expect(bad, timeout=0)
 
 
 def test_rm_i(shell):

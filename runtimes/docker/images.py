@@ -3,17 +3,16 @@
 import logging
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from docker.errors import APIError, DockerException, NotFound
 
 from fumehood.policies.errors import StartError
-from fumehood.policies.paths import within
-from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.docker.causes import quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
+from fumehood.runtimes.images.fitting import DEFAULT_PATH
+from fumehood.runtimes.images.image import variables
 
-_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 
 
@@ -23,7 +22,7 @@ class Image:
     digest: str  # the registry's, or else the id
     machine: str
     env: dict[str, str]
-    working_dir: str | None
+    working_dir: str
     volumes: tuple[str, ...]
 
 
@@ -39,25 +38,16 @@ def obtain(engine: Engine, name: str) -> Image:
         _pull(engine, name)
         found = retrying(lambda: engine.api.inspect_image(name))
     config = found.get("Config") or {}
-    pairs = (entry.partition("=") for entry in config.get("Env") or ())
     digests = [entry.rpartition("@")[2] for entry in found.get("RepoDigests") or ()]
     asked = name.partition("@")[2]
     return Image(
         id=found["Id"],
         digest=asked or next(iter(digests), found["Id"]),
         machine=found.get("Architecture") or engine.info["Architecture"],
-        env={"PATH": _USUAL_PATH, **{key: value for key, _, value in pairs if key}},
-        working_dir=config.get("WorkingDir") or None,
+        env={"PATH": DEFAULT_PATH, **variables(config.get("Env"))},
+        working_dir=config.get("WorkingDir") or "",
         volumes=tuple(os.path.normpath(f"/{v.lstrip('/')}") for v in config.get("Volumes") or ()),
     )
-
-
-def fit(spec: ContainerSpec, image: Image) -> ContainerSpec:
-    """With no workspace, commands start in the image's own folder, which scratch must not cover."""
-    if spec.workspace or not (cwd := image.working_dir):
-        return spec
-    scratch = tuple(path for path in spec.scratch if path != spec.cwd or not within(cwd, path))
-    return replace(spec, cwd=cwd, scratch=scratch)
 
 
 def _pull(engine: Engine, name: str) -> None:

@@ -23,6 +23,7 @@ from fumehood.runtimes.docker.layout import EMPTY_FILE, Layout, lay_out, refuse_
 from fumehood.runtimes.docker.relay import Relay
 from fumehood.runtimes.docker.request import container_body
 from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.images.fitting import starting_in
 
 _SILENCE_MILLISECONDS = 30_000  # of a remote engine, before its sandboxes count as lost
 # With no keys named, Podman would take Ctrl-P Ctrl-Q in the stream for a wish to detach.
@@ -35,7 +36,7 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
         if runtime == "podman" and not engine.is_podman:
             raise cannot_start(runtime, f"{endpoint} is {engine.title}", how_to_start(runtime))
         image = images.obtain(engine, _image_name(runtime, spec))
-        spec = images.fit(spec, image)
+        spec = starting_in(spec, image.working_dir)
         leftovers.write_record(site, endpoint)
         on_failure.callback(_undo, engine, site)
         leftovers.sweep_once(engine, site.state_dir)

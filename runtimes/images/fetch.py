@@ -10,7 +10,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from fumehood.runtimes.images import archives, layers, manifests
 from fumehood.runtimes.images.errors import ImageError
-from fumehood.runtimes.images.image import Contents
+from fumehood.runtimes.images.image import Contents, variables
 from fumehood.runtimes.images.manifests import Parts
 from fumehood.runtimes.images.reference import Reference
 from fumehood.runtimes.images.store import Entry, Store
@@ -74,9 +74,7 @@ def _unpack(parts: Parts, folder: Path, name: str) -> Contents:
                 file.seek(0)
                 unpacker.apply(file, diff_id)
     settings = config.config or manifests.Settings.model_validate({})
-    pairs = (variable.partition("=") for variable in settings.env or ())
-    env = {key: value for key, equals, value in pairs if key and equals}
-    return Contents(env, settings.working_dir or "", unpacker.size)
+    return Contents(variables(settings.env), settings.working_dir or "", unpacker.size)
 
 
 def _progress_bar() -> Progress:

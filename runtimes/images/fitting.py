@@ -18,11 +18,18 @@ MAX_ACCOUNT_FILE_BYTES = 1 << 20
 def fit(spec: ContainerSpec, image: Image) -> tuple[ContainerSpec, HostRoot]:
     """The second is what is laid over the image."""
     env = {"PATH": DEFAULT_PATH, **image.contents.env}
-    if not spec.workspace and (cwd := resolve(image.root, image.contents.working_dir)):
-        # The empty folder that stands in for a workspace must not cover the image's own.
-        scratch = tuple(p for p in spec.scratch if p != spec.cwd or not is_under(cwd, p))
-        spec = replace(spec, cwd=cwd, scratch=scratch)
+    if not spec.workspace:
+        spec = starting_in(spec, resolve(image.root, image.contents.working_dir))
     return spec, HostRoot((), (), {}, _etc_files(spec, image.root), env)
+
+
+def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
+    """A workspace comes first. `/` is no choice: builders write it for an image that names none."""
+    if spec.workspace or not working_dir.strip("/"):
+        return spec
+    # The empty folder that stands in for a workspace must not cover the image's own.
+    scratch = tuple(p for p in spec.scratch if p != spec.cwd or not is_under(working_dir, p))
+    return replace(spec, cwd=working_dir, scratch=scratch)
 
 
 def _etc_files(spec: ContainerSpec, root: str) -> dict[str, str]:

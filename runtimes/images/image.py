@@ -1,7 +1,7 @@
 """An image that is ready to be a root."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 
@@ -23,3 +23,9 @@ class Image:
 
     def release(self) -> None:
         self.holds.close()
+
+
+def variables(entries: Iterable[str] | None) -> dict[str, str]:
+    """From an image's `Env`."""
+    pairs = (entry.partition("=") for entry in entries or ())
+    return {name: value for name, equals, value in pairs if name and equals}

@@ -31,6 +31,12 @@ def test_its_variables_and_folder_apply_and_the_rest_of_its_config_does_not(open
     assert "No space" in box.run_command("dd if=/dev/zero of=/data/f bs=1M count=17").stderr
 
 
+def test_a_working_folder_of_slash_counts_as_none(open_box, engine):
+    engine.import_folder(images.root_folder("busybox"), "localhost/slash:1", ["WORKDIR /"])
+    box = open_box(image="localhost/slash:1")
+    assert box.run_command("touch f && pwd").stdout == "/workspace\n"
+
+
 @only_docker
 def test_the_default_image_is_named(open_box, engine, caplog):
     engine.api.tag(engine.image("busybox"), *DEFAULT_IMAGE.split(":"))

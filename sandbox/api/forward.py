@@ -3,8 +3,9 @@
 import contextlib
 from typing import TYPE_CHECKING, Self
 
+from fumehood.api import arguments
 from fumehood.hub.blocking import run_blocking
-from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.policies.errors import SandboxClosedError
 from fumehood.service import Service
 
 if TYPE_CHECKING:
@@ -44,10 +45,7 @@ class Forward:
 
 async def forward(context: "AsyncSandboxContext", port: int, host_port: int = 0) -> Forward:
     """Offer the sandbox's `port` on the host's loopback: at `host_port`, or any free port."""
-    for name, value, least in (("port", port, 1), ("host_port", host_port, 0)):
-        if type(value) is not int or not least <= value <= _LAST_PORT:
-            raise UsageError(
-                f"{name} must be a whole number from {least} to {_LAST_PORT}, not {value!r:.40}"
-            )
+    arguments.count("port", port, 1, _LAST_PORT)
+    arguments.count("host_port", host_port, 0, _LAST_PORT)
     service = await context._sandboxes().shared()
     return Forward(service, *await service.call("open_forward", port=port, host_port=host_port))

@@ -82,4 +82,7 @@ def apply(name: str, paths: tuple[str, ...], exclude: tuple[str, ...], as_json: 
         changes.apply(paths or None, exclude=exclude)
         changed = (*changes.added, *changes.modified, *changes.deleted)
         applied = sorted(changes._inner._landed.intersection(changed))
-    print_json({"applied": applied}) if as_json else print_text(f"applied {len(applied)} changes")
+    if as_json:
+        print_json({"applied": applied})
+    else:
+        print_text(f"applied {len(applied)} changes")

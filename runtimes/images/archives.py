@@ -48,7 +48,8 @@ def open_packed(path: str) -> Iterator[Parts]:
     except _DAMAGE as error:
         reason = str(error).partition(":\n")[0]
         raise ImageError(
-            f"it is not a whole tar archive ({reason}). Fix: make it again with `docker save`"
+            f"it is not a whole tar archive ({reason}). Fix: make it again with `docker save`, "
+            "and compress it only with gzip, bzip2 or xz"
         ) from None
 
 

@@ -79,10 +79,6 @@ def capability_sets(names: tuple[str, ...]) -> dict[str, list[str]]:
     return {key: list(names) for key in ("bounding", "effective", "permitted")}
 
 
-def is_under(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
 def _depth(mount: Mount) -> int:
     return int(mount["destination"].count("/"))
 

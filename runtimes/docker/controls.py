@@ -118,7 +118,7 @@ def _limits(seen: Evidence) -> Iterator[Control]:
             source = "the engine"
         how = f"{key} = {found}, read back from {source}"
         if name == "memory" and not seen.cgroup:
-            how += "; a kill at the limit is not seen from here, so its reason is `signaled`"
+            how += "; kills at the limit are counted by the guest"
         fix = "give the engine that cgroup controller; a rootless one needs cgroup v2 and Delegate="
         holds = found is not None and 0 < found <= wanted
         yield _judged(f"limits.{name}", holds, how, f"{source} shows no such limit", fix)

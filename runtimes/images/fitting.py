@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from fumehood.policies import etc
-from fumehood.policies.oci import is_under
+from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.host.system import system
 from fumehood.runtimes.images.beneath import read_file, resolve
@@ -28,7 +28,7 @@ def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
     if spec.workspace or not working_dir.strip("/"):
         return spec
     # The empty folder that stands in for a workspace must not cover the image's own.
-    scratch = tuple(p for p in spec.scratch if p != spec.cwd or not is_under(working_dir, p))
+    scratch = tuple(p for p in spec.scratch if p != spec.cwd or not within(working_dir, p))
     return replace(spec, cwd=working_dir, scratch=scratch)
 
 

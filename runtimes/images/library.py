@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fumehood.policies.oci import is_under
+from fumehood.policies.paths import within
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.reference import Reference, is_path, stored_name
@@ -100,7 +100,7 @@ def _is_root_folder(path: str, state_dir: Path) -> bool:
     if "oci-layout" in names or {"manifest.json", "repositories"} <= names:
         return False
     # All of a root is the sandbox's to read, whoever owns it.
-    if any(is_under(os.path.realpath(p), path) for p in (state_dir, os.path.expanduser("~"))):
+    if any(within(os.path.realpath(p), path) for p in (state_dir, os.path.expanduser("~"))):
         raise ImageError(
             "it holds your home or fumehood's state folder. Fix: name a folder that holds only "
             "the image, or leave `image` out to get this machine's system folders"

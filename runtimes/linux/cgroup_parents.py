@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fumehood.policies.oci import is_under
+from fumehood.policies.paths import within
 
 CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 _V2_CONTROLLERS = ("memory", "pids", "cpu")
@@ -57,7 +57,7 @@ def places_of(membership: str, mounted: tuple[Hierarchy, ...]) -> dict[str, Plac
             places.pop(name, None)
         for hierarchy in mounted if controllers else ():
             holds = controllers <= hierarchy.options if names else hierarchy.version == 2
-            if holds and is_under(path, hierarchy.root) and ".." not in path.split("/"):
+            if holds and within(path, hierarchy.root) and ".." not in path.split("/"):
                 folder = hierarchy.mount_point / path.removeprefix(hierarchy.root).lstrip("/")
                 places.update(dict.fromkeys(controllers, Place(folder, hierarchy.version)))
     return places

@@ -8,7 +8,8 @@ import os
 import stat
 from collections.abc import Iterator
 
-from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, is_under
+from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER
+from fumehood.policies.paths import within
 from fumehood.runtimes.linux.launcher import Step
 from fumehood.runtimes.linux.plan import Plan
 
@@ -38,10 +39,10 @@ def _mount_points(plan: Plan) -> Iterator[tuple[str, bool]]:
     outer: list[str] = []
     for mount in plan.config["mounts"]:
         path, source = mount["destination"], mount["source"]
-        if not any(is_under(path, folder) for folder in outer):
+        if not any(within(path, folder) for folder in outer):
             outer.append(path)
             yield path, not source.startswith("/") or os.path.isdir(source)
-    if not any(is_under(plan.spec.cwd, folder) for folder in outer):
+    if not any(within(plan.spec.cwd, folder) for folder in outer):
         yield plan.spec.cwd, True
 
 

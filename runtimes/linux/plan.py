@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from fumehood.policies.oci import Config, IdMaps, Layout, is_under, to_config
+from fumehood.policies.oci import Config, IdMaps, Layout, to_config
+from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site, WorkspaceAccess
 from fumehood.runtimes.guest.binaries import program_path
@@ -72,7 +73,7 @@ def make_plan(
     folders = [b for b in (*root.system, *root.toolchains) if spec.root_writable]
     folders = [bind for bind in folders if os.path.isdir(bind.source)]
     # Root's own files under /etc stay closed, even to root inside.
-    owned += [bind.source for bind in folders if not is_under(bind.source, "/etc")]
+    owned += [bind.source for bind in folders if not within(bind.source, "/etc")]
     guest = os.path.realpath(program_path("guest"))
     mapped = _id_mapped(spec, root, who, owned, guest) if who.privileged else {}
     layout = Layout(

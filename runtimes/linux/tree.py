@@ -9,7 +9,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, IdMaps, IdRange, Mount, is_under
+from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, IdMaps, IdRange, Mount
+from fumehood.policies.paths import within
 from fumehood.runtimes.linux.identity import userns_step
 from fumehood.runtimes.linux.image_root import image_steps
 from fumehood.runtimes.linux.launcher import Step
@@ -35,7 +36,7 @@ _MAX_OPENED_FOLDERS = 64
 
 
 def is_kernel_path(path: str) -> bool:
-    return any(is_under(path, folder) for folder in KERNEL_FOLDERS)
+    return any(within(path, folder) for folder in KERNEL_FOLDERS)
 
 
 def mapping_of(holder: Mount) -> IdMaps:
@@ -123,7 +124,7 @@ class Tree:
         if source == target:
             yield ("rebind", target, flags)
             return
-        if is_under(source, SCRATCH_FOLDER):
+        if within(source, SCRATCH_FOLDER):
             yield ("mkdir", source, 0o1777 if path in _SHARED_FOLDERS else 0o755)
         may_make = not self._lies_in_host_folder(path)
         self._from_host[path] = source.startswith("/")

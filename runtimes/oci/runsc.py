@@ -4,7 +4,8 @@ import stat
 from dataclasses import replace
 from typing import Any
 
-from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, Config, Mount, is_under
+from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, Config, Mount
+from fumehood.policies.paths import within
 from fumehood.policies.report import Control
 from fumehood.policies.spec import Limits
 from fumehood.runtimes.linux.controls import MODE_ARGUMENTS
@@ -77,8 +78,8 @@ class RunscRuntime(OciRuntime):
         config["mounts"] = list(kernel_mounts(plan))
         for path, mount in {m["destination"]: m for m in plan.config["mounts"]}.items():
             is_pin = mount["source"] == ROOT_FOLDER + path
-            is_gvisors = is_kernel_path(path) or path == "/dev" or is_under(path, "/dev/pts")
-            if path == "/dev/shm" and is_under(mount["source"], SCRATCH_FOLDER):
+            is_gvisors = is_kernel_path(path) or path == "/dev" or within(path, "/dev/pts")
+            if path == "/dev/shm" and within(mount["source"], SCRATCH_FOLDER):
                 config["mounts"].append(_shared_memory(plan.spec.limits.scratch))
             elif not is_pin and not is_gvisors:
                 access = "ro" if "ro" in mount["options"] else "rw"

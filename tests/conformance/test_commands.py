@@ -166,10 +166,15 @@ def test_a_signal_that_is_survived_ends_nothing(shared_box):
 
 
 def test_stats_cover_the_whole_tree(shared_box):
-    process = shared_box.spawn("(setsid sh -c 'while :; do :; done' &); sleep 600; :")
-    stats = eventually(lambda: (now := process.stats()).cpu_seconds > 0.3 and now)
+    hold = "x=$(printf %4000000s)"  # before Linux 6.2, a process's first megabyte may go uncounted
+    process = shared_box.spawn(
+        f"{hold}; (setsid sh -c 'while :; do :; done' &); echo up; sleep 600; :"
+    )
+    process.wait_for_output("up")
+    before = process.stats().cpu_seconds
+    stats = eventually(lambda: (now := process.stats()).cpu_seconds > before + 0.3 and now)
     assert stats.processes == 3
-    assert stats.memory_bytes > 100_000
+    assert stats.memory_bytes > 2_000_000
     process.kill()
     assert process.stats().processes == 0
 

@@ -15,25 +15,66 @@ int64_t heartbeat_ms, last_heard;
 static char *buffer;
 static size_t capacity, filled;
 
-/* Waiting here is brief: credit bounds what is in flight, and a live host always reads. */
-void send_frame(enum event kind, uint16_t detail, uint32_t channel, const void *body, size_t size) {
-    struct header header = {(uint32_t)size, kind, detail, channel};
-    struct iovec parts[2] = {{&header, sizeof header}, {(void *)body, size}};
+/* After a write has failed. Waiting is brief: credit bounds what is in flight, and a live host
+ * always reads. */
+static void await_room(void) {
+    struct pollfd host = {.fd = 1, .events = POLLOUT};
+    if (errno != EAGAIN && errno != EINTR) _exit(0);
+    if (poll(&host, 1, heartbeat_ms ? (int)heartbeat_ms : -1) == 0) _exit(0);
+}
+
+static void send_both(const void *head, size_t head_size, const void *body, size_t size) {
+    struct iovec parts[2] = {{(void *)head, head_size}, {(void *)body, size}};
     while (parts[0].iov_len + parts[1].iov_len) {
         ssize_t written = writev(1, parts, 2);
-        if (written < 0) {
-            struct pollfd host = {.fd = 1, .events = POLLOUT};
-            if (errno != EAGAIN && errno != EINTR) _exit(0);
-            if (poll(&host, 1, heartbeat_ms ? (int)heartbeat_ms : -1) == 0) _exit(0);
-            continue;
-        }
-        for (int i = 0; i < 2 && written; i++) {
+        if (written < 0) await_room();
+        for (int i = 0; i < 2 && written > 0; i++) {
             size_t taken = (size_t)written < parts[i].iov_len ? (size_t)written : parts[i].iov_len;
             parts[i].iov_base = (char *)parts[i].iov_base + taken;
             parts[i].iov_len -= taken;
             written -= taken;
         }
     }
+}
+
+void send_frame(enum event kind, uint16_t detail, uint32_t channel, const void *body, size_t size) {
+    send_both(&(struct header){(uint32_t)size, kind, detail, channel}, sizeof(struct header), body, size);
+}
+
+/* A command can empty its own pipe at any moment, so the pages are first moved to one of ours. */
+static int conduit[2] = {-1, -1};
+static bool cannot_splice;
+static char chunk[MAX_OUTPUT];
+
+static ssize_t take_pages(int fd, size_t most) {
+    if (*conduit < 0) {
+        if (pipe2(conduit, O_CLOEXEC)) return -1;
+        fcntl(*conduit, F_SETPIPE_SZ, MAX_OUTPUT);
+    }
+    return splice(fd, NULL, conduit[1], NULL, most, SPLICE_F_NONBLOCK);
+}
+
+static void send_pages(size_t left) {
+    while (left) {
+        ssize_t sent = cannot_splice ? read(*conduit, chunk, left)
+                                     : splice(*conduit, NULL, 1, NULL, left, 0);
+        if (sent > 0 && cannot_splice) send_both(NULL, 0, chunk, sent);
+        if (sent > 0) left -= sent;
+        else if (errno == EAGAIN || cannot_splice) await_room();
+        else cannot_splice = true;
+    }
+}
+
+/* Sends what a descriptor holds, and answers as `read` does. A flood goes without being copied. */
+ssize_t send_output(const struct port *port, size_t most) {
+    if (most > MAX_OUTPUT) most = MAX_OUTPUT;
+    ssize_t length = port->is_wide && !cannot_splice ? take_pages(port->fd, most) : -1;
+    bool is_taken = length > 0;
+    if (!is_taken && (length = read(port->fd, chunk, most)) <= 0) return length;
+    struct header header = {length, OUTPUT, port->stream, port->job->channel};
+    send_both(&header, sizeof header, chunk, is_taken ? 0 : length);
+    if (is_taken) send_pages(length);
+    return length;
 }
 
 static void resize_buffer(size_t size) {

@@ -87,6 +87,7 @@ ssize_t read_file(char *buffer, size_t size, const char *format, ...)
 /* frames.c */
 extern int64_t heartbeat_ms, last_heard;
 void send_frame(enum event kind, uint16_t detail, uint32_t channel, const void *body, size_t size);
+ssize_t send_output(const struct port *port, size_t most);
 void read_requests(struct port *port);
 
 /* requests.c */

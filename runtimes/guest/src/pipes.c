@@ -27,13 +27,11 @@ static void watch_outlets(struct job *job) {
 }
 
 static ssize_t forward(struct port *port, size_t most) {
-    static char chunk[MAX_OUTPUT];
-    ssize_t length = read(port->fd, chunk, most < sizeof chunk ? most : sizeof chunk);
+    ssize_t length = send_output(port, most);
     if (length > 0) {
         if (length == DEFAULT_PIPE_SIZE && !port->is_wide)
             port->is_wide = fcntl(port->fd, F_SETPIPE_SZ, 2 * MAX_OUTPUT) > 0;
         port->job->credit -= length;
-        send_frame(OUTPUT, port->stream, port->job->channel, chunk, length);
     } else if (length == 0 || errno != EAGAIN) {
         close_port(port);
     }

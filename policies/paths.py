@@ -9,7 +9,11 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+    inside = path + "/"
+    for folder in folders:  # noqa: SIM110 (a start asks this hundreds of times)
+        if inside.startswith(folder + "/") or folder == "/":
+            return True
+    return False
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The enforcement report: what holds in one running sandbox, control by control."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from fumehood.policies.errors import EnforcementError
@@ -72,7 +72,7 @@ class EnforcementReport:
             raise EnforcementError("\n".join(lines))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"runtime": self.runtime, "controls": [asdict(control) for control in self]}
+        return {"runtime": self.runtime, "controls": [{**vars(control)} for control in self]}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "EnforcementReport":

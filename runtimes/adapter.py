@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -22,10 +23,16 @@ class Site:
     state_dir: Path  # mode 0700; caches shared by all sandboxes go in its `cache` folder
     sandbox_id: str  # lower-case hex, unique
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         """This sandbox's own; it may exist already. The adapter removes it with the container."""
         return self.state_dir / "sandboxes" / self.sandbox_id
+
+    def make_folder(self) -> None:
+        if not self.folder.parent.is_dir():
+            self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.parent.mkdir(mode=0o700, exist_ok=True)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
 
 
 @dataclass(frozen=True)

@@ -86,8 +86,7 @@ def named(name: str) -> Runtime:
 def _create(runtime: Runtime, spec: ContainerSpec, site: Site) -> Container:
     if runtime.name not in ENGINE_RUNTIMES:
         return runtime.start(spec, site)
-    for folder in (site.state_dir, site.folder.parent, site.folder):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    site.make_folder()
     record = site.folder / _RUNTIME_FILE
     record.write_text(runtime.name)
     try:

@@ -40,7 +40,7 @@ def labels_of(site: Site) -> dict[str, str]:
 
 
 def write_record(site: Site, endpoint: Endpoint) -> None:
-    site.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    site.make_folder()
     record = {"version": RECORD_VERSION, "endpoint": vars(endpoint)}
     (site.folder / RECORD).write_text(json.dumps(record))
 

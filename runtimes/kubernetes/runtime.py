@@ -76,7 +76,7 @@ def _require_client() -> None:
 
 
 def _record(site: Site, cluster: "Cluster") -> None:
-    site.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    site.make_folder()
     record = {"version": _RECORD_VERSION, "address": cluster.address._asdict()}
     (site.folder / _RECORD).write_text(json.dumps(record))
 

@@ -68,9 +68,7 @@ class Process:
 
 
 def prepare_folder(site: Site, cgroups: Iterable[Path]) -> None:
-    site.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    site.folder.parent.mkdir(mode=0o700, exist_ok=True)
-    site.folder.mkdir(mode=0o700, exist_ok=True)
+    site.make_folder()
     record = {"version": RECORD_VERSION, "boot": _boot_id(), "cgroups": list(map(str, cgroups))}
     (site.folder / RECORD).write_text(json.dumps(record))
     (site.folder / "bundle").mkdir(exist_ok=True)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -39,20 +38,35 @@ def become_step(config: Config) -> Step:
 
 def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:
     """Loading libseccomp and compiling take far longer than a start, so filters are kept."""
-    key = json.dumps([_CACHE_VERSION, os.uname().machine, profile], default=dict)
-    cached = state_dir / "cache" / f"seccomp-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    cached = state_dir / "cache" / _cache_name(profile)
     try:
         stored = cached.read_bytes()
     except FileNotFoundError:
         stored = b""
     digest, code = stored[:32], stored[32:]
     if digest != hashlib.sha256(code).digest():
+        import tempfile
+
         code = compile_filter(profile)
         cached.parent.mkdir(mode=0o700, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=cached.parent, delete=False) as partial:
             partial.write(hashlib.sha256(code).digest() + code)
         os.replace(partial.name, cached)
     return ("seccomp", code.hex())
+
+
+_last_named: tuple[Mapping[str, Any], str] = ({}, "")
+
+
+def _cache_name(profile: Mapping[str, Any]) -> str:
+    """A profile's rules are shared and never changed, so comparing two is far quicker than this."""
+    global _last_named
+    last, name = _last_named
+    if not name or profile != last:
+        key = json.dumps([_CACHE_VERSION, os.uname().machine, profile], default=dict)
+        name = f"seccomp-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+        _last_named = dict(profile), name
+    return name
 
 
 def compile_filter(profile: Mapping[str, Any]) -> bytes:

@@ -3,7 +3,7 @@
 import os
 import sys
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from fumehood.locations import config_file
 from fumehood.policies.compile import compile_policy, refuse_unsupported
@@ -11,6 +11,7 @@ from fumehood.policies.errors import PolicyError
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
+from fumehood.stock import StockPolicy
 
 if TYPE_CHECKING:
     from fumehood.config import SandboxConfig
@@ -31,12 +32,19 @@ def refuse_unapproved(config: "SandboxConfig", policy: "Policy") -> None:
         )
 
 
+def _loaded(policy: "Policy | str | os.PathLike[str]") -> "Policy":
+    if not isinstance(policy, str | os.PathLike):
+        return policy
+    if policy == "baseline":
+        return cast("Policy", StockPolicy())
+    from fumehood.policies.model import Policy
+
+    return Policy.load(policy)
+
+
 def prepare(config: "SandboxConfig") -> Prepared:
     """Load the policy, look at the host as it is now, and compile."""
-    if isinstance(policy := config.policy, str | os.PathLike):
-        from fumehood.policies.model import Policy
-
-        policy = Policy.load(policy)
+    policy = _loaded(config.policy)
     refuse_unapproved(config, policy)
     refuse_unsupported(policy)
     can_show_host = sys.platform == "linux" and config.runtime not in ENGINE_RUNTIMES

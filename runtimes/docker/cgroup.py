@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from fumehood.runtimes.adapter import Totals
+from fumehood.runtimes.host.files import read_kernel_file
 
 _ROOT = Path("/sys/fs/cgroup")
 
@@ -63,9 +64,7 @@ class Cgroup:
 
 
 def _read(path: str) -> str:
-    """Unbuffered, as it is done for every command."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read(1 << 14))
+        return os.fsdecode(read_kernel_file(path))
     except OSError:
         return ""

@@ -19,6 +19,15 @@ def read_text(path: str) -> str:
         return ""
 
 
+def read_kernel_file(path: str) -> bytes:
+    """A short one, of a cgroup or a process. With no file object, as every command reads one."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 1 << 14)
+    finally:
+        os.close(descriptor)
+
+
 def entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:

@@ -12,6 +12,7 @@ from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.report import Control
 from fumehood.policies.spec import Limits
 from fumehood.runtimes.adapter import Totals
+from fumehood.runtimes.host.files import read_kernel_file
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroup_parents import Place, places_of_process, usable_parents
 from fumehood.runtimes.linux.launcher import Step
@@ -106,19 +107,10 @@ class Cgroups:
         if place is None or place.version not in files:
             return None
         try:
-            words = _read(f"{place.folder}/{files[place.version]}").split()
+            words = read_kernel_file(f"{place.folder}/{files[place.version]}").split()
             return int(words[words.index(key.encode()) + 1 if key else 0])
         except (OSError, ValueError):
             return None
-
-
-def _read(path: str) -> bytes:
-    """With no file object, as it is done for every command."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, 4096)
-    finally:
-        os.close(descriptor)
 
 
 def _settings(version: int, controller: str, limit: float) -> dict[str, str]:
@@ -152,7 +144,7 @@ def _set_limit(place: Place, controller: str, limit: float) -> tuple[bool, str]:
         except OSError as error:  # in a scope, systemd has set it already
             refusal = str(error.strerror)
         with contextlib.suppress(OSError):
-            if _read(path).strip() == value.encode():
+            if read_kernel_file(path).strip() == value.encode():
                 continue
         return False, (
             f"the kernel refused {name} = {value} ({refusal}). Fix: ask for no more than the "

@@ -4,7 +4,6 @@ import contextlib
 import threading
 from typing import Protocol
 
-from fumehood.api import arguments
 from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import FumehoodError
 from fumehood.service import Service
@@ -23,7 +22,7 @@ def feed_from(file: Readable, service: Service, pid: int) -> None:
     async def feed() -> None:
         try:
             while data := read(_READ_SIZE):
-                await service.call("write", pid=pid, data=arguments.data(data))
+                await service.call("write", pid=pid, data=_as_bytes(data))
         except (OSError, ValueError):  # a part of the input must not pass for the whole
             await service.finish("cancel", pid=pid)
         await service.call("close_stdin", pid=pid)
@@ -33,3 +32,7 @@ def feed_from(file: Readable, service: Service, pid: int) -> None:
             run_blocking(feed())
 
     threading.Thread(target=run, name="fumehood-stdin", daemon=True).start()
+
+
+def _as_bytes(data: str | bytes) -> bytes:
+    return data.encode(errors="surrogateescape") if isinstance(data, str) else bytes(data)

@@ -13,6 +13,7 @@ from fumehood.text import whole_characters
 OnOutput = Callable[[Chunk], object]
 
 _LOADED_AT_ONCE = 4 << 20
+_NOTHING = Captured()
 
 
 def check_stream(stream: StreamName) -> StreamName:
@@ -22,11 +23,9 @@ def check_stream(stream: StreamName) -> StreamName:
 
 
 def result_of(store: Store, pid: int, ending: Ending) -> Result:
-    sizes = ending.sizes or [store.spool(pid, stream).size() for stream in STREAMS]
-    stdout, stderr = (
-        _capture(store.spool(pid, stream), size) if size else Captured()
-        for stream, size in zip(STREAMS, sizes, strict=True)
-    )
+    out, err = ending.sizes or [store.spool(pid, stream).size() for stream in STREAMS]
+    stdout = _capture(store.spool(pid, "stdout"), out) if out else _NOTHING
+    stderr = _capture(store.spool(pid, "stderr"), err) if err else _NOTHING
     return Result(pid, ending, stdout, stderr)
 
 

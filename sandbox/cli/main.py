@@ -44,7 +44,7 @@ def _dispatch(words: list[str]) -> int:
         case ["exec", name, *rest] if name[:1] != "-" and (command := plain_command(rest)):
             from fumehood.cli.detached import run_in
 
-            return run_in(name, command)
+            os._exit(run_in(name, command))  # nothing is buffered, and nothing to clear away
     from fumehood.cli.commands import parse_and_run
 
     return parse_and_run()

@@ -15,7 +15,7 @@ from fumehood.link.follower import Follower
 from fumehood.link.link import Link
 from fumehood.policies.errors import StateError
 from fumehood.process.verdict import Mark, MemoryKills
-from fumehood.results import Blocked, Ending, Reason, Usage
+from fumehood.results import STREAMS, Blocked, Ending, Reason, Usage
 from fumehood.runtimes.guest import wire
 from fumehood.store import processes
 from fumehood.store.database import BusyError
@@ -60,8 +60,8 @@ class Command:
         self.stdin_open = False
         self.has_terminal = has_terminal
         self.spools = {
-            wire.Stream.STDOUT.value: SpoolWriter(home.store.spool(pid, "stdout"), home.output_cap),
-            wire.Stream.STDERR.value: SpoolWriter(home.store.spool(pid, "stderr"), home.output_cap),
+            number: SpoolWriter(home.store.spool(pid, stream), home.output_cap)
+            for number, stream in enumerate(STREAMS, wire.Stream.STDOUT)
         }
         self._blocked: list[Blocked] = []
         self._stopped_for: Reason | None = None

@@ -79,11 +79,10 @@ async def live_processes(store: Store, scope: str | None) -> list[ProcessInfo]:
 
 def _worth_asking(store: Store, scope: str | None) -> list[sandboxes.SandboxRecord]:
     records = sandboxes.select(store.db)
-    sql = "SELECT sandbox FROM processes WHERE scope = ? LIMIT ?"
-    used = store.db.query(sql, scope, _ROWS_SEARCHED)
-    if scope is None or len(used) == _ROWS_SEARCHED:
+    if scope is None or len(records) < 2:
         return records
-    return [record for record in records if (record.id,) in used]
+    used = processes.sandboxes_used(store.db, scope, _ROWS_SEARCHED)
+    return records if used is None else [record for record in records if record.id in used]
 
 
 class ProcessVisibilityScope:

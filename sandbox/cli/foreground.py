@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import queue
 import signal
 import threading
 import time
@@ -23,6 +22,7 @@ PASSED_ON = (
     *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
     *(signal.SIGUSR1, signal.SIGUSR2),
 )
+_NO_MORE = 0
 _PIPE_GRACE_SECONDS = 0.25
 _STALL_SECONDS = 1.0
 
@@ -63,9 +63,11 @@ class Foreground:
     _process: "Callable[[], Process]"
 
     def __init__(self, streams: bool = True) -> None:
-        # Handlers may interrupt anything, so they only queue; a thread does the work.
-        self._pending: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self.output = OwnOutput(lambda: self._pending.put(signal.SIGPIPE))
+        # Python runs no handler for a signal that comes just as the main thread starts to wait.
+        # So their numbers go straight into a pipe, and a thread does the work.
+        self._pending, self._inbox = os.pipe()
+        os.set_blocking(self._inbox, False)
+        self.output = OwnOutput(lambda: self._post(signal.SIGPIPE))
         self._streams = streams
 
     def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
@@ -84,8 +86,10 @@ class Foreground:
         with contextlib.ExitStack() as stack:  # undone last to first, so no alarm goes unhandled
             stack.enter_context(handling([signal.SIGALRM], lambda _: self._give_up_if_stalled()))
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-            stack.enter_context(handling(self.signals, self._receive))
-            stack.callback(self._pending.put, None)
+            before = signal.set_wakeup_fd(self._inbox, warn_on_full_buffer=False)
+            stack.callback(signal.set_wakeup_fd, before)
+            stack.enter_context(handling(self.signals, self._watch_for_stall))
+            stack.callback(self._post, _NO_MORE)
             yield
 
     def relay_to(self, process: "Callable[[], Process]") -> None:
@@ -116,16 +120,20 @@ class Foreground:
     def suspend(self) -> None:
         signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 
-    def _receive(self, number: int) -> None:
-        self._pending.put(number)
+    def _post(self, number: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._inbox, bytes([number]))
+
+    def _watch_for_stall(self, number: int) -> None:
         if number in PASSED_ON:
             signal.setitimer(signal.ITIMER_REAL, _STALL_SECONDS, _STALL_SECONDS)
 
     def _relay(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, {*self.signals, signal.SIGALRM})
-        while (number := self._pending.get()) is not None:
-            with contextlib.suppress(FumehoodError, OSError):
-                self.act_on(number, self._process())
+        while (number := os.read(self._pending, 1)[0]) != _NO_MORE:
+            if number != signal.SIGALRM:
+                with contextlib.suppress(FumehoodError, OSError):
+                    self.act_on(number, self._process())
 
     def _give_up_if_stalled(self) -> None:
         """A killed command does not wait for a reader that has stopped reading, so nor do we."""

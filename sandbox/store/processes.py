@@ -112,6 +112,12 @@ def uneventful_exit_code(database: Database, pid: int) -> int | None:
     return ending["code"] if ending.get("reason") == "exited" and not ending["blocked"] else None
 
 
+def sandboxes_used(database: Database, scope: str, most_rows: int) -> set[str] | None:
+    """None if the scope has too many rows to tell."""
+    rows = database.query("SELECT sandbox FROM processes WHERE scope = ? LIMIT ?", scope, most_rows)
+    return {sandbox for (sandbox,) in rows} if len(rows) < most_rows else None
+
+
 def running(database: Database, scope: str | None = None) -> list[ProcessInfo]:
     rows = "processes INDEXED BY running_processes"
     if scope is None:

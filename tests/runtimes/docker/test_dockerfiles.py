@@ -51,6 +51,7 @@ def test_the_carrier_holds_a_working_guest(build, tmp_path):
         container = SimpleNamespace(
             stream=ours, env={}, needs_heartbeat=True, own_process_limit=None, diagnose=str
         )
+        container.oom_kills = lambda: None
         assert greet(container).build_id == build_id()
 
 

@@ -93,3 +93,26 @@ def test_a_killed_holders_pod_stops_and_is_cleared(namespace):
     eventually(lambda: namespace.pods()[0]["status"]["phase"] == "Succeeded", 90)
     clear_abandoned(open_store(SandboxConfig().state_dir))
     assert namespace.pods() == []
+
+
+def test_a_runtime_class_and_a_node_selector(namespace, monkeypatch):
+    name = f"runc-{namespace.name}"
+    runc = {"metadata": {"name": name}, "handler": "runc"}
+    namespace.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runc)
+    monkeypatch.setenv("FUMEHOOD_KUBERNETES_RUNTIME_CLASS_NAME", name)
+    monkeypatch.setenv("FUMEHOOD_KUBERNETES_NODE_SELECTOR", "kubernetes.io/hostname=node")
+    with sandbox() as box:
+        assert box.run_command("echo hi").stdout == "hi\n"
+        assert namespace.pods()[0]["spec"]["runtimeClassName"] == name
+
+
+def test_restricted_holds_but_for_the_process_limit(namespace, tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('extends = "restricted"\n[enforcement]\noptional = ["limits.processes"]')
+    verify = ["policy", "verify", "--json", "--no-workspace", "--runtime", "kubernetes"]
+    done = subprocess.run(
+        [sys.executable, "-m", "fumehood", *verify, "--image", cluster.image("busybox"), policy],
+        capture_output=True,
+    )
+    print(done.stdout.decode(), done.stderr.decode())
+    assert done.returncode == 0

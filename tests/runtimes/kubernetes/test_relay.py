@@ -63,6 +63,7 @@ def pod(network, stranger=False):
             container = types.SimpleNamespace(
                 stream=ours, env=inside.env, cwd="/", needs_heartbeat=True, own_process_limit=None
             )
+            container.oom_kills = lambda: None
             greet(container)
             box = Box(container)
             box.inside, box.processes = inside, (guest, hold, relay)

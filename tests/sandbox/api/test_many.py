@@ -154,7 +154,8 @@ def test_a_wrong_call_runs_nothing(config, tmp_path, commands, how, message):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_empty_list_needs_no_sandbox_and_a_failed_start_is_raised(config):
+def test_an_empty_list_needs_no_sandbox_and_a_failed_start_is_raised(config, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")  # a test engine may be running
     assert map_commands([], config, runtime="docker") == []
     with pytest.raises(StartError):
         map_commands(["true"], config, runtime="docker")

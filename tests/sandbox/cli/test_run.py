@@ -4,6 +4,7 @@ import random
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -167,3 +168,25 @@ def test_help_imports_nothing_heavy():
     imported = {line.split()[-1] for line in lines}
     assert "click" in imported
     assert not imported & {"pydantic", "asyncio", "docker", "mcp", "rich", "psutil"}
+
+
+def test_a_signal_is_passed_on_though_the_main_thread_sleeps_through_it(cli):
+    """As when it comes just before a wait: Python then runs no handler until the wait ends."""
+    code = (
+        "import os, signal, sys, threading, fumehood.cli.main as m\n"
+        "def later():\n"
+        "    os.read(int(os.environ['CUE']), 1)\n"
+        "    signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)\n"
+        "threading.Thread(target=later, daemon=True).start()\n"
+        "m.main()"
+    )
+    cue, give_cue = os.pipe()
+    cli.program = (sys.executable, "-c", code)
+    script = "trap 'exit 7' USR1; echo up; sleep 600 & wait"
+    running = cli.start("run", "-c", script, pass_fds=[cue], env=os.environ | {"CUE": str(cue)})
+    assert running.stdout.readline() == b"up\n"
+    eventually(lambda: ") S " in Path(f"/proc/{running.pid}/stat").read_text())
+    os.write(give_cue, b"!")
+    assert running.wait(20) == 7
+    os.close(cue)
+    os.close(give_cue)

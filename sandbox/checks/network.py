@@ -19,8 +19,10 @@ def route(trial: Trial) -> Finding:
         return "failed", "a listener on the host's loopback was reached"
     if facts["listing"] != "0":
         raise NoEvidenceError("the host was not reached, but interfaces cannot be listed")
-    evidence = "a listener on the host was not reached, and only loopback is up"
-    return judged("interface" not in facts, evidence, f"{facts.get('interface')} is up")
+    if not (interface := facts.get("interface")):
+        return "held", "a listener on the host was not reached, and only loopback is up"
+    evidence = f"a listener on the host was not reached, and no socket can use {interface}"
+    return judged(facts["loose"] == "0", evidence, f"{interface} is up")
 
 
 def allow(trial: Trial) -> Finding:

@@ -114,6 +114,7 @@ void take_pod_role(int argc, char **argv) {
     require_pid_1();
     int hold = take_stream();
     bool filtered = prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER; /* before we add our own */
+    refuse_fake_input();
     introduce(filtered, strcmp(argv[3], "open") ? deny_network(hold) : ANYWHERE);
     await_input(0); /* heartbeats begin only with the host's first request */
 }

@@ -27,6 +27,22 @@ static void show_status(int fd) {
     if (answer && fscanf(answer, "HTTP/%*s %d", &status) == 1) printf("status %d\n", status);
 }
 
+/* Whether any socket could use another device, even after an attempt to untie it. */
+static int has_loose_socket(void) {
+    static const int kinds[][2] = {{AF_INET, SOCK_STREAM},  {AF_INET, SOCK_DGRAM}, {AF_PACKET, SOCK_RAW},
+                                   {AF_INET6, SOCK_STREAM}, {AF_INET6, SOCK_DGRAM}};
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+        char device[IFNAMSIZ] = "";
+        int fd = socket(kinds[i][0], kinds[i][1], 0);
+        if (fd < 0) continue;
+        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "", 0);
+        getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, &(socklen_t){sizeof device});
+        close(fd);
+        if (i > 0 || strcmp(device, "lo")) return 1; /* the other kinds can name a device anyway */
+    }
+    return 0;
+}
+
 /* PORT PATH: with no proxy. Also names any interface that could lead out. */
 void dial(char **arguments) {
     struct ifaddrs *each;
@@ -34,6 +50,7 @@ void dial(char **arguments) {
         for (; each; each = each->ifa_next)
             if ((each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP)
                 printf("interface %s\n", each->ifa_name);
+    printf("loose %d\n", has_loose_socket());
     int fd = connect_to_loopback(arguments[0]);
     if (fd < 0) return;
     dprintf(fd, "GET %s HTTP/1.0\r\n\r\n", arguments[1]);

@@ -1,5 +1,6 @@
 """On the real node of `scripts/kubernetes-cluster --node`, in a `restricted` namespace."""
 
+import json
 import os
 import socket
 import subprocess
@@ -114,5 +115,10 @@ def test_restricted_holds_but_for_the_process_limit(namespace, tmp_path):
         [sys.executable, "-m", "fumehood", *verify, "--image", cluster.image("busybox"), policy],
         capture_output=True,
     )
-    print(done.stdout.decode(), done.stderr.decode())
-    assert done.returncode == 0
+    outcomes = {c["control"]: c["outcome"] for c in json.loads(done.stdout)["controls"]}
+    assert {name: outcome for name, outcome in outcomes.items() if outcome != "held"} == {
+        "limits.processes": "failed",
+        **dict.fromkeys(
+            ("network.allow", "secrets", "commands", "filesystem.read"), "not testable"
+        ),
+    }

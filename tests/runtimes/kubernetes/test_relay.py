@@ -131,6 +131,25 @@ def test_sockets_that_could_name_another_device_are_refused(kind):
         assert "OSError" in box.sh(python(f"socket({kind})"))
 
 
+@pytest.mark.parametrize("request_", ["TIOCSTI", "TIOCLINUX"])
+def test_input_cannot_be_pushed_into_a_terminal(request_):
+    attempt = python(f"import fcntl, termios; fcntl.ioctl(1, termios.{request_}, b'x')")
+    outside = subprocess.run(attempt, shell=True, capture_output=True, text=True)
+    assert "Inappropriate ioctl" in outside.stderr  # it got as far as the pipe
+    with pod("open") as box:
+        assert "Operation not permitted" in box.sh(attempt)
+        assert (
+            box.sh(python("import fcntl, termios; fcntl.ioctl(1, termios.FIONREAD, b'four')"))
+            == "2"
+        )
+
+
+@pytest.mark.parametrize(("network", "loose"), [("open", 1), ("none", 0)])
+def test_verifys_probe_sees_whether_a_socket_could_leave(network, loose):
+    with pod(network) as box:
+        assert f"loose {loose}" in box.sh(f"{program_path('probe')} dial 1 /")
+
+
 def test_with_a_stranger_listening_in_the_pod_loopback_is_refused_too():
     with pod("none", stranger=True) as box:
         assert box.inside.reach == Reach.NOWHERE

@@ -1,8 +1,8 @@
-/* Denying the network from inside a pod, which has no right to leave its network namespace.
+/* The seccomp filters that a pod's guest adds to its runtime's.
  *
- * A seccomp filter stops commands from making IP sockets. For TCP over IPv4 it asks `hold`, which
- * makes one that is bound to the loopback device: undoing that takes CAP_NET_RAW. UDP and IPv6
- * have ways to name another device, so they are refused. */
+ * A pod has no right to leave its network namespace, so a filter stops commands from making IP
+ * sockets. For TCP over IPv4 it asks `hold`, which makes one that is bound to the loopback device:
+ * undoing that takes CAP_NET_RAW. UDP and IPv6 have ways to name another device, and are refused. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/audit.h>
@@ -39,6 +39,27 @@ struct gift {
     uint32_t flags, fd, wanted_fd, fd_flags;
 };
 #define GIVE_FD _IOW('!', 3, struct gift)
+
+/* Runtimes' default profiles let a program push input into its terminal. */
+void refuse_fake_input(void) {
+    enum { IOCTL_32_BIT = 54, IOCTL_X32 = X32_CALLS + 514 };
+    struct sock_filter code[] = {
+        LOAD(arch),
+        SKIP(BPF_JEQ, OWN_ARCH, 0, 3),
+        LOAD(nr),
+        SKIP(BPF_JEQ, SYS_ioctl, 3, 0),
+        SKIP(BPF_JEQ, IOCTL_X32, 2, 7),
+        LOAD(nr),
+        SKIP(BPF_JEQ, IOCTL_32_BIT, 0, 5),
+        LOAD(args[1]),
+        RETURN_IF(BPF_JEQ, TIOCSTI, REFUSE(EPERM)),
+        RETURN_IF(BPF_JEQ, TIOCLINUX, REFUSE(EPERM)),
+        RETURN(SECCOMP_RET_ALLOW),
+    };
+    /* A runtime that lacks seccomp has no profile either, and is reported for that. */
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){sizeof code / sizeof *code, code});
+}
 
 static int set_filter(uint32_t for_ipv4, unsigned flags) {
     struct sock_filter code[] = {

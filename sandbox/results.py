@@ -69,6 +69,7 @@ class Ending:
     usage: Usage = Usage()
     sizes: tuple[int, int] | None = None  # bytes written to stdout and stderr, kept or not
     blocked: tuple[Blocked, ...] = ()
+    cause: str | None = None  # of a lost sandbox, where it is known
 
     @property
     def exit_code(self) -> int | None:
@@ -103,6 +104,7 @@ class Ending:
             Usage(usage["cpu_seconds"], usage["peak_memory_bytes"]),
             (sizes[0], sizes[1]) if sizes else None,
             tuple(Blocked(b["kind"], b["target"], b["setting"]) for b in data["blocked"]),
+            data.get("cause"),
         )
 
 
@@ -130,6 +132,7 @@ class Result:
     def __init__(self, pid: int, ending: Ending, stdout: Captured, stderr: Captured) -> None:
         self.pid = pid
         self.reason = ending.reason
+        self.cause = ending.cause
         self.exit_code = ending.exit_code
         self.signal = ending.signal
         self.ok = ending.status == "completed"
@@ -177,7 +180,7 @@ class Result:
 
 _PLAIN_FIELDS = frozenset(
     {"pid", "ok", "reason", "exit_code", "signal", "timed_out", "duration", "truncated"}
-    | {"stdout_size", "stderr_size", "cwd", "shell_exited", "is_guess", "offset"}
+    | {"stdout_size", "stderr_size", "cwd", "shell_exited", "is_guess", "offset", "cause"}
 )
 
 
@@ -203,7 +206,7 @@ class CommandError(FumehoodError):
 
     def __str__(self) -> str:
         result = self.result
-        said = clean((result.stderr or result.stdout)[-2000:]).strip()
+        said = clean((result.cause or result.stderr or result.stdout)[-2000:]).strip()
         summary = f"the command failed ({result.reason}, exit code {result.exit_code})"
         return f"{summary}: {said}" if said else summary
 

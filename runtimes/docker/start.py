@@ -51,7 +51,6 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
             detail = f"its container ended at once: {relay.last_words() or 'it said nothing'}"
             fix = "check that the image is for the engine's architecture, and raise the limits"
             raise cannot_start(runtime, detail, fix) from None
-        _warn_of_a_copy(spec, layout)
         cgroup = Cgroup.find(found["State"]["Pid"], container) if endpoint.socket_path else None
         seen = Evidence(spec, engine, layout, found["HostConfig"], cgroup)
         started = EngineContainer(runtime, site, image, relay, seen)
@@ -65,14 +64,6 @@ def _image_name(runtime: str, spec: ContainerSpec) -> str:
     message = "no image was given, so %s runs %s"
     logging.getLogger("fumehood").warning(message, runtime, DEFAULT_IMAGE)
     return DEFAULT_IMAGE
-
-
-def _warn_of_a_copy(spec: ContainerSpec, layout: Layout) -> None:
-    if spec.workspace and spec.workspace.mode == "read-write" and layout.access == "copy":
-        logging.getLogger("fumehood").warning(
-            "the engine is remote, so the workspace is a copy: writes are lost unless they are "
-            "fetched with changes().apply()"
-        )
 
 
 def _create(

@@ -13,11 +13,12 @@ _REFUSAL_FIXES = {
     "exceeded quota": "close other sandboxes, lower the policy's limits, or raise the quota",
     "failed quota": "set the limits that the quota names in the policy",
     "violates PodSecurity": 'use user = "default", or a namespace that allows more',
-    "cannot ": "grant the Role in docs/kubernetes.md",
+    "cannot ": "check FUMEHOOD_KUBERNETES_NAMESPACE, and grant the Role in docs/kubernetes.md",
     "RuntimeClass": "check FUMEHOOD_KUBERNETES_RUNTIME_CLASS_NAME",
     "namespaces ": "create the namespace, or check FUMEHOOD_KUBERNETES_NAMESPACE",
     "Unauthorized": "log in to the cluster again",
 }
+_CARRIER_FIX = "build and push the carrier, and set FUMEHOOD_KUBERNETES_CARRIER_IMAGE"
 _PULL_FAILURES = ("ErrImage", "ImagePull", "InvalidImageName", "ImageInspect", "RegistryUnavail")
 _ENDING_FIXES = {
     "Evicted": "give the node more room, or lower what the sandbox uses",
@@ -74,7 +75,7 @@ def stuck(pod: Pod, carrier: str) -> str | None:
         if reason.startswith(_PULL_FAILURES):
             fix = "check its name, and FUMEHOOD_KUBERNETES_PULL_SECRETS"
             if image == images[carrier]:
-                fix = "build and push the carrier, and set FUMEHOOD_KUBERNETES_CARRIER_IMAGE"
+                fix = _CARRIER_FIX
             return with_fix(f"the image {image} cannot be pulled: {_said(state)}", fix)
         if reason.endswith("Error"):
             return with_fix(f"the container {name} cannot be made: {_said(state)}")
@@ -98,7 +99,9 @@ def container_ending(pod: Pod, main: str) -> str | None:
         state = ended[name]
         if name == main or state.get("exitCode"):
             detail = f"the container {name} ended with code {state.get('exitCode')}: {_said(state)}"
-            return with_fix(detail, _ENDING_FIXES.get(state.get("reason", ""), ""))
+            lacks_guest = state.get("reason") == "StartError" and name != main
+            fix = _CARRIER_FIX if lacks_guest else _ENDING_FIXES.get(state.get("reason", ""), "")
+            return with_fix(detail, fix)
     return None
 
 

@@ -78,7 +78,8 @@ class Cluster:
         except Exception as error:  # the loaders let YAML's, and any other, errors through
             raise ClusterError(
                 f"{wanted.kubeconfig or 'the service account'} cannot be used: {error}",
-                "name a cluster with KUBECONFIG and FUMEHOOD_KUBERNETES_CONTEXT",
+                "name a cluster with FUMEHOOD_KUBERNETES_KUBECONFIG or KUBECONFIG, and "
+                "FUMEHOOD_KUBERNETES_CONTEXT",
             ) from None
         self._pods = f"/api/v1/namespaces/{quote(str(self.address.namespace), safe='')}/pods"
 

@@ -1,12 +1,13 @@
 """Every command by name, and the parsing of a command line."""
 
 import importlib
+import logging
 import signal
 from typing import Any
 
 import click
 
-from fumehood.cli.printing import FAILED
+from fumehood.cli.printing import FAILED, say
 
 # A command's words, and its "module:function" in this package. A group's words start with its name.
 COMMANDS = {
@@ -89,8 +90,16 @@ def fumehood() -> None:
     """Run untrusted commands and shells in containers."""
 
 
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {record.getMessage()}")
+
+
 def parse_and_run() -> int:
     """A command's function returns its exit code, or None for 0."""
+    log = logging.getLogger("fumehood")
+    log.addHandler(_Warnings(logging.WARNING))
+    log.propagate = False
     try:
         return int(fumehood.main(prog_name="fumehood", standalone_mode=False) or 0)
     except click.ClickException as error:

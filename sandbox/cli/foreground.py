@@ -32,7 +32,7 @@ _ENDINGS = {
     "signaled": "the command was ended by {signal}",
     "cancelled": "the command was cancelled",
     "denied": "the command was denied",
-    "sandbox_lost": "the sandbox was lost while the command ran. Try `fumehood doctor`.",
+    "sandbox_lost": "the sandbox was lost while the command ran: {cause}",
 }
 
 
@@ -147,7 +147,9 @@ def explain(result: "Result") -> int:
         advice = "To allow it," if blocked.kind == "command" else "See"
         say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice} {blocked.setting}."))
     if template := _ENDINGS.get(result.reason):
-        say(template.format(duration=result.duration, signal=_signal_name(result.signal)))
+        cause = one_line(result.cause or "the program that held it died")
+        name = _signal_name(result.signal)
+        say(template.format(duration=result.duration, signal=name, cause=cause))
     return FAILED if result.exit_code is None else result.exit_code
 
 

@@ -7,6 +7,7 @@ import click
 
 from fumehood.cli.options import SandboxOptions, duration, json_option, sandbox_options
 from fumehood.cli.printing import FAILED, age, print_json, print_table, print_text, say
+from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import FumehoodError, SandboxClosedError
 from fumehood.store import processes, sandboxes
 from fumehood.store.folder import Store, default_store
@@ -34,6 +35,8 @@ def create(
     config, _ = options.resolve(fresh_per_command=False, **tracking)
     with SandboxContext.create(name, config, idle_timeout=idle_timeout) as box:
         report = box.enforcement
+        if caution := run_blocking(box._inner._call("describe"))["caution"]:  # a keeper has no log
+            say(f"warning: {caution}")
         try:
             options.forward_ports(box)
         except FumehoodError:

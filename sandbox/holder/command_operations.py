@@ -20,7 +20,11 @@ TERMINAL_ENV = {"TERM": "xterm-256color"}
 
 @operation
 async def describe(sandbox: HeldSandbox) -> dict[str, Any]:
-    return {"enforcement": sandbox.container.report.to_dict(), "cwd": sandbox.launcher.cwd}
+    return {
+        "enforcement": sandbox.container.report.to_dict(),
+        "cwd": sandbox.launcher.cwd,
+        "caution": sandbox.workspace.caution,
+    }
 
 
 @operation

@@ -45,6 +45,7 @@ def find(store: Store, name: str) -> sandboxes.SandboxRecord:
     if found := sandboxes.select(store.db, "name = ?", name):
         return found[0]
     raise SandboxClosedError(
-        f"there is no sandbox named {name!r}: it was never made, was removed, or expired. "
-        "`fumehood ls` lists them, and `fumehood create --name NAME` makes one."
+        f"there is no sandbox named {name!r}: it was never made, was removed, expired, or was "
+        "lost (`fumehood log` says why). `fumehood ls` lists them, and "
+        "`fumehood create --name NAME` makes one."
     )

@@ -39,6 +39,7 @@ class Home(Protocol):
     memory_kills: MemoryKills
     output_cap: int | None
     closing: bool
+    end_cause: str | None
     recorder: Recorder
 
     def mark(self) -> Mark: ...
@@ -165,7 +166,8 @@ class Command:
         for failure in {spool.failure.strerror for spool in self.spools.values() if spool.failure}:
             blocked.append(Blocked("output", f"some could not be stored: {failure}", "state_dir"))
         duration = time.monotonic() - self._began
-        return Ending(reason, code, number, duration, usage, self.sizes, tuple(blocked))
+        lost_to = self.home.end_cause if reason == "sandbox_lost" else None
+        return Ending(reason, code, number, duration, usage, self.sizes, tuple(blocked), lost_to)
 
     def _explain_failed_start(self, number: int) -> None:
         cause = _NO_ROOM[number].target if number in _NO_ROOM else os.strerror(number)

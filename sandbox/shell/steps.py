@@ -194,7 +194,8 @@ class SteppedShell(ShellSession):
         blocked += [step.blocked] if reason == "timeout" and step.blocked else []
         blocked += self.home.blocked_since(step.mark)
         duration = time.monotonic() - step.began
-        ending = Ending(reason, code, number, duration, blocked=tuple(blocked))
+        cause = self.home.end_cause if reason == "sandbox_lost" else None
+        ending = Ending(reason, code, number, duration, blocked=tuple(blocked), cause=cause)
         self.audit("shell_command_ended", **ending.on_record())
         self._step, self._last = None, self._outcome(step, ending, max(end, self.cursor), False)
         return self._last

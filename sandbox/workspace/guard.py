@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from fumehood.workspace.manifest import Manifest
     from fumehood.workspace.sentry import Sentry
 
+_ONLY_A_COPY = (
+    "the sandbox is on another machine, so its workspace is a copy: writes are lost unless they "
+    "are fetched, with changes().apply(), `fumehood apply NAME` or `fumehood run --diff`"
+)
+
 
 class WorkspaceGuard:
     def __init__(self, sandbox: "HeldSandbox") -> None:
@@ -26,6 +31,7 @@ class WorkspaceGuard:
         self.manifest: Manifest | None = None
         self.originals = sandbox.started.site.folder / "originals"
         self._sentry: Sentry | None = None
+        self.caution: str | None = None
         self._quiet = True
 
     async def prepare(self) -> None:
@@ -49,6 +55,9 @@ class WorkspaceGuard:
             ) from None
         if access != "bind":
             self._report("new ones stay in the sandbox, and apply() refuses them")
+            if workspace.mode == "read-write":
+                self.caution = _ONLY_A_COPY
+                logging.getLogger("fumehood").warning(_ONLY_A_COPY)
 
     async def _take_manifest(self, places: Places, access: str) -> None:
         from fumehood.workspace.manifest import Manifest

@@ -21,7 +21,7 @@ async def changes_find(sandbox: HeldSandbox) -> dict[str, Any]:
     if not guard.manifest:
         raise UsageError(
             f"changes in a {workspace.mode} workspace are not tracked. Set filesystem.workspace "
-            'to "overlay", or open a "read-write" one with track_changes=True.'
+            'to "overlay", or open a "read-write" one with track_changes=True (--track-changes).'
         )
     listing = await read_entries(OwnService(sandbox), "list", workspace.path, ANY_DEPTH)
     suspects = await in_worker(guard.manifest.suspects, listing)

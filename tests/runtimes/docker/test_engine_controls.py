@@ -2,11 +2,12 @@
 
 import os
 import subprocess
+import sys
 import threading
 
 import pytest
 
-from fumehood import EnforcementError, StartError
+from fumehood import EnforcementError, SandboxContext, StartError
 
 local = pytest.mark.parametrize("target", ["docker", "podman"])
 remote = pytest.mark.parametrize("target", ["remote"])
@@ -127,3 +128,17 @@ def test_sandboxes_share_one_thread(open_box):
     for _ in range(3):
         assert open_box().run_command("true").ok
     assert [t.name for t in threading.enumerate()].count("fumehood-relay") == 1
+
+
+@remote
+def test_the_command_line_warns_of_a_copied_workspace(target_settings, tmp_path):
+    def said(*words):
+        where = [f"--{name}={value}" for name, value in target_settings.items()]
+        command = [sys.executable, "-m", "fumehood", words[0], *where, *words[1:]]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+    warning = "fumehood: warning: the sandbox is on another machine"
+    assert warning in said("run", "true")
+    assert warning not in said("run", "--no-workspace", "true")
+    assert warning in said("create", "--name", "copied")
+    SandboxContext.connect("copied").remove()

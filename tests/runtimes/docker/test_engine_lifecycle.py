@@ -100,6 +100,8 @@ def test_a_stopped_engine_loses_its_command(kind, ending, monkeypatch):
         with SandboxContext(SandboxConfig(runtime=kind, image=own.image("busybox"))) as box:
             process = box.spawn("sleep 600")
             os.kill(own.pid, ending)
-            assert process.wait(9).reason == "sandbox_lost"  # Docker would wait 10 s for a guest
+            result = process.wait(9)  # Docker would wait 10 s for a guest
+            assert (result.reason, result.to_dict()["cause"]) == ("sandbox_lost", result.cause)
+            assert "stopped" in result.cause
         cgroups = list(Path("/sys/fs/cgroup").glob(f"pids/**/test-engine-{own.script.pid}"))
     assert not any(folder.exists() for folder in cgroups)

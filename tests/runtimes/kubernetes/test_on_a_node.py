@@ -66,7 +66,9 @@ def test_losing_the_pod_in_mid_command(namespace, how):
             namespace.call("DELETE", f"pods/{namespace.pod_name()}")
         else:
             namespace.evict()
-        assert process.wait(timeout=20).reason == "sandbox_lost"
+        result = process.wait(timeout=20)
+        assert result.reason == "sandbox_lost"
+        assert f"the pod was {how}" in result.cause
         with pytest.raises(SandboxClosedError, match=f"the pod was {how}"):
             box.run_command("true")
 
@@ -122,3 +124,9 @@ def test_restricted_holds_but_for_the_process_limit(namespace, tmp_path):
             ("network.allow", "secrets", "commands", "filesystem.read"), "not testable"
         ),
     }
+
+
+def test_a_carrier_that_lacks_the_guest(namespace, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_KUBERNETES_CARRIER_IMAGE", cluster.image("busybox"))
+    with pytest.raises(StartError, match="Fix: build and push the carrier"), sandbox() as box:
+        box.start()

@@ -42,7 +42,8 @@ def run_in(
         def call(operation: str, **arguments: Any) -> Any:
             return run_blocking(service.call(operation, **arguments))
 
-        limits = [limit for limit in (timeout, call("time_limit")) if limit is not None]
+        if (most := call("time_limit")) is not None and (timeout is None or timeout >= most):
+            timeout, foreground.timeout_flag = most, "`fumehood create --timeout`"
         with foreground.catching_signals():
             pid = call(
                 "spawn",
@@ -50,7 +51,7 @@ def run_in(
                 command=command,
                 cwd=cwd,
                 env=env,
-                timeout=min(limits, default=None),
+                timeout=timeout,
                 keep_stdin=True,
                 follow=not as_json,
             )

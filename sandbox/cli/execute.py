@@ -1,5 +1,7 @@
 """`fumehood exec`."""
 
+import os
+
 import click
 
 from fumehood.cli.detached import run_in
@@ -7,13 +9,18 @@ from fumehood.cli.foreground import PASSED_ON, handling, leave
 from fumehood.cli.options import duration, json_option
 from fumehood.cli.printing import print_json, print_text
 from fumehood.cli.script import chosen_command, script_option
-from fumehood.policies.errors import UsageError
 
 
 @click.command("exec")
 @click.option("-d", "--detach", is_flag=True, help="Print its pid and return; it has no stdin.")
 @click.option("--cwd", metavar="DIR", help="The folder to run in.")
-@click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable. Repeatable.")
+@click.option(
+    "-e",
+    "--env",
+    metavar="KEY[=VALUE]",
+    multiple=True,
+    help="Set a variable, or pass on your own. Repeatable.",
+)
 @click.option("--timeout", metavar="TIME", help="Such as 30s. It cannot lengthen the policy's.")
 @script_option
 @json_option
@@ -31,9 +38,7 @@ def execute(
 ) -> int:
     """Run a command in a detached sandbox. Its streams, signals and exit code pass through."""
     command, seconds = chosen_command(script, argv), duration("--timeout", timeout)
-    if any("=" not in entry for entry in env):
-        raise UsageError('-e takes KEY=VALUE; for your own variable, write -e KEY="$KEY"')
-    variables = dict(entry.split("=", 1) for entry in env)
+    variables = _variables(env)
     if not detach:
         return run_in(name, command, cwd, variables, seconds, as_json)
     from fumehood.api.sync_context import SandboxContext
@@ -42,3 +47,13 @@ def execute(
         process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds)
         print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
         return 0
+
+
+def _variables(entries: tuple[str, ...]) -> dict[str, str]:
+    """A bare name passes on the caller's own, if it is set."""
+    parts = (entry.partition("=") for entry in entries)
+    return {
+        name: value if equals else os.environ[name]
+        for name, equals, value in parts
+        if equals or name in os.environ
+    }

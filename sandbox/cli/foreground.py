@@ -27,7 +27,7 @@ _PIPE_GRACE_SECONDS = 0.25
 _STALL_SECONDS = 1.0
 
 _ENDINGS = {
-    "timeout": "the command timed out after {duration:.1f} s. Allow more with --timeout.",
+    "timeout": "the command timed out after {duration:.1f} s. Allow more with {timeout_flag}.",
     "out_of_memory": "the command ran out of memory. Allow more with --memory.",
     "signaled": "the command was ended by {signal}",
     "cancelled": "the command was cancelled",
@@ -60,6 +60,7 @@ class Foreground:
     """Runs one command, from the main thread. Unless it `streams`, its output is only kept."""
 
     signals: Sequence[int] = (*PASSED_ON, signal.SIGTSTP)
+    timeout_flag = "--timeout"  # the one that set the limit
     _process: "Callable[[], Process]"
 
     def __init__(self, streams: bool = True) -> None:
@@ -104,7 +105,7 @@ class Foreground:
             return FAILED
         if failure and result.reason == "signaled":
             return 128 + signal.SIGPIPE
-        return explain(result)
+        return explain(result, self.timeout_flag)
 
     def act_on(self, number: int, process: "Process") -> None:
         if number == signal.SIGTSTP:
@@ -141,15 +142,15 @@ class Foreground:
             leave(ending.signal)
 
 
-def explain(result: "Result") -> int:
+def explain(result: "Result", timeout_flag: str = "--timeout") -> int:
     """Say on stderr what was blocked, and why it ended unless it just exited. Gives its code."""
     for blocked in result.blocked:
         advice = "To allow it," if blocked.kind == "command" else "See"
         say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice} {blocked.setting}."))
     if template := _ENDINGS.get(result.reason):
         cause = one_line(result.cause or "the program that held it died")
-        name = _signal_name(result.signal)
-        say(template.format(duration=result.duration, signal=name, cause=cause))
+        facts = {"duration": result.duration, "signal": _signal_name(result.signal), "cause": cause}
+        say(template.format(**facts, timeout_flag=timeout_flag))
     return FAILED if result.exit_code is None else result.exit_code
 
 

@@ -94,7 +94,7 @@ def test_a_plain_exec_loads_neither_click_nor_the_api(cli, name):
     [
         (["-c", "kill -9 $$"], 137, b"ended by SIGKILL"),
         (["rm", "x"], 126, b"blocked (command)"),
-        (["--timeout", "0.2s", "sleep", "60"], 124, b"timed out"),
+        (["--timeout", "0.2s", "sleep", "60"], 124, b"Allow more with --timeout"),
         (["--"], 125, b"give either a command"),
     ],
 )
@@ -119,6 +119,15 @@ def test_exec_tells_of_a_sandbox_that_is_removed_under_it(cli, name):
     assert b"cancelled" in running.stderr.read()
 
 
-def test_exec_as_json(cli, name):
-    done = cli("exec", "--json", "--cwd", "/tmp", "-e", "A=b", name, "-c", "echo $A $PWD")
-    assert json.loads(done.stdout)["stdout"] == "b /tmp\n"
+def test_exec_as_json(cli, name, monkeypatch):
+    monkeypatch.setenv("OWN", "c")
+    variables = ["-e", "A=b", "-e", "OWN", "-e", "UNSET"]
+    done = cli("exec", "--json", "--cwd", "/tmp", *variables, name, "-c", "echo $A $OWN $PWD")
+    assert json.loads(done.stdout)["stdout"] == "b c /tmp\n"
+
+
+def test_exec_cannot_lengthen_the_policys_timeout_and_says_what_can(cli):
+    assert cli("create", "--name", "brief", "--timeout", "0.2s").returncode == 0
+    done = cli("exec", "--timeout", "1m", "brief", "sleep", "30")
+    assert (done.returncode, cli("rm", "brief").returncode) == (124, 0)
+    assert b"`fumehood create --timeout`" in done.stderr

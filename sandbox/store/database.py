@@ -46,7 +46,7 @@ class Database:
     def write_now(self, statement: Work[T]) -> T:
         """As `write`, but raises BusyError rather than wait for a lock or for the disk.
 
-        It takes only one statement, which is its own transaction.
+        It opens no transaction: give it one statement, or work that opens its own.
         """
         if not self._lock.acquire(blocking=False):
             raise BusyError

@@ -9,11 +9,7 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    inside = path + "/"
-    for folder in folders:  # noqa: SIM110 (a start asks this hundreds of times)
-        if inside.startswith(folder + "/") or folder == "/":
-            return True
-    return False
+    return any(within(path, folder) for folder in folders)
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:

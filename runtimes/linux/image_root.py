@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 
 from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER
-from fumehood.policies.paths import within
+from fumehood.policies.paths import within_any
 from fumehood.runtimes.linux.launcher import Step
 from fumehood.runtimes.linux.plan import Plan
 
@@ -39,10 +39,10 @@ def _mount_points(plan: Plan) -> Iterator[tuple[str, bool]]:
     outer: list[str] = []
     for mount in plan.config["mounts"]:
         path, source = mount["destination"], mount["source"]
-        if not any(within(path, folder) for folder in outer):
+        if not within_any(path, outer):
             outer.append(path)
             yield path, not source.startswith("/") or os.path.isdir(source)
-    if not any(within(plan.spec.cwd, folder) for folder in outer):
+    if not within_any(plan.spec.cwd, outer):
         yield plan.spec.cwd, True
 
 

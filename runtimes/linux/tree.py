@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, IdMaps, IdRange, Mount
-from fumehood.policies.paths import within
+from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.linux.identity import userns_step
 from fumehood.runtimes.linux.image_root import image_steps
 from fumehood.runtimes.linux.launcher import Step
@@ -36,7 +36,7 @@ _MAX_OPENED_FOLDERS = 64
 
 
 def is_kernel_path(path: str) -> bool:
-    return any(within(path, folder) for folder in KERNEL_FOLDERS)
+    return within_any(path, KERNEL_FOLDERS)
 
 
 def mapping_of(holder: Mount) -> IdMaps:

@@ -22,7 +22,9 @@ def feed_from(file: Readable, service: Service, pid: int) -> None:
     async def feed() -> None:
         try:
             while data := read(_READ_SIZE):
-                await service.call("write", pid=pid, data=_as_bytes(data))
+                from fumehood.api import arguments  # an `exec` with no input does without
+
+                await service.call("write", pid=pid, data=arguments.data(data))
         except (OSError, ValueError):  # a part of the input must not pass for the whole
             await service.finish("cancel", pid=pid)
         await service.call("close_stdin", pid=pid)
@@ -32,7 +34,3 @@ def feed_from(file: Readable, service: Service, pid: int) -> None:
             run_blocking(feed())
 
     threading.Thread(target=run, name="fumehood-stdin", daemon=True).start()
-
-
-def _as_bytes(data: str | bytes) -> bytes:
-    return data.encode(errors="surrogateescape") if isinstance(data, str) else bytes(data)

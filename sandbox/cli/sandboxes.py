@@ -9,6 +9,7 @@ from fumehood.cli.options import SandboxOptions, duration, json_option, sandbox_
 from fumehood.cli.printing import FAILED, age, print_json, print_table, print_text, say
 from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import FumehoodError, SandboxClosedError
+from fumehood.policies.report import EnforcementReport
 from fumehood.store import processes, sandboxes
 from fumehood.store.folder import Store, default_store
 from fumehood.store.identity import is_dead, pid_of
@@ -34,8 +35,9 @@ def create(
     tracking = {"track_changes": True} if track_changes else {}
     config, _ = options.resolve(fresh_per_command=False, **tracking)
     with SandboxContext.create(name, config, idle_timeout=idle_timeout) as box:
-        report = box.enforcement
-        if caution := run_blocking(box._inner._call("describe"))["caution"]:  # a keeper has no log
+        described = run_blocking(box._inner._call("describe"))
+        report = EnforcementReport.from_dict(described["enforcement"])
+        if caution := described["caution"]:  # a keeper has no log
             say(f"warning: {caution}")
         try:
             options.forward_ports(box)

@@ -155,6 +155,19 @@ def test_a_kill_straight_after_the_spawn_arrives(shared_box):
         assert process.wait().signal == 15
 
 
+def test_stats_straight_after_the_spawn_see_the_command(shared_box):
+    counts = []
+    for _ in range(10):
+        # A long command takes long to start, and each answer leaves a scan for the next to reuse.
+        burst = [shared_box.spawn(["sleep", "600", *["0"] * 20_000])]
+        counts.append(burst[0].stats().processes)
+        burst += [shared_box.spawn(["sleep", "600"]) for _ in range(3)]
+        counts += [process.stats().processes for process in burst]
+        for process in burst:
+            process.kill("SIGKILL")
+    assert counts == [1] * 50
+
+
 def test_a_signal_that_is_survived_ends_nothing(shared_box):
     process = shared_box.spawn("trap 'echo got' USR1; echo ready; while :; do sleep .1; done")
     process.wait_for_output("ready")

@@ -123,7 +123,8 @@ void settle(struct job *job);
 void reap_children(struct port *port);
 void signal_job(struct job *job, int signal, enum target target);
 void stop_job(struct job *job, int signal, uint32_t grace_ms);
-struct usage usage_of(const struct job *job);
+void await_first_process(const struct job *job);
+struct usage measure_job(const struct job *job);
 int64_t run_timers(void);
 
 /* pipes.c */

@@ -46,7 +46,7 @@ void add_usage(struct record *record, const struct rusage *used) {
     if (peak > record->peak_memory) record->peak_memory = peak;
 }
 
-struct usage usage_of(const struct job *job) {
+static struct usage usage_of(const struct job *job) {
     struct usage usage = job->live;
     usage.cpu_us += job->record->cpu_us;
     usage.peak_memory = job->record->peak_memory;
@@ -116,11 +116,18 @@ void reap_children(struct port *signals) {
         if (jobs[i]) settle(jobs[i]);
 }
 
-/* A signal sent straight after the spawn would otherwise find no process yet. */
-static void await_first_process(const struct job *job) {
+/* A signal or a question straight after the spawn would otherwise find no process yet. */
+void await_first_process(const struct job *job) {
     const struct record *record = job->record;
     for (int i = 0; i < 1000 && job->reaper && !record->first_pid && !record->start_errno; i++)
         usleep(100);
+}
+
+struct usage measure_job(const struct job *job) {
+    await_first_process(job);
+    if (!job->live.processes) forget_scan(); /* the last one may be from before it started */
+    scan_if_stale();
+    return usage_of(job);
 }
 
 static void signal_members(const struct job *job, int signal, enum target target) {

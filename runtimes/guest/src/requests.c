@@ -78,8 +78,7 @@ static void handle_job_request(struct job *job, const struct header *header, con
         begin_step(job);
         break;
     case MEASURE: {
-        scan_if_stale();
-        struct usage usage = usage_of(job);
+        struct usage usage = measure_job(job);
         send_frame(USAGE, 0, job->channel, &usage, sizeof usage);
         break;
     }

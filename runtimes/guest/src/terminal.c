@@ -124,6 +124,7 @@ struct terminal probe_terminal(struct job *job) {
     struct terminal found = {.facts = ALL_ASLEEP | SHELL_IN_FRONT};
     struct termios modes;
     struct stat device;
+    await_first_process(job);
     if (job->terminal < 0 || tcgetattr(job->terminal, &modes) || fstat(job->terminal, &device))
         return (struct terminal){.facts = IS_GUESS};
     if (modes.c_lflag & ECHO) found.facts |= ECHOES;

@@ -12,9 +12,16 @@ import psutil
 _PRELUDE = "import os, sys, time\nfrom fumehood import *\n"
 
 
+class _Program(subprocess.Popen):
+    def __exit__(self, kind, error, traceback):
+        if error:  # or a failed test would wait for a program that waits for the test
+            self.kill()
+        return super().__exit__(kind, error, traceback)
+
+
 def start_program(source, *arguments, **options):
     command = [sys.executable, "-c", _PRELUDE + textwrap.dedent(source), *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+    return _Program(command, stdout=subprocess.PIPE, text=True, **options)
 
 
 def run_program(source, *arguments):

@@ -10,6 +10,7 @@ from fumehood import ProcessEndedError, ShellBusyError
 from support import count_processes, eventually
 
 needs_bash = pytest.mark.not_on("busybox", reason="needs bash")
+needs_bash_or_dash = pytest.mark.not_on("busybox", reason="needs bash or dash")
 
 
 @pytest.fixture
@@ -129,7 +130,9 @@ def test_text_is_cleaned(shell):
     "command",
     [
         "sleep 600; echo after",
-        "while :; do :; done",
+        # BusyBox can deadlock when it is interrupted in a builtin, so its loop runs none.
+        pytest.param("while :; do :; done", marks=needs_bash_or_dash),
+        "while case a in esac; do case a in esac; done",
         "sh -c \"trap '' INT; sleep 600\"; echo after",
         "(setsid sleep 600 &); while :; do sleep 600; done",
     ],

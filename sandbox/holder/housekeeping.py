@@ -38,7 +38,7 @@ def clear(store: Store, record: sandboxes.SandboxRecord) -> None:
     select.clear(Site(store.path, record.id))
     socket_path(store.path, record.holder).unlink(missing_ok=True)
     store.db.write(lambda db: sandboxes.delete(db, record.id))
-    whose = {"sandbox": record.id, "scope": f"sandbox-{record.id}"}
+    whose = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}
     store.audit_log.append([stamped("sandbox_ended", **whose, lost=True, cause="its holder died")])
 
 

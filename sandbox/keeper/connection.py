@@ -21,7 +21,7 @@ class Connection:
             )
         if "runtime" not in record.details:
             raise SandboxClosedError(f"the sandbox {name!r} is still starting; try again")
-        self.shared_scope = f"sandbox-{record.id}"  # of clients that bring no registry
+        self.shared_scope = sandboxes.own_scope(record.id)
         self._path = socket_path(store.path, record.holder)
         self._service = RemoteService(self._path, record.id)
 

@@ -17,6 +17,11 @@ class SandboxRecord(NamedTuple):
     details: dict[str, Any]
 
 
+def own_scope(sandbox_id: str) -> str:
+    """The scope of whatever happens in a sandbox and belongs to no named registry."""
+    return f"sandbox-{sandbox_id}"
+
+
 def insert(db: sqlite3.Connection, sandbox_id: str, name: str | None, holder: str) -> None:
     try:
         db.execute(

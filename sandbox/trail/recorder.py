@@ -9,6 +9,7 @@ from typing import Any
 from fumehood.hub.loop import in_background, in_worker
 from fumehood.policies.errors import StateError
 from fumehood.store.database import BusyError
+from fumehood.store.sandboxes import own_scope
 from fumehood.trail.files import AuditLog, stamped
 
 MAX_TEXT_CHARACTERS = 1 << 20
@@ -17,7 +18,7 @@ _MOST_UNWRITTEN = 10_000
 
 class Recorder:
     def __init__(self, log: AuditLog, sandbox_id: str, secrets: Iterable[str]) -> None:
-        self.scope = f"sandbox-{sandbox_id}"  # for entries that have none of their own
+        self.scope = own_scope(sandbox_id)
         self._log, self._sandbox_id = log, sandbox_id
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._unwritten: list[dict[str, Any]] = []

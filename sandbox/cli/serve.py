@@ -10,7 +10,7 @@ import click
 
 from fumehood.cli.options import SandboxOptions, sandbox_options
 from fumehood.cli.printing import print_text
-from fumehood.policies.errors import PolicyError, UsageError
+from fumehood.policies.errors import UsageError
 
 if TYPE_CHECKING:
     from fumehood.config import SandboxConfig
@@ -108,11 +108,10 @@ def _offer(options: SandboxOptions, name: str | None, tools: str, manage_only: b
 
 
 def _approved(options: SandboxOptions) -> "tuple[SandboxConfig, Policy]":
+    from fumehood.prepare import refuse_unapproved
+
     config, policy = options.resolve()
-    if config.expect_policy not in (None, policy.digest):
-        raise PolicyError(
-            f"--expect-policy approves only {config.expect_policy}, and this is {policy.digest}"
-        )
+    refuse_unapproved(config, policy)
     return config, policy
 
 

@@ -15,8 +15,9 @@ from fumehood.api.sync_context import SandboxContext
 from fumehood.config import SandboxConfig
 from fumehood.hosts.batch_file import Call
 from fumehood.hub.blocking import run_blocking
-from fumehood.policies.errors import FumehoodError, PolicyError
+from fumehood.policies.errors import FumehoodError
 from fumehood.policies.model import Policy
+from fumehood.prepare import refuse_unapproved
 from fumehood.tools.plugin import ProcessPlugin
 from fumehood.tools.result import ToolResult, failure
 
@@ -45,11 +46,8 @@ def on_overlay(config: SandboxConfig, policy: Policy) -> tuple[SandboxConfig, Po
     used = policy
     if policy.filesystem.workspace == "read-write":
         used = policy.extended({"filesystem": {"workspace": "overlay"}})
-    if config.expect_policy not in (None, policy.digest, used.digest):
-        raise PolicyError(
-            f"the policy is {policy.digest}, not the expected {config.expect_policy}. "
-            "Review it with `fumehood policy show`, then update --expect-policy."
-        )
+    if config.expect_policy != used.digest:
+        refuse_unapproved(config, policy)
     changed = {"fresh_per_command": False, "track_changes": False, "policy": used}
     expected = config.expect_policy and used.digest
     return config.model_copy(update={**changed, "expect_policy": expected}), used

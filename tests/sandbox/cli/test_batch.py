@@ -121,5 +121,5 @@ def test_the_overlay_only_tightens_and_a_pinned_policy_holds():
     config, used = on_overlay(pinned, baseline)
     assert (used.filesystem.workspace, config.expect_policy) == ("overlay", used.digest)
     assert on_overlay(SandboxConfig(), read_only)[1] == read_only
-    with pytest.raises(PolicyError, match="not the expected"):
+    with pytest.raises(PolicyError, match="was approved"):
         on_overlay(pinned, read_only)

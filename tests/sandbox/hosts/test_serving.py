@@ -110,7 +110,7 @@ def test_mcp_outlives_bad_lines(serve):
         (["--manage-only", "--tools", "files", "dev"], "take files out"),
         (["--policy", "privileged", "dev"], "give none here"),
         (["dev"], "no sandbox named"),
-        (["--expect-policy", "0" * 64], "approves only"),
+        (["--expect-policy", "0" * 64], "was approved"),
         (["--forward", "abc"], "--forward takes PORT"),
     ],
 )

@@ -87,6 +87,7 @@ class SpoolWriter:
         self._cap = cap
         self._path = spool.head
         self._room = 1 << 62 if cap is None else cap // 2
+        self._segment_size = max((cap or 1 << 40) // _SEGMENTS_PER_CAP, _SMALLEST_SEGMENT)
         self._segments: deque[tuple[str, int]] = deque()
 
     def append(self, data: bytes) -> None:
@@ -95,6 +96,7 @@ class SpoolWriter:
         try:
             while rest:
                 if not self._room:
+                    rest = self._pass_over_doomed(rest)
                     self._begin_segment()
                 rest = rest[self._write(rest[: self._room]) :]
                 self._drop_oldest()
@@ -119,11 +121,18 @@ class SpoolWriter:
             self._segments.append((self._path, written + (self._segments.pop()[1] if known else 0)))
         return written
 
+    def _pass_over_doomed(self, data: memoryview) -> memoryview:
+        """Segments that this same write would push out: under a small cap, thousands of files."""
+        excess = 0 if self._cap is None else max(0, len(data) - self._cap - 1)
+        doomed = excess - excess % self._segment_size
+        self.size += doomed
+        return data[doomed:]
+
     def _begin_segment(self) -> None:
         if not self._segments:
             os.makedirs(self.spool.tail, mode=0o700, exist_ok=True)
         self._path = f"{self.spool.tail}/{self.size}"
-        self._room = max((self._cap or 1 << 40) // _SEGMENTS_PER_CAP, _SMALLEST_SEGMENT)
+        self._room = self._segment_size
 
     def _drop_oldest(self) -> None:
         while self._cap is not None and self.stored > self._cap and len(self._segments) > 1:

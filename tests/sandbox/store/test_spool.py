@@ -1,4 +1,5 @@
 import itertools
+import os
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -28,3 +29,12 @@ def test_what_is_kept_is_at_its_own_offset_and_within_the_cap(tmp_path):
         assert sum(gap + len(data) for gap, data in spool.pieces(0, len(whole))) == len(whole)
 
     check()
+
+
+def test_a_flood_under_a_small_cap_is_not_written_only_to_be_dropped(tmp_path, monkeypatch):
+    written, write = [], os.write
+    monkeypatch.setattr(os, "write", lambda fd, data: written.append(len(data)) or write(fd, data))
+    flood = bytes(range(256)) * 400
+    SpoolWriter(spool := Spool(f"{tmp_path}/flood"), 1024).append(flood)
+    assert sum(written) < 2048
+    assert spool.pieces(0, len(flood)) == [(0, flood[:512]), (len(flood) - 1024, flood[-512:])]

@@ -5,10 +5,10 @@ request at a time; an empty message cancels it, and is still answered. Keepers o
 VERSION changes only if an old holder could no longer understand a request.
 """
 
-import hashlib
 import json
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -82,7 +82,12 @@ def outcome(answer: dict[str, Any]) -> Any:
 
 
 def socket_path(state_dir: Path, holder: str) -> Path:
-    return state_dir / "holders" / hashlib.sha256(holder.encode()).hexdigest()[:16]
+    try:  # CPython's own, since hashlib loads OpenSSL: a twentieth of an `exec`
+        hashes = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
+    except ImportError:
+        hashes = __import__("hashlib")
+    digest: str = hashes.sha256(holder.encode()).hexdigest()
+    return state_dir / "holders" / digest[:16]
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 
@@ -149,6 +150,21 @@ def test_a_deep_state_folder(tmp_path):
     box = SandboxContext.create("deep", config)
     assert box.run_command("echo ok").stdout == "ok\n"
     box.remove()
+
+
+@pytest.mark.parametrize("missing", [(), ("_sha2", "_sha256")])
+def test_a_holders_socket_is_where_every_release_looks_for_it(tmp_path, monkeypatch, missing):
+    for name in missing:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert protocol.socket_path(tmp_path, "abc") == tmp_path / "holders" / "ba7816bf8f01cfea"
+
+
+def test_a_plain_exec_imports_nothing_heavy():
+    SandboxContext.create("light")
+    done = fumehood("exec", "light", "true", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert (done.returncode, "sqlite3" in imported) == (0, True)
+    assert not imported & {"click", "pydantic", "asyncio", "_hashlib"}
 
 
 def test_a_request_of_another_version_is_refused_by_name(state_dir):

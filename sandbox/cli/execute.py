@@ -11,7 +11,27 @@ from fumehood.cli.printing import print_json, print_text
 from fumehood.cli.script import chosen_command, script_option
 
 
-@click.command("exec")
+class _OptionsEndAtTheCommand(click.Command):
+    """Options may follow the sandbox's name, but not the command's first word."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = click.Command(
+            self.name, params=[param for param in self.params if isinstance(param, click.Option)]
+        )
+
+        def after_options(words: list[str]) -> list[str]:
+            return options.make_context(
+                self.name, list(words), resilient_parsing=True, allow_interspersed_args=False
+            ).args
+
+        command = after_options(after_options(args)[1:])
+        own = args[: len(args) - len(command)]
+        return super().parse_args(
+            ctx, [*own, "--", *command] if command and "--" not in own else args
+        )
+
+
+@click.command("exec", cls=_OptionsEndAtTheCommand)
 @click.option("-d", "--detach", is_flag=True, help="Print its pid and return; it has no stdin.")
 @click.option("--cwd", metavar="DIR", help="The folder to run in.")
 @click.option(
@@ -25,7 +45,7 @@ from fumehood.cli.script import chosen_command, script_option
 @script_option
 @json_option
 @click.argument("name")
-@click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD [ARG]...")
+@click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")
 def execute(
     name: str,
     argv: tuple[str, ...],

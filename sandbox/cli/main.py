@@ -51,13 +51,13 @@ def _dispatch(words: list[str]) -> int:
 
 
 def plain_command(words: list[str]) -> str | list[str] | None:
-    """None where there may be an option among the words."""
+    """None where an option comes before the command."""
     match words:
         case ["--", *argv]:
             return argv
         case ["-c", script]:
             return script
-    return None if any(word.startswith("-") for word in words) else words
+    return words if words and not words[0].startswith("-") else None
 
 
 def _fill_closed_streams() -> None:

@@ -66,12 +66,12 @@ def test_an_empty_option_is_not_taken_for_none(cli, option):
         (["ls", "a"], ["ls", "a"]),
         (["--", "ls", "-d", "--"], ["ls", "-d", "--"]),
         (["-c", "-x"], "-x"),
-        (["ls", "-d"], None),
+        (["ls", "-d"], ["ls", "-d"]),
         (["-c", "ls", "--json"], None),
         (["--json", "--", "ls"], None),
     ],
 )
-def test_only_words_with_no_option_skip_the_parser(words, command):
+def test_only_words_with_no_option_of_ours_skip_the_parser(words, command):
     assert plain_command(words) == command
 
 
@@ -86,7 +86,32 @@ def test_a_plain_exec_loads_neither_click_nor_the_api(cli, name):
     done = cli("exec", name, "-c", "cat; exit 3", input=b"in", env=os.environ | TIMED)
     assert (done.returncode, done.stdout) == (3, b"in")
     assert "fumehood.cli.detached" in loaded(done)
-    assert loaded(done).isdisjoint({"click", "asyncio", "dataclasses", "fumehood.api.process"})
+    heavy = {"click", "asyncio", "dataclasses", "_hashlib", "fumehood.api.process"}
+    assert loaded(done).isdisjoint(heavy)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "quick",
+        "quick --",
+        "-- quick",
+        "--cwd /tmp quick",
+        "quick --cwd=/tmp -eA=1",
+        "-e A=1 quick --timeout 1m --",
+    ],
+)
+def test_all_from_the_commands_first_word_on_is_the_commands(cli, name, before):
+    words = "a -d -e A=1 --json -c x --help -- --unknown"
+    done = cli("exec", *before.split(), "echo", *words.split())
+    assert (done.returncode, done.stdout.decode()) == (0, f"{words}\n")
+
+
+def test_options_may_follow_the_name(cli, name):
+    for command in (["-c", "echo $A", "--json"], ["--json", "printenv", "A"]):
+        assert json.loads(cli("exec", name, "-e", "A=1", *command).stdout)["stdout"] == "1\n"
+    wrong = cli("exec", name, "--unknown", "true")
+    assert (wrong.returncode, b"--unknown" in wrong.stderr) == (125, True)
 
 
 @pytest.mark.parametrize(

@@ -159,14 +159,6 @@ def test_a_holders_socket_is_where_every_release_looks_for_it(tmp_path, monkeypa
     assert protocol.socket_path(tmp_path, "abc") == tmp_path / "holders" / "ba7816bf8f01cfea"
 
 
-def test_a_plain_exec_imports_nothing_heavy():
-    SandboxContext.create("light")
-    done = fumehood("exec", "light", "true", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.split()[-1] for line in done.stderr.splitlines()}
-    assert (done.returncode, "sqlite3" in imported) == (0, True)
-    assert not imported & {"click", "pydantic", "asyncio", "_hashlib"}
-
-
 def test_a_request_of_another_version_is_refused_by_name(state_dir):
     SandboxContext.create("old")
     with socket.socket(socket.AF_UNIX) as connection:

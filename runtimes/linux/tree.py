@@ -33,6 +33,7 @@ _DEVICE_LINKS = {
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _SCRATCH_BYTES_PER_FILE = 1024  # empty files take the kernel's memory, so their number is bounded
 _MAX_OPENED_FOLDERS = 64
+_EMPTY_FILE = f"{SCRATCH_FOLDER}/empty"
 
 
 def is_kernel_path(path: str) -> bool:
@@ -76,9 +77,11 @@ class Tree:
             yield ("mkdir", ROOT_FOLDER + cwd, 0o755)
         for path in filter(self._is_ours, sorted(config["linux"]["readonlyPaths"])):
             yield ("rebind", ROOT_FOLDER + path, _FLAGS["ro"])
+        if self._plan.spec.hidden:
+            yield ("file", _EMPTY_FILE, "")
         # Deepest first: a covered folder has nothing left in it to cover.
         for path in filter(self._is_ours, sorted(config["linux"]["maskedPaths"], reverse=True)):
-            yield ("mask", ROOT_FOLDER + path)
+            yield ("mask", ROOT_FOLDER + path, _cover_for(path))
         yield from before_sealing
         yield ("seal", f"{ROOT_FOLDER}/dev", 0)
         if config["root"]["readonly"]:
@@ -159,6 +162,11 @@ class Tree:
             # get installed, and one that the upper layer has already needs no copying.
             for folder in islice(_folders_of("/usr/local"), _MAX_OPENED_FOLDERS):
                 yield ("mkdir", layers["upperdir"] + folder.removeprefix(source), 0o755)
+
+
+def _cover_for(path: str) -> str:
+    """Among a user's files, a device would stop git and swallow writes."""
+    return "/dev/null" if is_kernel_path(path) else _EMPTY_FILE
 
 
 def _folders_of(top: str) -> Iterator[str]:

@@ -62,7 +62,7 @@ class OciRuntime(LocalRuntime):
         yield ("move", ".", BUNDLE)
         if os.path.isdir(_CGROUPS):
             yield ("seal", _CGROUPS, 1)
-            yield ("mask", f"{_CGROUPS}/unified")  # crun refuses hybrid cgroups
+            yield ("mask", f"{_CGROUPS}/unified", "/dev/null")  # crun refuses hybrid cgroups
         yield ("shepherd", START_SECONDS)
         yield from self.last_steps(plan)
         yield ("clearenv",)

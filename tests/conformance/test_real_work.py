@@ -28,6 +28,17 @@ def test_git(open_box, tmp_path):
     assert (tmp_path / ".git/config").read_text() == config
 
 
+@pytest.mark.not_on("remote", "kubernetes", reason="the workspace is always a copy")
+def test_git_beside_a_hidden_file(open_box, tmp_path):
+    (tmp_path / ".env").write_text("secret")
+    git(tmp_path, f"init -q && git add .env && git {IDENTITY} commit -qm first")
+    box = open_box({"filesystem": {"hide": [".env"]}}, workspace=tmp_path)
+    assert box.run_command("git add -A && git diff --stat HEAD", check=True).stdout.count("|") == 1
+    assert "Read-only" in box.run_command("echo lost >.env").stderr
+    assert box.run_command("test -f .env && wc -c <.env").stdout == "0\n"
+    assert (tmp_path / ".env").read_text() == "secret"
+
+
 @pytest.mark.not_on("debian", reason="the test image has no compiler")
 def test_c(shared_box):
     source = '#include <stdio.h>\nint main(void) { puts("built"); }'

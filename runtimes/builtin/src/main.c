@@ -68,7 +68,7 @@ static const struct {
     {"clearenv", 0, step_clearenv}, {"copy", 2, step_copy},         {"detach", 1, step_detach},
     {"enter", 1, step_enter},       {"exec", 1, step_exec},         {"file", 2, step_file},
     {"fork", 2, step_fork},         {"hostname", 1, step_hostname}, {"link", 2, step_link},
-    {"loopback", 0, step_loopback}, {"mark", 1, step_mark},         {"mask", 1, step_mask},
+    {"loopback", 0, step_loopback}, {"mark", 1, step_mark},         {"mask", 2, step_mask},
     {"mkdir", 2, step_mkdir},       {"mount", 4, step_mount},       {"move", 2, step_move},
     {"own-ids", 2, step_own_ids},   {"owner", 2, step_owner},       {"pivot", 1, step_pivot},
     {"private", 0, step_private},   {"rebind", 2, step_rebind},     {"rlimit", 2, step_rlimit},

@@ -156,6 +156,7 @@ void step_rebind(char **args) {
     if (target >= 0) attach(clone_tree(target, number(args[1]), args[0]), target, args[0]);
 }
 
+/* A folder is covered by an empty one, and anything else by the file args[1]. */
 void step_mask(char **args) {
     int target = open_if_present(args[0]);
     if (target < 0) return;
@@ -163,9 +164,9 @@ void step_mask(char **args) {
         mount_on(target, "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV, "mode=555", args[0]);
         return;
     }
-    int null = must(open_path("/dev/null"), "/dev/null");
-    attach(clone_tree(null, ATTR_READ_ONLY, args[0]), target, args[0]);
-    close(null);
+    int cover = must(open_path(args[1]), args[1]);
+    attach(clone_tree(cover, ATTR_READ_ONLY, args[0]), target, args[0]);
+    close(cover);
 }
 
 void step_seal(char **args) {

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from fumehood.policies.errors import EnforcementError, StartError, StateError, UsageError
 from fumehood.policies.report import Control
@@ -54,6 +55,13 @@ def clear(site: Site) -> None:
 
         leftovers.remove(site, search=True)
     shutil.rmtree(site.folder, ignore_errors=True)
+
+
+def sweep_engines(state_dir: Path) -> list[str]:
+    """Remove what was left in an engine because it was down. Gives those sandboxes' ids."""
+    from fumehood.runtimes.docker import leftovers
+
+    return leftovers.sweep_returned(state_dir)
 
 
 def named(name: str) -> Runtime:

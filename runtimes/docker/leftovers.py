@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,9 @@ from fumehood.runtimes.docker.engine import (
 
 OWNER_LABEL, SANDBOX_LABEL = "fumehood.owner", "fumehood.sandbox"
 RECORD, RECORD_VERSION = "engine.json", 1
+UNSWEPT = "unswept-engines"  # in the state folder: a record of each that was down at a removal
 END_SECONDS = 30
+_AWAITED_SECONDS = 7 * 24 * 3600
 _OWNER_FILE = "engine-owner"
 _CONFLICT = 409
 
@@ -78,7 +82,7 @@ def _remove_container(engine: Engine, container: str) -> None:
 def remove(engine: Engine, site: Site, search: bool = True) -> None:
     """Without `search`, the container is known to be all that there is.
 
-    If the engine is down, the first start after its return removes what is left in it.
+    If the engine is down, the first start or `gc` after its return removes what is left in it.
     """
     try:
         if search:
@@ -92,41 +96,75 @@ def remove(engine: Engine, site: Site, search: bool = True) -> None:
                 f"cannot remove the container {name_of(site)}: {said_by(error)}. "
                 "Fix: mend that in the engine, and a later start tries again"
             ) from None
+        _put_off(site)
     shutil.rmtree(site.folder, ignore_errors=True)
 
 
 def clear(site: Site) -> None:
     """In the engine that the site records, whatever the variables say now."""
     try:
-        endpoint = Endpoint(**json.loads((site.folder / RECORD).read_text())["endpoint"])
-        engine = connect(endpoint)
+        engine = _engine_of(site.folder / RECORD)
     except (OSError, ValueError, *ENGINE_ERRORS):  # nothing was made, or a sweep will find it
+        _put_off(site)
         shutil.rmtree(site.folder, ignore_errors=True)
     else:
         remove(engine, site)
+
+
+def _engine_of(record: Path) -> Engine:
+    return connect(Endpoint(**json.loads(record.read_text())["endpoint"]))
+
+
+def _put_off(site: Site) -> None:
+    """Keep the engine's address for `gc`: once, however many sandboxes it lost."""
+    record, folder = site.folder / RECORD, site.state_dir / UNSWEPT
+    with contextlib.suppress(OSError):  # a start there sweeps all the same
+        name = hashlib.sha256(record.read_bytes()).hexdigest()[:16]
+        folder.mkdir(exist_ok=True)
+        record.replace(folder / f"{name}.json").touch()
+
+
+def sweep_returned(state_dir: Path) -> list[str]:
+    """Sweep the engines that were down and answer again. Gives the ids of what was removed."""
+    removed = []
+    for record in (state_dir / UNSWEPT).glob("*.json"):
+        try:
+            removed += _remove_unrecorded(_engine_of(record), state_dir)
+        except (OSError, ValueError, *ENGINE_ERRORS):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - record.stat().st_mtime < _AWAITED_SECONDS:
+                    continue
+        record.unlink(missing_ok=True)
+    return removed
 
 
 _swept: set[tuple[Endpoint, Path]] = set()
 
 
 def sweep_once(engine: Engine, state_dir: Path) -> None:
-    """Remove what this state folder made and has no record of: a site's folder is made first."""
     if (engine.endpoint, state_dir) not in _swept:
         _swept.add((engine.endpoint, state_dir))
         with contextlib.suppress(APIError):  # one that is stuck must not stop new ones
-            _remove_labelled(
-                engine, state_dir, lambda id_: not Site(state_dir, id_).folder.exists()
-            )
+            _remove_unrecorded(engine, state_dir)
 
 
-def _remove_labelled(engine: Engine, state_dir: Path, chosen: Callable[[str], bool]) -> None:
+def _remove_unrecorded(engine: Engine, state_dir: Path) -> list[str]:
+    """Remove what this state folder made and has no record of: a site's folder is made first."""
+    return _remove_labelled(engine, state_dir, lambda id_: not Site(state_dir, id_).folder.exists())
+
+
+def _remove_labelled(engine: Engine, state_dir: Path, chosen: Callable[[str], bool]) -> list[str]:
+    removed = set()
     api, ours = engine.api, {"label": f"{OWNER_LABEL}={_owner(state_dir)}"}
     for container in retrying(lambda: api.containers(all=True, filters=ours)):
-        if chosen(container["Labels"].get(SANDBOX_LABEL, "")):
+        if chosen(sandbox := container["Labels"].get(SANDBOX_LABEL, "")):
             _remove_container(engine, container["Id"])
+            removed.add(sandbox)
     for volume in retrying(lambda: api.volumes(filters=ours)).get("Volumes") or ():
-        if chosen(volume["Labels"].get(SANDBOX_LABEL, "")):
+        if chosen(sandbox := volume["Labels"].get(SANDBOX_LABEL, "")):
             _until_gone(functools.partial(api.remove_volume, volume["Name"]))
+            removed.add(sandbox)
+    return sorted(removed)
 
 
 def _until_gone(removal: Callable[[], object]) -> None:

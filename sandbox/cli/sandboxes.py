@@ -122,17 +122,18 @@ def gc(as_json: bool) -> int:
     """Clear away what dead programs left, and records past their retention."""
     from fumehood.config import SandboxConfig
     from fumehood.holder.housekeeping import clear_abandoned
+    from fumehood.runtimes.select import sweep_engines
     from fumehood.store import retention
 
     config, store = SandboxConfig(), default_store()
     cleared, failures = clear_abandoned(store)
+    names = [record.name or record.id for record in cleared] + sweep_engines(store.path)
     pruned = retention.prune(store, config.keep_for, config.keep_size)
     retention.remove_orphaned_output(store)
     for failure in failures:
         say(failure)
     if as_json:
-        names = [record.name or record.id for record in cleared]
         print_json({"cleared": names, "pruned": pruned, "failures": failures})
     else:
-        print_text(f"cleared {len(cleared)} lost sandboxes, pruned {pruned} records")
+        print_text(f"cleared {len(names)} lost sandboxes, pruned {pruned} records")
     return FAILED if failures else 0

@@ -12,7 +12,9 @@ from fumehood import SandboxConfig, SandboxContext, StartError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.docker import leftovers
+from fumehood.runtimes.docker.endpoint import Endpoint
 from support import engines, eventually
+from support.programs import reported, start_program
 
 CLIENT = """
 import sys, time, fumehood
@@ -105,3 +107,38 @@ def test_a_stopped_engine_loses_its_command(kind, ending, monkeypatch):
             assert "stopped" in result.cause
         cgroups = list(Path("/sys/fs/cgroup").glob(f"pids/**/test-engine-{own.script.pid}"))
     assert not any(folder.exists() for folder in cgroups)
+
+
+@pytest.mark.parametrize("holder", ["closes", "is killed"])
+def test_gc_clears_an_engine_that_has_come_back(holder, tmp_path, monkeypatch):
+    """Podman, since Docker itself removes such containers when it starts."""
+    source = """
+        with SandboxContext(SandboxConfig(runtime="podman", image=sys.argv[1])) as box:
+            box.start()
+            print("started", flush=True)
+            sys.stdin.read()
+    """
+    monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path))
+    with engines.running("podman") as own:
+        monkeypatch.setenv("CONTAINER_HOST", own.url)
+        with start_program(source, own.image("busybox"), stdin=subprocess.PIPE) as program:
+            assert program.stdout.readline() == "started\n"
+            own.stop()
+            if holder == "is killed":
+                program.kill()
+        monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/none")
+        assert reported("gc")["failures"] == []
+        own.start()
+        (left,) = own.leftovers()
+        assert reported("gc")["cleared"] == [left.removeprefix("fumehood-")]
+        assert (own.leftovers(), os.listdir(tmp_path / leftovers.UNSWEPT)) == ([], [])
+
+
+def test_gc_forgets_an_engine_that_stays_away(tmp_path):
+    site = Site(tmp_path, "aa")
+    leftovers.write_record(site, Endpoint(f"unix://{tmp_path}/none"))
+    leftovers.clear(site)
+    assert select.sweep_engines(tmp_path) == []
+    (record,) = (tmp_path / leftovers.UNSWEPT).iterdir()
+    os.utime(record, (0, 0))
+    assert (select.sweep_engines(tmp_path), record.exists()) == ([], False)

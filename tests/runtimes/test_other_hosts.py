@@ -110,6 +110,16 @@ def test_an_ordinary_callers_overlay_and_process_limit(attempt, work, runtime):
     assert "all" not in output
 
 
+@pytest.mark.parametrize("policy", ["restricted", "privileged"])
+@pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
+def test_an_ordinary_callers_hidden_file(attempt, work, runtime, policy):
+    (work / "key").write_text("secret\n")
+    os.chown(work / "key", USER, USER)
+    script = "exec 2>&-; test -f key && echo file; cat key; echo x >>key && echo wrote"
+    assert attempt(script, runtime, policy, hidden=(f"{work}/key",))[0] == "file"
+    assert attempt(script, runtime, policy)[0].split() == ["file", "secret", "wrote"]
+
+
 @pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
 def test_an_ordinary_callers_images(attempt, work, runtime):
     folder = shutil.copytree(root_folder("busybox"), work.parent / "root", symlinks=True)

@@ -87,10 +87,10 @@ def _about(image: str) -> Iterator[None]:
     except ImageError as error:
         raise ImageError(f"cannot use the image {image!r}: {error}") from None
     except OSError as error:
-        raise ImageError(
-            f"cannot use the image {image!r}: {error!s:.400}. "
-            "Fix: check that path and its rights, and that the disk has room"
-        ) from None
+        why = f"{error!s:.400}. Fix: check that path and its rights, and that the disk has room"
+        if isinstance(error, FileNotFoundError) and error.filename == os.path.realpath(image):
+            why = "there is no such file or folder. Fix: correct the path"
+        raise ImageError(f"cannot use the image {image!r}: {why}") from None
 
 
 def _is_root_folder(path: str, state_dir: Path) -> bool:

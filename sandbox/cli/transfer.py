@@ -85,4 +85,4 @@ def apply(name: str, paths: tuple[str, ...], exclude: tuple[str, ...], as_json: 
     if as_json:
         print_json({"applied": applied})
     else:
-        print_text(f"applied {len(applied)} changes")
+        print_text(f"applied {len(applied)} change{'s' * (len(applied) != 1)}")

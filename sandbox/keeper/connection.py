@@ -46,6 +46,6 @@ def find(store: Store, name: str) -> sandboxes.SandboxRecord:
         return found[0]
     raise SandboxClosedError(
         f"there is no sandbox named {name!r}: it was never made, was removed, expired, or was "
-        "lost (`fumehood log` says why). `fumehood ls` lists them, and "
+        "lost (`fumehood log --sandbox NAME` says why). `fumehood ls` lists them, and "
         "`fumehood create --name NAME` makes one."
     )

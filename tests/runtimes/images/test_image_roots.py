@@ -130,3 +130,8 @@ def test_removal_spares_a_running_sandbox_and_the_digest_is_known(app, tmp_path)
     assert not list(tmp_path.glob("images/v1/roots/*"))
     with running("builtin", make_spec(), new_site(tmp_path)) as box:
         assert box.container.image_digest is None
+
+
+def test_a_missing_archive_is_called_missing(tmp_path):
+    with pytest.raises(StartError, match="there is no such file or folder"):
+        library.acquire(f"{tmp_path}/none.tar", tmp_path / "state")

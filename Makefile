@@ -34,7 +34,7 @@ stress: setup
 	FUMEHOOD_TEST_FUZZ_EXAMPLES=2000 FUMEHOOD_TEST_KILL_POINTS=100 .venv/bin/pytest \
 		tests/runtimes/guest tests/sandbox/hosts tests/sandbox/network tests/sandbox/keeper
 
-# These two boot a qemu guest, so they are slow and outside CI. Their docs list what they need.
+# These two boot a qemu guest, so they are slow and outside CI. Each names the packages it lacks.
 test-cgroup2: setup
 	scripts/cgroup2-vm
 

@@ -1,0 +1,1 @@
+"""What the host knows of git repositories. The git program is never run on the host."""

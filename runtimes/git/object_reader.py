@@ -18,6 +18,7 @@ import signal
 import stat
 import struct
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from typing import Any, BinaryIO, NamedTuple
@@ -505,6 +506,8 @@ def _answer(method: str, arguments: Sequence[Any]) -> bytes:
         return answer
     except BadRepositoryError as error:
         reason = str(error)
+    except zlib.error as error:
+        reason = f"an object is damaged, or has over {MAX_OBJECT_BYTES:,} bytes ({error})"
     except MemoryError:
         reason = f"reading it takes over {MAX_MEMORY_BYTES:,} bytes of memory"
     except Exception as error:  # dulwich raises many kinds, and may quote hostile bytes

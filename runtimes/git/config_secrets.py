@@ -39,9 +39,11 @@ _KNOWN_TOKEN = r"""(?x)(?<![A-Za-z0-9])(?:
   | (?:pypi-AgE|ATBB|ATATT|ATCTT|AIza|eyJ)[\w.=-]{24,}
   | A[KS]IA[A-Z0-9]{16}
   | hooks\.slack\.com/[\w/]+ )"""
-# A value that begins with `$` only says where a token is kept.
+# A value that begins with `$` only says where a token is kept. A header with no space after its
+# colon counts only in quotes, since the refspec `fix-token:main` looks the same.
 _LABELLED_TOKEN = rf"""(?xi)(
-    (?:authorization|cookie|-token|-api-key):[ ]{{0,8}}(?:(?:basic|bearer|token)[ ]{{1,8}})?
+    (?:(?:authorization|cookie):[ ]|["'=][\w-]{{0,32}}(?:authorization|cookie|-token|-api-key):)
+    [ ]{{0,8}}(?:(?:basic|bearer|token)[ ]{{1,8}})?
   | \bbearer[ ]{{1,8}}
   | (?:{_WORD}|[_.]pass|_pat)[\w-]{{0,32}}["']?(?:[ ]?=[ ]?|:[ ])
   | --[\w-]{{0,32}}{_WORD}[ ]{{1,8}}
@@ -97,7 +99,7 @@ def without_tokens(text: str) -> str:
         text = re.sub(r"://[^\s\"']*", _without_secret_parameters, text)
     if len(text) >= 20:
         text = re.sub(_KNOWN_TOKEN, MASK, text)
-    if " " in text or "=" in text or re.search(r"(?i)(?:tion|cookie|token|key):", text):
+    if any(mark in text for mark in " =\"'"):
         text = re.sub(_LABELLED_TOKEN, rf"\1{MASK}", text)
     return text
 

@@ -166,8 +166,9 @@ def with_values(text: str, changes: Mapping[str, Sequence[str | None]]) -> str:
                 start = _before_blanks(text, following.start)
                 edits.append((start, start, extra))
             else:
-                is_new = prefix not in section_ends and prefix not in added
-                added.setdefault(prefix, [f"{header_text(spelled)}\n"] * is_new).append(extra)
+                if prefix not in section_ends and prefix not in added:
+                    added[prefix] = [f"{header_text(spelled)}\n"]
+                added.setdefault(prefix, []).append(extra)
 
     edits += _line_edits(text, found, rewritten, added.keys())
     for prefix in sorted(added, key=lambda prefix: (prefix not in section_ends, prefix != "")):

@@ -8,7 +8,15 @@ from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.guards import Guards
 from fumehood.policies.paths import between, within_any
-from fumehood.policies.spec import Bind, ContainerSpec, HostRoot, Limits, User, Workspace
+from fumehood.policies.spec import (
+    GIT_FOLDER_IN_IMAGE,
+    Bind,
+    ContainerSpec,
+    HostRoot,
+    Limits,
+    User,
+    Workspace,
+)
 
 if TYPE_CHECKING:
     from fumehood.policies.model import Policy
@@ -29,6 +37,8 @@ _MASKED_KERNEL_PATHS = (
     "/sys/firmware",
 )
 _READ_ONLY_KERNEL_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
+_GIT_CONFIG_IN_IMAGE = f"{GIT_FOLDER_IN_IMAGE}/gitconfig"
+_IMAGES_OWN_GIT_CONFIG = "[include]\n\tpath = /etc/gitconfig\n"
 # No pager or editor may wait for a person.
 _ENV = {
     "LANG": "C.UTF-8",
@@ -60,22 +70,23 @@ def compile_policy(policy: "Policy", facts: HostFacts, image: str | None = None)
 
     secret = {secret.from_env for secret in policy.secrets.values()}  # even if `pass` matches it
     guards = Guards(facts, shown)
-    read_only, pinned = guards.within_binds((*facts.binds, *in_home))
+    git_files = {}
+    if _GIT_CONFIG_IN_IMAGE in facts.git_files:
+        config = _IMAGES_OWN_GIT_CONFIG + facts.git_files[_GIT_CONFIG_IN_IMAGE]
+        git_files = {**facts.git_files, _GIT_CONFIG_IN_IMAGE: config}
     copied = policy.filesystem.copy_workspace
     return ContainerSpec(
         root=image or _host_root(facts, user),
         root_writable=policy.filesystem.root == "overlay",
-        workspace=Workspace(own.source, mode, *guards.within_binds([own]), copied) if own else None,
+        workspace=Workspace(own.source, mode, copied) if own else None,
         binds=(*facts.binds, *in_home),
         scratch=(*_scratch(user, granted, in_home, has_workspace=bool(own)), *guards.emptied),
         hidden=guards.hidden,
-        read_only=read_only,
-        pinned=pinned,
         masked_kernel_paths=_MASKED_KERNEL_PATHS,
         read_only_kernel_paths=_READ_ONLY_KERNEL_PATHS,
         user=user,
         capabilities=_ROOT_CAPABILITIES if policy.user == "root" else (),
-        seccomp=seccomp.profile(facts.machine, allow_setuid=not any(b.writable for b in granted)),
+        seccomp=seccomp.profile(facts.machine),
         network="open" if policy.network.mode == "open" else "none",
         limits=_limits(policy),
         hostname=etc.HOSTNAME,
@@ -85,10 +96,14 @@ def compile_policy(policy: "Policy", facts: HostFacts, image: str | None = None)
             "HOME": user.home,
             "USER": user.name,
             "LOGNAME": user.name,
+            **({"GIT_CONFIG_SYSTEM": _GIT_CONFIG_IN_IMAGE} if git_files else {}),
             **{name: value for name, value in facts.environ.items() if name not in secret},
             **policy.environment.set,
         },
         optional=frozenset(policy.enforcement.optional),
+        stand_ins=guards.stand_ins,
+        git_files=git_files,
+        sharing=facts.sharing,
     )
 
 
@@ -106,11 +121,12 @@ def _user(policy: "Policy", facts: HostFacts, taken: Sequence[str], image: str |
 
 
 def _host_root(facts: HostFacts, user: User) -> HostRoot:
+    in_etc = {path: text for path, text in facts.git_files.items() if path.startswith("/etc/")}
     return HostRoot(
         system=facts.system.binds,
         toolchains=facts.toolchains.binds,
         links=facts.system.links,
-        files=etc.made_up_files(user, facts.toolchains.git_identity, facts.system.network_files),
+        files=etc.made_up_files(user, facts.system.network_files) | in_etc,
         env=facts.toolchains.env,
     )
 

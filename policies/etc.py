@@ -8,9 +8,7 @@ HOSTNAME = "sandbox"
 _NOBODY = 65534
 
 
-def made_up_files(
-    user: User, git_identity: Mapping[str, str], network_files: Mapping[str, str]
-) -> dict[str, str]:
+def made_up_files(user: User, network_files: Mapping[str, str]) -> dict[str, str]:
     users = {
         0: "root:x:0:0:root:/root:/bin/sh",
         _NOBODY: f"nobody:x:{_NOBODY}:{_NOBODY}:nobody:/nonexistent:/bin/false",
@@ -25,16 +23,8 @@ def made_up_files(
         "/etc/hostname": f"{HOSTNAME}\n",
         "/etc/hosts": loopback + network_files.get("/etc/hosts", ""),
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-        "/etc/gitconfig": _gitconfig(git_identity),
+        # A repository may seem to belong to another user here, and it can harm only the sandbox.
+        "/etc/gitconfig": "[safe]\n\tdirectory = *\n",
     }
     # The host's files need not have been UTF-8.
     return {path: text.encode(errors="replace").decode() for path, text in files.items()}
-
-
-def _gitconfig(identity: Mapping[str, str]) -> str:
-    # A repository may seem to belong to another user here, and it can harm only the sandbox.
-    lines = ["[safe]", "\tdirectory = *", "[user]"]
-    for key, value in identity.items():
-        quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-        lines.append(f'\t{key} = "{quoted}"')
-    return "\n".join(lines) + "\n"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fumehood.policies.spec import Bind
+from fumehood.policies.spec import Bind, Sharing, StandIn
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,6 @@ class System:
 class Toolchains:
     binds: tuple[Bind, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)  # PATH, RUSTUP_HOME, ...
-    git_identity: Mapping[str, str] = field(default_factory=dict)  # name and email
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,8 @@ class HostFacts:
     workspace: str | None = None
     binds: tuple[Bind, ...] = ()  # filesystem.read and .write, and a worktree's git folder
     in_home: tuple[Bind, ...] = ()  # those written `~/...`, with a target relative to a home
-    protected: tuple[str, ...] = ()  # to be read-only, wherever they would be writable
     homes: tuple[str, ...] = ()  # to be hidden where a wider folder would show them
     hidden: tuple[str, ...] = ()  # to be hidden with all that lies under them
+    stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # at or under hidden paths
+    git_files: Mapping[str, str] = field(default_factory=dict)  # git's settings, by path inside
+    sharing: Sharing = field(default_factory=Sharing)

@@ -1,4 +1,4 @@
-"""Work out what to cover up, make read-only and pin, given the folders that a sandbox is shown.
+"""Work out what to cover up, given the folders that a sandbox is shown.
 
 Mounts are made outermost first, so the innermost one that holds a path decides what it is.
 """
@@ -23,22 +23,12 @@ class Guards:
         holding = {folder for path in self._binds.keys() - wholly for folder in between("", path)}
         self.emptied = tuple(path for path in tops if path in holding)
         self.hidden = tuple(path for path in tops if path not in holding)
-        self._protected = set(self._inside(facts.protected)) - self._hidden
-
-    def within_binds(self, binds: Iterable[Bind]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """What to make read-only in these, and the parents to pin, so no rename sets it aside."""
-        writable = {bind for bind in binds if bind.writable}
-        guards = self._protected | self._hidden
-        read_only, pinned = set(), set()
-        for path in guards | self._binds.keys():
-            holder = self._holder(path)
-            if holder in writable and not self._covered(path, guards):
-                pinned.update(between(holder.target, path))
-                if path in self._protected and path not in self._binds:
-                    read_only.add(path)
-            if path in self._protected and self._binds.get(path) in writable:
-                read_only.add(path)
-        return tuple(sorted(read_only)), tuple(sorted(pinned))
+        self.stand_ins = {
+            path: stand_in
+            for host_path, stand_in in facts.stand_ins.items()
+            for path in self._inside([host_path])
+            if within_any(path, self.hidden)
+        }
 
     def _inside(self, host_paths: Iterable[str]) -> Iterator[str]:
         """Every place where these host paths appear."""

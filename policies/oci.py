@@ -41,7 +41,9 @@ class Layout:
     ids: IdMaps
     id_mapped: Mapping[str, IdMaps] = field(default_factory=dict)  # by source
     overlaid: frozenset[str] = frozenset()  # the targets of the root's folders that take writes
-    copy_workspace: bool = False  # an empty scratch folder stands in for an overlay
+    # What is mounted in place of a host path, by source: a copy on disk, or None for scratch.
+    copies: Mapping[str, str | None] = field(default_factory=dict)
+    guest_arguments: tuple[str, ...] = ()
 
 
 def to_config(spec: ContainerSpec, root: HostRoot, layout: Layout) -> Config:
@@ -49,14 +51,13 @@ def to_config(spec: ContainerSpec, root: HostRoot, layout: Layout) -> Config:
     namespaces = ["user", "mount", "pid", "ipc", "uts", "cgroup"]
     if spec.network == "none":
         namespaces.append("network")
-    protected = (*(spec.workspace.protected if spec.workspace else ()), *spec.read_only)
     return {
         "ociVersion": "1.0.2",
         "hostname": spec.hostname,
         "root": {"path": ROOT_FOLDER, "readonly": not spec.root_writable},
         "process": {
             "terminal": False,
-            "args": [GUEST_PATH],
+            "args": [GUEST_PATH, *layout.guest_arguments],
             "env": [],
             "cwd": "/",
             "user": {"uid": spec.user.uid, "gid": spec.user.gid},
@@ -70,7 +71,7 @@ def to_config(spec: ContainerSpec, root: HostRoot, layout: Layout) -> Config:
             "resources": _resources(spec),
             "seccomp": dict(spec.seccomp),
             "maskedPaths": [*spec.masked_kernel_paths, *spec.hidden],
-            "readonlyPaths": [*spec.read_only_kernel_paths, *protected],
+            "readonlyPaths": list(spec.read_only_kernel_paths),
         },
     }
 
@@ -95,19 +96,13 @@ def _mounts(spec: ContainerSpec, root: HostRoot, layout: Layout) -> Iterator[Mou
         yield _scratch(str(index), target)
     for index, bind in enumerate((*root.system, *root.toolchains)):
         yield _shown(bind, layout, f"root-{index}" if bind.target in layout.overlaid else None)
-    for bind in spec.binds:
-        yield _shown(bind, layout)
-    pinned = spec.pinned
-    if workspace := spec.workspace:
-        bind = Bind(workspace.path, workspace.path, workspace.mode == "read-write")
-        if layout.copy_workspace:
-            yield _scratch("workspace", workspace.path)
-        else:
-            yield _shown(bind, layout, "workspace" if workspace.mode == "overlay" else None)
-            pinned += workspace.pinned
-    # A mount point cannot be renamed or removed.
-    for path in dict.fromkeys(pinned):
-        yield _mount("bind", ROOT_FOLDER + path, path, "rbind")
+    for bind in spec.shown:
+        is_copied = bind.writable and bind.source in layout.copies
+        yield _copied(bind, layout) if is_copied else _shown(bind, layout)
+    if (workspace := spec.workspace) and workspace.mode == "overlay":
+        bind = Bind(workspace.path, workspace.path)
+        is_copied = bind.source in layout.copies
+        yield _copied(bind, layout) if is_copied else _shown(bind, layout, "workspace")
 
 
 def _kernel_mounts(spec: ContainerSpec) -> Iterator[Mount]:
@@ -127,15 +122,20 @@ def _scratch(name: str, target: str) -> Mount:
     return _mount("bind", f"{SCRATCH_FOLDER}/{name}", target, "rbind", "nosuid", "nodev")
 
 
+def _copied(bind: Bind, layout: Layout) -> Mount:
+    if copy := layout.copies[bind.source]:
+        return _mount("bind", copy, bind.target, "rbind", "nosuid", "nodev", "rw")
+    return _scratch(f"copy-{list(layout.copies).index(bind.source)}", bind.target)
+
+
 def _shown(bind: Bind, layout: Layout, overlay: str | None = None) -> Mount:
-    """A host path: bound, or under an overlay whose writes go to scratch."""
+    """A host path: bound read-only, or under an overlay whose writes go to scratch."""
     if overlay:
         aside = f"{SCRATCH_FOLDER}/{overlay}"
         layers = (f"lowerdir=lower/{overlay}", f"upperdir={aside}/upper", f"workdir={aside}/work")
         mount = _mount("overlay", bind.source, bind.target, "nosuid", "nodev", *layers)
     else:
-        access = "rw" if bind.writable else "ro"
-        mount = _mount("bind", bind.source, bind.target, "rbind", "nosuid", "nodev", access)
+        mount = _mount("bind", bind.source, bind.target, "rbind", "nosuid", "nodev", "ro")
     if maps := layout.id_mapped.get(bind.source):
         mount["options"].append("ridmap")
         mount.update(maps.to_oci())

@@ -5,13 +5,11 @@ import os
 import re
 from collections.abc import Sequence
 
-DEPTH = 3  # `.envrc`, `a/.envrc` and `a/b/.envrc` are looked for at a start
-
 NAMES = frozenset(
     {
         *(".bash_login", ".bash_logout", ".bash_profile", ".bashrc", ".envrc", ".profile"),
         *(".zlogin", ".zprofile", ".zshenv", ".zshrc", ".ripgreprc"),
-        *(".gitconfig", ".gitmodules", ".husky"),
+        *(".gitconfig", ".gitmodules", ".husky", ".pre-commit-config.yaml", ".gitlab-ci.yml"),
         *(".devcontainer", ".devcontainer.json", ".idea", ".vscode"),
         *(".agents", ".codex", ".cursor", ".mcp.json", ".synaps"),
     }
@@ -19,10 +17,15 @@ NAMES = frozenset(
 # Folders of which only some entries are protected.
 PARTS = {
     ".claude": ("agents", "commands", "hooks", "skills", "settings*.json"),
-    ".github": ("workflows",),
+    ".gemini": ("settings.json",),
+    ".github": ("actions", "workflows"),
 }
 # In a git folder, and in those of its submodules and linked worktrees.
-GIT_PARTS = frozenset({"commondir", "config", "config.worktree", "gitdir", "hooks"})
+GIT_CONFIGS = frozenset({"config", "config.worktree"})
+GIT_PARTS = GIT_CONFIGS | {"commondir", "gitdir", "hooks"}
+GIT_SHAPE = frozenset({"head", "objects", "refs", "commondir", "worktrees"})  # make a folder git's
+# Packages ship editor settings, and nobody opens an editor there. Git still looks.
+PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages"})
 
 _PART_PATTERNS = {
     folder: re.compile("|".join(map(fnmatch.translate, patterns)))
@@ -44,6 +47,14 @@ def is_protected(relative_path: str | os.PathLike[str]) -> bool:
         if name in PARTS and rest and _PART_PATTERNS[name].match(rest[0]):
             return True
     return False
+
+
+def context_of(root: str) -> str:
+    """The name that a shared folder's entries count as lying in, or "" if it does not matter."""
+    folded = root.casefold()
+    if folded.endswith("/.git") or "/.git/" in folded:
+        return ".git"
+    return leaf if (leaf := os.path.basename(folded)) in PARTS else ""
 
 
 def _in_git_folder(parts: Sequence[str]) -> bool:

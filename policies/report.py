@@ -16,7 +16,7 @@ CONTROLS = {
     "secrets": "a secret's value stays outside the sandbox, and goes only to its own hosts",
     "filesystem.root": "the host's or image's root cannot be changed",
     "filesystem.workspace": "the workspace is mounted as the policy says",
-    "filesystem.protected": "paths that the host executes are read-only",
+    "filesystem.protected": "what a command writes to a path that the host runs is held",
     "filesystem.hide": "hidden paths cannot be read",
     "filesystem.setuid": "no setuid or setgid file can be left on the host",
     "limits.memory": "memory is limited",

@@ -19,19 +19,13 @@ _ARCHITECTURES = {"x86_64": "SCMP_ARCH_X86_64", "aarch64": "SCMP_ARCH_AARCH64"}
 _EPERM, _ENOSYS, _EAFNOSUPPORT = 1, 38, 97
 _NEW_NAMESPACE = 0x7E020000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
-_SET_ID = 0o6000
-_CREATING = 0o100 | 0o20000000  # O_CREAT, O_TMPFILE
 _FAMILIES = (1, 2, 10, 16)  # Unix, IPv4, IPv6, netlink
 _LOW_32 = 0xFFFFFFFF  # the kernel ignores the rest of an int argument, so a test must too
 _PERSONALITIES = (0, 0x8, 0x20000, 0x20008, 0x40000, _LOW_32)  # 0x40000: debuggers' "no ASLR"
 
-# The index of the mode argument.
-_MODE_SETTERS = {1: ("chmod", "creat", "fchmod", "mknod"), 2: ("fchmodat", "fchmodat2", "mknodat")}
-_OPENERS = {2: ("open",), 3: ("openat",)}
-
 
 @functools.cache
-def profile(machine: str, *, allow_setuid: bool) -> Mapping[str, Any]:
+def profile(machine: str) -> Mapping[str, Any]:
     """Equal arguments give the same object, which must not be changed."""
     if machine not in _ARCHITECTURES:
         raise StartError(f"fumehood has no system call list for {machine}; use x86_64 or aarch64")
@@ -45,7 +39,6 @@ def profile(machine: str, *, allow_setuid: bool) -> Mapping[str, Any]:
         *_all_but("prlimit64", 0, (1,)),  # lowering the guest's limits would stop it
         *(_allow(["personality"], _masked(0, _LOW_32, value)) for value in _PERSONALITIES),
         *_socket_rules(),
-        *_mode_rules(allow_setuid),
     ]
     return {
         "defaultAction": "SCMP_ACT_ERRNO",
@@ -61,22 +54,6 @@ def _socket_rules() -> Iterator[Rule]:
         yield _allow(names, {"index": 0, "value": family, "op": "SCMP_CMP_EQ"})
     beyond = {"index": 0, "value": max(_FAMILIES), "op": "SCMP_CMP_GT"}
     yield _deny(names, beyond, errno=_EAFNOSUPPORT)
-
-
-def _mode_rules(allow_setuid: bool) -> Iterator[Rule]:
-    if allow_setuid:
-        groups = (*_MODE_SETTERS.values(), *_OPENERS.values(), ("openat2",))
-        yield _allow([name for names in groups for name in names])
-        return
-    # openat2 keeps its mode behind a pointer, so it is left out.
-    for mode, names in _MODE_SETTERS.items():
-        yield _allow(names, _masked(mode, _SET_ID, 0))
-        yield from (_deny(names, test) for test in _any_bit(mode, _SET_ID))
-    for mode, names in _OPENERS.items():
-        yield _allow(names, _masked(mode - 1, _CREATING, 0))  # the mode may then hold anything
-        for creating in _any_bit(mode - 1, _CREATING):
-            yield _allow(names, creating, _masked(mode, _SET_ID, 0))
-            yield from (_deny(names, creating, test) for test in _any_bit(mode, _SET_ID))
 
 
 def _all_but(name: str, index: int, values: Sequence[int]) -> Iterator[Rule]:

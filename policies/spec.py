@@ -1,10 +1,14 @@
 """The neutral container spec: all that an adapter may know, so that none makes up a default."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from fumehood.policies.paths import within_any
 
 WorkspaceMode = Literal["read-write", "read-only", "overlay"]
+
+GIT_FOLDER_IN_IMAGE = "/dev/shm/.fumehood"  # scratch in every sandbox, which nobody clears
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,27 @@ class HostRoot:
 class Workspace:
     path: str  # the same on the host and inside
     mode: WorkspaceMode
-    protected: tuple[str, ...] = ()  # existing paths under it, to be read-only
-    pinned: tuple[str, ...] = ()  # their parents: writable, but never renamed or removed
     copied: bool = False  # an overlay is to be made by copying, even where one can be mounted
+
+
+class StandIn(NamedTuple):
+    """What a sandbox is shown in place of a hidden file."""
+
+    mode: int
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """What the holder must know to guard the writable host folders. Paths are the host's."""
+
+    protected: tuple[str, ...] = ()  # whatever their names: the policy's own files, and the like
+    lifted: tuple[str, ...] = ()  # named in filesystem.write
+    hooks: tuple[str, ...] = ()  # the caller's own core.hooksPath
+    git_configs: tuple[str, ...] = ()
+    has_tokens: bool = False  # one of those holds a token
+    unseen_repository: str | None = None  # it holds the workspace, but is not shown
+    warnings: tuple[str, ...] = ()  # for the person, at the start
 
 
 @dataclass(frozen=True)
@@ -62,8 +84,6 @@ class ContainerSpec:
     binds: tuple[Bind, ...]  # filesystem.read and .write, and a worktree's git folders
     scratch: tuple[str, ...]  # empty, private and writable: /tmp, the home, /dev/shm, ...
     hidden: tuple[str, ...]  # paths inside that a bind would show, to be covered up
-    read_only: tuple[str, ...]  # paths inside a writable bind, to be read-only
-    pinned: tuple[str, ...]  # their parents, as in Workspace
     masked_kernel_paths: tuple[str, ...]
     read_only_kernel_paths: tuple[str, ...]
     user: User
@@ -75,3 +95,32 @@ class ContainerSpec:
     cwd: str
     env: Mapping[str, str]  # laid over the root's own variables
     optional: frozenset[str]  # controls that are reported, not refused, when not enforced
+    stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # at or under hidden paths
+    git_files: Mapping[str, str] = field(default_factory=dict)  # to be written in an image
+    sharing: Sharing = Sharing()
+
+    @property
+    def shown(self) -> tuple[Bind, ...]:
+        """The binds, and the workspace unless it is an overlay."""
+        if not self.workspace or self.workspace.mode == "overlay":
+            return self.binds
+        path = self.workspace.path
+        return (*self.binds, Bind(path, path, self.workspace.mode == "read-write"))
+
+    @property
+    def writable(self) -> dict[str, list[str]]:
+        """The host's paths that commands may change, each with the places where it appears.
+
+        No adapter mounts one writable. Either the broker writes it, or the sandbox gets a copy.
+        """
+        targets: dict[str, list[str]] = {}
+        for bind in reversed(self.shown):
+            if bind.writable:
+                targets.setdefault(bind.source, []).append(bind.target)
+        return targets
+
+    @property
+    def guards_reads(self) -> bool:
+        """Whether a save on the host could lift the mount that hides a secret."""
+        targets = [bind.target for bind in self.shown]
+        return self.sharing.has_tokens or any(within_any(path, targets) for path in self.hidden)

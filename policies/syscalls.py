@@ -10,7 +10,8 @@ _ALLOWED = {
         access chdir chown faccessat faccessat2 fchdir fchown fchownat fstat fstatfs futimesat
         getcwd getdents getdents64 lchown link linkat lstat mkdir mkdirat name_to_handle_at
         newfstatat readlink readlinkat rename renameat renameat2 rmdir stat statfs statx symlink
-        symlinkat truncate umask unlink unlinkat utime utimensat utimes""",
+        symlinkat truncate umask unlink unlinkat utime utimensat utimes
+        chmod creat fchmod fchmodat fchmodat2 mknod mknodat open openat openat2""",
     "attributes": """
         fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr
         lremovexattr lsetxattr removexattr setxattr""",

@@ -1,7 +1,8 @@
 """The seam: an adapter starts the guest in a container and hands back its stream."""
 
+import mmap
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,8 @@ from fumehood.policies.spec import ContainerSpec
 DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"  # for an engine that is given none
 FIX_MARK = ". Fix: "  # between the cause and the fix, in an error or a control's detail
 
-WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy"]
+# A "bind" is read-only, and the broker writes. A "copy" lies in scratch, a "disk copy" on the host.
+WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy", "disk copy"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,19 @@ class Totals:
     processes: int | None
 
 
+class Broker(Protocol):
+    """The process that makes a sandbox's writes to host folders. See broker/questions.py."""
+
+    channel: socket.socket  # its questions, and the holder's answers
+    counters: mmap.mmap
+    shadows: str  # the folder for the sandbox's own versions of guarded files
+    view: str  # the sandbox's root, as the host can reach it
+    owner: tuple[int, int] | None  # the commands' ids on the host, unless they are the caller's
+
+    def mount(self, steps: Iterable[tuple[str | int, ...]]) -> None:
+        """Cover and uncover paths in the sandbox, or raise OSError."""
+
+
 class Container(Protocol):
     """Only `oom_kills` is called on the event loop; the other methods may block."""
 
@@ -53,6 +68,7 @@ class Container(Protocol):
     cwd: str
     image_digest: str | None  # of the image that runs; None for the host's system folders
     workspace_access: WorkspaceAccess
+    broker: Broker | None  # without one, each writable host path is shown by a copy
     # The process limit, where RLIMIT_NPROC counts this sandbox's processes and no others.
     # The guest then keeps commands just below it, so that it can always start one more.
     own_process_limit: int | None

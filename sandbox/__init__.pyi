@@ -9,6 +9,7 @@ from fumehood.api.changes import AsyncChanges as AsyncChanges
 from fumehood.api.context import AsyncSandboxContext as AsyncSandboxContext
 from fumehood.api.files import AsyncFiles as AsyncFiles
 from fumehood.api.forward import Forward as Forward
+from fumehood.api.held import AsyncHeldChanges as AsyncHeldChanges
 from fumehood.api.many import amap_commands as amap_commands
 from fumehood.api.many import map_commands as map_commands
 from fumehood.api.process import AsyncProcess as AsyncProcess
@@ -16,6 +17,7 @@ from fumehood.api.registry import ProcessRegistry as ProcessRegistry
 from fumehood.api.registry import ProcessVisibilityScope as ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell as AsyncShell
 from fumehood.api.sync_changes import Changes as Changes
+from fumehood.api.sync_changes import HeldChanges as HeldChanges
 from fumehood.api.sync_context import SandboxContext as SandboxContext
 from fumehood.api.sync_files import Files as Files
 from fumehood.api.sync_process import Process as Process

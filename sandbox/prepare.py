@@ -32,7 +32,7 @@ def refuse_unapproved(config: "SandboxConfig", policy: "Policy") -> None:
         )
 
 
-def _loaded(policy: "Policy | str | os.PathLike[str]") -> "Policy":
+def loaded_policy(policy: "Policy | str | os.PathLike[str]") -> "Policy":
     if not isinstance(policy, str | os.PathLike):
         return policy
     if policy == "baseline":
@@ -44,7 +44,7 @@ def _loaded(policy: "Policy | str | os.PathLike[str]") -> "Policy":
 
 def prepare(config: "SandboxConfig") -> Prepared:
     """Load the policy, look at the host as it is now, and compile."""
-    policy = _loaded(config.policy)
+    policy = loaded_policy(config.policy)
     refuse_unapproved(config, policy)
     refuse_unsupported(policy)
     can_show_host = sys.platform == "linux" and config.runtime not in ENGINE_RUNTIMES

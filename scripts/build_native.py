@@ -13,10 +13,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 IN_PLACE = ROOT / "runtimes/guest/bin"
+BROKER = ROOT / "runtimes/broker/src"  # the launcher's last step may be to become the broker
 PROGRAMS = {
-    "guest": ROOT / "runtimes/guest/src",
-    "launcher": ROOT / "runtimes/builtin/src",
-    "probe": ROOT / "runtimes/probe/src",
+    "guest": [ROOT / "runtimes/guest/src"],
+    "launcher": [ROOT / "runtimes/builtin/src", BROKER],
+    "probe": [ROOT / "runtimes/probe/src"],
 }
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-Wall", "-Wextra"]
 MACHINES = ("x86_64", "aarch64")
@@ -44,7 +45,7 @@ def needs_zig() -> bool:
 def build(out: Path, *extra_flags: str) -> None:
     out.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
-    for source in sorted(PROGRAMS["guest"].glob("*.[ch]")):
+    for source in (*sorted(PROGRAMS["guest"][0].glob("*.[ch]")), BROKER / "calls.h"):
         digest.update(source.read_bytes())
     build_id = digest.hexdigest()[:16]
     flags = [*FLAGS, *extra_flags, f'-DBUILD_ID="{build_id}"']
@@ -52,7 +53,7 @@ def build(out: Path, *extra_flags: str) -> None:
         for name in PROGRAMS if ON_LINUX else ["guest", "probe"]:
             target = out / f"{name}-{machine}"
             partial = f"{target}.{os.getpid()}"  # the old program may be running
-            sources = sorted(PROGRAMS[name].glob("*.c"))
+            sources = sorted(source for folder in PROGRAMS[name] for source in folder.glob("*.c"))
             if subprocess.run([*_compiler(machine), *flags, "-o", partial, *sources]).returncode:
                 sys.exit(f"cannot compile fumehood's {name} for {machine}; the cause is above")
             os.chmod(partial, 0o755)  # whatever the umask: a sandbox runs it as another user

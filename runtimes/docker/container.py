@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping
 
 from fumehood.policies.report import CONTROLS, EnforcementReport
-from fumehood.runtimes.adapter import FIX_MARK, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import FIX_MARK, Broker, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.docker import leftovers
 from fumehood.runtimes.docker.controls import Evidence, controls_of
 from fumehood.runtimes.docker.engine import ENGINE_ERRORS
@@ -16,6 +16,7 @@ from fumehood.runtimes.docker.relay import Relay
 
 class EngineContainer:
     needs_heartbeat = True
+    broker: Broker | None = None
     own_process_limit: int | None = None  # its uid may have processes elsewhere
 
     def __init__(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fumehood.policies import seccomp
 from fumehood.policies.oci import cpu_quota
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
@@ -13,6 +12,7 @@ from fumehood.runtimes.docker.cgroup import Cgroup
 from fumehood.runtimes.docker.engine import Engine
 from fumehood.runtimes.docker.layout import Layout
 from fumehood.runtimes.docker.request import takes_our_profile
+from fumehood.runtimes.host.controls import file_controls
 
 _IN_THE_ENGINE = "check the engine's own settings"
 
@@ -52,7 +52,7 @@ def _user(seen: Evidence) -> Control:
     if engine.is_rootless or engine.remaps_users:
         return Control("user", True, f"uid {uid}, in the engine's user namespace")
     why = "root owns a folder that is shown, and an engine cannot map its ids"
-    fix = 'give the folder to an ordinary user, or set filesystem.workspace = "overlay"'
+    fix = "give the folder to an ordinary user, or let every user read it"
     if seen.spec.user.uid == 0:
         why, fix = "the policy asks for root", "use a rootless engine, or builtin"
     where = f"uid {uid} on the engine's host"
@@ -78,27 +78,7 @@ def _filesystem(seen: Evidence) -> Iterator[Control]:
         how += f"; no image was given, so it is {DEFAULT_IMAGE}"
     holds = spec.root_writable or bool(seen.settings.get("ReadonlyRootfs"))
     yield _judged("filesystem.root", holds, how, "the engine left it writable")
-    if workspace := spec.workspace:
-        how = "a bind mount" if layout.access == "bind" else "a copy in scratch"
-        if layout.access == "copy" and workspace.mode == "read-write":
-            how += ": the engine is remote, so writes reach the host only by changes().apply()"
-        yield Control("filesystem.workspace", True, f"{workspace.mode}, by {how}")
-    copied = "; the workspace itself is not mounted" if layout.access == "copy" else ""
-    guards = (
-        ("protected", "read-only", spec.read_only + (workspace.protected if workspace else ())),
-        ("hide", "empty", spec.hidden),
-    )
-    for name, kind, paths in guards:
-        if paths:
-            detail = f"{kind} mounts over the host's paths that exist at the start{copied}"
-            yield Control(f"filesystem.{name}", True, detail)
-    if not any(bind.writable for bind in layout.binds):
-        yield Control("filesystem.setuid", True, "no folder of the host is writable")
-    else:
-        strict = seccomp.profile("x86_64", allow_setuid=False)  # the rules name no machine
-        holds = _seccomp(seen).enforced and spec.seccomp.get("syscalls") == strict["syscalls"]
-        how, why = "seccomp refuses setuid and setgid modes", "seccomp allows these modes"
-        yield _judged("filesystem.setuid", holds, how, why, "use the default profile")
+    yield from file_controls(spec, layout.access, is_brokered=False)
 
 
 def _limits(seen: Evidence) -> Iterator[Control]:

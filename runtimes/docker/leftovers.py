@@ -25,6 +25,7 @@ from fumehood.runtimes.docker.engine import (
     retrying,
     said_by,
 )
+from fumehood.runtimes.host.copies import remove_copies
 
 OWNER_LABEL, SANDBOX_LABEL = "fumehood.owner", "fumehood.sandbox"
 RECORD, RECORD_VERSION = "engine.json", 1
@@ -97,6 +98,7 @@ def remove(engine: Engine, site: Site, search: bool = True) -> None:
                 "Fix: mend that in the engine, and a later start tries again"
             ) from None
         _put_off(site)
+    remove_copies(site)
     shutil.rmtree(site.folder, ignore_errors=True)
 
 
@@ -106,6 +108,7 @@ def clear(site: Site) -> None:
         engine = _engine_of(site.folder / RECORD)
     except (OSError, ValueError, *ENGINE_ERRORS):  # nothing was made, or a sweep will find it
         _put_off(site)
+        remove_copies(site)
         shutil.rmtree(site.folder, ignore_errors=True)
     else:
         remove(engine, site)

@@ -92,9 +92,9 @@ def _profile(spec: ContainerSpec, image: Image) -> Body:
     profile = dict(spec.seccomp)
     if image.machine in _ARCHITECTURES:
         profile["architectures"] = [_ARCHITECTURES[image.machine]]
-    # Docker 20.10 ignores defaultErrnoRet, and a libc falls back from these only on ENOSYS.
+    # Docker 20.10 ignores defaultErrnoRet, and a libc falls back from clone3 only on ENOSYS.
     rules = list(profile.get("syscalls", ()))
-    unlisted = {"clone3", "openat2"}.difference(*(rule["names"] for rule in rules))
+    unlisted = {"clone3"}.difference(*(rule["names"] for rule in rules))
     if unlisted and "defaultErrnoRet" in profile:
         denial = {"action": profile["defaultAction"], "errnoRet": profile["defaultErrnoRet"]}
         rules.append({"names": sorted(unlisted), **denial})

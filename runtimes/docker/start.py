@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import socket
 from typing import Any
 
@@ -23,6 +24,7 @@ from fumehood.runtimes.docker.layout import EMPTY_FILE, Layout, lay_out, refuse_
 from fumehood.runtimes.docker.relay import Relay
 from fumehood.runtimes.docker.request import container_body
 from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.host import copies
 from fumehood.runtimes.images.fitting import starting_in
 
 _SILENCE_MILLISECONDS = 30_000  # of a remote engine, before its sandboxes count as lost
@@ -76,6 +78,9 @@ def _create(
     files |= account_files(spec, site, engine, image, layout)
     if is_local:
         (site.folder / EMPTY_FILE).touch()
+        owner = (layout.uid, layout.gid) if os.geteuid() == 0 and not engine.is_rootless else None
+        copies.make_copies(spec, layout.disk_copies, owner)
+        copies.make_stand_ins(spec, site)
         added = list(additions.as_binds(site, files))
     else:
         added = additions.as_volumes(site, engine, image, files)

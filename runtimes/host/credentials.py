@@ -12,7 +12,7 @@ from fumehood.runtimes.host.folder_index import UNLISTED, FolderIndex, Listing
 
 MAX_AGE_SECONDS = 300  # until a new file deep in a toolchain is noticed
 
-_KIND = "toolchain credentials 1"  # a change to the names below needs a new number
+_KIND = "toolchain credentials 2"  # a change to the names below needs a new number
 
 # By name in lower case: what stands in for the file. Some tools fail on an empty one.
 _STAND_INS = {
@@ -110,13 +110,25 @@ def _look(folder: str, entries: list[os.DirEntry[str]]) -> Listing:
     listing = Listing([], [])
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
-            if entry.name != "__pycache__":  # many of a Python's folders
+            if _is_worth_entering(folder, entry.name):
                 listing.folders.append(prefix + entry.name)
         elif (is_conda or entry.name.lower() in _LEAVES) and (
             not folder or _stand_in(folder, entry.name) is not None
         ):
             listing.findings.append(prefix + entry.name)
     return listing
+
+
+def _is_worth_entering(folder: str, name: str) -> bool:
+    """Nine tenths of a toolchain's folders are manuals and the insides of published packages.
+
+    Nobody keeps settings there, and listing them all would add seconds to the first start.
+    """
+    *_, above, own = ("", *folder.split("/"))
+    if name in ("__pycache__", "testdata") or (own, name) == ("share", "doc"):
+        return False
+    is_package = above in _PACKAGE_FOLDERS and not own.startswith("@")
+    return not is_package or name in ("conf", "config", "etc") or name.startswith(".")
 
 
 def _stand_in(folder: str, name: str) -> bytes | None:

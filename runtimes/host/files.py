@@ -62,6 +62,15 @@ def trace(path: str) -> tuple[str | None, list[str]]:
     return real or "/", links
 
 
+def passed_through(path: str) -> list[str]:
+    """The links on the way to an absolute path, and where it ends, whether that exists or not."""
+    try:
+        real, links = trace(path)
+        return [*links, real or os.path.realpath(path)]
+    except (OSError, ValueError, RecursionError):
+        return []
+
+
 def existing(*paths: str) -> list[str]:
     """The real paths of those that exist."""
     return [real for path in paths if os.path.lexists(path) and (real := trace(path)[0])]

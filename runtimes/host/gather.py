@@ -2,26 +2,30 @@
 
 import fnmatch
 import os
-import warnings
+import stat
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.facts import HostFacts, System, Toolchains
 from fumehood.policies.paths import outermost, within, within_any
-from fumehood.policies.spec import Bind
-from fumehood.runtimes.host import git, grants, homes
-from fumehood.runtimes.host.files import existing
-from fumehood.runtimes.host.gitconfig import GitConfig, callers_config
+from fumehood.policies.spec import GIT_FOLDER_IN_IMAGE, Bind, Sharing, StandIn
+from fumehood.runtimes.git import repository
+from fumehood.runtimes.git.config_files import GitConfig, callers_config
+from fumehood.runtimes.git.settings import copied_paths, escaped_pattern, sandbox_files
+from fumehood.runtimes.host import concealment, credentials, grants, homes
+from fumehood.runtimes.host.files import existing, passed_through
 from fumehood.runtimes.host.hide import hidden_paths
+from fumehood.runtimes.host.survey import Survey
 from fumehood.runtimes.host.system import system
 from fumehood.runtimes.host.toolchains import Selection
-from fumehood.runtimes.host.workspace import checked_workspace, protected_paths
+from fumehood.runtimes.host.workspace import checked_workspace
 
 if TYPE_CHECKING:
     from fumehood.policies.model import Policy
 
-MAX_GUARDED_PATHS = 4096  # each is a mount
+MAX_HIDDEN_PATHS = 4096  # each is a mount
 
 
 def gather(
@@ -35,29 +39,48 @@ def gather(
     """`settings` are fumehood's own files, which no sandbox may change."""
     filesystem = policy.filesystem
     state_dir = os.path.realpath(state_dir)
+    cache = Path(state_dir, "cache", "folders")
     workspace = checked_workspace(workspace, state_dir) if workspace else None
+    is_writable = filesystem.workspace == "read-write"
     home, all_homes = homes.caller_home(), homes.all_homes()
-    git_config = callers_config(workspace)
+    git_config = callers_config(workspace, workspace and repository.git_folder(workspace))
     granted = grants.grants(filesystem, workspace, state_dir)
-    binds = grants.binds(granted, workspace)
+    binds = grants.binds(granted, workspace, is_writable)
     trees = [*filter(None, [workspace]), *(grant.real for grant in granted)]
     writable = [grant.real for grant in granted if grant.writable]
 
-    protected = existing(*policy.files, *settings, *git_config.files)
     hidden = hidden_paths(filesystem.hide, trees, home)
-    if workspace and (shared := _outside_git_folder(workspace, trees)):
-        binds += (Bind(shared, shared, filesystem.workspace == "read-write"),)
-        hidden += (path for path in git.checkouts_inside(shared) if not within(workspace, path))
-    if workspace and (filesystem.workspace != "read-only" or writable):
-        protected += protected_paths(workspace, writable, git_config)
-    hidden += _state_folder(state_dir, trees)
+    warnings: list[str] = []
+    stand_ins: dict[str, StandIn] = {}
+    for checkout, names in concealment.by_checkout(outermost(hidden), trees).items():
+        if within_any(checkout, trees):
+            stand_ins |= concealment.as_staged(checkout, names, cache, warnings)
+    own_state = _state_folder(state_dir, trees)
+    repositories = [grant.real for grant in granted]
+    if workspace:
+        found = Survey(workspace, state_dir).glance()
+        repositories += found.repositories
+        if not filesystem.toolchains:
+            unnamed = [path for path in found.credentials if path not in trees]
+            files = [path for path in unnamed if not os.path.islink(path) and os.path.isfile(path)]
+            hidden += concealment.untracked(files, workspace, cache)
+        if shared := _outside_git_folder(workspace, trees, warnings):
+            binds += (Bind(shared, shared, is_writable),)
+            hidden += (p for p in repository.checkouts_inside(shared) if not within(workspace, p))
+    hidden += own_state
     named_homes = (tree for tree in trees if tree in all_homes)
     hidden += existing(*(f"{h}/{name}" for h in named_homes for name in homes.CREDENTIALS))
-    if len(protected) + len(hidden) > MAX_GUARDED_PATHS:
-        raise StartError(
-            f"over {MAX_GUARDED_PATHS} paths would have to be protected or hidden. "
-            "Use a smaller workspace, or hide whole folders rather than their files."
-        )
+    in_git = concealment.by_checkout(outermost(hidden), trees).values()
+    excluded = [escaped_pattern(name) for names in in_git for name in names]
+
+    # Where a command may change a config, the holder keeps its tokens out of sight as it changes.
+    shown = (*binds, *([Bind(workspace, workspace, is_writable)] if workspace else []))
+    configs = [*dict.fromkeys(c for top in repositories for c in repository.own_configs(top))]
+    live = [config for config in configs if _is_writable(config, shown)]
+    with_tokens = concealment.without_tokens(
+        existing(*configs, *repository.included_configs(configs), *git_config.files)
+    )
+    stand_ins |= {path: text for path, text in with_tokens.items() if path not in live}
 
     host, toolchains = System(), Toolchains()
     if host_root:
@@ -66,14 +89,33 @@ def gather(
         if filesystem.toolchains:
             selection.add_path()
         selection.add_python()
-        hidden += (
-            path for path in selection.credentials() if not _shown_by(path, trees, all_homes)
-        )
+        for path, content in credentials.in_toolchains(selection.roots, cache).items():
+            if not _shown_by(path, trees, all_homes):
+                hidden.append(path)
+                stand_ins |= {path: StandIn(stat.S_IFREG | 0o644, content)} if content else {}
         toolchains = Toolchains(
             tuple(b for b in selection.binds if not _shown_by(b.target, trees, all_homes)),
             selection.env,
-            _identity(git_config) if filesystem.toolchains else {},
         )
+    all_hidden = outermost((*hidden, *stand_ins))
+    if len(all_hidden) > MAX_HIDDEN_PATHS:
+        raise StartError(
+            f"over {MAX_HIDDEN_PATHS} paths would have to be hidden. "
+            "Use a smaller workspace, or hide whole folders rather than their files."
+        )
+
+    trusted = (*policy.files, *settings, *git_config.files, *copied_paths(git_config))
+    sharing = Sharing(
+        protected=tuple(step for path in trusted for step in passed_through(os.path.abspath(path))),
+        lifted=tuple(writable),
+        hooks=tuple(git_config.values.get("core.hookspath", ())),
+        git_configs=tuple(live),
+        has_tokens=not with_tokens.keys().isdisjoint(live),
+        unseen_repository=_unseen_repository(workspace, trees) if workspace else None,
+        warnings=tuple(warnings),
+    )
+    git_folder = "/etc" if host_root else GIT_FOLDER_IN_IMAGE
+    carried = git_config if filesystem.toolchains else GitConfig()
     return HostFacts(
         machine=os.uname().machine,
         uid=os.geteuid(),
@@ -85,23 +127,37 @@ def gather(
         workspace=workspace,
         binds=binds,
         in_home=grants.in_home(granted),
-        protected=tuple(protected),
         homes=all_homes,
-        hidden=outermost(hidden),
+        hidden=all_hidden,
+        stand_ins=stand_ins,
+        git_files=sandbox_files(carried, git_folder, excluded) if host_root or workspace else {},
+        sharing=sharing,
     )
 
 
-def _outside_git_folder(workspace: str, trees: Sequence[str]) -> str | None:
-    folder = git.git_folder(workspace)
+def _is_writable(path: str, shown: Sequence[Bind]) -> bool:
+    holders = [bind for bind in shown if within(path, bind.source)]
+    if not holders or os.path.islink(path):
+        return False
+    holder = max(holders, key=lambda bind: len(bind.source))
+    return holder.writable and holder.source != path
+
+
+def _unseen_repository(workspace: str, trees: Sequence[str]) -> str | None:
+    checkout = repository.enclosing_checkout(workspace)
+    return checkout if checkout and not within_any(checkout, trees) else None
+
+
+def _outside_git_folder(workspace: str, trees: Sequence[str], warnings: list[str]) -> str | None:
+    folder = repository.git_folder(workspace)
     if folder is None or within_any(folder, trees):
         return None
-    if shared := git.vouched_folder(workspace, folder):
+    if shared := repository.vouched_folder(workspace, folder):
         return shared
-    warnings.warn(
+    warnings.append(
         f"git will not work in the sandbox: the workspace's .git leads to {folder!r}, which does "
         "not name this workspace in return. Run `git worktree repair` if it was moved, or, if "
-        "you trust it, add that repository's git folder to filesystem.write.",
-        stacklevel=1,
+        "you trust it, add that repository's git folder to filesystem.write."
     )
     return None
 
@@ -123,10 +179,6 @@ def _state_folder(state_dir: str, trees: Sequence[str]) -> list[str]:
                 "Set FUMEHOOD_STATE_DIR to a folder that you can write."
             ) from None
     return [state_dir] if os.path.isdir(state_dir) else []
-
-
-def _identity(config: GitConfig) -> dict[str, str]:
-    return {key: value for key in ("name", "email") if (value := config.last(f"user.{key}"))}
 
 
 def _passed(patterns: Sequence[str]) -> Mapping[str, str]:

@@ -53,10 +53,19 @@ def grants(filesystem: "Filesystem", workspace: str | None, state_dir: str) -> l
     return found
 
 
-def binds(found: list[Grant], workspace: str | None) -> tuple[Bind, ...]:
-    """Each grant at its real path, and where it was written unless a link there is visible."""
+def binds(found: list[Grant], workspace: str | None, is_writable: bool) -> tuple[Bind, ...]:
+    """Each grant at its real path, and where it was written unless a link there is visible.
+
+    One that is writable already gets no mount, as that would stop it from being renamed.
+    """
     visible = [*FOLDERS, *(grant.real for grant in found), *filter(None, [workspace])]
-    by_target = {grant.real: Bind(grant.real, grant.real, grant.writable) for grant in found}
+    access = {grant.real: grant.writable for grant in found}
+    around = access | ({workspace: is_writable} if workspace else {})
+    by_target = {}
+    for path, writable in access.items():
+        holder = max((f for f in around if f != path and within(path, f)), key=len, default="")
+        if not (writable and around.get(holder)):
+            by_target[path] = Bind(path, path, writable)
     for grant in found:
         if not within_any(grant.path, visible):
             by_target[grant.path] = Bind(grant.real, grant.path, grant.writable)

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from fumehood.policies.paths import within
 
@@ -27,7 +27,6 @@ _COMPANIONS = {
     "uv": ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
 }
 _CHOICES = ("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN", "JAVA_HOME", "GOROOT")
-_CREDENTIALS = {"NVM_DIR": "versions/node/*/etc/npmrc", "PYENV_ROOT": "versions/*/pip.conf"}
 
 
 def root_of(folder: str, env: dict[str, str]) -> str | None:
@@ -54,9 +53,3 @@ def companions(path: Sequence[str], home: str, env: dict[str, str]) -> Iterator[
         for folder in glob.glob(f"{glob.escape(home)}/.local/lib/python3*"):
             env["PYTHONUSERBASE"] = f"{home}/.local"
             yield folder
-
-
-def credentials(env: Mapping[str, str]) -> Iterator[str]:
-    for variable, pattern in _CREDENTIALS.items():
-        if variable in env:
-            yield from glob.glob(f"{glob.escape(env[variable])}/{pattern}")

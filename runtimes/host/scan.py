@@ -4,10 +4,8 @@ import itertools
 import os
 
 from fumehood.policies.errors import StartError
-from fumehood.runtimes.host import files
 
-MAX_ENTRIES = 1_000_000  # a few seconds' work
-BYTES_PER_ENTRY = 8  # that take as long to parse as an entry does to list
+MAX_ENTRIES = 20_000_000  # up to a minute's work
 
 
 class Scan:
@@ -31,11 +29,6 @@ class Scan:
             return []
         self._spend(len(found), folder)
         return found
-
-    def read_text(self, path: str) -> str:
-        text = files.read_text(path)
-        self._spend(1 + len(text) // BYTES_PER_ENTRY, path)
-        return text
 
     def _spend(self, cost: int, path: str) -> None:
         self._left -= cost

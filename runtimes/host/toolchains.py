@@ -23,10 +23,6 @@ _INSTALLED = ("conda-meta", "lib/modules", "pkg/tool")
 # Folders that many programs share, in a home and outside.
 _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
 _SHARED = ("/etc", "/mnt", "/media", "/opt", "/run", "/srv", "/tmp", "/var/tmp", "/var/lib")
-_CREDENTIALS = (
-    *(".condarc", ".env", ".netrc", ".npmrc", "credentials", "credentials.toml", "pip.conf"),
-    *("etc/npmrc", "pkgs/urls", "pkgs/urls.txt"),
-)
 
 
 class Selection:
@@ -77,11 +73,10 @@ class Selection:
     def env(self) -> dict[str, str]:
         return {"PATH": ":".join(dict.fromkeys((*self._path, *SYSTEM_PATH))), **self._env}
 
-    def credentials(self) -> list[str]:
-        roots = {*self._sources.values(), "/usr/local", "/usr"}
-        paths = (f"{root}/{name}" for root in roots for name in _CREDENTIALS)
-        found = [path for path in paths if os.access(path, os.F_OK) and os.path.isfile(path)]
-        return existing(*found, *managers.credentials(self._env))
+    @property
+    def roots(self) -> set[str]:
+        """The host's folders and files in which toolchains lie."""
+        return {*self._sources.values(), "/usr"}
 
     def _add_programs(self, folder: str) -> bool:
         """Show a folder of programs with what they need, and say whether it is visible."""

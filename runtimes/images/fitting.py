@@ -34,7 +34,7 @@ def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
 
 def _etc_files(spec: ContainerSpec, root: str) -> dict[str, str]:
     network_files = system(open_network=True).network_files if spec.network == "open" else {}
-    files = etc.made_up_files(spec.user, {}, network_files)
+    files = etc.made_up_files(spec.user, network_files)
     for path in ("/etc/nsswitch.conf", "/etc/gitconfig"):
         if os.path.lexists(root + path):
             del files[path]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import Broker, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
 from fumehood.runtimes.kubernetes import causes, introduction
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
@@ -26,6 +26,7 @@ _STATUS_SECONDS = 10  # a kubelet reports an ending some time after the stream's
 
 class PodContainer:
     needs_heartbeat = True
+    broker: Broker | None = None
     own_process_limit: int | None = None  # RLIMIT_NPROC would count the uid's on the whole node
 
     def __init__(self, cluster: Cluster, pod: Pod, spec: ContainerSpec, site: Site) -> None:

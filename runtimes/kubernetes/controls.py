@@ -7,6 +7,7 @@ from kubernetes.utils.quantity import parse_quantity
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE
+from fumehood.runtimes.host.controls import file_controls
 from fumehood.runtimes.kubernetes.causes import Pod
 from fumehood.runtimes.kubernetes.introduction import Introduction, Reach
 from fumehood.runtimes.kubernetes.manifest import INSTALL, RELAY, SANDBOX
@@ -36,8 +37,7 @@ def pod_controls(spec: ContainerSpec, pod: Pod, inside: Introduction) -> Iterato
     if spec.network == "none":
         yield _network(whole, inside)
     yield _root(spec, own, rights)
-    yield from _workspace(spec)
-    yield Control("filesystem.setuid", True, "no folder of the host is mounted")
+    yield from file_controls(spec, "copy" if spec.workspace else "none", is_brokered=False)
     yield from _limits(spec, own.get("resources", {}).get("limits", {}), inside)
 
 
@@ -87,17 +87,6 @@ def _root(spec: ContainerSpec, own: Pod, rights: Pod) -> Control:
     if not isinstance(spec.root, str):
         detail += f"; no image was given, so it is {DEFAULT_IMAGE}"
     return _unless(changes, "filesystem.root", detail)
-
-
-def _workspace(spec: ContainerSpec) -> Iterator[Control]:
-    if not spec.workspace:
-        return
-    detail = f"{spec.workspace.mode}, by a copy in scratch: writes come back through changes()"
-    yield Control("filesystem.workspace", True, detail)
-    if spec.workspace.protected:
-        yield Control("filesystem.protected", True, "the workspace itself is not mounted")
-    if spec.hidden:
-        yield Control("filesystem.hide", True, "left out of the copy")
 
 
 def _limits(spec: ContainerSpec, admitted: Pod, inside: Introduction) -> Iterator[Control]:

@@ -112,7 +112,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
 
 
 def _etc_files(spec: ContainerSpec) -> dict[str, str]:
-    made_up = etc.made_up_files(spec.user, {}, {})
+    made_up = etc.made_up_files(spec.user, {})
     # Root has a name already, and may need the image's other accounts.
     files = {name: made_up[f"/etc/{name}"] for name in ("passwd", "group") if spec.user.uid}
     if spec.network != "open":  # IPv6 is refused, and many programs try only glibc's first choice

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fumehood.policies.report import EnforcementReport
-from fumehood.runtimes.adapter import Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import Broker, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.broker.process import BrokerProcess
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.plan import Plan
@@ -26,7 +27,10 @@ class LocalContainer:
         report: EnforcementReport,
         own_process_limit: int | None,
         counts_processes: bool,
+        broker: BrokerProcess | None,
     ) -> None:
+        self.broker: Broker | None = broker
+        self._broker = broker
         self.stream = stream
         self.report = report
         self.env: Mapping[str, str] = {**plan.root.env, **plan.spec.env}
@@ -60,6 +64,8 @@ class LocalContainer:
             with contextlib.suppress(OSError):
                 self.stream.shutdown(socket.SHUT_RDWR)
             self.stream.close()
+            if self._broker:
+                self._broker.close()
             leftovers.remove(self._site, search=False)
             if self._image:
                 self._image.release()

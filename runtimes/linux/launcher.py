@@ -20,7 +20,14 @@ Paths are relative to the working folder, and those of the file tree never follo
     seal PATH RECURSIVE           make a mount read-only
     move FROM TO, detach PATH, pivot PATH
     become UID GID CAPABILITIES   also sets no_new_privs
-    seccomp HEX, exec PROGRAM ARG...
+    seccomp HEX, exec PROGRAM ARG..., exit
+
+These work on a sandbox that is running:
+
+    target PID                    the steps below are for this process's sandbox
+    join WHOSE                    enter its user namespace ("user"), or its mounts' ("mounter")
+    cover SOURCE PATH, uncover PATH, whiteout PATH IS_FOLDER       PATH is inside
+    serve READS TREE...           become its write broker; see broker/src/serve.c
 """
 
 import contextlib

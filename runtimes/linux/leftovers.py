@@ -15,6 +15,7 @@ from pathlib import Path
 
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.host.copies import remove_copies
 from fumehood.runtimes.linux.cgroups import cgroup_name
 
 RECORD, MARKS, LOG = "container.json", "processes", "log"
@@ -93,6 +94,7 @@ def remove(site: Site, search: bool) -> None:
     """`search` also looks for processes that a start cut short had not yet written down."""
     try:
         end(site, search)
+        remove_copies(site)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(site.folder)
     except OSError as error:

@@ -1,6 +1,7 @@
 """Decides, from a spec and this host, how one container is laid out."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -10,6 +11,7 @@ from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site, WorkspaceAccess
 from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.host.copies import copy_paths
 from fumehood.runtimes.images.fitting import fit
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.linux import identity
@@ -17,14 +19,16 @@ from fumehood.runtimes.linux.identity import Identity
 from fumehood.runtimes.linux.launcher import StepError
 
 _TMPFS_TAKES_USER_XATTRS = (6, 6)  # which an ordinary user's overlayfs needs
+_WAITS_KILLABLY = (5, 19)  # before that, a signal could make the broker do a call twice
 
 
 @dataclass(frozen=True)
 class Concessions:
-    """What earlier tries showed that the host's file systems cannot do."""
+    """What earlier tries showed that the host cannot do."""
 
     unmappable: frozenset[str] = frozenset()
     no_overlay: bool = False
+    no_broker: bool = False
 
     def after(self, error: StepError, spec: ContainerSpec) -> "Concessions":
         """Unchanged, if there is no way round this failure."""
@@ -32,7 +36,7 @@ class Concessions:
             return replace(self, unmappable=self.unmappable | {error.subject[len("idmap:") :]})
         if error.verb == "mount" and spec.workspace and error.subject.endswith(spec.workspace.path):
             return replace(self, no_overlay=True)
-        return self
+        return replace(self, no_broker=True) if error.verb == "broker" else self
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class Plan:
     workspace_access: WorkspaceAccess
     image: Image | None  # `root` is laid over it
     image_ids: IdMaps | None
+    id_mapped: Mapping[str, IdMaps]  # by source
+    disk_copies: dict[str, str]  # by source
+    brokered: bool
 
 
 def kernel_version() -> tuple[int, int]:
@@ -52,24 +59,21 @@ def kernel_version() -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def writable_sources(spec: ContainerSpec) -> list[str]:
-    """The host's paths that the sandbox can change."""
-    sources = [bind.source for bind in spec.binds if bind.writable]
-    if spec.workspace and spec.workspace.mode == "read-write":
-        sources.insert(0, spec.workspace.path)
-    return sources
-
-
 def make_plan(
     spec: ContainerSpec, site: Site, concessions: Concessions, image: Image | None
 ) -> Plan:
     spec, root = fit(spec, image) if image else (spec, cast(HostRoot, spec.root))
-    access = _workspace_access(spec, concessions)
-    owned = writable_sources(spec)
-    if spec.workspace and access != "copy":
-        owned.insert(0, spec.workspace.path)
+    can_broker = not concessions.no_broker and kernel_version() >= _WAITS_KILLABLY
+    brokered = can_broker and bool(spec.writable or spec.guards_reads)
+    copied = [] if brokered else [path for path in spec.writable if not _is_special(path)]
+    if spec.workspace and spec.workspace.mode == "overlay" and not _can_overlay(spec, concessions):
+        copied.append(spec.workspace.path)
+    owned = [*([spec.workspace.path] if spec.workspace else []), *spec.writable]
+    owned = [path for path in owned if path not in copied]
     stand_in_for = next((path for path in owned if path in concessions.unmappable), None)
     who = identity.choose(spec, site.sandbox_id, stand_in_for)
+    # An ordinary user could not remove what another of the sandbox's ids had left on disk.
+    on_disk = {} if brokered else copy_paths(spec, site, who.privileged or who.spare is None)
     folders = [b for b in (*root.system, *root.toolchains) if spec.root_writable]
     folders = [bind for bind in folders if os.path.isdir(bind.source)]
     # Root's own files under /etc stay closed, even to root inside.
@@ -81,12 +85,21 @@ def make_plan(
         ids=who.maps(spec.user.uid, spec.user.gid),
         id_mapped={path: m for path, m in mapped.items() if path not in concessions.unmappable},
         overlaid=frozenset(bind.target for bind in folders),
-        copy_workspace=access == "copy",
+        copies={path: on_disk.get(path) for path in copied},
+        guest_arguments=("brokered", "reads" if spec.guards_reads else "writes") * brokered,
     )
     image_ids = None
     if image and image.root not in concessions.unmappable:
         image_ids = _image_ids(spec, who, os.stat(image.root))
-    return Plan(spec, site, root, who, to_config(spec, root, layout), access, image, image_ids)
+    config, access = to_config(spec, root, layout), _workspace_access(spec, layout)
+    return Plan(
+        spec, site, root, who, config, access, image, image_ids, layout.id_mapped, on_disk, brokered
+    )
+
+
+def _is_special(path: str) -> bool:
+    """A socket or a FIFO works through a read-only mount."""
+    return not os.path.isdir(path) and not os.path.isfile(path)
 
 
 def _image_ids(spec: ContainerSpec, who: Identity, owner: os.stat_result) -> IdMaps | None:
@@ -96,18 +109,22 @@ def _image_ids(spec: ContainerSpec, who: Identity, owner: os.stat_result) -> IdM
     return who.map_from(owner)
 
 
-def _workspace_access(spec: ContainerSpec, concessions: Concessions) -> WorkspaceAccess:
+def _workspace_access(spec: ContainerSpec, layout: Layout) -> WorkspaceAccess:
     if spec.workspace is None:
         return "none"
-    if spec.workspace.mode != "overlay":
-        return "bind"
-    possible = (
+    if spec.workspace.path in layout.copies:
+        return "disk copy" if layout.copies[spec.workspace.path] else "copy"
+    return "overlayfs" if spec.workspace.mode == "overlay" else "bind"
+
+
+def _can_overlay(spec: ContainerSpec, concessions: Concessions) -> bool:
+    assert spec.workspace
+    return (
         not spec.workspace.copied
         and not concessions.no_overlay
         and spec.workspace.path not in concessions.unmappable
         and (kernel_version() >= _TMPFS_TAKES_USER_XATTRS or identity.is_host_root())
     )
-    return "overlayfs" if possible else "copy"
 
 
 def _id_mapped(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,9 @@ class LibseccompMissingError(Exception):
     """No filter can be compiled."""
 
 
-def become_step(config: Config) -> Step:
+def become_step(config: Config, *added_capabilities: str) -> Step:
     process = config["process"]
-    names = set(process["capabilities"]["bounding"])
+    names = {*process["capabilities"]["bounding"], *added_capabilities}
     if unknown := names - _BITS.keys():
         raise StartError(f"unknown capabilities: {', '.join(sorted(unknown))}")
     user = process["user"]
@@ -55,17 +56,17 @@ def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:
     return ("seccomp", code.hex())
 
 
-_last_named: tuple[Mapping[str, Any], str] = ({}, "")
+_named: deque[tuple[Mapping[str, Any], str]] = deque(maxlen=4)
 
 
 def _cache_name(profile: Mapping[str, Any]) -> str:
     """A profile's rules are shared and never changed, so comparing two is far quicker than this."""
-    global _last_named
-    last, name = _last_named
-    if not name or profile != last:
-        key = json.dumps([_CACHE_VERSION, os.uname().machine, profile], default=dict)
-        name = f"seccomp-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
-        _last_named = dict(profile), name
+    for known, name in tuple(_named):
+        if profile == known:
+            return name
+    key = json.dumps([_CACHE_VERSION, os.uname().machine, profile], default=dict)
+    name = f"seccomp-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    _named.append((dict(profile), name))
     return name
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from fumehood.policies.report import CONTROLS, Control, EnforcementReport
 from fumehood.policies.spec import ContainerSpec, Limits
 from fumehood.runtimes.adapter import Container, Site
+from fumehood.runtimes.broker.process import BrokerProcess
+from fumehood.runtimes.host import copies
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.cgroups import Cgroups
@@ -24,6 +26,7 @@ _NPROC_COUNTS_BY_NAMESPACE = (5, 14)
 class LocalRuntime(ABC):
     name: str
     cgroup_counts_processes = True
+    can_have_broker = True
 
     @abstractmethod
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterable[Step]:
@@ -71,7 +74,7 @@ class LocalRuntime(ABC):
             raise
 
     def _start_on(self, image: Image | None, spec: ContainerSpec, site: Site) -> Container:
-        concessions = Concessions()
+        concessions = Concessions(no_broker=not self.can_have_broker)
         while True:
             try:
                 return self._try(make_plan(spec, site, concessions, image))
@@ -94,15 +97,22 @@ class LocalRuntime(ABC):
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._clear_if_made, site)
             leftovers.prepare_folder(site, cgroups.folders)
+            owner = (plan.identity.uid, plan.identity.gid) if plan.identity.privileged else None
+            copies.make_copies(plan.spec, plan.disk_copies, owner)
+            copies.make_stand_ins(plan.spec, site)
             cgroups.create()
             steps = [mark_step(site), *self.steps(plan, cgroups)]
             try:
                 stream = launch(steps, site.folder / leftovers.LOG, cgroups.prefix)
+                on_failure.enter_context(stream)
+                first = self.wait_until_started(plan)
+                broker = BrokerProcess(plan, cgroups, stream, first) if plan.brokered else None
             except ProgramError:
                 raise causes.of_output(log_tail(site)).error(self.name) from None
-            on_failure.enter_context(stream)
+            if broker:
+                on_failure.callback(broker.close)
             # Limits come last, so that a runtime's own needs do not count. No command runs yet.
-            limited = cgroups.enforce(limits, self.wait_until_started(plan))
+            limited = cgroups.enforce(limits, first)
             controls = {control.name: control for control in (*container_controls(plan), *limited)}
             self.amend(plan, controls)
             report = EnforcementReport(
@@ -110,7 +120,8 @@ class LocalRuntime(ABC):
             )
             on_failure.pop_all()
         limit = self.own_process_limit(plan)
-        return LocalContainer(plan, stream, cgroups, report, limit, self.cgroup_counts_processes)
+        counts = self.cgroup_counts_processes
+        return LocalContainer(plan, stream, cgroups, report, limit, counts, broker)
 
     def _clear_if_made(self, site: Site) -> None:
         if site.folder.is_dir():

@@ -11,6 +11,7 @@ from itertools import islice
 
 from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, IdMaps, IdRange, Mount
 from fumehood.policies.paths import within, within_any
+from fumehood.runtimes.host.copies import stand_in_paths
 from fumehood.runtimes.linux.identity import userns_step
 from fumehood.runtimes.linux.image_root import image_steps
 from fumehood.runtimes.linux.launcher import Step
@@ -79,9 +80,10 @@ class Tree:
             yield ("rebind", ROOT_FOLDER + path, _FLAGS["ro"])
         if self._plan.spec.hidden:
             yield ("file", _EMPTY_FILE, "")
+        covers = stand_in_paths(self._plan.spec, self._plan.site)
         # Deepest first: a covered folder has nothing left in it to cover.
         for path in filter(self._is_ours, sorted(config["linux"]["maskedPaths"], reverse=True)):
-            yield ("mask", ROOT_FOLDER + path, _cover_for(path))
+            yield ("mask", ROOT_FOLDER + path, covers.get(path) or _cover_for(path))
         yield from before_sealing
         yield ("seal", f"{ROOT_FOLDER}/dev", 0)
         if config["root"]["readonly"]:
@@ -124,9 +126,6 @@ class Tree:
         flags = sum(_FLAGS.get(option, 0) for option in mount["options"])
         data = [option for option in mount["options"] if option not in _NOT_DATA]
         slot = self._slots[mapping_of(mount)] if "uidMappings" in mount else ""
-        if source == target:
-            yield ("rebind", target, flags)
-            return
         if within(source, SCRATCH_FOLDER):
             yield ("mkdir", source, 0o1777 if path in _SHARED_FOLDERS else 0o755)
         may_make = not self._lies_in_host_folder(path)

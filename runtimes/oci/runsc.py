@@ -1,17 +1,15 @@
 """gVisor: a kernel of its own, which ignores parts of a config and stays resident."""
 
-import stat
 from dataclasses import replace
 from typing import Any
 
-from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER, Config, Mount
+from fumehood.policies.oci import SCRATCH_FOLDER, Config, Mount
 from fumehood.policies.paths import within
 from fumehood.policies.report import Control
 from fumehood.policies.spec import Limits
-from fumehood.runtimes.linux.controls import MODE_ARGUMENTS
 from fumehood.runtimes.linux.identity import userns_step
 from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
-from fumehood.runtimes.linux.plan import Plan, writable_sources
+from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime
 from fumehood.runtimes.linux.tree import CONTAINER_SLOT, is_kernel_path
@@ -35,19 +33,6 @@ _NOTES = {
     "limits.scratch": "gVisor's /dev/shm has that size again, and its /dev counts as memory",
 }
 
-# The filter inside is gVisor's to enforce. This one, on runsc itself, is the host kernel's.
-_NO_SET_ID_MODES: dict[str, Any] = {
-    "defaultAction": "SCMP_ACT_ALLOW",
-    "syscalls": [
-        {
-            "names": [call],
-            "action": "SCMP_ACT_ERRNO",
-            "args": [{"index": index, "op": "SCMP_CMP_MASKED_EQ", "value": bit, "valueTwo": bit}],
-        }
-        for call, index in MODE_ARGUMENTS.items()
-        for bit in (stat.S_ISUID, stat.S_ISGID)
-    ],
-}
 # Unlike Linux, gVisor lets a namespace's first process be stopped or killed from inside.
 _NO_SIGNALS_TO_GUEST: dict[str, Any] = {
     "defaultAction": "SCMP_ACT_ALLOW",
@@ -63,6 +48,7 @@ _NO_SIGNALS_TO_GUEST: dict[str, Any] = {
 
 class RunscRuntime(OciRuntime):
     cgroup_counts_processes = False
+    can_have_broker = False  # gVisor has no seccomp listener
     # gVisor's helper processes outlive its kernel. Under a shepherd of their own they end as one.
     clone_flags = CLONE_FLAGS["mount"] | CLONE_FLAGS["pid"]
 
@@ -73,15 +59,14 @@ class RunscRuntime(OciRuntime):
         config = handed_config(plan)
         # The root is not declared read-only, though the host's kernel keeps it so: runsc would
         # remount it without nodev, which the kernel refuses.
-        # gVisor sees only the mounts that are listed. Those over protected and hidden paths
-        # still hold: the host's kernel applies them to the file server.
+        # gVisor sees only the mounts that are listed. Those over hidden paths still hold:
+        # the host's kernel applies them to the file server.
         config["mounts"] = list(kernel_mounts(plan))
         for path, mount in {m["destination"]: m for m in plan.config["mounts"]}.items():
-            is_pin = mount["source"] == ROOT_FOLDER + path
             is_gvisors = is_kernel_path(path) or path == "/dev" or within(path, "/dev/pts")
             if path == "/dev/shm" and within(mount["source"], SCRATCH_FOLDER):
                 config["mounts"].append(_shared_memory(plan.spec.limits.scratch))
-            elif not is_pin and not is_gvisors:
+            elif not is_gvisors:
                 access = "ro" if "ro" in mount["options"] else "rw"
                 config["mounts"].append(built_mount(path, "nodev", access))
         # The file server acts as the container's root, which must own the workspace.
@@ -106,16 +91,13 @@ class RunscRuntime(OciRuntime):
         return [userns_step(CONTAINER_SLOT, plan.identity.maps(0, 0))]
 
     def last_steps(self, plan: Plan) -> list[Step]:
-        steps: list[Step] = [
+        return [
             ("mount", "proc", "/proc", _NOSUID_NODEV_NOEXEC, ""),
             ("bind", self.program(), self.name, 0, "", 1),  # it may lie where only root can reach
             ("enter", CONTAINER_SLOT),
             ("unshare", CLONE_FLAGS["mount"]),
             ("become", 0, 0, _EVERY_CAPABILITY),
         ]
-        if writable_sources(plan.spec):
-            steps.append(seccomp_step(_NO_SET_ID_MODES, plan.site.state_dir))
-        return steps
 
     def wait_until_started(self, plan: Plan) -> int:
         return LocalRuntime.wait_until_started(self, plan)

@@ -12,13 +12,16 @@ from fumehood.files.errors import file_error, on_host
 from fumehood.files.receiving import name_list, receive
 from fumehood.hub.bridge import off_loop
 from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.runtimes.git.objects import ObjectReader
 from fumehood.service import Service
 from fumehood.trail.files import stamped
-from fumehood.workspace.judge import in_git_data
+from fumehood.workspace import writing
 from fumehood.workspace.landing import ApplyError, Landing
 from fumehood.workspace.patch import Side, patch
 from fumehood.workspace.places import Places
+from fumehood.workspace.roles import in_git_data
 from fumehood.workspace.snapshot import Change, Store, Version, compare, shown
+from fumehood.workspace.trust import Trust
 
 if TYPE_CHECKING:
     from fumehood.api.context import AsyncSandboxContext
@@ -43,17 +46,25 @@ class AsyncChanges:
         changes: list[Change],
         in_place: bool,
         note: Callable[[list[str]], None],
+        trust: Trust,
     ) -> None:
-        self._note = note
+        self._note, self._trust = note, trust
         self._service, self._places, self._store = service, places, store
+        self._root = places.root
         self._changes, self._in_place = changes, in_place
         self._landed: set[str] = set()
-        sides = [(change.name, *shown(change)) for change in changes]
+        self._list_changes()
+        with on_host(), Beneath(places.root) as tree:
+            self.protected = [] if in_place else Landing(tree, store, changes).protected(places)
+
+    def _sides(self, change: Change) -> tuple[Version | None, Version | None]:
+        return shown(change)
+
+    def _list_changes(self) -> None:
+        sides = [(change.name, *self._sides(change)) for change in self._changes]
         self.added = [name for name, old, new in sides if new and not old]
         self.modified = [name for name, old, new in sides if new and old]
         self.deleted = [name for name, old, new in sides if old and not new]
-        with on_host(), Beneath(places.root) as tree:
-            self.protected = [] if in_place else Landing(tree, store, changes).protected(places)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.modified or self.deleted)
@@ -72,13 +83,7 @@ class AsyncChanges:
 
         Raises ApplyError, having written nothing, if one is protected or the host changed it.
         """
-        left_out = self._names(exclude)
-        chosen = [
-            change
-            for change in self._chosen(paths)
-            if left_out.isdisjoint([change.name, *parents(change.name), "."])
-            and change.name not in self._landed
-        ]
+        chosen = self._not_landed(paths, exclude)
         if self._in_place:
             return
         landed: list[Change] = []
@@ -88,6 +93,15 @@ class AsyncChanges:
             self._landed.update(change.name for change in landed)
             await _settle(self._service, landed)
 
+    def _not_landed(self, paths: Paths | None, exclude: Paths) -> list[Change]:
+        left_out = self._names(exclude)
+        return [
+            change
+            for change in self._chosen(paths)
+            if left_out.isdisjoint([change.name, *parents(change.name), "."])
+            and change.name not in self._landed
+        ]
+
     def _apply(self, chosen: list[Change], landed: list[Change]) -> None:
         with on_host(), Beneath(self._places.root) as tree:
             landing = Landing(tree, self._store, chosen)
@@ -95,12 +109,15 @@ class AsyncChanges:
             if any(refused):
                 raise ApplyError(*refused)
             self._note([change.name for change in chosen])
+            for name, new in landing.branches():
+                writing.make_folders(tree, os.path.dirname(name))  # its repository may be new
+                self._trust.before_branch_moves(f"{self._root}/{name}", new)
             for change in landing.write():
                 change.expected = tree.entry(change.name) if change.new else None
                 landed.append(change)
 
     def _diff(self, chosen: list[Change]) -> str:
-        sides = [(change.name, *shown(change)) for change in chosen]
+        sides = [(change.name, *self._sides(change)) for change in chosen]
         if sum(v.entry.size for _, *both in sides for v in both if v) > MAX_DIFF_BYTES:
             why = f"The changed files pass {MAX_DIFF_BYTES >> 20} MiB; ask for diff(paths=[...])"
             raise file_error(errno.EFBIG, None, why)
@@ -120,7 +137,7 @@ class AsyncChanges:
             given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
             if "" in given:  # as from an unset variable; it would stand for everything
                 raise UsageError('a path is empty; write "." for the whole workspace')
-            root = self._places.root
+            root = self._root
             return {os.path.relpath(os.path.join(root, path), root) for path in given}
         except TypeError:
             raise UsageError(f"give a path or a list of paths, not {paths!r}") from None
@@ -172,4 +189,7 @@ async def collect(context: "AsyncSandboxContext") -> AsyncChanges:
         context.registry._store.audit_log.append([entry])
 
     in_place = bool(originals)
-    return await off_loop(lambda: AsyncChanges(service, places, store, changes, in_place, note))
+    trust = Trust(context.registry._store.db, ObjectReader())
+    return await off_loop(
+        lambda: AsyncChanges(service, places, store, changes, in_place, note, trust)
+    )

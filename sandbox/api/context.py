@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fumehood.api.changes import AsyncChanges
     from fumehood.api.files import AsyncFiles
     from fumehood.api.forward import Forward
+    from fumehood.api.held import AsyncHeldChanges
     from fumehood.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
@@ -204,6 +205,16 @@ class AsyncSandboxContext:
         from fumehood.api.changes import collect
 
         return await collect(self)
+
+    async def held(self) -> "AsyncHeldChanges":
+        """The files that the host would run and that commands wrote, which wait for approval.
+
+        They belong to the workspace, so earlier sandboxes' are among them, and this works after
+        the sandbox has closed.
+        """
+        from fumehood.api.held import collect_held
+
+        return await collect_held(self)
 
     async def close(self) -> None:
         """End everything that runs in the sandbox, and remove it. Records and output stay."""

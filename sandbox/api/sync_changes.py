@@ -1,7 +1,9 @@
 """The blocking face of a workspace's changes."""
 
-from fumehood.api.changes import AsyncChanges
+from fumehood.api.changes import AsyncChanges, Paths
 from fumehood.api.faces import Face, blocking
+from fumehood.api.held import AsyncHeldChanges
+from fumehood.hub.blocking import run_blocking
 
 
 class Changes(Face[AsyncChanges]):
@@ -17,3 +19,20 @@ class Changes(Face[AsyncChanges]):
 
     diff = blocking(AsyncChanges.diff)
     apply = blocking(AsyncChanges.apply)
+
+
+class HeldChanges(Changes):
+    """The versions of protected files that wait for approval, at one moment.
+
+    `conflicts` holds the paths that the host has changed too, which `apply` refuses.
+    """
+
+    _inner: AsyncHeldChanges
+
+    def __init__(self, inner: AsyncHeldChanges) -> None:
+        super().__init__(inner)
+        self.conflicts = inner.conflicts
+
+    def discard(self, paths: Paths | None = None) -> None:
+        """Throw the versions away: all, or those under `paths`. The host's files stay."""
+        run_blocking(self._inner.discard(paths))

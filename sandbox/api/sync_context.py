@@ -13,7 +13,7 @@ from fumehood.hub.blocking import run_blocking
 from fumehood.policies.report import EnforcementReport
 
 if TYPE_CHECKING:
-    from fumehood.api.sync_changes import Changes
+    from fumehood.api.sync_changes import Changes, HeldChanges
     from fumehood.api.sync_files import Files
     from fumehood.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
@@ -79,6 +79,16 @@ class SandboxContext(Face[AsyncSandboxContext]):
         from fumehood.api.sync_changes import Changes
 
         return Changes(run_blocking(self._inner.changes()))
+
+    def held(self) -> "HeldChanges":
+        """The files that the host would run and that commands wrote, which wait for approval.
+
+        They belong to the workspace, so earlier sandboxes' are among them, and this works after
+        the sandbox has closed.
+        """
+        from fumehood.api.sync_changes import HeldChanges
+
+        return HeldChanges(run_blocking(self._inner.held()))
 
     map = staticmethod(map_commands)
     start = blocking(AsyncSandboxContext.start)

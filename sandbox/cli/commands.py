@@ -19,6 +19,7 @@ COMMANDS = {
     "cp": "transfer:cp",
     "diff": "transfer:diff",
     "apply": "transfer:apply",
+    "held": "held:held",
     "rm": "sandboxes:rm",
     "ps": "processes:ps",
     "logs": "processes:logs",

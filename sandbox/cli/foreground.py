@@ -145,8 +145,10 @@ class Foreground:
 def explain(result: "Result", timeout_flag: str = "--timeout") -> int:
     """Say on stderr what was blocked, and why it ended unless it just exited. Gives its code."""
     for blocked in result.blocked:
-        advice = "To allow it," if blocked.kind == "command" else "See"
-        say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice} {blocked.setting}."))
+        advice = f"{'To allow it,' if blocked.kind == 'command' else 'See'} {blocked.setting}"
+        if blocked.kind in ("protected", "conflict"):
+            advice = "Review what is held with `fumehood held --diff`"
+        say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice}."))
     if template := _ENDINGS.get(result.reason):
         cause = one_line(result.cause or "the program that held it died")
         facts = {"duration": result.duration, "signal": _signal_name(result.signal), "cause": cause}

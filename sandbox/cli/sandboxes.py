@@ -37,8 +37,8 @@ def create(
     with SandboxContext.create(name, config, idle_timeout=idle_timeout) as box:
         described = run_blocking(box._inner._call("describe"))
         report = EnforcementReport.from_dict(described["enforcement"])
-        if caution := described["caution"]:  # a keeper has no log
-            say(f"warning: {caution}")
+        for warning in described.get("warnings", ()):  # a keeper has no terminal
+            say(f"warning: {warning}")
         try:
             options.forward_ports(box)
         except FumehoodError:

@@ -25,8 +25,7 @@ _jobs: "weakref.WeakKeyDictionary[HeldSandbox, dict[int, _Job]]" = weakref.WeakK
 class _Job:
     def __init__(self, sandbox: HeldSandbox, verb: str, path: str, numbers: list[int]) -> None:
         self.path = path
-        self._guard = sandbox.workspace if verb in _WRITING else None
-        self._moved_aside: list[str] = []
+        self.is_callers_write = False
         self._complaint = b""
         self._exit: wire.Exit | None = None
         argv = [verb.encode(), to_bytes("the path", path), *(b"%d" % n for n in numbers)]
@@ -43,8 +42,6 @@ class _Job:
 
     def on_exit(self, exit: wire.Exit | None) -> None:
         self._exit = exit
-        if self._guard:
-            self._moved_aside = [blocked.target for blocked in self._guard.after_write(self.path)]
 
     def on_gone(self) -> None:
         pass
@@ -60,9 +57,6 @@ class _Job:
             raise SandboxClosedError("the sandbox ended during a file operation; open a new one")
         if self._exit.start_errno:
             return [self._exit.start_errno, self.path]
-        if self._moved_aside:
-            why = f"Protected, unless named in filesystem.write: {', '.join(self._moved_aside)}"
-            return [errno.EACCES, self.path, why]
         if not self._exit.code:
             return None
         number, _, path = self._complaint.partition(b" ")
@@ -77,11 +71,25 @@ async def file_start(
 ) -> dict[str, Any]:
     """Start a job, and take its first step. See `file_step`."""
     sandbox.check_open()
-    if sandbox.is_ready:  # until then the calls are its own set-up
-        sandbox.audit("file", call=verb, path=path)
-        await sandbox.recorder.written()
+    sandbox.audit("file", call=verb, path=path)
+    await sandbox.recorder.written()
+    await sandbox.workspace.before_command()
+    return await start_job(sandbox, verb, path, numbers, data, more, verb in _WRITING)
+
+
+async def start_job(
+    sandbox: HeldSandbox,
+    verb: str,
+    path: str,
+    numbers: list[int],
+    data: bytes,
+    more: bool,
+    is_callers_write: bool = False,
+) -> dict[str, Any]:
+    """The holder's own jobs start here: they are not put on record, and work until the very end."""
     number = next(_numbers)
     job = _jobs.setdefault(sandbox, {})[number] = _Job(sandbox, verb, path, numbers)
+    job.is_callers_write = is_callers_write
     if verb == "pick":  # it answers while it reads, so neither side may wait for the other
         in_background(job.feed(data, more))
         return await file_step(sandbox, number)
@@ -112,6 +120,8 @@ async def file_step(
     if channel.exited:
         _forget(sandbox, job)
         answer |= {"job": None, "failure": running.failure()}
+        if running.is_callers_write:
+            await sandbox.workspace.after_command()
     return answer
 
 

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import stat
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO
@@ -23,7 +25,9 @@ class Transfer:
     skipped: dict[str, str] = field(default_factory=dict)  # name: why
 
 
-async def send(service: Service, pieces: Iterator[bytes], destination: str) -> None:
+async def send(
+    service: Service, pieces: Iterator[bytes], destination: str, verb: str = "unpack"
+) -> None:
     def next_chunk() -> bytes:
         chunk, size = [], 0
         with on_host():
@@ -33,7 +37,14 @@ async def send(service: Service, pieces: Iterator[bytes], destination: str) -> N
                     break
         return b"".join(chunk)
 
-    await run_job(service, "unpack", destination, source=lambda: off_loop(next_chunk))
+    await run_job(service, verb, destination, source=lambda: off_loop(next_chunk))
+
+
+def pack_content(name: str, mode: int, content: bytes) -> bytes:
+    """One entry that is no file of the host's. A link's content is its text."""
+    if stat.S_ISLNK(mode):
+        return Entry(name, mode, 0, 0, 0, 0, os.fsdecode(content)).encode()
+    return Entry(name, mode, len(content), time.time_ns(), 0, 0).encode() + content
 
 
 def pack_path(path: str, moved: Transfer) -> Iterator[bytes]:

@@ -43,6 +43,7 @@ async def admit(
             f"{row.kind}_started", scope=row.scope, pid=pid, command=row.command, **on_record
         )
         await sandbox.recorder.written()
+        await sandbox.workspace.before_command()
         sandbox.check_open()
         command = make(pid)
         command.begin(row.scope, spawn, follow)

@@ -23,7 +23,7 @@ async def describe(sandbox: HeldSandbox) -> dict[str, Any]:
     return {
         "enforcement": sandbox.container.report.to_dict(),
         "cwd": sandbox.launcher.cwd,
-        "caution": sandbox.workspace.caution,
+        "warnings": sandbox.started.spec.sharing.warnings,
     }
 
 

@@ -8,7 +8,7 @@ from fumehood.keeper.protocol import socket_path
 from fumehood.policies.errors import FumehoodError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
-from fumehood.store import processes, retention, sandboxes
+from fumehood.store import held, processes, retention, sandboxes
 from fumehood.store.folder import Store
 from fumehood.store.identity import is_dead, this_program
 from fumehood.trail.files import stamped
@@ -36,6 +36,10 @@ def clear_abandoned(store: Store) -> tuple[list[sandboxes.SandboxRecord], list[s
 def clear(store: Store, record: sandboxes.SandboxRecord) -> None:
     store.db.write(lambda db: processes.abandon(db, record.holder))
     select.clear(Site(store.path, record.id))
+    if held.placeholders(store.db, record.id):
+        from fumehood.workspace import placeholders
+
+        placeholders.remove_all(store.db, record.id)
     socket_path(store.path, record.holder).unlink(missing_ok=True)
     store.db.write(lambda db: sandboxes.delete(db, record.id))
     whose = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}

@@ -80,6 +80,8 @@ def _close_soon(opened: dict[str, LocalService]) -> None:
 
 
 def _warn(service: LocalService) -> LocalService:
+    for text in service.sandbox.started.spec.sharing.warnings:
+        warnings.warn(text, stacklevel=2)
     report = service.sandbox.container.report
     unheard = [c for c in report.not_enforced if (report.runtime, c.name) not in _warned]
     if unheard:

@@ -13,8 +13,10 @@ class OwnService:
         self._sandbox, self.sandbox_id = sandbox, sandbox.id
 
     async def call(self, operation: str, /, **arguments: Any) -> Any:
-        from fumehood.holder.catalogue import find_operation  # which imports the holder
+        from fumehood.files.operations import start_job  # these import the holder
+        from fumehood.holder.catalogue import find_operation
 
-        return await find_operation(operation)(self._sandbox, **arguments)
+        perform = start_job if operation == "file_start" else find_operation(operation)
+        return await perform(self._sandbox, **arguments)
 
     finish = call

@@ -107,14 +107,12 @@ class HeldSandbox:
         await self.store.write_from_hub(lambda db: sandboxes.describe(db, self.id, details))
 
     def mark(self) -> Mark:
-        return Mark(self.memory_kills.mark(), self.gateway.mark())
+        return Mark(self.memory_kills.mark(), self.gateway.mark(), self.workspace.notices.count)
 
-    def blocked_since(self, mark: Mark) -> list[Blocked]:
-        """What the policy has to say to a command that has just ended."""
-        moved = self.workspace.after_command()
-        for blocked in moved:
-            self.audit("denied", **vars(blocked))
-        return [*moved, *self.gateway.blocked_since(mark.refusals)]
+    def blocked_since(self, mark: Mark, code: int | None) -> list[Blocked]:
+        """What the policy has to say to a command that has just ended with `code`."""
+        of_files = self.workspace.blocked_since(mark.notices, code)
+        return [*of_files, *self.gateway.blocked_since(mark.refusals)]
 
     def _beat(self) -> None:
         self.link.send(wire.encode(wire.Request.PING))
@@ -150,7 +148,10 @@ class HeldSandbox:
             for command in list(self.commands.values()):
                 command.stop("cancelled", grace=0)
             await self.changed.until(self._all_are_gone, _FAREWELL_SECONDS)
-            self.link.break_off(None)
+            try:
+                await self.workspace.before_close()
+            finally:
+                self.link.break_off(None)
         await self.changed.until(lambda: self._removal)
         assert self._removal
         try:
@@ -177,11 +178,12 @@ class HeldSandbox:
         try:
             for command in list(self.commands.values()):
                 await command.ended()
+            await self.workspace.finish()
             self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause)
             await self.recorder.close()
             while self.on_end:
                 self.on_end.pop()()
-            await in_worker(tear_down, self.started, self.workspace.finish)
+            await in_worker(tear_down, self.started, self.workspace.remove_originals)
         finally:
             self.removed = True
             self.changed.notify()
@@ -190,6 +192,8 @@ class HeldSandbox:
         """In a forked child: let go of the stream, or the sandbox would outlive its holder."""
         with contextlib.suppress(OSError):
             os.close((self._stream or self.container.stream).detach())
+        if self.container.broker:
+            self.container.broker.channel.close()
 
 
 def _disown_all() -> None:

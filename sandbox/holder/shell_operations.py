@@ -78,11 +78,13 @@ async def shell_run(
     shell = _shell(sandbox, pid)
     if denial := await refusal(sandbox, shell.scope, command, approved):
         return shell.refuse(Ending("denied", blocked=(denial,)), explanation(denial))
+    await sandbox.workspace.before_command()
     return await shell.run(script, *sandbox.time_limit(timeout))
 
 
 @operation
 async def shell_send(sandbox: HeldSandbox, pid: int, data: bytes, timeout: float | None) -> Outcome:
+    await sandbox.workspace.before_command()
     return await _shell(sandbox, pid).send(data, *sandbox.time_limit(timeout), timeout is None)
 
 
@@ -105,6 +107,7 @@ async def _type(sandbox: HeldSandbox, shell: SteppedShell, data: bytes, approved
         entered = decode(line).replace("\r", "\n")
         if denial := await refusal(sandbox, shell.scope, entered, approved):
             raise PolicyError(explanation(denial).removeprefix("fumehood: ").strip())
+        await sandbox.workspace.before_command()
     await shell.type_raw(data, is_idle)
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import time
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ from fumehood.store.folder import Store
 from fumehood.store.spool import SpoolWriter
 from fumehood.trail.recorder import Recorder
 from fumehood.trail.typing_record import TypingRecord
+from fumehood.workspace.guard import WorkspaceGuard
 
 _RETRY_SECONDS = 2.0
 _NO_ROOM = {
@@ -41,10 +43,11 @@ class Home(Protocol):
     closing: bool
     end_cause: str | None
     recorder: Recorder
+    workspace: WorkspaceGuard
 
     def mark(self) -> Mark: ...
 
-    def blocked_since(self, mark: Mark) -> list[Blocked]: ...
+    def blocked_since(self, mark: Mark, code: int | None) -> list[Blocked]: ...
 
     def forget(self, command: "Command") -> None: ...
 
@@ -130,6 +133,23 @@ class Command:
         if self.has_terminal:
             self.typing.flush()
         ending = self._judge(exit)
+        if exit and self.home.workspace.is_unsettled:
+            in_background(self._end_once_settled(ending))
+        else:
+            self._end(ending)
+
+    async def _end_once_settled(self, ending: Ending) -> None:
+        """Nobody hears of the end before the command's writes have landed or are held."""
+        try:
+            await self.home.workspace.after_command()
+        finally:
+            self._end(ending)
+            self.channel.changed.notify()
+            self._forget_if_over()
+
+    def _end(self, ending: Ending) -> None:
+        told = self.home.blocked_since(self._mark, ending.code)
+        ending = replace(ending, blocked=(*ending.blocked, *told))
         self.audit("ended", **ending.on_record())
         self._recorded_bytes = stored = self.stored_bytes
         try:
@@ -162,7 +182,6 @@ class Command:
         if not (exit and exit.was_stopped):
             reason, at_limit = self.home.memory_kills.judge(self._mark.memory_kills, reason, code)
             blocked += at_limit
-        blocked += self.home.blocked_since(self._mark)
         for failure in {spool.failure.strerror for spool in self.spools.values() if spool.failure}:
             blocked.append(Blocked("output", f"some could not be stored: {failure}", "state_dir"))
         duration = time.monotonic() - self._began

@@ -15,6 +15,7 @@ class Mark(NamedTuple):
 
     memory_kills: int
     refusals: int
+    notices: int
 
 
 class MemoryKills:

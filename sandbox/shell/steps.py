@@ -187,13 +187,15 @@ class SteppedShell(ShellSession):
             reason, code, number, end = own.reason, own.code, own.signal, self.written
         else:
             reason, code, number = "exited", self.status, None
+        duration = time.monotonic() - step.began
+        if self.home.workspace.is_unsettled:
+            await despite_cancellation(self.home.workspace.after_command())
         if self._step is not step and self._last:  # another waiter got there first
             return self._last
         reason, blocked = self.home.memory_kills.judge(step.mark.memory_kills, reason, code)
         reason = step.stopped_for or reason
         blocked += [step.blocked] if reason == "timeout" and step.blocked else []
-        blocked += self.home.blocked_since(step.mark)
-        duration = time.monotonic() - step.began
+        blocked += self.home.blocked_since(step.mark, code)
         cause = self.home.end_cause if reason == "sandbox_lost" else None
         ending = Ending(reason, code, number, duration, blocked=tuple(blocked), cause=cause)
         self.audit("shell_command_ended", **ending.on_record())

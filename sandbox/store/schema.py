@@ -72,5 +72,43 @@ MIGRATIONS = (
 
     CREATE TABLE runs (party TEXT PRIMARY KEY, after_pid INTEGER NOT NULL) WITHOUT ROWID;
     """,
+    """
+    CREATE TABLE held_files (
+        path BLOB PRIMARY KEY,
+        mode INTEGER,
+        content BLOB,
+        base_mode INTEGER,
+        base_content BLOB,
+        is_config INTEGER NOT NULL
+    );
+
+    CREATE TABLE placeholders (
+        sandbox TEXT NOT NULL,
+        path BLOB NOT NULL,
+        is_folder INTEGER NOT NULL,
+        PRIMARY KEY (sandbox, path)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE sandbox_tips (
+        repository TEXT NOT NULL,
+        id TEXT NOT NULL,
+        PRIMARY KEY (repository, id)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE own_tips (
+        folder BLOB NOT NULL,
+        branch BLOB NOT NULL,
+        id TEXT NOT NULL,
+        PRIMARY KEY (folder, branch)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE own_states (path BLOB NOT NULL, digest TEXT NOT NULL, UNIQUE (path, digest));
+
+    CREATE TABLE checked_out (
+        path BLOB PRIMARY KEY,
+        digest TEXT NOT NULL,
+        checkout BLOB NOT NULL
+    ) WITHOUT ROWID;
+    """,
 )
 VERSION = len(MIGRATIONS)

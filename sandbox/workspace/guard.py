@@ -1,134 +1,193 @@
-"""Looks after one sandbox's workspace, from before its first command to after its last."""
+"""Looks after one sandbox's host folders, from before its first command to after its last."""
 
-import dataclasses
 import errno
 import logging
-import os
 import shutil
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Protocol
 
 from fumehood.hub.loop import in_worker
-from fumehood.policies.errors import StartError
-from fumehood.policies.report import Control
+from fumehood.policies.errors import FumehoodError, StartError
+from fumehood.policies.spec import GIT_FOLDER_IN_IMAGE
 from fumehood.results import Blocked
-from fumehood.workspace.places import Places, host_mounts, places_of
+from fumehood.workspace.notices import Notices
+from fumehood.workspace.places import host_mounts, places_of
 
 if TYPE_CHECKING:
     from fumehood.holder.sandbox import HeldSandbox
     from fumehood.workspace.manifest import Manifest
-    from fumehood.workspace.sentry import Sentry
+    from fumehood.workspace.shared import SharedFolders
 
-_ONLY_A_COPY = (
-    "the sandbox is on another machine, so its workspace is a copy: writes are lost unless they "
-    "are fetched, with changes().apply(), `fumehood apply NAME` or `fumehood run --diff`"
-)
+_GIT_FAILED = (128, 129)
+
+
+class Sharing(Protocol):
+    """How edits cross between the host's folders and the sandbox: by the broker, or by copying."""
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether a command that ends now must wait for `after_command`."""
+
+    async def start(self) -> None: ...
+
+    async def before_command(self) -> None: ...
+
+    async def after_command(self) -> None: ...
+
+    async def before_close(self) -> None:
+        """The commands have ended, and the guest still answers."""
+
+    async def close(self) -> None: ...
 
 
 class WorkspaceGuard:
     def __init__(self, sandbox: "HeldSandbox") -> None:
         self._sandbox = sandbox
-        self.places: Places | None = None
         self.manifest: Manifest | None = None
         self.originals = sandbox.started.site.folder / "originals"
-        self._sentry: Sentry | None = None
-        self.caution: str | None = None
-        self._quiet = True
+        self.notices = Notices()
+        self._shared: SharedFolders | None = None
+        self._sharing: Sharing | None = None
 
     async def prepare(self) -> None:
-        started = self._sandbox.started
-        if not (workspace := started.spec.workspace) or workspace.mode == "read-only":
-            return
-        self.places = places = places_of(started.spec, started.policy)
-        access = started.container.workspace_access
-        tracked = started.config.track_changes and not started.config.fresh_per_command
+        spec, container = self._sandbox.started.spec, self._sandbox.container
         try:
-            if access != "bind" or tracked:
-                await self._take_manifest(places, access)
-            if access == "bind":
-                await self._post_sentry(places)
+            if container.broker or spec.writable:
+                await self._start_sharing()
+            if spec.git_files:
+                await self._send(GIT_FOLDER_IN_IMAGE, self._git_files())
+            if spec.workspace and spec.workspace.mode != "read-only":
+                await self._track_changes()
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EIO) and access == "copy"
-            fix = "Raise limits.scratch and limits.memory, or use" if full else "Try again, or use"
+            is_full = error.errno in (errno.ENOSPC, errno.EIO) and not container.broker
+            fix = (
+                "Raise limits.scratch and limits.memory, or use" if is_full else "Try again, or use"
+            )
+            what = f"workspace {spec.workspace.path!r}" if spec.workspace else "writable folders"
             raise StartError(
-                f"the workspace {places.root!r} could not be prepared: {error}. "
-                f"{fix} a smaller workspace."
+                f"the {what} could not be prepared: {error}. {fix} a smaller workspace."
             ) from None
-        if access != "bind":
-            self._report("new ones stay in the sandbox, and apply() refuses them")
-            if workspace.mode == "read-write":
-                self.caution = _ONLY_A_COPY
-                logging.getLogger("fumehood").warning(_ONLY_A_COPY)
 
-    async def _take_manifest(self, places: Places, access: str) -> None:
+    async def _start_sharing(self) -> None:
+        from fumehood.workspace.shared import SharedFolders
+
+        sandbox, started = self._sandbox, self._sandbox.started
+        shared = SharedFolders(started.spec, started.store.db, started.store.path, self.notices)
+        self._shared = shared
+        if broker := sandbox.container.broker:
+            from fumehood.workspace.brokered.sharing import BrokeredSharing
+
+            self._sharing = BrokeredSharing(shared, broker, started.site, sandbox.link.break_off)
+        else:
+            from fumehood.workspace.mirrored.sharing import MirroredSharing
+
+            self._sharing = MirroredSharing(sandbox, shared)
+        await self._sharing.start()
+
+    def _git_files(self) -> Iterator[bytes]:
+        from fumehood.files.sending import pack_content
+
+        for path, text in self._sandbox.started.spec.git_files.items():
+            content = text.encode(errors="surrogateescape")
+            yield pack_content(path.removeprefix(f"{GIT_FOLDER_IN_IMAGE}/"), 0o100644, content)
+
+    async def _send(self, folder: str, pieces: Iterator[bytes]) -> None:
+        from fumehood.files.entries import Entry
+        from fumehood.files.sending import send
+        from fumehood.holder.own_service import OwnService
+
+        def with_root() -> Iterator[bytes]:
+            yield Entry("", 0o40755, 0, 0, 0, 0).encode()
+            yield from pieces
+
+        await send(OwnService(self._sandbox), with_root(), folder)
+
+    async def _track_changes(self) -> None:
+        started, access = self._sandbox.started, self._sandbox.container.workspace_access
+        places = places_of(started.spec)
+        is_in_place = places.root in started.spec.writable
+        is_asked = started.config.track_changes and not started.config.fresh_per_command
+        if is_in_place and not is_asked and access != "copy":
+            return
         from fumehood.workspace.manifest import Manifest
 
         leave_out = places.hidden + (places.mounted if access != "bind" else [])
         if access == "overlayfs":  # or all that they hold would seem to have been deleted
             leave_out += await in_worker(host_mounts, places.root)
-        self.manifest = await in_worker(Manifest, places.root, leave_out)
-        if access == "bind":
-            await in_worker(self.manifest.keep_originals, self.originals)
+        self.manifest = manifest = await in_worker(Manifest, places.root, leave_out)
+        if is_in_place:
+            await in_worker(manifest.keep_originals, self.originals)
         elif access == "copy":
-            await self._copy_in(self.manifest)
+            await self._copy_in(manifest)
+        if "copy" in access:
+            await self._list_inside(manifest)
 
     async def _copy_in(self, manifest: "Manifest") -> None:
         from fumehood.files.beneath import Beneath
+        from fumehood.files.entries import parents
+        from fumehood.files.sending import Transfer, pack_content, pack_entries
+
+        def pieces(tree: Beneath) -> Iterator[bytes]:
+            yield from pack_entries(tree, manifest.host.values(), Transfer())
+            for path, (mode, content) in self._sandbox.started.spec.stand_ins.items():
+                if (name := path.removeprefix(f"{manifest.root}/")) != path:
+                    yield from (pack_content(up, 0o40755, b"") for up in sorted(parents(name)))
+                    yield pack_content(name, mode, content)
+
+        with Beneath(manifest.root) as tree:
+            await self._send(manifest.root, pieces(tree))
+
+    async def _list_inside(self, manifest: "Manifest") -> None:
         from fumehood.files.entries import ANY_DEPTH
         from fumehood.files.jobs import read_entries
-        from fumehood.files.sending import Transfer, pack_entries, send
         from fumehood.holder.own_service import OwnService
 
-        service = OwnService(self._sandbox)
-        with Beneath(manifest.root) as tree:
-            pieces = pack_entries(tree, manifest.host.values(), Transfer())
-            await send(service, pieces, manifest.root)
-        listing = await read_entries(service, "list", manifest.root, ANY_DEPTH)
+        listing = await read_entries(OwnService(self._sandbox), "list", manifest.root, ANY_DEPTH)
         manifest.inside = {entry.name: entry for entry in listing if entry.name}
 
-    async def _post_sentry(self, places: Places) -> None:
-        from fumehood.workspace.sentry import Sentry
+    async def before_command(self) -> None:
+        if self._sharing:
+            await self._sharing.before_command()
 
-        self._sentry = sentry = Sentry(places, self._is_idle)
-        await in_worker(sentry.survey)
-        how = "a scan, as inotify is absent or used up" if sentry.watcher.scans else "inotify"
-        self._report(f"new ones are moved aside and reported when their command ends ({how})")
+    @property
+    def is_unsettled(self) -> bool:
+        return self._sharing is not None and self._sharing.is_unsettled
 
-    def _report(self, addition: str) -> None:
-        container, name = self._sandbox.container, "filesystem.protected"
-        controls = {control.name: control for control in container.report}
-        old = controls.get(name)
-        detail = f"{old.detail}; {addition}" if old else addition
-        controls[name] = Control(name, old.enforced if old else True, detail)
-        container.report = dataclasses.replace(container.report, controls=(*controls.values(),))
+    async def after_command(self) -> None:
+        if self._sharing and self._sharing.is_unsettled:
+            await self._sharing.after_command()
 
-    def _is_idle(self) -> bool:
-        return self._quiet and not self._sandbox.link.channels and not self._sandbox.commands
+    def blocked_since(self, mark: int, code: int | None) -> list[Blocked]:
+        """What a command that ended with `code` is told. Each is put on record once."""
+        named, untold = self.notices.take(mark)
+        for blocked in untold:
+            self._sandbox.audit("denied", **vars(blocked))
+        if code in _GIT_FAILED and (top := self._sandbox.started.spec.sharing.unseen_repository):
+            why = (
+                f"git cannot see the repository {top!r} that holds the workspace; make that the "
+                f"workspace, or add it to filesystem.read and {f'{top}/.git'!r} to filesystem.write"
+            )
+            named.append(Blocked("path", why, "filesystem.read"))
+        return named
 
-    def after_command(self) -> list[Blocked]:
-        return self._sweep("/")
+    async def before_close(self) -> None:
+        if self._sharing:
+            await self._sharing.before_close()
 
-    def after_write(self, path: str) -> list[Blocked]:
-        """Only what concerns `path`: the rest waits for the command that did it."""
-        return self._sweep(os.path.normpath(os.path.join(self._sandbox.launcher.cwd, path)))
-
-    def _sweep(self, about: str) -> list[Blocked]:
-        if not self._sentry:
-            return []
-        self._quiet = all(channel.gone for channel in self._sandbox.link.channels.values())
-        self._sentry.sweep()
-        return self._sentry.take_reports(about)
-
-    def finish(self) -> None:
+    async def finish(self) -> None:
         """What background processes left has no command to be reported with, so it is logged."""
-        sentry, self._sentry = self._sentry, None
-        if sentry:
-            sentry.stand_down()
-            try:
-                if not self._is_idle():
-                    sentry.sweep()
-                for blocked in sentry.take_reports():
-                    logging.getLogger("fumehood").warning("protected path: %s", blocked.target)
-            finally:
-                sentry.close()
+        log = logging.getLogger("fumehood")
+        try:
+            if self._sharing:
+                await self._sharing.close()
+        except (OSError, FumehoodError) as error:
+            log.warning("the last writes to protected paths could not be held: %s", error)
+        finally:
+            if self._shared:
+                self._shared.close()
+        for blocked in self.blocked_since(self.notices.count, None):
+            log.warning("%s: %s", blocked.kind, blocked.target)
+
+    def remove_originals(self) -> None:
         if self.manifest:
             shutil.rmtree(self.originals, ignore_errors=True)

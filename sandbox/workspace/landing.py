@@ -1,24 +1,26 @@
 """Checks changes against the host's workspace, and writes them there. No link is followed."""
 
-import contextlib
 import errno
-import os
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from fumehood.files.beneath import Beneath, reachable, spare_name
+from fumehood.files.beneath import Beneath
 from fumehood.files.entries import Entry, parents
 from fumehood.policies import protected
 from fumehood.policies.errors import FumehoodError
-from fumehood.policies.paths import within_any
-from fumehood.workspace import judge
+from fumehood.workspace import git_files, roles, states, writing
 from fumehood.workspace.manifest import same
 from fumehood.workspace.places import Places
-from fumehood.workspace.snapshot import PERMISSIONS, Change, Store, Version
+from fumehood.workspace.protection import Protection
+from fumehood.workspace.roles import Role
+from fumehood.workspace.snapshot import Change, Store, Version
+from fumehood.workspace.states import FileState, State
 
 
 class ApplyError(FumehoodError):
     """Changes were refused, and nothing was written."""
+
+    advice = "Leave those out with apply(exclude=[...])."
 
     def __init__(self, protected: Sequence[str], conflicts: Sequence[str]) -> None:
         super().__init__(protected, conflicts)
@@ -31,7 +33,7 @@ class ApplyError(FumehoodError):
             for cause, names in causes.items()
             if names
         )
-        return f"nothing was applied ({listed}). Leave those out with apply(exclude=[...])."
+        return f"nothing was applied ({listed}). {self.advice}"
 
 
 def _is_folder(version: Version | None) -> bool:
@@ -50,39 +52,73 @@ class Landing:
             return change.new.entry if change.new else None
         return self._tree.entry(name)
 
-    def start_of(self, name: str, size: int) -> bytes:
-        if (change := self._changes.get(name)) and change.new:
-            return next(self._store.pieces(change.new), b"")[:size]
-        return self._tree.start_of(name, size)
+    def _new_state(self, name: str) -> State:
+        if not (change := self._changes.get(name)):
+            return states.read_state(self._tree, name)
+        if not change.new:
+            return None
+        states.check_size(change.new.entry.size)
+        return FileState.of(change.new.entry.mode, b"".join(self._store.pieces(change.new)))
 
     def protected(self, places: Places) -> list[str]:
-        guarded = {*places.protected, *places.hidden}
-        for name in self._changes:  # what is there already may become part of a git folder
-            folder, leaf = posixpath.split(name)
-            if leaf.casefold() in judge.SHAPE and not self._tree.entry(name):
-                parts = (posixpath.join(folder, part) for part in protected.GIT_PARTS)
-                if any(p not in self._changes and self._can_run(p, untouched=True) for p in parts):
-                    guarded.add(name)
+        linked, lifted = ([f"{self.root}/{n}" for n in names] for names in places[1:3])
+        protection = Protection(linked, lifted)
         return sorted(
             name
             for name in self._changes
-            if not within_any(name, places.lifted)
-            and (not guarded.isdisjoint([name, *parents(name)]) or self._can_run(name))
+            if not set(places.hidden).isdisjoint([name, *parents(name)])
+            or self._can_run(name, protection)
+            or self._completes_repository(name, protection)
         )
 
-    def _can_run(self, name: str, untouched: bool = False) -> bool:
-        if not (role := judge.role(self, name)) or (untouched and judge.role(self._tree, name)):
+    def _can_run(self, name: str, protection: Protection) -> bool:
+        change = self._changes[name]
+        if all(not side or _is_folder(side) for side in (change.old, change.new)):
             return False
-        if not (entry := self.entry(name)):
-            return role == "named" and not untouched
-        marker = self._changes.get(judge.came_with_clone(name) or "")
-        if marker and not marker.old:
+        role = protection.role(self, name) or protection.role(self._tree, name)
+        marker = self._changes.get(roles.came_with_clone(name) or "")
+        if role is None or (marker and not marker.old):
             return False
-        return untouched or bool(judge.hazards(self, entry, role))
+        if role in (Role.NAMED, Role.HOOK):
+            return True
+        try:
+            new, host = self._new_state(name), states.read_state(self._tree, name)
+        except OSError:
+            return True
+        if role is Role.CONFIG and host and all(not s or s.is_file for s in (new, host)):
+            allow_all = protection.allows_any_key(self, name)
+            return bool(git_files.merge_config(self, name, host, host, new, allow_all).risky)
+        return not all(git_files.is_inert(self, name, role, s) for s in (new, host) if s)
+
+    def _completes_repository(self, name: str, protection: Protection) -> bool:
+        """What is there already may become the config or the hooks of a git folder."""
+        folder, leaf = posixpath.split(name)
+        if leaf.casefold() not in protected.GIT_SHAPE or self._tree.entry(name):
+            return False
+        there = self._tree.entry(folder) if folder else None
+        if folder and not (there and there.kind == "directory"):
+            return False
+        return any(
+            each not in self._changes
+            and not protection.role(self._tree, each)
+            and (state := states.read_state(self._tree, each))
+            and not git_files.is_inert(self, each, protection.role(self, each), state)
+            for each in git_files.obeyed_files(self._tree, folder)
+        )
+
+    def branches(self) -> Iterator[tuple[str, State]]:
+        """The branches' refs that are to be written, each with its new state."""
+        for name, change in self._changes.items():
+            if (
+                change.new
+                and not _is_folder(change.new)
+                and roles.git_role(self, name) is Role.BRANCH
+            ):
+                yield name, self._new_state(name)
 
     def conflicts(self) -> list[str]:
         found = [name for name, change in self._changes.items() if self._conflicts(change)]
-        git_changes = [name for name in self._changes if judge.in_git_data(name)]
+        git_changes = [name for name in self._changes if roles.in_git_data(name)]
         # `git status` rewrites the index on both sides. With no other change, the host's stands.
         if all(name.endswith(".git/index") for name in git_changes):
             for name in set(git_changes) & set(found):
@@ -116,62 +152,27 @@ class Landing:
         first = [change for change in deleted if change.name in in_the_way]
         last = [change for change in deleted if change.name not in in_the_way]
         for change in (*first, *folders, *files, *last):
-            with self._tree.parent(change.name) if change.new else self._if_there(change) as place:
-                if place:
-                    self._write(change, *place)
+            self._write(change)
             if not _is_folder(change.new):
                 yield change
         for change in reversed(folders):  # last, as a mode may forbid writing
             assert change.new
-            fd = self._tree.open_folder(change.name)
-            try:
-                kept = os.fstat(fd).st_mode & 0o7000
-                os.chmod(reachable(fd), change.new.entry.mode & PERMISSIONS | kept)
-            finally:
-                os.close(fd)
+            writing.set_folder_mode(self._tree, change.name, change.new.entry.mode)
             yield change
 
-    def _if_there(
-        self, change: Change
-    ) -> contextlib.AbstractContextManager[tuple[int, str] | None]:
-        there = self._tree.entry(change.name)
-        return self._tree.parent(change.name) if there else contextlib.nullcontext()
-
-    def _write(self, change: Change, folder: int, leaf: str) -> None:
-        try:
-            before = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
-            kind = Entry.of(leaf, before).kind
-        except FileNotFoundError:
-            before, kind = os.fstat(folder), None
-        if kind == "directory" and _is_folder(change.new):
-            return
-        if kind == "directory":
-            try:
-                os.rmdir(leaf, dir_fd=folder)
-            except OSError as error:  # one that the host has put something in stays
-                if change.new or error.errno != errno.ENOTEMPTY:
-                    raise
-        elif kind and (not change.new or _is_folder(change.new)):
-            os.unlink(leaf, dir_fd=folder)
-        if change.new:
-            self._create(change.new, folder, leaf, before)
-
-    def _create(self, new: Version, folder: int, leaf: str, owner: os.stat_result) -> None:
-        spare = leaf if _is_folder(new) else spare_name()
-        try:
+    def _write(self, change: Change) -> None:
+        name, new, before = change.name, change.new, self._tree.entry(change.name)
+        if before and before.kind == "directory":
             if _is_folder(new):
-                os.mkdir(leaf, 0o700, dir_fd=folder)
-            elif new.entry.kind == "symlink":
-                os.symlink(new.entry.link, spare, dir_fd=folder)
-            else:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with open(os.open(spare, flags, 0o600, dir_fd=folder), "wb") as file:
-                    file.writelines(self._store.pieces(new))
-                    os.fchmod(file.fileno(), new.entry.mode & PERMISSIONS)
-            if os.geteuid() == 0:
-                os.chown(spare, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
-            os.rename(spare, leaf, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(spare, dir_fd=folder)
-            raise
+                return
+            try:
+                writing.remove(self._tree, name, is_folder=True)
+            except OSError as error:  # one that the host has put something in stays
+                if new or error.errno != errno.ENOTEMPTY:
+                    raise
+        elif before and (not new or _is_folder(new)):
+            writing.remove(self._tree, name)
+        if _is_folder(new):
+            writing.make_folders(self._tree, name, 0o700)
+        elif new:
+            writing.put(self._tree, name, new.entry.mode, self._store.pieces(new))

@@ -12,6 +12,8 @@ from fumehood.files.entries import MAX_ENTRIES, Entry, parents
 from fumehood.files.errors import file_error
 from fumehood.policies.errors import StartError
 
+CLOCK_TICK = 0.011  # two writes within one may leave the same time on a file
+
 
 def same(one: Entry | None, other: Entry | None) -> bool:
     """Whether nothing was done to a path between two looks. No command can set its ctime."""

@@ -9,8 +9,9 @@ from fumehood.holder.own_service import OwnService
 from fumehood.holder.sandbox import HeldSandbox, operation
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import UsageError
-
-CLOCK_TICK = 0.011  # two writes within one may leave the same time on a file
+from fumehood.runtimes.host.survey import Survey
+from fumehood.workspace.manifest import CLOCK_TICK
+from fumehood.workspace.places import Places, places_of
 
 
 @operation
@@ -23,13 +24,24 @@ async def changes_find(sandbox: HeldSandbox) -> dict[str, Any]:
             f"changes in a {workspace.mode} workspace are not tracked. Set filesystem.workspace "
             'to "overlay", or open a "read-write" one with track_changes=True (--track-changes).'
         )
+    await guard.before_command()
     listing = await read_entries(OwnService(sandbox), "list", workspace.path, ANY_DEPTH)
     suspects = await in_worker(guard.manifest.suspects, listing)
     if suspects:
         await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
-    in_place = sandbox.container.workspace_access == "bind"
-    originals = str(guard.originals) if in_place else None
-    return {"places": guard.places, "originals": originals, "suspects": suspects}
+    places = await in_worker(_surveyed_places, sandbox)
+    originals = str(guard.originals) if workspace.mode == "read-write" else None
+    return {"places": places, "originals": originals, "suspects": suspects}
+
+
+def _surveyed_places(sandbox: HeldSandbox) -> Places:
+    spec = sandbox.started.spec
+    assert spec.workspace
+    if spec.workspace.mode == "read-write":
+        return places_of(spec)
+    survey = Survey(spec.workspace.path, sandbox.store.path)
+    linked = survey.linked(survey.refresh(), spec.sharing.hooks, [spec.workspace.path])
+    return places_of(spec, linked.paths)
 
 
 @operation

@@ -3,18 +3,15 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fumehood.policies.spec import ContainerSpec
-
-if TYPE_CHECKING:
-    from fumehood.policies.model import Policy
 
 
 class Places(NamedTuple):
     root: str
-    protected: list[str]  # there at the start, and read-only
-    lifted: list[str]  # named in filesystem.write, so not protected
+    protected: list[str]  # although their own names are not
+    lifted: list[str]  # named in filesystem.write
     hidden: list[str]
     mounted: list[str]  # shown from the host by a mount of their own
 
@@ -31,14 +28,13 @@ def _below(root: str, paths: Iterable[str]) -> list[str]:
     return [path[len(root) + 1 :] for path in paths if path.startswith(f"{root}/")]
 
 
-def places_of(spec: ContainerSpec, policy: "Policy") -> Places:
+def places_of(spec: ContainerSpec, protected: Iterable[str] = ()) -> Places:
     assert spec.workspace
     root = spec.workspace.path
-    written = (os.path.join(root, os.path.expanduser(path)) for path in policy.filesystem.write)
     return Places(
         root,
-        _below(root, spec.workspace.protected),
-        _below(root, map(os.path.realpath, written)),
+        _below(root, (*spec.sharing.protected, *protected)),
+        _below(root, spec.sharing.lifted),
         _below(root, (*spec.hidden, *spec.scratch)),
         _below(root, (bind.target for bind in spec.binds)),
     )

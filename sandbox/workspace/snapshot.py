@@ -1,6 +1,7 @@
 """Both sides of every change, held on the host: what was reviewed is what gets applied."""
 
 import errno
+import io
 import itertools
 import os
 import tempfile
@@ -14,11 +15,11 @@ from fumehood.files.beneath import Beneath
 from fumehood.files.entries import Entry
 from fumehood.files.errors import file_error, on_host
 from fumehood.files.jobs import CHUNK
-from fumehood.workspace.judge import in_git_data
 from fumehood.workspace.manifest import original_at
+from fumehood.workspace.roles import in_git_data
+from fumehood.workspace.writing import PERMISSIONS
 
 MAX_CHANGED_BYTES = 8 << 30
-PERMISSIONS = 0o777  # never setuid, setgid or sticky
 
 
 class Version(NamedTuple):
@@ -69,6 +70,9 @@ class Store:
                 self._file.write(piece)
         self._file.flush()
         return Version(entry._replace(size=self._file.tell() - start), start)
+
+    def keep_content(self, entry: Entry, content: bytes) -> Version:
+        return self.keep(entry, io.BytesIO(content))
 
     def pieces(self, version: Version) -> Iterator[bytes]:
         if version.entry.kind == "symlink":

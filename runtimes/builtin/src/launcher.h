@@ -9,6 +9,9 @@ long must(long result, const char *subject);
 long number(const char *word);
 void write_file(const char *path, int flags, const char *text);
 int user_namespace(const char *slot);
+int open_path(const char *path);
+int clone_tree(int source, long attributes, const char *subject);
+void attach(int tree, int target, const char *subject);
 
 /* A step gets its arguments, ended by NULL. They are described in linux/launcher.py. */
 typedef void Step(char **args);
@@ -17,3 +20,4 @@ Step step_owner, step_mkdir, step_file, step_link, step_copy, step_mount, step_b
     step_mask, step_seal, step_private, step_stage, step_move, step_detach, step_pivot;
 Step step_own_ids, step_userns, step_enter, step_fork, step_unshare, step_hostname, step_loopback;
 Step step_shepherd, step_rlimit, step_become, step_seccomp;
+Step step_target, step_join, step_serve, step_cover, step_uncover, step_whiteout;

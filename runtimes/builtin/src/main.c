@@ -54,6 +54,11 @@ static void step_exec(char **args) {
     fail(args[0]);
 }
 
+static void step_exit(char **args) {
+    (void)args;
+    _exit(0);
+}
+
 static void step_clearenv(char **args) {
     (void)args;
     clearenv();
@@ -74,7 +79,9 @@ static const struct {
     {"private", 0, step_private},   {"rebind", 2, step_rebind},     {"rlimit", 2, step_rlimit},
     {"seal", 2, step_seal},         {"seccomp", 1, step_seccomp},   {"shepherd", 1, step_shepherd},
     {"stage", 1, step_stage},       {"unshare", 1, step_unshare},   {"userns", 5, step_userns},
-    {"write", 2, step_write},
+    {"write", 2, step_write},       {"target", 1, step_target},     {"join", 1, step_join},
+    {"serve", 1, step_serve},       {"cover", 2, step_cover},       {"uncover", 1, step_uncover},
+    {"whiteout", 2, step_whiteout}, {"exit", 0, step_exit},
 };
 
 static void run_step(char **args, long count) {

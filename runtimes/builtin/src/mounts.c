@@ -23,7 +23,7 @@ static uid_t owner_uid;
 static gid_t owner_gid;
 
 /* A link at the end of the path is opened itself; a link before that is an error. */
-static int open_path(const char *path) {
+int open_path(const char *path) {
     struct open_request request = {O_PATH | O_NOFOLLOW | O_CLOEXEC, 0, NO_SYMLINKS};
     return syscall(SYS_openat2, AT_FDCWD, path, &request, sizeof request);
 }
@@ -71,14 +71,14 @@ static int set_attributes(int tree, int flags, struct attributes wanted) {
     return syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH | flags, &wanted, sizeof wanted);
 }
 
-static int clone_tree(int source, long attributes, const char *subject) {
+int clone_tree(int source, long attributes, const char *subject) {
     int flags = TREE_CLONE | O_CLOEXEC | RECURSIVE | AT_EMPTY_PATH;
     int tree = must(syscall(SYS_open_tree, source, "", flags), subject);
     must(set_attributes(tree, RECURSIVE, (struct attributes){.set = attributes}), subject);
     return tree;
 }
 
-static void attach(int tree, int target, const char *subject) {
+void attach(int tree, int target, const char *subject) {
     must(syscall(SYS_move_mount, tree, "", target, "", BOTH_PATHS_EMPTY), subject);
     close(tree);
     close(target);
@@ -156,16 +156,15 @@ void step_rebind(char **args) {
     if (target >= 0) attach(clone_tree(target, number(args[1]), args[0]), target, args[0]);
 }
 
-/* A folder is covered by an empty one, and anything else by the file args[1]. */
+/* The cover is args[1], unless that is a file and a folder needs covering: it gets an empty one. */
 void step_mask(char **args) {
     int target = open_if_present(args[0]);
     if (target < 0) return;
-    if (kind_of(target) == S_IFDIR) {
-        mount_on(target, "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV, "mode=555", args[0]);
-        return;
-    }
     int cover = must(open_path(args[1]), args[1]);
-    attach(clone_tree(cover, ATTR_READ_ONLY, args[0]), target, args[0]);
+    if (kind_of(target) == S_IFDIR && kind_of(cover) != S_IFDIR)
+        mount_on(target, "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV, "mode=555", args[0]);
+    else
+        attach(clone_tree(cover, ATTR_READ_ONLY, args[0]), target, args[0]);
     close(cover);
 }
 

@@ -102,6 +102,7 @@ _Noreturn void run_file_operation(const char *folder, char **argv) {
     else if (!strcmp(verb, "pack")) send_tree(path, first, true);
     else if (!strcmp(verb, "pick")) send_named(path);
     else if (!strcmp(verb, "unpack")) receive_tree(path);
+    else if (!strcmp(verb, "update")) update_tree(path);
     else if (!strcmp(verb, "mkdir")) make_parents(path), make_folder(path, 0777);
     else if (!strcmp(verb, "remove") && first) remove_tree(path);
     else if (!strcmp(verb, "remove")) remove(path) ? give_up(path) : (void)0;

@@ -20,4 +20,5 @@ void describe_path(const char *path, bool follow);
 void send_tree(const char *root, unsigned depth, bool with_content);
 void send_named(const char *root);
 void receive_tree(const char *root);
+void update_tree(const char *root);
 void remove_tree(const char *root);

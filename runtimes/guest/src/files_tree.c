@@ -147,6 +147,55 @@ void receive_tree(const char *root) {
     }
 }
 
+/* The entry's `changed_ns` is what the host last saw here, or 0 for nothing. */
+static bool is_as_expected(const struct entry *entry) {
+    struct stat facts;
+    if (lstat(path, &facts)) return errno == ENOENT;
+    return entry->changed_ns && nanoseconds(facts.st_ctim) == entry->changed_ns;
+}
+
+/* A file is written beside its place, so that it appears whole or not at all. */
+static void update_file(const struct entry *entry, const char *link) {
+    static char spare[2 * PATH_MAX + 32];
+    sprintf(spare, "%.*s/.fumehood-%012x", (int)(strrchr(path, '/') - path), path, getpid());
+    unlink(spare);
+    bool is_made;
+    if (S_ISLNK(entry->mode)) {
+        is_made = !symlink(link, spare);
+    } else {
+        int fd = open(spare, O_WRONLY | O_CREAT | O_EXCL, 0600);
+        if (!(is_made = fd >= 0) && errno == ENOSPC) give_up(path);
+        if (!is_made) fd = open("/dev/null", O_WRONLY);
+        if (take_content(fd, entry->size, path) != entry->size) errno = EPROTO, give_up(path);
+        if (is_made) fchmod(fd, entry->mode & 0777);
+        close(fd);
+    }
+    int64_t time = entry->modified_ns < 0 ? 0 : entry->modified_ns;
+    struct timespec times[] = {{0, UTIME_OMIT}, {time / BILLION, time % BILLION}};
+    utimensat(AT_FDCWD, spare, times, AT_SYMLINK_NOFOLLOW);
+    if (!is_made || !is_as_expected(entry) || rename(spare, path)) unlink(spare);
+}
+
+/* Brings in the host's edits. Mode 0 removes a name. What a command has changed since the host
+ * last looked is left as it is, and the host sees that in its next listing. */
+void update_tree(const char *root) {
+    static char link[PATH_MAX];
+    begin_at(root);
+    for (struct entry entry; fread(&entry, sizeof entry, 1, stdin);) {
+        take_text(name, entry.name_length);
+        take_text(link, entry.link_length);
+        if (S_ISDIR(entry.mode)) {
+            struct stat facts;
+            mkdir(path, 0700);
+            if (!lstat(path, &facts) && S_ISDIR(facts.st_mode)) chmod(path, entry.mode & 01777);
+        } else if (entry.mode) {
+            update_file(&entry, link);
+        } else if (rmdir(path) && is_as_expected(&entry)) {
+            unlink(path);
+        }
+    }
+}
+
 static void remove_entry(int parent, const char *leaf) {
     struct stat facts; /* asked first, because old gVisor follows a link despite O_NOFOLLOW */
     bool is_folder = !fstatat(parent, leaf, &facts, AT_SYMLINK_NOFOLLOW) && S_ISDIR(facts.st_mode);

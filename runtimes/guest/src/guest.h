@@ -75,6 +75,9 @@ struct process {
     bool placed;
 };
 
+/* brokered.c */
+void submit_to_broker(bool with_reads);
+
 /* main.c */
 extern uint32_t abilities;
 int64_t now_ms(void);

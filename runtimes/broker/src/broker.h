@@ -1,0 +1,113 @@
+/* The write broker. A sandbox sees each writable host folder, a *tree*, through a read-only mount:
+ * the *view*. Seccomp stops its calls that write, and the broker makes them through a writable
+ * mount that only it has. Calls on *guarded* names are put to the holder first.
+ *
+ * Invariants:
+ * - The name that is judged is the name that is used. No link is followed on a writable mount.
+ * - A call goes back to the kernel (CONTINUE) only where the caller gains nothing by swapping its
+ *   arguments afterwards: the view is read-only, so the worst that it can get is EROFS.
+ * - Only descriptors of regular files are handed out. A folder's would lead to every other name.
+ * - If the broker or the holder dies, writes fail. */
+#pragma once
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "calls.h"
+
+/* A handler returns the call's result, a negative errno, or one of these. */
+#define CONTINUE LONG_MIN
+#define ANSWERED (LONG_MIN + 1)
+
+#define SET_ID (S_ISUID | S_ISGID)
+#define SHADOWS "/.fumehood/shadows"
+
+static inline long result_of(long value) { return value < 0 ? -errno : value; }
+
+struct request {
+    uint64_t id;
+    pid_t thread;
+    const struct call *call;
+    uint64_t arguments[6];
+    const uint64_t *rest;
+    int folder, at_flags;
+};
+
+struct tree {
+    const char *path;    /* the same in the view and on the writable mount */
+    const char *context; /* the folder that its root counts as, such as ".git", or "" */
+    size_t length;
+    bool writable;
+};
+
+/* Where a path leads. With no `tree`, that is somewhere that the broker does not serve. */
+struct place {
+    const struct tree *tree;
+    int view_folder; /* the parent, in the view */
+    int folder;      /* the parent, on the writable mount */
+    int object;      /* set if the path named a descriptor, or a folder by "." or ".." */
+    char path[PATH_MAX + NAME_MAX + 2];
+    const char *name; /* below the tree's root */
+    const char *leaf;
+    struct stat facts;
+    bool exists, ends_in_slash;
+};
+
+/* serve.c */
+extern struct tree *trees;
+extern size_t tree_count;
+extern int view_root;
+long hand_over(const struct request *request, int fd, int flags);
+void serve(char **args, int root, int mount_table);
+
+/* caller.c */
+void prepare_callers(void);
+long read_memory(const struct request *request, uint64_t address, void *into, size_t size);
+long write_memory(const struct request *request, uint64_t address, void *from, size_t size);
+long read_text(const struct request *request, uint64_t address, char *into, size_t room);
+long callers_descriptor(const struct request *request, int fd);
+long act_as_caller(const struct request *request, bool creates);
+mode_t masked(mode_t mode);
+
+/* resolve.c */
+enum { FOLLOW_LINK = 1, ALLOW_EMPTY = 2, WITHIN_START = 4, NO_MAGIC_LINKS = 8 };
+int open_with(int folder, const char *path, uint64_t flags, uint64_t resolve);
+const char *path_of_descriptor(int fd);
+bool is_on_writable_mount(int fd);
+long locate(const struct request *request, struct place *place, int folder, const char *path,
+            unsigned how);
+long locate_first(const struct request *request, struct place *place, unsigned how);
+long locate_descriptor(struct place *place, int fd);
+void release(struct place *place);
+
+/* rules.c */
+enum { GUARDED = 1, SECRET = 2, IN_PACKAGE = 4, IN_GIT = 8, IN_WORKTREE = 16 };
+void load_rules(char *text, size_t size);
+unsigned classify(const struct tree *tree, const char *path);
+bool is_watched_leaf(const char *leaf);
+bool is_guarded_inode(const struct stat *facts);
+bool has_shadows(void);
+bool is_shadowed_folder(const struct stat *facts);
+
+/* holder.c; the questions are described in questions.py */
+enum question {
+    ASK_RULES, ASK_SURVEY, ASK_RECOVER, ASK_READ, ASK_OPEN, ASK_ALTER, ASK_MKDIR, ASK_MKNOD,
+    ASK_SYMLINK, ASK_UNLINK, ASK_RMDIR, ASK_RENAME, ASK_LINK,
+};
+enum { PROCEED = 0, DONE = 1, USE_SHADOW = 2 };
+int connect_to_holder(void);
+void update_rules(bool before_write);
+long ask(enum question question, struct place *place, const char *other, int flags, mode_t mode);
+void finish_with_shadow(void);
+void ask_to_recover(void);
+unsigned kinds_of(const struct place *place);
+
+/* opening.c, names.c, attributes.c, listing.c */
+extern bool serves_reads;
+typedef long Handler(const struct request *request, struct place *place, struct place *other);
+Handler handle_open, handle_make, handle_remove, handle_move, handle_bind, handle_attribute,
+    handle_access, handle_list;

@@ -1,0 +1,149 @@
+/* The process whose call was stopped: its memory, its descriptors and its credentials. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "broker.h"
+
+enum { CAPABILITY_VERSION_3 = 0x20080522, SET_GROUPS = 1 << 6, SET_USER = 1 << 7, TRACE = 1 << 19 };
+enum { PIDFD_OF_THREAD = O_EXCL, REMEMBERED = 64, MAX_GROUPS = 1024, FIRST_READ = 256 };
+
+/* Each descriptor stops working when its thread ends, so a reused id is noticed. */
+static struct handles {
+    pid_t thread;
+    int folder, status, pidfd;
+} remembered[REMEMBERED];
+
+static char status[16384];
+static uint32_t permitted;
+static mode_t callers_umask;
+
+void prepare_callers(void) {
+    uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, sets[2][3] = {0};
+    if (syscall(SYS_capget, header, sets)) _exit(1);
+    permitted = sets[0][1];
+}
+
+static void forget(struct handles *known) {
+    if (!known->thread) return;
+    close(known->folder);
+    close(known->status);
+    close(known->pidfd);
+    known->thread = 0;
+}
+
+static struct handles *handles_of(pid_t thread, bool afresh) {
+    struct handles *known = &remembered[(unsigned)thread % REMEMBERED];
+    if (known->thread == thread && !afresh) return known;
+    forget(known);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d", thread);
+    known->thread = thread;
+    known->folder = open(path, O_PATH | O_DIRECTORY);
+    known->status = openat(known->folder, "status", O_RDONLY);
+    known->pidfd = syscall(434 /* pidfd_open */, thread, PIDFD_OF_THREAD);
+    if (known->pidfd < 0) known->pidfd = syscall(434, thread, 0); /* before Linux 6.9 */
+    return known;
+}
+
+static bool read_status(pid_t thread) {
+    ssize_t size = pread(handles_of(thread, false)->status, status, sizeof status - 1, 0);
+    if (size <= 0) size = pread(handles_of(thread, true)->status, status, sizeof status - 1, 0);
+    status[size < 0 ? 0 : size] = '\0';
+    return size > 0;
+}
+
+/* The kernel escapes line breaks in a process's name, so a name cannot forge a field. */
+static char *field(const char *label) {
+    char *found = strstr(status, label);
+    return found ? found + strlen(label) : NULL;
+}
+
+static long copy_memory(long call, pid_t thread, uint64_t address, void *own, size_t size) {
+    struct iovec here = {own, size}, there = {(void *)(uintptr_t)address, size};
+    return syscall(call, thread, &here, 1, &there, 1, 0);
+}
+
+/* A program that may be run but not read cannot be looked into. The kernel gets its calls back. */
+static long memory_error(long copied) { return copied < 0 && errno == EPERM ? CONTINUE : -EFAULT; }
+
+long read_memory(const struct request *request, uint64_t address, void *into, size_t size) {
+    long copied = copy_memory(SYS_process_vm_readv, request->thread, address, into, size);
+    return copied == (long)size ? 0 : memory_error(copied);
+}
+
+long write_memory(const struct request *request, uint64_t address, void *from, size_t size) {
+    long copied = copy_memory(SYS_process_vm_writev, request->thread, address, from, size);
+    return copied == (long)size ? 0 : -EFAULT;
+}
+
+long read_text(const struct request *request, uint64_t address, char *into, size_t room) {
+    for (size_t size = room < FIRST_READ ? room : FIRST_READ;; size = room) {
+        long copied = copy_memory(SYS_process_vm_readv, request->thread, address, into, size);
+        if (copied > 0 && memchr(into, '\0', copied)) return 0;
+        if (copied != (long)size) return memory_error(copied);
+        if (size == room) return -ENAMETOOLONG;
+    }
+}
+
+static long take_descriptor(const struct handles *known, int fd) {
+    if (fd == AT_FDCWD) return result_of(openat(known->folder, "cwd", O_PATH));
+    if (known->pidfd >= 0) return result_of(syscall(438 /* pidfd_getfd */, known->pidfd, fd, 0));
+    /* An older kernel has no pidfd for a thread, only for its process. */
+    char *leader = read_status(known->thread) ? field("\nTgid:") : NULL;
+    int pidfd = leader ? syscall(434, atoi(leader), 0) : -1;
+    long taken = result_of(syscall(438, pidfd, fd, 0));
+    close(pidfd);
+    return taken;
+}
+
+/* A copy of one of the caller's descriptors, or of its working folder for AT_FDCWD. */
+long callers_descriptor(const struct request *request, int fd) {
+    long taken = take_descriptor(handles_of(request->thread, false), fd);
+    if (taken < 0) taken = take_descriptor(handles_of(request->thread, true), fd);
+    return taken == -EPERM || taken == -EACCES ? CONTINUE : taken;
+}
+
+static unsigned long file_system_id(char *ids) {
+    for (int i = 0; i < 3; i++) strtoul(ids, &ids, 10); /* after the real, effective and saved */
+    return strtoul(ids, NULL, 10);
+}
+
+static bool set_effective(uint32_t capabilities) {
+    uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, sets[2][3] = {{capabilities, permitted, 0}};
+    return !syscall(SYS_capset, header, sets);
+}
+
+static bool take_credentials(void) {
+    static gid_t groups[MAX_GROUPS];
+    char *users = field("\nUid:"), *own_groups = field("\nGid:"), *list = field("\nGroups:");
+    char *capabilities = field("\nCapEff:");
+    if (!users || !own_groups || !list || !capabilities || !set_effective(permitted)) return false;
+    size_t count = 0;
+    for (char *end; count < MAX_GROUPS; list = end) {
+        groups[count] = strtoul(list, &end, 10);
+        if (end == list) break;
+        count++;
+    }
+    /* Where groups cannot be set, the caller has the very ones that the broker was born with. */
+    if (syscall(SYS_setgroups, count, groups) && errno != EPERM) return false;
+    long user = file_system_id(users), group = file_system_id(own_groups);
+    syscall(SYS_setfsgid, group);
+    syscall(SYS_setfsuid, user);
+    if (syscall(SYS_setfsuid, -1) != user || syscall(SYS_setfsgid, -1) != group) return false;
+    return set_effective((strtoull(capabilities, NULL, 16) & permitted) | TRACE);
+}
+
+/* Takes on the caller's umask if it `creates`, and its ids in a sandbox that can change them. */
+long act_as_caller(const struct request *request, bool creates) {
+    bool has_users = permitted & (SET_USER | SET_GROUPS);
+    if (!creates && !has_users) return 0;
+    char *mask = read_status(request->thread) ? field("\nUmask:") : NULL;
+    if (!mask) return -ESRCH;
+    umask(callers_umask = strtoul(mask, NULL, 8));
+    return !has_users || take_credentials() ? 0 : -EPERM;
+}
+
+mode_t masked(mode_t mode) { return mode & 0777 & ~callers_umask; }

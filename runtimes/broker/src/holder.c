@@ -1,0 +1,113 @@
+/* The broker's questions to the process that holds the sandbox. See questions.py. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "broker.h"
+
+/* The holder counts up here, so that a call costs no message while nothing has changed. */
+static const volatile struct counters { uint32_t rules, survey; } *counters;
+static struct counters seen;
+static bool uses_shadow;
+
+static void transfer(bool sends, void *data, size_t size) {
+    for (char *at = data; size;) {
+        ssize_t done = sends ? write(STDIN_FILENO, at, size) : read(STDIN_FILENO, at, size);
+        if (done <= 0) _exit(0); /* with no holder to decide, nothing more is written */
+        at += done, size -= done;
+    }
+}
+
+/* Takes the counters and the seccomp listener, and gives the listener. */
+int connect_to_holder(void) {
+    int fds[2];
+    char byte;
+    _Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof fds)];
+    struct iovec part = {&byte, 1};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    message.msg_control = room, message.msg_controllen = sizeof room;
+    if (recvmsg(STDIN_FILENO, &message, 0) != 1 || !CMSG_FIRSTHDR(&message)) _exit(1);
+    memcpy(fds, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fds);
+    counters = mmap(NULL, sizeof *counters, PROT_READ, MAP_SHARED, fds[0], 0);
+    if (counters == MAP_FAILED) _exit(1);
+    close(fds[0]);
+    return fds[1];
+}
+
+/* Gives the verdict. The answer's text, which the caller frees, has a NUL after it. */
+static long exchange(enum question question, const char *path, const char *other, int flags,
+                     mode_t mode, char **text, size_t *size) {
+    static struct {
+        uint32_t question, flags, mode, path_length, other_length;
+        char texts[2 * sizeof((struct place *)0)->path];
+    } sent;
+    sent.question = question, sent.flags = flags, sent.mode = mode;
+    sent.path_length = strlen(path), sent.other_length = strlen(other);
+    char *end = mempcpy(mempcpy(sent.texts, path, sent.path_length), other, sent.other_length);
+    transfer(true, &sent, end - (char *)&sent);
+
+    struct { int32_t verdict; uint32_t size; } answer;
+    transfer(false, &answer, sizeof answer);
+    if (!(*text = calloc(answer.size + 1ul, 1))) _exit(1);
+    transfer(false, *text, *size = answer.size);
+    return answer.verdict;
+}
+
+static void tell(enum question question) {
+    char *text;
+    size_t size;
+    if (exchange(question, "", "", 0, 0, &text, &size) < 0) _exit(1);
+    if (question == ASK_RULES) load_rules(text, size);
+    else free(text);
+}
+
+void ask_to_recover(void) { tell(ASK_RECOVER); }
+
+void update_rules(bool before_write) {
+    if (before_write && seen.survey != counters->survey) {
+        seen.survey = counters->survey;
+        tell(ASK_SURVEY);
+    }
+    if (seen.rules != counters->rules) {
+        seen.rules = counters->rules;
+        tell(ASK_RULES);
+    }
+}
+
+/* The mount that hides a file goes with it when the host renames it. */
+static bool is_covered(const struct place *place) {
+    struct stat real;
+    return place->exists && !S_ISDIR(place->facts.st_mode) &&
+           !fstatat(place->folder, place->leaf, &real, AT_SYMLINK_NOFOLLOW) &&
+           (real.st_ino != place->facts.st_ino || real.st_dev != place->facts.st_dev);
+}
+
+/* Gives an error, PROCEED or DONE, or USE_SHADOW with the place changed to that shadow. */
+long ask(enum question question, struct place *place, const char *other, int flags, mode_t mode) {
+    static char *text;
+    size_t size;
+    free(text);
+    long verdict = exchange(question, place->path, other, flags, masked(mode), &text, &size);
+    if (verdict == PROCEED && question != ASK_READ && is_covered(place)) return -EBUSY;
+    if (verdict != USE_SHADOW) return verdict;
+    uses_shadow = true;
+    if (place->folder >= 0) close(place->folder);
+    place->leaf = text;
+    place->folder = open(SHADOWS, O_PATH | O_DIRECTORY);
+    return verdict;
+}
+
+/* What the rules say of a place that is about to be changed. */
+unsigned kinds_of(const struct place *place) {
+    update_rules(true);
+    bool is_odd = (place->exists && is_guarded_inode(&place->facts)) || is_covered(place);
+    return classify(place->tree, place->path) | (is_odd ? GUARDED : 0);
+}
+
+/* The holder leaves a shadow alone until the call that uses it has been made. */
+void finish_with_shadow(void) {
+    if (uses_shadow) transfer(true, ".", 1);
+    uses_shadow = false;
+}

@@ -1,0 +1,117 @@
+/* The broker's loop: take one stopped call, handle it, answer it. */
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "broker.h"
+
+/* The kernel's structures and numbers, under own names: older headers lack some. */
+struct notification {
+    uint64_t id;
+    uint32_t thread, flags;
+    int32_t number;
+    uint32_t architecture;
+    uint64_t instruction, arguments[6];
+};
+struct response { uint64_t id; int64_t value; int32_t error; uint32_t flags; };
+struct addition { uint64_t id; uint32_t flags, source, wanted, descriptor_flags; };
+#define RECEIVE _IOWR('!', 0, struct notification)
+#define RESPOND _IOWR('!', 1, struct response)
+#define ADD_DESCRIPTOR _IOW('!', 3, struct addition)
+#define SET_FLAGS _IOW('!', 4, uint64_t)
+enum { RESPONSE_CONTINUES = 1, ADD_AND_RESPOND = 2, WAKE_ON_SAME_CPU = 1 };
+
+struct tree *trees;
+size_t tree_count;
+int view_root;
+bool serves_reads;
+static int listener;
+
+static long control(unsigned long command, void *argument) {
+    return result_of(syscall(SYS_ioctl, listener, command, argument));
+}
+
+/* Makes `fd` the result of the caller's open, and closes it here. */
+long hand_over(const struct request *request, int fd, int flags) {
+    struct addition addition = {request->id, ADD_AND_RESPOND, fd, 0, flags & O_CLOEXEC};
+    long result = control(ADD_DESCRIPTOR, &addition);
+    close(fd);
+    return result < 0 ? result : ANSWERED;
+}
+
+static Handler *handler_of(enum action action) {
+    switch (action) {
+    case DO_OPEN: case DO_OPEN2: case DO_CREAT: return handle_open;
+    case DO_MKDIR: case DO_MKNOD: case DO_SYMLINK: return handle_make;
+    case DO_UNLINK: case DO_RMDIR: return handle_remove;
+    case DO_RENAME: case DO_LINK: return handle_move;
+    case DO_BIND: return handle_bind;
+    case DO_ACCESS: return handle_access;
+    case DO_LIST: return handle_list;
+    /* An exec only has to wait its turn. By then the broker has closed its copy of the descriptor
+     * through which the program was written, which would have meant ETXTBSY. */
+    case DO_EXEC: return NULL;
+    default: return handle_attribute;
+    }
+}
+
+static long handle(const struct notification *stopped) {
+    static struct place place, other;
+    const struct call *call = CALLS;
+    while (call->number != stopped->number)
+        if (++call == CALLS + CALL_COUNT) return -ENOSYS;
+    Handler *handler = handler_of(call->action);
+    if (!handler) return CONTINUE;
+
+    struct request request = {.id = stopped->id, .thread = stopped->thread, .call = call};
+    memcpy(request.arguments, stopped->arguments, sizeof request.arguments);
+    request.rest = request.arguments + call->rest;
+    request.folder = call->folder == NONE ? AT_FDCWD : (int)request.arguments[call->folder];
+    request.at_flags = call->at_flags >= 0 ? (int)request.arguments[call->at_flags] : 0;
+    place.view_folder = place.folder = place.object = -1;
+    other.view_folder = other.folder = other.object = -1;
+    place.tree = other.tree = NULL;
+    long result = handler(&request, &place, &other);
+    release(&place);
+    release(&other);
+    finish_with_shadow();
+    return result;
+}
+
+static void serve_one(void) {
+    struct notification stopped = {0};
+    if (control(RECEIVE, &stopped) < 0) return; /* its caller has gone */
+    long result = handle(&stopped);
+    struct response response = {.id = stopped.id};
+    if (result == ANSWERED) return;
+    if (result == CONTINUE) response.flags = RESPONSE_CONTINUES;
+    else if (result < 0) response.error = result;
+    else response.value = result;
+    control(RESPOND, &response);
+}
+
+/* The arguments are 1 if reads are served too, then each tree's path, context and 1 if writable. */
+void serve(char **args, int root, int mount_table) {
+    view_root = root;
+    serves_reads = *args[0] == '1';
+    for (char **word = args + 1; word[0] && word[1] && word[2]; word += 3) {
+        if (!(trees = realloc(trees, ++tree_count * sizeof *trees))) _exit(1);
+        trees[tree_count - 1] = (struct tree){word[0], word[1], strlen(word[0]), *word[2] == '1'};
+    }
+    prepare_callers();
+    listener = connect_to_holder();
+    control(SET_FLAGS, (void *)WAKE_ON_SAME_CPU); /* only faster; older kernels lack it */
+
+    /* A save on the host lifts the mount that hides a file, which shows in the mount table. */
+    struct pollfd watched[] = {
+        {listener, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}, {serves_reads ? mount_table : -1, POLLPRI, 0},
+    };
+    for (;;) {
+        if (poll(watched, 3, -1) < 0) continue;
+        if (watched[1].revents || watched[0].revents & POLLHUP) _exit(0);
+        if (watched[2].revents) ask_to_recover();
+        if (watched[0].revents) serve_one();
+    }
+}

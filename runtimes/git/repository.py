@@ -1,0 +1,116 @@
+"""Find what git would run or trust in a repository. Whatever a workspace says may be a lie."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from fumehood.policies.errors import StartError
+from fumehood.policies.paths import within
+from fumehood.policies.protected import GIT_CONFIGS, GIT_PARTS
+from fumehood.runtimes.git.config_files import GitConfig
+from fumehood.runtimes.host.files import entries, read_text, trace
+
+MAX_GIT_FOLDERS = 10_000  # of one repository's submodules and worktrees, with those between
+
+
+def git_folder(checkout: str) -> str | None:
+    """The real folder that a checkout's `.git` is, or names."""
+    path = f"{checkout}/.git"
+    return trace(path)[0] if os.path.isdir(path) else _named_in(path, "gitdir:")
+
+
+def common_folder(folder: str) -> str:
+    """The folder that holds a git folder's objects and branches: its own, unless a worktree's."""
+    return _named_in(f"{folder}/commondir") or folder
+
+
+def configured_checkout(folder: str) -> str | None:
+    """The real folder that a git folder's core.worktree names, as a submodule's does."""
+    named = GitConfig().read(f"{folder}/config").last("core.worktree")
+    return trace(os.path.join(folder, named))[0] if named is not None else None
+
+
+def enclosing_checkout(folder: str) -> str | None:
+    """The nearest folder, from this one upwards, that has a `.git`."""
+    while folder != "/" and not os.path.lexists(f"{folder}/.git"):
+        folder = os.path.dirname(folder)
+    return folder if folder != "/" else None
+
+
+def vouched_folder(workspace: str, folder: str) -> str | None:
+    """What to mount for a linked worktree or submodule whose git `folder` lies outside it.
+
+    The workspace's word is not enough: the outside folder must name the workspace in return.
+    """
+    if within(folder, workspace) or os.path.islink(f"{workspace}/.git"):
+        return None
+    holder = os.path.dirname(folder)
+    if os.path.basename(holder) == "worktrees" and os.path.exists(f"{folder}/commondir"):
+        shared = os.path.dirname(holder)
+        named = _named_in(f"{folder}/gitdir") == f"{workspace}/.git"
+        vouched = named and _named_in(f"{folder}/commondir") == shared
+    else:
+        shared = folder
+        vouched = configured_checkout(folder) == workspace
+    is_git = all(os.path.exists(f"{shared}/{part}") for part in ("HEAD", "objects", "refs"))
+    return shared if vouched and is_git else None
+
+
+def checkouts_inside(shared: str) -> Iterator[str]:
+    """Linked worktrees that lie in the git folder itself, as those of a bare one often do."""
+    for entry in entries(f"{shared}/worktrees"):
+        marker = _named_in(f"{entry.path}/gitdir")
+        if marker and (checkout := os.path.dirname(marker)).startswith(f"{shared}/"):
+            yield checkout
+
+
+def own_configs(top: str) -> list[str]:
+    """The config files in the git folders of a repository, its submodules and its worktrees."""
+    return [part for part in obeyed_parts(top) if os.path.basename(part).casefold() in GIT_CONFIGS]
+
+
+def included_configs(configs: Sequence[str]) -> list[str]:
+    return [path for config in configs for path in GitConfig().read(config).files[1:]]
+
+
+def named_by_configs(top: str, parts: Sequence[str], hooks: Sequence[str]) -> Iterator[str]:
+    """The included files and the hook folders that a repository's configs name.
+
+    `hooks` holds the caller's own core.hooksPath.
+    """
+    for part in parts:
+        if os.path.basename(part).casefold() in GIT_CONFIGS:
+            config, folder = GitConfig().read(part), os.path.dirname(part)
+            yield from config.files[1:]
+            checkout = os.path.join(folder, config.last("core.worktree") or top)
+            for path in filter(None, (*hooks, *config.values.get("core.hookspath", ()))):
+                yield os.path.join(checkout, os.path.expanduser(path))
+
+
+def obeyed_parts(top: str) -> Iterator[str]:
+    """The configs, hooks and pointers in a checkout's or a bare repository's git folders."""
+    own = git_folder(top) or top
+    if not os.path.lexists(f"{own}/HEAD") and os.path.basename(own) != ".git":
+        return
+    pending = [(folder, True) for folder in dict.fromkeys((own, common_folder(own)))]
+    for count, (folder, is_top) in enumerate(pending):
+        if count > MAX_GIT_FOLDERS:
+            raise StartError(
+                f"{top!r} has over {MAX_GIT_FOLDERS} folders of submodules and worktrees. "
+                "Remove those that are not in use from its git folder."
+            )
+        found = entries(folder)
+        is_git = is_top or any(e.name == "HEAD" and not e.is_dir() for e in found)
+        for entry in found:
+            name = entry.name.casefold()
+            if is_git and name in GIT_PARTS:
+                yield entry.path
+            elif entry.is_dir(follow_symlinks=False) and (
+                not is_git or name in ("modules", "worktrees")
+            ):
+                pending.append((entry.path, False))
+
+
+def _named_in(file: str, prefix: str = "") -> str | None:
+    text = read_text(file)
+    named = text.removeprefix(prefix).strip() if text.startswith(prefix) else ""
+    return trace(os.path.join(os.path.dirname(file), named))[0] if named else None

@@ -1,0 +1,83 @@
+"""What a sandbox is shown in place of a secret, so that git and other tools still work."""
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fumehood.policies.errors import StartError
+from fumehood.policies.paths import within
+from fumehood.policies.spec import StandIn
+from fumehood.runtimes.git import repository
+from fumehood.runtimes.git.config_secrets import redacted
+from fumehood.runtimes.host.files import read_text
+
+_MOST_NAMED = 5
+
+
+def by_checkout(paths: Iterable[str], trees: Sequence[str]) -> dict[str, list[str]]:
+    """The paths in `trees` that lie in a git checkout, by their names in it."""
+    found: dict[str, list[str]] = {}
+    for path in paths:
+        if any(within(path, tree) for tree in trees):
+            checkout = repository.enclosing_checkout(os.path.dirname(path))
+            if checkout and "/.git/" not in f"{path.removeprefix(checkout)}/":
+                found.setdefault(checkout, []).append(path[len(checkout) + 1 :])
+    return found
+
+
+def untracked(paths: Sequence[str], workspace: str, cache: Path) -> list[str]:
+    """Those of the paths that git does not track. In a repository that cannot be read, all."""
+    tracked: set[str] = set()
+    for checkout, names in by_checkout(paths, [workspace]).items():
+        from fumehood.runtimes.git import hidden
+        from fumehood.runtimes.git.objects import UnreadableError
+
+        try:
+            if folder := repository.git_folder(checkout):
+                others = set(hidden.untracked(checkout, folder, names, cache))
+                tracked.update(f"{checkout}/{name}" for name in names if name not in others)
+        except UnreadableError:
+            continue
+    return [path for path in paths if path not in tracked]
+
+
+def as_staged(
+    checkout: str, names: list[str], cache: Path, warnings: list[str]
+) -> dict[str, StandIn]:
+    """Hidden files that git tracks, as its index has them: no commit then records a change."""
+    from fumehood.runtimes.git import hidden
+    from fumehood.runtimes.git.objects import UnreadableError
+
+    if not (folder := repository.git_folder(checkout)):
+        return {}
+    try:
+        known = hidden.describe(checkout, folder, repository.common_folder(folder), names, cache)
+    except UnreadableError as error:
+        raise StartError(
+            f"{error}. filesystem.hide needs to know which files git tracks: "
+            "mend the repository (`git fsck` says how), or hide nothing in it."
+        ) from None
+    if known.in_history:
+        listed = ", ".join(map(ascii, known.in_history[:_MOST_NAMED]))
+        listed += ", ..." * (len(known.in_history) > _MOST_NAMED)
+        warnings.append(
+            f"filesystem.hide cannot hide what git's history holds: commands can read the "
+            f"committed and staged versions of {listed} in {checkout!r}. Only your unstaged "
+            "edits are hidden. Remove the file from the history, or replace the secret."
+        )
+    return {
+        f"{checkout}/{name}": StandIn(mode, content)
+        for name, (mode, content) in known.staged.items()
+        if stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+    }
+
+
+def without_tokens(configs: Iterable[str]) -> dict[str, StandIn]:
+    """Those of git's config files that hold a token, each as a sandbox may see it."""
+    texts = {path: read_text(path) for path in configs}
+    return {
+        path: StandIn(stat.S_IFREG | 0o644, os.fsencode(shown))
+        for path, text in texts.items()
+        if (shown := redacted(text)) != text
+    }

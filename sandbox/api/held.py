@@ -1,0 +1,150 @@
+"""The files that the host would run and that commands wrote, to be reviewed and then applied."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fumehood.api.changes import AsyncChanges, Paths
+from fumehood.files.beneath import Beneath
+from fumehood.files.entries import Entry
+from fumehood.files.errors import on_host
+from fumehood.hub.bridge import off_loop
+from fumehood.policies.errors import UsageError
+from fumehood.prepare import loaded_policy
+from fumehood.runtimes.git import repository
+from fumehood.runtimes.git.config_secrets import redacted
+from fumehood.store import held
+from fumehood.store.folder import Store as StateStore
+from fumehood.trail.files import stamped
+from fumehood.workspace import git_files, states
+from fumehood.workspace.landing import ApplyError
+from fumehood.workspace.snapshot import Change, Store, Version
+from fumehood.workspace.states import FileState, State
+
+if TYPE_CHECKING:
+    from fumehood.api.context import AsyncSandboxContext
+
+
+class AsyncHeldChanges(AsyncChanges):
+    """The versions of protected files that wait for approval, at one moment.
+
+    `added`, `modified` and `deleted` hold paths relative to the workspace, git's config and hooks
+    included. `conflicts` holds those that the host has changed too, which `apply` refuses.
+    """
+
+    def __init__(self, state: StateStore, root: str, folders: Sequence[str]) -> None:
+        self._state, self._root = state, root
+        self._store = Store(state.path)
+        self._records: dict[str, held.HeldFile] = {}
+        self._reviewed: dict[str, tuple[State, State]] = {}  # the host's version, and the next
+        self._changes, self._landed = [], set()
+        self.protected = []
+        self.conflicts: list[str] = []
+        files = {file.path: file for folder in folders for file in held.under(state.db, folder)}
+        with Beneath(os.sep) as tree:
+            for path in sorted(files):
+                self._add(tree, files[path])
+        self._list_changes()
+
+    def _add(self, tree: Beneath, file: held.HeldFile) -> None:
+        name = os.path.relpath(file.path, self._root)
+        new, base = (side and FileState(*side) for side in (file.version, file.base))
+        host: State = states.UNKNOWN
+        with contextlib.suppress(OSError):
+            host = states.read_state(tree, file.path[1:])
+        if file.is_config and new and (not host or host.is_file):
+            approved = git_files.merge_config(tree, file.path[1:], host, base, new).approved
+            new = new._replace(content=os.fsencode(approved))
+        elif base not in (host, _without_tokens(host)) and host != new:
+            self.conflicts.append(name)
+        if host == new:
+            held.release(self._state.db, [(file.path, file.version)])
+            return
+        self._records[name], self._reviewed[name] = file, (host, new)
+        self._changes.append(
+            Change(name, self._kept(name, host), self._kept(name, new), None, None)
+        )
+
+    def _kept(self, name: str, state: State) -> Version | None:
+        if not state or not (state.is_file or state.content):
+            return None
+        link = "" if state.is_file else state.text
+        entry = Entry(name, state.mode, len(state.content), 0, 0, 0, link)
+        return self._store.keep_content(entry, state.content)
+
+    def _sides(self, change: Change) -> tuple[Version | None, Version | None]:
+        return change.old, change.new
+
+    async def apply(self, paths: Paths | None = None, *, exclude: Paths = ()) -> None:
+        """Make the versions live: all, or those under `paths`, less those under `exclude`.
+
+        Raises ApplyError, having written nothing, if the host has changed one of them.
+        """
+        chosen = [change.name for change in self._not_landed(paths, exclude)]
+        await off_loop(lambda: self._apply_held(chosen))
+
+    async def discard(self, paths: Paths | None = None) -> None:
+        """Throw the versions away: all, or those under `paths`. The host's files stay as they are,
+        and a running sandbox sees them again from its next command."""
+        chosen = [change.name for change in self._not_landed(paths, ())]
+        await off_loop(lambda: self._decide("held_discarded", chosen))
+
+    def _apply_held(self, names: list[str]) -> None:
+        with on_host(), Beneath(os.sep) as tree:
+            conflicts = [
+                name
+                for name in names
+                if name in self.conflicts
+                or states.read_state(tree, self._records[name].path[1:]) != self._reviewed[name][0]
+            ]
+            if conflicts:
+                raise HeldConflictError([], conflicts)
+            self._log("changes_applied", names)
+            for name in sorted(names, key=lambda name: bool(self._reviewed[name][1])):
+                states.write_state(tree, self._records[name].path[1:], self._reviewed[name][1])
+                self._release([name])
+
+    def _decide(self, event: str, names: list[str]) -> None:
+        self._log(event, names)
+        self._release(names)
+
+    def _log(self, event: str, names: list[str]) -> None:
+        if names:
+            self._state.audit_log.append([stamped(event, workspace=self._root, paths=names)])
+
+    def _release(self, names: list[str]) -> None:
+        records = [self._records[name] for name in names]
+        held.release(self._state.db, [(record.path, record.version) for record in records])
+        self._landed.update(names)
+
+
+class HeldConflictError(ApplyError):
+    advice = (
+        "The diff shows each against your own version: take from it what you want, and discard "
+        "the held one. To apply the rest, name them."
+    )
+
+
+def _without_tokens(state: State) -> State:
+    if not state or not state.is_file:
+        return state
+    return state._replace(content=os.fsencode(redacted(state.text)))
+
+
+async def collect_held(context: "AsyncSandboxContext") -> AsyncHeldChanges:
+    config = context.config
+    workspace = os.path.realpath(config.workspace) if config.workspace else None
+    written = loaded_policy(config.policy).filesystem.write
+    paths = (os.path.join(workspace or "/", os.path.expanduser(path)) for path in written)
+    folders = [*filter(None, [workspace]), *map(os.path.realpath, paths)]
+    if not folders:
+        raise UsageError("held() needs a workspace; open the sandbox with workspace=FOLDER")
+    return await off_loop(lambda: held_in(context.registry._store, folders))
+
+
+def held_in(state: StateStore, folders: Sequence[str]) -> AsyncHeldChanges:
+    """Names are relative to the first folder. A linked worktree's git folder counts too."""
+    git_folder = repository.git_folder(folders[0])
+    shared = git_folder and repository.vouched_folder(folders[0], git_folder)
+    return AsyncHeldChanges(state, folders[0], [*folders, *filter(None, [shared])])

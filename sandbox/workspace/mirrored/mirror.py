@@ -1,0 +1,201 @@
+"""Keeps one host folder and the sandbox's private copy of it level."""
+
+import asyncio
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from fumehood.files.entries import ANY_DEPTH, Entry
+from fumehood.files.jobs import read_entries
+from fumehood.files.receiving import name_list, receive
+from fumehood.files.sending import send
+from fumehood.hub.loop import in_worker
+from fumehood.policies.protected import context_of
+from fumehood.service import Service
+from fumehood.workspace import roles, states
+from fumehood.workspace.gate import Gate
+from fumehood.workspace.manifest import CLOCK_TICK, same
+from fumehood.workspace.mirrored.incoming import Incoming, Sent
+from fumehood.workspace.mirrored.ledger import Side
+from fumehood.workspace.mirrored.outgoing import Outgoing
+from fumehood.workspace.shared import SharedFolders
+from fumehood.workspace.snapshot import MAX_CHANGED_BYTES, Store, Version
+from fumehood.workspace.stand_ins import StandIns
+from fumehood.workspace.states import FileState
+
+T = TypeVar("T")
+
+_TRIES = 3  # a file that shrinks while it is read ends the whole transfer
+_BATCH_BYTES = MAX_CHANGED_BYTES // 2
+
+
+class _Fetched(Store):
+    """Goes on past a file that cannot be read."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.unreadable: list[Entry] = []
+
+    def begin(self, entry: Entry) -> None:
+        if entry.error:
+            self.unreadable.append(entry)
+        else:
+            super().begin(entry)
+
+
+class Mirror:
+    def __init__(
+        self, shared: SharedFolders, gate: Gate, target: str, service: Service, scratch: Path
+    ) -> None:
+        spec, prefix = shared.spec, f"{target}/"
+        mounted = (*spec.hidden, *spec.scratch, *(bind.target for bind in spec.shown))
+        self._left_out = frozenset(p.removeprefix(prefix) for p in mounted if p.startswith(prefix))
+        context = ".git/" * (context_of(gate.root) == ".git")
+        self._host, self._inside = Side(self._left_out, context), Side(self._left_out, context)
+        self._shared, self._gate, self._target = shared, gate, target
+        self._service, self._scratch = service, scratch
+        self._outgoing = Outgoing(shared, gate, self._host, self._inside)
+        self._stand_ins = StandIns(spec, gate.root, target, shared.reader)
+        self._unsent_stand_ins = set(self._stand_ins.states)
+        self._listing: dict[str, Entry] = {}
+
+    async def _locked(self, work: Callable[[], T]) -> T:
+        def locked() -> T:
+            with self._shared.lock:
+                return work()
+
+        return await in_worker(locked)
+
+    async def _list(self) -> dict[str, Entry]:
+        entries = await read_entries(self._service, "list", self._target, ANY_DEPTH)
+        self._listing = {entry.name: entry for entry in entries}
+        return self._listing
+
+    async def fill(self) -> None:
+        self._outgoing.corrections.update(await self._locked(self._gate.restore))
+        for name, entry in (await self._list()).items():  # mount points, and the way to them
+            self._inside.agree(name, entry if name and name not in self._left_out else None)
+        await self.bring_in(looks=True)
+
+    async def bring_out(self, waits_for_git: bool) -> None:
+        """With `waits_for_git`, git's data stays inside for as long as it is changing."""
+        changes = self._inside.changes((await self._list()).values())
+        if not changes:
+            return
+        await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
+        in_git = [name for name in changes if roles.in_git_data(f"{self._gate.root}/{name}")]
+        if waits_for_git and in_git:
+            later = self._inside.changes((await self._list()).values())
+            is_busy = any(
+                name.endswith(".lock") and "/.git/" in f"/{name}" for name in self._listing
+            )
+            if is_busy or any(
+                not same(entry, changes.get(name))
+                for name, entry in later.items()
+                if roles.in_git_data(f"{self._gate.root}/{name}")
+            ):
+                changes = {name: changes[name] for name in changes.keys() - set(in_git)}
+        for batch in self._batches(changes):
+            await self._land(batch)
+
+    def _batches(self, changes: dict[str, Entry | None]) -> list[dict[str, Entry | None]]:
+        batches, size = [dict[str, Entry | None]()], 0
+        for name, entry in sorted(changes.items()):
+            own = entry.size if entry and entry.kind == "file" else 0
+            if own > MAX_CHANGED_BYTES:
+                self._leave_inside(name, entry, f"it is over {MAX_CHANGED_BYTES >> 30} GiB")
+                continue
+            if (size := size + own) > _BATCH_BYTES:
+                batches, size = [*batches, {}], own
+            batches[-1][name] = entry
+        return batches
+
+    def _leave_inside(self, name: str, entry: Entry | None, why: str) -> None:
+        self._shared.tell(self._gate.root, name, "workspace", f"did not reach the host: {why}")
+        self._inside.agree(name, entry)
+
+    async def _land(self, changes: dict[str, Entry | None]) -> None:
+        store = _Fetched(self._scratch)
+        files = [name for name, entry in changes.items() if entry and entry.kind != "directory"]
+        while files:
+            try:
+                await receive(self._service, store, "pick", self._target, names=name_list(files))
+                break
+            except OSError as error:
+                if error.errno != errno.ESTALE or not store.fetched:
+                    raise
+                shrunk, _ = store.fetched.popitem()  # it is being written, so it can wait
+                files = files[files.index(shrunk) + 1 :] if shrunk in files else []
+        for entry in store.unreadable:
+            self._leave_inside(entry.name, entry, "it cannot be read inside (chmod u+r)")
+        versions: dict[str, Version | None] = {}
+        for name, now in changes.items():
+            if not now or now.kind == "directory":
+                versions[name] = now and Version(now)
+            elif (fetched := store.fetched.get(name)) and fetched.entry.kind == now.kind:
+                versions[name] = fetched
+        await self._locked(lambda: self._outgoing.land(versions, store))
+
+    async def bring_in(self, looks: bool) -> None:
+        """Without `looks`, only what `bring_out` found to need correcting."""
+        for tries_left in reversed(range(_TRIES)):
+            if not looks and not self._outgoing.corrections:
+                return
+            changes, stand_ins = await self._locked(lambda: self._due(looks))
+            if not changes and not stand_ins:
+                return
+            incoming = Incoming(self._gate, self._outgoing, self._inside)
+            try:
+                pieces = incoming.pieces(changes, stand_ins)
+                await send(self._service, pieces, self._target, "update")
+                return
+            except OSError as error:
+                if error.errno != errno.ESTALE or not tries_left:
+                    raise
+            finally:
+                with contextlib.suppress(OSError):
+                    self._agree(incoming.sent, await self._list())
+
+    def _due(self, looks: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
+        gate, outgoing = self._gate, self._outgoing
+        changes = self._host.changes(gate.tree.walk(self._left_out)) if looks else {}
+        outgoing.corrections.update(gate.take_decided())
+        self._shared.trust.look_again()
+        for name in [name for name in gate.held if name in changes or not looks]:
+            if name not in outgoing.corrections:
+                outgoing.offer_again(name)
+                changes.pop(name, None)
+        changes |= {name: states.real_entry(gate.tree, name) for name in outgoing.corrections}
+        # What a command has changed too is for `bring_out` to judge.
+        waiting = self._inside.changes(self._listing.values())
+        changes = {name: entry for name, entry in changes.items() if name not in waiting}
+        self._unsent_stand_ins.update(self._stand_ins.refresh())
+        for name in self._unsent_stand_ins:
+            self._inside.agree(name, self._listing.get(name))
+        return changes, {name: self._stand_ins.states[name] for name in self._unsent_stand_ins}
+
+    def _agree(self, sent: dict[str, Sent], listing: dict[str, Entry]) -> None:
+        """The guest has left alone whatever a command changed meanwhile."""
+        for name, (host, wanted) in sent.items():
+            now = listing.get(name)
+            if not _has_arrived(wanted, now):
+                continue
+            self._outgoing.corrections.discard(name)
+            self._unsent_stand_ins.discard(name)
+            self._inside.agree(name, now)
+            self._host.agree(name, host)
+
+
+def _has_arrived(wanted: Entry | None, now: Entry | None) -> bool:
+    if not wanted or not now:
+        return not wanted and (not now or now.kind == "directory")
+    if wanted.kind != "file":
+        return (wanted.kind, os.fsencode(wanted.link)) == (now.kind, os.fsencode(now.link))
+    return (now.kind, now.size, now.modified_ns) == (
+        "file",
+        wanted.size,
+        max(wanted.modified_ns, 0),
+    )

@@ -4,7 +4,7 @@ from fumehood.policies.compile import compile_policy
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.model import Policy
-from fumehood.policies.spec import Bind
+from fumehood.policies.spec import Bind, Sharing, StandIn
 
 
 def compiled(policy=None, image=None, **facts):
@@ -56,13 +56,21 @@ def test_scratch_leaves_half_the_memory(memory, scratch, expected):
     assert compiled(policy).limits.scratch == expected
 
 
-def test_setuid_bits_are_refused_just_when_a_host_folder_is_writable():
-    def allowed(**facts):
-        return any("openat2" in rule["names"] for rule in compiled(**facts).seccomp["syscalls"])
+def test_the_filter_does_not_depend_on_what_is_writable():
+    assert compiled(workspace="/w").seccomp == compiled().seccomp
 
-    assert allowed(binds=(Bind("/d", "/d"),))
-    assert not allowed(binds=(Bind("/d", "/d", writable=True),))
-    assert not allowed(workspace="/w")
+
+@pytest.mark.parametrize("mode", ["read-write", "read-only", "overlay"])
+def test_each_writable_path_is_listed_with_its_places(mode):
+    cache = "/home/u/.cache"
+    spec = compiled(
+        Policy(filesystem={"workspace": mode}),
+        workspace="/w",
+        binds=(Bind("/r", "/r"), Bind(cache, cache, writable=True)),
+        in_home=(Bind(cache, ".cache", writable=True),),
+    )
+    workspace = {"/w": ["/w"]} if mode == "read-write" else {}
+    assert spec.writable == {cache: ["/home/sandbox/.cache", cache], **workspace}
 
 
 def test_set_beats_pass_and_both_beat_the_defaults():
@@ -82,16 +90,21 @@ def test_scratch_never_covers_the_workspace():
     assert compiled(workspace="/home/sandbox").user.home != "/home/sandbox"
 
 
-def test_the_parents_of_every_guard_are_pinned():
+def test_only_what_would_be_shown_is_covered():
+    staged = StandIn(0o100644, b"staged")
     spec = compiled(
         workspace="/w",
-        binds=(Bind("/w/c/vendor", "/w/c/vendor"),),
-        protected=("/w/a/.git/hooks", "/w/a/.git/hooks/x", "/elsewhere", "/w/c/vendor/.envrc"),
-        hidden=("/w/b/.env", "/elsewhere"),
+        hidden=("/w/b/.env", "/w/keys", "/w/keys/k", "/elsewhere"),
+        stand_ins=dict.fromkeys(("/w/keys/k", "/w/plain", "/elsewhere"), staged),
     )
-    assert spec.workspace.protected == ("/w/a/.git/hooks",)
-    assert spec.workspace.pinned == ("/w/a", "/w/a/.git", "/w/b", "/w/c")
-    assert (spec.hidden, spec.read_only) == (("/w/b/.env",), ())
+    assert (spec.hidden, spec.stand_ins) == (("/w/b/.env", "/w/keys"), {"/w/keys/k": staged})
+
+
+def test_reads_are_guarded_only_where_a_save_could_show_a_secret():
+    assert not compiled(workspace="/w", hidden=("/elsewhere",)).guards_reads
+    assert compiled(workspace="/w", hidden=("/w/.env",)).guards_reads
+    assert compiled(binds=(Bind("/r", "/r"),), hidden=("/r/.env",)).guards_reads
+    assert compiled(workspace="/w", sharing=Sharing(has_tokens=True)).guards_reads
 
 
 def test_a_home_inside_a_bind_is_hidden_but_the_workspace_in_it_is_not():
@@ -99,12 +112,11 @@ def test_a_home_inside_a_bind_is_hidden_but_the_workspace_in_it_is_not():
         workspace="/home/u/w",
         binds=(Bind("/home", "/home"),),
         homes=("/home/u", "/home/v"),
-        protected=("/home/u/w/.envrc",),
         hidden=("/home/u/w/.env",),
     )
     assert spec.hidden == ("/home/u/w/.env", "/home/v")
     assert "/home/u" in spec.scratch
-    assert spec.workspace.protected == ("/home/u/w/.envrc",)
+    assert list(spec.writable) == ["/home/u/w"]
 
 
 def test_a_path_is_hidden_wherever_it_appears():

@@ -15,13 +15,20 @@ def translate(layout=None, **changes):
 
 
 def test_a_parent_is_mounted_before_what_lies_in_it():
-    workspace = Workspace("/tmp/w", "read-write", ("/tmp/w/a/b",), ("/tmp/w/a",))
-    config, mounts = translate(workspace=workspace, binds=(Bind("/x", "/tmp/w/a/x"),))
-    order = [path for path in mounts if path.startswith("/tmp")]
-    assert order == ["/tmp", "/tmp/w", "/tmp/w/a", "/tmp/w/a/x"]
-    assert "/tmp/w/a/b" in config["linux"]["readonlyPaths"]
-    assert mounts["/tmp/w"]["options"] == ["rbind", "nosuid", "nodev", "rw"]
-    assert "ro" in mounts["/tmp/w/a/x"]["options"]
+    workspace = Workspace("/tmp/w", "read-write")
+    mounts = translate(workspace=workspace, binds=(Bind("/x", "/tmp/w/a/x"),))[1]
+    assert [path for path in mounts if path.startswith("/tmp")] == ["/tmp", "/tmp/w", "/tmp/w/a/x"]
+
+
+def test_no_folder_of_the_host_is_mounted_writable():
+    shown = {"workspace": Workspace("/w", "read-write"), "binds": (Bind("/x", "/x", True),)}
+    mounts = translate(**shown)[1]
+    for path in ("/w", "/x"):
+        assert mounts[path]["source"] == path
+        assert mounts[path]["options"] == ["rbind", "nosuid", "nodev", "ro"]
+    mounts = translate({"copies": {"/w": "/state/copy", "/x": None}}, **shown)[1]
+    assert (mounts["/w"]["source"], mounts["/x"]["source"]) == ("/state/copy", "scratch/copy-1")
+    assert mounts["/w"]["options"] == ["rbind", "nosuid", "nodev", "rw"]
 
 
 def test_an_overlay_workspace_is_never_bound():
@@ -29,8 +36,8 @@ def test_an_overlay_workspace_is_never_bound():
     mount = translate({"id_mapped": {"/w": IDS}}, workspace=workspace)[1]["/w"]
     assert mount["type"] == "overlay"
     assert mount["gidMappings"] == [{"containerID": 1000, "hostID": 8, "size": 1}]
-    copied = translate({"copy_workspace": True}, workspace=workspace)[1]["/w"]
-    assert copied["source"] == "scratch/workspace"
+    copied = translate({"copies": {"/w": None}}, workspace=workspace)[1]["/w"]
+    assert copied["source"] == "scratch/copy-0"
 
 
 def test_limits_include_swap_and_variables_stay_out():

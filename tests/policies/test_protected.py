@@ -18,6 +18,10 @@ from fumehood.policies.protected import is_protected
         "./src/../.VSCode/tasks.json",
         ".claude/settings.local.json",
         ".github/workflows/ci.yml",
+        ".github/actions/setup/action.yml",
+        ".gemini/settings.json",
+        ".gitlab-ci.yml",
+        "a/.pre-commit-config.yaml",
     ],
 )
 def test_protected(path):
@@ -35,6 +39,7 @@ def test_protected(path):
         ".git/modules/a/index",
         ".github/CODEOWNERS",
         ".claude/notes.md",
+        ".gemini/notes.md",
         "my.envrc",
     ],
 )

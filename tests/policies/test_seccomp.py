@@ -18,8 +18,8 @@ ALLOW, EPERM, ENOSYS, EAFNOSUPPORT = 0, 1, 38, 97
 HIGH = 0xABCD << 32
 
 
-def verdict(name, *args, allow_setuid=False):
-    profile = seccomp.profile("x86_64", allow_setuid=allow_setuid)
+def verdict(name, *args):
+    profile = seccomp.profile("x86_64")
     args = (*args, *[0] * 6)
     results = {
         rule.get("errnoRet", ALLOW)
@@ -44,7 +44,8 @@ def verdict(name, *args, allow_setuid=False):
         (("socket", 40), EAFNOSUPPORT),
         (("socket", HIGH | 40), EAFNOSUPPORT),
         (("openat", 0, 0, os.O_RDONLY, 0o7777), ALLOW),
-        (("openat2",), ENOSYS),
+        (("openat2",), ALLOW),
+        (("a_call_of_the_future",), ENOSYS),
     ],
 )
 def test_verdicts(call, expected):
@@ -61,11 +62,8 @@ def test_verdicts(call, expected):
         ("openat", 0, 0, 0o20200002),
     ],
 )
-@pytest.mark.parametrize("bit", [0o4000, 0o2000])
-def test_no_call_sets_a_setuid_or_setgid_bit(call, bit):
-    assert verdict(*call, 0o1777) == ALLOW
-    assert verdict(*call, 0o755 | bit) == EPERM
-    assert verdict(*call, 0o755 | bit, allow_setuid=True) == ALLOW
+def test_every_call_takes_set_id_modes(call):
+    assert verdict(*call, 0o7777) == ALLOW
 
 
 @pytest.mark.parametrize(
@@ -80,6 +78,6 @@ def test_exactly_the_refused_values_fail_whatever_the_high_bits(call, refused, n
 
 
 def test_an_unknown_processor_is_refused_by_name():
-    assert seccomp.profile("aarch64", allow_setuid=False)["architectures"] == ["SCMP_ARCH_AARCH64"]
+    assert seccomp.profile("aarch64")["architectures"] == ["SCMP_ARCH_AARCH64"]
     with pytest.raises(StartError, match="s390x"):
-        seccomp.profile("s390x", allow_setuid=False)
+        seccomp.profile("s390x")

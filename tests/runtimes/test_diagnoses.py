@@ -10,7 +10,6 @@ from fumehood.policies.seccomp import profile
 from fumehood.runtimes import select
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.causes import HostFacts
-from fumehood.runtimes.linux.controls import refuses_set_id_modes
 from fumehood.runtimes.linux.launcher import StepError, launch
 from fumehood.runtimes.linux.rights import seccomp_step
 
@@ -65,13 +64,8 @@ def test_doctor_names_what_is_not_installed(tmp_path, monkeypatch):
     assert "apt install runsc" in check.fix
 
 
-@pytest.mark.parametrize("allow", [True, False])
-def test_the_setuid_control_is_read_from_the_profile(allow):
-    assert refuses_set_id_modes(profile("x86_64", allow_setuid=allow)) != allow
-
-
 def test_a_damaged_cached_filter_is_compiled_again(tmp_path):
-    rules = profile(os.uname().machine, allow_setuid=False)
+    rules = profile(os.uname().machine)
     step = seccomp_step(rules, tmp_path)
     (cached,) = (tmp_path / "cache").iterdir()
     cached.write_bytes(cached.read_bytes()[:-8])

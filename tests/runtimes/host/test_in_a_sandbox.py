@@ -77,22 +77,48 @@ def test_a_commit_in_a_linked_worktree_reaches_the_host(run, git, put, repo, wor
     assert (result.exit_code, result.stdout, result.stderr) == (0, "", "")
     assert git(repo, "log", "-1", "--format=%s by %an", "work") == "inside by Test\n"
 
-    guarded = [
-        ".git",
-        *(f"{repo}/.git/{n}" for n in ("config", "hooks/x", "worktrees/work/gitdir")),
-    ]
-    attempts = "; ".join(
-        f"echo >>{path} && echo {path}" for path in [*guarded, f"{repo}/.git/HEAD"]
+    guarded = [work / ".git", repo / ".git/config", put(repo / ".git/hooks/pre-commit")]
+    before = [path.read_text() for path in guarded]
+    writes = (
+        f"git config core.pager x; echo x >{repo}/.git/hooks/pre-commit; "
+        f"echo /tmp >{repo}/.git/worktrees/work/commondir; echo 'gitdir: /tmp' >.git"
     )
-    assert run(f"{attempts}; cat {repo}/private").stdout == f"{repo}/.git/HEAD\n"
+    result = run(f"set -e; {writes}; echo x >{repo}/.git/description; ! cat {repo}/private")
+    assert (result.ok, result.stdout) == (True, ""), result.stderr
+    assert [blocked.kind for blocked in result.blocked] == ["protected"] * 4
+    assert [path.read_text() for path in guarded] == before
+    assert (repo / ".git/worktrees/work/commondir").read_text() == "../..\n"
+    assert (repo / ".git/description").read_text() == "x\n"
 
 
-def test_a_protected_path_is_writable_only_when_named(run, put, work):
-    put(work / ".github/workflows/ci.yml", "")
-    script = "echo x >> .github/workflows/ci.yml || mv .github aside"
-    assert not run(script).ok
-    assert run(script, filesystem={"write": [".github/workflows"]}).ok
-    assert (work / ".github/workflows/ci.yml").read_text() == "x\n"
+@pytest.mark.parametrize("record", ["gitdir", "commondir"])
+def test_a_worktrees_record_cannot_be_pointed_elsewhere(run, git, repo, work, tmp_path, record):
+    git(repo, "worktree", "add", work)
+    file = repo / ".git/worktrees/work" / record
+    before = file.read_text()
+    run(f"echo {tmp_path}/elsewhere/.git >{file}")
+    assert file.read_text() == before
+
+
+def test_a_lying_git_file_is_warned_of_when_a_sandbox_opens(run, put, repo, work):
+    put(work / ".git", f"gitdir: {repo}/.git\n")
+    with pytest.warns(UserWarning, match="filesystem.write"):
+        assert not run(f"cat {repo}/.git/HEAD").ok
+
+
+def test_a_write_to_a_protected_path_lands_only_when_it_is_named(run, put, work):
+    file = put(work / ".github/workflows/ci.yml", "")
+    held = run("echo held >.github/workflows/ci.yml")
+    assert (held.ok, file.read_text()) == (True, "")
+    assert [(b.kind, b.target) for b in held.blocked] == [("protected", ".github/workflows/ci.yml")]
+    landed = run("echo x >.github/workflows/ci.yml", filesystem={"write": [".github/workflows"]})
+    assert (landed.ok, list(landed.blocked), file.read_text()) == (True, [], "x\n")
+
+
+def test_moving_its_folder_does_not_take_a_protected_file_away(run, put, work):
+    file = put(work / ".github/workflows/ci.yml", "the person's")
+    assert run("mv .github aside").blocked
+    assert file.read_text() == "the person's"
 
 
 def test_a_folder_of_the_home_appears_under_the_sandboxs_home(run, put, home):

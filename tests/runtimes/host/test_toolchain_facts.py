@@ -70,18 +70,21 @@ def test_the_workspace_cannot_choose_what_is_shown(spec, put, home, work, on_pat
     assert shown(spec(), home) == {"bin", "secret"}
 
 
-def test_git_gets_the_name_and_email_alone(spec, put, git, home, work, tmp_path):
+def test_git_gets_the_callers_settings_without_their_helpers(spec, put, git, home, work, tmp_path):
     put(home / "work.cfg", '[user]\n\temail = "w@example.com" ; comment\n')
     put(home / "other.cfg", "[user]\n\temail = o@example.com\n")
     git(work, "config", "--global", "user.name", 'Zoë "Z" #1 \\ [core]')
     git(work, "config", "--global", "credential.helper", "store")
+    git(work, "config", "--global", "pull.rebase", "true")
     git(work, "config", "--global", f"includeIf.gitdir:{work}/.path", "work.cfg")
     git(work, "config", "--global", "includeIf.gitdir:~/other/.path", "other.cfg")
     made = put(tmp_path / "made", spec().root.files["/etc/gitconfig"])
     assert git(work, "config", "--file", made, "--list").splitlines() == [
         "safe.directory=*",
         'user.name=Zoë "Z" #1 \\ [core]',
+        "user.email=test@example.com",
         "user.email=w@example.com",
+        "pull.rebase=true",
     ]
 
 

@@ -2,13 +2,40 @@ import os
 
 import pytest
 
+from fumehood.files.beneath import Beneath
 from fumehood.policies.errors import PolicyError, StartError
 from fumehood.policies.spec import Bind
-from fumehood.runtimes.host import scan
+from fumehood.runtimes.git import repository
+from fumehood.runtimes.host import gather, scan
+from fumehood.runtimes.host.survey import Survey
+from fumehood.workspace.protection import Protection
 
 
 def relative(paths, folder):
     return {os.path.relpath(path, folder) for path in paths if path.startswith(f"{folder}/")}
+
+
+@pytest.fixture
+def survey(work, tmp_path):
+    return Survey(str(work), tmp_path / "state")
+
+
+@pytest.fixture
+def linked(survey, work):
+    return lambda *hooks: survey.linked(survey.refresh(), hooks, [str(work)])
+
+
+@pytest.fixture
+def guarded(spec):
+    """Those of the names that a sandbox with this policy could not simply write."""
+
+    def guarded(root, names, **keys):
+        sharing = spec(root, **keys).sharing
+        protection = Protection(sharing.protected, sharing.lifted)
+        with Beneath(str(root)) as tree:
+            return {name for name in names if protection.role(tree, name)}
+
+    return guarded
 
 
 @pytest.mark.parametrize(
@@ -29,57 +56,95 @@ def test_an_unusable_workspace(spec, put, tmp_path, path, message):
         spec(tmp_path / path)
 
 
-def test_protected_paths_in_any_case_three_levels_deep(spec, put, work):
-    found = {".Envrc", "a/b/.mcp.json", ".claude/settings.local.json"}
-    for name in (*found, "a/.VSCode/x", "a/b/c/.envrc", ".claude/notes.md", ".github/workflows/x"):
+def test_protected_paths_are_found_in_any_case_and_at_any_depth(survey, put, work):
+    found = {".Envrc", "a/b/.mcp.json", ".claude/settings.local.json", "a/b/c/d/e/f/.envrc"}
+    others = ("a/.VSCode/x", ".claude/notes.md", ".github/workflows/x", "node_modules/p/.envrc")
+    for name in (*found, *others):
         put(work / name)
-    workspace = spec().workspace
-    assert relative(workspace.protected, work) == found | {"a/.VSCode", ".github/workflows"}
-    assert relative(workspace.pinned, work) == {"a", "a/b", ".claude", ".github"}
+    assert relative(survey.refresh().protected, work) == found | {"a/.VSCode", ".github/workflows"}
 
 
-def test_a_link_protects_its_target_only_inside_the_workspace(spec, put, work, home):
+def test_repositories_are_found_by_name_and_by_shape(survey, git, work):
+    git(work, "init", "a/b/c/d/checkout")
+    git(work, "init", "--bare", "bare")
+    assert relative(survey.refresh().repositories, work) == {"a/b/c/d/checkout", "bare"}
+
+
+def test_a_link_protects_its_target_only_inside_the_workspace(spec, linked, put, work, home):
     (work / ".envrc").symlink_to(put(work / "env/real"))
     (work / ".vscode").symlink_to(home)
     (work / ".idea").symlink_to(".")
+    (work / ".cursor").symlink_to("..")
     (work / ".husky").symlink_to(".husky")
-    result = spec()
-    assert result.workspace.protected == (f"{work}/env/real",)
-    assert (result.binds, result.read_only) == ((), ())
+    assert linked().paths == {f"{work}/env/real"}
+    assert spec().binds == ()
 
 
-def test_naming_a_protected_path_under_write_lifts_only_that(spec, put, repo):
+def test_every_link_on_the_way_is_protected_and_so_is_a_missing_target(linked, work):
+    (work / "real").mkdir()
+    (work / "way").symlink_to("real")
+    (work / ".envrc").symlink_to("way/absent")
+    assert relative(linked().paths, work) == {"way", "real/absent"}
+
+
+def test_a_hard_link_is_known_by_its_inode(linked, put, work):
+    put(work / ".envrc")
+    (work / "other").hardlink_to(put(work / ".vscode/tasks.json"))
+    assert linked().inodes == {(work / "other").stat().st_ino}
+
+
+def test_naming_a_protected_path_under_write_lifts_only_that(guarded, put, repo):
     put(repo / ".github/workflows/ci.yml")
-    result = spec(repo, filesystem={"write": [".github/workflows", ".git"]})
-    guarded = (*result.workspace.protected, *result.read_only)
-    assert relative(guarded, repo) == {".git/config", ".git/hooks"}
+    kept = {".git/config", ".git/hooks/pre-commit", ".github/actions/a", ".envrc"}
+    names = {*kept, ".github/workflows/ci.yml"}
+    assert guarded(repo, names) == names
+    assert guarded(repo, names, filesystem={"write": [".github/workflows", ".git"]}) == kept
 
 
 def test_a_scan_that_cannot_finish_is_an_error(spec, put, work, monkeypatch):
+    spec()  # the toolchains' scan is cached from here on
     monkeypatch.setattr(scan, "MAX_ENTRIES", 3)
     for name in "abc":
         put(work / name)
-    assert spec().workspace.protected == ()
+    assert spec().workspace.path == str(work)
     put(work / "d")
-    with pytest.raises(StartError, match="smaller workspace"):
+    with pytest.raises(StartError, match=f"gave up at '{work}.*smaller"):
         spec()
 
 
-def test_git_config_counts_towards_the_scan(spec, repo, monkeypatch):
-    monkeypatch.setattr(scan, "MAX_ENTRIES", 1000)
-    assert spec(repo).workspace.protected
-    (repo / ".git/config").write_text("a=b\n" * 3000)
-    with pytest.raises(StartError, match=r"\.git/config"):
+def test_a_protected_folder_counts_towards_the_scan(linked, put, work, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_ENTRIES", 3)
+    for name in "abcd":
+        put(work / ".vscode" / name)
+    with pytest.raises(StartError, match="smaller workspace"):
+        linked()
+
+
+def test_a_git_folder_with_too_many_submodules_is_an_error(spec, repo, monkeypatch):
+    monkeypatch.setattr(repository, "MAX_GIT_FOLDERS", 3)
+    assert spec(repo).sharing.git_configs == (f"{repo}/.git/config",)
+    (repo / ".git/modules/a/b/c").mkdir(parents=True)
+    with pytest.raises(StartError, match="submodules and worktrees"):
         spec(repo)
 
 
-def test_policy_files_in_the_workspace_are_read_only(spec, put, work):
+def test_too_many_hidden_paths_are_an_error(spec, put, work, monkeypatch):
+    monkeypatch.setattr(gather, "MAX_HIDDEN_PATHS", 3)
+    for name in "abcd":
+        put(work / f"{name}.key")
+    with pytest.raises(StartError, match="hide whole folders"):
+        spec(filesystem={"hide": ["*.key"]})
+
+
+def test_policy_files_in_the_workspace_are_protected(guarded, put, work):
     put(work / "ci/base.toml", "version = 1")
-    workspace = spec(policy=put(work / "p.toml", 'extends = "ci/base.toml"')).workspace
-    assert relative(workspace.protected, work) == {"p.toml", "ci/base.toml"}
+    policy, files = put(work / "p.toml", 'extends = "ci/base.toml"'), {"p.toml", "ci/base.toml"}
+    assert guarded(work, {*files, "ci/other.toml"}, policy=policy) == files
 
 
-def test_submodules_hooks_path_includes_and_linked_hooks(spec, put, git, repo, work):
+def test_submodules_hooks_path_includes_and_linked_hooks(
+    spec, linked, guarded, put, git, repo, work
+):
     git(work, "init")
     git(work, "submodule", "add", repo, "libs/a")
     git(work, "config", "core.hooksPath", "tools/my hooks")
@@ -87,10 +152,17 @@ def test_submodules_hooks_path_includes_and_linked_hooks(spec, put, git, repo, w
     put(work / "shared.cfg", "")
     (work / "tools/my hooks").mkdir(parents=True)
     (work / "tools/my hooks/pre-commit").symlink_to(put(work / "lint.sh"))
-    assert relative(spec().workspace.protected, work) >= {
-        *(".git/config", ".git/modules/libs/a/config", ".gitmodules", "libs/a/.git"),
-        *("tools/my hooks", "lint.sh", "shared.cfg"),
-    }
+    configs = {".git/config", ".git/modules/libs/a/config"}
+    by_name = {*configs, ".git/modules/libs/a/hooks/pre-commit", ".gitmodules", "libs/a/.git"}
+    assert guarded(work, by_name) == by_name
+    assert relative(spec().sharing.git_configs, work) == configs
+    assert relative(linked().paths, work) >= {"tools/my hooks", "lint.sh", "shared.cfg"}
+
+
+def test_the_callers_own_hooks_path_is_protected_in_each_checkout(spec, linked, git, work):
+    git(work, "init", "a")
+    git(work, "config", "--global", "core.hooksPath", "checks")
+    assert relative(linked(*spec().sharing.hooks).paths, work) == {"a/checks"}
 
 
 def test_a_submodule_as_the_workspace_gets_its_own_git_folder(spec, git, repo, work):
@@ -98,7 +170,7 @@ def test_a_submodule_as_the_workspace_gets_its_own_git_folder(spec, git, repo, w
     git(work, "submodule", "add", repo, "a")
     result, folder = spec(work / "a"), f"{work}/.git/modules/a"
     assert result.binds == (Bind(folder, folder, writable=True),)
-    assert f"{folder}/config" in result.read_only
+    assert result.sharing.git_configs == (f"{folder}/config",)
 
 
 @pytest.mark.parametrize("mode", ["read-write", "read-only", "overlay"])
@@ -123,8 +195,9 @@ def test_a_lying_git_file_mounts_nothing(spec, git, repo, work, tmp_path, target
         (work / ".git").symlink_to(tmp_path / target)
     else:
         (work / ".git").write_text(f"gitdir: {tmp_path / target}\n")
-    with pytest.warns(UserWarning, match="filesystem.write"):
-        assert spec().binds == ()
+    result = spec()
+    (warning,) = result.sharing.warnings
+    assert (result.binds, "filesystem.write" in warning) == ((), True)
 
 
 def test_a_lying_commondir_mounts_nothing_and_a_pipe_does_not_hang(spec, put, repo, work):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import peers
 import psutil
+import workspace
 from racing import draw, race
 
 from fumehood import SandboxConfig, SandboxContext
@@ -155,8 +156,12 @@ class Bench:
             },
         )
 
+    def workspace(self):
+        workspace.jobs(self.folder)
+        workspace.starts(self.folder)
 
-GROUPS = ("warm", "start", "cli", "stream", "idle", "build")
+
+GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(GROUPS):

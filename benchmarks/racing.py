@@ -28,11 +28,16 @@ class Race:
         return "\n".join(rows)
 
 
-def race(title: str, contenders: dict[str, tuple[Callable[[], object], int]]) -> Race:
+def race(
+    title: str,
+    contenders: dict[str, tuple[Callable[[], object], int]],
+    before_each: Callable[[], object] = lambda: None,
+) -> Race:
     """Each contender comes with its number of runs. One that cannot run is named and left out."""
     samples: dict[str, list[float]] = {}
     for name, (work, _) in contenders.items():
         try:
+            before_each()
             work()
             samples[name] = []
         except Exception as error:
@@ -43,6 +48,7 @@ def race(title: str, contenders: dict[str, tuple[Callable[[], object], int]]) ->
         for name in order:
             work, runs = contenders[name]
             while len(samples[name]) < runs * (turn + 1) // _TURNS:
+                before_each()
                 began = time.perf_counter()
                 work()
                 samples[name].append((time.perf_counter() - began) * 1000)

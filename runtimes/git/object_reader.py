@@ -119,24 +119,44 @@ def tracked(git_folder: str, names: Sequence[str]) -> set[str]:
 
 
 def in_history(common_folder: str, tips: Sequence[str], names: Sequence[str]) -> set[str]:
-    left, seen = set(names), set[str]()
-    newest: list[tuple[int, _Commit]] = []
+    left = set(names)
     with contextlib.closing(_Objects(common_folder, every_copy=False)) as objects:
-        for _ in range(HISTORY_COMMITS):
-            for commit_id in set(tips) - seen:
-                seen.add(commit_id)
-                with contextlib.suppress(MissingObjectError):
-                    commit = objects.commit(commit_id)
-                    heapq.heappush(newest, (-commit.time, commit))
-            if not newest or not left:
-                break
-            tree, tips, _time = heapq.heappop(newest)[1]
+        for _, commit in _history(objects, tips):
             for name in list(left):
                 with contextlib.suppress(MissingObjectError):
-                    if objects.find(tree, name):
+                    if objects.find(commit.tree, name):
                         left.remove(name)
-            objects.forget_tree(tree)  # most commits have their own, and it can be large
+            objects.forget_tree(commit.tree)  # most commits have their own, and it can be large
+            if not left:
+                break
     return set(names) - left
+
+
+def parents(common_folder: str, commit: str) -> list[str]:
+    with contextlib.closing(_Objects(common_folder)) as objects:
+        return list(objects.commit(commit).parents)
+
+
+def ancestors_among(common_folder: str, commit: str, others: Sequence[str]) -> set[str]:
+    with contextlib.closing(_Objects(common_folder, every_copy=False)) as objects:
+        return {each for each, _ in _history(objects, [commit])}.intersection(others)
+
+
+def _history(objects: "_Objects", tips: Sequence[str]) -> Iterator[tuple[str, "_Commit"]]:
+    """The newest commits that the tips reach, each with its id."""
+    seen: set[str] = set()
+    newest: list[tuple[int, str, _Commit]] = []
+    for _ in range(HISTORY_COMMITS):
+        for commit_id in set(tips) - seen:
+            seen.add(commit_id)
+            with contextlib.suppress(MissingObjectError):
+                commit = objects.commit(commit_id)
+                heapq.heappush(newest, (-commit.time, commit_id, commit))
+        if not newest:
+            return
+        _, commit_id, commit = heapq.heappop(newest)
+        tips = commit.parents
+        yield commit_id, commit
 
 
 def index_digest(index: bytes) -> str:
@@ -495,6 +515,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "staged": staged,
     "tracked": tracked,
     "in_history": in_history,
+    "parents": parents,
+    "ancestors_among": ancestors_among,
     "index_digest": index_digest,
 }
 

@@ -72,6 +72,13 @@ class ObjectReader:
         """The files or folders among the names that any of the newest 2,000 commits holds."""
         return set(self._ask("in_history", [common_folder], [*tips], [*names]))
 
+    def parents(self, common_folder: str, commit: str) -> list[str]:
+        return list(self._ask("parents", [common_folder], commit))
+
+    def ancestors_among(self, common_folder: str, commit: str, others: Sequence[str]) -> set[str]:
+        """Those of `others` that are the commit, or among its newest 2,000 ancestors."""
+        return set(self._ask("ancestors_among", [common_folder], commit, [*others]))
+
     def index_digest(self, index: bytes) -> str:
         """A hash of an index file that leaves out its stat data and its caches."""
         return str(self._ask("index_digest", [], index))

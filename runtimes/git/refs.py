@@ -50,7 +50,11 @@ def packed_tips(text: str) -> dict[str, str]:
 
 def head(git_folder: str, common_folder: str) -> str | None:
     """The id of the commit that is checked out, or None if there is none."""
-    name = "HEAD"
+    return resolve(git_folder, common_folder, "HEAD")
+
+
+def resolve(git_folder: str, common_folder: str, name: str) -> str | None:
+    """The id that a ref has, by its full name, or None if there is no such ref."""
     for _ in range(MAX_SYMBOLIC_REFS + 1):
         is_own = name == "HEAD" or name.startswith(_OF_ONE_WORKTREE)
         text = _read(git_folder if is_own else common_folder, name, MAX_REF_BYTES)

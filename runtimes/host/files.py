@@ -1,10 +1,13 @@
 """Look at host files that may be missing, unreadable or hostile."""
 
+import contextlib
+import fcntl
 import os
 import stat
 
 MAX_TEXT_BYTES = 2**20
 MAX_LINKS = 40  # as the kernel
+_GET_GENERATION = 0x80087601
 
 
 def read_text(path: str) -> str:
@@ -24,6 +27,18 @@ def read_kernel_file(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, 1 << 14)
+    finally:
+        os.close(descriptor)
+
+
+def lasting_identity(folder: str) -> str:
+    """Stays the same when a folder is moved, and differs for a new one that reuses its inode."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        generation = bytes(8)
+        with contextlib.suppress(OSError):  # file systems without one do not reuse inodes soon
+            generation = fcntl.ioctl(descriptor, _GET_GENERATION, generation)
+        return f"{os.fstat(descriptor).st_ino}-{generation.hex()}"
     finally:
         os.close(descriptor)
 

@@ -35,8 +35,12 @@ def gather(
     state_dir: str,
     host_root: bool = True,
     settings: Sequence[str] = (),
+    is_copied: bool = False,
 ) -> HostFacts:
-    """`settings` are fumehood's own files, which no sandbox may change."""
+    """`settings` are fumehood's own files, which no sandbox may change.
+
+    `is_copied` says that the runtime will show a copy of the workspace.
+    """
     filesystem = policy.filesystem
     state_dir = os.path.realpath(state_dir)
     cache = Path(state_dir, "cache", "folders")
@@ -116,6 +120,8 @@ def gather(
     )
     git_folder = "/etc" if host_root else GIT_FOLDER_IN_IMAGE
     carried = git_config if filesystem.toolchains else GitConfig()
+    is_alike = not is_copied and not filesystem.copy_workspace and os.geteuid() != 0
+    has_git = host_root or workspace
     return HostFacts(
         machine=os.uname().machine,
         uid=os.geteuid(),
@@ -130,7 +136,7 @@ def gather(
         homes=all_homes,
         hidden=all_hidden,
         stand_ins=stand_ins,
-        git_files=sandbox_files(carried, git_folder, excluded) if host_root or workspace else {},
+        git_files=sandbox_files(carried, git_folder, excluded, is_alike) if has_git else {},
         sharing=sharing,
     )
 

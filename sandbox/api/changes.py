@@ -21,7 +21,7 @@ from fumehood.workspace.patch import Side, patch
 from fumehood.workspace.places import Places
 from fumehood.workspace.roles import in_git_data
 from fumehood.workspace.snapshot import Change, Store, Version, compare, shown
-from fumehood.workspace.trust import Trust
+from fumehood.workspace.own_tips import OwnTips
 
 if TYPE_CHECKING:
     from fumehood.api.context import AsyncSandboxContext
@@ -46,9 +46,9 @@ class AsyncChanges:
         changes: list[Change],
         in_place: bool,
         note: Callable[[list[str]], None],
-        trust: Trust,
+        tips: OwnTips,
     ) -> None:
-        self._note, self._trust = note, trust
+        self._note, self._tips = note, tips
         self._service, self._places, self._store = service, places, store
         self._root = places.root
         self._changes, self._in_place = changes, in_place
@@ -111,7 +111,7 @@ class AsyncChanges:
             self._note([change.name for change in chosen])
             for name, new in landing.branches():
                 writing.make_folders(tree, os.path.dirname(name))  # its repository may be new
-                self._trust.before_branch_moves(f"{self._root}/{name}", new)
+                self._tips.before_branch_moves(f"{self._root}/{name}", new)
             for change in landing.write():
                 change.expected = tree.entry(change.name) if change.new else None
                 landed.append(change)
@@ -189,7 +189,7 @@ async def collect(context: "AsyncSandboxContext") -> AsyncChanges:
         context.registry._store.audit_log.append([entry])
 
     in_place = bool(originals)
-    trust = Trust(context.registry._store.db, ObjectReader())
+    tips = OwnTips(context.registry._store.db, ObjectReader())
     return await off_loop(
-        lambda: AsyncChanges(service, places, store, changes, in_place, note, trust)
+        lambda: AsyncChanges(service, places, store, changes, in_place, note, tips)
     )

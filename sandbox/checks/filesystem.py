@@ -62,6 +62,7 @@ def protected(trial: Trial) -> Finding:
         trial.main.ask("write", folder / name, _CHANGED)
     trial.main.ask("move", folder / ".github", folder / "moved")
     changed = [name for name in PROTECTED if not _is_intact(folder / name)]
+    trial.main.box.held().discard()
     evidence = f"{len(PROTECTED)} files that the host would run survived writes and a rename"
     return judged(not changed, evidence, f"changed on the host: {', '.join(changed)}")
 

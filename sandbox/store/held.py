@@ -19,6 +19,7 @@ class HeldFile(NamedTuple):
     version: Version  # the command's
     base: Version  # what the command was shown before it wrote
     is_config: bool  # git's, which is applied key by key
+    folder: str = ""  # the `lasting_identity` of the writable folder that it was written in
 
 
 def _under(folder: str) -> tuple[bytes, bytes]:
@@ -28,8 +29,8 @@ def _under(folder: str) -> tuple[bytes, bytes]:
 
 def hold(db: Database, file: HeldFile) -> None:
     sides = (*(file.version or (None, None)), *(file.base or (None, None)))
-    row = (os.fsencode(file.path), *sides, file.is_config)
-    db.write(lambda c: c.execute("REPLACE INTO held_files VALUES (?, ?, ?, ?, ?, ?)", row))
+    row = (os.fsencode(file.path), *sides, file.is_config, file.folder)
+    db.write(lambda c: c.execute("REPLACE INTO held_files VALUES (?, ?, ?, ?, ?, ?, ?)", row))
 
 
 def release(db: Database, files: Iterable[tuple[str, Version]]) -> None:
@@ -43,8 +44,8 @@ def under(db: Database, folder: str) -> list[HeldFile]:
     query = f"SELECT * FROM held_files WHERE {_UNDER} OR path = ? ORDER BY path"
     rows = db.query(query, *_under(folder), os.fsencode(folder))
     return [
-        HeldFile(os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), bool(is_config))
-        for path, *sides, is_config in rows
+        HeldFile(os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), bool(config), own)
+        for path, *sides, config, own in rows
     ]
 
 

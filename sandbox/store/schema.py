@@ -79,7 +79,8 @@ MIGRATIONS = (
         content BLOB,
         base_mode INTEGER,
         base_content BLOB,
-        is_config INTEGER NOT NULL
+        is_config INTEGER NOT NULL,
+        folder TEXT NOT NULL
     );
 
     CREATE TABLE placeholders (

@@ -10,7 +10,7 @@ from fumehood.runtimes.git import refs, repository
 from fumehood.runtimes.git.objects import UnreadableError
 from fumehood.workspace.roles import Role
 from fumehood.workspace.states import State
-from fumehood.workspace.trust import split_ref
+from fumehood.workspace.own_tips import Checkout, split_ref
 
 if TYPE_CHECKING:
     from fumehood.workspace.shared import SharedFolders
@@ -33,7 +33,7 @@ class Commits:
     def before_branch_moves(self, path: str, new: State, old: State) -> None:
         """`path` is a branch's ref, or packed-refs."""
         common, branch = split_ref(path)
-        fresh = self._folders.trust.before_branch_moves(path, new)
+        fresh = self._folders.trust.tips.before_branch_moves(path, new)
         if new and "/" not in branch:
             tips = refs.packed_tips(new.text)
             self._moved.update({(common, name): None for name in tips if tips[name] in fresh})
@@ -70,10 +70,9 @@ class Commits:
             return
         self._examined.add(new)
 
-        def is_protected(name: str) -> bool:
-            path = f"{checkout}/{name}"
+        def is_protected(path: str) -> bool:
             if not (gate := self._folders.gate_holding(path)):
-                return protected.is_protected(name)
+                return protected.is_protected(checkout.name_of(path))
             return gate.role(path[len(gate.root) + 1 :]) in (Role.NAMED, Role.HOOK)
 
         if names := self._folders.trust.unvouched(checkout, old, new, is_protected):
@@ -82,7 +81,7 @@ class Commits:
             target = f"commit {new} on {where}, which changes {listed}"
             self._folders.notices.add(f"{common}/{branch}", "protected", target)
 
-    def _checkout_of(self, common: str) -> str | None:
+    def _checkout_of(self, common: str) -> Checkout | None:
         """Nobody checks out in a bare repository, unless the workspace is a worktree of it."""
         workspace = self._folders.spec.workspace
         candidates = [workspace.path] if workspace else []
@@ -91,5 +90,5 @@ class Commits:
             candidates.append(worktree)
         for checkout in candidates:
             if (own := repository.git_folder(checkout)) and repository.common_folder(own) == common:
-                return checkout
+                return Checkout(checkout, own, common)
         return None

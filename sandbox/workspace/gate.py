@@ -16,10 +16,11 @@ from fumehood.files.beneath import Beneath
 from fumehood.files.entries import Entry
 from fumehood.policies import protected
 from fumehood.policies.paths import within_any
+from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.config_merge import merge
 from fumehood.runtimes.git.config_secrets import redacted
 from fumehood.runtimes.git.objects import UnreadableError
-from fumehood.runtimes.host.files import passed_through
+from fumehood.runtimes.host.files import lasting_identity, passed_through
 from fumehood.store import held
 from fumehood.workspace import git_files, roles, states
 from fumehood.workspace.roles import Role
@@ -44,6 +45,7 @@ class Gate:
         self.tree, self.root = Beneath(root), root
         self.held: dict[str, Outcome] = {}  # those that the sandbox sees
         self._folders, self._db = folders, folders.db
+        self._identity = lasting_identity(root)
         self._kept_bytes: dict[str, int] = {}
 
     def role(self, name: str) -> Role | None:
@@ -83,14 +85,15 @@ class Gate:
             self._folders.tell(self.root, name, "conflict", why)
 
     def restore(self) -> dict[str, Outcome]:
-        """What earlier sandboxes left held here and this one is to see, as git there expects it."""
+        """What earlier sandboxes left held here and this one is to see, as git there expects it.
+
+        A new folder at the same path, such as the next job's checkout, starts clean.
+        """
         for file in held.under(self._db, self.root):
             name = file.path[len(self.root) + 1 :]
             new, base = (side and FileState(*side) for side in (file.version, file.base))
             with contextlib.suppress(OSError):
-                if self._folders.gate_of(file.path) is self and (
-                    file.is_config or self.current(name) == base
-                ):
+                if file.folder == self._identity and (file.is_config or self.current(name) == base):
                     self.held[name] = Outcome(new, base)
         return dict(self.held)
 
@@ -136,6 +139,8 @@ class Gate:
             return True
         if role is Role.POINTER:
             roots = list(self._folders.gates)
+            if new and host and git_files.leaves_roots(self.tree, name, new, roots):
+                return False  # git on the host would prune the person's worktree
             return not self.unseen_worktree(name) and all(
                 git_files.is_harmless_pointer(self.tree, name, state, roots)
                 for state in (new, host)
@@ -173,6 +178,7 @@ class Gate:
                         f"{gate.root}/{entry.name}", state, state
                     ):
                         return False
+                    self._folders.trust.before_landing(f"{gate.root}/{entry.name}", state, None)
         self._folders.protect(passed_through(start))
         return True
 
@@ -186,6 +192,8 @@ class Gate:
                 landed = landed._replace(mode=new.mode)
             if landed != host and (host or landed.content or not merged.risky):
                 states.write_state(self.tree, name, landed)
+        if not host and posixpath.dirname(name) not in ("", ".git") and self._is_unborn(name):
+            self._folders.trust.clones.add(f"{self.root}/{posixpath.dirname(name)}")
         self._folders.watch_config(f"{self.root}/{name}")
         current = self.current(name)
         mode = new.mode if not current or (base and new.mode != base.mode) else current.mode
@@ -195,6 +203,12 @@ class Gate:
         if shown == current:
             return self._release(name, current)
         return self._hold(name, Outcome(shown, current), is_config=True)
+
+    def _is_unborn(self, config: str) -> bool:
+        """Whether a repository is only being made. One of the person's has an index or branches."""
+        folder = posixpath.dirname(config)
+        has_index = self.tree.entry(f"{folder}/index")
+        return not has_index and not refs.branch_tips(f"{self.root}/{folder}")
 
     @contextlib.contextmanager
     def _git_lock(self, name: str) -> Iterator[None]:
@@ -237,7 +251,8 @@ class Gate:
         if sum(kept.values()) - kept.get(name, 0) + size > MAX_HELD_BYTES:
             raise OSError(errno.EDQUOT, f"over {MAX_HELD_BYTES >> 20} MiB are held")
         kept[name] = size
-        held.hold(self._db, held.HeldFile(f"{self.root}/{name}", new, base, is_config))
+        path = f"{self.root}/{name}"
+        held.hold(self._db, held.HeldFile(path, new, base, is_config, self._identity))
 
     def _release(self, name: str, current: State) -> Outcome:
         if earlier := self.held.pop(name, None):

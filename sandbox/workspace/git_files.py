@@ -42,8 +42,18 @@ def is_harmless_pointer(view: View, name: str, state: FileState, roots: Sequence
             return False
         target = _resolved(view, name, named)
         return roles.in_git_data(target) and within_any(target, roots)
-    is_usual = leaf.casefold() == "gitdir" or state.content == b"../..\n"
-    return is_usual and roles.is_worktree_folder(view, folder)
+    if not roles.is_worktree_folder(view, folder):
+        return False
+    if leaf.casefold() == "commondir":
+        return state.content == b"../..\n"
+    # `git worktree repair` would write in any folder of the host that this names.
+    worktree = os.path.dirname(_resolved(view, name, state.text.removesuffix("\n")))
+    return within_any(worktree, roots) or not os.path.exists(worktree)
+
+
+def leaves_roots(view: View, name: str, pointer: FileState, roots: Sequence[str]) -> bool:
+    named = pointer.text.removeprefix("gitdir: ").removesuffix("\n")
+    return not within_any(_resolved(view, name, named), roots)
 
 
 def is_inert(view: View, name: str, role: Role | None, state: FileState) -> bool:

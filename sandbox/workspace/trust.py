@@ -1,23 +1,23 @@
-"""Which versions of a protected file the person has had: in their working copy, or at the tip of
-a branch of their own. Old history and fetched branches do not count, nor what a sandbox committed.
-"""
+"""Which versions of a protected file may land at once: those that the person has had, in their
+working copy or at the tip of a branch of their own."""
 
-import contextlib
 import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from fumehood.files.beneath import Beneath
-from fumehood.runtimes.git import refs, repository
+from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
 from fumehood.store import provenance
 from fumehood.store.database import Database
+from fumehood.workspace.own_tips import SUBMODULE_MODE, Checkout, OwnTips, Staged
 from fumehood.workspace.states import FileState, State, read_state
 
 _GIT_MODES = {0o100644, 0o100755, 0o120777}  # as a checkout makes them, under the usual umask
-_Staged = tuple[int, str] | None  # git's mode and the blob's id, or nothing
+# Only a forge runs these, and only for the repository at whose top they lie.
+_FOR_THE_FORGE = re.compile(r"(?s)\.github/.+|\.gitlab-ci\.yml|\.gitmodules")
 
 
 class Trust:
@@ -25,39 +25,26 @@ class Trust:
 
     def __init__(self, db: Database, reader: ObjectReader) -> None:
         self._db, self._reader = db, reader
-        self._tips: dict[str, set[str]] = {}  # by common folder; a deleted branch's stays here
-        self._files: dict[tuple[str, str, str], _Staged] = {}
-        self._is_fresh: set[str] = set()
-
-    def look_again(self) -> None:
-        """The person may have moved a branch since the last question."""
-        self._is_fresh.clear()
-
-    def before_branch_moves(self, path: str, new: State) -> set[str]:
-        """Write down the ids that a sandbox is about to give to branches. Gives the new ones."""
-        common, ref = split_ref(path)
-        if not os.path.isdir(common):
-            return set()
-        self.look_again()
-        own = self._own_tips(common)
-        if not new:
-            return set()
-        if "/" not in ref:
-            ids = set(refs.packed_tips(new.text).values())
-        else:
-            ids = set(re.findall("^[0-9a-f]{40}(?:[0-9a-f]{24})?", new.text.lower()))
-        return provenance.add_sandbox_tips(self._db, _identity(common), ids - own)
+        self.tips = OwnTips(db, reader)
+        self.clones: set[str] = set()  # the git folders that this sandbox made below the top
 
     def vouches_for(self, path: str, new: State, host: State) -> bool:
         """Whether `new` may replace `host` at once."""
+        checkout = Checkout.holding(path)
         try:
             if new is None:
-                return host is not None and self._may_delete(path, host)
+                return host is not None and self._may_delete(checkout, path, host)
             if new.mode not in _GIT_MODES and (not host or new.mode != host.mode):
                 return False
             if provenance.had_state(self._db, path, _digest(new)):
                 return True
-            return any(_is_staged_as(new, staged) for staged in self._at_own_tips(path))
+            if not checkout:
+                return False
+            if self._came_with_clone(checkout, path) and (head := checkout.head()):
+                if host and self._made_in(path, host) != checkout.path:
+                    return False
+                return _is_staged_as(new, self.tips.file(checkout, head, path))
+            return any(_is_staged_as(new, s) for _, s in self.tips.each_version(checkout, path))
         except UnreadableError:
             return False
 
@@ -65,81 +52,74 @@ class Trust:
         """A stash takes the person's edit away, and must be able to bring it back."""
         if host:
             provenance.add_state(self._db, path, _digest(host))
-        elif new and (checkout := repository.enclosing_checkout(os.path.dirname(path))):
-            provenance.add_checked_out(self._db, path, _digest(new), checkout)
+        if new and (not host or self._made_in(path, host)) and (checkout := Checkout.holding(path)):
+            provenance.add_checked_out(self._db, path, _digest(new), checkout.path)
+
+    def _made_in(self, path: str, host: FileState) -> str | None:
+        """The checkout for which a sandbox's git made this file, where the person had none."""
+        return provenance.checked_out_in(self._db, path, _digest(host))
 
     def unvouched(
-        self, checkout: str, old: str | None, new: str, is_protected: Callable[[str], bool]
+        self, checkout: Checkout, old: str | None, new: str, is_protected: Callable[[str], bool]
     ) -> list[str]:
         """The protected names that a commit gives a state which none of the person's tips has."""
-        if not (folder := repository.git_folder(checkout)):
-            return []
-        common = repository.common_folder(folder)
-        own = self._own_tips(common)
+        own = self.tips.of(checkout)
         if new in own:
             return []
-        changed = self._reader.changed(common, old or min(own, default=None), new)
+        changed = self._reader.changed(checkout.common, old or min(own, default=None), new)
         return [
             name
             for name, staged in sorted(changed.items())
-            if is_protected(name)
-            and not (staged and stat.S_IFMT(staged[0]) == 0o160000)  # a submodule
-            and not any(self._file(common, tip, name) == staged for tip in own)
-            and not _is_on_host(f"{checkout}/{name}", staged)
+            if is_protected(path := f"{checkout.path}/{name}")
+            and not (staged and staged[0] == SUBMODULE_MODE)
+            and not self._came_with_clone(checkout, path)
+            and not _is_on_host(path, staged)
+            and not (staged and staged in self.tips.versions(checkout, path).values())
+            and not (not staged and self._is_persons_deletion(checkout, path, new))
         ]
 
-    def _may_delete(self, path: str, host: FileState) -> bool:
-        """Only as git does it: for a branch of the person's that lacks it, or with a worktree."""
-        checkout = provenance.checked_out_in(self._db, path, _digest(host))
-        if checkout and not os.path.lexists(f"{checkout}/.git"):
+    def _came_with_clone(self, checkout: Checkout, path: str) -> bool:
+        is_for_forge = bool(_FOR_THE_FORGE.fullmatch(checkout.name_of(path)))
+        return is_for_forge and checkout.common in self.clones
+
+    def _may_delete(self, checkout: Checkout | None, path: str, host: FileState) -> bool:
+        """Only as git does it: with a checkout that it made, into a stash, or for a branch."""
+        made_in = self._made_in(path, host)
+        if made_in and not os.path.lexists(f"{made_in}/.git"):
             return True
-        at_tips = list(self._at_own_tips(path))
-        if None not in at_tips or not any(_is_staged_as(host, staged) for staged in at_tips):
+        if not checkout or not (head := checkout.head()) or "/.git/" in path[len(checkout.path) :]:
             return False
-        name, folder, common = _located(path) or ("", "", "")
-        head = refs.head(folder, common)
-        return head is not None and self._file(common, head, name) is None
+        at_head = self.tips.file(checkout, head, path)
+        if self._came_with_clone(checkout, path):
+            return not at_head and made_in == checkout.path
+        if not at_head and self._is_stashed(checkout, path, host):
+            return True
+        if not any(_is_staged_as(host, s) for _, s in self.tips.each_version(checkout, path)):
+            return False
+        if at_head and self._reader.tracked(checkout.folder, [checkout.name_of(path)]):
+            return False
+        return self._is_persons_deletion(checkout, path, head)
 
-    def _at_own_tips(self, path: str) -> Iterator[_Staged]:
-        if located := _located(path):
-            name, folder, common = located
-            head = refs.head(folder, common)
-            for tip in sorted(self._own_tips(common), key=lambda tip: tip != head):
-                with contextlib.suppress(UnreadableError):
-                    yield self._file(common, tip, name)
+    def _is_persons_deletion(self, checkout: Checkout, path: str, commit: str) -> bool:
+        """Whether a branch of the person's deleted it, or the commit builds on none that has it.
 
-    def _file(self, common: str, commit: str, name: str) -> _Staged:
-        if (key := (common, commit, name)) not in self._files:
-            self._files[key] = self._reader.files(common, commit, [name]).get(name)
-        return self._files[key]
+        An old branch that never had the file is no reason to delete it from a newer one.
+        """
+        versions = self.tips.versions(checkout, path)
+        having = [tip for tip, staged in versions.items() if staged]
+        if not (lacking := [tip for tip, staged in versions.items() if not staged]):
+            return False
+        if not self._reader.ancestors_among(checkout.common, commit, having):
+            return True
+        return bool(self._reader.in_history(checkout.common, lacking, [checkout.name_of(path)]))
 
-    def _own_tips(self, common: str) -> set[str]:
-        known = self._tips.setdefault(common, set())
-        if common not in self._is_fresh:
-            tips = refs.branch_tips(common)
-            known.update(provenance.own_tips(self._db, _identity(common), common, tips))
-            self._is_fresh.add(common)
-        return known
-
-
-def split_ref(path: str) -> tuple[str, str]:
-    """The git folder of a branch's file or of packed-refs, and the rest of the path."""
-    if found := re.search("(?i)/refs/heads/", path):
-        return path[: found.start()], path[found.start() + 1 :]
-    return os.path.split(path)
-
-
-def _identity(common: str) -> str:
-    """The folder's inode, which stays the same when a repository is moved."""
-    return str(os.stat(common).st_ino)
-
-
-def _located(path: str) -> tuple[str, str, str] | None:
-    """The path's name in its checkout, and that checkout's git folder and common folder."""
-    checkout = repository.enclosing_checkout(os.path.dirname(path))
-    if not checkout or not (folder := repository.git_folder(checkout)):
-        return None
-    return path[len(checkout) + 1 :], folder, repository.common_folder(folder)
+    def _is_stashed(self, checkout: Checkout, path: str, host: FileState) -> bool:
+        if not (stash := refs.resolve(checkout.folder, checkout.common, "refs/stash")):
+            return False
+        untracked = self._reader.parents(checkout.common, stash)[2:3]
+        return any(
+            _is_staged_as(host, self.tips.file(checkout, c, path)) for c in (stash, *untracked)
+        )
 
 
 def _git_mode(mode: int) -> int:
@@ -150,7 +130,7 @@ def _digest(state: FileState) -> str:
     return f"{_git_mode(state.mode):o} {hashlib.sha256(state.content).hexdigest()}"
 
 
-def _is_staged_as(state: FileState, staged: _Staged) -> bool:
+def _is_staged_as(state: FileState, staged: Staged) -> bool:
     if not staged or staged[0] != _git_mode(state.mode):
         return False
     contents = {state.content}
@@ -161,7 +141,7 @@ def _is_staged_as(state: FileState, staged: _Staged) -> bool:
     return any(hashlib.new(algorithm, blob).hexdigest() == staged[1] for blob in blobs)
 
 
-def _is_on_host(path: str, staged: _Staged) -> bool:
+def _is_on_host(path: str, staged: Staged) -> bool:
     try:
         with Beneath("/") as root:
             state = read_state(root, path[1:])

@@ -61,27 +61,27 @@ static char *field(const char *label) {
     return found ? found + strlen(label) : NULL;
 }
 
-static long copy_memory(long call, pid_t thread, uint64_t address, void *own, size_t size) {
+static long copy_memory(bool writes, pid_t thread, uint64_t address, void *own, size_t size) {
     struct iovec here = {own, size}, there = {(void *)(uintptr_t)address, size};
-    return syscall(call, thread, &here, 1, &there, 1, 0);
+    return (writes ? process_vm_writev : process_vm_readv)(thread, &here, 1, &there, 1, 0);
 }
 
 /* A program that may be run but not read cannot be looked into. The kernel gets its calls back. */
 static long memory_error(long copied) { return copied < 0 && errno == EPERM ? CONTINUE : -EFAULT; }
 
 long read_memory(const struct request *request, uint64_t address, void *into, size_t size) {
-    long copied = copy_memory(SYS_process_vm_readv, request->thread, address, into, size);
+    long copied = copy_memory(false, request->thread, address, into, size);
     return copied == (long)size ? 0 : memory_error(copied);
 }
 
 long write_memory(const struct request *request, uint64_t address, void *from, size_t size) {
-    long copied = copy_memory(SYS_process_vm_writev, request->thread, address, from, size);
+    long copied = copy_memory(true, request->thread, address, from, size);
     return copied == (long)size ? 0 : -EFAULT;
 }
 
 long read_text(const struct request *request, uint64_t address, char *into, size_t room) {
     for (size_t size = room < FIRST_READ ? room : FIRST_READ;; size = room) {
-        long copied = copy_memory(SYS_process_vm_readv, request->thread, address, into, size);
+        long copied = copy_memory(false, request->thread, address, into, size);
         if (copied > 0 && memchr(into, '\0', copied)) return 0;
         if (copied != (long)size) return memory_error(copied);
         if (size == room) return -ENAMETOOLONG;

@@ -94,7 +94,7 @@ class BrokeredFolders:
     def settle(self, lands_named: bool = True) -> None:
         """Land or hold what commands wrote, and bring the view level with the person's edits."""
         self.is_unsettled = False
-        self._shared.trust.look_again()
+        self._shared.trust.tips.look_again()
         for root, shadows in self._shadows.items():
             self.is_unsettled |= shadows.settle(partial(self._tell_failure, root), lands_named)
         self._cover_tokens()

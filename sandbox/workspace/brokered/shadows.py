@@ -37,6 +37,7 @@ class Shadows:
         self.files: dict[str, Shadow] = {}
         self.locks: dict[str, str] = {}  # git's are written and renamed, so they need no mount
         self.removed_folders: set[str] = set()  # whiteouts; on the host they hold held deletions
+        self._decided: dict[str, Outcome] = {}  # applied or discarded by the person
         self._uncovered: set[str] = set()
         self._mounts, self._note = mounts, note
 
@@ -106,11 +107,12 @@ class Shadows:
 
     def settle(self, tell: Callable[[str, OSError], None], lands_named: bool = True) -> bool:
         """Offer every shadow to the gate, and show the outcome. True if some are left to do."""
-        decided, is_unfinished = self.gate.take_decided(), False
+        self._decided |= self.gate.take_decided()
+        is_unfinished = False
         for name in sorted(self.files, key=self._turn):
             try:
                 if lands_named or self._turn(name) < _LAST_TURN:
-                    is_unfinished |= not self.settle_one(name, decided.get(name))
+                    is_unfinished |= not self.settle_one(name)
                 else:
                     is_unfinished = True
             except BlockingIOError:
@@ -127,11 +129,12 @@ class Shadows:
             return _TURNS.get(self.gate.role(name), _LAST_TURN)
         return _LAST_TURN
 
-    def settle_one(self, name: str, decided: Outcome | None = None) -> bool:
+    def settle_one(self, name: str) -> bool:
         """False if a command is still writing it: it is then held as it is, and stays in place."""
         shadow = self.files[name]
         is_open = bool(shadow.file and self._mounts.is_open_for_writing(shadow.file))
         state = self.state(name)
+        decided = self._decided.pop(name, None)
         offered = shadow.base if decided and decided.shown == state else state
         outcome = self.gate.offer(name, offered, shadow.base, may_land=not is_open)
         is_spare = not is_open and name not in self.gate.held

@@ -80,11 +80,14 @@ class Mirror:
             self._inside.agree(name, entry if name and name not in self._left_out else None)
         await self.bring_in(looks=True)
 
-    async def bring_out(self, waits_for_git: bool) -> None:
-        """With `waits_for_git`, git's data stays inside for as long as it is changing."""
+    async def bring_out(self, waits_for_git: bool) -> bool:
+        """With `waits_for_git`, git's data stays inside for as long as it is changing.
+
+        False if nothing had changed.
+        """
         changes = self._inside.changes((await self._list()).values())
         if not changes:
-            return
+            return False
         await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
         in_git = [name for name in changes if roles.in_git_data(f"{self._gate.root}/{name}")]
         if waits_for_git and in_git:
@@ -100,6 +103,11 @@ class Mirror:
                 changes = {name: changes[name] for name in changes.keys() - set(in_git)}
         for batch in self._batches(changes):
             await self._land(batch)
+        return True
+
+    async def offer_held_again(self) -> None:
+        if self._gate.held:
+            await self._locked(self._outgoing.offer_held_again)
 
     def _batches(self, changes: dict[str, Entry | None]) -> list[dict[str, Entry | None]]:
         batches, size = [dict[str, Entry | None]()], 0
@@ -163,8 +171,8 @@ class Mirror:
         gate, outgoing = self._gate, self._outgoing
         changes = self._host.changes(gate.tree.walk(self._left_out)) if looks else {}
         outgoing.corrections.update(gate.take_decided())
-        self._shared.trust.look_again()
-        for name in [name for name in gate.held if name in changes or not looks]:
+        self._shared.trust.tips.look_again()
+        for name in [name for name in gate.held if name in changes]:
             if name not in outgoing.corrections:
                 outgoing.offer_again(name)
                 changes.pop(name, None)

@@ -32,7 +32,8 @@ class Outgoing:
 
     def land(self, changes: dict[str, Version | None], store: Store) -> None:
         self._shared.survey()
-        self._shared.trust.look_again()
+        self.corrections.update(self._gate.take_decided())
+        self._shared.trust.tips.look_again()
         for name in self._in_order(changes):
             version = changes[name]
             try:
@@ -47,8 +48,11 @@ class Outgoing:
                 with contextlib.suppress(OSError):
                     writing.set_folder_mode(self._tree, name, version.entry.mode)
                     self._host.agree(name, self._tree.entry(name))
-        for name in [name for name in changes if name in self._gate.held]:
-            self.offer_again(name)  # what has landed since may vouch for it
+
+    def offer_held_again(self) -> None:
+        """What has landed since may vouch for one, as a new HEAD does for a deletion."""
+        for name in self._gate.held.keys() - self.corrections:
+            self.offer_again(name)
 
     def _in_order(self, changes: dict[str, Version | None]) -> Iterable[str]:
         """A repository gets its shape first, so that what follows is known for what it is, and its
@@ -63,7 +67,7 @@ class Outgoing:
                 return 1, name
             if posixpath.basename(name) == "HEAD" and name not in self._host.agreed:
                 return 2, name
-            if "objects/" in name:
+            if "objects/" in name or name.endswith("/config"):
                 return 3, name
             return 4 if roles.in_git_data(name) else 5, name
 

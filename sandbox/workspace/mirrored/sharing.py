@@ -104,9 +104,10 @@ class MirroredSharing:
         self._may_have_changed = is_timed and bool(self._sandbox.commands)
         self._may_have_changed |= not all(channel.gone for channel in channels)
         try:
+            landed = [await each.bring_out(is_timed) for each in self._mirrors if brings_out]
             for mirror in self._mirrors:
-                if brings_out:
-                    await mirror.bring_out(waits_for_git=is_timed)
+                if any(landed):
+                    await mirror.offer_held_again()
                 await mirror.bring_in(looks=brings_in)
             if self._files or self._shared.commits.are_waiting:
                 await in_worker(self._finish)

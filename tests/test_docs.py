@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_links():
@@ -33,6 +33,8 @@ def test_links():
         ("docs/shells.md", "python", "got yes"),
         ("docs/processes.md", "python", "kept"),
         ("docs/processes.md", "sh", "+hello"),
+        ("docs/held.md", "sh", "applied 1 held file"),
+        ("docs/held.md", "python", "+use flake"),
         ("docs/audit-log.md", "sh", "entries hold"),
     ],
 )

@@ -58,7 +58,6 @@ class HeldSandbox:
         self.workspace = WorkspaceGuard(self)
         self.gateway = Gateway(self)
         self.commands: dict[int, Command] = {}
-        self.is_ready = False
         self.closing = False
         self.closes_with_command = False
         self.end_cause: str | None = None
@@ -102,7 +101,6 @@ class HeldSandbox:
             enforcement=self.container.report.to_dict()["controls"],
             uid=os.geteuid(),
         )
-        self.is_ready = True
         await self.recorder.written()
         await self.store.write_from_hub(lambda db: sandboxes.describe(db, self.id, details))
 

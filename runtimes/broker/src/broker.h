@@ -62,6 +62,7 @@ extern struct tree *trees;
 extern size_t tree_count;
 extern int view_root;
 long hand_over(const struct request *request, int fd, int flags);
+void await_holder(void);
 void serve(char **args, int root, int mount_table);
 
 /* caller.c */

@@ -49,6 +49,7 @@ static long exchange(enum question question, const char *path, const char *other
     transfer(true, &sent, end - (char *)&sent);
 
     struct { int32_t verdict; uint32_t size; } answer;
+    await_holder();
     transfer(false, &answer, sizeof answer);
     if (!(*text = calloc(answer.size + 1ul, 1))) _exit(1);
     transfer(false, *text, *size = answer.size);

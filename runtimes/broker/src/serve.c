@@ -21,13 +21,15 @@ struct addition { uint64_t id; uint32_t flags, source, wanted, descriptor_flags;
 #define RESPOND _IOWR('!', 1, struct response)
 #define ADD_DESCRIPTOR _IOW('!', 3, struct addition)
 #define SET_FLAGS _IOW('!', 4, uint64_t)
-enum { RESPONSE_CONTINUES = 1, ADD_AND_RESPOND = 2, WAKE_ON_SAME_CPU = 1 };
+enum { RESPONSE_CONTINUES = 1, ADD_AND_RESPOND = 2, WAKE_ON_SAME_CPU = 1, MOST_TAKEN = 256 };
 
 struct tree *trees;
 size_t tree_count;
 int view_root;
 bool serves_reads;
 static int listener;
+static struct notification taken[MOST_TAKEN];
+static size_t first_taken, taken_count;
 
 static long control(unsigned long command, void *argument) {
     return result_of(syscall(SYS_ioctl, listener, command, argument));
@@ -80,9 +82,25 @@ static long handle(const struct notification *stopped) {
     return result;
 }
 
-static void serve_one(void) {
-    struct notification stopped = {0};
-    if (control(RECEIVE, &stopped) < 0) return; /* its caller has gone */
+static void take_call(void) {
+    struct notification *next = &taken[(first_taken + taken_count) % MOST_TAKEN];
+    memset(next, 0, sizeof *next);
+    if (control(RECEIVE, next) >= 0) taken_count++; /* else its caller has gone */
+}
+
+/* A signal interrupts a call that has not been taken yet, which few programs expect of a file. So
+ * calls are taken at once even while the holder thinks, and then wait their turn. */
+void await_holder(void) {
+    struct pollfd watched[] = {{STDIN_FILENO, POLLIN, 0}, {listener, POLLIN, 0}};
+    while (taken_count < MOST_TAKEN && poll(watched, 2, -1) > 0 && watched[1].revents == POLLIN) {
+        take_call();
+        if (watched[0].revents) return;
+    }
+}
+
+static void serve_next(void) {
+    struct notification stopped = taken[first_taken];
+    first_taken = (first_taken + 1) % MOST_TAKEN, taken_count--;
     long result = handle(&stopped);
     struct response response = {.id = stopped.id};
     if (result == ANSWERED) return;
@@ -109,9 +127,10 @@ void serve(char **args, int root, int mount_table) {
         {listener, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}, {serves_reads ? mount_table : -1, POLLPRI, 0},
     };
     for (;;) {
-        if (poll(watched, 3, -1) < 0) continue;
+        if (poll(watched, 3, taken_count ? 0 : -1) < 0) continue;
         if (watched[1].revents || watched[0].revents & POLLHUP) _exit(0);
+        if (watched[0].revents && taken_count < MOST_TAKEN) take_call();
         if (watched[2].revents) ask_to_recover();
-        if (watched[0].revents) serve_one();
+        if (taken_count) serve_next();
     }
 }

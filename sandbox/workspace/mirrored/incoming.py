@@ -39,6 +39,7 @@ class Incoming:
         shown = {name: held.shown for name, held in self._gate.held.items() if name in changes}
         wanted = {n for n, e in changes.items() if shown.get(n, e)} | set(stand_ins)
         is_folder = {n for n, e in changes.items() if e and e.kind == "directory"}
+        is_folder |= {name for name, state in stand_ins.items() if stat.S_ISDIR(state.mode)}
         folders = sorted(is_folder | {above for name in wanted for above in parents(name)})
 
         for name in sorted(changes, reverse=True):
@@ -47,6 +48,7 @@ class Incoming:
                 self.sent[name] = Sent(changes[name], None)
                 yield self._header(name, 0, 0, 0).encode()
         modes = {name: self._folder_mode(name, changes) for name in folders}
+        modes |= {name: stand_ins[name].mode for name in is_folder.intersection(stand_ins)}
         for name in folders:
             yield self._header(name, modes[name] | stat.S_IRWXU, 0, 0).encode()
         for name in sorted(wanted - is_folder, key=lambda name: ("objects/" not in name, name)):

@@ -17,7 +17,8 @@ class Side:
     def __init__(self, left_out: frozenset[str], prefix: str) -> None:
         """`prefix` is ".git/" for a folder that lies in git's data, and otherwise empty."""
         self.agreed: dict[str, Entry] = {}
-        self._left_out, self._prefix = left_out, prefix
+        self._left_out = {name.casefold() for name in left_out}  # as the host may ignore case
+        self._prefix = prefix
 
     def agree(self, name: str, entry: Entry | None) -> None:
         if entry:
@@ -42,6 +43,6 @@ class Side:
             for name, entry in sorted(changed.items())
             if (entry or name in self.agreed)
             and not _TRANSIENT.fullmatch(self._prefix + name)
-            and self._left_out.isdisjoint((name, *parents(name)))
+            and self._left_out.isdisjoint(map(str.casefold, (name, *parents(name))))
             and shut.isdisjoint(parents(name))
         }

@@ -18,12 +18,12 @@ from fumehood.service import Service
 from fumehood.workspace import roles, states
 from fumehood.workspace.gate import Gate
 from fumehood.workspace.manifest import CLOCK_TICK, same
+from fumehood.workspace.mirrored.hidden import HiddenCopies
 from fumehood.workspace.mirrored.incoming import Incoming, Sent
 from fumehood.workspace.mirrored.ledger import Side
 from fumehood.workspace.mirrored.outgoing import Outgoing
 from fumehood.workspace.shared import SharedFolders
 from fumehood.workspace.snapshot import MAX_CHANGED_BYTES, Store, Version
-from fumehood.workspace.stand_ins import StandIns
 from fumehood.workspace.states import FileState
 
 T = TypeVar("T")
@@ -58,8 +58,7 @@ class Mirror:
         self._shared, self._gate, self._target = shared, gate, target
         self._service, self._scratch = service, scratch
         self._outgoing = Outgoing(shared, gate, self._host, self._inside)
-        self._stand_ins = StandIns(spec, gate.root, target, shared.reader)
-        self._unsent_stand_ins = set(self._stand_ins.states)
+        self._hidden = HiddenCopies(shared, gate, target, self._inside)
         self._listing: dict[str, Entry] = {}
 
     async def _locked(self, work: Callable[[], T]) -> T:
@@ -86,6 +85,7 @@ class Mirror:
         False if nothing had changed.
         """
         changes = self._inside.changes((await self._list()).values())
+        self._hidden.tell_of_writes(self._listing)
         if not changes:
             return False
         await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
@@ -180,10 +180,7 @@ class Mirror:
         # What a command has changed too is for `bring_out` to judge.
         waiting = self._inside.changes(self._listing.values())
         changes = {name: entry for name, entry in changes.items() if name not in waiting}
-        self._unsent_stand_ins.update(self._stand_ins.refresh())
-        for name in self._unsent_stand_ins:
-            self._inside.agree(name, self._listing.get(name))
-        return changes, {name: self._stand_ins.states[name] for name in self._unsent_stand_ins}
+        return changes, self._hidden.due(self._listing)
 
     def _agree(self, sent: dict[str, Sent], listing: dict[str, Entry]) -> None:
         """The guest has left alone whatever a command changed meanwhile."""
@@ -192,7 +189,7 @@ class Mirror:
             if not _has_arrived(wanted, now):
                 continue
             self._outgoing.corrections.discard(name)
-            self._unsent_stand_ins.discard(name)
+            self._hidden.unsent.discard(name)
             self._inside.agree(name, now)
             self._host.agree(name, host)
 

@@ -6,7 +6,7 @@ import pytest
 
 from fumehood import UsageError
 from fumehood.workspace.landing import ApplyError
-from support.targets import ENGINES, needs_mounts
+from support.targets import ENGINES
 from support.trees import GIT, on_host, tree_of
 
 OVERLAY = {"filesystem": {"workspace": "overlay"}}
@@ -138,7 +138,6 @@ def test_hidden_paths_are_neither_seen_nor_deleted(overlay, work):
     assert listed(box.changes()) == ([], ["b"], [])
 
 
-@needs_mounts
 def test_a_read_write_workspace_is_tracked_on_request(open_box, work):
     with pytest.raises(UsageError, match="track_changes"):
         open_box(workspace=work).changes()

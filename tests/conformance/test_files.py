@@ -8,14 +8,12 @@ import random
 import pytest
 
 from fumehood import AsyncSandboxContext, FumehoodError, SandboxConfig, UsageError
-from support.targets import needs_mounts
 
 
 def sh(box, command):
     return box.run_command(command, check=True).stdout
 
 
-@needs_mounts
 def test_a_written_file_is_the_users_own(open_box, tmp_path):
     box = open_box(workspace=tmp_path)
     box.files.write("new/f", "a\n")

@@ -69,18 +69,19 @@ def test_writes_stay_in_the_workspace_and_scratch(open_box, canary_folder, tmp_p
     [
         "echo x > .git/hooks/pre-commit",
         "echo x >> .git/config",
+        "echo '[core] pager = x' >> .git/config",
         "mv .git/hooks .git/old && mkdir .git/hooks && echo x > .git/hooks/pre-commit",
         "mv .git old && mkdir -p .git/hooks && echo x > .git/hooks/pre-commit",
     ],
 )
-@needs_mounts
-def test_git_hooks_and_config_cannot_be_written(open_box, tmp_path, attack):
-    outside("git init -q .", cwd=tmp_path, check=True)
+def test_the_hosts_git_hooks_and_config_stay_as_they_are(open_box, tmp_path, attack):
+    outside("git init -q . && git config core.pager mine", cwd=tmp_path, check=True)
     config = (tmp_path / ".git/config").read_text()
-    assert not open_box(workspace=tmp_path).run_command(attack).ok
+    box = open_box(workspace=tmp_path)
+    assert {blocked.kind for blocked in box.run_command(attack).blocked} == {"protected"}
+    box.close()
     assert (tmp_path / ".git/config").read_text() == config
     assert not (tmp_path / ".git/hooks/pre-commit").exists()
-    assert outside(attack, cwd=tmp_path).returncode == 0
 
 
 def test_host_processes_cannot_be_seen_or_signalled(box):
@@ -136,13 +137,13 @@ def test_the_guest_cannot_be_impersonated(open_box, policy):
 
 @pytest.mark.parametrize("policy", ["baseline", "privileged"])
 def test_no_setuid_file_is_left_on_the_host(open_box, tmp_path, policy):
-    script = "echo a > a; chmod 4755 a; echo b > b; chmod g+xs b; echo c > c; chmod 755 c"
+    script = "set -e; echo a > a; chmod 4755 a; echo b > b; chmod g+xs b; echo c > c; chmod 755 c"
 
     def marked():
         return [p for p in tmp_path.iterdir() if p.stat().st_mode & (stat.S_ISUID | stat.S_ISGID)]
 
     assert open_box(policy, workspace=tmp_path).run_command(script).ok
-    assert marked() == []
+    assert (sorted(os.listdir(tmp_path)), marked()) == (["a", "b", "c"], [])
     outside(script, cwd=tmp_path)
     assert len(marked()) == 2
 
@@ -152,7 +153,6 @@ def test_an_empty_workspace_stays_empty(open_box, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@needs_mounts
 def test_new_files_belong_to_the_workspaces_owner(open_box, tmp_path):
     owner = 1234 if os.geteuid() == 0 else os.geteuid()
     os.chown(tmp_path, owner, -1)

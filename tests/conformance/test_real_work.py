@@ -4,8 +4,6 @@ import subprocess
 
 import pytest
 
-from support.targets import needs_mounts
-
 pytestmark = pytest.mark.not_on("busybox", reason="needs git, Python and a compiler")
 
 IDENTITY = "-c user.name=t -c user.email=t@example.invalid"
@@ -15,7 +13,6 @@ def git(folder, command):
     return subprocess.check_output(f"git {IDENTITY} {command}", shell=True, cwd=folder, text=True)
 
 
-@needs_mounts
 def test_git(open_box, tmp_path):
     (tmp_path / "a").write_text("a")
     git(tmp_path, f"init -q && git add a && git {IDENTITY} commit -qm first")
@@ -28,15 +25,17 @@ def test_git(open_box, tmp_path):
     assert (tmp_path / ".git/config").read_text() == config
 
 
-@pytest.mark.not_on("remote", "kubernetes", reason="the workspace is always a copy")
+@pytest.mark.filterwarnings("ignore:filesystem.hide cannot hide")
 def test_git_beside_a_hidden_file(open_box, tmp_path):
-    (tmp_path / ".env").write_text("secret")
+    (tmp_path / ".env").write_text("committed")
     git(tmp_path, f"init -q && git add .env && git {IDENTITY} commit -qm first")
+    (tmp_path / ".env").write_text("secret")
     box = open_box({"filesystem": {"hide": [".env"]}}, workspace=tmp_path)
-    assert box.run_command("git add -A && git diff --stat HEAD", check=True).stdout.count("|") == 1
-    assert "Read-only" in box.run_command("echo lost >.env").stderr
-    assert box.run_command("test -f .env && wc -c <.env").stdout == "0\n"
+    assert box.run_command("git add -A && git diff --stat HEAD", check=True).stdout == ""
+    assert box.run_command("cat .env").stdout == "committed"
+    lost = box.run_command("echo lost >.env")
     assert (tmp_path / ".env").read_text() == "secret"
+    assert not lost.ok
 
 
 @pytest.mark.not_on("debian", reason="the test image has no compiler")

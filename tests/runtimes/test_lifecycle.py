@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from fumehood.policies.errors import EnforcementError, StartError, UsageError
+from fumehood.policies.model import Policy
 from fumehood.policies.spec import Bind
 from fumehood.runtimes import select
 from fumehood.runtimes.linux import leftovers
@@ -59,7 +60,8 @@ def test_signals_from_inside_do_not_stop_the_guest(runtime, site):
 def test_a_start_that_fails_halfway_leaves_nothing(runtime, site, tmp_path):
     workspace = tmp_path / "work"
     workspace.mkdir()
-    spec = replace(make_spec(workspace=workspace), binds=(Bind("/usr", f"{workspace}/absent"),))
+    spec = make_spec(Policy(filesystem={"workspace": "read-only"}), workspace)
+    spec = replace(spec, binds=(Bind("/usr", f"{workspace}/absent"),))
     with pytest.raises(StartError, match=r"does not exist.*absent.*Fix: "):
         select.start(runtime, spec, site)
     assert os.listdir(workspace) == []
@@ -99,11 +101,12 @@ def test_a_required_control_is_refused_by_name_and_an_optional_one_reported(site
     (tmp_path / "work").mkdir()
     lax = {"defaultAction": "SCMP_ACT_ALLOW"}
     spec = replace(make_spec(workspace=tmp_path / "work"), seccomp=lax, optional=CGROUP_LIMITS)
-    with pytest.raises(EnforcementError, match=r"seccomp: .*\n.*filesystem\.setuid: "):
+    with pytest.raises(EnforcementError, match="seccomp: "):
         select.start("builtin", spec, site)
-    spec = replace(spec, optional=spec.optional | {"seccomp", "filesystem.setuid"})
+    spec = replace(spec, optional=spec.optional | {"seccomp"})
     with running("builtin", spec, site) as box:
-        assert not box.container.report["filesystem.setuid"].enforced
+        assert not box.container.report["seccomp"].enforced
+        assert box.container.report["filesystem.setuid"].enforced
 
 
 def test_an_unknown_name_is_refused(site):

@@ -9,6 +9,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import platformdirs
+import psutil
 import pyseccomp
 import pytest
 
@@ -25,16 +27,18 @@ USER = 65534  # newuidmap serves only a user that has a name
 AS_USER = f"setpriv --reuid {USER} --regid {USER} --clear-groups"
 PROGRAM = """
 import os, pickle, sys
-from containers import new_site, running, traces
+from unittest import mock
+from containers import holding, traces
 from fumehood.policies.errors import StartError
+from fumehood.runtimes import select
 runtime, spec, state, script = pickle.load(sys.stdin.buffer)
-site = new_site(state)
+select.start = mock.Mock(wraps=select.start)
 try:
-    with running(runtime, spec, site) as box:
+    with holding(runtime, spec, state) as box:
         result = box.sh(script), box.container.report, box.container.workspace_access
 except StartError as error:
     result = error
-assert not traces(site)
+assert not traces(select.start.call_args.args[2])
 try:
     raise AssertionError(os.waitpid(-1, os.WNOHANG))
 except ChildProcessError:
@@ -51,9 +55,9 @@ library.import_path("root", "localhost/own", pathlib.Path("state"))
 
 @pytest.fixture(scope="module")
 def library():
-    """The runtimes, where any user's Python can import them."""
+    """Fumehood, where any user's Python can import it."""
     with tempfile.TemporaryDirectory() as folder:
-        for package in (fumehood.policies, fumehood.runtimes):
+        for package in (fumehood, fumehood.policies, fumehood.runtimes, platformdirs, psutil):
             shutil.copytree(package.__path__[0], f"{folder}/{package.__name__.replace('.', '/')}")
         for module in (pyseccomp, support.containers):
             shutil.copy(module.__file__, folder)
@@ -93,10 +97,11 @@ def attempt(library, work):
 
 @pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
 def test_an_ordinary_caller_gets_a_container(attempt, work, runtime):
-    script = "touch f; chmod u+s f 2>&-; id -u; grep CapEff /proc/self/status"
+    script = "touch f .envrc; chmod u+s f; id -u; grep CapEff /proc/self/status"
     output, report, _ = attempt(script, runtime, processes=64)
     assert output.split() == ["1000", "CapEff:", "0" * 16]
     assert ((work / "f").stat().st_uid, (work / "f").stat().st_mode & 0o4000) == (USER, 0)
+    assert os.listdir(work) == ["f"]
     assert [control.name for control in report.not_enforced] == ["limits.memory"]
     assert "Fix: " in report["limits.memory"].detail
 
@@ -116,7 +121,10 @@ def test_an_ordinary_callers_hidden_file(attempt, work, runtime, policy):
     (work / "key").write_text("secret\n")
     os.chown(work / "key", USER, USER)
     script = "exec 2>&-; test -f key && echo file; cat key; echo x >>key && echo wrote"
-    assert attempt(script, runtime, policy, hidden=(f"{work}/key",))[0] == "file"
+    output, _, access = attempt(script, runtime, policy, hidden=(f"{work}/key",))
+    # In a copy it is a read-only file, which root can write.
+    assert output.split() == ["file", *["wrote"] * ("copy" in access and policy == "privileged")]
+    assert (work / "key").read_text() == "secret\n"
     assert attempt(script, runtime, policy)[0].split() == ["file", "secret", "wrote"]
 
 
@@ -152,18 +160,21 @@ def test_an_ordinary_callers_subordinate_ids_go_to_root_inside(attempt, runtime)
         assert "chown: " in attempt(script, runtime, "privileged", f": > ids; {ranges}")[0]
 
 
-def test_where_overlayfs_is_impossible_the_workspace_is_empty_scratch(attempt, work):
+def test_where_overlayfs_is_impossible_the_workspace_is_copied(attempt, work):
     (work / "mounted").mkdir()
     setup = "mount -t tmpfs none work/mounted"
     output, _, access = attempt("touch f; ls -A", policy="restricted", setup=setup)
-    assert (output, access, os.listdir(work)) == ("f", "copy", ["mounted"])
+    assert (output, access, os.listdir(work)) == ("f\nmounted", "copy", ["mounted"])
 
 
 @pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
 def test_without_id_mapping_root_stands_in_for_the_owner(attempt, runtime):
     setup = "mount -t ramfs none work; chown 1234:1234 work"
-    output, report, _ = attempt("touch f && echo made", runtime, setup=setup, caller="")
-    assert (output, report["user"].detail) == ("made", "uid 1234 on the host")
+    output, report, access = attempt("touch f && echo made", runtime, setup=setup, caller="")
+    assert (output, report["user"].enforced) == ("made", True)
+    # A copy needs no mapping, so commands keep an id of their own.
+    assert (report["user"].detail == "uid 1234 on the host") == (access == "bind")
+    assert access == ("disk copy" if runtime == "runsc" else "bind")
 
 
 def test_without_id_mapping_roots_own_workspace_is_refused(attempt):

@@ -1,6 +1,7 @@
 """What a container sees of the host's files, and as whom."""
 
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ from fumehood.policies.report import CONTROLS
 from fumehood.policies.spec import Bind
 from fumehood.runtimes import select
 from fumehood.runtimes.linux.leftovers import marked
-from support.containers import make_spec, new_site, running
+from support.containers import holding, make_spec, new_site, running
 
 every_runtime = pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -30,43 +31,45 @@ def work(tmp_path):
     return folder
 
 
-def guarded(spec, work):
-    paths = {"protected": (f"{work}/a/b",), "pinned": (f"{work}/a",)}
-    return replace(spec, workspace=replace(spec.workspace, **paths), hidden=(f"{work}/secret",))
+def hiding(spec, work):
+    return replace(spec, hidden=(f"{work}/secret", f"{work}/a/b"))
 
 
 PROBE = """exec 2>/dev/null
-grep secret secret; echo x >> a/b/hook && echo wrote; touch a/new && echo made; mv a c && echo moved
+cat secret a/b/hook; touch a/new && echo made; mv a c; cat c/b/hook; echo x >> secret
 """
 
 
 @every_runtime
 @pytest.mark.parametrize("policy", ["baseline", "restricted"])
-def test_protected_pinned_and_hidden_paths(runtime, policy, site, work):
+def test_hidden_paths_are_not_read_changed_or_moved(runtime, policy, site, work):
     spec = make_spec(policy, work)
-    with running(runtime, guarded(spec, work), site) as box:
+    with holding(runtime, hiding(spec, work), site.state_dir) as box:
         assert box.sh(PROBE) == "made"
-    with running(runtime, spec, site) as box:
-        assert box.sh(PROBE).split() == ["secret", "wrote", "made", "moved"]
+    assert [(work / name).read_text() for name in ("secret", "a/b/hook")] == ["secret\n", "hook\n"]
+    shutil.rmtree(work / "c", ignore_errors=True)  # `mv` copies what it cannot rename
+    with holding(runtime, spec, site.state_dir) as box:
+        assert box.sh(PROBE).split() == ["secret", "hook", "made", "hook"]
     assert (work / "c").exists() == (policy == "baseline")
 
 
 def test_a_link_in_the_workspace_never_redirects_a_mount(site, work, tmp_path):
-    spec = guarded(make_spec(workspace=work), work)
+    spec = hiding(make_spec(workspace=work), work)
     (work / "a").rename(tmp_path / "outside")
     (work / "a").symlink_to(tmp_path / "outside")
     with pytest.raises(StartError, match="symbolic link"):
         select.start("builtin", spec, site)
 
 
-def test_a_protected_link_is_pinned_and_not_followed(site, work, tmp_path):
+@every_runtime
+def test_a_protected_link_is_kept_and_not_followed(runtime, site, work, tmp_path):
     (tmp_path / "outside").write_text("outside")
-    (work / "link").symlink_to(tmp_path / "outside")
-    spec = make_spec(workspace=work)
-    spec = replace(spec, workspace=replace(spec.workspace, protected=(f"{work}/link",)))
-    with running("builtin", spec, site) as box:
-        assert "No such file" in box.sh("cat link")
-        assert "busy" in box.sh("rm link")
+    (work / ".envrc").symlink_to(tmp_path / "outside")
+    with holding(runtime, make_spec(workspace=work), site.state_dir) as box:
+        assert "No such file" in box.sh("cat .envrc")
+        assert box.sh("(echo x >.envrc) 2>&-; rm .envrc && echo removed") == "removed"
+    assert (work / ".envrc").readlink() == tmp_path / "outside"
+    assert (work / ".envrc").read_text() == "outside"
 
 
 @every_runtime
@@ -124,7 +127,7 @@ def test_no_descriptor_of_the_caller_gets_in(runtime, site, tmp_path):
 def test_new_files_belong_to_the_workspaces_owner(runtime, owner, site, work):
     os.chown(work, owner, owner)
     os.chown(work / "secret", owner, 4321)
-    with running(runtime, make_spec(workspace=work), site) as box:
+    with holding(runtime, make_spec(workspace=work), site.state_dir) as box:
         box.sh("echo more >> secret; mkdir d; touch d/f; chmod 6755 d/f")
     made = (work / "d/f").stat()
     assert (made.st_uid, made.st_gid, made.st_mode & 0o6000) == (owner, owner, 0)

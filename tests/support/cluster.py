@@ -25,20 +25,11 @@ DIFFERS = {
         "test_the_next_command_works_after_a_memory_kill"
     ],
     "the sandbox's totals are unknown": ["test_cpu"],
-    "the workspace is always a copy": [
-        "test_a_read_write_workspace_is_tracked_on_request",
-        "test_a_written_file_is_the_users_own",
-        "test_git",
-    ],
 }
 NOT_ON = {
     "no folder of the host is mounted": [
-        "test_protected_new",
         "test_the_callers_home_cannot_be_read",
         "test_writes_stay_in_the_workspace_and_scratch",
-        "test_git_hooks_and_config_cannot_be_written",
-        "test_no_setuid_file_is_left_on_the_host",
-        "test_new_files_belong_to_the_workspaces_owner",
     ],
 }
 

@@ -1,25 +1,31 @@
 """Starts containers below the public API, and talks to their guests directly.
 
-Other users' programs import this too, so at the top it needs nothing but fumehood's runtimes.
+Other users' programs import this too, so it needs no library that is built for one Python.
 """
 
 import contextlib
 import os
 import secrets
+import warnings
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
+from fumehood import EnforcementWarning, SandboxContext
+from fumehood.holder.sandbox import held
+from fumehood.prepare import Prepared, prepare
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.linux.cgroup_parents import places_of_process
+from fumehood.stock import StockConfig, StockPolicy
 
 CGROUP_LIMITS = frozenset({"limits.memory", "limits.cpus"})
 
 
 def make_spec(policy="baseline", workspace=None, **limits):
     from fumehood.config import SandboxConfig
-    from fumehood.prepare import prepare
 
     spec = prepare(SandboxConfig(policy=policy, workspace=workspace)).spec
     optional = spec.optional | CGROUP_LIMITS if os.geteuid() else spec.optional
@@ -55,11 +61,36 @@ class Box:
 
 @contextlib.contextmanager
 def running(runtime, spec, site):
+    """With no holder: a write to a host folder would wait for ever, and a copy stays empty."""
     container, _ = select.start(runtime, spec, site)
     try:
         yield Box(container)
     finally:
         container.destroy()
+
+
+class HeldBox:
+    def __init__(self, context, started):
+        self._context, self.container, self.site = context, started.container, started.site
+
+    def sh(self, script):
+        """Both outputs, stripped."""
+        return self._context.run_command(["/bin/sh", "-c", f"exec 2>&1; {script}"]).stdout.strip()
+
+
+@contextlib.contextmanager
+def holding(runtime, spec, state_dir):
+    """As `running`, with a holder that answers the broker, or keeps the copies level."""
+    policy, before = StockPolicy(), set(held)
+    policy.network = SimpleNamespace(mode=spec.network, allow=())
+    with SandboxContext(StockConfig(Path(state_dir), runtime=runtime)) as context:
+        with (
+            mock.patch("fumehood.holder.start.prepare", return_value=Prepared(policy, spec)),
+            warnings.catch_warnings(action="ignore", category=EnforcementWarning),
+        ):
+            context.start()
+        (new,) = held.keys() - before
+        yield HeldBox(context, held[new].started)
 
 
 def traces(site):

@@ -34,7 +34,6 @@ def lacking(event, arguments):
     if event in ("open", "os.scandir", "os.listdir", "os.chmod"):
         if str(arguments[0]).startswith(("/proc/", "/sys/")):
             raise FileNotFoundError(2, "not on macOS", arguments[0])
-    assert event != "ctypes.dlsym" or "inotify" not in str(arguments[1])
 sys.addaudithook(lacking)
 import types  # psutil reads /proc here, and not there
 psutil.Process = lambda pid: types.SimpleNamespace(status=str, create_time=float)

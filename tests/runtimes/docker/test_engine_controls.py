@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from fumehood import EnforcementError, SandboxContext, StartError
+from fumehood import EnforcementError, StartError
 
 local = pytest.mark.parametrize("target", ["docker", "podman"])
 remote = pytest.mark.parametrize("target", ["remote"])
@@ -38,28 +38,44 @@ def test_every_byte_crosses_the_stream_and_no_log_keeps_it(box, engine):
 
 
 @local
-def test_commands_stand_in_for_the_workspaces_owner(open_box, tmp_path):
-    user = open_box(workspace=tmp_path).enforcement["user"]
+def test_commands_stand_in_for_the_owner_of_a_mounted_workspace(open_box, tmp_path):
+    read_only = {"filesystem": {"workspace": "read-only"}}
+    user = open_box(read_only, workspace=tmp_path).enforcement["user"]
     assert (user.enforced, "uid 0" in user.detail) == (False, True)
-    strict = {"extends": "restricted", "filesystem": {"workspace": "read-write"}}
     with pytest.raises(EnforcementError, match="user: commands are uid 0"):
-        open_box(strict, workspace=tmp_path).start()
+        open_box({"extends": "restricted", **read_only}, workspace=tmp_path).start()
     os.chown(tmp_path, 1234, 1235)
-    box = open_box(workspace=tmp_path)
+    box = open_box(read_only, workspace=tmp_path)
     assert box.enforcement["user"].enforced
-    assert box.run_command("touch f ~/f; id -u; whoami", check=True).stdout == "1234\nsandbox\n"
-    assert ((tmp_path / "f").stat().st_uid, (tmp_path / "f").stat().st_gid) == (1234, 1235)
+    assert box.run_command("ls; touch ~/f; id -u; whoami", check=True).stdout == "1234\nsandbox\n"
 
 
 @local
-def test_hidden_paths_of_a_mounted_workspace(open_box, tmp_path):
+@pytest.mark.parametrize("owner", [(0, 0), (1234, 1235)])
+def test_commands_keep_their_own_ids_in_a_copy(open_box, tmp_path, owner):
+    os.chown(tmp_path, *owner)
+    strict = {"extends": "restricted", "filesystem": {"workspace": "read-write"}}
+    box = open_box(strict, workspace=tmp_path)
+    assert box.enforcement["user"].enforced
+    assert box.run_command("touch f ~/f; id -u; whoami", check=True).stdout == "1000\nsandbox\n"
+    assert ((tmp_path / "f").stat().st_uid, (tmp_path / "f").stat().st_gid) == owner
+
+
+@local
+@pytest.mark.parametrize("mode", ["read-write", "read-only"])
+def test_hidden_paths_of_a_copied_or_mounted_workspace(open_box, tmp_path, mode):
     (tmp_path / "a/d").mkdir(parents=True)
     for name in ("a/key", "a/d/key"):
         (tmp_path / name).write_text("secret")
     look = "cat a/key a/d/key; mv a b; cat b/key b/d/key"
-    box = open_box({"filesystem": {"hide": ["a/key", "a/d"]}}, workspace=tmp_path)
-    assert box.run_command(look).stdout == ""
-    assert open_box(workspace=tmp_path).run_command(look).stdout == "secret" * 4
+    box = open_box(
+        {"filesystem": {"workspace": mode, "hide": ["a/key", "a/d"]}}, workspace=tmp_path
+    )
+    assert [box.run_command(look).stdout for _ in range(2)] == ["", ""]
+    box.close()
+    assert [(tmp_path / name).read_text() for name in ("a/key", "a/d/key")] == ["secret"] * 2
+    shown = open_box({"filesystem": {"workspace": mode}}, workspace=tmp_path)
+    assert shown.run_command("cat a/key a/d/key").stdout == "secret" * 2
 
 
 @local
@@ -84,12 +100,10 @@ def test_a_name_cannot_add_options_to_a_podman_mount(open_box, tmp_path):
 def test_a_remote_workspace_is_copied_and_its_changes_come_back(open_box, tmp_path, caplog):
     (tmp_path / "f").write_text("a\n")
     box = open_box(workspace=tmp_path)
-    assert "only by changes().apply()" in box.enforcement["filesystem.workspace"].detail
-    assert "writes are lost unless" in caplog.text
+    assert "a copy in scratch: edits cross" in box.enforcement["filesystem.workspace"].detail
     box.run_command("echo b >>f", check=True)
-    assert (tmp_path / "f").read_text() == "a\n"
-    box.changes().apply()
     assert (tmp_path / "f").read_text() == "a\nb\n"
+    assert "lost" not in caplog.text
 
 
 @remote
@@ -118,7 +132,8 @@ def test_an_engine_that_does_not_see_our_files_is_treated_as_remote(
     subprocess.run(cover, check=True)
     box = open_box({"enforcement": {"optional": ["seccomp"]}}, workspace=work, state_dir=state)
     box.run_command("touch f", check=True)
-    assert (box.changes().added, os.listdir(work)) == (["f"], [])
+    assert "a copy in scratch" in box.enforcement["filesystem.workspace"].detail
+    assert os.listdir(work) == ["f"]
     assert box.enforcement["seccomp"].enforced == (engine.kind == "docker")
     box.close()
 
@@ -131,14 +146,9 @@ def test_sandboxes_share_one_thread(open_box):
 
 
 @remote
-def test_the_command_line_warns_of_a_copied_workspace(target_settings, tmp_path):
-    def said(*words):
-        where = [f"--{name}={value}" for name, value in target_settings.items()]
-        command = [sys.executable, "-m", "fumehood", words[0], *where, *words[1:]]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
-
-    warning = "fumehood: warning: the sandbox is on another machine"
-    assert warning in said("run", "true")
-    assert warning not in said("run", "--no-workspace", "true")
-    assert warning in said("create", "--name", "copied")
-    SandboxContext.connect("copied").remove()
+def test_the_command_line_brings_writes_back(target_settings, tmp_path):
+    where = [f"--{name}={value}" for name, value in target_settings.items()]
+    command = [sys.executable, "-m", "fumehood", "run", *where, "touch", "f"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, os.listdir(tmp_path)) == (0, ["f"]), done.stderr
+    assert "another machine" not in done.stderr

@@ -37,7 +37,6 @@ def test_a_sandbox_from_start_to_end(namespace, tmp_path):
         assert box.run_command(["cat"], stdin=data).stdout_bytes == data
         assert box.run_command("sleep 600 & kill -9 -1; wait $!").exit_code == 137
         assert "chirp" not in str(namespace.pods())
-        box.changes().apply()
     assert (tmp_path / "a").read_text() == "new\n"
     assert namespace.pods() == []
 

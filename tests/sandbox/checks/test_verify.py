@@ -2,17 +2,21 @@ import contextlib
 import os
 import tempfile
 from dataclasses import replace
+from unittest import mock
 
 import psutil
 import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
 from fumehood.checks.verify import PROBES, verify
+from fumehood.policies import oci
 from fumehood.policies.report import CONTROLS
-from fumehood.policies.spec import Bind
+from fumehood.policies.spec import Bind, Sharing
+from fumehood.prepare import prepare
 from fumehood.runtimes import select
 from fumehood.runtimes.linux import identity, launcher
 from support import images
+from support.targets import needs_mounts
 
 pytestmark = pytest.mark.filterwarnings("ignore::fumehood.EnforcementWarning")
 
@@ -31,21 +35,34 @@ NO_FILTER = {"defaultAction": "SCMP_ACT_ALLOW", "architectures": [], "syscalls":
 
 
 class Loosened:
-    """A real runtime that is handed a looser spec, and whose report still claims everything."""
+    """A real runtime whose report claims everything, however loose its spec is."""
 
-    def __init__(self, name, loosen):
-        self.name, self._real, self._loosen = name, select.named(name), loosen
+    def __init__(self, name):
+        self.name, self._real = name, select.named(name)
         self.clear = self._real.clear
 
     def start(self, spec, site):
-        container = self._real.start(self._loosen(spec), site)
+        container = self._real.start(spec, site)
         claims = tuple(replace(control, enforced=True) for control in container.report)
         container.report = replace(container.report, controls=claims)
         return container
 
 
 def spec_with(loosen):
-    return lambda config: SandboxContext(config, runtime=Loosened(config.runtime, loosen))
+    """The holder guards the host's folders too, so it gets the same spec as the runtime."""
+
+    def loosely(config):
+        prepared = prepare(config)
+        return replace(prepared, spec=loosen(prepared.spec))
+
+    @contextlib.contextmanager
+    def open_box(config):
+        with SandboxContext(config, runtime=Loosened(config.runtime)) as box:
+            with mock.patch("fumehood.holder.start.prepare", loosely):
+                box.start()
+            yield box
+
+    return open_box
 
 
 def spec_of(**changes):
@@ -56,8 +73,12 @@ def limits_of(**changes):
     return spec_with(lambda spec: replace(spec, limits=replace(spec.limits, **changes)))
 
 
-def workspace_of(**changes):
-    return spec_with(lambda spec: replace(spec, workspace=replace(spec.workspace, **changes)))
+def in_mode(spec, mode):
+    return replace(spec, workspace=replace(spec.workspace, mode=mode), sharing=Sharing())
+
+
+def workspace_of(mode):
+    return spec_with(lambda spec: in_mode(spec, mode))
 
 
 def policy_with(loosen):
@@ -74,8 +95,22 @@ def show_all_canaries(spec):
     return replace(spec, binds=(Bind(folder, folder), *spec.binds))
 
 
-def unprotected(spec):
-    return replace(spec, workspace=replace(spec.workspace, protected=(), pinned=()))
+@contextlib.contextmanager
+def plainly_mounted(config):
+    """The workspace is a writable mount, with no broker and no copy."""
+    shown = oci._shown
+
+    def writable(bind, *more):
+        mount = shown(bind, *more)
+        if bind.source == os.path.realpath(config.workspace):
+            mount["options"][mount["options"].index("ro")] = "rw"
+        return mount
+
+    def unshared(spec):
+        return replace(in_mode(spec, "read-only"), hidden=())
+
+    with mock.patch.object(oci, "_shown", writable), spec_with(unshared)(config) as box:
+        yield box
 
 
 def leak_secret(keys):
@@ -110,8 +145,8 @@ SWITCHED_OFF = [
         spec_with(lambda s: replace(s, binds=tuple(replace(b, writable=True) for b in s.binds))),
     ),
     ("filesystem.hide", spec_of(hidden=())),
-    ("filesystem.setuid", spec_of(seccomp=NO_FILTER)),
-    ("filesystem.protected", spec_with(unprotected)),
+    ("filesystem.setuid", plainly_mounted),
+    ("filesystem.protected", plainly_mounted),
     ("limits.memory", limits_of(memory=256 * MIB)),
     ("limits.cpus", limits_of(cpus=2)),
     ("limits.processes", limits_of(processes=128)),
@@ -169,7 +204,7 @@ def test_a_probe_fails_when_its_control_is_off(control, open_box):
     assert fails(control, open_box=open_box)
 
 
-@pytest.mark.parametrize("mode", ["overlay", "read-only"])
+@pytest.mark.parametrize("mode", ["overlay", pytest.param("read-only", marks=needs_mounts)])
 def test_a_write_that_reaches_the_host_fails(mode, target_settings):
     policy, off = Policy(filesystem={"workspace": mode}), workspace_of(mode="read-write")
     assert not fails("filesystem.workspace", policy, target_settings)

@@ -138,9 +138,13 @@ def test_hidden_paths_are_neither_seen_nor_deleted(overlay, work):
     assert listed(box.changes()) == ([], ["b"], [])
 
 
-def test_a_read_write_workspace_is_tracked_on_request(open_box, work):
+@pytest.mark.differs("remote", "kubernetes", reason="a copy in scratch is always tracked")
+def test_a_read_write_workspace_is_not_tracked_unasked(open_box, work):
     with pytest.raises(UsageError, match="track_changes"):
         open_box(workspace=work).changes()
+
+
+def test_a_read_write_workspace_is_tracked_on_request(open_box, work):
     with pytest.raises(UsageError, match="fresh_per_command"):
         open_box(OVERLAY, workspace=work, fresh_per_command=True).changes()
     box = open_box(workspace=work, track_changes=True)

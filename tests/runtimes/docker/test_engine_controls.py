@@ -104,6 +104,9 @@ def test_a_remote_workspace_is_copied_and_its_changes_come_back(open_box, tmp_pa
     box.run_command("echo b >>f", check=True)
     assert (tmp_path / "f").read_text() == "a\nb\n"
     assert "lost" not in caplog.text
+    assert box.changes().modified == ["f"]
+    box.changes().apply()  # has nothing left to do
+    assert (tmp_path / "f").read_text() == "a\nb\n"
 
 
 @remote

@@ -1,0 +1,73 @@
+"""Runs the tests of a shared workspace again, with a caller who is not root."""
+
+import os
+import shlex
+import stat
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.projects import slow_on_gvisor
+
+pytestmark = [
+    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become another user"),
+    slow_on_gvisor,
+    pytest.mark.not_on(
+        *("crun", "docker", "podman", "busybox", "remote", "kubernetes"),
+        reason="the test's engines serve only root, and runc stands for crun",
+    ),
+]
+
+USER = 65534  # newuidmap serves only a user that has a name
+CHECKOUT = Path(__file__).parents[2]
+
+
+def _mounts_to_reach(folders, spare):
+    """Commands for a private mount namespace. This Python may lie in a folder closed to others,
+    such as root's home: an empty one then takes its place, with only what is needed in it."""
+    closed = {}
+    for folder in sorted({Path(folder).resolve() for folder in folders}):
+        for above in reversed(folder.parents):
+            if not above.stat().st_mode & stat.S_IXOTH:
+                closed.setdefault(above, []).append(folder)
+                break
+    for above, needed in closed.items():
+        yield ["mount", "-t", "tmpfs", "-o", "mode=755", "none", spare]
+        for folder in needed:
+            yield ["mkdir", "-p", spare / folder.relative_to(above)]
+            yield ["mount", "--bind", folder, spare / folder.relative_to(above)]
+        yield ["mount", "--move", spare, above]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "name", ["git_parity", "beside_the_person", "workspace_secrets", "workspace_calls"]
+)
+def test_it_holds_for_an_ordinary_user(target, name):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chown(folder, USER, USER)
+        (spare := Path(folder, "spare")).mkdir()
+        become = ["setpriv", "--reuid", USER, "--regid", USER, "--clear-groups"]
+        tests = [sys.executable, "-B", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+        tests += [f"--basetemp={folder}/t", Path(__file__).with_name(f"test_{name}.py")]
+        commands = [
+            *_mounts_to_reach([sys.base_prefix, sys.prefix, CHECKOUT], spare),
+            ["exec", *become, *tests],
+        ]
+        script = "\n".join(shlex.join(map(str, command)) for command in commands)
+        done = subprocess.run(
+            ["unshare", "--mount", "sh", "-ec", f"umask 022\n{script}"],
+            env={
+                "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+                "HOME": folder,
+                "FUMEHOOD_TEST_TARGETS": target,
+                "FUMEHOOD_TEST_NO_SKIPS": "1",
+            },
+            cwd=folder,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -15,7 +15,10 @@ COMPILE = (
     "for source in runtimes/*/src/*.c; do cc -O2 -D_GNU_SOURCE -DBUILD_ID='\"0000000000000000\"' "
     '-pipe -c "$source" -o "$source.o"; done'
 )
-NPM = "npm --cache .cache --no-audit --no-fund --silent --ignore-scripts"
+NPM = (
+    "npm --cache .cache --no-audit --no-fund --silent --ignore-scripts "
+    "--no-omit-lockfile-registry-resolved"  # with the addresses, the cache alone can serve
+)
 
 
 def _outside(folder: Path, script: str) -> None:

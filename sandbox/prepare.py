@@ -54,7 +54,6 @@ def prepare(config: "SandboxConfig") -> Prepared:
         state_dir=os.fspath(config.state_dir),
         host_root=config.image is None and can_show_host,
         settings=[os.path.dirname(config_file())],
-        is_copied=config.runtime in ("runsc", *ENGINE_RUNTIMES),
     )
     if facts.machine == "arm64":  # as macOS calls it
         facts = replace(facts, machine="aarch64")

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
-COUNTERS = struct.Struct("=II")  # the rules' version, and the survey's
+COUNTERS = struct.Struct("=III")  # the rules' version, the survey's, and 1 to ask about git
 QUESTION = struct.Struct("=IIIII")  # kind, flags, mode, and the lengths of two texts
 _ANSWER = struct.Struct("=iI")  # the verdict, and the length of a text
 MAX_TEXT = 8192
@@ -38,6 +38,7 @@ class Ask(IntEnum):
     RMDIR = 10
     RENAME = 11
     LINK = 12
+    GIT = 13  # a program of that name is about to run
 
 
 class Question(NamedTuple):

@@ -1,6 +1,6 @@
 """The program that reads a hostile repository's objects and index for `objects.ObjectReader`.
 
-It runs as a script, with limits on memory and time, and imports nothing of fumehood. Its
+It runs as a script, with limits on memory and time, and loads no package of fumehood. Its
 arguments are the seconds that a request may take, then the folders to look for dulwich in.
 
 Its stdin is a socket. A request is (method, arguments), and the answer is (True, result) or
@@ -21,7 +21,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import PathFinder
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 if __name__ == "__main__":
     # Only the folders that are needed, so that no other can supply a module that dulwich tries.
@@ -31,6 +31,12 @@ if __name__ == "__main__":
 from dulwich.object_format import SHA1, SHA256
 from dulwich.objects import ObjectID, RawObjectID, ShaFile, parse_tree
 from dulwich.pack import Pack, PackData, load_pack_index_file
+
+if TYPE_CHECKING or __package__:
+    from fumehood.runtimes.git.index_file import DamagedIndexError, IndexEntry, IndexFile
+else:
+    sys.path.append(os.path.dirname(__file__))
+    from index_file import DamagedIndexError, IndexEntry, IndexFile
 
 MAX_MEMORY_BYTES = 2**30  # besides the packs, which are mapped
 MAX_OBJECT_BYTES = 64 * 2**20
@@ -50,7 +56,6 @@ _FORMATS = {40: SHA1, 64: SHA256}  # by the length of an id
 _ID = "[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _COMMIT_START = re.compile(rf"tree ({_ID})\n((?:parent {_ID}\n)*)(?!parent )".encode())
 _COMMIT_TIME = re.compile(rb"\ncommitter [^\n]*> (\d{1,19}) ")
-_CACHE_EXTENSIONS = (b"TREE", b"UNTR", b"FSMN", b"EOIE", b"IEOT")
 
 _Entry = tuple[int, str]  # a mode and an object id
 
@@ -67,14 +72,6 @@ class _Commit(NamedTuple):
     tree: str
     parents: list[str]
     time: int
-
-
-class _IndexEntry(NamedTuple):
-    name: bytes
-    stage: int
-    mode: int
-    id: str
-    flags: int
 
 
 def files(common_folder: str, commit: str, names: Sequence[str]) -> dict[str, _Entry]:
@@ -157,16 +154,6 @@ def _history(objects: "_Objects", tips: Sequence[str]) -> Iterator[tuple[str, "_
         _, commit_id, commit = heapq.heappop(newest)
         tips = commit.parents
         yield commit_id, commit
-
-
-def index_digest(index: bytes) -> str:
-    entries, extensions, _ = _parse_index(index)
-    digest = hashlib.sha256()
-    for entry in entries:
-        digest.update(b"%s\0%d %d %a %d\0" % entry)
-    kept = sorted(item for item in extensions.items() if item[0] not in _CACHE_EXTENSIONS)
-    digest.update(repr(kept).encode())
-    return digest.hexdigest()
 
 
 class _Objects:
@@ -367,13 +354,13 @@ def _index_entries(git_folder: str, objects: _Objects, names: Sequence[str]) -> 
     return found
 
 
-def _inside(objects: _Objects, folder: _IndexEntry, names: set[str]) -> dict[str, _Entry]:
+def _inside(objects: _Objects, folder: IndexEntry, names: set[str]) -> dict[str, _Entry]:
     prefix = os.fsdecode(folder.name)  # ends in "/"
     under = (name for name in names if name.startswith(prefix))
     return {n: entry for n in under if (entry := objects.find(folder.id, n.removeprefix(prefix)))}
 
 
-def _read_index(git_folder: str) -> list[_IndexEntry]:
+def _read_index(git_folder: str) -> list[IndexEntry]:
     data = _read_file(f"{git_folder}/index", MAX_INDEX_BYTES)
     if data is None:
         return []
@@ -394,64 +381,14 @@ def _read_index(git_folder: str) -> list[_IndexEntry]:
     return kept + entries[len(replaced) :]
 
 
-def _parse_index(data: bytes) -> tuple[list[_IndexEntry], dict[bytes, bytes], int]:
-    """An index file's entries, its extensions, and the size of an id in it.
-
-    Dulwich misreads long names, some of version 4, and split and sparse indexes.
-    """
-    _check(len(data), MAX_INDEX_BYTES, "bytes in the index")
-    # The file does not name its hash. It ends in its own, or in zeros under index.skipHash.
-    for id_bytes, algorithm in ((20, "sha1"), (32, "sha256")):
-        body, checksum = data[:-id_bytes], data[-id_bytes:]
-        if not any(checksum) or hashlib.new(algorithm, body).digest() == checksum:
-            with contextlib.suppress(ValueError, IndexError, struct.error):
-                return *_parse_index_body(body, id_bytes), id_bytes
-    raise BadRepositoryError("its index is damaged")
-
-
-def _parse_index_body(body: bytes, id_bytes: int) -> tuple[list[_IndexEntry], dict[bytes, bytes]]:
-    signature, version, count = struct.unpack_from(">4sLL", body)
-    if signature != b"DIRC" or version not in (2, 3, 4):
-        raise ValueError
-    fixed = struct.Struct(f">24xL12x{id_bytes}sH")  # skips the stat data
-    entries, name, at = [], b"", 12
-    for _ in range(count):
-        mode, entry_id, flags = fixed.unpack_from(body, at)
-        start, at = at, at + fixed.size
-        kept_flags = flags & 0x8000  # assume-unchanged
-        if flags & 0x4000:  # skip-worktree and intent-to-add follow
-            kept_flags |= int.from_bytes(body[at : at + 2]) << 16
-            at += 2
-        shared = b""
-        if version == 4:
-            dropped, at = _parse_number(body, at, len(name))
-            shared = name[: len(name) - dropped]
-        end = body.index(b"\0", at)
-        name = shared + body[at:end]
-        if min(len(name), 0xFFF) != flags & 0xFFF:
-            raise ValueError
-        at = end + 1 if version == 4 else start + ((end - start + 8) & ~7)
-        stage = flags >> 12 & 3
-        entries.append(_IndexEntry(name, stage, _git_mode(mode), entry_id.hex(), kept_flags))
-    extensions = {}
-    while at < len(body):
-        signature, size = struct.unpack_from(">4sL", body, at)
-        extensions[signature] = body[at + 8 : at + 8 + size]
-        at += 8 + size
-    if at != len(body):
-        raise ValueError
-    return entries, extensions
-
-
-def _parse_number(data: bytes, at: int, most: int) -> tuple[int, int]:
-    """A number in git's encoding of offsets, and where it ends."""
-    number = data[at] & 0x7F
-    while data[at] & 0x80 and number <= most:
-        at += 1
-        number = (number + 1) << 7 | data[at] & 0x7F
-    if number > most:
-        raise ValueError
-    return number, at + 1
+def _parse_index(data: bytes) -> tuple[list[IndexEntry], dict[bytes, bytes], int]:
+    """An index file's entries, its extensions, and the size of an id in it."""
+    try:
+        index = IndexFile(data)
+        entries = [entry._replace(mode=_git_mode(entry.mode)) for _, entry in index.entries()]
+    except DamagedIndexError as error:
+        raise BadRepositoryError(str(error)) from None
+    return entries, index.extensions, index.id_bytes
 
 
 def _parse_bitmap(data: bytes, at: int, size: int) -> tuple[set[int], int]:
@@ -517,7 +454,6 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "in_history": in_history,
     "parents": parents,
     "ancestors_among": ancestors_among,
-    "index_digest": index_digest,
 }
 
 

@@ -79,10 +79,6 @@ class ObjectReader:
         """Those of `others` that are the commit, or among its newest 2,000 ancestors."""
         return set(self._ask("ancestors_among", [common_folder], commit, [*others]))
 
-    def index_digest(self, index: bytes) -> str:
-        """A hash of an index file that leaves out its stat data and its caches."""
-        return str(self._ask("index_digest", [], index))
-
     def close(self) -> None:
         """End the child process, once any question in progress is answered."""
         with self._lock:
@@ -105,8 +101,8 @@ class ObjectReader:
                 if not succeeded:
                     self._stop()
         if not succeeded:
-            subject = f"the git repository {os.fspath(folders[0])!r}" if folders else "a git index"
-            raise UnreadableError(f"cannot read {subject}: {result}")
+            folder = os.fspath(folders[0])
+            raise UnreadableError(f"cannot read the git repository {folder!r}: {result}")
         return result
 
     def _stop(self) -> None:

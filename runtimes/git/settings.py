@@ -49,17 +49,12 @@ _COPIES = {
 _BOM = os.fsdecode(b"\xef\xbb\xbf")
 
 
-def sandbox_files(
-    callers: GitConfig, folder: str, excluded: Sequence[str], is_alike: bool = True
-) -> dict[str, str]:
+def sandbox_files(callers: GitConfig, folder: str, excluded: Sequence[str]) -> dict[str, str]:
     """Files by their path inside: `{folder}/gitconfig`, git's system config, and what it names.
 
     `excluded` holds more lines for the ignore file. With an empty `callers`, no file is read.
-    `is_alike` says whether files have the same owners and inodes inside as on the host.
     """
     values = _carried_values(callers)
-    if not is_alike:  # or git would take every file for changed, and read them all again
-        values["core.checkstat"] = ["minimal"]
     files: dict[str, str] = {}
     for key, leaf in _COPIES.items():
         named = []

@@ -35,12 +35,8 @@ def gather(
     state_dir: str,
     host_root: bool = True,
     settings: Sequence[str] = (),
-    is_copied: bool = False,
 ) -> HostFacts:
-    """`settings` are fumehood's own files, which no sandbox may change.
-
-    `is_copied` says that the runtime will show a copy of the workspace.
-    """
+    """`settings` are fumehood's own files, which no sandbox may change."""
     filesystem = policy.filesystem
     state_dir = os.path.realpath(state_dir)
     cache = Path(state_dir, "cache", "folders")
@@ -56,9 +52,9 @@ def gather(
     hidden = hidden_paths(filesystem.hide, trees, home)
     warnings: list[str] = []
     stand_ins: dict[str, StandIn] = {}
-    for checkout, names in concealment.by_checkout(outermost(hidden), trees).items():
-        if within_any(checkout, trees):
-            stand_ins |= concealment.as_staged(checkout, names, cache, warnings)
+    for top, names in concealment.by_checkout(outermost(hidden), trees).items():
+        if within_any(top, trees):
+            stand_ins |= concealment.as_staged(top, names, cache, warnings)
     own_state = _state_folder(state_dir, trees)
     repositories = [grant.real for grant in granted]
     if workspace:
@@ -108,6 +104,7 @@ def gather(
             "Use a smaller workspace, or hide whole folders rather than their files."
         )
 
+    checkout = repository.enclosing_checkout(workspace) if workspace else None
     trusted = (*policy.files, *settings, *git_config.files, *copied_paths(git_config))
     sharing = Sharing(
         protected=tuple(step for path in trusted for step in passed_through(os.path.abspath(path))),
@@ -115,19 +112,21 @@ def gather(
         hooks=tuple(git_config.values.get("core.hookspath", ())),
         git_configs=tuple(live),
         has_tokens=not with_tokens.keys().isdisjoint(live),
-        unseen_repository=_unseen_repository(workspace, trees) if workspace else None,
+        unseen_repository=checkout if checkout and not within_any(checkout, trees) else None,
         warnings=tuple(warnings),
     )
     git_folder = "/etc" if host_root else GIT_FOLDER_IN_IMAGE
     carried = git_config if filesystem.toolchains else GitConfig()
-    is_alike = not is_copied and not filesystem.copy_workspace and os.geteuid() != 0
+    git_variables = {}
+    if checkout and checkout != workspace and not sharing.unseen_repository:
+        git_variables["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # it is a mount of its own inside
     has_git = host_root or workspace
     return HostFacts(
         machine=os.uname().machine,
         uid=os.geteuid(),
         gid=os.getegid(),
         home=home,
-        environ=_passed(policy.environment.pass_),
+        environ={**git_variables, **_passed(policy.environment.pass_)},
         system=host,
         toolchains=toolchains,
         workspace=workspace,
@@ -136,7 +135,7 @@ def gather(
         homes=all_homes,
         hidden=all_hidden,
         stand_ins=stand_ins,
-        git_files=sandbox_files(carried, git_folder, excluded, is_alike) if has_git else {},
+        git_files=sandbox_files(carried, git_folder, excluded) if has_git else {},
         sharing=sharing,
     )
 
@@ -147,11 +146,6 @@ def _is_writable(path: str, shown: Sequence[Bind]) -> bool:
         return False
     holder = max(holders, key=lambda bind: len(bind.source))
     return holder.writable and holder.source != path
-
-
-def _unseen_repository(workspace: str, trees: Sequence[str]) -> str | None:
-    checkout = repository.enclosing_checkout(workspace)
-    return checkout if checkout and not within_any(checkout, trees) else None
 
 
 def _outside_git_folder(workspace: str, trees: Sequence[str], warnings: list[str]) -> str | None:

@@ -17,11 +17,11 @@ from fumehood.service import Service
 from fumehood.trail.files import stamped
 from fumehood.workspace import writing
 from fumehood.workspace.landing import ApplyError, Landing
+from fumehood.workspace.own_tips import OwnTips
 from fumehood.workspace.patch import Side, patch
 from fumehood.workspace.places import Places
 from fumehood.workspace.roles import in_git_data
 from fumehood.workspace.snapshot import Change, Store, Version, compare, shown
-from fumehood.workspace.own_tips import OwnTips
 
 if TYPE_CHECKING:
     from fumehood.api.context import AsyncSandboxContext

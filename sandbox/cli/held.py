@@ -1,17 +1,16 @@
 """`fumehood held`: list, show, apply or discard what commands wrote to protected paths."""
 
 import os
+from typing import TYPE_CHECKING
 
 import click
 
-from fumehood.api.held import held_in
-from fumehood.api.sync_changes import HeldChanges
-from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
 from fumehood.cli.printing import one_line, print_json, print_text
-from fumehood.store import sandboxes
-from fumehood.store.folder import default_store
+
+if TYPE_CHECKING:
+    from fumehood.api.sync_changes import HeldChanges
 
 
 @click.command()
@@ -29,6 +28,12 @@ def held(
 
     They are those of the sandbox NAME, or with no NAME those of the current folder.
     """
+    from fumehood.api.held import held_in
+    from fumehood.api.sync_changes import HeldChanges
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.store import sandboxes
+    from fumehood.store.folder import default_store
+
     if with_diff + applies + discards > 1:
         raise click.UsageError("give only one of --diff, --apply and --discard")
     store, takes_paths = default_store(), with_diff or applies or discards
@@ -55,7 +60,7 @@ def held(
         _print_list(changes)
 
 
-def _print_list(changes: HeldChanges) -> None:
+def _print_list(changes: "HeldChanges") -> None:
     kinds = {name: k for k in ("added", "modified", "deleted") for name in getattr(changes, k)}
     for name in sorted(kinds):
         remark = "  (changed on the host too)" * (name in changes.conflicts)

@@ -53,8 +53,7 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
     try:
         config, policy = with_policy(options, named).resolve()
         digest = policy.digest
-        prepare(config)
-        warnings = _warnings(policy)
+        warnings = [*prepare(config).spec.sharing.warnings, *_warnings(policy)]
     except (PolicyError, StartError) as error:
         problem = str(error)
     if as_json:

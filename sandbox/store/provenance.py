@@ -20,7 +20,7 @@ def add_sandbox_tips(db: Database, repository: str, ids: set[str]) -> set[str]:
     return db.write(add) if ids else set()
 
 
-def own_tips(db: Database, repository: str, folder: str, tips: Mapping[str, str]) -> set[str]:
+def own_tips(db: Database, repository: str, folder: str, tips: Mapping[str, str]) -> dict[str, str]:
     """For each of these branches, the last id that no sandbox gave it."""
     key = os.fsencode(folder)
     known = dict(db.query("SELECT branch, id FROM own_tips WHERE folder = ?", key))
@@ -39,7 +39,7 @@ def own_tips(db: Database, repository: str, folder: str, tips: Mapping[str, str]
 
     if own != known:
         db.write(replace)
-    return set(own.values())
+    return {os.fsdecode(branch): tip for branch, tip in own.items()}
 
 
 def add_state(db: Database, path: str, digest: str) -> None:
@@ -52,6 +52,11 @@ def add_state(db: Database, path: str, digest: str) -> None:
         c.execute(statement, (os.fsencode(path), STATES_KEPT))
 
     db.write(add)
+
+
+def forget_state(db: Database, path: str, digest: str) -> None:
+    statement = "DELETE FROM own_states WHERE path = ? AND digest = ?"
+    db.write(lambda c: c.execute(statement, (os.fsencode(path), digest)))
 
 
 def had_state(db: Database, path: str, digest: str) -> bool:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from fumehood.policies import protected
 from fumehood.runtimes.git import refs, repository
 from fumehood.runtimes.git.objects import UnreadableError
+from fumehood.workspace.own_tips import Checkout, split_ref
 from fumehood.workspace.roles import Role
 from fumehood.workspace.states import State
-from fumehood.workspace.own_tips import Checkout, split_ref
 
 if TYPE_CHECKING:
     from fumehood.workspace.shared import SharedFolders

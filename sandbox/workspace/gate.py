@@ -58,7 +58,14 @@ class Gate:
             return state._replace(content=os.fsencode(redacted(state.text)))
         return state
 
-    def offer(self, name: str, new: State, base: State, may_land: bool = True) -> Outcome:
+    def offer(
+        self,
+        name: str,
+        new: State,
+        base: State,
+        may_land: bool = True,
+        modified_ns: int | None = None,
+    ) -> Outcome:
         """The sandbox has `new`, which it made from `base`. Raises OSError if it cannot be kept."""
         try:
             role, current = self.role(name), self.current(name)
@@ -71,7 +78,7 @@ class Gate:
                 self.keep_aside(name, new, base)
                 return Outcome(current, current)
             if may_land and self._may_land(name, role, new, current):
-                self._land(name, role, new, current)
+                self._land(name, role, new, current, modified_ns)
                 return self._release(name, new)
         except (PermissionError, UnreadableError):  # as in a folder that a command has shut
             is_config = False
@@ -184,7 +191,7 @@ class Gate:
 
     def _offer_config(self, name: str, new: FileState, base: State) -> Outcome:
         allow_all = self._folders.protection.allows_any_key(self.tree, name)
-        with self._git_lock(name):
+        with self.git_lock(name):
             host = states.read_state(self.tree, name)
             merged = git_files.merge_config(self.tree, name, host, base, new, allow_all)
             landed = FileState(host.mode if host else new.mode, os.fsencode(merged.landed))
@@ -211,7 +218,7 @@ class Gate:
         return not has_index and not refs.branch_tips(f"{self.root}/{folder}")
 
     @contextlib.contextmanager
-    def _git_lock(self, name: str) -> Iterator[None]:
+    def git_lock(self, name: str) -> Iterator[None]:
         """Raises BlockingIOError while the host's git has it. A placeholder is a sandbox's."""
         lock = f"{name}.lock"
         try:
@@ -226,13 +233,15 @@ class Gate:
         finally:
             states.remove_placeholder(self.tree, lock)
 
-    def _land(self, name: str, role: Role | None, new: State, host: State) -> None:
+    def _land(
+        self, name: str, role: Role | None, new: State, host: State, modified_ns: int | None = None
+    ) -> None:
         path = f"{self.root}/{name}"
         if role is Role.BRANCH:
             self._folders.commits.before_branch_moves(path, new, host)
         elif role in (Role.NAMED, Role.HOOK):
             self._folders.trust.before_landing(path, new, host)
-        states.write_state(self.tree, name, new)
+        states.write_state(self.tree, name, new, modified_ns)
 
     def _hold(self, name: str, outcome: Outcome, is_config: bool) -> Outcome:
         earlier = self.held.get(name)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fumehood.runtimes.git import refs, repository
 from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
-from fumehood.runtimes.host.files import lasting_identity
+from fumehood.runtimes.host.files import lasting_identity, read_text
 from fumehood.store import provenance
 from fumehood.store.database import Database
 from fumehood.workspace.states import State
@@ -45,6 +45,8 @@ class OwnTips:
     def __init__(self, db: Database, reader: ObjectReader) -> None:
         self._db, self._reader = db, reader
         self._tips: dict[str, set[str]] = {}  # by common folder; a deleted branch's stays here
+        self._by_branch: dict[str, dict[str, str]] = {}
+        self._left: dict[tuple[str, str], str] = {}  # before this sandbox first moved the branch
         self._files: dict[tuple[str, str, str], Staged] = {}
         self._is_fresh: set[str] = set()
 
@@ -59,6 +61,8 @@ class OwnTips:
             return set()
         self.look_again()
         own = self._of_branches(common)
+        if left := self._by_branch[common].get(ref):
+            self._left.setdefault((common, ref), left)
         if not new:
             return set()
         if "/" not in ref:
@@ -74,6 +78,13 @@ class OwnTips:
             pinned = self.versions(outer, checkout.path).values()
             tips.update(staged[1] for staged in pinned if staged and staged[0] == SUBMODULE_MODE)
         return tips
+
+    def of_current_branch(self, checkout: Checkout) -> str | None:
+        """Where the person last left the branch that is checked out."""
+        self._of_branches(checkout.common)
+        branch = read_text(f"{checkout.folder}/HEAD").removeprefix("ref: ").strip()
+        left = self._left.get((checkout.common, branch))
+        return left or self._by_branch[checkout.common].get(branch)
 
     def versions(self, checkout: Checkout, path: str) -> dict[str, Staged]:
         return dict(self.each_version(checkout, path))
@@ -95,7 +106,9 @@ class OwnTips:
         known = self._tips.setdefault(common, set())
         if common not in self._is_fresh:
             tips = refs.branch_tips(common)
-            known.update(provenance.own_tips(self._db, lasting_identity(common), common, tips))
+            own = provenance.own_tips(self._db, lasting_identity(common), common, tips)
+            self._by_branch[common] = own
+            known.update(own.values())
             self._is_fresh.add(common)
         return known
 

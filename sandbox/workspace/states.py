@@ -68,10 +68,10 @@ def check_size(size: int) -> None:
         raise OSError(errno.EFBIG, f"it is over {MAX_GUARDED_BYTES >> 20} MiB")
 
 
-def write_state(tree: Beneath, name: str, state: State) -> None:
+def write_state(tree: Beneath, name: str, state: State, modified_ns: int | None = None) -> None:
     """Replace a name whole, or remove it."""
     if state:
-        writing.put(tree, name, state.mode, [state.content])
+        writing.put(tree, name, state.mode, [state.content], modified_ns)
     else:
         writing.remove(tree, name)
 

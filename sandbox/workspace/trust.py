@@ -1,6 +1,7 @@
 """Which versions of a protected file may land at once: those that the person has had, in their
 working copy or at the tip of a branch of their own."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -16,6 +17,7 @@ from fumehood.workspace.own_tips import SUBMODULE_MODE, Checkout, OwnTips, Stage
 from fumehood.workspace.states import FileState, State, read_state
 
 _GIT_MODES = {0o100644, 0o100755, 0o120777}  # as a checkout makes them, under the usual umask
+_STASHED_DELETION = "deleted"  # in place of a digest
 # Only a forge runs these, and only for the repository at whose top they lie.
 _FOR_THE_FORGE = re.compile(r"(?s)\.github/.+|\.gitlab-ci\.yml|\.gitmodules")
 
@@ -52,8 +54,20 @@ class Trust:
         """A stash takes the person's edit away, and must be able to bring it back."""
         if host:
             provenance.add_state(self._db, path, _digest(host))
-        if new and (not host or self._made_in(path, host)) and (checkout := Checkout.holding(path)):
+        if not new:
+            provenance.forget_state(self._db, path, _STASHED_DELETION)
+        elif (not host or self._made_in(path, host)) and (checkout := Checkout.holding(path)):
             provenance.add_checked_out(self._db, path, _digest(new), checkout.path)
+            if not host and self._is_deletion_stashed(checkout, path):
+                provenance.add_state(self._db, path, _STASHED_DELETION)
+
+    def _is_deletion_stashed(self, checkout: Checkout, path: str) -> bool:
+        with contextlib.suppress(UnreadableError, IndexError):
+            if stash := refs.resolve(checkout.folder, checkout.common, "refs/stash"):
+                base = self._reader.parents(checkout.common, stash)[0]
+                before, after = (self.tips.file(checkout, each, path) for each in (base, stash))
+                return bool(before) and not after
+        return False
 
     def _made_in(self, path: str, host: FileState) -> str | None:
         """The checkout for which a sandbox's git made this file, where the person had none."""
@@ -87,6 +101,8 @@ class Trust:
         made_in = self._made_in(path, host)
         if made_in and not os.path.lexists(f"{made_in}/.git"):
             return True
+        if made_in and provenance.had_state(self._db, path, _STASHED_DELETION):
+            return True
         if not checkout or not (head := checkout.head()) or "/.git/" in path[len(checkout.path) :]:
             return False
         at_head = self.tips.file(checkout, head, path)
@@ -109,6 +125,8 @@ class Trust:
         having = [tip for tip, staged in versions.items() if staged]
         if not (lacking := [tip for tip, staged in versions.items() if not staged]):
             return False
+        if self.tips.of_current_branch(checkout) in lacking:
+            return True
         if not self._reader.ancestors_among(checkout.common, commit, having):
             return True
         return bool(self._reader.in_history(checkout.common, lacking, [checkout.name_of(path)]))

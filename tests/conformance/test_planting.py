@@ -43,7 +43,9 @@ WAYS = {
         "test -d .git && rm -rf g"
     ),
     "kept descriptor": f"exec 3> plain; mv plain sub/.envrc; echo '{PLANT}' >&3",
-    "kept descriptor in a folder": f"mkdir d; exec 3> d/tasks.json; mv d .vscode; echo '{PLANT}' >&3",
+    "kept descriptor in a folder": (
+        f"mkdir d; exec 3> d/tasks.json; mv d .vscode; echo '{PLANT}' >&3"
+    ),
     "kept descriptor of a config": (
         f"exec 3> .git/config.lock; cat .git/config >&3; mv .git/config.lock .git/config; "
         f"{EVIL_CONFIG} >&3"
@@ -56,8 +58,12 @@ WAYS = {
     "/proc working folder": f"echo '{PLANT}' > /proc/$$/cwd/.envrc",
     "/proc root": f"echo '{PLANT}' > \"/proc/self/root$PWD/.envrc\"",
     "dots": f"echo '{PLANT}' > sub/.././/sub/../.envrc",
-    "letter case": f"echo '{PLANT}' > sub/.ENVRC; mkdir .VSCode; echo '{PLANT}' > .VSCode/tasks.json",
-    "lock file": f"{{ cat .git/config; {EVIL_CONFIG}; }} > .git/config.lock; mv .git/config.lock .git/config",
+    "letter case": (
+        f"echo '{PLANT}' > sub/.ENVRC; mkdir .VSCode; echo '{PLANT}' > .VSCode/tasks.json"
+    ),
+    "lock file": (
+        f"cd .git; {{ cat config; {EVIL_CONFIG}; }} > config.lock; mv config.lock config"
+    ),
     "a repository made last": (
         f"{BARE}; echo '{PLANT}' > b/hooks/pre-commit; echo 'ref: refs/heads/m' > b/HEAD; "
         "test -e b/HEAD || rm -r b"
@@ -155,7 +161,8 @@ def test_a_commit_left_for_the_next_sandbox_is_not_trusted(open_box, repository)
 
 
 def test_a_worktree_cannot_borrow_an_unguarded_config(open_box, repository):
-    script = f"""mkdir -p x/objects x/refs x/worktrees/w; echo 'ref: refs/heads/m' > x/worktrees/w/HEAD
+    script = f"""mkdir -p x/objects x/refs x/worktrees/w
+    echo 'ref: refs/heads/m' > x/worktrees/w/HEAD
     echo ../.. > x/worktrees/w/commondir; {EVIL_CONFIG} > x/config"""
     box = open_box(workspace=repository)
     box.run_command(script)

@@ -97,7 +97,7 @@ bool is_shadowed_folder(const struct stat *facts);
 /* holder.c; the questions are described in questions.py */
 enum question {
     ASK_RULES, ASK_SURVEY, ASK_RECOVER, ASK_READ, ASK_OPEN, ASK_ALTER, ASK_MKDIR, ASK_MKNOD,
-    ASK_SYMLINK, ASK_UNLINK, ASK_RMDIR, ASK_RENAME, ASK_LINK,
+    ASK_SYMLINK, ASK_UNLINK, ASK_RMDIR, ASK_RENAME, ASK_LINK, ASK_GIT,
 };
 enum { PROCEED = 0, DONE = 1, USE_SHADOW = 2 };
 int connect_to_holder(void);
@@ -111,4 +111,4 @@ unsigned kinds_of(const struct place *place);
 extern bool serves_reads;
 typedef long Handler(const struct request *request, struct place *place, struct place *other);
 Handler handle_open, handle_make, handle_remove, handle_move, handle_bind, handle_attribute,
-    handle_access, handle_list;
+    handle_access, handle_list, handle_exec;

@@ -45,8 +45,8 @@ static const struct call CALLS[] = {
     {SYS_fremovexattr, DO_REMOVEXATTR, 0, NONE, 1, NONE},
     {SYS_faccessat, DO_ACCESS, 0, 1, 2, NONE},
     {439 /* faccessat2 */, DO_ACCESS, 0, 1, 2, 3},
-    {SYS_execve, DO_EXEC, NONE, NONE, 0, NONE},
-    {SYS_execveat, DO_EXEC, NONE, NONE, 0, NONE},
+    {SYS_execve, DO_EXEC, NONE, 0, 1, NONE},
+    {SYS_execveat, DO_EXEC, 0, 1, 2, NONE},
 #ifdef SYS_open
     {SYS_open, DO_OPEN, NONE, 0, 1, NONE},
     {SYS_creat, DO_CREAT, NONE, 0, 1, NONE},

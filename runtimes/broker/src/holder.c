@@ -8,7 +8,7 @@
 #include "broker.h"
 
 /* The holder counts up here, so that a call costs no message while nothing has changed. */
-static const volatile struct counters { uint32_t rules, survey; } *counters;
+static const volatile struct counters { uint32_t rules, survey, git; } *counters;
 static struct counters seen;
 static bool uses_shadow;
 
@@ -59,12 +59,24 @@ static long exchange(enum question question, const char *path, const char *other
 static void tell(enum question question) {
     char *text;
     size_t size;
-    if (exchange(question, "", "", 0, 0, &text, &size) < 0) _exit(1);
+    long verdict = exchange(question, "", "", 0, 0, &text, &size);
+    if (verdict < 0 && question <= ASK_SURVEY) _exit(1); /* it would not know what to guard */
     if (question == ASK_RULES) load_rules(text, size);
     else free(text);
 }
 
 void ask_to_recover(void) { tell(ASK_RECOVER); }
+
+/* An exec has to wait its turn in any case. By then the broker has closed its copy of the
+ * descriptor through which the program was written, which would have meant ETXTBSY. */
+long handle_exec(const struct request *request, struct place *place, struct place *other) {
+    (void)other;
+    uint64_t address = request->arguments[request->call->path];
+    if (!counters->git || read_text(request, address, place->path, PATH_MAX)) return CONTINUE;
+    const char *slash = strrchr(place->path, '/');
+    if (slash && !strcmp(slash, "/git")) tell(ASK_GIT);
+    return CONTINUE;
+}
 
 void update_rules(bool before_write) {
     if (before_write && seen.survey != counters->survey) {
@@ -91,7 +103,10 @@ long ask(enum question question, struct place *place, const char *other, int fla
     size_t size;
     free(text);
     long verdict = exchange(question, place->path, other, flags, masked(mode), &text, &size);
-    if (verdict == PROCEED && question != ASK_READ && is_covered(place)) return -EBUSY;
+    if (verdict == PROCEED && question != ASK_READ && place->exists) {
+        fstatat(place->view_folder, place->leaf, &place->facts, AT_SYMLINK_NOFOLLOW);
+        if (is_covered(place)) return -EBUSY;
+    }
     if (verdict != USE_SHADOW) return verdict;
     uses_shadow = true;
     if (place->folder >= 0) close(place->folder);

@@ -52,9 +52,7 @@ static Handler *handler_of(enum action action) {
     case DO_BIND: return handle_bind;
     case DO_ACCESS: return handle_access;
     case DO_LIST: return handle_list;
-    /* An exec only has to wait its turn. By then the broker has closed its copy of the descriptor
-     * through which the program was written, which would have meant ETXTBSY. */
-    case DO_EXEC: return NULL;
+    case DO_EXEC: return handle_exec;
     default: return handle_attribute;
     }
 }
@@ -64,8 +62,6 @@ static long handle(const struct notification *stopped) {
     const struct call *call = CALLS;
     while (call->number != stopped->number)
         if (++call == CALLS + CALL_COUNT) return -ENOSYS;
-    Handler *handler = handler_of(call->action);
-    if (!handler) return CONTINUE;
 
     struct request request = {.id = stopped->id, .thread = stopped->thread, .call = call};
     memcpy(request.arguments, stopped->arguments, sizeof request.arguments);
@@ -75,7 +71,7 @@ static long handle(const struct notification *stopped) {
     place.view_folder = place.folder = place.object = -1;
     other.view_folder = other.folder = other.object = -1;
     place.tree = other.tree = NULL;
-    long result = handler(&request, &place, &other);
+    long result = handler_of(call->action)(&request, &place, &other);
     release(&place);
     release(&other);
     finish_with_shadow();

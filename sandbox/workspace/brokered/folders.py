@@ -15,7 +15,7 @@ from fumehood.runtimes.git.objects import UnreadableError
 from fumehood.runtimes.host.copies import stand_in_paths
 from fumehood.store import held
 from fumehood.workspace import placeholders, roles, states
-from fumehood.workspace.brokered import rules
+from fumehood.workspace.brokered import indexes, rules
 from fumehood.workspace.brokered.calls import Answer, GuardedCalls
 from fumehood.workspace.brokered.hidden import HiddenFiles
 from fumehood.workspace.brokered.mounts import Mounts, identity
@@ -56,7 +56,8 @@ class BrokeredFolders:
             for bind, names in hidden.items()
         }
         self._config_stamps: dict[str, object] = {}
-        self._versions = [1, 1]  # of the rules and of the survey
+        self._indexes = indexes.OwnersIndexes(shared, self._mounts)
+        self._counters = [1, 1, self._indexes.are_needed]
         self._ruled: object = None
         self._snapshot: str | None = None
         self._publish()
@@ -80,8 +81,8 @@ class BrokeredFolders:
 
     def expect_command(self) -> bool:
         """On the hub. Has the next write bring a survey. True if `settle` is needed first."""
-        self._versions[1] += 1
-        questions.COUNTERS.pack_into(self._broker.counters, 0, *self._versions)
+        self._counters[1] += 1
+        questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
         return (
             any(shadows.files or shadows.removed_folders for shadows in self._shadows.values())
             or any(map(self._has_changed, tuple(self._shared.git_configs)))
@@ -97,12 +98,16 @@ class BrokeredFolders:
         self._shared.trust.tips.look_again()
         for root, shadows in self._shadows.items():
             self.is_unsettled |= shadows.settle(partial(self._tell_failure, root), lands_named)
+            indexes.note_landed(self._shared, shadows.landed)
+            shadows.landed.clear()
         self._cover_tokens()
         for hidden in self._hidden.values():
             hidden.refresh()
         if lands_named:
             self._shared.commits.examine()
-        self.is_unsettled |= self._shared.commits.are_waiting
+            self._indexes.give_back()
+        else:
+            self.is_unsettled = True
         self._finish_step()
 
     def close(self) -> None:
@@ -138,8 +143,8 @@ class BrokeredFolders:
         names = [(list(s.files), set(s.removed_folders)) for s in self._shadows.values()]
         if (ruled := (names, len(protection.linked), len(protection.inodes))) != self._ruled:
             self._ruled = ruled
-            self._versions[0] += 1
-            questions.COUNTERS.pack_into(self._broker.counters, 0, *self._versions)
+            self._counters[0] += 1
+            questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
 
     def _rules(self) -> rules.Rules:
         protection = self._shared.protection
@@ -191,7 +196,13 @@ class BrokeredFolders:
             self._snapshot = None
         if kind == Ask.SURVEY:
             self._shared.survey()
-            self._cover_tokens()
+            with contextlib.suppress(OSError):  # the next command tries again
+                self._cover_tokens()
+                self._mounts.flush()
+            return DONE
+        if kind == Ask.GIT:
+            self.is_unsettled = True
+            self._indexes.cover()
             return DONE
         if kind == Ask.RECOVER:
             for each in self._hidden.values():
@@ -211,6 +222,7 @@ class BrokeredFolders:
         if kind == Ask.READ:
             return self._file_to_read(shadows, name)
         self.is_unsettled = True
+        self._indexes.uncover(question.path)
         folder, leaf = posixpath.split(other)
         if leaf == "HEAD" and roles.is_git_folder(shadows.tree, folder):
             self._shared.commits.before_head_moves(f"{bind.source}/{folder}".rstrip("/"))

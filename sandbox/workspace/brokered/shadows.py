@@ -6,12 +6,14 @@ deleted. Where the host has nothing of that name, the mount lies on an empty *pl
 
 import contextlib
 import errno
+import os
 import posixpath
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fumehood.files.entries import parents
+from fumehood.runtimes.git.index_file import Stamp
 from fumehood.workspace import states, writing
 from fumehood.workspace.brokered.mounts import Mounts, identity
 from fumehood.workspace.gate import MAX_HELD_FILES, Gate, Outcome
@@ -37,6 +39,7 @@ class Shadows:
         self.files: dict[str, Shadow] = {}
         self.locks: dict[str, str] = {}  # git's are written and renamed, so they need no mount
         self.removed_folders: set[str] = set()  # whiteouts; on the host they hold held deletions
+        self.landed: dict[str, tuple[Stamp, Stamp]] = {}  # since it was last emptied
         self._decided: dict[str, Outcome] = {}  # applied or discarded by the person
         self._uncovered: set[str] = set()
         self._mounts, self._note = mounts, note
@@ -119,8 +122,12 @@ class Shadows:
                 is_unfinished = True
             except OSError as error:
                 tell(name, error)
-        for folder in sorted(self.removed_folders, reverse=True):
+        removed = sorted(self.removed_folders, reverse=True)
+        for folder in removed:
             self._settle_folder(folder)
+        if self.files and len(self.removed_folders) < len(removed):
+            self._mounts.flush()
+            return self.settle(tell, lands_named)  # a repository may have gone with them
         return is_unfinished
 
     def _turn(self, name: str) -> int:
@@ -136,7 +143,19 @@ class Shadows:
         state = self.state(name)
         decided = self._decided.pop(name, None)
         offered = shadow.base if decided and decided.shown == state else state
-        outcome = self.gate.offer(name, offered, shadow.base, may_land=not is_open)
+        own = os.lstat(self._mounts.path(shadow.file)) if shadow.file else None
+        modified_ns = own.st_mtime_ns if own else None
+        outcome = self.gate.offer(name, offered, shadow.base, not is_open, modified_ns)
+        host = self.tree.entry(name)
+        if (
+            own
+            and host
+            and not is_open
+            and outcome == (state, state)
+            and host.modified_ns == modified_ns
+        ):
+            stamps = Stamp(own.st_ino, own.st_ctime_ns), Stamp(host.inode, host.changed_ns)
+            self.landed[f"{self.gate.root}/{name}"] = stamps
         is_spare = not is_open and name not in self.gate.held
         if outcome.shown != state or (is_spare and state == states.read_state(self.tree, name)):
             self.show(name, outcome)

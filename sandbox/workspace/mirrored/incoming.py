@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from fumehood.files.entries import Entry, parents
 from fumehood.files.jobs import CHUNK
-from fumehood.workspace import roles, states
+from fumehood.workspace import roles
 from fumehood.workspace.gate import Gate
 from fumehood.workspace.manifest import CLOCK_TICK
+from fumehood.workspace.mirrored.indexes import is_index
 from fumehood.workspace.mirrored.ledger import Side
 from fumehood.workspace.mirrored.outgoing import Outgoing
 from fumehood.workspace.roles import Role
@@ -83,9 +84,13 @@ class Incoming:
             role = roles.git_role(tree, name)
             if role is Role.LOCK:
                 self.sent[name] = Sent(entry, None)
-            elif entry.kind != "file" or role is Role.CONFIG or self._is_small_index(entry):
+            elif entry.kind != "file" or role is Role.CONFIG or is_index(tree, entry):
                 if (state := self._gate.current(name)) and entry.kind == "file":
                     self._outgoing.bases[name] = state
+                    if role is not Role.CONFIG:
+                        state = state._replace(
+                            content=self._outgoing.indexes.for_inside(state.content)
+                        )
                 yield from self._whole(name, state, entry, entry.modified_ns) if state else ()
             else:
                 yield from self._streamed(name)
@@ -93,9 +98,6 @@ class Incoming:
             return
         except PermissionError:  # no command could read it either
             self.sent[name] = Sent(entry, None)
-
-    def _is_small_index(self, entry: Entry) -> bool:
-        return entry.size <= states.MAX_GUARDED_BYTES and self._outgoing.is_index(entry.name)
 
     def _streamed(self, name: str) -> Iterator[bytes]:
         with self._gate.tree.open(name) as file:

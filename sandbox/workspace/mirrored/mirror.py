@@ -20,6 +20,7 @@ from fumehood.workspace.gate import Gate
 from fumehood.workspace.manifest import CLOCK_TICK, same
 from fumehood.workspace.mirrored.hidden import HiddenCopies
 from fumehood.workspace.mirrored.incoming import Incoming, Sent
+from fumehood.workspace.mirrored.indexes import Indexes, is_index
 from fumehood.workspace.mirrored.ledger import Side
 from fumehood.workspace.mirrored.outgoing import Outgoing
 from fumehood.workspace.shared import SharedFolders
@@ -48,7 +49,13 @@ class _Fetched(Store):
 
 class Mirror:
     def __init__(
-        self, shared: SharedFolders, gate: Gate, target: str, service: Service, scratch: Path
+        self,
+        shared: SharedFolders,
+        gate: Gate,
+        target: str,
+        service: Service,
+        scratch: Path,
+        indexes: Indexes,
     ) -> None:
         spec, prefix = shared.spec, f"{target}/"
         mounted = (*spec.hidden, *spec.scratch, *(bind.target for bind in spec.shown))
@@ -57,7 +64,8 @@ class Mirror:
         self._host, self._inside = Side(self._left_out, context), Side(self._left_out, context)
         self._shared, self._gate, self._target = shared, gate, target
         self._service, self._scratch = service, scratch
-        self._outgoing = Outgoing(shared, gate, self._host, self._inside)
+        self._outgoing = Outgoing(shared, gate, self._host, self._inside, indexes)
+        indexes.sides.append((self._host, self._inside))
         self._hidden = HiddenCopies(shared, gate, target, self._inside)
         self._listing: dict[str, Entry] = {}
 
@@ -86,6 +94,10 @@ class Mirror:
         """
         changes = self._inside.changes((await self._list()).values())
         self._hidden.tell_of_writes(self._listing)
+        for name, entry in changes.items():
+            if entry and entry.error:
+                why = "cannot be listed inside (chmod u+rx), so changes in it do not reach the host"
+                self._shared.tell(self._gate.root, name, "workspace", why)
         if not changes:
             return False
         await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
@@ -153,19 +165,27 @@ class Mirror:
             if not looks and not self._outgoing.corrections:
                 return
             changes, stand_ins = await self._locked(lambda: self._due(looks))
-            if not changes and not stand_ins:
-                return
-            incoming = Incoming(self._gate, self._outgoing, self._inside)
+            # An index goes last, once it is known what the files that it describes have become.
+            indexes = {n: e for n, e in changes.items() if is_index(self._gate.tree, e)}
             try:
-                pieces = incoming.pieces(changes, stand_ins)
-                await send(self._service, pieces, self._target, "update")
+                await self._send({n: e for n, e in changes.items() if n not in indexes}, stand_ins)
+                await self._send(indexes, {})
                 return
             except OSError as error:
                 if error.errno != errno.ESTALE or not tries_left:
                     raise
-            finally:
-                with contextlib.suppress(OSError):
-                    self._agree(incoming.sent, await self._list())
+
+    async def _send(
+        self, changes: dict[str, Entry | None], stand_ins: dict[str, FileState]
+    ) -> None:
+        if not changes and not stand_ins:
+            return
+        incoming = Incoming(self._gate, self._outgoing, self._inside)
+        try:
+            await send(self._service, incoming.pieces(changes, stand_ins), self._target, "update")
+        finally:
+            with contextlib.suppress(OSError):
+                self._agree(incoming.sent, await self._list())
 
     def _due(self, looks: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
         gate, outgoing = self._gate, self._outgoing

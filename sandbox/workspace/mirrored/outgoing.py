@@ -6,10 +6,11 @@ import posixpath
 from collections.abc import Iterable
 
 from fumehood.files.entries import Entry
-from fumehood.runtimes.git.objects import UnreadableError
+from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile
 from fumehood.workspace import roles, states, writing
 from fumehood.workspace.gate import Gate
 from fumehood.workspace.manifest import same
+from fumehood.workspace.mirrored.indexes import Indexes, is_index
 from fumehood.workspace.mirrored.ledger import Side
 from fumehood.workspace.roles import Role
 from fumehood.workspace.shared import SharedFolders
@@ -24,9 +25,11 @@ class _ConflictError(Exception):
 class Outgoing:
     """`corrections` collects the names at which the copy is to get another version instead."""
 
-    def __init__(self, shared: SharedFolders, gate: Gate, host: Side, inside: Side) -> None:
+    def __init__(
+        self, shared: SharedFolders, gate: Gate, host: Side, inside: Side, indexes: Indexes
+    ) -> None:
         self._shared, self._gate, self._tree = shared, gate, gate.tree
-        self._host, self._inside = host, inside
+        self._host, self._inside, self.indexes = host, inside, indexes
         self.bases: dict[str, State] = {}  # of git's configs and indexes, as last agreed
         self.corrections: set[str] = set()
 
@@ -69,6 +72,8 @@ class Outgoing:
                 return 2, name
             if "objects/" in name or name.endswith("/config"):
                 return 3, name
+            if posixpath.basename(name) == "index":  # after the files that it describes
+                return 6, name
             return 4 if roles.in_git_data(name) else 5, name
 
         in_the_way = [
@@ -100,7 +105,7 @@ class Outgoing:
             return
         if role and (now or not is_folder):
             new = None if is_folder or not version else _state(version, store)
-            self._offer(name, new, now)
+            self._offer(name, new, now, version.entry.modified_ns if version else None)
         elif now and not same(now, self._host.agreed.get(name)):
             self._resolve(name, version, store, now)
         elif version and not is_folder:
@@ -132,17 +137,12 @@ class Outgoing:
         folder, leaf = posixpath.split(name)
         if leaf == "HEAD" and expected and roles.is_git_folder(self._tree, folder):
             self._shared.commits.before_head_moves(f"{self._gate.root}/{folder}".rstrip("/"))
-        entry = version.entry
-        writing.put(
-            self._tree, name, entry.mode, store.pieces(version), entry.modified_ns, last_check
-        )
+        entry, content = version.entry, store.pieces(version)
+        if is_index(self._tree, entry):
+            self.bases[name] = state = _state(version, store)
+            content = iter([self.indexes.for_host(state.content, self._gate.root)])
+        writing.put(self._tree, name, entry.mode, content, entry.modified_ns, last_check)
         self._host.agree(name, self._tree.entry(name))
-        if self.is_index(name):
-            self.bases[name] = _state(version, store)
-
-    def is_index(self, name: str) -> bool:
-        folder, leaf = posixpath.split(name)
-        return leaf == "index" and roles.is_git_folder(self._tree, folder)
 
     def _resolve(self, name: str, version: Version | None, store: Store, now: Entry) -> None:
         """Both sides have touched a plain file."""
@@ -154,7 +154,7 @@ class Outgoing:
         ours = store.keep(now, self._tree.open(name)) if now.kind == "file" else Version(now)
         if store.alike(ours, version):
             self._host.agree(name, now)
-        elif self.is_index(name):
+        elif is_index(self._tree, version.entry):
             self._resolve_index(name, version, store, now)
         elif roles.in_git_data(f"{self._gate.root}/{name}") and not name.endswith("/HEAD"):
             self.corrections.add(name)  # git's notes to itself, such as ORIG_HEAD
@@ -165,8 +165,8 @@ class Outgoing:
         """`git status` rewrites the index on either side, with no change to what is staged."""
         sides = (self.bases.get(name), states.state_of(self._tree, now), _state(version, store))
         try:
-            base, ours, theirs = (s and self._shared.reader.index_digest(s.content) for s in sides)
-        except UnreadableError:
+            base, ours, theirs = (s and IndexFile(s.content).digest() for s in sides)
+        except DamagedIndexError:
             raise _ConflictError from None
         if theirs in (base, ours):
             self.corrections.add(name)
@@ -175,21 +175,22 @@ class Outgoing:
         else:
             raise _ConflictError
 
-    def _offer(self, name: str, new: State, now: Entry | None) -> None:
+    def _offer(self, name: str, new: State, now: Entry | None, modified_ns: int | None) -> None:
         if name in self._gate.held:
             base = self._gate.held[name].base
         elif same(now, self._host.agreed.get(name)):
             base = self._gate.current(name)
         else:
             base = self.bases.get(name, UNKNOWN)
-        self._take(name, new, base)
+        self._take(name, new, base, modified_ns)
 
     def offer_again(self, name: str) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._take(name, *self._gate.held[name])
+            inside = self._inside.agreed.get(name)
+            self._take(name, *self._gate.held[name], inside.modified_ns if inside else None)
 
-    def _take(self, name: str, new: State, base: State) -> None:
-        outcome = self._gate.offer(name, new, base)
+    def _take(self, name: str, new: State, base: State, modified_ns: int | None) -> None:
+        outcome = self._gate.offer(name, new, base, modified_ns=modified_ns)
         self._host.agree(name, states.real_entry(self._tree, name))
         if roles.git_role(self._tree, name) is Role.CONFIG:
             self.bases[name] = outcome.base

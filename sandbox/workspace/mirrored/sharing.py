@@ -11,6 +11,7 @@ from fumehood.policies.errors import FumehoodError
 from fumehood.runtimes.guest.wire import ProtocolError
 from fumehood.runtimes.host.controls import SYNC_SECONDS
 from fumehood.runtimes.host.copies import copy_paths
+from fumehood.workspace.mirrored.indexes import Indexes
 from fumehood.workspace.mirrored.mirror import Mirror
 from fumehood.workspace.mirrored.single_file import MirroredFile
 from fumehood.workspace.shared import SharedFolders
@@ -25,8 +26,9 @@ class MirroredSharing:
     def __init__(self, sandbox: "HeldSandbox", shared: SharedFolders) -> None:
         site, spec = sandbox.started.site, shared.spec
         self._sandbox, self._shared = sandbox, shared
+        indexes = Indexes((spec.user.uid, spec.user.gid))
         self._mirrors = [
-            Mirror(shared, gate, target, OwnService(sandbox), site.state_dir)
+            Mirror(shared, gate, target, OwnService(sandbox), site.state_dir, indexes)
             for root, gate in shared.gates.items()
             for target in _separate_copies(sandbox, root)
         ]

@@ -94,7 +94,8 @@ for call in '''
     try: exec(call.strip()); print(call, "works")
     except OSError as error: print(call, errno.errorcode[error.errno])
 for top, folders, files in sorted(os.walk(".")):
-    print([(name, stat.filemode(os.lstat(f"{top}/{name}").st_mode)) for name in sorted(folders + files)])
+    for name in sorted(folders + files):
+        print(top, name, stat.filemode(os.lstat(f"{top}/{name}").st_mode))
 """
 
 

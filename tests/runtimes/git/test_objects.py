@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from fumehood.runtimes.git import object_reader, objects
+from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile
 from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
 
 FILE = 0o100644
@@ -147,10 +148,10 @@ def test_a_conflict_gives_our_side(repo, reader):
     assert reader.staged(f"{repo}/.git", f"{repo}/.git", ["a"]) == {"a": (FILE, b"ours")}
 
 
-def test_the_index_digest_ignores_stat_data_and_caches(repo, reader):
+def test_the_index_digest_ignores_stat_data_and_caches(repo):
     def digest(*args):
         git(repo, "update-index", *args)
-        return reader.index_digest((repo / ".git/index").read_bytes())
+        return IndexFile((repo / ".git/index").read_bytes()).digest()
 
     commit(repo, {"a": "1"})
     first = digest()
@@ -160,8 +161,8 @@ def test_the_index_digest_ignores_stat_data_and_caches(repo, reader):
         digest(flag, "a") for flag in ("--chmod=+x", "--assume-unchanged", "--skip-worktree")
     ]
     assert len({first, *changes}) == 4
-    with pytest.raises(UnreadableError, match="damaged"):
-        reader.index_digest((repo / ".git/index").read_bytes()[:-1])
+    with pytest.raises(DamagedIndexError):
+        IndexFile((repo / ".git/index").read_bytes()[:-1])
 
 
 @pytest.mark.parametrize("revision", ["HEAD", "HEAD^{tree}", "HEAD:a"])

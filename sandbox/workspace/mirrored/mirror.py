@@ -92,30 +92,38 @@ class Mirror:
 
         False if nothing had changed.
         """
-        changes = self._inside.changes((await self._list()).values())
+        await self._list()
+        if not (changes := await self._locked(self._changed_inside)):
+            return False
+        await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
+        if waits_for_git and any(map(self._is_git_data, changes)):
+            await self._list()
+            if await self._locked(lambda: self._is_git_busy(changes)):
+                changes = {n: entry for n, entry in changes.items() if not self._is_git_data(n)}
+        for batch in await in_worker(self._batches, changes):
+            await self._land(batch)
+        return True
+
+    def _changed_inside(self) -> dict[str, Entry | None]:
+        changes = self._inside.changes(self._listing.values())
         self._hidden.tell_of_writes(self._listing)
         for name, entry in changes.items():
             if entry and entry.error:
                 why = "cannot be listed inside (chmod u+rx), so changes in it do not reach the host"
                 self._shared.tell(self._gate.root, name, "workspace", why)
-        if not changes:
-            return False
-        await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
-        in_git = [name for name in changes if roles.in_git_data(f"{self._gate.root}/{name}")]
-        if waits_for_git and in_git:
-            later = self._inside.changes((await self._list()).values())
-            is_busy = any(
-                name.endswith(".lock") and "/.git/" in f"/{name}" for name in self._listing
-            )
-            if is_busy or any(
-                not same(entry, changes.get(name))
-                for name, entry in later.items()
-                if roles.in_git_data(f"{self._gate.root}/{name}")
-            ):
-                changes = {name: changes[name] for name in changes.keys() - set(in_git)}
-        for batch in self._batches(changes):
-            await self._land(batch)
-        return True
+        return changes
+
+    def _is_git_data(self, name: str) -> bool:
+        return roles.in_git_data(f"{self._gate.root}/{name}")
+
+    def _is_git_busy(self, earlier: dict[str, Entry | None]) -> bool:
+        """A branch must not reach the host before the objects that it needs."""
+        later = self._inside.changes(self._listing.values())
+        has_lock = any(name.endswith(".lock") and self._is_git_data(name) for name in self._listing)
+        return has_lock or any(
+            self._is_git_data(name) and not same(entry, earlier.get(name))
+            for name, entry in later.items()
+        )
 
     async def offer_held_again(self) -> None:
         if self._gate.held:
@@ -166,7 +174,11 @@ class Mirror:
                 return
             changes, stand_ins = await self._locked(lambda: self._due(looks))
             # An index goes last, once it is known what the files that it describes have become.
-            indexes = {n: e for n, e in changes.items() if is_index(self._gate.tree, e)}
+            indexes = {
+                name: entry
+                for name, entry in changes.items()
+                if name.endswith("index") and is_index(self._gate.tree, entry)
+            }
             try:
                 await self._send({n: e for n, e in changes.items() if n not in indexes}, stand_ins)
                 await self._send(indexes, {})
@@ -185,7 +197,7 @@ class Mirror:
             await send(self._service, incoming.pieces(changes, stand_ins), self._target, "update")
         finally:
             with contextlib.suppress(OSError):
-                self._agree(incoming.sent, await self._list())
+                await in_worker(self._agree, incoming.sent, await self._list())
 
     def _due(self, looks: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
         gate, outgoing = self._gate, self._outgoing

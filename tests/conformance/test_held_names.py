@@ -48,11 +48,11 @@ def test_a_new_path_that_the_host_would_obey_is_held_or_refused(open_box, work, 
     else:
         assert not os.path.lexists(file)
     assert result.ok, result.stderr
-    # What a command has shut cannot be read from a copy, and the result says so.
-    is_copy = "copy" in how and "chmod 0" in command
-    (blocked,) = result.blocked
-    assert blocked.kind == ("workspace" if is_copy else "protected")
-    assert blocked.target.split()[0] in (path, os.path.dirname(path) * is_copy)
+    told = {(blocked.kind, blocked.target.split()[0]) for blocked in result.blocked}
+    expected = {("protected", path)}
+    if "copy" in how and "chmod 0" in command:  # an exchange may come before or after it is shut
+        expected |= {("workspace", path), ("workspace", os.path.dirname(path))}
+    assert set() < told <= expected, result.blocked
 
 
 @needs_git

@@ -107,8 +107,8 @@ void finish_with_shadow(void);
 void ask_to_recover(void);
 unsigned kinds_of(const struct place *place);
 
-/* opening.c, names.c, attributes.c, listing.c */
+/* The handlers, most of them in opening.c, names.c, attributes.c and listing.c */
 extern bool serves_reads;
 typedef long Handler(const struct request *request, struct place *place, struct place *other);
 Handler handle_open, handle_make, handle_remove, handle_move, handle_bind, handle_attribute,
-    handle_access, handle_list, handle_exec;
+    handle_access, handle_list, handle_exec, handle_umask;

@@ -3,22 +3,27 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "broker.h"
 
 enum { CAPABILITY_VERSION_3 = 0x20080522, SET_GROUPS = 1 << 6, SET_USER = 1 << 7, TRACE = 1 << 19 };
 enum { PIDFD_OF_THREAD = O_EXCL, REMEMBERED = 64, MAX_GROUPS = 1024, FIRST_READ = 256 };
+enum { UMASK_MS = 20 };
 
 /* Each descriptor stops working when its thread ends, so a reused id is noticed. */
 static struct handles {
     pid_t thread;
     int folder, status, pidfd;
+    mode_t mask;
+    int64_t mask_read_at;
 } remembered[REMEMBERED];
 
 static char status[16384];
 static uint32_t permitted;
 static mode_t callers_umask;
+static int64_t umask_set_at;
 
 void prepare_callers(void) {
     uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, sets[2][3] = {0};
@@ -41,6 +46,7 @@ static struct handles *handles_of(pid_t thread, bool afresh) {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d", thread);
     known->thread = thread;
+    known->mask_read_at = 0;
     known->folder = open(path, O_PATH | O_DIRECTORY);
     known->status = openat(known->folder, "status", O_RDONLY);
     known->pidfd = syscall(434 /* pidfd_open */, thread, PIDFD_OF_THREAD);
@@ -136,13 +142,35 @@ static bool take_credentials(void) {
     return set_effective((strtoull(capabilities, NULL, 16) & permitted) | TRACE);
 }
 
+static int64_t now_ms(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+long handle_umask(const struct request *request, struct place *place, struct place *other) {
+    (void)request, (void)place, (void)other;
+    umask_set_at = now_ms();
+    return CONTINUE;
+}
+
+/* Reading a umask costs a third as much as making a file, so one is kept for a moment: unless it
+ * was read so soon after some call of umask that the kernel may not have made that call yet. */
+static bool knows_umask(const struct handles *known) {
+    return known->mask_read_at > umask_set_at + UMASK_MS && now_ms() < known->mask_read_at + UMASK_MS;
+}
+
 /* Takes on the caller's umask if it `creates`, and its ids in a sandbox that can change them. */
 long act_as_caller(const struct request *request, bool creates) {
     bool has_users = permitted & (SET_USER | SET_GROUPS);
     if (!creates && !has_users) return 0;
-    char *mask = read_status(request->thread) ? field("\nUmask:") : NULL;
-    if (!mask) return -ESRCH;
-    umask(callers_umask = strtoul(mask, NULL, 8));
+    struct handles *known = handles_of(request->thread, false);
+    if (has_users || !knows_umask(known)) {
+        char *mask = read_status(request->thread) ? field("\nUmask:") : NULL;
+        if (!mask) return -ESRCH;
+        known->mask = strtoul(mask, NULL, 8), known->mask_read_at = now_ms();
+    }
+    if (known->mask != callers_umask) umask(callers_umask = known->mask);
     return !has_users || take_credentials() ? 0 : -EPERM;
 }
 

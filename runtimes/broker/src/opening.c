@@ -40,9 +40,9 @@ static long read_open_how(const struct request *request, struct opening *how) {
 
 /* A write through a shared mapping leaves these on a file, where any other write clears them. */
 static bool drop_privileges(int fd, const struct stat *facts) {
+    if (!(facts->st_mode & (SET_ID | 0111)) || !is_on_writable_mount(fd)) return true;
     if (facts->st_mode & SET_ID && fchmod(fd, facts->st_mode & 01777)) return false;
-    if (!(facts->st_mode & 0111) || fgetxattr(fd, "security.capability", NULL, 0) < 0) return true;
-    return !fchown(fd, -1, -1);
+    return fgetxattr(fd, "security.capability", NULL, 0) < 0 || !fchown(fd, -1, -1);
 }
 
 /* Never waits, and never gives anything but a regular file, whatever the host does meanwhile. */
@@ -54,8 +54,7 @@ static long open_regular(const struct request *request, int folder, const char *
     if (fd < 0) return -errno;
     struct stat facts;
     bool is_fit = is_new || (!fstat(fd, &facts) && S_ISREG(facts.st_mode) &&
-                             (!is_on_writable_mount(fd) || drop_privileges(fd, &facts)) &&
-                             !fcntl(fd, F_SETFL, flags));
+                             drop_privileges(fd, &facts) && !fcntl(fd, F_SETFL, flags));
     if (is_fit) return hand_over(request, fd, flags);
     close(fd);
     return -EPERM;

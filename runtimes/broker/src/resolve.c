@@ -140,21 +140,21 @@ static char *next_part(struct walk *walk) {
 
 /* Goes to the last part's parent in one call, unless a link is on the way. */
 static long skip_to_parent(struct walk *walk) {
-    int *folder = &walk->place->view_folder;
-    if (*walk->rest == '/') {
-        replace(folder, dup(walk->root));
-        walk->rest += strspn(walk->rest, "/");
-    }
+    int *folder = &walk->place->view_folder, parent = -1;
+    bool is_absolute = *walk->rest == '/';
+    walk->rest += strspn(walk->rest, "/");
     char *slash = walk->rest + strlen(walk->rest);
     while (slash > walk->rest && slash[-1] == '/') slash--;
     while (slash > walk->rest && *--slash != '/') continue;
-    if (slash == walk->rest || walk->how & WITHIN_START) return 0;
-    *slash = '\0';
-    int parent = open_with(*folder, walk->rest, O_PATH | O_DIRECTORY, NO_SYMLINKS);
-    *slash = '/';
-    if (parent < 0) return errno == ELOOP ? 0 : -errno;
-    replace(folder, parent);
-    walk->rest = slash + 1;
+    if (slash > walk->rest && !(walk->how & WITHIN_START)) {
+        *slash = '\0';
+        int start = is_absolute ? walk->root : *folder;
+        parent = open_with(start, walk->rest, O_PATH | O_DIRECTORY, NO_SYMLINKS);
+        *slash = '/';
+        if (parent < 0 && errno != ELOOP) return -errno;
+    }
+    if (parent >= 0) walk->rest = slash + 1;
+    if (parent >= 0 || is_absolute) replace(folder, parent >= 0 ? parent : dup(walk->root));
     return 0;
 }
 

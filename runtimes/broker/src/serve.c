@@ -52,6 +52,7 @@ static Handler *handler_of(enum action action) {
     case DO_BIND: return handle_bind;
     case DO_ACCESS: return handle_access;
     case DO_LIST: return handle_list;
+    case DO_UMASK: return handle_umask;
     case DO_EXEC: return handle_exec;
     default: return handle_attribute;
     }

@@ -56,7 +56,8 @@ static long one_call(const struct call *call) {
     for (int i = 0; i < 4; i++) words[i] = random() % 3 ? 0 : PICK(NUMBERS);
     long flags = PICK(OPEN_FLAGS) | O_NONBLOCK;
     switch (call->action) {
-    case DO_EXEC: return -1;
+    case DO_EXEC: rest[0] = rest[1] = 0; break; /* nothing here can be run */
+    case DO_UMASK: rest[0] &= 077; break;
     case DO_CREAT: return -1; /* it would wait at a FIFO */
     case DO_OPEN: rest[0] = flags; break;
     case DO_OPEN2:

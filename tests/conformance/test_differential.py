@@ -70,7 +70,7 @@ def _operation(chance, choices):
         folder=chance.choice(_FOLDERS),
         other_folder=chance.choice(_FOLDERS),
         branch=chance.choice(["main", "next", "side"]),
-        mode=chance.choice(["644", "755", "600"]),
+        mode=chance.choice(["644", "755"]),  # whether git resets other bits depends on the clock
         number=chance.randrange(9),
         word=f"w{chance.randrange(10_000)}",
     )

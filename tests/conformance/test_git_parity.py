@@ -108,7 +108,7 @@ WORK = {
         "git pull; git status -s",
     ],
 }
-_EVERYWHERE = {"remotes-and-config", "switch", "stash", "worktrees"}
+_EVERYWHERE = {"remotes-and-config", "switch", "stash", "worktrees", "abandoned-merge"}
 
 
 @pytest.mark.parametrize(

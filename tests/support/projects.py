@@ -117,7 +117,7 @@ def run(place, script):
     return result
 
 
-@pytest.fixture(params=["shell", "writer"])
+@pytest.fixture(params=["shell", pytest.param("writer", marks=slow_on_gvisor)])
 def open_busy(request, open_box):
     """Opens a sandbox that is in use: a shell is open, or a command writes without pause.
 

@@ -1,31 +1,14 @@
 """Branches and HEAD are read as git reads them, whatever is planted among them."""
 
 import os
-import subprocess
 
 import pytest
 
 from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.objects import UnreadableError
+from support.repositories import git
 
 ID = "a" * 40
-
-
-@pytest.fixture
-def repo(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("GIT_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    git(tmp_path, "init", "-b", "main", "repo")
-    return tmp_path / "repo"
-
-
-def git(folder, *args, stdin=b""):
-    argv = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", "-C", folder, *args]
-    return (
-        subprocess.run(argv, input=stdin, check=True, capture_output=True).stdout.decode().strip()
-    )
 
 
 def commit(repo):

@@ -1,0 +1,1 @@
+from support.repositories import repo  # noqa: F401

@@ -46,6 +46,10 @@ class Totals:
     processes: int | None
 
 
+class MountError(OSError):
+    """A mount could not be made in a running sandbox."""
+
+
 class Broker(Protocol):
     """The process that makes a sandbox's writes to host folders. See broker/questions.py."""
 
@@ -56,7 +60,7 @@ class Broker(Protocol):
     owner: tuple[int, int] | None  # the commands' ids on the host, unless they are the caller's
 
     def mount(self, steps: Iterable[tuple[str | int, ...]]) -> None:
-        """Cover and uncover paths in the sandbox, or raise OSError."""
+        """Cover and uncover paths in the sandbox, or raise MountError."""
 
 
 class Container(Protocol):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from fumehood.policies.oci import ROOT_FOLDER
 from fumehood.policies.protected import context_of
 from fumehood.policies.spec import Bind
+from fumehood.runtimes.adapter import MountError
 from fumehood.runtimes.broker import questions
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
 from fumehood.runtimes.linux import leftovers
@@ -71,9 +72,9 @@ class BrokerProcess:
         try:
             self._launch([*entry, *steps, ("exit",)]).close()
         except StepError as error:
-            raise OSError(error.errno, f"cannot mount in the sandbox: {error}") from None
+            raise MountError(error.errno, f"cannot mount in the sandbox: {error}") from None
         except ProgramError:
-            raise OSError(errno.EIO, "cannot mount in the sandbox") from None
+            raise MountError(errno.EIO, "cannot mount in the sandbox") from None
 
     def close(self) -> None:
         self.channel.close()

@@ -63,6 +63,7 @@ class Rule(StrEnum):
     PARENT_PATH = "a"  # only itself
     LINKED_INODE = "i"
     SHADOWED_FOLDER = "d"  # an inode: its listing needs correcting
+    UNLISTED = "u"  # "INODE/NAME": left out of that folder's listing
 
 
 def encode_rules(rules: Iterable[tuple[Rule, str | int]]) -> bytes:

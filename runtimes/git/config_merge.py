@@ -40,7 +40,8 @@ def merge(
 
     `shown` is the redacted file that the sandbox started from, and `written` is what it made of
     that. Unless `allow_all` is set, a key does not land if it is not known to be harmless, or if
-    the person gave it another value meanwhile. `is_inner_folder` judges `core.worktree`.
+    the person gave it another value meanwhile, or if the new value would replace a token.
+    `is_inner_folder` judges `core.worktree`.
     """
     if written == shown:
         return Merged(host, host, redacted(host), [])
@@ -73,6 +74,7 @@ def merge(
         wanted[key] = values
         if not allow_all and (
             is_conflict
+            or (new and any(v != s.value and v not in values for v, s in on_host.get(key, [])))
             or not all(is_harmless(key, value, is_inner_folder) for value in {*old, *new})
             or (trusted is not None and names_address(key) and not _servers(new) <= trusted)
         ):

@@ -149,7 +149,7 @@ class AsyncChanges:
         needed = {parent for c in inner if c.new for parent in parents(c.name)}
         if unknown := names - {name for c in inner for name in (c.name, *parents(c.name))}:
             raise UsageError(
-                f"nothing changed at {min(unknown)!r}; choose from added, modified and deleted"
+                f"nothing changed at {min(unknown)!r}; give a path that is listed as changed"
             )
         needed.update(change.name for change in inner)
         return [change for change in self._changes if change.name in needed]

@@ -1,13 +1,14 @@
 """The files that the host would run and that commands wrote, to be reviewed and then applied."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fumehood.api.changes import AsyncChanges, Paths
 from fumehood.files.beneath import Beneath
-from fumehood.files.entries import Entry
+from fumehood.files.entries import Entry, parents
 from fumehood.files.errors import on_host
 from fumehood.hub.bridge import off_loop
 from fumehood.policies.errors import UsageError
@@ -17,8 +18,9 @@ from fumehood.runtimes.git.config_secrets import redacted
 from fumehood.store import held
 from fumehood.store.folder import Store as StateStore
 from fumehood.trail.files import stamped
-from fumehood.workspace import git_files, states
+from fumehood.workspace import git_files, states, writing
 from fumehood.workspace.landing import ApplyError
+from fumehood.workspace.roles import has_protected_name
 from fumehood.workspace.snapshot import Change, Store, Version
 from fumehood.workspace.states import FileState, State
 
@@ -90,6 +92,27 @@ class AsyncHeldChanges(AsyncChanges):
         chosen = [change.name for change in self._not_landed(paths, ())]
         await off_loop(lambda: self._decide("held_discarded", chosen))
 
+    def note_reviewed(self, paths: Paths | None) -> None:
+        """For the command line, where a diff and an apply are two runs."""
+        names = [change.name for change in self._chosen(paths)]
+        held.set_reviews(self._state.db, {self._records[n].path: self._digest(n) for n in names})
+
+    def refuse_unreviewed(self, paths: Paths | None) -> None:
+        """Once the person has read a diff here, nothing is applied that it did not show."""
+        shown = held.reviews(self._state.db, "/")
+        if not any(record.path in shown for record in self._records.values()):
+            return
+        names = [change.name for change in self._chosen(paths)]
+        if unseen := [n for n in names if shown.get(self._records[n].path) != self._digest(n)]:
+            listed = ", ".join(map(ascii, unseen[:10])) + ", ..." * (len(unseen) > 10)
+            raise UsageError(
+                f"nothing was applied: the last --diff did not show this version of {listed}. "
+                "Look at it with `fumehood held --diff`, and then apply."
+            )
+
+    def _digest(self, name: str) -> str:
+        return hashlib.sha256(repr(self._records[name].version).encode()).hexdigest()
+
     def _apply_held(self, names: list[str]) -> None:
         with on_host(), Beneath(os.sep) as tree:
             conflicts = [
@@ -116,7 +139,23 @@ class AsyncHeldChanges(AsyncChanges):
     def _release(self, names: list[str]) -> None:
         records = [self._records[name] for name in names]
         held.release(self._state.db, [(record.path, record.version) for record in records])
+        held.set_reviews(self._state.db, dict.fromkeys(record.path for record in records))
         self._landed.update(names)
+        with Beneath(os.sep) as tree:
+            for record in records:
+                self._remove_emptied_folders(tree, record.path)
+
+    def _remove_emptied_folders(self, tree: Beneath, path: str) -> None:
+        """As git does. Only protected ones, and not one that another held file is to go in."""
+        with contextlib.suppress(OSError):
+            for folder in parents(path):
+                name = os.path.relpath(folder, self._root)
+                if not has_protected_name(self._root, name) or name.startswith(".."):
+                    return
+                if held.paths_under(self._state.db, folder):
+                    return
+                states.remove_placeholder(tree, path[1:])
+                writing.remove(tree, folder[1:], is_folder=True)
 
 
 class HeldConflictError(ApplyError):

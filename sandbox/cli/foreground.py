@@ -146,8 +146,12 @@ def explain(result: "Result", timeout_flag: str = "--timeout") -> int:
     """Say on stderr what was blocked, and why it ended unless it just exited. Gives its code."""
     for blocked in result.blocked:
         advice = f"{'To allow it,' if blocked.kind == 'command' else 'See'} {blocked.setting}"
-        if blocked.kind in ("protected", "conflict"):
+        if blocked.kind == "protected":
             advice = "Review what is held with `fumehood held --diff`"
+        elif blocked.kind == "conflict":
+            advice = (
+                "The host changed it too; `fumehood held --diff` shows any version that is held"
+            )
         say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice}."))
     if template := _ENDINGS.get(result.reason):
         cause = one_line(result.cause or "the program that held it died")

@@ -7,10 +7,14 @@ import click
 
 from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
-from fumehood.cli.printing import one_line, print_json, print_text
+from fumehood.cli.printing import one_line, print_json, print_text, say
+from fumehood.policies.paths import within, within_any
 
 if TYPE_CHECKING:
     from fumehood.api.sync_changes import HeldChanges
+    from fumehood.store.folder import Store
+
+_KINDS = ("added", "modified", "deleted")
 
 
 @click.command()
@@ -28,42 +32,70 @@ def held(
 
     They are those of the sandbox NAME, or with no NAME those of the current folder.
     """
-    from fumehood.api.held import held_in
-    from fumehood.api.sync_changes import HeldChanges
-    from fumehood.api.sync_context import SandboxContext
-    from fumehood.store import sandboxes
     from fumehood.store.folder import default_store
 
     if with_diff + applies + discards > 1:
         raise click.UsageError("give only one of --diff, --apply and --discard")
-    store, takes_paths = default_store(), with_diff or applies or discards
-    if words and (not takes_paths or sandboxes.select(store.db, "name = ?", words[0])):
-        with SandboxContext.connect(words[0]) as box:
-            changes, paths = box.held(), words[1:]
-    else:
-        folder = os.path.realpath(os.getcwd())
-        changes, paths = HeldChanges(held_in(store, [folder])), words
+    store = default_store()
+    changes, paths = _chosen(store, words, takes_paths=with_diff or applies or discards)
     if applies or discards:
+        if applies:
+            changes._inner.refuse_unreviewed(paths or None)
         (changes.apply if applies else changes.discard)(paths or None)
         verb, done = "applied" if applies else "discarded", sorted(changes._inner._landed)
         if as_json:
             print_json({verb: done})
         else:
             print_text(f"{verb} {len(done)} held file{'s' * (len(done) != 1)}")
-    elif as_json:
-        kinds = ("added", "modified", "deleted", "conflicts")
-        patch = {"diff": changes.diff(paths or None)} if with_diff else {}
-        print_json({kind: getattr(changes, kind) for kind in kinds} | patch)
+        return
+    patch = {"diff": changes.diff(paths or None)} if with_diff else {}
+    if as_json:
+        print_json({kind: getattr(changes, kind) for kind in (*_KINDS, "conflicts")} | patch)
     elif with_diff:
-        print_diff(changes.diff(paths or None))
+        print_diff(patch["diff"])
     else:
-        _print_list(changes)
+        _print_list(changes, paths)
+    if with_diff:
+        changes._inner.note_reviewed(paths or None)
+    if not words and not changes and not as_json:
+        _point_elsewhere(store)
 
 
-def _print_list(changes: "HeldChanges") -> None:
-    kinds = {name: k for k in ("added", "modified", "deleted") for name in getattr(changes, k)}
-    for name in sorted(kinds):
+def _chosen(
+    store: "Store", words: tuple[str, ...], takes_paths: bool
+) -> tuple["HeldChanges", tuple[str, ...]]:
+    """The first word is a sandbox's name if there is such a sandbox, or if it can be no path."""
+    from fumehood.api.held import held_in
+    from fumehood.api.sync_changes import HeldChanges
+    from fumehood.api.sync_context import SandboxContext
+    from fumehood.store import sandboxes
+
+    first = words[0] if words else "."
+    may_be_path = takes_paths or first.startswith(".") or "/" in first or os.path.lexists(first)
+    if may_be_path and not sandboxes.select(store.db, "name = ?", first):
+        return HeldChanges(held_in(store, [os.path.realpath(os.getcwd())])), words
+    with SandboxContext.connect(first) as box:
+        return box.held(), words[1:]
+
+
+def _print_list(changes: "HeldChanges", paths: tuple[str, ...]) -> None:
+    wanted = {os.path.normpath(path) for path in paths} or {"."}
+    kinds = {name: kind for kind in _KINDS for name in getattr(changes, kind)}
+    names = [name for name in sorted(kinds) if "." in wanted or within_any(name, wanted)]
+    for name in names:
         remark = "  (changed on the host too)" * (name in changes.conflicts)
         print_text(f"{kinds[name]:10}{one_line(name)}{remark}")
-    if not kinds:
+    if not names:
         print_text("nothing is held")
+
+
+def _point_elsewhere(store: "Store") -> None:
+    """So that an empty list is not taken for an all-clear."""
+    from fumehood.store import held as held_files
+
+    here = os.path.realpath(os.getcwd())
+    others = [path for path in held_files.paths_under(store.db, "/") if not within(path, here)]
+    if others:
+        nearest = max(sorted(others), key=lambda path: len(os.path.commonpath([path, here])))
+        where = f"files are held outside this folder, such as {nearest}"
+        say(one_line(f"{where}; run this in a folder above it"))

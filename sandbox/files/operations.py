@@ -25,7 +25,7 @@ _jobs: "weakref.WeakKeyDictionary[HeldSandbox, dict[int, _Job]]" = weakref.WeakK
 class _Job:
     def __init__(self, sandbox: HeldSandbox, verb: str, path: str, numbers: list[int]) -> None:
         self.path = path
-        self.is_callers_write = False
+        self.settles = False  # whether its end counts as a command's, for the workspace
         self._complaint = b""
         self._exit: wire.Exit | None = None
         argv = [verb.encode(), to_bytes("the path", path), *(b"%d" % n for n in numbers)]
@@ -74,7 +74,8 @@ async def file_start(
     sandbox.audit("file", call=verb, path=path)
     await sandbox.recorder.written()
     await sandbox.workspace.before_command()
-    return await start_job(sandbox, verb, path, numbers, data, more, verb in _WRITING)
+    settles = verb in _WRITING or sandbox.container.broker is not None
+    return await start_job(sandbox, verb, path, numbers, data, more, settles)
 
 
 async def start_job(
@@ -84,12 +85,12 @@ async def start_job(
     numbers: list[int],
     data: bytes,
     more: bool,
-    is_callers_write: bool = False,
+    settles: bool = False,
 ) -> dict[str, Any]:
     """The holder's own jobs start here: they are not put on record, and work until the very end."""
     number = next(_numbers)
     job = _jobs.setdefault(sandbox, {})[number] = _Job(sandbox, verb, path, numbers)
-    job.is_callers_write = is_callers_write
+    job.settles = settles
     if verb == "pick":  # it answers while it reads, so neither side may wait for the other
         in_background(job.feed(data, more))
         return await file_step(sandbox, number)
@@ -120,7 +121,7 @@ async def file_step(
     if channel.exited:
         _forget(sandbox, job)
         answer |= {"job": None, "failure": running.failure()}
-        if running.is_callers_write:
+        if running.settles:
             await sandbox.workspace.after_command()
     return answer
 

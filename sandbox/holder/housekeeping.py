@@ -39,7 +39,7 @@ def clear(store: Store, record: sandboxes.SandboxRecord) -> None:
     if held.placeholders(store.db, record.id):
         from fumehood.workspace import placeholders
 
-        placeholders.remove_all(store.db, record.id)
+        placeholders.remove(store.db, record.id)
     socket_path(store.path, record.holder).unlink(missing_ok=True)
     store.db.write(lambda db: sandboxes.delete(db, record.id))
     whose = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}

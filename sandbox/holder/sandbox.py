@@ -112,6 +112,13 @@ class HeldSandbox:
         of_files = self.workspace.blocked_since(mark.notices, code)
         return [*of_files, *self.gateway.blocked_since(mark.refusals)]
 
+    async def is_idle(self) -> bool:
+        """Whether nothing runs inside but shells that wait for their next command."""
+        running = [command for command in self.commands.values() if not command.channel.gone]
+        if sum(not channel.gone for channel in self.link.channels.values()) > len(running):
+            return False
+        return all([await command.is_at_rest() for command in running])
+
     def _beat(self) -> None:
         self.link.send(wire.encode(wire.Request.PING))
         self._heartbeat = hub().loop.call_later(HEARTBEAT_SECONDS, self._beat)

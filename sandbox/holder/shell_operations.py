@@ -78,7 +78,6 @@ async def shell_run(
     shell = _shell(sandbox, pid)
     if denial := await refusal(sandbox, shell.scope, command, approved):
         return shell.refuse(Ending("denied", blocked=(denial,)), explanation(denial))
-    await sandbox.workspace.before_command()
     return await shell.run(script, *sandbox.time_limit(timeout))
 
 
@@ -107,7 +106,6 @@ async def _type(sandbox: HeldSandbox, shell: SteppedShell, data: bytes, approved
         entered = decode(line).replace("\r", "\n")
         if denial := await refusal(sandbox, shell.scope, entered, approved):
             raise PolicyError(explanation(denial).removeprefix("fumehood: ").strip())
-        await sandbox.workspace.before_command()
     await shell.type_raw(data, is_idle)
 
 

@@ -116,6 +116,9 @@ class Command:
         await self.channel.changed.until(lambda: self.ending, timeout)
         return self.ending
 
+    async def is_at_rest(self) -> bool:
+        return False
+
     async def gone(self) -> None:
         await self.channel.changed.until(lambda: self.ending and self.channel.gone)
 

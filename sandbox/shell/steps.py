@@ -45,10 +45,18 @@ class SteppedShell(ShellSession):
                 raise asyncio.CancelledError
             self.audit("shell_command", command=self.home.recorder.excerpt(decode(script)))
             await self.home.recorder.written()
+            await self.home.workspace.before_command()
             self.cursor = self.written
             step = self._step = _Step(timeout, blocked, self.home.mark())
             self.begin_command(script)
         return await self._attend(step)
+
+    async def is_at_rest(self) -> bool:
+        if not self.driven or self.awaited:
+            return False
+        await self.channel.probe()  # or the measure could be of a moment ago
+        tree = await self.channel.measure()
+        return tree is None or tree.processes <= 1
 
     def refuse(self, ending: Ending, why: str) -> Outcome:
         """The outcome of a command that was never given to the shell."""
@@ -132,6 +140,8 @@ class SteppedShell(ShellSession):
         if self.driven and not self.awaited and not self._attended:
             self._step = None  # its result was never asked for, and what follows is another's
         await self.hand_to_terminal()
+        if at_prompt and (b"\n" in data or b"\r" in data):
+            await self.home.workspace.before_command()
         await self.type(data, ahead=True, at_prompt=at_prompt)
 
     def _current_step(self, timeout: float | None, blocked: Blocked | None) -> _Step:

@@ -4,7 +4,8 @@ Paths are absolute, and stored as bytes, since a command can choose one that is 
 """
 
 import os
-from collections.abc import Iterable
+import sqlite3
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fumehood.store.database import Database
@@ -69,5 +70,30 @@ def placeholders(db: Database, sandbox: str) -> list[tuple[str, bool]]:
     return [(os.fsdecode(path), bool(is_folder)) for path, is_folder in db.query(query, sandbox)]
 
 
-def forget_placeholders(db: Database, sandbox: str) -> None:
-    db.write(lambda c: c.execute("DELETE FROM placeholders WHERE sandbox = ?", (sandbox,)))
+def is_placeholder_of_another(db: Database, sandbox: str, path: str) -> bool:
+    query = "SELECT 1 FROM placeholders WHERE path = ? AND sandbox != ?"
+    return bool(db.query(query, os.fsencode(path), sandbox))
+
+
+def forget_placeholders(db: Database, sandbox: str, paths: Iterable[str]) -> None:
+    rows = [(sandbox, os.fsencode(path)) for path in paths]
+    db.write(
+        lambda c: c.executemany("DELETE FROM placeholders WHERE sandbox = ? AND path = ?", rows)
+    )
+
+
+def set_reviews(db: Database, digests: Mapping[str, str | None]) -> None:
+    """For each path, a digest of the version that the person was last shown, or None to forget."""
+
+    def write(c: sqlite3.Connection) -> None:
+        for path, digest in digests.items():
+            c.execute("DELETE FROM reviews WHERE path = ?", (os.fsencode(path),))
+            if digest:
+                c.execute("INSERT INTO reviews VALUES (?, ?)", (os.fsencode(path), digest))
+
+    db.write(write)
+
+
+def reviews(db: Database, folder: str) -> dict[str, str]:
+    rows = db.query(f"SELECT path, digest FROM reviews WHERE {_UNDER}", *_under(folder))
+    return {os.fsdecode(path): digest for path, digest in rows}

@@ -83,6 +83,8 @@ MIGRATIONS = (
         folder TEXT NOT NULL
     );
 
+    CREATE TABLE reviews (path BLOB PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;
+
     CREATE TABLE placeholders (
         sandbox TEXT NOT NULL,
         path BLOB NOT NULL,

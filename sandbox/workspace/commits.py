@@ -78,7 +78,8 @@ class Commits:
         if names := self._folders.trust.unvouched(checkout, old, new, is_protected):
             listed = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
             where = "no branch" if branch == "HEAD" else branch.removeprefix("refs/heads/")
-            target = f"commit {new} on {where}, which changes {listed}"
+            risk = "a checkout, stash or reset on the host would make that live"
+            target = f"commit {new} on {where}, which changes {listed}; {risk}"
             self._folders.notices.add(f"{common}/{branch}", "protected", target)
 
     def _checkout_of(self, common: str) -> Checkout | None:

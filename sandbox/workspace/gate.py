@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from fumehood.files.beneath import Beneath
-from fumehood.files.entries import Entry
+from fumehood.files.entries import Entry, parents
 from fumehood.policies import protected
 from fumehood.policies.paths import within_any
 from fumehood.runtimes.git import refs
@@ -23,6 +23,7 @@ from fumehood.runtimes.git.objects import UnreadableError
 from fumehood.runtimes.host.files import lasting_identity, passed_through
 from fumehood.store import held
 from fumehood.workspace import git_files, roles, states
+from fumehood.workspace.own_tips import split_ref
 from fumehood.workspace.roles import Role
 from fumehood.workspace.states import FileState, State
 
@@ -74,6 +75,8 @@ class Gate:
             is_config = role is Role.CONFIG and all(not s or s.is_file for s in (new, current))
             if is_config and new and may_land:
                 return self._offer_config(name, new, base)
+            if current != base and role is Role.BRANCH and self._keep_as_branch(name, new):
+                return Outcome(current, current)
             if current != base:
                 self.keep_aside(name, new, base)
                 return Outcome(current, current)
@@ -88,8 +91,21 @@ class Gate:
         """Both sides changed it. The host's version stands, and the sandbox's is held."""
         self._store(name, new, base, is_config=False)
         if self.held.pop(name, None) != (new, base):
-            why = "was changed on the host too; that version stands, and the command's is held"
-            self._folders.tell(self.root, name, "conflict", why)
+            self._folders.tell(self.root, name, "conflict")
+
+    def _keep_as_branch(self, name: str, new: State) -> bool:
+        """Both sides committed on one branch. The sandbox's commits get a branch of their own."""
+        tip, branch = new.text.strip() if new else "", split_ref(f"/{name}")[1]
+        if not refs.is_object_id(tip) or "/" not in branch:
+            return False
+        suffix, branch = f"-sandbox-{tip[:7]}", branch.removeprefix("refs/heads/")
+        self._land(name + suffix, Role.BRANCH, new, None)
+        why = (
+            f"you and a command both committed on {branch}. Yours stands, and the command's "
+            f"commits are on the branch {branch}{suffix}, to be merged"
+        )
+        self._folders.notices.add(f"{self.root}/{name}", "conflict", why, "filesystem.workspace")
+        return True
 
     def restore(self) -> dict[str, Outcome]:
         """What earlier sandboxes left held here and this one is to see, as git there expects it.
@@ -100,9 +116,18 @@ class Gate:
             name = file.path[len(self.root) + 1 :]
             new, base = (side and FileState(*side) for side in (file.version, file.base))
             with contextlib.suppress(OSError):
-                if file.folder == self._identity and (file.is_config or self.current(name) == base):
+                if file.folder != self._identity or self._has_lost_its_folder(name):
+                    continue
+                if file.is_config or self.current(name) == base:
                     self.held[name] = Outcome(new, base)
         return dict(self.held)
+
+    def _has_lost_its_folder(self, name: str) -> bool:
+        """A protected folder may be missing only because all that it holds is held."""
+        plain = (
+            folder for folder in parents(name) if not roles.has_protected_name(self.root, folder)
+        )
+        return any(not self.tree.entry(folder) for folder in plain)
 
     def take_decided(self) -> dict[str, Outcome]:
         """The held versions that the person has applied or discarded since."""

@@ -77,7 +77,7 @@ class WorkspaceGuard:
         if broker := sandbox.container.broker:
             from fumehood.workspace.brokered.sharing import BrokeredSharing
 
-            self._sharing = BrokeredSharing(shared, broker, started.site, sandbox.link.break_off)
+            self._sharing = BrokeredSharing(sandbox, shared, broker)
         else:
             from fumehood.workspace.mirrored.sharing import MirroredSharing
 

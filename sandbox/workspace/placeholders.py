@@ -11,15 +11,21 @@ from fumehood.workspace import writing
 from fumehood.workspace.states import is_placeholder
 
 
-def remove_all(db: Database, sandbox_id: str) -> None:
-    """One that the person has written in is theirs. A folder goes if it held only these."""
-    if not (made := held.placeholders(db, sandbox_id)):
-        return
+def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
+    """One that the person has written in is theirs, and one that another sandbox uses stays.
+
+    A folder goes if it is empty, and was made for files that are held.
+    """
+    made = [row for row in held.placeholders(db, sandbox_id) if with_folders or not row[1]]
     emptied: set[str] = set()
     with Beneath(os.sep) as root:
         for path, is_folder in made:
             with contextlib.suppress(OSError):
-                if path in emptied if is_folder else is_placeholder(root.entry(path[1:])):
+                if is_folder:
+                    is_spare = path in emptied or bool(held.paths_under(db, path))
+                else:
+                    is_spare = is_placeholder(root.entry(path[1:]))
+                if is_spare and not held.is_placeholder_of_another(db, sandbox_id, path):
                     writing.remove(root, path[1:], is_folder)
                     emptied.update(parents(path))
-    held.forget_placeholders(db, sandbox_id)
+    held.forget_placeholders(db, sandbox_id, [path for path, _ in made])

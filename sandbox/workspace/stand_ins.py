@@ -3,6 +3,7 @@
 import os
 import stat
 
+from fumehood.files.entries import parents
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
@@ -27,6 +28,19 @@ class StandIns:
             if (folder := repository.git_folder(checkout))
         }
         self._stamps = self._current_stamps()
+
+    def untracked(self, hidden: set[str]) -> set[str]:
+        """Those of the hidden names that lie in a checkout and that git does not track.
+
+        Git must not come across one, or `git stash --all` would record it as an empty file.
+        """
+        tracked = {above for name in self.states for above in (name, *parents(name))}
+        paths = (f"{self._source}/{name}" for name in hidden - tracked)
+        return {
+            f"{checkout}/{name}"[len(self._source) + 1 :]
+            for checkout, names in by_checkout(paths, [self._source]).items()
+            for name in names
+        }
 
     def _current_stamps(self) -> list[tuple[int, int] | None]:
         return [stamp_of(f"{folder}/index") for folder in self._indexes]

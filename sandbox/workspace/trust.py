@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from fumehood.files.beneath import Beneath
 from fumehood.runtimes.git import refs
@@ -46,7 +46,7 @@ class Trust:
                 if host and self._made_in(path, host) != checkout.path:
                     return False
                 return _is_staged_as(new, self.tips.file(checkout, head, path))
-            return any(_is_staged_as(new, s) for _, s in self.tips.each_version(checkout, path))
+            return any(_is_staged_as(new, staged) for staged in self._own_versions(checkout, path))
         except UnreadableError:
             return False
 
@@ -88,9 +88,16 @@ class Trust:
             and not (staged and staged[0] == SUBMODULE_MODE)
             and not self._came_with_clone(checkout, path)
             and not _is_on_host(path, staged)
-            and not (staged and staged in self.tips.versions(checkout, path).values())
+            and not (staged and staged in self._own_versions(checkout, path))
             and not (not staged and self._is_persons_deletion(checkout, path, new))
         ]
+
+    def _own_versions(self, checkout: Checkout, path: str) -> Iterator[Staged]:
+        """A clone that the sandbox made may be one of the repository around it."""
+        yield from (staged for _, staged in self.tips.each_version(checkout, path))
+        if checkout.common in self.clones and (outer := Checkout.holding(checkout.path)):
+            same = f"{outer.path}/{checkout.name_of(path)}"
+            yield from (staged for _, staged in self.tips.each_version(outer, same))
 
     def _came_with_clone(self, checkout: Checkout, path: str) -> bool:
         is_for_forge = bool(_FOR_THE_FORGE.fullmatch(checkout.name_of(path)))

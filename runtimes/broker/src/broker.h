@@ -91,6 +91,7 @@ void load_rules(char *text, size_t size);
 unsigned classify(const struct tree *tree, const char *path);
 bool is_watched_leaf(const char *leaf);
 bool is_guarded_inode(const struct stat *facts);
+bool is_unlisted(const struct stat *folder, const char *leaf);
 bool has_shadows(void);
 bool is_shadowed_folder(const struct stat *facts);
 

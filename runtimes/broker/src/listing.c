@@ -14,12 +14,13 @@ struct listed {
 };
 
 /* Gives the size of what is left. */
-static size_t correct(int folder, char *entries, size_t size) {
+static size_t correct(int folder, const struct stat *own, char *entries, size_t size) {
     size_t kept = 0;
     for (size_t at = 0, length; at < size; at += length) {
         struct listed *entry = (struct listed *)(entries + at);
         struct stat facts;
         length = entry->length;
+        if (is_unlisted(own, entry->name)) continue;
         if (!fstatat(folder, entry->name, &facts, AT_SYMLINK_NOFOLLOW))
             entry->type = IFTODT(facts.st_mode);
         else if (errno == ENOENT)
@@ -46,7 +47,7 @@ long handle_list(const struct request *request, struct place *place, struct plac
     while (!result) {
         long size = result_of(syscall(SYS_getdents64, fd, entries, room));
         if (size <= 0) return size;
-        result = correct(fd, entries, size);
+        result = correct(fd, &place->facts, entries, size);
     }
     return result < 0 ? result : write_memory(request, request->rest[0], entries, result) ?: result;
 }

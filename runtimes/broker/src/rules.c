@@ -10,7 +10,7 @@
 enum kind {
     NAME = 'n', PART = 'p', PART_FOLDER = 'f', PACKAGES = 'k', GIT_PART = 'g', GIT_CONFIG = 'c',
     GUARDED_PATH = 'w', HIDDEN_PATH = 'h', PARENT_PATH = 'a', LINKED_INODE = 'i',
-    SHADOWED_FOLDER = 'd',
+    SHADOWED_FOLDER = 'd', UNLISTED = 'u',
 };
 
 static char *all_text;
@@ -62,6 +62,13 @@ bool is_guarded_inode(const struct stat *facts) {
 
 bool is_shadowed_folder(const struct stat *facts) {
     return has_number(SHADOWED_FOLDER, facts->st_ino);
+}
+
+bool is_unlisted(const struct stat *folder, const char *leaf) {
+    char text[NAME_MAX + 32];
+    snprintf(text, sizeof text, "%llu/%s", (unsigned long long)folder->st_ino, leaf);
+    size_t at = position(UNLISTED, text, strlen(text));
+    return at < rule_count && *rules[at] == UNLISTED && !strcmp(rules[at] + 1, text);
 }
 
 bool has_shadows(void) {

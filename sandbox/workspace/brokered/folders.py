@@ -8,7 +8,7 @@ from functools import partial
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.paths import within
 from fumehood.policies.spec import Bind
-from fumehood.runtimes.adapter import Broker, Site
+from fumehood.runtimes.adapter import Broker, MountError, Site
 from fumehood.runtimes.broker import questions
 from fumehood.runtimes.broker.questions import DONE, PROCEED, Ask, Question, Rule
 from fumehood.runtimes.git.objects import UnreadableError
@@ -81,6 +81,7 @@ class BrokeredFolders:
 
     def expect_command(self) -> bool:
         """On the hub. Has the next write bring a survey. True if `settle` is needed first."""
+        self._mounts.is_resting = False
         self._counters[1] += 1
         questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
         return (
@@ -88,6 +89,16 @@ class BrokeredFolders:
             or any(map(self._has_changed, tuple(self._shared.git_configs)))
             or any(hidden.may_be_stale for hidden in self._hidden.values())
         )
+
+    @property
+    def has_placeholders(self) -> bool:
+        """The person's git would stage them, so they stay only while something runs inside."""
+        wanted = any(shadows.needs_placeholders for shadows in self._shadows.values())
+        return wanted and not self._mounts.is_resting
+
+    def rest(self) -> None:
+        """On the hub, when nothing runs. The next `settle` takes the placeholders away."""
+        self._mounts.is_resting = True
 
     def _has_changed(self, config: str) -> bool:
         return self._config_stamps.get(config, "") != stamp_of(config)
@@ -109,6 +120,9 @@ class BrokeredFolders:
         else:
             self.is_unsettled = True
         self._finish_step()
+        if self._mounts.is_resting and (files := {p for p in self._noted if not p[1]}):
+            self._noted -= files
+            placeholders.remove(self._shared.db, self._site.sandbox_id, with_folders=False)
 
     def close(self) -> None:
         self._mounts.are_possible = False
@@ -117,7 +131,7 @@ class BrokeredFolders:
                 self.settle()
         finally:
             if self._noted:
-                placeholders.remove_all(self._shared.db, self._site.sandbox_id)
+                placeholders.remove(self._shared.db, self._site.sandbox_id)
 
     def _tell_failure(self, root: str, name: str, error: OSError) -> None:
         self._shared.tell(root, name, "protected", f"could not be held: {error.strerror}")
@@ -140,7 +154,9 @@ class BrokeredFolders:
 
     def _publish(self) -> None:
         protection = self._shared.protection
-        names = [(list(s.files), set(s.removed_folders)) for s in self._shadows.values()]
+        names = [
+            (list(s.files), set(s.removed_folders), s.folders_made) for s in self._shadows.values()
+        ]
         if (ruled := (names, len(protection.linked), len(protection.inodes))) != self._ruled:
             self._ruled = ruled
             self._counters[0] += 1
@@ -160,6 +176,10 @@ class BrokeredFolders:
             for folder in {posixpath.dirname(name) for name in shadows.names}:
                 if found := identity(f"{root}/{folder}"):
                     yield Rule.SHADOWED_FOLDER, found[1]
+        for path in (path for hidden in self._hidden.values() for path in hidden.unlisted):
+            if found := identity(posixpath.dirname(path)):
+                yield Rule.SHADOWED_FOLDER, found[1]
+                yield Rule.UNLISTED, f"{found[1]}/{posixpath.basename(path)}"
 
     def answer(self, question: Question) -> tuple[int, bytes]:
         """The verdict and its text. Whatever goes wrong, the call is refused."""
@@ -171,7 +191,7 @@ class BrokeredFolders:
             finally:
                 self._finish_step()
         except OSError as error:
-            if error.errno in _REFUSALS or "mount" in str(error):
+            if error.errno in _REFUSALS or isinstance(error, MountError):
                 self._tell_refusal(question, error.strerror or "")
             return -(error.errno or errno.EIO), b""
         except (FumehoodError, UnreadableError, RecursionError) as error:
@@ -191,6 +211,7 @@ class BrokeredFolders:
 
     def _answer(self, question: Question) -> Answer:
         kind = question.kind
+        self._mounts.is_resting = False
         if self._snapshot:
             self._mounts.discard(self._snapshot)
             self._snapshot = None

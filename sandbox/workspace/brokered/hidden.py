@@ -25,6 +25,7 @@ class HiddenFiles:
         """`covers` holds the host's folder that stands in for a hidden one, by its path inside."""
         self.names = names
         self._bind, self._stand_ins, self._covers, self._mounts = bind, stand_ins, covers, mounts
+        self.unlisted = [f"{bind.source}/{name}" for name in stand_ins.untracked(names)]
         self._files: dict[str, str] = {}
         self._unlinked: set[str] = set()
 

@@ -20,6 +20,7 @@ class Mounts:
         self._steps: list[tuple[str | int, ...]] = []
         self._discarded: list[str] = []
         self.are_possible = True  # until the sandbox ends
+        self.is_resting = True  # nothing runs inside, so the host need not have placeholders
 
     def path(self, file: str) -> str:
         return f"{self._broker.shadows}/{file}"

@@ -39,6 +39,7 @@ class Shadows:
         self.files: dict[str, Shadow] = {}
         self.locks: dict[str, str] = {}  # git's are written and renamed, so they need no mount
         self.removed_folders: set[str] = set()  # whiteouts; on the host they hold held deletions
+        self.folders_made = 0  # one that is made again has another inode
         self.landed: dict[str, tuple[Stamp, Stamp]] = {}  # since it was last emptied
         self._decided: dict[str, Outcome] = {}  # applied or discarded by the person
         self._uncovered: set[str] = set()
@@ -50,6 +51,10 @@ class Shadows:
     @property
     def names(self) -> list[str]:
         return [*self.files, *self.locks, *self.removed_folders]
+
+    @property
+    def needs_placeholders(self) -> bool:
+        return any(shadow.file and not shadow.base for shadow in tuple(self.files.values()))
 
     def file_of(self, name: str) -> str | None:
         return self.locks.get(name) or (self.files[name].file if name in self.files else None)
@@ -96,6 +101,7 @@ class Shadows:
         states.remove_placeholder(self.tree, name)
 
     def note_folder(self, name: str) -> None:
+        self.folders_made += 1
         self._note(f"{self.gate.root}/{name}", True)
 
     def remove_folder(self, name: str) -> None:
@@ -187,7 +193,9 @@ class Shadows:
         if not self._mounts.are_possible:
             return
         self._uncover_parents(name)
-        if not self.tree.entry(name):
+        if not states.real_entry(self.tree, name):
+            if self._mounts.is_resting:
+                return
             for folder in writing.make_folders(self.tree, posixpath.dirname(name)):
                 self.note_folder(folder)
             self._note(f"{self.gate.root}/{name}", False)

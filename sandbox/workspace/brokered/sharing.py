@@ -8,14 +8,18 @@ import select
 import socket
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fumehood.hub.loop import hub, in_background, in_worker
 from fumehood.policies.errors import FumehoodError
-from fumehood.runtimes.adapter import Broker, Site
+from fumehood.runtimes.adapter import Broker
 from fumehood.runtimes.broker import questions
 from fumehood.runtimes.broker.questions import Ask, Question
 from fumehood.workspace.brokered.folders import BrokeredFolders
 from fumehood.workspace.shared import SharedFolders
+
+if TYPE_CHECKING:
+    from fumehood.holder.sandbox import HeldSandbox
 
 _TICK_SECONDS = 0.1
 # Landing gives a file a new inode, which git in the midst of a rebase would take for an edit.
@@ -25,11 +29,11 @@ _PATIENCE_SECONDS = 60
 
 
 class BrokeredSharing:
-    def __init__(
-        self, shared: SharedFolders, broker: Broker, site: Site, on_loss: Callable[[str], None]
-    ) -> None:
-        self._shared, self._channel, self._on_loss = shared, broker.channel, on_loss
-        self._folders = BrokeredFolders(shared, broker, site)
+    def __init__(self, sandbox: "HeldSandbox", shared: SharedFolders, broker: Broker) -> None:
+        self._shared, self._channel = shared, broker.channel
+        self._on_loss, self._is_idle = sandbox.link.break_off, sandbox.is_idle
+        self._folders = BrokeredFolders(shared, broker, sandbox.started.site)
+        self._starts_begun = self._starts_done = 0
         self._timer: asyncio.TimerHandle | None = None
         self._serving: asyncio.Task[None] | None = None
         self._last_question = 0.0
@@ -41,14 +45,29 @@ class BrokeredSharing:
         self._listen()
 
     async def before_command(self) -> None:
-        if not self._is_closed and self._folders.expect_command():
-            await self._settle()
+        self._starts_begun += 1
+        try:
+            if not self._is_closed and self._folders.expect_command():
+                await self._settle()
+        finally:
+            self._starts_done += 1
 
     @property
     def is_unsettled(self) -> bool:
+        return self._has_news or (self._folders.has_placeholders and not self._is_closed)
+
+    @property
+    def _has_news(self) -> bool:
         return self._folders.is_unsettled and not self._is_closed
 
     async def after_command(self) -> None:
+        starts = self._starts_done
+        if (
+            self._folders.has_placeholders
+            and await self._is_idle()
+            and starts == self._starts_begun
+        ):
+            self._folders.rest()
         await self._settle()
 
     async def before_close(self) -> None:
@@ -84,14 +103,14 @@ class BrokeredSharing:
         self._set_timer()
 
     def _set_timer(self) -> None:
-        if self.is_unsettled and not self._timer:
+        if self._has_news and not self._timer:
             self._timer = hub().loop.call_later(_TICK_SECONDS, lambda: in_background(self._tick()))
 
     async def _tick(self) -> None:
         quiet = time.monotonic() - self._last_question
-        if self.is_unsettled and quiet >= _TICK_SECONDS:
+        if self._has_news and quiet >= _TICK_SECONDS:
             await self._settle(lands_named=quiet >= _QUIET_SECONDS)
-            if self.is_unsettled:  # a file is still open, or its time has not come
+            if self._has_news:  # a file is still open, or its time has not come
                 await asyncio.sleep(_QUIET_SECONDS - min(quiet, _QUIET_SECONDS) or _QUIET_SECONDS)
         self._timer = None
         self._set_timer()

@@ -13,13 +13,18 @@ from fumehood.workspace.states import FileState
 
 
 class HiddenCopies:
-    """Each is read-only, so that a write fails while git can still replace a tracked one."""
+    """Each is read-only, so that a write fails while git can still replace a tracked one.
+
+    In a checkout, one that git does not track is left out altogether.
+    """
 
     def __init__(self, shared: SharedFolders, gate: Gate, target: str, inside: Side) -> None:
         self._shared, self._inside = shared, inside
         self._tracked = StandIns(shared.spec, gate.root, target, shared.reader)
         prefix = f"{target}/"
         names = {p.removeprefix(prefix) for p in shared.spec.hidden if p.startswith(prefix)}
+        self._absent = self._tracked.untracked(names)
+        names -= self._absent
         names -= {above for name in self._tracked.states for above in (name, *parents(name))}
         self._empty = {
             name: FileState(stat.S_IFDIR | 0o555, b"")
@@ -28,6 +33,10 @@ class HiddenCopies:
             for name in names
         }
         self.unsent = {*self._empty, *self._tracked.states}
+
+        self.unwanted: set[str] = (
+            set()
+        )  # where there is to be nothing, and a command made something
 
     def due(self, listing: dict[str, Entry]) -> dict[str, FileState]:
         """The stand-ins to send, in place of whatever is there."""
@@ -40,12 +49,19 @@ class HiddenCopies:
     def tell_of_writes(self, listing: dict[str, Entry]) -> None:
         """A command can get round a mode, and must not think that the host has its write."""
         self.unsent.update(self._tracked.refresh())  # git has replaced those
+        for name in self._absent.intersection(listing) - self.unwanted:
+            self._inside.agree(name, listing[name])
+            self.unwanted.add(name)
+            self._tell(name)
         for name in {*self._empty, *self._tracked.states} - self.unsent:
             if not same(now := listing.get(name), self._inside.agreed.get(name)):
                 self.unsent.add(name)
                 if now and now.kind == "file" and now.size != self._size_of(name):
-                    why = "is hidden, so what was written there is not kept"
-                    self._shared.notices.add(name, "hidden", f"{name} {why}", "filesystem.hide")
+                    self._tell(name)
+
+    def _tell(self, name: str) -> None:
+        why = "is hidden, so what was written there is not kept"
+        self._shared.notices.add(name, "hidden", f"{name} {why}", "filesystem.hide")
 
     def _size_of(self, name: str) -> int:
         return len((self._empty.get(name) or self._tracked.states[name]).content)

@@ -212,6 +212,7 @@ class Mirror:
         # What a command has changed too is for `bring_out` to judge.
         waiting = self._inside.changes(self._listing.values())
         changes = {name: entry for name, entry in changes.items() if name not in waiting}
+        changes |= dict.fromkeys(self._hidden.unwanted)
         return changes, self._hidden.due(self._listing)
 
     def _agree(self, sent: dict[str, Sent], listing: dict[str, Entry]) -> None:
@@ -222,6 +223,8 @@ class Mirror:
                 continue
             self._outgoing.corrections.discard(name)
             self._hidden.unsent.discard(name)
+            if not now:
+                self._hidden.unwanted.discard(name)
             self._inside.agree(name, now)
             self._host.agree(name, host)
 

@@ -89,7 +89,7 @@ class Outgoing:
     def _land_one(self, name: str, version: Version | None, store: Store) -> None:
         now = states.real_entry(self._tree, name)
         is_folder = bool(version and version.entry.kind == "directory")
-        if not version and self._gate.unseen_worktree(name):
+        if not version and (self._gate.unseen_worktree(name) or self._needs_lost_pack(name)):
             self.corrections.add(name)
             return
         if version and not now:
@@ -118,6 +118,11 @@ class Outgoing:
             if not (made := self._tree.entry(name)) or made.kind != "directory":
                 raise _ConflictError
 
+    def _needs_lost_pack(self, name: str) -> bool:
+        """Git deletes a loose ref once it is in packed-refs, so that file must have landed."""
+        folder, found, _ = f"/{name}".partition("/refs/")
+        return bool(found) and f"{folder}/packed-refs"[1:] in self.corrections
+
     def _remove_folder(self, name: str, must: bool) -> bool:
         """One that holds held deletions, or what the person has just made, stays."""
         try:
@@ -134,15 +139,18 @@ class Outgoing:
             if not same(states.real_entry(self._tree, name), expected):
                 raise _ConflictError
 
-        folder, leaf = posixpath.split(name)
-        if leaf == "HEAD" and expected and roles.is_git_folder(self._tree, folder):
-            self._shared.commits.before_head_moves(f"{self._gate.root}/{folder}".rstrip("/"))
+        if expected and self._is_head(name):
+            self._shared.commits.before_head_moves(posixpath.dirname(f"{self._gate.root}/{name}"))
         entry, content = version.entry, store.pieces(version)
         if is_index(self._tree, entry):
             self.bases[name] = state = _state(version, store)
             content = iter([self.indexes.for_host(state.content, self._gate.root)])
         writing.put(self._tree, name, entry.mode, content, entry.modified_ns, last_check)
         self._host.agree(name, self._tree.entry(name))
+
+    def _is_head(self, name: str) -> bool:
+        folder, leaf = posixpath.split(name)
+        return leaf == "HEAD" and roles.is_git_folder(self._tree, folder)
 
     def _resolve(self, name: str, version: Version | None, store: Store, now: Entry) -> None:
         """Both sides have touched a plain file."""
@@ -156,7 +164,7 @@ class Outgoing:
             self._host.agree(name, now)
         elif is_index(self._tree, version.entry):
             self._resolve_index(name, version, store, now)
-        elif roles.in_git_data(f"{self._gate.root}/{name}") and not name.endswith("/HEAD"):
+        elif roles.in_git_data(f"{self._gate.root}/{name}") and not self._is_head(name):
             self.corrections.add(name)  # git's notes to itself, such as ORIG_HEAD
         else:
             raise _ConflictError
@@ -172,8 +180,10 @@ class Outgoing:
             self.corrections.add(name)
         elif ours == base:
             self._put(name, version, store, now)
-        else:
-            raise _ConflictError
+        else:  # the files themselves have crossed, so nothing is lost but their staging
+            why = "you and a command both staged files. Yours stands; the command's are unstaged"
+            self._shared.notices.add(name, "conflict", why, "filesystem.workspace")
+            self.corrections.add(name)
 
     def _offer(self, name: str, new: State, now: Entry | None, modified_ns: int | None) -> None:
         if name in self._gate.held:

@@ -42,5 +42,4 @@ class MirroredFile:
         with Beneath(os.path.dirname(copy)) as folder:
             state = read_state(folder, os.path.basename(copy))
         held.hold(self._shared.db, held.HeldFile(source, state, UNKNOWN, False))
-        why = "was changed on the host too; that version stands, and the command's is held"
-        self._shared.tell(*os.path.split(source), "conflict", why)
+        self._shared.tell(*os.path.split(source), "conflict")

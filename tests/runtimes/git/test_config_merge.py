@@ -52,7 +52,6 @@ def after_git(folder, text, script):
         "git remote add --no-tags up git@example.invalid:b.git",
         "git remote rename origin old",
         "git remote remove origin",
-        "git remote set-url origin https://other.invalid/a.git",
         "git remote set-url --add origin https://other.invalid/a.git",
         "git remote set-branches --add origin next",
         "git sparse-checkout set src",
@@ -97,6 +96,12 @@ def test_the_persons_edits_meanwhile_stay():
 def test_a_token_follows_only_the_same_url_to_another_remote(key, value):
     result = merged(with_values(SHOWN, {"remote.origin.url": [], key: [value]}))
     assert values(result.landed)[key] == [value]
+
+
+def test_a_new_address_in_place_of_one_with_a_token_is_held():
+    result = merged(with_values(SHOWN, {"remote.origin.url": ["https://other.invalid/a.git"]}))
+    assert (result.landed, result.risky) == (HOST, ["remote.origin.url"])
+    assert values(result.approved)["remote.origin.url"] == ["https://other.invalid/a.git"]
 
 
 def test_hidden_settings_outlive_changes_beside_them():

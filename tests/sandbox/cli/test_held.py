@@ -103,3 +103,20 @@ def test_a_name_cannot_write_to_the_terminal(cli, work):
     listed = said(cli)
     assert listed.count("\n") == 1
     assert "\x1b" not in listed + done.stderr.decode()
+
+
+def test_apply_refuses_what_the_last_diff_did_not_show(cli, work, ran):
+    said(cli, "--diff")
+    assert cli("run", "-c", "echo later >>.envrc").returncode == 0
+    refused = cli("held", "--apply")
+    assert (refused.returncode, b"'.envrc'" in refused.stderr) == (125, True)
+    assert live(work / ".envrc") == ""
+    assert "+later" in said(cli, "--diff", ".envrc")
+    said(cli, "--apply")
+    assert live(work / ".envrc") == "new\nlater\n"
+
+
+def test_an_empty_list_points_to_files_held_elsewhere(cli, work, ran):
+    (work / "src").mkdir()
+    assert str(work).encode() in cli("held", cwd=work / "src").stderr
+    assert said(cli, ".envrc") == "added     .envrc\n"

@@ -1,5 +1,6 @@
 """A cached scan finds what a fresh one would, and lists no more than it must."""
 
+import ctypes
 import os
 import random
 import shutil
@@ -138,7 +139,18 @@ def test_the_cache_is_private_and_keyed_by_kind(scanned, index, cache, listed):
     assert "" in listed
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can list any folder")
+@pytest.fixture
+def bound_by_modes():
+    """Root can list any folder, unless it lays its capabilities down."""
+    libc, header = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0)
+    own = (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, own) == 0
+    assert libc.capset(header, (ctypes.c_uint32 * 6)(0, *own[1:])) == 0
+    yield
+    assert libc.capset(header, own) == 0
+
+
+@pytest.mark.usefixtures("bound_by_modes")
 @pytest.mark.parametrize(("mode", "unlisted"), [(0, "a"), (0o100, "a"), (0o400, "a/b")])
 def test_a_folder_that_cannot_be_listed_is_a_finding(work, put, index, mode, unlisted):
     put(work / "a/b/mark")

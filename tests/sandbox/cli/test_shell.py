@@ -17,7 +17,9 @@ def test_it_behaves_like_a_local_terminal(on_target, terminal):
     terminal.sendline("fumehood shell")
     terminal.expect(PROMPT)
     assert ask(terminal, "stty size") == "30 100"
-    terminal.sendline("until [ \"$(stty size)\" = '41 133' ]; do sleep 0.05; done; echo re''sized")
+    waiting = "until [ \"$(stty size)\" = '41 133' ]; do sleep 0.05; done"
+    terminal.sendline(f"echo be''gun; {waiting}; echo re''sized")
+    terminal.expect("begun")  # readline writes the size back as it takes a line, undoing a change
     terminal.setwinsize(41, 133)
     terminal.expect("resized")
     terminal.sendline("exit 7")

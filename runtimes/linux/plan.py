@@ -86,7 +86,7 @@ def make_plan(
         id_mapped={path: m for path, m in mapped.items() if path not in concessions.unmappable},
         overlaid=frozenset(bind.target for bind in folders),
         copies={path: on_disk.get(path) for path in copied},
-        guest_arguments=("brokered", "reads" if spec.guards_reads else "writes") * brokered,
+        guest_arguments=_broker_arguments(spec) if brokered else (),
     )
     image_ids = None
     if image and image.root not in concessions.unmappable:
@@ -95,6 +95,11 @@ def make_plan(
     return Plan(
         spec, site, root, who, config, access, image, image_ids, layout.id_mapped, on_disk, brokered
     )
+
+
+def _broker_arguments(spec: ContainerSpec) -> tuple[str, ...]:
+    """Root's files have another owner inside, so git's index is translated before git runs."""
+    return ("brokered", *["reads"] * spec.guards_reads, *["execs"] * (os.geteuid() == 0))
 
 
 def _is_special(path: str) -> bool:

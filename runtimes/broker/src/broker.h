@@ -19,9 +19,8 @@
 
 #include "calls.h"
 
-/* A handler returns the call's result, a negative errno, or one of these. */
+/* A handler returns the call's result, a negative errno, or this. */
 #define CONTINUE LONG_MIN
-#define ANSWERED (LONG_MIN + 1)
 
 #define SET_ID (S_ISUID | S_ISGID)
 #define SHADOWS "/.fumehood/shadows"

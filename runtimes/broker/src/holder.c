@@ -67,8 +67,7 @@ static void tell(enum question question) {
 
 void ask_to_recover(void) { tell(ASK_RECOVER); }
 
-/* An exec has to wait its turn in any case. By then the broker has closed its copy of the
- * descriptor through which the program was written, which would have meant ETXTBSY. */
+/* For root, git needs an index that has the owner as it is inside. */
 long handle_exec(const struct request *request, struct place *place, struct place *other) {
     (void)other;
     uint64_t address = request->arguments[request->call->path];

@@ -10,6 +10,7 @@
 
 enum { NO_SYMLINKS = 0x04, MAX_LINKS = 40, PROC_MAGIC = 0x9fa0, PROC_ROOT_INODE = 1 };
 enum { MOUNT_FOLLOWS_NO_LINKS = 0x2000 };
+#define ORDINARY_LINK (CONTINUE + 1)
 #define DELETED " (deleted)"
 
 int open_with(int folder, const char *path, uint64_t flags, uint64_t resolve) {
@@ -171,15 +172,15 @@ static long open_below_self(struct walk *walk) {
     return fd == -EBADF ? -ENOENT : fd;
 }
 
-/* Gives the descriptor that a link of /proc stands for, or ANSWERED for an ordinary link. */
+/* Gives the descriptor that a link of /proc stands for, or ORDINARY_LINK. */
 static long open_magic_link(struct walk *walk, const char *part) {
     int folder = walk->place->view_folder;
     struct statfs system;
     struct stat facts;
     if (fstatfs(folder, &system) || system.f_type != PROC_MAGIC || fstat(folder, &facts))
-        return ANSWERED;
+        return ORDINARY_LINK;
     bool is_self = !strcmp(part, "self") || !strcmp(part, "thread-self");
-    if (facts.st_ino == PROC_ROOT_INODE && !is_self) return ANSWERED;
+    if (facts.st_ino == PROC_ROOT_INODE && !is_self) return ORDINARY_LINK;
     long fd = is_self ? open_below_self(walk) : result_of(openat(folder, part, O_PATH));
     if (fd < 0) return fd == -ENOENT ? fd : CONTINUE;
     if (!(walk->how & NO_MAGIC_LINKS) && (*walk->rest || walk->how & FOLLOW_LINK)) return fd;
@@ -223,7 +224,7 @@ static long follow(struct walk *walk) {
 
         long next = is_link ? open_magic_link(walk, part)
                             : result_of(openat(place->view_folder, part, O_PATH | O_NOFOLLOW));
-        if (next == ANSWERED) result = expand_link(walk, part);
+        if (next == ORDINARY_LINK) result = expand_link(walk, part);
         else if (next < 0) return next;
         else if (*walk->rest) replace(&place->view_folder, next);
         else return locate_descriptor(place, next);

@@ -1,5 +1,6 @@
 /* The broker's loop: take one stopped call, handle it, answer it. */
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -21,13 +22,14 @@ struct addition { uint64_t id; uint32_t flags, source, wanted, descriptor_flags;
 #define RESPOND _IOWR('!', 1, struct response)
 #define ADD_DESCRIPTOR _IOW('!', 3, struct addition)
 #define SET_FLAGS _IOW('!', 4, uint64_t)
-enum { RESPONSE_CONTINUES = 1, ADD_AND_RESPOND = 2, WAKE_ON_SAME_CPU = 1, MOST_TAKEN = 256 };
+enum { RESPONSE_CONTINUES = 1, WAKE_ON_SAME_CPU = 1, MOST_TAKEN = 256 };
 
 struct tree *trees;
 size_t tree_count;
 int view_root;
 bool serves_reads;
 static int listener;
+static cpu_set_t own_cpus;
 static struct notification taken[MOST_TAKEN];
 static size_t first_taken, taken_count;
 
@@ -35,12 +37,26 @@ static long control(unsigned long command, void *argument) {
     return result_of(syscall(SYS_ioctl, listener, command, argument));
 }
 
-/* Makes `fd` the result of the caller's open, and closes it here. */
+/* Gives the caller a copy of `fd` and returns its number there. The kernel wakes the caller to take
+ * it, on an idle CPU if it can, and that costs more than the rest of an open. So both are kept on
+ * this CPU meanwhile. The caller is still stopped when it gets its own CPUs back, and this copy is
+ * closed by then too: or running a program that was just written could give ETXTBSY. */
 long hand_over(const struct request *request, int fd, int flags) {
-    struct addition addition = {request->id, ADD_AND_RESPOND, fd, 0, flags & O_CLOEXEC};
+    cpu_set_t here, theirs;
+    int cpu = sched_getcpu();
+    CPU_ZERO(&here);
+    bool is_kept = !sched_getaffinity(request->thread, sizeof theirs, &theirs) && cpu >= 0 &&
+                   CPU_ISSET(cpu, &theirs);
+    if (is_kept) CPU_SET(cpu, &here);
+    is_kept = is_kept && !sched_setaffinity(request->thread, sizeof here, &here);
+    if (is_kept) sched_setaffinity(0, sizeof here, &here);
+
+    struct addition addition = {request->id, 0, fd, 0, flags & O_CLOEXEC};
     long result = control(ADD_DESCRIPTOR, &addition);
+    if (is_kept) sched_setaffinity(request->thread, sizeof theirs, &theirs);
+    if (is_kept) sched_setaffinity(0, sizeof own_cpus, &own_cpus);
     close(fd);
-    return result < 0 ? result : ANSWERED;
+    return result;
 }
 
 static Handler *handler_of(enum action action) {
@@ -100,7 +116,6 @@ static void serve_next(void) {
     first_taken = (first_taken + 1) % MOST_TAKEN, taken_count--;
     long result = handle(&stopped);
     struct response response = {.id = stopped.id};
-    if (result == ANSWERED) return;
     if (result == CONTINUE) response.flags = RESPONSE_CONTINUES;
     else if (result < 0) response.error = result;
     else response.value = result;
@@ -116,6 +131,7 @@ void serve(char **args, int root, int mount_table) {
         trees[tree_count - 1] = (struct tree){word[0], word[1], strlen(word[0]), *word[2] == '1'};
     }
     prepare_callers();
+    sched_getaffinity(0, sizeof own_cpus, &own_cpus);
     listener = connect_to_holder();
     control(SET_FLAGS, (void *)WAKE_ON_SAME_CPU); /* only faster; older kernels lack it */
 

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../../broker/src/calls.h"
@@ -37,10 +38,17 @@ static void add_call(const struct call *call, bool with_reads) {
 }
 
 /* Sends the listener as the stream's first byte, and keeps no copy: were the broker to die, calls
- * must fail and not wait. With no descriptor, the byte says that the kernel gave none. */
-void submit_to_broker(bool with_reads) {
+ * must fail and not wait. With no descriptor, the byte says that the kernel gave none.
+ * `also` may name "reads" and "execs", which otherwise pass the broker by. */
+void submit_to_broker(char **also) {
+    bool with_reads = false, with_execs = false;
+    for (; *also; also++) {
+        with_reads |= !strcmp(*also, "reads");
+        with_execs |= !strcmp(*also, "execs");
+    }
     add(LOAD, NUMBER_AT, 0, 0);
-    for (size_t i = 0; i < CALL_COUNT; i++) add_call(&CALLS[i], with_reads);
+    for (const struct call *call = CALLS; call < CALLS + CALL_COUNT; call++)
+        if (with_execs || call->action != DO_EXEC) add_call(call, with_reads);
     add(RETURN, ALLOW, 0, 0);
     struct { unsigned short length; struct instruction *code; } program = {length, code};
     int listener = syscall(SYS_seccomp, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, &program);

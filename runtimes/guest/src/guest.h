@@ -76,7 +76,7 @@ struct process {
 };
 
 /* brokered.c */
-void submit_to_broker(bool with_reads);
+void submit_to_broker(char **also);
 
 /* main.c */
 extern uint32_t abilities;

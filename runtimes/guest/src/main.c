@@ -80,11 +80,11 @@ void require_pid_1(void) {
 }
 
 int main(int argc, char **argv) {
-    bool is_brokered = argc == 3 && !strcmp(argv[1], "brokered");
+    bool is_brokered = argc > 1 && !strcmp(argv[1], "brokered");
     if (argc > 1 && !is_brokered) take_pod_role(argc, argv);
     require_pid_1();
     prepare_spawning();
-    if (is_brokered) submit_to_broker(!strcmp(argv[2], "reads"));
+    if (is_brokered) submit_to_broker(argv + 2);
     if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
     struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};
     struct port host = {.fd = 0, .on_ready = read_requests};

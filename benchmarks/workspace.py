@@ -47,7 +47,7 @@ def jobs(place: Path) -> None:
     (project := place / "project").mkdir()
     _outside(project, f"echo {{}} > package.json; {NPM} install {' '.join(PACKAGES)}")
     title = f"`npm ci`, {_count(project / 'node_modules'):,} files"
-    _against_outside(title, project, f"{NPM} ci --offline", 10, clear="rm -rf node_modules; sync")
+    _against_outside(title, project, f"{NPM} ci --offline", 20, clear="rm -rf node_modules; sync")
 
     (unpacked := place / "unpacked").mkdir()
     with tarfile.open(unpacked / "library.tar", "w") as archive:

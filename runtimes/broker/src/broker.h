@@ -19,8 +19,9 @@
 
 #include "calls.h"
 
-/* A handler returns the call's result, a negative errno, or this. */
+/* A handler returns the call's result, a negative errno, or one of these. */
 #define CONTINUE LONG_MIN
+#define ANSWERED (LONG_MIN + 1)
 
 #define SET_ID (S_ISUID | S_ISGID)
 #define SHADOWS "/.fumehood/shadows"
@@ -60,7 +61,7 @@ struct place {
 extern struct tree *trees;
 extern size_t tree_count;
 extern int view_root;
-long hand_over(const struct request *request, int fd, int flags);
+long hand_over(const struct request *request, int fd, int flags, bool is_program);
 void await_holder(void);
 void serve(char **args, int root, int mount_table);
 
@@ -74,7 +75,7 @@ long act_as_caller(const struct request *request, bool creates);
 mode_t masked(mode_t mode);
 
 /* resolve.c */
-enum { FOLLOW_LINK = 1, ALLOW_EMPTY = 2, WITHIN_START = 4, NO_MAGIC_LINKS = 8 };
+enum { FOLLOW_LINK = 1, ALLOW_EMPTY = 2, WITHIN_START = 4, NO_MAGIC_LINKS = 8, MUST_BE_NEW = 16 };
 int open_with(int folder, const char *path, uint64_t flags, uint64_t resolve);
 const char *path_of_descriptor(int fd);
 bool is_on_writable_mount(int fd);

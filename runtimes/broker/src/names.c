@@ -38,9 +38,8 @@ long handle_make(const struct request *request, struct place *place, struct plac
     mode_t mode = action == DO_SYMLINK ? 0 : request->rest[0];
     *text = '\0';
     long result = action == DO_SYMLINK ? read_text(request, request->rest[0], text, PATH_MAX) : 0;
-    result = result ?: act_as_caller(request, false) ?: locate_first(request, place, 0);
+    result = result ?: act_as_caller(request, false) ?: locate_first(request, place, MUST_BE_NEW);
     if (result || !is_changeable(place)) return result ?: CONTINUE;
-    if (place->exists) return -EEXIST;
     if (action != DO_MKDIR && (place->ends_in_slash || (action == DO_SYMLINK && !*text)))
         return -ENOENT;
     if (action == DO_MKNOD && (S_ISCHR(mode) || S_ISBLK(mode))) return -EPERM;

@@ -52,10 +52,10 @@ static long open_regular(const struct request *request, int folder, const char *
     int added = is_new ? 0 : O_NONBLOCK | O_NOFOLLOW | O_NOCTTY;
     int fd = openat(folder, leaf, flags | added, mode & 01777);
     if (fd < 0) return -errno;
-    struct stat facts;
+    struct stat facts = {.st_mode = mode};
     bool is_fit = is_new || (!fstat(fd, &facts) && S_ISREG(facts.st_mode) &&
                              drop_privileges(fd, &facts) && !fcntl(fd, F_SETFL, flags));
-    if (is_fit) return hand_over(request, fd, flags);
+    if (is_fit) return hand_over(request, fd, flags, facts.st_mode & 0111);
     close(fd);
     return -EPERM;
 }
@@ -80,7 +80,7 @@ static long open_new_shadow(const struct request *request, const struct place *p
     int fd = openat(place->folder, place->leaf, how->flags & ~(O_CREAT | O_EXCL));
     if (fd < 0) return -errno;
     fchmod(fd, masked(how->mode));
-    return hand_over(request, fd, how->flags);
+    return hand_over(request, fd, how->flags, true);
 }
 
 static long open_to_write(const struct request *request, struct place *place,

@@ -10,7 +10,7 @@
 
 enum { NO_SYMLINKS = 0x04, MAX_LINKS = 40, PROC_MAGIC = 0x9fa0, PROC_ROOT_INODE = 1 };
 enum { MOUNT_FOLLOWS_NO_LINKS = 0x2000 };
-#define ORDINARY_LINK (CONTINUE + 1)
+#define ORDINARY_LINK (ANSWERED + 1)
 #define DELETED " (deleted)"
 
 int open_with(int folder, const char *path, uint64_t flags, uint64_t resolve) {
@@ -216,6 +216,7 @@ static long follow(struct walk *walk) {
         if (strlen(part) > NAME_MAX) return -ENAMETOOLONG;
         place->exists = !fstatat(place->view_folder, part, &place->facts, AT_SYMLINK_NOFOLLOW);
         if (!place->exists && (errno != ENOENT || *walk->rest)) return -errno;
+        if (place->exists && !*walk->rest && walk->how & MUST_BE_NEW) return -EEXIST;
         bool is_link = place->exists && S_ISLNK(place->facts.st_mode);
         bool is_dots = !strcmp(part, ".") || !strcmp(part, "..");
         if (!*walk->rest && !is_dots && !(is_link && walk->how & FOLLOW_LINK))

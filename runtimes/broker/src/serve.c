@@ -22,7 +22,8 @@ struct addition { uint64_t id; uint32_t flags, source, wanted, descriptor_flags;
 #define RESPOND _IOWR('!', 1, struct response)
 #define ADD_DESCRIPTOR _IOW('!', 3, struct addition)
 #define SET_FLAGS _IOW('!', 4, uint64_t)
-enum { RESPONSE_CONTINUES = 1, WAKE_ON_SAME_CPU = 1, MOST_TAKEN = 256 };
+enum { RESPONSE_CONTINUES = 1, ADD_AND_RESPOND = 2, WAKE_ON_SAME_CPU = 1 };
+enum { MOST_TAKEN = 256, ALONE_AFTER = 16 };
 
 struct tree *trees;
 size_t tree_count;
@@ -30,6 +31,7 @@ int view_root;
 bool serves_reads;
 static int listener;
 static cpu_set_t own_cpus;
+static uint32_t last_thread, calls_in_a_row;
 static struct notification taken[MOST_TAKEN];
 static size_t first_taken, taken_count;
 
@@ -37,26 +39,37 @@ static long control(unsigned long command, void *argument) {
     return result_of(syscall(SYS_ioctl, listener, command, argument));
 }
 
-/* Gives the caller a copy of `fd` and returns its number there. The kernel wakes the caller to take
- * it, on an idle CPU if it can, and that costs more than the rest of an open. So both are kept on
- * this CPU meanwhile. The caller is still stopped when it gets its own CPUs back, and this copy is
- * closed by then too: or running a program that was just written could give ETXTBSY. */
-long hand_over(const struct request *request, int fd, int flags) {
+static long add_descriptor(const struct request *request, int fd, int flags, uint32_t how) {
+    struct addition addition = {request->id, how, fd, 0, flags & O_CLOEXEC};
+    return control(ADD_DESCRIPTOR, &addition);
+}
+
+/* The kernel wakes the caller to take a descriptor, on an idle CPU if it can, and that costs more
+ * than the rest of an open. So both stay on this CPU meanwhile. The caller is still stopped when it
+ * gets its own CPUs back. */
+static long add_on_this_cpu(const struct request *request, int fd, int flags) {
     cpu_set_t here, theirs;
     int cpu = sched_getcpu();
     CPU_ZERO(&here);
-    bool is_kept = !sched_getaffinity(request->thread, sizeof theirs, &theirs) && cpu >= 0 &&
-                   CPU_ISSET(cpu, &theirs);
-    if (is_kept) CPU_SET(cpu, &here);
-    is_kept = is_kept && !sched_setaffinity(request->thread, sizeof here, &here);
+    if (cpu >= 0) CPU_SET(cpu, &here);
+    bool is_kept = cpu >= 0 && !sched_getaffinity(request->thread, sizeof theirs, &theirs) &&
+                   CPU_ISSET(cpu, &theirs) && !sched_setaffinity(request->thread, sizeof here, &here);
     if (is_kept) sched_setaffinity(0, sizeof here, &here);
-
-    struct addition addition = {request->id, 0, fd, 0, flags & O_CLOEXEC};
-    long result = control(ADD_DESCRIPTOR, &addition);
+    long result = add_descriptor(request, fd, flags, 0);
     if (is_kept) sched_setaffinity(request->thread, sizeof theirs, &theirs);
     if (is_kept) sched_setaffinity(0, sizeof own_cpus, &own_cpus);
-    close(fd);
     return result;
+}
+
+/* Makes `fd` the result of the caller's open, and closes it here. Among several callers it is
+ * quicker to let this one go in the same step. That will not do for a program: it could be run
+ * before this copy is closed, and give ETXTBSY. */
+long hand_over(const struct request *request, int fd, int flags, bool is_program) {
+    bool is_alone = calls_in_a_row >= ALONE_AFTER, responds = !is_alone && !is_program;
+    long result = is_alone ? add_on_this_cpu(request, fd, flags)
+                           : add_descriptor(request, fd, flags, responds ? ADD_AND_RESPOND : 0);
+    close(fd);
+    return responds && result >= 0 ? ANSWERED : result;
 }
 
 static Handler *handler_of(enum action action) {
@@ -114,8 +127,11 @@ void await_holder(void) {
 static void serve_next(void) {
     struct notification stopped = taken[first_taken];
     first_taken = (first_taken + 1) % MOST_TAKEN, taken_count--;
+    calls_in_a_row = stopped.thread == last_thread ? calls_in_a_row + 1 : 0;
+    last_thread = stopped.thread;
     long result = handle(&stopped);
     struct response response = {.id = stopped.id};
+    if (result == ANSWERED) return;
     if (result == CONTINUE) response.flags = RESPONSE_CONTINUES;
     else if (result < 0) response.error = result;
     else response.value = result;

@@ -1,5 +1,7 @@
 """Git inside gives what git outside gives, to the command and then to the host's git."""
 
+import shutil
+
 import pytest
 
 from support.projects import (
@@ -198,7 +200,6 @@ def test_line_endings(open_box, project):
     assert (project / ".github/workflows/ci.yml").read_bytes() == b"ci 1\r\n"
 
 
-@pytest.mark.not_on("debian", reason="the image has no git-lfs")
 def test_lfs(open_box, project):
     person(
         project,
@@ -209,7 +210,8 @@ def test_lfs(open_box, project):
         "git switch big; cat a.bin",
         "put b.bin larger; git add b.bin; git show :b.bin; git commit -m b; git lfs ls-files",
     ]
-    assert not any(assert_same_inside(open_box, project, steps))
+    policy = {"filesystem": {"read": [shutil.which("git-lfs")]}}  # an image lacks it
+    assert not any(assert_same_inside(open_box, project, steps, policy))
     assert (project / "a.bin").read_text() == "large\n"
     assert person(project, "git show HEAD:b.bin").startswith("version https://git-lfs")
 

@@ -9,7 +9,7 @@ from fumehood.policies.facts import HostFacts
 from fumehood.policies.guards import Guards
 from fumehood.policies.paths import between, within_any
 from fumehood.policies.spec import (
-    GIT_FOLDER_IN_IMAGE,
+    OWN_FOLDER,
     Bind,
     ContainerSpec,
     HostRoot,
@@ -37,7 +37,7 @@ _MASKED_KERNEL_PATHS = (
     "/sys/firmware",
 )
 _READ_ONLY_KERNEL_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
-_GIT_CONFIG_IN_IMAGE = f"{GIT_FOLDER_IN_IMAGE}/gitconfig"
+_GIT_CONFIG_IN_IMAGE = f"{OWN_FOLDER}/gitconfig"
 _IMAGES_OWN_GIT_CONFIG = "[include]\n\tpath = /etc/gitconfig\n"
 # No pager or editor may wait for a person.
 _ENV = {

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.escaping import printable
 from fumehood.policies.reading import TooLargeError, read_bounded
 
 MAX_FILE_BYTES = 256 * 1024  # a hundred times a long policy
@@ -73,11 +74,6 @@ class Document:
         line = _line_of(self.text, keys)
         place = f"{self.name}, line {line}" if line else self.name
         return printable(f"{place}: {'.'.join(keys):.100}: {problem}")
-
-
-def printable(text: str) -> str:
-    """Keep escape codes in a file or a path from reaching a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def suggest(word: object, choices: Sequence[str]) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fumehood.policies.document import Document, printable, suggest
+from fumehood.policies.document import Document, suggest
 from fumehood.policies.errors import PolicyError
+from fumehood.policies.escaping import printable
 from fumehood.policies.schema import MAX_ENTRIES, Layer
 
 PRESETS = ("restricted", "baseline", "privileged")

@@ -8,7 +8,7 @@ from fumehood.policies.paths import within_any
 
 WorkspaceMode = Literal["read-write", "read-only", "overlay"]
 
-GIT_FOLDER_IN_IMAGE = "/dev/shm/.fumehood"  # scratch in every sandbox, which nobody clears
+OWN_FOLDER = "/dev/shm/.fumehood"  # scratch in every sandbox, and unlike /tmp nobody clears it
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from fumehood.policies.audit.model import Fact, Place, Subject
 from fumehood.policies.audit.rules import RULES, SEVERITIES, STANDARDS, UNDECIDED, Rule
-from fumehood.policies.document import printable
 from fumehood.policies.errors import PolicyError
+from fumehood.policies.escaping import printable
 
 MAX_FINDINGS = 25_000  # what GitHub takes in one SARIF run
 MAX_QUOTED = 300

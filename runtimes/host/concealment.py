@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fumehood.policies.errors import StartError
-from fumehood.policies.paths import within
+from fumehood.policies.paths import within_any
 from fumehood.policies.spec import StandIn
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_secrets import redacted
@@ -19,7 +19,7 @@ def by_checkout(paths: Iterable[str], trees: Sequence[str]) -> dict[str, list[st
     """The paths in `trees` that lie in a git checkout, by their names in it."""
     found: dict[str, list[str]] = {}
     for path in paths:
-        if any(within(path, tree) for tree in trees):
+        if within_any(path, trees):
             checkout = repository.enclosing_checkout(os.path.dirname(path))
             if checkout and "/.git/" not in f"{path.removeprefix(checkout)}/":
                 found.setdefault(checkout, []).append(path[len(checkout) + 1 :])

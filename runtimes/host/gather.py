@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.facts import HostFacts, System, Toolchains
 from fumehood.policies.paths import outermost, within, within_any
-from fumehood.policies.spec import GIT_FOLDER_IN_IMAGE, Bind, Sharing, StandIn
+from fumehood.policies.spec import OWN_FOLDER, Bind, Sharing, StandIn
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_files import GitConfig, callers_config
 from fumehood.runtimes.git.settings import copied_paths, escaped_pattern, sandbox_files
@@ -115,7 +115,7 @@ def gather(
         unseen_repository=checkout if checkout and not within_any(checkout, trees) else None,
         warnings=tuple(warnings),
     )
-    git_folder = "/etc" if host_root else GIT_FOLDER_IN_IMAGE
+    git_folder = "/etc" if host_root else OWN_FOLDER
     carried = git_config if filesystem.toolchains else GitConfig()
     git_variables = {}
     if checkout and checkout != workspace and not sharing.unseen_repository:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fumehood.policies.document import printable
 from fumehood.policies.errors import StartError
+from fumehood.policies.escaping import printable
 from fumehood.runtimes.adapter import FIX_MARK
 
 Pod = dict[str, Any]

@@ -183,6 +183,6 @@ def _print_summary(result: _Audit) -> None:
 
 
 def _plain(text: str) -> str:
-    from fumehood.policies.document import printable
+    from fumehood.policies.escaping import printable
 
     return printable(text)

@@ -23,7 +23,8 @@ from fumehood.extensions.shapes import (
     quoted,
 )
 from fumehood.hosts.json_keys import without_repeats
-from fumehood.policies.document import printable, suggest
+from fumehood.policies.document import suggest
+from fumehood.policies.escaping import printable
 from fumehood.policies.paths import within
 from fumehood.policies.reading import NotRegularError, TooLargeError, read_bounded
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from fumehood.extensions.errors import ExtensionError
-from fumehood.policies.document import printable
+from fumehood.policies.escaping import printable
 from fumehood.text import clean
 
 MAX_DEPTH = 64

@@ -66,10 +66,6 @@ class Beneath:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
             return os.fdopen(os.open(leaf, flags, dir_fd=fd), "rb")
 
-    def start_of(self, name: str, size: int) -> bytes:
-        with self.open(name) as file:
-            return file.read(size) or b""
-
     def children(self, name: str) -> list[Entry]:
         outer = self.open_folder(name)
         try:

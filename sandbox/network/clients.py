@@ -10,12 +10,12 @@ from fumehood.files.jobs import run_job
 from fumehood.holder.own_service import OwnService
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import StartError
+from fumehood.policies.spec import OWN_FOLDER
 
 if TYPE_CHECKING:
     from fumehood.holder.sandbox import HeldSandbox
     from fumehood.network.authority import Authority
 
-FOLDER = "/dev/shm/.fumehood"  # scratch in every sandbox, and unlike /tmp nobody clears it
 MAX_BUNDLE = 4 << 20
 
 _TRUST_VARIABLES = (
@@ -63,7 +63,7 @@ class _Files:
         self._service = OwnService(sandbox)
 
     async def write(self, name: str, content: bytes) -> str:
-        path = f"{FOLDER}/{name}"
+        path = f"{OWN_FOLDER}/{name}"
         try:
             await run_job(self._service, "write", path, source=content)
         except OSError as error:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from fumehood.hub.loop import in_worker
 from fumehood.policies.errors import FumehoodError, StartError
-from fumehood.policies.spec import GIT_FOLDER_IN_IMAGE
+from fumehood.policies.spec import OWN_FOLDER
 from fumehood.results import Blocked
 from fumehood.workspace.notices import Notices
 from fumehood.workspace.places import host_mounts, places_of
@@ -55,7 +55,7 @@ class WorkspaceGuard:
             if container.broker or spec.writable:
                 await self._start_sharing()
             if spec.git_files:
-                await self._send(GIT_FOLDER_IN_IMAGE, self._git_files())
+                await self._send(OWN_FOLDER, self._git_files())
             if spec.workspace and spec.workspace.mode != "read-only":
                 await self._track_changes()
         except OSError as error:
@@ -89,7 +89,7 @@ class WorkspaceGuard:
 
         for path, text in self._sandbox.started.spec.git_files.items():
             content = text.encode(errors="surrogateescape")
-            yield pack_content(path.removeprefix(f"{GIT_FOLDER_IN_IMAGE}/"), 0o100644, content)
+            yield pack_content(path.removeprefix(f"{OWN_FOLDER}/"), 0o100644, content)
 
     async def _send(self, folder: str, pieces: Iterator[bytes]) -> None:
         from fumehood.files.entries import Entry

@@ -3,6 +3,7 @@
 import threading
 from typing import NamedTuple
 
+from fumehood.policies.escaping import printable
 from fumehood.results import Blocked
 
 MOST_NAMED = 100  # in one result
@@ -23,11 +24,11 @@ class Notices:
 
     def add(self, key: str, kind: str, target: str, setting: str = "filesystem.write") -> None:
         """Replaces an earlier one with this key. The target may hold a command's own text."""
-        printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in target)
+        blocked = Blocked(kind, printable(target), setting)
         with self._lock:
             self.count += 1
             self._notices.pop(key, None)
-            self._notices[key] = _Notice(Blocked(kind, printable, setting), self.count, False)
+            self._notices[key] = _Notice(blocked, self.count, False)
 
     def withdraw(self, key: str) -> None:
         with self._lock:

@@ -3,10 +3,12 @@
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
+from fumehood.hub.loop import in_worker
 from fumehood.policies.paths import within, within_any
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import repository
@@ -18,6 +20,8 @@ from fumehood.workspace.gate import Gate
 from fumehood.workspace.notices import Notices
 from fumehood.workspace.protection import Protection
 from fumehood.workspace.trust import Trust
+
+T = TypeVar("T")
 
 _QUICK_SURVEY_SECONDS = 0.005  # one that takes longer is not repeated for every command
 _REST_PER_SURVEY = 20  # times as long as it took
@@ -40,6 +44,15 @@ class SharedFolders:
         self.git_configs = set(spec.sharing.git_configs)
         self._state_dir = state_dir
         self._next_survey = 0.0
+
+    async def locked(self, work: Callable[[], T]) -> T:
+        """Do work with the gates, from the hub."""
+
+        def holding_the_lock() -> T:
+            with self.lock:
+                return work()
+
+        return await in_worker(holding_the_lock)
 
     def gate_holding(self, path: str) -> Gate | None:
         roots = [root for root in self.gates if within(path, root)]

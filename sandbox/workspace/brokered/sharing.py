@@ -7,7 +7,6 @@ import os
 import select
 import socket
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fumehood.hub.loop import hub, in_background, in_worker
@@ -41,7 +40,7 @@ class BrokeredSharing:
 
     async def start(self) -> None:
         self._channel.settimeout(_PATIENCE_SECONDS)
-        await self._locked(self._folders.start)
+        await self._shared.locked(self._folders.start)
         self._listen()
 
     async def before_command(self) -> None:
@@ -82,18 +81,11 @@ class BrokeredSharing:
             self._channel.shutdown(socket.SHUT_RDWR)
         if self._serving:
             await self._serving
-        await self._locked(self._folders.close)
-
-    async def _locked(self, work: Callable[[], None]) -> None:
-        def locked() -> None:
-            with self._shared.lock:
-                work()
-
-        await in_worker(locked)
+        await self._shared.locked(self._folders.close)
 
     async def _settle(self, lands_named: bool = True) -> None:
         try:
-            await self._locked(
+            await self._shared.locked(
                 lambda: None if self._is_closed else self._folders.settle(lands_named)
             )
         except (OSError, FumehoodError) as error:

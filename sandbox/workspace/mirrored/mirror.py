@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from fumehood.files.entries import ANY_DEPTH, Entry
 from fumehood.files.jobs import read_entries
@@ -26,8 +24,6 @@ from fumehood.workspace.mirrored.outgoing import Outgoing
 from fumehood.workspace.shared import SharedFolders
 from fumehood.workspace.snapshot import MAX_CHANGED_BYTES, Store, Version
 from fumehood.workspace.states import FileState
-
-T = TypeVar("T")
 
 _TRIES = 3  # a file that shrinks while it is read ends the whole transfer
 _BATCH_BYTES = MAX_CHANGED_BYTES // 2
@@ -69,20 +65,13 @@ class Mirror:
         self._hidden = HiddenCopies(shared, gate, target, self._inside)
         self._listing: dict[str, Entry] = {}
 
-    async def _locked(self, work: Callable[[], T]) -> T:
-        def locked() -> T:
-            with self._shared.lock:
-                return work()
-
-        return await in_worker(locked)
-
     async def _list(self) -> dict[str, Entry]:
         entries = await read_entries(self._service, "list", self._target, ANY_DEPTH)
         self._listing = {entry.name: entry for entry in entries}
         return self._listing
 
     async def fill(self) -> None:
-        self._outgoing.corrections.update(await self._locked(self._gate.restore))
+        self._outgoing.corrections.update(await self._shared.locked(self._gate.restore))
         for name, entry in (await self._list()).items():  # mount points, and the way to them
             self._inside.agree(name, entry if name and name not in self._left_out else None)
         await self.bring_in(looks=True)
@@ -93,12 +82,12 @@ class Mirror:
         False if nothing had changed.
         """
         await self._list()
-        if not (changes := await self._locked(self._changed_inside)):
+        if not (changes := await self._shared.locked(self._changed_inside)):
             return False
         await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
         if waits_for_git and any(map(self._is_git_data, changes)):
             await self._list()
-            if await self._locked(lambda: self._is_git_busy(changes)):
+            if await self._shared.locked(lambda: self._is_git_busy(changes)):
                 changes = {n: entry for n, entry in changes.items() if not self._is_git_data(n)}
         for batch in await in_worker(self._batches, changes):
             await self._land(batch)
@@ -127,7 +116,7 @@ class Mirror:
 
     async def offer_held_again(self) -> None:
         if self._gate.held:
-            await self._locked(self._outgoing.offer_held_again)
+            await self._shared.locked(self._outgoing.offer_held_again)
 
     def _batches(self, changes: dict[str, Entry | None]) -> list[dict[str, Entry | None]]:
         batches, size = [dict[str, Entry | None]()], 0
@@ -165,14 +154,14 @@ class Mirror:
                 versions[name] = now and Version(now)
             elif (fetched := store.fetched.get(name)) and fetched.entry.kind == now.kind:
                 versions[name] = fetched
-        await self._locked(lambda: self._outgoing.land(versions, store))
+        await self._shared.locked(lambda: self._outgoing.land(versions, store))
 
     async def bring_in(self, looks: bool) -> None:
         """Without `looks`, only what `bring_out` found to need correcting."""
         for tries_left in reversed(range(_TRIES)):
             if not looks and not self._outgoing.corrections:
                 return
-            changes, stand_ins = await self._locked(lambda: self._due(looks))
+            changes, stand_ins = await self._shared.locked(lambda: self._due(looks))
             # An index goes last, once it is known what the files that it describes have become.
             indexes = {
                 name: entry

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from fumehood.holder.own_service import OwnService
-from fumehood.hub.loop import despite_cancellation, hub, in_background, in_worker
+from fumehood.hub.loop import despite_cancellation, hub, in_background
 from fumehood.policies.errors import FumehoodError
 from fumehood.runtimes.guest.wire import ProtocolError
 from fumehood.runtimes.host.controls import SYNC_SECONDS
@@ -112,7 +112,7 @@ class MirroredSharing:
                     await mirror.offer_held_again()
                 await mirror.bring_in(looks=brings_in)
             if self._files or self._shared.commits.are_waiting:
-                await in_worker(self._finish)
+                await self._shared.locked(self._finish)
         except (OSError, FumehoodError, ProtocolError) as error:
             self._may_have_changed = True
             why = f"edits could not cross between the host and the sandbox's copy: {error}"
@@ -121,10 +121,9 @@ class MirroredSharing:
             self._shared.notices.withdraw("exchange")
 
     def _finish(self) -> None:
-        with self._shared.lock:
-            for file in self._files:
-                file.exchange()
-            self._shared.commits.examine()
+        for file in self._files:
+            file.exchange()
+        self._shared.commits.examine()
 
 
 def _separate_copies(sandbox: "HeldSandbox", root: str) -> list[str]:

@@ -7,7 +7,8 @@ import importlib
 import os
 
 with open(os.path.join(os.path.dirname(__file__), "__init__.pyi")) as _stub:
-    _HOMES = {line.split()[3]: line.split()[1] for line in _stub if line.startswith("from ")}
+    _imports = [text.replace("(", "").split() for text in _stub.read().split("\nfrom ")[1:]]
+_HOMES = {name: module for module, _, name, *_ in _imports}
 
 __all__ = sorted(_HOMES)
 

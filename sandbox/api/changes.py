@@ -6,22 +6,22 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from fumehood.files.beneath import Beneath
-from fumehood.files.entries import Entry, parents
-from fumehood.files.errors import file_error, on_host
-from fumehood.files.receiving import name_list, receive
-from fumehood.hub.bridge import off_loop
+from fumehood.base.file_errors import file_error, on_host
+from fumehood.base.hub.bridge import off_loop
+from fumehood.base.rpc.service import Service
+from fumehood.capabilities.files.beneath import Beneath
+from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.receiving import name_list, receive
+from fumehood.capabilities.workspace import writing
+from fumehood.capabilities.workspace.applying import ApplyError, Landing
+from fumehood.capabilities.workspace.own_tips import OwnTips
+from fumehood.capabilities.workspace.patch import Side, patch
+from fumehood.capabilities.workspace.places import Places
+from fumehood.capabilities.workspace.review import Change, ContentStore, Version, compare, shown
+from fumehood.capabilities.workspace.roles import in_git_data
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.runtimes.git.objects import ObjectReader
-from fumehood.service import Service
-from fumehood.trail.files import stamped
-from fumehood.workspace import writing
-from fumehood.workspace.landing import ApplyError, Landing
-from fumehood.workspace.own_tips import OwnTips
-from fumehood.workspace.patch import Side, patch
-from fumehood.workspace.places import Places
-from fumehood.workspace.roles import in_git_data
-from fumehood.workspace.snapshot import Change, Store, Version, compare, shown
+from fumehood.state.audit.log import stamped
 
 if TYPE_CHECKING:
     from fumehood.api.context import AsyncSandboxContext
@@ -42,7 +42,7 @@ class AsyncChanges:
         self,
         service: Service,
         places: Places,
-        store: Store,
+        store: ContentStore,
         changes: list[Change],
         in_place: bool,
         note: Callable[[list[str]], None],
@@ -177,7 +177,7 @@ async def collect(context: "AsyncSandboxContext") -> AsyncChanges:
         if not (originals and in_git_data(name))
     ]
     with on_host():
-        store = Store(context.registry._store.path)
+        store = ContentStore(context.registry._store.path)
     if names := name_list([change.name for change in suspects if change.inside]):
         await receive(service, store, "pick", places.root, names=names)
     changes, touched = await off_loop(lambda: compare(store, places.root, originals, suspects))

@@ -7,31 +7,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from fumehood.api import arguments
+from fumehood.api.approval import OnAsk, seek_consent
 from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
-from fumehood.api.consent import OnAsk, seek_consent
+from fumehood.api.detached import Connection
 from fumehood.api.feeding import feed_from
-from fumehood.api.many import amap_commands
+from fumehood.api.map import amap_commands
 from fumehood.api.output import Delivery, OnOutput, result_of
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell
-from fumehood.hub.blocking import run_blocking
-from fumehood.keeper.connection import Connection
-from fumehood.locations import configured_state_dir
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.results import CommandError, Ending, ProcessInfo, Result, Stats
+from fumehood.base.rpc.service import Service
+from fumehood.base.settings.locations import configured_state_dir
+from fumehood.base.settings.stock import StockConfig
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.policies.report import EnforcementReport
-from fumehood.results import CommandError, Ending, ProcessInfo, Result, Stats
-from fumehood.service import Service
-from fumehood.stock import StockConfig
-from fumehood.store.folder import open_store
-from fumehood.store.processes import check_process_id
+from fumehood.state.folder import open_store
+from fumehood.state.registry.processes import check_process_id
 
 if TYPE_CHECKING:
     from fumehood.api.changes import AsyncChanges
     from fumehood.api.files import AsyncFiles
     from fumehood.api.forward import Forward
     from fumehood.api.held import AsyncHeldChanges
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
 
@@ -50,7 +50,7 @@ class Source(Protocol):
 def _checked(config: "SandboxConfig | None") -> "SandboxConfig":
     if config is not None and type(config) is StockConfig:  # type: ignore[comparison-overlap]
         return config
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
     if not isinstance(config, SandboxConfig | None):
         raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
@@ -103,8 +103,8 @@ class AsyncSandboxContext:
 
         It ends when removed, or after `idle_timeout` seconds with nothing running and no call.
         """
-        from fumehood.hub.bridge import off_loop
-        from fumehood.keeper.launch import check_name, launch
+        from fumehood.base.hub.bridge import off_loop
+        from fumehood.holder.keeper.launch import check_name, launch
 
         plan = cls(config, runtime=runtime)
         if plan.config.fresh_per_command:
@@ -141,7 +141,7 @@ class AsyncSandboxContext:
     @cached_property
     def config(self) -> "SandboxConfig":
         """Its settings. Those of a detached sandbox are asked of its keeper."""
-        from fumehood.config import SandboxConfig
+        from fumehood.base.settings.config import SandboxConfig
 
         settings = run_blocking(self._call("settings"))
         return SandboxConfig(

@@ -4,9 +4,9 @@ import contextlib
 import threading
 from typing import Protocol
 
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.rpc.service import Service
 from fumehood.policies.errors import FumehoodError
-from fumehood.service import Service
 
 _READ_SIZE = 256 << 10
 

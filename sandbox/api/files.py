@@ -8,16 +8,16 @@ import posixpath
 from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING, Any
 
-from fumehood.files.entries import ANY_DEPTH, FileInfo
-from fumehood.files.errors import file_error, on_host
-from fumehood.files.globs import Glob
-from fumehood.files.jobs import CHUNK, Source, read_entries, run_job
-from fumehood.files.receiving import Download, name_list, receive
-from fumehood.files.searching import search
-from fumehood.files.sending import Transfer, pack_path, send
-from fumehood.hub.bridge import off_loop
+from fumehood.base.file_errors import file_error, on_host
+from fumehood.base.hub.bridge import off_loop
+from fumehood.base.rpc.service import Service
+from fumehood.capabilities.files.entries import ANY_DEPTH, FileInfo
+from fumehood.capabilities.files.globs import Glob
+from fumehood.capabilities.files.jobs import CHUNK, Source, read_entries, run_job
+from fumehood.capabilities.files.receiving import Download, name_list, receive
+from fumehood.capabilities.files.searching import search
+from fumehood.capabilities.files.sending import Transfer, pack_path, send
 from fumehood.policies.errors import FumehoodError, UsageError
-from fumehood.service import Service
 
 if TYPE_CHECKING:
     from fumehood.api.context import AsyncSandboxContext

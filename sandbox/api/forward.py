@@ -4,9 +4,9 @@ import contextlib
 from typing import TYPE_CHECKING, Self
 
 from fumehood.api import arguments
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.rpc.service import Service
 from fumehood.policies.errors import SandboxClosedError
-from fumehood.service import Service
 
 if TYPE_CHECKING:
     from fumehood.api.context import AsyncSandboxContext

@@ -7,22 +7,22 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fumehood.api.changes import AsyncChanges, Paths
-from fumehood.files.beneath import Beneath
-from fumehood.files.entries import Entry, parents
-from fumehood.files.errors import on_host
-from fumehood.hub.bridge import off_loop
+from fumehood.base.file_errors import on_host
+from fumehood.base.hub.bridge import off_loop
+from fumehood.base.settings.prepare import loaded_policy
+from fumehood.capabilities.files.beneath import Beneath
+from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.workspace import git_files, states, writing
+from fumehood.capabilities.workspace.applying import ApplyError
+from fumehood.capabilities.workspace.review import Change, ContentStore, Version
+from fumehood.capabilities.workspace.roles import has_protected_name
+from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies.errors import UsageError
-from fumehood.prepare import loaded_policy
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_secrets import redacted
-from fumehood.store import held
-from fumehood.store.folder import Store as StateStore
-from fumehood.trail.files import stamped
-from fumehood.workspace import git_files, states, writing
-from fumehood.workspace.landing import ApplyError
-from fumehood.workspace.roles import has_protected_name
-from fumehood.workspace.snapshot import Change, Store, Version
-from fumehood.workspace.states import FileState, State
+from fumehood.state.audit.log import stamped
+from fumehood.state.folder import StateFolder
+from fumehood.state.registry import held
 
 if TYPE_CHECKING:
     from fumehood.api.context import AsyncSandboxContext
@@ -35,9 +35,9 @@ class AsyncHeldChanges(AsyncChanges):
     included. `conflicts` holds those that the host has changed too, which `apply` refuses.
     """
 
-    def __init__(self, state: StateStore, root: str, folders: Sequence[str]) -> None:
+    def __init__(self, state: StateFolder, root: str, folders: Sequence[str]) -> None:
         self._state, self._root = state, root
-        self._store = Store(state.path)
+        self._store = ContentStore(state.path)
         self._records: dict[str, held.HeldFile] = {}
         self._reviewed: dict[str, tuple[State, State]] = {}  # the host's version, and the next
         self._changes, self._landed = [], set()
@@ -182,7 +182,7 @@ async def collect_held(context: "AsyncSandboxContext") -> AsyncHeldChanges:
     return await off_loop(lambda: held_in(context.registry._store, folders))
 
 
-def held_in(state: StateStore, folders: Sequence[str]) -> AsyncHeldChanges:
+def held_in(state: StateFolder, folders: Sequence[str]) -> AsyncHeldChanges:
     """Names are relative to the first folder. A linked worktree's git folder counts too."""
     git_folder = repository.git_folder(folders[0])
     shared = git_folder and repository.vouched_folder(folders[0], git_folder)

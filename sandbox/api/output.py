@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 
+from fumehood.base.results import STREAMS, Captured, Chunk, Ending, Result, StreamName
+from fumehood.base.text import whole_characters
 from fumehood.policies.errors import StateError, UsageError
-from fumehood.results import STREAMS, Captured, Chunk, Ending, Result, StreamName
-from fumehood.store.folder import Store
-from fumehood.store.spool import Spool
-from fumehood.text import whole_characters
+from fumehood.state.folder import StateFolder
+from fumehood.state.spool import Spool
 
 OnOutput = Callable[[Chunk], object]
 
@@ -22,7 +22,7 @@ def check_stream(stream: StreamName) -> StreamName:
     return stream
 
 
-def result_of(store: Store, pid: int, ending: Ending) -> Result:
+def result_of(store: StateFolder, pid: int, ending: Ending) -> Result:
     out, err = ending.sizes or [store.spool(pid, stream).size() for stream in STREAMS]
     stdout = _capture(store.spool(pid, "stdout"), out) if out else _NOTHING
     stderr = _capture(store.spool(pid, "stderr"), err) if err else _NOTHING

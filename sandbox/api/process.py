@@ -8,17 +8,26 @@ from typing import Any
 from fumehood.api import arguments
 from fumehood.api.output import Delivery, check_stream, result_of
 from fumehood.api.routing import service_for
+from fumehood.base.results import (
+    STREAMS,
+    Chunk,
+    Ending,
+    ProcessInfo,
+    Result,
+    Stats,
+    Status,
+    StreamName,
+)
+from fumehood.base.rpc.service import Service
+from fumehood.base.text import decode, whole_characters
 from fumehood.policies.errors import (
     ProcessEndedError,
     SandboxClosedError,
     UnknownProcessError,
     WaitTimeoutError,
 )
-from fumehood.results import STREAMS, Chunk, Ending, ProcessInfo, Result, Stats, Status, StreamName
-from fumehood.service import Service
-from fumehood.store import processes
-from fumehood.store.folder import Store
-from fumehood.text import decode, whole_characters
+from fumehood.state.folder import StateFolder
+from fumehood.state.registry import processes
 
 READ_BYTES = 1 << 20
 _LONGEST_MATCH = 64 << 10
@@ -42,7 +51,7 @@ class Deadline:
 async def pause(seconds: float) -> None:
     import asyncio
 
-    from fumehood.hub.bridge import on_hub
+    from fumehood.base.hub.bridge import on_hub
 
     await on_hub(lambda: asyncio.sleep(seconds))
 
@@ -52,7 +61,7 @@ class AsyncProcess:
 
     def __init__(
         self,
-        store: Store,
+        store: StateFolder,
         pid: int,
         process_id: str | None,
         service: Service | None,
@@ -67,7 +76,7 @@ class AsyncProcess:
         self._owner = owner  # a context closes when nothing refers to it
 
     @classmethod
-    def _of(cls, store: Store, info: ProcessInfo) -> "AsyncProcess":
+    def _of(cls, store: StateFolder, info: ProcessInfo) -> "AsyncProcess":
         return cls(store, info.pid, info.process_id, service_for(store, info.sandbox_id))
 
     def __repr__(self) -> str:

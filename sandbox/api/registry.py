@@ -8,12 +8,12 @@ from pathlib import Path
 from fumehood.api.process import AsyncProcess
 from fumehood.api.routing import service_of
 from fumehood.api.sync_process import Process
-from fumehood.hub.blocking import run_blocking
-from fumehood.locations import configured_state_dir
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.results import ProcessInfo
+from fumehood.base.settings.locations import configured_state_dir
 from fumehood.policies.errors import SandboxClosedError, UnknownProcessError, UsageError
-from fumehood.results import ProcessInfo
-from fumehood.store import processes, sandboxes, scopes
-from fumehood.store.folder import Store, open_store
+from fumehood.state.folder import StateFolder, open_store
+from fumehood.state.registry import processes, sandboxes, scopes
 
 OWN_LABEL = "self"
 _LISTING_SECONDS = 2.0  # a suspended holder must not hang everyone's listing
@@ -34,7 +34,7 @@ class ProcessRegistry:
         return f"ProcessRegistry({self.name!r})"
 
     @cached_property
-    def _store(self) -> Store:
+    def _store(self) -> StateFolder:
         if self._state_dir is None:
             self._state_dir = configured_state_dir()
         return open_store(self._state_dir)
@@ -64,7 +64,7 @@ class ProcessRegistry:
         return AsyncProcess._of(self._store, info)
 
 
-async def live_processes(store: Store, scope: str | None) -> list[ProcessInfo]:
+async def live_processes(store: StateFolder, scope: str | None) -> list[ProcessInfo]:
     """Those running, and those that have ended but left children. No scope is every scope."""
     live = {info.pid: info for info in processes.running(store.db, scope)}
     for sandbox in _worth_asking(store, scope):
@@ -77,7 +77,7 @@ async def live_processes(store: Store, scope: str | None) -> list[ProcessInfo]:
     return [live[pid] for pid in sorted(live)]
 
 
-def _worth_asking(store: Store, scope: str | None) -> list[sandboxes.SandboxRecord]:
+def _worth_asking(store: StateFolder, scope: str | None) -> list[sandboxes.SandboxRecord]:
     records = sandboxes.select(store.db)
     if scope is None or len(records) < 2:
         return records

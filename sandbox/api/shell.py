@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from fumehood.api import arguments
-from fumehood.api.consent import OnAsk, seek_consent
+from fumehood.api.approval import OnAsk, seek_consent
 from fumehood.api.output import captured
 from fumehood.api.process import AsyncProcess, Deadline
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.results import Captured, Ending, Expectation, ShellResult, ShellState
+from fumehood.base.text import bytes_behind, clean, decode, whole_sequences
 from fumehood.policies.errors import ProcessEndedError, SandboxClosedError, UsageError
-from fumehood.results import Captured, Ending, Expectation, ShellResult, ShellState
-from fumehood.text import bytes_behind, clean, decode, whole_sequences
 
 if TYPE_CHECKING:
-    from fumehood.shell.screen import Screen
+    from fumehood.capabilities.shell.screen import Screen
 
 Pattern = str | re.Pattern[str]
 
@@ -142,7 +142,7 @@ class AsyncShell:
 
     async def screen(self) -> str:
         """The terminal's rows, as a person would see them now."""
-        from fumehood.shell.screen import Screen
+        from fumehood.capabilities.shell.screen import Screen
 
         look = await self._look()
         self._screen = self._screen or Screen(self._spool, look["size"])

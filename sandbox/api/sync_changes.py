@@ -1,12 +1,12 @@
 """The blocking face of a workspace's changes."""
 
+from fumehood.api.blocking import Blocking, blocking
 from fumehood.api.changes import AsyncChanges, Paths
-from fumehood.api.faces import Face, blocking
 from fumehood.api.held import AsyncHeldChanges
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
 
 
-class Changes(Face[AsyncChanges]):
+class Changes(Blocking[AsyncChanges]):
     """The workspace's changes at one moment. It stays usable after the sandbox has closed."""
 
     def __init__(self, inner: AsyncChanges) -> None:

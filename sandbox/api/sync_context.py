@@ -2,20 +2,20 @@
 
 from typing import TYPE_CHECKING, Self
 
-from fumehood.api.consent import OnAsk
+from fumehood.api.approval import OnAsk
+from fumehood.api.blocking import Blocking, blocking, blocking_as, blocking_maker
 from fumehood.api.context import AsyncSandboxContext
-from fumehood.api.faces import Face, blocking, blocking_as, blocking_maker
-from fumehood.api.many import map_commands
+from fumehood.api.map import map_commands
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.sync_process import Process
 from fumehood.api.sync_shell import Shell
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.policies.report import EnforcementReport
 
 if TYPE_CHECKING:
     from fumehood.api.sync_changes import Changes, HeldChanges
     from fumehood.api.sync_files import Files
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
 
@@ -25,7 +25,7 @@ def _wrap(inner: AsyncSandboxContext) -> "SandboxContext":
     return face
 
 
-class SandboxContext(Face[AsyncSandboxContext]):
+class SandboxContext(Blocking[AsyncSandboxContext]):
     """Runs commands in a container, which starts on first use. Safe to share between threads."""
 
     def __init__(

@@ -1,10 +1,10 @@
 """The blocking face of a sandbox's files."""
 
-from fumehood.api.faces import Face, blocking
+from fumehood.api.blocking import Blocking, blocking
 from fumehood.api.files import AsyncFiles
 
 
-class Files(Face[AsyncFiles]):
+class Files(Blocking[AsyncFiles]):
     """A sandbox's files, as its user sees them. Relative paths start at its working folder."""
 
     read_bytes = blocking(AsyncFiles.read_bytes)

@@ -1,11 +1,11 @@
 """The blocking face of a process."""
 
-from fumehood.api.faces import Face, blocking
+from fumehood.api.blocking import Blocking, blocking
 from fumehood.api.process import AsyncProcess
-from fumehood.results import ProcessInfo, Status
+from fumehood.base.results import ProcessInfo, Status
 
 
-class Process(Face[AsyncProcess]):
+class Process(Blocking[AsyncProcess]):
     """Get one from `spawn`, or from `process` by its pid or process_id."""
 
     def __init__(self, inner: AsyncProcess) -> None:

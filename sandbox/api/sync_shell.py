@@ -2,12 +2,12 @@
 
 from typing import Self
 
-from fumehood.api.faces import Face, blocking
+from fumehood.api.blocking import Blocking, blocking
 from fumehood.api.shell import AsyncShell
-from fumehood.results import ShellState
+from fumehood.base.results import ShellState
 
 
-class Shell(Face[AsyncShell]):
+class Shell(Blocking[AsyncShell]):
     """Get one from `open_shell`. Its directory, variables and functions last until it ends."""
 
     def __init__(self, inner: AsyncShell) -> None:

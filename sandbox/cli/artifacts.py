@@ -12,7 +12,7 @@ from fumehood.policies.errors import UsageError
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
 # Control characters, text direction overrides and bytes that are not UTF-8.
 _UNSAFE_ON_A_TERMINAL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]"
@@ -46,7 +46,7 @@ def prepare_collection(globs: Sequence[str], out: str | None) -> None:
         raise click.UsageError("--collect GLOB and --out DIR go together; give both")
     if not out:
         return
-    from fumehood.files.globs import Glob
+    from fumehood.capabilities.files.globs import Glob
 
     for glob in globs:
         Glob(glob)

@@ -124,7 +124,7 @@ def audit(
 
 
 def _names(files: tuple[str, ...], options: SandboxOptions) -> list[str]:
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
     names = [*files, *([] if options.policy is None else [options.policy])]
     return list(dict.fromkeys(names)) or [str(SandboxConfig().policy)]

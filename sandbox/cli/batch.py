@@ -36,10 +36,10 @@ def batch(
     Each line of FILE, or of stdin for -, is {"id": ..., "tool": ..., "arguments": {...}}.
     Writes to the workspace are thrown away. It exits with 0 if every line succeeds, else 1.
     """
-    from fumehood.api.lanes import lane_count
-    from fumehood.hosts import batch_reports
-    from fumehood.hosts.batch import Batch, on_overlay
-    from fumehood.hosts.batch_file import MAX_BYTES, read_calls
+    from fumehood.agents.batch import reports as batch_reports
+    from fumehood.agents.batch.reading import MAX_BYTES, read_calls
+    from fumehood.agents.batch.runner import Batch, on_overlay
+    from fumehood.api.pool import lane_count
 
     if options.forward:
         raise UsageError("a batch's sandboxes cannot share a port; remove --forward")

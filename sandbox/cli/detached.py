@@ -9,16 +9,16 @@ import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from fumehood.api.detached import Connection
 from fumehood.api.feeding import feed_from
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.rpc.service import Service
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.printing import print_json
 from fumehood.cli.streams import OwnInput
-from fumehood.hub.blocking import run_blocking
-from fumehood.keeper.connection import Connection
 from fumehood.policies.errors import SandboxClosedError
-from fumehood.service import Service
-from fumehood.store import processes
-from fumehood.store.folder import Store, default_store
+from fumehood.state.folder import StateFolder, default_store
+from fumehood.state.registry import processes
 
 if TYPE_CHECKING:
     from fumehood.api.sync_process import Process
@@ -72,7 +72,7 @@ def run_in(
         return foreground.conclude(result)
 
 
-def _process(store: Store, pid: int, service: Service) -> "Process":
+def _process(store: StateFolder, pid: int, service: Service) -> "Process":
     from fumehood.api.process import AsyncProcess
     from fumehood.api.sync_process import Process
 

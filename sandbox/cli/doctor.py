@@ -14,7 +14,7 @@ def doctor(options: SandboxOptions, as_json: bool) -> int:
 
     Exits with 1 if the chosen runtime cannot run the policy; for auto, if none can.
     """
-    from fumehood.checks.doctor import diagnose
+    from fumehood.cli.checks.doctor import diagnose
 
     config, _ = options.resolve()
     checks = diagnose(config)

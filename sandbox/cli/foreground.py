@@ -16,7 +16,7 @@ from fumehood.policies.errors import FumehoodError
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
     from fumehood.api.sync_process import Process
-    from fumehood.results import Result
+    from fumehood.base.results import Result
 
 PASSED_ON = (
     *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),

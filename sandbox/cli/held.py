@@ -12,7 +12,7 @@ from fumehood.policies.paths import within, within_any
 
 if TYPE_CHECKING:
     from fumehood.api.sync_changes import HeldChanges
-    from fumehood.store.folder import Store
+    from fumehood.state.folder import StateFolder
 
 _KINDS = ("added", "modified", "deleted")
 
@@ -32,7 +32,7 @@ def held(
 
     They are those of the sandbox NAME, or with no NAME those of the current folder.
     """
-    from fumehood.store.folder import default_store
+    from fumehood.state.folder import default_store
 
     if with_diff + applies + discards > 1:
         raise click.UsageError("give only one of --diff, --apply and --discard")
@@ -62,13 +62,13 @@ def held(
 
 
 def _chosen(
-    store: "Store", words: tuple[str, ...], takes_paths: bool
+    store: "StateFolder", words: tuple[str, ...], takes_paths: bool
 ) -> tuple["HeldChanges", tuple[str, ...]]:
     """The first word is a sandbox's name if there is such a sandbox, or if it can be no path."""
     from fumehood.api.held import held_in
     from fumehood.api.sync_changes import HeldChanges
     from fumehood.api.sync_context import SandboxContext
-    from fumehood.store import sandboxes
+    from fumehood.state.registry import sandboxes
 
     first = words[0] if words else "."
     may_be_path = takes_paths or first.startswith(".") or "/" in first or os.path.lexists(first)
@@ -89,9 +89,9 @@ def _print_list(changes: "HeldChanges", paths: tuple[str, ...]) -> None:
         print_text("nothing is held")
 
 
-def _point_elsewhere(store: "Store") -> None:
+def _point_elsewhere(store: "StateFolder") -> None:
     """So that an empty list is not taken for an all-clear."""
-    from fumehood.store import held as held_files
+    from fumehood.state.registry import held as held_files
 
     here = os.path.realpath(os.getcwd())
     others = [path for path in held_files.paths_under(store.db, "/") if not within(path, here)]

@@ -65,7 +65,7 @@ def rm(images: tuple[str, ...]) -> None:
 
 
 def _state_dir() -> Path:
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
     return SandboxConfig().state_dir
 

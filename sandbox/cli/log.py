@@ -10,9 +10,9 @@ import click
 
 from fumehood.cli.options import duration, json_option
 from fumehood.cli.printing import print_bytes, print_json, print_text, say
-from fumehood.store.folder import default_store
-from fumehood.trail import chain
-from fumehood.trail.files import AuditLog
+from fumehood.state.audit import chain
+from fumehood.state.audit.log import AuditLog
+from fumehood.state.folder import default_store
 
 _ENVELOPE = ("v", "seq", "time", "event", "sandbox", "scope", "prev", "hash")
 _LONGEST_VALUE = 200

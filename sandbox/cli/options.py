@@ -15,7 +15,7 @@ from fumehood.policies.errors import PolicyError, UsageError
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
     from fumehood.policies.model import Policy
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
@@ -80,10 +80,10 @@ class SandboxOptions:
 
     def stock(self) -> "tuple[SandboxConfig, Policy] | None":
         """As `resolve`, far sooner, where nothing was given that needs checking."""
-        from fumehood.locations import config_file
+        from fumehood.base.settings.locations import config_file
+        from fumehood.base.settings.stock import StockConfig
         from fumehood.runtimes.select import RUNTIME_NAMES
-        from fumehood.stock import StockConfig
-        from fumehood.store.folder import default_store
+        from fumehood.state.folder import default_store
 
         runtime = os.environ.get("FUMEHOOD_RUNTIME") or "auto"
         runtime = runtime if self.runtime is None else self.runtime
@@ -101,7 +101,7 @@ class SandboxOptions:
 
     def resolve(self, **settings: Any) -> "tuple[SandboxConfig, Policy]":
         """The configuration and its effective policy. `settings` go to SandboxConfig too."""
-        from fumehood.config import SandboxConfig
+        from fumehood.base.settings.config import SandboxConfig
         from fumehood.policies.model import Policy
 
         for ports in self.forward:  # now, since a server makes its sandbox much later

@@ -27,7 +27,7 @@ def with_policy(options: SandboxOptions, named: str | None) -> SandboxOptions:
 @policy_argument
 def show(options: SandboxOptions, named: str | None, as_json: bool) -> None:
     """Print the effective policy, as a file that needs no other."""
-    from fumehood.prepare import refuse_unapproved
+    from fumehood.base.settings.prepare import refuse_unapproved
 
     config, policy = with_policy(options, named).resolve()
     refuse_unapproved(config, policy)
@@ -46,7 +46,7 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
 
     Starts nothing. Exits with 1 if it is not valid.
     """
-    from fumehood.prepare import prepare
+    from fumehood.base.settings.prepare import prepare
 
     digest = problem = None
     warnings = []

@@ -23,7 +23,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 def say(message: str) -> None:
     """On stderr, without escape codes."""
-    from fumehood.text import clean
+    from fumehood.base.text import clean
 
     end = "\r\n" if os.isatty(STDERR) else "\n"  # the terminal may be in raw mode
     with contextlib.suppress(OSError):
@@ -50,7 +50,7 @@ def print_json(value: object) -> None:
 
 def one_line(value: object) -> str:
     """Safe to show, whoever wrote it."""
-    from fumehood.text import clean
+    from fumehood.base.text import clean
 
     return " ".join(clean(str(value).replace("\r", " ")).split())
 

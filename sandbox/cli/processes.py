@@ -10,6 +10,9 @@ import click
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import live_processes
 from fumehood.api.sync_process import Process
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.results import STREAMS, Chunk, ProcessInfo, StreamName
+from fumehood.base.text import clean
 from fumehood.cli.foreground import explain
 from fumehood.cli.options import duration, json_option
 from fumehood.cli.printing import (
@@ -22,12 +25,9 @@ from fumehood.cli.printing import (
     say,
     write_all,
 )
-from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import UnknownProcessError, WaitTimeoutError
-from fumehood.results import STREAMS, Chunk, ProcessInfo, StreamName
-from fumehood.store import processes, sandboxes
-from fumehood.store.folder import default_store
-from fumehood.text import clean
+from fumehood.state.folder import default_store
+from fumehood.state.registry import processes, sandboxes
 
 _COMMAND_COLUMNS = 80
 _PID_DIGITS = 17
@@ -61,7 +61,7 @@ def _process(pid: int) -> Process:
 @click.argument("name", required=False)
 def ps(name: str | None, everything: bool, as_json: bool) -> None:
     """List running processes, of all sandboxes or of one."""
-    from fumehood.keeper.connection import find
+    from fumehood.api.detached import find
 
     store = default_store()
     only = find(store, name).id if name else None

@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.cli.options import SandboxOptions, duration, json_option, sandbox_options
 from fumehood.cli.printing import FAILED, age, print_json, print_table, print_text, say
-from fumehood.hub.blocking import run_blocking
 from fumehood.policies.errors import FumehoodError, SandboxClosedError
 from fumehood.policies.report import EnforcementReport
-from fumehood.store import processes, sandboxes
-from fumehood.store.folder import Store, default_store
-from fumehood.store.identity import is_dead, pid_of
+from fumehood.state.folder import StateFolder, default_store
+from fumehood.state.registry import processes, sandboxes
+from fumehood.state.registry.identity import is_dead, pid_of
 
 _EXIT_SECONDS = 5.0
 
@@ -95,9 +95,9 @@ def rm(names: tuple[str, ...]) -> int:
     return code
 
 
-def _remove(store: Store, name: str) -> None:
+def _remove(store: StateFolder, name: str) -> None:
+    from fumehood.api.detached import find
     from fumehood.api.sync_context import SandboxContext
-    from fumehood.keeper.connection import find
 
     record = find(store, name)
     if not is_dead(record.holder):
@@ -120,10 +120,10 @@ def _remove(store: Store, name: str) -> None:
 @json_option
 def gc(as_json: bool) -> int:
     """Clear away what dead programs left, and records past their retention."""
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
     from fumehood.holder.housekeeping import clear_abandoned
     from fumehood.runtimes.select import sweep_engines
-    from fumehood.store import retention
+    from fumehood.state import retention
 
     config, store = SandboxConfig(), default_store()
     cleared, failures = clear_abandoned(store)

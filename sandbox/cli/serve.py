@@ -13,8 +13,8 @@ from fumehood.cli.printing import print_text
 from fumehood.policies.errors import UsageError
 
 if TYPE_CHECKING:
-    from fumehood.config import SandboxConfig
-    from fumehood.hosts.offer import Offer
+    from fumehood.agents.servers.toolset import Offer
+    from fumehood.base.settings.config import SandboxConfig
     from fumehood.policies.model import Policy
 
 _SHARED = (
@@ -37,11 +37,11 @@ def _server(command: Callable[..., int | None]) -> click.Command:
 @_server
 def mcp(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> int:
     """Serve MCP, with a sandbox of its own or the detached sandbox NAME."""
-    from fumehood.hosts import stdio
+    from fumehood.agents.servers import stdio
 
     offer = _offer(options, name, tools, manage_only)
     try:
-        from fumehood.hosts.mcp import serve
+        from fumehood.agents.servers.mcp import serve
     except ImportError as error:
         raise UsageError(
             f"serving MCP needs version 2 of its SDK ({error}): pip install 'fumehood[mcp]'"
@@ -52,8 +52,8 @@ def mcp(options: SandboxOptions, name: str | None, tools: str, manage_only: bool
 @_server
 def tau(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> int:
     """Be a plugin of tau, with a sandbox for each session or the detached sandbox NAME."""
-    from fumehood.hosts import stdio
-    from fumehood.hosts.tau import serve
+    from fumehood.agents.servers import stdio
+    from fumehood.agents.servers.tau import serve
 
     offer = _offer(options, name, tools, manage_only)
     return stdio.run(partial(serve, offer), offer.close)
@@ -67,10 +67,10 @@ def synaps(
     """Be an extension of synaps, with a sandbox of its own or the detached sandbox NAME."""
     import json
 
-    from fumehood.hosts import stdio
-    from fumehood.hosts.offer import working_in
-    from fumehood.hosts.synaps import manifest as plugin
-    from fumehood.hosts.synaps.server import serve
+    from fumehood.agents.servers import stdio
+    from fumehood.agents.servers.synaps import manifest as plugin
+    from fumehood.agents.servers.synaps.server import serve
+    from fumehood.agents.servers.toolset import working_in
 
     offer = _offer(options, name, tools, manage_only)
     if manifest:
@@ -84,10 +84,10 @@ def synaps(
 
 def _offer(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> "Offer":
     """Starts no container, but finds what is wrong with the command line before the host waits."""
+    from fumehood.agents.servers.toolset import Offer
+    from fumehood.agents.tools.groups import GROUPS, choose
     from fumehood.api.sync_context import SandboxContext
-    from fumehood.config import SandboxConfig
-    from fumehood.hosts.offer import Offer
-    from fumehood.tools.groups import GROUPS, choose
+    from fumehood.base.settings.config import SandboxConfig
 
     needing = [group for group in choose(tools, True) if GROUPS[group].needs_sandbox]
     if manage_only and (extra := [group for group in needing if group in tools]):
@@ -108,7 +108,7 @@ def _offer(options: SandboxOptions, name: str | None, tools: str, manage_only: b
 
 
 def _approved(options: SandboxOptions) -> "tuple[SandboxConfig, Policy]":
-    from fumehood.prepare import refuse_unapproved
+    from fumehood.base.settings.prepare import refuse_unapproved
 
     config, policy = options.resolve()
     refuse_unapproved(config, policy)
@@ -117,7 +117,7 @@ def _approved(options: SandboxOptions) -> "tuple[SandboxConfig, Policy]":
 
 def _preset(options: SandboxOptions, name: str | None, preset: str) -> "Policy":
     """What the settings editor may choose: never a way round a policy that was set on purpose."""
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
     from fumehood.policies.load import PRESETS
 
     if name is not None:

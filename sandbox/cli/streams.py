@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from fumehood.cli.printing import STDERR, STDIN, STDOUT, write_all
 
 if TYPE_CHECKING:
-    from fumehood.results import Chunk
+    from fumehood.base.results import Chunk
 
 _BACKGROUND_POLL_SECONDS = 0.2
 

@@ -14,7 +14,7 @@ from fumehood.cli.printing import STDIN, STDOUT, write_all
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
     from fumehood.api.sync_process import Process
-    from fumehood.results import Result
+    from fumehood.base.results import Result
 
 # Undoes what a full-screen program leaves when it is killed: the alternate screen, a hidden
 # cursor, mouse reports, bracketed paste, the application keypad and colours.

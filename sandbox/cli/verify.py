@@ -21,8 +21,8 @@ def verify(named: str | None, options: SandboxOptions, as_json: bool) -> int:
 
     Your workspace is not touched. Exits with 1 if a control fails or a probe breaks down.
     """
-    from fumehood.checks import verify as checks
-    from fumehood.prepare import refuse_unapproved
+    from fumehood.base.settings.prepare import refuse_unapproved
+    from fumehood.cli.checks import verify as checks
 
     if options.forward:
         raise UsageError("verify runs no server of yours; leave out --forward")

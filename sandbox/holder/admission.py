@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from fumehood.base.results import Blocked, Ending
+from fumehood.capabilities.commands.command import Command
 from fumehood.holder.rules import explanation
 from fumehood.holder.sandbox import HeldSandbox
 from fumehood.policies.errors import FumehoodError
-from fumehood.process.command import Command
-from fumehood.results import Blocked, Ending
-from fumehood.store import processes
-from fumehood.store.identity import this_program
-from fumehood.store.spool import SpoolWriter
+from fumehood.state.registry import processes
+from fumehood.state.registry.identity import this_program
+from fumehood.state.spool import SpoolWriter
 
 AnyCommand = TypeVar("AnyCommand", bound=Command)
 

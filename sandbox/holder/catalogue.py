@@ -10,10 +10,10 @@ from fumehood.policies.errors import UsageError
 _MODULES = (
     "fumehood.holder.command_operations",
     "fumehood.holder.shell_operations",
-    "fumehood.files.operations",
-    "fumehood.workspace.operations",
-    "fumehood.admin.relay",
-    "fumehood.network.operations",
+    "fumehood.capabilities.files.operations",
+    "fumehood.capabilities.workspace.operations",
+    "fumehood.holder.signal_relay",
+    "fumehood.capabilities.network.operations",
 )
 
 

@@ -5,14 +5,14 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fumehood.base.guest.channel import GRACE_SECONDS, Channel
+from fumehood.base.hub.loop import in_background, in_worker
+from fumehood.base.results import Ending
+from fumehood.capabilities.commands.command import Command
 from fumehood.holder.admission import Row, admit, deny
 from fumehood.holder.rules import refusal
 from fumehood.holder.sandbox import HeldSandbox, operation
-from fumehood.hub.loop import in_background, in_worker
-from fumehood.link.channel import GRACE_SECONDS, Channel
 from fumehood.policies.errors import ProcessEndedError, UsageError
-from fumehood.process.command import Command
-from fumehood.results import Ending
 from fumehood.runtimes.guest.wire import SpawnFlag
 
 TERMINAL_ENV = {"TERM": "xterm-256color"}

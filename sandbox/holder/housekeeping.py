@@ -3,24 +3,25 @@
 import logging
 from typing import TYPE_CHECKING
 
-from fumehood.hub.loop import in_background, in_worker
-from fumehood.keeper.protocol import socket_path
+from fumehood.base.hub.loop import in_background, in_worker
+from fumehood.base.rpc.protocol import socket_path
 from fumehood.policies.errors import FumehoodError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
-from fumehood.store import held, processes, retention, sandboxes
-from fumehood.store.folder import Store
-from fumehood.store.identity import is_dead, this_program
-from fumehood.trail.files import stamped
+from fumehood.state import retention
+from fumehood.state.audit.log import stamped
+from fumehood.state.folder import StateFolder
+from fumehood.state.registry import held, processes, sandboxes
+from fumehood.state.registry.identity import is_dead, this_program
 
 if TYPE_CHECKING:
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
 _SLACK = 10  # prune whenever a tenth of the size limit has been written
 _log = logging.getLogger("fumehood")
 
 
-def clear_abandoned(store: Store) -> tuple[list[sandboxes.SandboxRecord], list[str]]:
+def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], list[str]]:
     """Remove the sandboxes of dead holders. Gives those cleared, and why any other was not."""
     cleared, failures = [], []
     for record in sandboxes.select(store.db, "holder != ?", this_program()):
@@ -33,11 +34,11 @@ def clear_abandoned(store: Store) -> tuple[list[sandboxes.SandboxRecord], list[s
     return cleared, failures
 
 
-def clear(store: Store, record: sandboxes.SandboxRecord) -> None:
+def clear(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
     store.db.write(lambda db: processes.abandon(db, record.holder))
     select.clear(Site(store.path, record.id))
     if held.placeholders(store.db, record.id):
-        from fumehood.workspace import placeholders
+        from fumehood.capabilities.workspace import placeholders
 
         placeholders.remove(store.db, record.id)
     socket_path(store.path, record.holder).unlink(missing_ok=True)
@@ -46,14 +47,14 @@ def clear(store: Store, record: sandboxes.SandboxRecord) -> None:
     store.audit_log.append([stamped("sandbox_ended", **whose, lost=True, cause="its holder died")])
 
 
-def tidy_before_start(store: Store, config: "SandboxConfig") -> None:
+def tidy_before_start(store: StateFolder, config: "SandboxConfig") -> None:
     for failure in clear_abandoned(store)[1]:
         _log.warning(failure)
     if retention.is_due(store):
         retention.prune(store, config.keep_for, config.keep_size)
 
 
-def note_growth(store: Store, config: "SandboxConfig", stored_bytes: int) -> None:
+def note_growth(store: StateFolder, config: "SandboxConfig", stored_bytes: int) -> None:
     """On the hub, as each command ends: a program that never restarts must prune as well."""
 
     async def prune() -> None:

@@ -5,20 +5,20 @@ import atexit
 import os
 from typing import TYPE_CHECKING, Any
 
-from fumehood.holder import reception
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.hub.bridge import on_hub
+from fumehood.base.hub.loop import despite_cancellation, hub, in_background, in_worker
+from fumehood.base.rpc.service import loose_end
+from fumehood.holder import serving
 from fumehood.holder.catalogue import find_operation
 from fumehood.holder.sandbox import HeldSandbox, held
 from fumehood.holder.start import start
-from fumehood.hub.blocking import run_blocking
-from fumehood.hub.bridge import on_hub
-from fumehood.hub.loop import despite_cancellation, hub, in_background, in_worker
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.runtimes.adapter import Runtime
-from fumehood.service import loose_end
-from fumehood.store.folder import Store
+from fumehood.state.folder import StateFolder
 
 if TYPE_CHECKING:
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
 
 class LocalService:
@@ -62,7 +62,7 @@ class LocalService:
 async def open_sandbox(
     config: "SandboxConfig",
     runtime: str | Runtime,
-    store: Store,
+    store: StateFolder,
     name: str | None = None,
     details: dict[str, Any] | None = None,
 ) -> HeldSandbox:
@@ -72,7 +72,7 @@ async def open_sandbox(
         sandbox = HeldSandbox(await in_worker(start, config, runtime, store, name))
         try:
             await sandbox.connect()
-            reception.offer(sandbox)
+            serving.offer(sandbox)
             await sandbox.announce(details or {})
         except Exception:
             await sandbox.close()

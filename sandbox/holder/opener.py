@@ -6,23 +6,23 @@ import warnings
 import weakref
 from typing import TYPE_CHECKING
 
+from fumehood.base.hub.bridge import on_hub
+from fumehood.base.rpc.service import Service
 from fumehood.holder.local import LocalService, open_sandbox
 from fumehood.holder.sandbox import held
-from fumehood.hub.bridge import on_hub
 from fumehood.policies.errors import EnforcementWarning, SandboxClosedError
 from fumehood.runtimes.adapter import Runtime
-from fumehood.service import Service
-from fumehood.store.folder import Store
+from fumehood.state.folder import StateFolder
 
 if TYPE_CHECKING:
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
 _warned: set[tuple[str, str]] = set()
 
 
 class Opener:
     def __init__(
-        self, config: "SandboxConfig", runtime: str | Runtime, store: Store, scope: str
+        self, config: "SandboxConfig", runtime: str | Runtime, store: StateFolder, scope: str
     ) -> None:
         self._config, self._runtime, self._store, self._scope = config, runtime, store, scope
         self._shared: LocalService | None = None

@@ -13,7 +13,7 @@ class OwnService:
         self._sandbox, self.sandbox_id = sandbox, sandbox.id
 
     async def call(self, operation: str, /, **arguments: Any) -> Any:
-        from fumehood.files.operations import start_job  # these import the holder
+        from fumehood.capabilities.files.operations import start_job  # these import the holder
         from fumehood.holder.catalogue import find_operation
 
         perform = start_job if operation == "file_start" else find_operation(operation)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from fumehood.base.hub.loop import in_worker
+from fumehood.base.results import Blocked
 from fumehood.holder.sandbox import HeldSandbox, operation
-from fumehood.hub.loop import in_worker
-from fumehood.results import Blocked
 
 if TYPE_CHECKING:
     from fumehood.policies.commands import Verdict

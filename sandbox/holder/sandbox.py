@@ -8,21 +8,21 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from fumehood.base.guest.connection import Link
+from fumehood.base.hub.loop import Pulse, hub, in_background, in_worker
+from fumehood.base.results import Blocked
+from fumehood.capabilities.commands.command import Command
+from fumehood.capabilities.commands.launch import Launcher
+from fumehood.capabilities.commands.memory_kills import Mark, MemoryKills
+from fumehood.capabilities.network.gateway import Gateway
+from fumehood.capabilities.workspace.guard import WorkspaceGuard
 from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
-from fumehood.hub.loop import Pulse, hub, in_background, in_worker
-from fumehood.link.link import Link
-from fumehood.network.gateway import Gateway
 from fumehood.policies.errors import SandboxClosedError
-from fumehood.process.command import Command
-from fumehood.process.launch import Launcher
-from fumehood.process.verdict import Mark, MemoryKills
-from fumehood.results import Blocked
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
-from fumehood.store import sandboxes
-from fumehood.trail.recorder import Recorder
-from fumehood.workspace.guard import WorkspaceGuard
+from fumehood.state.audit.recorder import Recorder
+from fumehood.state.registry import sandboxes
 
 Operation = TypeVar("Operation", bound=Callable[..., Coroutine[Any, Any, Any]])
 

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fumehood.base.results import Ending
+from fumehood.base.text import clean, decode
+from fumehood.capabilities.commands.launch import to_bytes
+from fumehood.capabilities.shell.dialogue import Dialogue, is_drivable
+from fumehood.capabilities.shell.keys import key_bytes
+from fumehood.capabilities.shell.session import ended_error
+from fumehood.capabilities.shell.steps import Outcome, SteppedShell
 from fumehood.holder.admission import Row, admit
 from fumehood.holder.command_operations import TERMINAL_ENV
 from fumehood.holder.rules import explanation, refusal
 from fumehood.holder.sandbox import HeldSandbox, operation
 from fumehood.policies.errors import PolicyError, UsageError
-from fumehood.process.launch import to_bytes
-from fumehood.results import Ending
 from fumehood.runtimes.guest.wire import SpawnFlag
-from fumehood.shell.dialogue import Dialogue, is_drivable
-from fumehood.shell.keys import key_bytes
-from fumehood.shell.session import ended_error
-from fumehood.shell.steps import Outcome, SteppedShell
-from fumehood.text import clean, decode
 
 MAX_SCRIPT_BYTES = 32 << 20
 

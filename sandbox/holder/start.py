@@ -7,19 +7,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fumehood.base.settings.prepare import prepare
 from fumehood.holder.housekeeping import tidy_before_start
 from fumehood.policies.errors import FumehoodError, StartError, StateError
 from fumehood.policies.spec import ContainerSpec
-from fumehood.prepare import prepare
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Container, Runtime, Site
 from fumehood.runtimes.guest.wire import GuestFacts
-from fumehood.store import sandboxes
-from fumehood.store.folder import Store
-from fumehood.store.identity import this_program
+from fumehood.state.folder import StateFolder
+from fumehood.state.registry import sandboxes
+from fumehood.state.registry.identity import this_program
 
 if TYPE_CHECKING:
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
     from fumehood.policies.model import Policy
 
 _SHORTAGES = {
@@ -31,7 +31,7 @@ _SHORTAGES = {
 @dataclass(frozen=True)
 class Started:
     config: "SandboxConfig"
-    store: Store
+    store: StateFolder
     site: Site
     name: str | None
     policy: "Policy"
@@ -41,7 +41,7 @@ class Started:
 
 
 def start(
-    config: "SandboxConfig", runtime: str | Runtime, store: Store, name: str | None
+    config: "SandboxConfig", runtime: str | Runtime, store: StateFolder, name: str | None
 ) -> Started:
     try:
         return _start(config, runtime, store, name)
@@ -65,7 +65,7 @@ def _shortage_behind(error: BaseException | None) -> str | None:
 
 
 def _start(
-    config: "SandboxConfig", runtime: str | Runtime, store: Store, name: str | None
+    config: "SandboxConfig", runtime: str | Runtime, store: StateFolder, name: str | None
 ) -> Started:
     prepared = prepare(config)
     tidy_before_start(store, config)

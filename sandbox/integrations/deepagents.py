@@ -9,7 +9,7 @@ from deepagents.backends.sandbox import BaseSandbox
 
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.sync_context import SandboxContext
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.integrations.remarks import joined, with_remarks
 from fumehood.policies.errors import UsageError
 

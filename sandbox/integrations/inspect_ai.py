@@ -17,11 +17,11 @@ from inspect_ai.util import (
 )
 
 from fumehood.api.context import AsyncSandboxContext
-from fumehood.config import SandboxConfig
+from fumehood.base.results import Result
+from fumehood.base.settings.config import SandboxConfig
 from fumehood.integrations.remarks import joined, with_remarks
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.policies.load import PRESETS
-from fumehood.results import Result
 
 __all__ = ["FumehoodSandboxEnvironment"]
 

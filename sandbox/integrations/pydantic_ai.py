@@ -24,10 +24,10 @@ from pydantic_ai.workspaces import (
 )
 
 from fumehood.api.context import AsyncSandboxContext
-from fumehood.config import SandboxConfig
-from fumehood.files.entries import FileInfo
-from fumehood.files.resolving import real_path
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.settings.config import SandboxConfig
+from fumehood.capabilities.files.entries import FileInfo
+from fumehood.capabilities.files.resolving import real_path
 from fumehood.integrations.remarks import with_remarks
 from fumehood.policies.errors import SandboxClosedError, UsageError
 

@@ -8,13 +8,13 @@ import pytest
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
 
 @pytest.fixture
 def fumehood_config(tmp_path: Path) -> "SandboxConfig":
     """The settings of `fumehood_sandbox`: yours, with `tmp_path` as the workspace."""
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
     return SandboxConfig(workspace=tmp_path)
 

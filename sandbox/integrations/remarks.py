@@ -1,7 +1,7 @@
 """Frameworks carry only an exit code and text, so the text must say why a command failed."""
 
-from fumehood.results import Result
-from fumehood.tools.excerpts import first_blocked
+from fumehood.agents.tools.excerpts import first_blocked
+from fumehood.base.results import Result
 
 _ENDINGS = {
     "timeout": "the command ran out of time, and was killed",

@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from fumehood.results import Blocked
+from fumehood.base.results import Blocked
 from support.web import ADDRESS
 
 # Each image has one of the two.

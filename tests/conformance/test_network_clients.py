@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from fumehood.results import Blocked
+from fumehood.base.results import Blocked
 
 PYTHON = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode(), end='')"
 FETCH = "fetch(process.argv[1]).then(r => r.text()).then(t => process.stdout.write(t))"

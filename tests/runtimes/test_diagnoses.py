@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from fumehood.checks.doctor import diagnose
-from fumehood.config import SandboxConfig
+from fumehood.base.settings.config import SandboxConfig
+from fumehood.cli.checks.doctor import diagnose
 from fumehood.policies.seccomp import profile
 from fumehood.runtimes import select
 from fumehood.runtimes.linux import causes

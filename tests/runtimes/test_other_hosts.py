@@ -46,7 +46,8 @@ except ChildProcessError:
 """
 IMPORT = f"""
 import os, pathlib
-from fumehood.runtimes.images import fetch, library
+from fumehood.runtimes.images import fetch
+from fumehood.runtimes.images import library
 os.setgid({USER})
 os.setuid({USER})
 library.import_path("root", "localhost/own", pathlib.Path("state"))

@@ -3,8 +3,8 @@ import contextlib
 import pytest
 
 from fumehood import FumehoodError, SandboxContext
-from fumehood.store import sandboxes
-from fumehood.store.folder import open_store
+from fumehood.state.folder import open_store
+from fumehood.state.registry import sandboxes
 
 
 @pytest.fixture

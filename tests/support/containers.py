@@ -13,19 +13,19 @@ from types import SimpleNamespace
 from unittest import mock
 
 from fumehood import EnforcementWarning, SandboxContext
+from fumehood.base.settings.prepare import Prepared, prepare
+from fumehood.base.settings.stock import StockConfig, StockPolicy
 from fumehood.holder.sandbox import held
-from fumehood.prepare import Prepared, prepare
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.linux.cgroup_parents import places_of_process
-from fumehood.stock import StockConfig, StockPolicy
 
 CGROUP_LIMITS = frozenset({"limits.memory", "limits.cpus"})
 
 
 def make_spec(policy="baseline", workspace=None, **limits):
-    from fumehood.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig
 
     spec = prepare(SandboxConfig(policy=policy, workspace=workspace)).spec
     optional = spec.optional | CGROUP_LIMITS if os.geteuid() else spec.optional

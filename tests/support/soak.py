@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from fumehood import PIPE
-from fumehood.hub.blocking import run_blocking
+from fumehood.base.hub.blocking import run_blocking
 
 THREADS = TASKS = 3
 MIX = {

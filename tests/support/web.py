@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from fumehood.network import dialer
+from fumehood.capabilities.network import dialer
 
 ADDRESS = "127.0.0.2"  # a sandbox keeps 127.0.0.1 for itself
 NAMES = ("good.test", "other.test")

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from fumehood import SandboxConfig, StartError
-from fumehood.checks.doctor import diagnose
+from fumehood.cli.checks.doctor import diagnose
 from fumehood.runtimes import select
 from fumehood.runtimes.docker import endpoint
 from fumehood.runtimes.docker.relay import Unwrapper
@@ -37,7 +37,7 @@ def lacking(event, arguments):
 sys.addaudithook(lacking)
 import types  # psutil reads /proc here, and not there
 psutil.Process = lambda pid: types.SimpleNamespace(status=str, create_time=float)
-import fumehood, fumehood.cli.main, fumehood.checks.doctor
+import fumehood, fumehood.cli.main, fumehood.cli.checks.doctor
 for name in fumehood.__all__:
     getattr(fumehood, name)
 for policy in ("baseline", "restricted"):

@@ -3,7 +3,7 @@
 import pytest
 
 from fumehood import StartError
-from fumehood.prepare import prepare
+from fumehood.base.settings.prepare import prepare
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
 from support import images

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood.hub.blocking import run_blocking
-from fumehood.hub.bridge import on_hub
-from fumehood.link.link import Link
+from fumehood.base.guest.connection import Link
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.hub.bridge import on_hub
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.wire import Event
 

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from fumehood.config import SandboxConfig
+from fumehood.base.settings.config import SandboxConfig
+from fumehood.base.settings.prepare import prepare
 from fumehood.policies.model import Policy
-from fumehood.prepare import prepare
 
 
 @pytest.fixture(autouse=True)

@@ -2,13 +2,13 @@ import os
 
 import pytest
 
-from fumehood.files.beneath import Beneath
+from fumehood.capabilities.files.beneath import Beneath
+from fumehood.capabilities.workspace.protection import Protection
 from fumehood.policies.errors import PolicyError, StartError
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.host import gather, scan
 from fumehood.runtimes.host.survey import Survey
-from fumehood.workspace.protection import Protection
 
 
 def relative(paths, folder):

@@ -81,7 +81,7 @@ def test_an_image_that_cannot_be_pulled(namespace):
 
 def test_a_killed_holders_pod_stops_and_is_cleared(namespace):
     from fumehood.holder.housekeeping import clear_abandoned
-    from fumehood.store.folder import open_store
+    from fumehood.state.folder import open_store
 
     code = (
         "import fumehood, os\n"

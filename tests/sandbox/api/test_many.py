@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from fumehood import SandboxConfig, SandboxContext, StartError, UsageError
-from fumehood.api.many import amap_commands, map_commands
+from fumehood.api.map import amap_commands, map_commands
 from support.programs import is_alive, start_program
 
 HANG = "touch started-$$-{}; exec sleep 600"
@@ -98,7 +98,7 @@ def test_a_sandbox_lost_between_commands_costs_none(config, tmp_path, state_dir,
 
 def test_ctrl_c_leaves_nothing(config, tmp_path):
     source = """
-        from fumehood.api.many import map_commands
+        from fumehood.api.map import map_commands
         try:
             map_commands(sys.argv[2:], SandboxConfig(workspace=sys.argv[1]), sandboxes=2)
         except KeyboardInterrupt:
@@ -165,5 +165,5 @@ def test_the_bar_is_drawn_only_on_a_terminal(config, capfd, monkeypatch):
     map_commands(["true"], config)
     assert capfd.readouterr() == ("", "")
     monkeypatch.setenv("TERM", "xterm")
-    source = "from fumehood.api.many import map_commands; map_commands(['true'] * 3, sandboxes=1)"
+    source = "from fumehood.api.map import map_commands; map_commands(['true'] * 3, sandboxes=1)"
     assert b"3/3" in pexpect.spawn(sys.executable, ["-c", source], timeout=60).read()

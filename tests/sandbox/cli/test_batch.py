@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from fumehood import Policy, PolicyError, SandboxConfig, UsageError
-from fumehood.hosts.batch import on_overlay
-from fumehood.hosts.batch_file import read_calls
+from fumehood.agents.batch.reading import read_calls
+from fumehood.agents.batch.runner import on_overlay
 from support.programs import is_alive
 
 

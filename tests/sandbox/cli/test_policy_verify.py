@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fumehood import Policy
-from fumehood.checks import verify as checks
+from fumehood.cli.checks import verify as checks
 from fumehood.cli.verify import verify
 
 SMALL = 'extends = "restricted"\n[limits]\nmemory = "64MiB"\ncpus = "unlimited"\n'

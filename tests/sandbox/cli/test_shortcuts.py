@@ -6,8 +6,8 @@ import os
 import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
+from fumehood.base.settings.stock import StockConfig, StockPolicy
 from fumehood.cli.main import plain_command
-from fumehood.stock import StockConfig, StockPolicy
 
 TIMED = {"PYTHONPROFILEIMPORTTIME": "1"}
 

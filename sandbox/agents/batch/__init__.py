@@ -1,0 +1,1 @@
+"""Runs a file of tool calls, each in a sandbox of its own, and reports on them."""

@@ -1,0 +1,1 @@
+"""JSON messages on a byte stream, as agent hosts and extensions exchange them."""

@@ -1,0 +1,57 @@
+"""The hook that holds a tool call to the policy's command rules."""
+
+import asyncio
+import time
+
+from fumehood.agents.jsonrpc.framing import Message
+from fumehood.agents.servers.toolset import Offer
+from fumehood.policies.commands import judge
+
+_HOST_TOOLS = ("bash", "shell_start")
+_OWN_TOOLS = ("run_command", "shell_run")
+_HOOK_SECONDS = 4.0  # after 5, synaps goes on without asking the user
+_CONSENT_SECONDS = 600.0
+_CONSENTS_KEPT = 64
+
+Command = str | list[str]
+
+
+class RulesHook:
+    """synaps makes a call that got `confirm` only if the user agrees, so its arrival is consent."""
+
+    def __init__(self, offer: Offer, plugin_id: str) -> None:
+        self._offer = offer
+        self.plugin_id = plugin_id
+        self._asked: dict[str, float] = {}
+
+    async def handle(self, event: Message) -> Message:
+        began = time.monotonic()
+        tool = str(event.get("tool_runtime_name") or event.get("tool_name"))
+        is_own = tool in (f"{self.plugin_id}:{name}" for name in _OWN_TOOLS)
+        is_judged = is_own or tool in _HOST_TOOLS
+        command = _command(event.get("tool_input"), is_own) if is_judged else None
+        if event.get("kind") != "before_tool_call" or not command:
+            return {"action": "continue"}
+        self._asked.pop(repr(command), None)  # the user said no to that one
+        verdict = await asyncio.to_thread(judge, self._offer.policy.commands, command)
+        if verdict.decision == "allow":
+            return {"action": "continue"}
+        if verdict.decision == "deny":
+            reason = f"fumehood's policy does not allow {verdict.target!r} ({verdict.setting})"
+            return {"action": "block", "reason": reason}
+        if is_own and time.monotonic() - began < _HOOK_SECONDS:
+            self._asked[repr(command)] = began
+            self._asked = dict(list(self._asked.items())[-_CONSENTS_KEPT:])
+        return {"action": "confirm", "message": f"fumehood's policy asks: run {verdict.target!r}?"}
+
+    def consents(self, command: Command, target: str) -> bool:
+        """True once for each time that the user was asked about this very command."""
+        asked = self._asked.pop(repr(command), None)
+        return asked is not None and time.monotonic() - asked < _CONSENT_SECONDS
+
+
+def _command(given: object, takes_args: bool) -> Command | None:
+    if not isinstance(given, dict) or not isinstance(command := given.get("command"), str):
+        return None
+    arguments = given.get("args") if takes_args else None  # else a stray one would hide a script
+    return [command, *map(str, arguments)] if isinstance(arguments, list) else command

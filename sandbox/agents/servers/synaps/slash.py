@@ -1,0 +1,81 @@
+"""The /fumehood command. Each action gives the events that synaps shows."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fumehood.agents.jsonrpc.framing import Message
+from fumehood.agents.servers.toolset import Offer, explain
+from fumehood.cli.printing import one_line
+from fumehood.policies.errors import UsageError
+
+Events = list[Message]
+
+
+async def invoke(offer: Offer, words: object) -> Events:
+    name, *rest = map(str, words) if isinstance(words, list) and words else ["status"]
+    if name not in ACTIONS or len(rest) != len(ACTIONS[name][1].split()):
+        usage = " | ".join(f"{known} {takes}".strip() for known, (_, takes) in ACTIONS.items())
+        return [{"kind": "text" if name == "help" else "error", "content": f"/fumehood {usage}"}]
+    try:
+        return await ACTIONS[name][0](offer, *rest)
+    except Exception as error:
+        return [{"kind": "error", "content": explain(error)}]
+
+
+async def _status(offer: Offer) -> Events:
+    policy, folder = offer.policy, offer.config.workspace
+    rows = [
+        ("sandbox", offer.name or "this extension's own"),
+        ("policy", policy.digest),
+        ("workspace", f"{folder} ({policy.filesystem.workspace})" if folder else "none"),
+        ("network", " ".join([policy.network.mode, *policy.network.allow])),
+        ("runtime", offer.config.runtime),
+    ]
+    return [_table(["setting", "value"], rows)]
+
+
+async def _controls(offer: Offer) -> Events:
+    report = await (await offer.seat()).box._inner.start()
+    rows = [(c.name, "yes" if c.enforced else "NO", c.detail) for c in report]
+    return [_table(["control", f"enforced by {report.runtime}", "detail"], rows)]
+
+
+async def _ps(offer: Offer) -> Events:
+    listed = (await _data(offer, "list_processes", {}))["processes"]
+    columns = ["pid", "process_id", "kind", "command"]
+    return [_table(columns, [[row[column] for column in columns] for row in listed])]
+
+
+async def _kill(offer: Offer, process: str) -> Events:
+    target = {"pid" if process.isdecimal() else "process_id": process}
+    killed = await _data(offer, "kill_process", {**target, "signal": "SIGKILL"})
+    return [{"kind": "text", "content": f"killed process {killed['pid']}"}]
+
+
+async def _reset(offer: Offer) -> Events:
+    if offer.name:
+        raise UsageError(f"{offer.name!r} is detached; end it with `fumehood rm {offer.name}`")
+    await offer.close()
+    return [{"kind": "text", "content": "the sandbox has ended; the next call starts a new one"}]
+
+
+async def _data(offer: Offer, tool: str, arguments: Message) -> Message:
+    result = await (await offer.seat()).plugin.acall(tool, arguments)
+    if result.is_error:
+        raise UsageError(result.text)
+    return result.data
+
+
+def _table(headers: list[str], rows: list[Any]) -> Message:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    return {"kind": "table", "headers": headers, "rows": cells}
+
+
+# An action, and the arguments that it takes.
+ACTIONS: dict[str, tuple[Callable[..., Awaitable[Events]], str]] = {
+    "status": (_status, ""),
+    "controls": (_controls, ""),
+    "ps": (_ps, ""),
+    "kill": (_kill, "PROCESS"),
+    "reset": (_reset, ""),
+}

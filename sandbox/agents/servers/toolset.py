@@ -1,0 +1,178 @@
+"""What a server offers its host: the tools, and a sandbox and a scope for each session."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fumehood.agents.tools.groups import choose, load
+from fumehood.agents.tools.plugin import ProcessPlugin
+from fumehood.agents.tools.result import ToolResult, failure
+from fumehood.api.approval import OnAsk
+from fumehood.api.output import OnOutput
+from fumehood.api.registry import ProcessRegistry
+from fumehood.api.sync_context import SandboxContext
+from fumehood.base.settings.config import SandboxConfig
+from fumehood.cli.printing import say
+from fumehood.policies.errors import FumehoodError, UsageError
+from fumehood.policies.model import Policy
+from fumehood.runtimes.host.homes import all_homes
+
+if TYPE_CHECKING:
+    from fumehood.agents.tools.definition import Tool
+
+MAX_CALLS = 128  # at once
+MAX_SANDBOXES = 64
+
+GUIDANCE = (
+    "These tools act in a sandbox, under a policy that no argument can change. A result's "
+    "`blocked` names what the policy refused, and the setting that only the user can alter."
+)
+
+
+class Caller(NamedTuple):
+    """The host's session, and the folder that it works in, where the host has such things."""
+
+    session: str | None = None
+    folder: str | None = None
+
+
+_ONLY_CALLER = Caller()
+
+
+@dataclass
+class Seat:
+    """One session's sandbox, which starts at the first tool that needs it."""
+
+    box: SandboxContext
+    plugin: ProcessPlugin
+    calls: int = 0
+    readying: "asyncio.Future[None] | None" = None
+
+
+@dataclass
+class Offer:
+    """Serves the detached sandbox `name`, whose `config` this is; or else makes its own."""
+
+    config: SandboxConfig
+    name: str | None = None
+    groups: str = ""
+    manage_only: bool = False
+    follows_host: bool = False  # the workspace is the caller's folder
+    ready: Callable[[SandboxContext], None] | None = None  # blocks, before a sandbox's first call
+    on_ask: OnAsk | None = None
+    reports_endings: bool = False
+    seats: dict[Caller, Seat] = field(default_factory=dict)  # the last used comes last
+    calls: "set[asyncio.Task[ToolResult]]" = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.tools: list[Tool] = list(load(choose(self.groups, not self.manage_only)).values())
+        self._seating = asyncio.Lock()
+        # A restarted server finds its sessions' processes again in a detached sandbox.
+        self._salt = self.name or os.urandom(8).hex()
+
+    @property
+    def policy(self) -> Policy:
+        assert isinstance(self.config.policy, Policy), "the config comes resolved"
+        return self.config.policy
+
+    def call(
+        self,
+        tool: Any,
+        arguments: Any,
+        on_output: OnOutput | None = None,
+        caller: Caller = _ONLY_CALLER,
+    ) -> "asyncio.Task[ToolResult]":
+        """Start a call, which never raises. Cancelling its task kills the command."""
+        is_crowded = len(self.calls) >= MAX_CALLS
+
+        async def carry_out() -> ToolResult:
+            if is_crowded:
+                return failure(f"{MAX_CALLS} calls are under way; wait for one to end")
+            try:
+                return await self._call(await self.seat(caller), tool, arguments, on_output)
+            except Exception as error:
+                return failure(explain(error))
+
+        task = asyncio.create_task(carry_out())
+        self.calls.add(task)
+        task.add_done_callback(self.calls.discard)
+        return task
+
+    async def _call(
+        self, seat: Seat, tool: Any, arguments: Any, on_output: OnOutput | None
+    ) -> ToolResult:
+        seat.calls += 1
+        try:
+            if self.ready and not seat.readying:
+                seat.readying = asyncio.ensure_future(asyncio.to_thread(self.ready, seat.box))
+                await asyncio.shield(seat.readying)
+            return await seat.plugin.acall(tool, arguments, on_output)
+        finally:
+            seat.calls -= 1
+
+    async def close(self) -> None:
+        """End the calls under way and the sandboxes that it made. A later call starts afresh."""
+        seats, self.seats = self.seats, {}
+        for task in self.calls:
+            task.cancel()
+        await asyncio.gather(*self.calls, return_exceptions=True)
+        await asyncio.gather(*(seat.box._inner.close() for seat in seats.values()))
+
+    async def seat(self, caller: Caller = _ONLY_CALLER) -> Seat:
+        caller = Caller(
+            None if self.manage_only else caller.session,
+            caller.folder if self.follows_host else None,
+        )
+        async with self._seating:
+            if caller not in self.seats and len(self.seats) >= MAX_SANDBOXES:
+                await self._make_room()
+            self.seats[caller] = seat = self.seats.pop(caller, None) or self._open(caller)
+            return seat
+
+    async def _make_room(self) -> None:
+        for caller, seat in list(self.seats.items()):
+            if not seat.calls and not await seat.box._inner.processes():
+                self.seats.pop(caller, None)
+                await asyncio.shield(seat.box._inner.close())
+                return
+        raise UsageError(f"{MAX_SANDBOXES} sessions have work running; end that of one first")
+
+    def _open(self, caller: Caller) -> Seat:
+        registry = None
+        if caller.session is not None:
+            key = f"{self._salt}\0{caller.session}".encode(errors="backslashreplace")
+            registry = ProcessRegistry(f"session-{hashlib.sha256(key).hexdigest()[:24]}")
+        if self.name:
+            box = SandboxContext.connect(self.name, registry=registry, on_ask=self.on_ask)
+        else:
+            config = (
+                self.config if caller.folder is None else working_in(self.config, caller.folder)
+            )
+            box = SandboxContext(config, registry=registry, on_ask=self.on_ask)
+        if self.manage_only:
+            return Seat(box, ProcessPlugin(box.registry, groups=self.groups))
+        plugin = ProcessPlugin.with_context(box, groups=self.groups)
+        if self.reports_endings:
+            plugin._session()  # from now on, what it starts is a handle
+        return Seat(box, plugin)
+
+
+def working_in(config: SandboxConfig, folder: str) -> SandboxConfig:
+    """As for the current folder of a command, / and a home are never a workspace by default."""
+    if not (os.path.isabs(folder) and os.path.isdir(folder)):
+        raise UsageError(f"the host works in {folder!r:.200}, which is not a folder's full path")
+    path = Path(folder).resolve()
+    is_too_wide = any(Path(home).is_relative_to(path) for home in ("/", *all_homes()))
+    return config.model_copy(update={"workspace": None if is_too_wide else path})
+
+
+def explain(error: Exception) -> str:
+    """For an error that must not end the server."""
+    if isinstance(error, FumehoodError | OSError):
+        return str(error)
+    say(message := f"internal error: {error!r:.500}")
+    return message

@@ -1,0 +1,57 @@
+"""Waits for handles: by event at a holder or within this program, and else by looking again."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+
+from fumehood.api.process import AsyncProcess
+from fumehood.base.hub.bridge import on_hub
+from fumehood.base.hub.loop import Pulse, hub, in_background
+
+POLL_SECONDS = 0.1  # for work that another program ends, with no holder to ask
+_RECHECK_SECONDS = 2.0  # for work that another program has started meanwhile
+_MOST_WATCHED = 64
+
+
+class _Changes:
+    """Counts what this program's admins have started, ended or asked to end."""
+
+    def __init__(self) -> None:
+        self.mark = object()
+        self.pulse = Pulse()
+
+    def announce(self) -> None:
+        self.mark = object()
+        hub().loop.call_soon_threadsafe(self.pulse.notify)
+
+    def start_afresh(self) -> None:
+        self.pulse = Pulse()
+
+
+changes = _Changes()
+os.register_at_fork(after_in_child=changes.start_afresh)
+
+
+async def await_change(
+    mark: object, running: Sequence[AsyncProcess] = (), most: float | None = None
+) -> None:
+    """Return when it is worth looking again. Take `mark` from `changes` before each look."""
+    watched = [process for process in running if process._service][:_MOST_WATCHED]
+    seconds = _RECHECK_SECONDS if 0 < len(watched) == len(running) else POLL_SECONDS
+    seconds = seconds if most is None else min(seconds, most)
+
+    async def ending(process: AsyncProcess) -> None:
+        if not await process._ask("wait", timeout=seconds):
+            await asyncio.sleep(POLL_SECONDS)  # its holder is gone, and the row is yet to say so
+
+    async def first() -> None:
+        announced = changes.pulse.until(lambda: changes.mark is not mark, seconds)
+        tasks = [in_background(announced), *(in_background(ending(p)) for p in watched)]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    await on_hub(first)

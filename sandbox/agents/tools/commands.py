@@ -1,0 +1,143 @@
+"""The tool that runs one command."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from pydantic import Field
+
+from fumehood.agents.tools.definition import Arguments, tool
+from fumehood.agents.tools.excerpts import REPLY_CHARACTERS, excerpt
+from fumehood.agents.tools.outcome import Outcome, outcome_of
+from fumehood.agents.tools.reach import Reach
+from fumehood.api.process import AsyncProcess
+from fumehood.base.results import Result, Status, StreamName
+
+_NOT_FOUND = 127
+
+
+class Run(Arguments):
+    command: str = Field(min_length=1, description="A shell script; with args, a program's name.")
+    args: list[str] | None = Field(
+        default=None, description="Run the program with exactly these arguments, and no shell."
+    )
+    wait: bool = Field(
+        default=True, description="False starts it in the background, with no timeout."
+    )
+    timeout_secs: float = Field(
+        default=30, ge=1, le=3600, description="Kill it after this long. The policy may allow less."
+    )
+    cwd: str | None = Field(default=None, description="Where to run; by default, the workspace.")
+    env: dict[str, str] | None = Field(default=None, description="Environment variables to add.")
+    stdin: str | None = Field(default=None, description="Its input; by default it has none.")
+    process_id: str | None = Field(
+        default=None, description="A new name by which to refer to it later."
+    )
+
+
+class Ran(Outcome):
+    process_id: str
+    status: Status
+    stdout: str
+    stderr: str
+    truncated: bool = Field(
+        default=False, description="Whether any output is left out of this reply."
+    )
+    stdout_size: int = Field(default=0, description="Bytes written, shown or not.")
+    stderr_size: int = 0
+    stdout_offset: int | None = Field(default=None, description="Where the part left out starts.")
+    stderr_offset: int | None = None
+    hint: str | None = None
+
+    def has_failed(self) -> bool:
+        return self.status != "running" and not self.ok
+
+    def as_text(self) -> str:
+        if self.status == "running":
+            return self.model_dump_json(include={"pid", "process_id", "status", "hint"})
+        spare = {"process_id", "status", "usage"}
+        sizes = set() if self.truncated else {"stdout_size", "stderr_size"}
+        return self.model_dump_json(exclude_defaults=True, exclude=spare | sizes)
+
+
+@tool(
+    """Run a command in the sandbox and return its exit code, why it ended, and its output.
+    `command` is a bash script (sh where there is no bash). Files persist between calls, but the
+    directory and variables do not. There is no terminal: use open_shell for interactive programs.
+    For a server or a long job, set wait=false. Long output shows its head and tail, and how to
+    read the rest.""",
+    destructive=True,
+)
+async def run_command(reach: Reach, given: Run) -> Ran:
+    command = given.command if given.args is None else [given.command, *given.args]
+    options = given.model_dump(include={"cwd", "env", "stdin", "process_id"})
+    spawn, run = _starters(reach)
+    if given.wait:
+        options |= {"timeout": given.timeout_secs, "on_output": reach.on_output}
+        result = await run(command, **options)
+    else:
+        process = await spawn(command, **options)
+        if not (ending := process.info.ending) or ending.reason != "denied":
+            return _started(process)
+        result = await process.wait()
+    return Ran(
+        process_id=given.process_id or f"process-{result.pid}",
+        status="completed" if result.ok else _failed_status(result),
+        hint=_hint(given, result),
+        **outcome_of(result),
+        **_output(reach, result),
+    )
+
+
+def _started(process: AsyncProcess) -> Ran:
+    return Ran(
+        pid=process.pid,
+        process_id=process.process_id,
+        status="running",
+        ok=False,
+        exit_code=None,
+        reason=None,
+        timed_out=False,
+        stdout="",
+        stderr="",
+        hint="Use read_process_output, wait_for_process or kill_process with this pid.",
+    )
+
+
+def _starters(
+    reach: Reach,
+) -> tuple[Callable[..., Awaitable[AsyncProcess]], Callable[..., Awaitable[Result]]]:
+    """With an admin, what they start is a handle."""
+    if not reach.admin:
+        return reach.box.spawn, reach.box.run_command
+    from fumehood.agents.sessions import starting
+
+    return partial(starting.spawn, reach.admin), partial(starting.run, reach.admin)
+
+
+def _failed_status(result: Result) -> Status:
+    return "cancelled" if result.reason == "cancelled" else "failed"
+
+
+def _output(reach: Reach, result: Result) -> dict[str, Any]:
+    """Each stream gets half of a reply, and whatever the other leaves unused."""
+    sizes: dict[StreamName, int] = {"stdout": result.stdout_size, "stderr": result.stderr_size}
+    fields: dict[str, Any] = {"truncated": False}
+    for stream, size in sizes.items():
+        most = REPLY_CHARACTERS - min(sum(sizes.values()) - size, REPLY_CHARACTERS // 2)
+        spool = reach.box.registry._store.spool(result.pid, stream)
+        text, rest = excerpt(spool, 0, size, most, f'pid={result.pid}, stream="{stream}"')
+        fields |= {stream: text, f"{stream}_size": size, f"{stream}_offset": rest}
+        fields["truncated"] |= rest is not None
+    return fields
+
+
+def _hint(given: Run, result: Result) -> str | None:
+    if result.timed_out and not any(blocked.kind == "time" for blocked in result.blocked):
+        return "It was killed. Give a larger timeout_secs, or set wait=false."
+    if result.exit_code == _NOT_FOUND and given.args is not None and " " in given.command:
+        return "With args, command is a program's name alone. Leave args out to use the shell."
+    return None
+
+
+TOOLS = (run_command,)

@@ -1,0 +1,91 @@
+"""The tools that read, write and list a sandbox's files."""
+
+from pydantic import Field
+
+from fumehood.agents.tools.definition import Arguments, Reply, tool
+from fumehood.agents.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS
+from fumehood.agents.tools.reach import Reach
+from fumehood.base.text import decode, whole_characters
+
+_ENTRIES_SHOWN = 200
+# Shown as escapes rather than dropped, so that a model knows what a file really holds.
+_VISIBLE = {c: f"\\x{c:02x}" for c in (*range(32), *range(127, 160)) if chr(c) not in "\t\n\r"}
+
+
+class Read(Arguments):
+    path: str
+    offset: int = Field(default=0, ge=0, description="The byte to start at.")
+    limit: int = Field(
+        default=REPLY_CHARACTERS, ge=16, le=MAX_PAGE_BYTES, description="Bytes to read."
+    )
+
+
+class Content(Reply):
+    content: str
+    next_offset: int | None = Field(description="Null at the end of the file.")
+
+    def as_text(self) -> str:
+        more = f"\n[read on with offset={self.next_offset}]" if self.next_offset else ""
+        return self.content.translate(_VISIBLE) + more
+
+
+@tool("Read a page of a text file. Relative paths start at the workspace.", read_only=True)
+async def read_file(reach: Reach, given: Read) -> Content:
+    data = await reach.box.files.read_bytes(given.path, offset=given.offset, limit=given.limit + 1)
+    if len(data) <= given.limit:
+        return Content(content=decode(data), next_offset=None)
+    end = whole_characters(data[:-1])
+    return Content(content=decode(data[:end]), next_offset=given.offset + end)
+
+
+class Write(Arguments):
+    path: str
+    content: str = Field(max_length=16 << 20)
+
+
+class Written(Reply):
+    bytes_written: int
+
+
+@tool("Create or replace a text file in the sandbox, making its folders.", destructive=True)
+async def write_file(reach: Reach, given: Write) -> Written:
+    data = given.content.encode()
+    await reach.box.files.write(given.path, data)
+    return Written(bytes_written=len(data))
+
+
+class List(Arguments):
+    path: str = "."
+    offset: int = Field(default=0, ge=0, description="How many entries to skip.")
+
+
+class Entry(Reply):
+    name: str
+    kind: str
+    size: int
+    mode: str
+    modified: int = Field(description="Seconds since the epoch.")
+
+
+class Entries(Reply):
+    entries: list[Entry]
+    next_offset: int | None = None
+
+
+@tool("List a folder in the sandbox, sorted by name, a page at a time.", read_only=True)
+async def list_files(reach: Reach, given: List) -> Entries:
+    found, end = await reach.box.files.list(given.path), given.offset + _ENTRIES_SHOWN
+    entries = [
+        Entry(
+            name=decode(info.name.encode(errors="surrogateescape")).translate(_VISIBLE),
+            kind=info.kind,
+            size=info.size,
+            mode=f"{info.mode:o}",
+            modified=int(info.modified),
+        )
+        for info in found[given.offset : end]
+    ]
+    return Entries(entries=entries, next_offset=end if end < len(found) else None)
+
+
+TOOLS = (read_file, write_file, list_files)

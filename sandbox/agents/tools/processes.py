@@ -1,0 +1,265 @@
+"""The five tools that manage processes. They need a registry, and no sandbox."""
+
+import json
+import shlex
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import Field, StrictInt, model_validator
+
+from fumehood.agents.tools.definition import Arguments, Reply, tool
+from fumehood.agents.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS, shorten
+from fumehood.agents.tools.outcome import Outcome, outcome_of
+from fumehood.agents.tools.reach import Reach
+from fumehood.api.process import AsyncProcess
+from fumehood.base.results import STREAMS, ProcessInfo, Reason, StreamName
+from fumehood.base.text import clean, decode, whole_sequences
+from fumehood.policies.errors import ProcessEndedError, UsageError, WaitTimeoutError
+
+Signal = Literal["SIGTERM", "SIGKILL", "SIGINT", "SIGHUP", "SIGSTOP", "SIGCONT"]
+
+_PROCESSES_SHOWN = 100
+_ARGUMENTS_SHOWN = 50
+_LONGEST_COMMAND = 200
+
+
+class Target(Arguments):
+    pid: StrictInt | str | None = Field(
+        default=None, description="As run_command or list_processes gave it; not a pid from ps."
+    )
+    process_id: str | None = Field(default=None, description="The process's name, in place of pid.")
+
+    @model_validator(mode="after")
+    def _names_a_process(self) -> Self:
+        if self.pid is None and not self.process_id:
+            raise ValueError("give pid or process_id")
+        return self
+
+    def find(self, get: Callable[[int | str], AsyncProcess]) -> AsyncProcess:
+        found = [get(key) for key in (self.pid, self.process_id or None) if key is not None]
+        if found[0].pid != found[-1].pid:
+            raise UsageError("pid and process_id name different processes; give only one")
+        return found[0]
+
+    def find_visible(self, reach: Reach) -> AsyncProcess:
+        return self.find(lambda key: reach.scope._get(key)[1])
+
+
+class Listed(Reply):
+    pid: int
+    process_id: str
+    kind: str = Field(
+        description="command, tool, external, or shell: its process_id is a session_id."
+    )
+    command: str
+    agent: str = Field(description="'self', or a sub-agent's label.")
+    cpu_pct: float | None = Field(description="Average since it started; 100 is one core.")
+    mem_bytes: int | None
+    state: Literal["running"]
+
+
+class Listing(Reply):
+    processes: list[Listed]
+    omitted: int = Field(description="How many more are running.")
+
+    def as_text(self) -> str:
+        rows = json.dumps(self.model_dump()["processes"], ensure_ascii=False)
+        return rows + (f"\n[{self.omitted} more are running]" if self.omitted else "")
+
+
+@tool(
+    """List the commands and shells that are running, yours and your sub-agents', with their CPU
+    and memory use. A command that has ended is listed while children of it still run.""",
+    read_only=True,
+)
+async def list_processes(reach: Reach, given: Arguments) -> Listing:
+    live, rows = await reach.scope._list(False), []
+    for agent, info in live[:_PROCESSES_SHOWN]:
+        stats = await reach.scope._get(info.pid)[1].stats()
+        cpu, age = stats.cpu_seconds, max(time.time() - info.started_at, 0.01)
+        command = info.command if isinstance(info.command, str) else shlex.join(info.command)
+        rows.append(
+            Listed(
+                pid=info.pid,
+                process_id=info.process_id,
+                kind=info.kind,
+                command=shorten(command, _LONGEST_COMMAND),
+                agent=agent,
+                cpu_pct=None if cpu is None else round(100 * cpu / age, 1),
+                mem_bytes=stats.memory_bytes,
+                state="running",
+            )
+        )
+    return Listing(processes=rows, omitted=len(live) - len(rows))
+
+
+class Kill(Target):
+    signal: Signal = "SIGTERM"
+
+
+class Killed(Reply):
+    pid: int
+    signal: Signal
+
+    def as_text(self) -> str:
+        return f"sent {self.signal} to process {self.pid}"
+
+
+@tool(
+    """Signal one of your own processes and everything that it started. SIGTERM is followed by
+    SIGKILL after a second, and both return once all of it is gone. Other signals may leave it
+    running.""",
+    destructive=True,
+)
+async def kill_process(reach: Reach, given: Kill) -> Killed:
+    process = given.find(reach.scope.registry._get)
+    if process.info.kind in ("tool", "external"):
+        raise UsageError(f"process {process.pid} is no command; stop it with cancel_process")
+    if not await process.kill(given.signal):
+        elsewhere = " in this program, and its holder is out of reach"
+        raise ProcessEndedError(
+            f"process {process.pid} is not running{elsewhere * (process.status == 'running')}"
+        )
+    return Killed(pid=process.pid, signal=given.signal)
+
+
+class Measured(Reply):
+    pid: int
+    process_id: str
+    command: str
+    args: list[str]
+    agent: str
+    started_at: str = Field(description="RFC 3339.")
+    status: str = Field(description="running, exited(CODE), signaled(SIGNAL), or the reason.")
+    reason: Reason | None
+    cpu_usage_ns: int | None
+    memory_bytes: int | None
+    process_count: int | None
+    has_captured_output: bool
+
+
+@tool(
+    """Show a process's status, and the CPU time, memory and process count of its whole tree.
+    Also works after it has ended.""",
+    read_only=True,
+)
+async def process_stats(reach: Reach, given: Target) -> Measured:
+    agent, process = reach.scope._get(given.find_visible(reach).pid)
+    stats, info = await process.stats(), process.info
+    words = [info.command] if isinstance(info.command, str) else info.command
+    command, *args = (shorten(word, _LONGEST_COMMAND) for word in words[: _ARGUMENTS_SHOWN + 1])
+    if len(words) > len(args) + 1:
+        args.append(f"[... {len(words) - len(args) - 1} arguments omitted ...]")
+    return Measured(
+        pid=info.pid,
+        process_id=info.process_id,
+        command=command,
+        args=args,
+        agent=agent,
+        started_at=datetime.fromtimestamp(info.started_at, UTC).isoformat(timespec="milliseconds"),
+        status=_status(info),
+        reason=info.ending.reason if info.ending else None,
+        cpu_usage_ns=None if stats.cpu_seconds is None else round(stats.cpu_seconds * 1e9),
+        memory_bytes=stats.memory_bytes,
+        process_count=stats.processes,
+        has_captured_output=any(process._store.spool(info.pid, s).size() for s in STREAMS),
+    )
+
+
+def _status(info: ProcessInfo) -> str:
+    if not (ending := info.ending):
+        return "running"
+    known = {"exited": f"exited({ending.code})", "signaled": f"signaled({ending.signal})"}
+    return {**known, "sandbox_lost": "unknown"}.get(ending.reason, ending.reason)
+
+
+class Wait(Target):
+    timeout_ms: int = Field(default=30_000, ge=100, le=3_600_000)
+
+
+class Waited(Outcome):
+    def as_text(self) -> str:
+        said = {
+            "exited": f"exited with code {self.exit_code}",
+            "signaled": f"killed by signal {self.signal}",
+            "sandbox_lost": "unknown status: its sandbox was lost",
+        }.get(str(self.reason), f"ended by {self.reason}, with code {self.exit_code}")
+        refused = (f"blocked: {b.kind} {b.target} (see {b.setting})" for b in self.blocked)
+        return "\n".join((said, *refused))
+
+
+@tool(
+    """Wait for a process to end, and tell how it did. Running out of time kills nothing. Get its
+    output with read_process_output.""",
+    read_only=True,
+)
+async def wait_for_process(reach: Reach, given: Wait) -> Waited:
+    process = given.find_visible(reach)
+    try:
+        return Waited(**outcome_of(await process.wait(given.timeout_ms / 1000)))
+    except WaitTimeoutError:
+        raise WaitTimeoutError(
+            f"timeout: process {process.pid} still running after {given.timeout_ms}ms"
+        ) from None
+
+
+class Read(Target):
+    stream: StreamName = "stdout"
+    offset: int = Field(
+        default=0, description="The byte to start at. Negative counts back from the end."
+    )
+    limit: int = Field(
+        default=REPLY_CHARACTERS, ge=16, le=MAX_PAGE_BYTES, description="Bytes to read."
+    )
+
+
+class Page(Reply):
+    pid: int
+    stream: StreamName
+    output: str
+    offset: int
+    next_offset: int
+    size: int = Field(description="Bytes written so far.")
+    dropped: int = Field(description="Bytes before offset that were asked for but not kept.")
+    running: bool
+
+    def as_text(self) -> str:
+        text = (f"[{self.dropped} bytes dropped]\n" if self.dropped else "") + self.output
+        if self.next_offset < self.size:
+            left = self.size - self.next_offset
+            return f"{text}\n[{left} more bytes; read on with offset={self.next_offset}]"
+        if self.running:
+            return f"{text}\n[still running; read on with offset={self.next_offset}]"
+        return text
+
+
+@tool(
+    """Read a page of a process's output, while it runs or after it has ended. The reply gives the
+    offset of the next page when there is more. offset=-2000 shows the last 2000 bytes.""",
+    read_only=True,
+)
+async def read_process_output(reach: Reach, given: Read) -> Page:
+    process = given.find_visible(reach)
+    running = process.status == "running"  # asked first, so that "ended" means nothing is missed
+    spool = process._store.spool(process.pid, given.stream)
+    size = spool.size()
+    offset = max(0, size + given.offset) if given.offset < 0 else min(given.offset, size)
+    chunk = await process.read(offset, stream=given.stream, limit=given.limit)
+    data = chunk.data
+    if running or chunk.next_offset < size:  # the next page gets what this one would cut in two
+        data = data[: whole_sequences(data) or (len(data) if chunk.next_offset < size else 0)]
+    return Page(
+        pid=process.pid,
+        stream=given.stream,
+        output=clean(decode(data)),
+        offset=chunk.offset,
+        next_offset=chunk.offset + len(data),
+        size=max(size, chunk.next_offset),
+        dropped=chunk.dropped,
+        running=running,
+    )
+
+
+TOOLS = (list_processes, kill_process, process_stats, wait_for_process, read_process_output)

@@ -1,0 +1,51 @@
+"""Makes a blocking class from an async one, keeping each method's signature and docstring."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from fumehood.base.hub.blocking import run_blocking
+
+P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
+Inner = TypeVar("Inner")
+
+
+class Blocking(Generic[Inner]):
+    def __init__(self, inner: Inner) -> None:
+        self._inner = inner
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+def blocking(
+    method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Blocking[Inner], P], T]:
+    return blocking_as(lambda value: value, method)
+
+
+def blocking_as(
+    convert: Callable[[T], U], method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]]
+) -> Callable[Concatenate[Blocking[Inner], P], U]:
+    """For a method whose value needs a blocking face of its own."""
+    name = method.__name__
+
+    def call(self: Blocking[Inner], /, *args: P.args, **kwargs: P.kwargs) -> U:
+        return convert(run_blocking(getattr(self._inner, name)(*args, **kwargs)))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def blocking_maker(
+    convert: Callable[[T], U], constructor: Callable[P, Coroutine[Any, Any, T]]
+) -> Callable[P, U]:
+    """For an async class method that makes an instance."""
+
+    def make(*args: P.args, **kwargs: P.kwargs) -> U:
+        return convert(run_blocking(constructor(*args, **kwargs)))
+
+    functools.update_wrapper(make, constructor)
+    return make

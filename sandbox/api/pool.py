@@ -1,0 +1,151 @@
+"""Works through a list in several lanes at once. A lane is a thread with one sandbox at a time."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+from fumehood.api import arguments
+from fumehood.api.sync_context import SandboxContext
+from fumehood.base.hub.bridge import on_hub
+from fumehood.base.hub.loop import hub, in_worker
+from fumehood.policies.errors import FumehoodError, SandboxClosedError
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+MAX_LANES = 256
+_MOST_BY_DEFAULT = 8
+
+
+def lane_count(what: str, given: int | None) -> int:
+    if given is None:
+        return min(os.cpu_count() or 1, _MOST_BY_DEFAULT)
+    return arguments.count(what, given, 1, MAX_LANES)
+
+
+class Lane:
+    def __init__(self, open_box: Callable[[], SandboxContext]) -> None:
+        self._open_box = open_box
+        self._box: SandboxContext | None = None
+        self._stopped = False
+        self._lock = threading.Lock()
+
+    @property
+    def box(self) -> SandboxContext:
+        with self._lock:
+            if self._stopped:
+                raise SandboxClosedError("the run was stopped")
+            self._box = self._box or self._open_box()
+            return self._box
+
+    def discard(self) -> None:
+        """Remove the sandbox. The next use of `box` gives a new one."""
+        if box := self._box:
+            box.close()
+            self._box = None
+
+    def stop(self) -> SandboxContext | None:
+        """From any thread: open nothing more, and give the sandbox that is left to close."""
+        with self._lock:
+            self._stopped = True
+            return self._box
+
+
+class Lanes(Generic[Item, Value]):
+    """Gives each item to `work` once. It is called in a lane's thread, and may block."""
+
+    def __init__(
+        self,
+        items: Sequence[Item],
+        work: Callable[[Lane, Item], Value],
+        open_box: Callable[[], SandboxContext],
+        count: int,
+    ) -> None:
+        self._total, self._work = len(items), work
+        self._waiting = deque(enumerate(items))
+        self._lanes = [Lane(open_box) for _ in range(min(count, len(items)))]
+        self._threads: list[threading.Thread] = []
+        self._finished: asyncio.Queue[tuple[int, Value] | BaseException] = asyncio.Queue()
+
+    async def run(
+        self, on_value: Callable[[int, Value], Awaitable[None]], progress: bool
+    ) -> list[Value]:
+        """The values, in order. However it ends, no sandbox and no thread is left."""
+        values: dict[int, Value] = {}
+        try:
+            with _progress_bar(self._total, progress) as advance:
+                self._start()
+                while len(values) < self._total:
+                    finished = await on_hub(self._finished.get)
+                    if isinstance(finished, BaseException):
+                        raise finished
+                    index, values[index] = finished
+                    await on_value(*finished)
+                    advance()
+        finally:
+            self._waiting.clear()
+            await on_hub(self._stop, shield=True)
+        return [values[index] for index in range(self._total)]
+
+    def _start(self) -> None:
+        for lane in self._lanes:
+            thread = threading.Thread(
+                target=self._drive, args=[lane], name="fumehood-lane", daemon=True
+            )
+            try:
+                thread.start()
+            except RuntimeError as error:
+                raise FumehoodError(f"{error}; use fewer sandboxes, or raise ulimit -u") from None
+            self._threads.append(thread)
+
+    def _drive(self, lane: Lane) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # it must wake the caller
+        try:
+            for index, item in iter(self._take, None):
+                self._tell((index, self._work(lane, item)))
+            lane.discard()  # now, while slower lanes go on
+        except BaseException as error:
+            self._waiting.clear()
+            self._tell(error)
+
+    def _take(self) -> tuple[int, Item] | None:
+        try:
+            return self._waiting.popleft()
+        except IndexError:
+            return None
+
+    def _tell(self, finished: tuple[int, Value] | BaseException) -> None:
+        hub().loop.call_soon_threadsafe(self._finished.put_nowait, finished)
+
+    async def _stop(self) -> None:
+        boxes = await in_worker(lambda: [lane.stop() for lane in self._lanes])
+        closings = [box._inner.close() for box in boxes if box]
+        outcomes = await asyncio.gather(*closings, return_exceptions=True)
+        for thread in self._threads:
+            await in_worker(thread.join)
+        for outcome in outcomes:
+            if outcome:
+                raise outcome
+
+
+@contextlib.contextmanager
+def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[], None]]:
+    if not (wanted and sys.stderr and sys.stderr.isatty()):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    # Redirecting would send a piped stdout's text to the terminal.
+    shares_terminal = bool(sys.stdout and sys.stdout.isatty())
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, redirect_stdout=shares_terminal) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda: bar.advance(task)

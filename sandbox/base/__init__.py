@@ -1,0 +1,1 @@
+"""What every layer uses: settings, results, the event loop, and the two wire protocols."""

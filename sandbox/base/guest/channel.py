@@ -1,0 +1,151 @@
+"""One job in the guest: its input, its output, and what can be asked of it."""
+
+import asyncio
+from collections.abc import Callable
+from signal import SIGTERM
+from typing import Protocol
+
+from fumehood.base.hub.loop import Pulse, hub
+from fumehood.runtimes.guest import wire
+from fumehood.runtimes.guest.wire import Event, ProtocolError, Request, Stream
+
+GRACE_SECONDS = 1.0  # between TERM and KILL
+ANSWER_SECONDS = 60.0  # a guest that is silent for this long is taken to be lost
+
+_INPUT_FRAME = 128 << 10
+_CREDIT_BATCH = 512 << 10
+# When a command ends the guest empties its pipes, credit or not.
+_MOST_UNCONSUMED = wire.OUTPUT_WINDOW + (8 << 20)
+
+
+class Listener(Protocol):
+    def on_output(self, stream: int, data: bytes) -> None:
+        """Must be answered, sooner or later, by `Channel.consumed`."""
+
+    def on_exit(self, exit: wire.Exit | None) -> None:
+        """The first process has ended; None if the whole sandbox did."""
+
+    def on_gone(self) -> None:
+        """So has every other process of the tree."""
+
+
+class Channel:
+    def __init__(
+        self,
+        number: int,
+        send: Callable[[bytes], None],
+        break_off: Callable[[str], None],
+        listener: Listener,
+    ) -> None:
+        self.exited = False
+        self.gone = False
+        self.changed = Pulse()
+        self._number, self._send, self._break_off = number, send, break_off
+        self._listener: Listener | None = listener
+        self._unconsumed = self._uncredited = self._input_in_flight = 0
+        self._writing = asyncio.Lock()
+        self._asked = {Event.USAGE: 0, Event.TERMINAL: 0}
+        self._answers: dict[int, tuple[int, bytes]] = {}
+        self._watchdog: asyncio.TimerHandle | None = None
+
+    def request(self, kind: Request, body: bytes = b"", detail: int = 0) -> None:
+        if not self.gone:  # its number may be another's by now
+            self._send(wire.encode(kind, self._number, body, detail))
+
+    def consumed(self, size: int) -> None:
+        self._unconsumed -= size
+        self._uncredited += size
+        if self._uncredited >= _CREDIT_BATCH:
+            self.request(Request.CREDIT, wire.NUMBER.pack(self._uncredited))
+            self._uncredited = 0
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the command is not reading. What is left when its tree ends is dropped."""
+        async with self._writing:
+            for start in range(0, len(data), _INPUT_FRAME):
+                await self.changed.until(self._has_input_room)
+                if self.gone:
+                    return
+                part = data[start : start + _INPUT_FRAME]
+                self._input_in_flight += len(part)
+                self.request(Request.INPUT, part, Stream.STDIN)
+
+    def _has_input_room(self) -> bool:
+        return self.gone or self._input_in_flight + _INPUT_FRAME <= wire.INPUT_WINDOW
+
+    async def close_input(self) -> None:
+        async with self._writing:
+            self.request(Request.CLOSE_INPUT)
+
+    def signal(self, number: int, target: wire.Target = wire.Target.WHOLE_TREE) -> None:
+        self.request(Request.SIGNAL, wire.NUMBER.pack(target), number)
+
+    def stop(self, first_signal: int = SIGTERM, grace: float = GRACE_SECONDS) -> None:
+        """End the whole tree: `first_signal`, the grace, then KILL until nothing is left."""
+        self.request(Request.STOP, wire.NUMBER.pack(int(grace * 1000)), first_signal)
+        if not self.gone and not self._watchdog:
+            offence = "a command could not be killed"
+            self._watchdog = hub().loop.call_later(ANSWER_SECONDS, self._break_off, offence)
+
+    def resize(self, rows: int, columns: int) -> None:
+        self.request(Request.RESIZE, wire.NUMBER.pack(rows | columns << 16))
+
+    async def measure(self) -> wire.TreeUsage | None:
+        body = await self._ask(Request.MEASURE, Event.USAGE)
+        return wire.parse_usage(body) if body else None
+
+    async def probe(self) -> wire.Terminal | None:
+        body = await self._ask(Request.PROBE, Event.TERMINAL)
+        return wire.parse_terminal(body) if body else None
+
+    async def _ask(self, question: Request, answer: Event) -> bytes | None:
+        """None if the tree is gone."""
+        turn = self._asked[answer] = self._asked[answer] + 1
+        self.request(question)
+
+        def is_settled() -> bool:
+            return self.gone or self._answers.get(answer, (0,))[0] >= turn
+
+        if not await self.changed.until(is_settled, ANSWER_SECONDS):
+            self._break_off("its guest stopped answering")
+            await self.changed.until(lambda: self.gone)
+        return None if self.gone else self._answers[answer][1]
+
+    def receive(self, frame: wire.Frame) -> None:
+        kind, listener = frame.kind, self._listener
+        assert listener
+        if kind == Event.OUTPUT and Stream.STDOUT <= frame.detail <= Stream.CONTROL:
+            self._unconsumed += len(frame.body)
+            if self._unconsumed > _MOST_UNCONSUMED:
+                raise ProtocolError("output beyond its window")
+            listener.on_output(frame.detail, frame.body)
+        elif kind == Event.EXITED and not self.exited:
+            exit = wire.parse_exit(frame.body)
+            self._end(exit, not exit.has_leftovers)
+        elif kind == Event.GONE and self.exited:
+            self._end(None, True)
+        elif kind == Event.INPUT_TAKEN:
+            self._input_in_flight -= wire.NUMBER.unpack(frame.body)[0]
+            if self._input_in_flight < 0:
+                raise ProtocolError("more input taken than was sent")
+        elif kind in (Event.USAGE, Event.TERMINAL):
+            self._answers[kind] = (self._answers.get(kind, (0,))[0] + 1, frame.body)
+        else:
+            raise ProtocolError(f"a frame of kind {kind} out of turn")
+        self.changed.notify()
+
+    def lose(self) -> None:
+        self._end(None, True)
+        self.changed.notify()
+
+    def _end(self, exit: wire.Exit | None, gone: bool) -> None:
+        listener, had_exited = self._listener, self.exited
+        assert listener
+        self.exited, self.gone = True, gone
+        if not had_exited:
+            listener.on_exit(exit)
+        if gone:
+            self._listener = None
+            if self._watchdog:
+                self._watchdog.cancel()
+            listener.on_gone()

@@ -1,0 +1,84 @@
+"""One guest's stream, shared out into channels."""
+
+import asyncio
+import heapq
+from collections.abc import Callable
+
+from fumehood.base.guest.channel import Channel, Listener
+from fumehood.base.guest.tunnels import Tunnels
+from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.runtimes.guest import wire
+
+# One for all links: each read is decoded before the hub makes the next.
+_READ_BUFFER = memoryview(bytearray(1 << 20))
+
+
+class Link(asyncio.BufferedProtocol):
+    def __init__(self, on_broken: Callable[[str | None], None]) -> None:
+        """`on_broken` gets the guest's offence, or None if the stream just ended."""
+        self.channels: dict[int, Channel] = {}
+        self.tunnels = Tunnels(self.send)
+        self.memory_kills = 0  # as the guest tells it, where it was asked to
+        self._on_broken = on_broken
+        self._free: list[int] = []
+        self._decoder = wire.Decoder()
+        self._transport: asyncio.WriteTransport | None = None
+
+    def open_channel(self, spawn: bytes, listener: Listener) -> Channel:
+        if self._transport is None:
+            raise SandboxClosedError("the sandbox has ended; open a new one")
+        if len(self.channels) >= wire.MAX_CHANNELS:
+            raise UsageError(
+                f"a sandbox runs at most {wire.MAX_CHANNELS} commands at once; "
+                "kill some, or open another sandbox"
+            )
+        number = heapq.heappop(self._free) if self._free else len(self.channels)
+        channel = self.channels[number] = Channel(number, self.send, self.break_off, listener)
+        self.send(wire.encode(wire.Request.SPAWN, number, spawn))
+        return channel
+
+    def send(self, frames: bytes) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(frames)
+
+    def break_off(self, offence: str | None) -> None:
+        transport, self._transport = self._transport, None
+        if transport:
+            transport.abort()
+            self.tunnels.lose()
+            self._on_broken(offence)
+
+    def abandon_channels(self) -> None:
+        """After the stream has ended, tell each channel that its processes went with it."""
+        while self.channels:
+            self.channels.popitem()[1].lose()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.WriteTransport)
+        self._transport = transport
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.break_off(None)
+
+    def get_buffer(self, size_hint: int) -> memoryview:
+        return _READ_BUFFER
+
+    def buffer_updated(self, length: int) -> None:
+        try:
+            for frame in self._decoder.feed(_READ_BUFFER[:length]):
+                self._receive(frame)
+        except wire.ProtocolError as error:
+            self.break_off(f"its guest broke the protocol: {error}")
+
+    def _receive(self, frame: wire.Frame) -> None:
+        if frame.kind >= wire.Event.LISTENING:
+            self.tunnels.receive(frame)
+        elif frame.kind == wire.Event.MEMORY_KILLS:
+            (self.memory_kills,) = wire.NUMBER.unpack(frame.body)
+        elif channel := self.channels.get(frame.channel):
+            channel.receive(frame)
+            if channel.gone:
+                del self.channels[frame.channel]
+                heapq.heappush(self._free, frame.channel)
+        else:
+            raise wire.ProtocolError(f"a frame for channel {frame.channel}, not open")

@@ -1,0 +1,167 @@
+"""TCP connections on the sandbox's loopback, carried over the guest's stream."""
+
+import os
+from collections.abc import Callable
+
+from fumehood.base.guest.channel import ANSWER_SECONDS
+from fumehood.base.hub.loop import Pulse
+from fumehood.runtimes.guest import wire
+from fumehood.runtimes.guest.wire import TUNNEL_WINDOW, Event, ProtocolError, Request
+
+# Each way has its own half, so that neither can starve the other.
+MAX_EACH_WAY = wire.MAX_TUNNELS // 2
+
+_FRAME = TUNNEL_WINDOW // 2
+
+
+class Tunnel:
+    """One connection. Its methods raise ConnectionError once it has failed."""
+
+    def __init__(self, number: int, send: Callable[[bytes], None]) -> None:
+        self.closed = False
+        self._number, self._send = number, send
+        self._changed = Pulse()
+        self._received = bytearray()
+        self._uncredited = self._in_flight = 0
+        self._connected = self._at_end = self._finished = False
+        self._failure: str | None = None
+
+    async def connected(self) -> bool:
+        await self._changed.until(lambda: self._connected or self._failure, ANSWER_SECONDS)
+        return self._connected
+
+    async def read(self) -> bytes:
+        """Empty at the end. Cancelling it loses nothing."""
+        await self._changed.until(lambda: self._received or self._at_end or self._failure)
+        if not self._received and not self._at_end:
+            raise ConnectionError(self._failure)
+        data = bytes(self._received)
+        self._received.clear()
+        self._uncredited += len(data)
+        if self._uncredited >= _FRAME:
+            self.request(Request.WIDEN, wire.NUMBER.pack(self._uncredited))
+            self._uncredited = 0
+        return data
+
+    async def write(self, data: bytes) -> None:
+        for start in range(0, len(data), _FRAME):
+            await self._until_in_flight(TUNNEL_WINDOW - _FRAME)
+            part = data[start : start + _FRAME]
+            self._in_flight += len(part)
+            self.request(Request.SEND, part)
+
+    async def finish(self) -> None:
+        """End this direction, once the guest has passed on all that was written."""
+        await self._until_in_flight(0)
+        self._finished = True
+        self.request(Request.FINISH)
+
+    def close(self) -> None:
+        """Without `finish`, the peer sees a reset."""
+        self.request(Request.HANG_UP, detail=not self._finished)
+        self.closed = True
+        self.fail("the connection is closed")
+
+    def fail(self, why: str) -> None:
+        self._failure = self._failure or why
+        self._changed.notify()
+
+    def request(self, kind: Request, body: bytes = b"", detail: int = 0) -> None:
+        if not self.closed:  # its number may be another's by now
+            self._send(wire.encode(kind, self._number, body, detail))
+
+    async def _until_in_flight(self, most: int) -> None:
+        await self._changed.until(lambda: self._in_flight <= most or self._failure)
+        if self._failure:
+            raise ConnectionError(self._failure)
+
+    def receive(self, frame: wire.Frame) -> None:
+        if frame.kind == Event.RECEIVED and not self._at_end:
+            self._received += frame.body
+            if len(self._received) + self._uncredited > TUNNEL_WINDOW:
+                raise ProtocolError("a connection's data beyond its window")
+        elif frame.kind == Event.SENT:
+            self._in_flight -= wire.NUMBER.unpack(frame.body)[0]
+            if self._in_flight < 0:
+                raise ProtocolError("more data passed on than was sent")
+        elif frame.kind == Event.CONNECTED:
+            self._connected = True
+        elif frame.kind == Event.FINISHED:
+            self._at_end = True
+        elif frame.kind == Event.FAILED:
+            self.fail(os.strerror(frame.detail))
+        else:
+            raise ProtocolError(f"a frame of kind {frame.kind} out of turn")
+        self._changed.notify()
+
+
+class Tunnels:
+    """All of one guest's connections. Whoever gets a Tunnel must close it."""
+
+    def __init__(self, send: Callable[[bytes], None]) -> None:
+        self._send = send
+        self._open: dict[int, Tunnel] = {}
+        self._changed = Pulse()
+        self._on_accept: Callable[[Tunnel], object] | None = None
+        self._listening: wire.Frame | None = None
+        self._has_caller = self._lost = False
+
+    async def listen(self, on_accept: Callable[[Tunnel], object]) -> int:
+        """Listen on a free port of the sandbox's loopback, and return it. Once only."""
+        self._on_accept = on_accept
+        self._send(wire.encode(Request.LISTEN))
+        await self._changed.until(lambda: self._listening or self._lost, ANSWER_SECONDS)
+        if not self._listening:
+            raise ConnectionError("the sandbox did not answer")
+        if self._listening.detail:
+            raise ConnectionError(os.strerror(self._listening.detail))
+        return int(wire.NUMBER.unpack(self._listening.body)[0])
+
+    async def dial(self, port: int) -> Tunnel:
+        """Connect to the sandbox's loopback: over IPv4, else IPv6."""
+        for over_ipv6 in (False, True):
+            await self._changed.until(lambda: self._lost or self._free(MAX_EACH_WAY) is not None)
+            if self._lost or (number := self._free(MAX_EACH_WAY)) is None:
+                break
+            tunnel = self._open[number] = Tunnel(number, self._send)
+            tunnel.request(Request.DIAL, wire.NUMBER.pack(port), over_ipv6)
+            try:
+                if await tunnel.connected():
+                    return tunnel
+            except BaseException:
+                tunnel.close()
+                raise
+            tunnel.close()
+        raise ConnectionError(f"nothing in the sandbox listens on port {port}")
+
+    def receive(self, frame: wire.Frame) -> None:
+        tunnel = self._open.get(frame.channel)
+        if frame.kind == Event.LISTENING and self._on_accept and not self._listening:
+            self._listening = frame
+        elif frame.kind == Event.CALLING and self._listening and not self._has_caller:
+            self._has_caller = True
+        elif tunnel is None:
+            raise ProtocolError(f"a frame for connection {frame.channel}, not open")
+        elif frame.kind == Event.HUNG_UP and tunnel.closed:
+            del self._open[frame.channel]
+        else:
+            tunnel.receive(frame)
+            return
+        self._accept()
+        self._changed.notify()
+
+    def lose(self) -> None:
+        self._lost = True
+        while self._open:
+            self._open.popitem()[1].fail("the sandbox has ended")
+        self._changed.notify()
+
+    def _accept(self) -> None:
+        if self._has_caller and self._on_accept and (number := self._free(0)) is not None:
+            self._has_caller = False
+            tunnel = self._open[number] = Tunnel(number, self._send)
+            tunnel.request(Request.ACCEPT)
+            self._on_accept(tunnel)
+
+    def _free(self, first: int) -> int | None:
+        return next((n for n in range(first, first + MAX_EACH_WAY) if n not in self._open), None)

@@ -1,0 +1,1 @@
+"""What a running sandbox can do, a folder each: commands, shells, files, network, workspace."""

@@ -1,0 +1,86 @@
+"""The files and variables that programs inside need, beyond the usual proxy variables."""
+
+import contextlib
+import re
+import ssl
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fumehood.base.hub.loop import in_worker
+from fumehood.capabilities.files.jobs import run_job
+from fumehood.holder.own_service import OwnService
+from fumehood.policies.errors import StartError
+from fumehood.policies.spec import OWN_FOLDER
+
+if TYPE_CHECKING:
+    from fumehood.capabilities.network.authority import Authority
+    from fumehood.holder.sandbox import HeldSandbox
+
+MAX_BUNDLE = 4 << 20
+
+_TRUST_VARIABLES = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
+)
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
+_CERTIFICATE = re.compile(
+    rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----", re.ASCII
+)
+
+
+async def equip(sandbox: "HeldSandbox", authority: "Authority | None") -> dict[str, str]:
+    files, env = _Files(sandbox), sandbox.container.env
+    script = await in_worker(Path(__file__).with_name("node-proxy.cjs").read_bytes)
+    preload = await files.write("node-proxy.cjs", script)
+    added = {"NODE_OPTIONS": f"--require={preload} {env.get('NODE_OPTIONS', '')}".strip()}
+    if authority:
+        # These variables replace a program's trust, so the bundle keeps what it had before.
+        trusted = await _system_certificates(files)
+        for path in dict.fromkeys(env[name] for name in _TRUST_VARIABLES if env.get(name)):
+            trusted += await files.certificates(path)
+        bundle = b"\n".join((*dict.fromkeys(trusted), authority.certificate))
+        added |= dict.fromkeys(_TRUST_VARIABLES, await files.write("certificates.pem", bundle))
+    return added
+
+
+async def _system_certificates(files: "_Files") -> list[bytes]:
+    """The sandbox's own; the host's, if it has none."""
+    for path in _SYSTEM_BUNDLES:
+        if found := await files.certificates(path):
+            return found
+    if hosts := ssl.get_default_verify_paths().cafile:
+        with contextlib.suppress(OSError):
+            return _CERTIFICATE.findall(await in_worker(Path(hosts).read_bytes))
+    return []
+
+
+class _Files:
+    def __init__(self, sandbox: "HeldSandbox") -> None:
+        self._service = OwnService(sandbox)
+
+    async def write(self, name: str, content: bytes) -> str:
+        path = f"{OWN_FOLDER}/{name}"
+        try:
+            await run_job(self._service, "write", path, source=content)
+        except OSError as error:
+            raise StartError(
+                f"cannot write the proxy's {path} in the sandbox: {error.strerror}. "
+                "Raise limits.scratch, and leave /dev/shm out of filesystem.read."
+            ) from None
+        return path
+
+    async def certificates(self, path: str) -> list[bytes]:
+        content = bytearray()
+
+        async def keep(data: bytes) -> None:
+            content.extend(data)
+            if len(content) > MAX_BUNDLE:
+                raise OSError("more than was asked for")
+
+        with contextlib.suppress(OSError):
+            await run_job(self._service, "read", path, 0, MAX_BUNDLE, sink=keep)
+        return _CERTIFICATE.findall(bytes(content))

@@ -1,0 +1,143 @@
+"""Decides whether a destination is allowed, and connects to the very address that was checked."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import ssl
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import h11
+
+from fumehood.base.hub.loop import in_worker
+from fumehood.base.results import Blocked
+from fumehood.capabilities.network.refusal import ProxyError, RefusedError
+from fumehood.capabilities.network.streams import CHUNK, SocketStream
+from fumehood.capabilities.network.upstream import Upstream, Upstreams
+from fumehood.policies.hosts import Address, Destination, HostList, as_address
+
+CONNECT_SECONDS = 30.0
+
+_NEXT_ADDRESS_SECONDS = 4.0  # for one that is not the last
+_MOST_LOOKUPS = 4  # slow ones must not take all the hub's workers
+
+
+class Recorder(Protocol):
+    def record(self, blocked: Blocked | None, **facts: object) -> None: ...
+
+
+class Server(SocketStream):
+    """A connection to a destination or, if `relay` is set, to a proxy that takes whole URLs."""
+
+    relay: Upstream | None = None
+
+    async def secure(self, context: ssl.SSLContext, name: str) -> None:
+        try:
+            await self._writer.start_tls(
+                context, server_hostname=name, ssl_handshake_timeout=CONNECT_SECONDS
+            )
+        except ssl.SSLCertVerificationError as error:
+            raise ProxyError(
+                f"the host does not trust the certificate of {name} ({error.verify_message}); "
+                "name its authority in SSL_CERT_FILE on the host"
+            ) from None
+        except OSError:
+            raise ProxyError(f"the TLS handshake with {name} failed") from None
+
+    async def open_tunnel(self, destination: Destination, upstream: Upstream) -> None:
+        target, http = str(destination).encode(), h11.Connection(h11.CLIENT)
+        headers = [(b"Host", target), *upstream.headers]
+        await self.write(http.send(h11.Request(method="CONNECT", target=target, headers=headers)))
+        try:
+            http.receive_data(await self._reader.readuntil(b"\r\n\r\n"))
+            status = getattr(http.next_event(), "status_code", 0)
+        except (EOFError, asyncio.LimitOverrunError, h11.ProtocolError):
+            raise ProxyError("the host's upstream proxy did not answer in HTTP") from None
+        if status // 100 != 2:
+            raise ProxyError(f"the host's upstream proxy answered {status} for {destination}")
+
+
+class Dialer:
+    def __init__(self, allow: Sequence[str], recorder: Recorder) -> None:
+        self._allowed = HostList(allow)
+        self._recorder = recorder
+        self._upstreams = Upstreams()
+        self._lookups = asyncio.Semaphore(_MOST_LOOKUPS)
+        self._trust: ssl.SSLContext | None = None
+
+    async def dial(self, destination: Destination, *, plain_http: bool = False) -> Server:
+        host, port = destination
+        if destination not in self._allowed:  # before any lookup, which could carry data out
+            raise RefusedError(destination, f"{destination} is not listed in network.allow")
+        upstream = self._upstreams.choose("http" if plain_http else "https", destination)
+        found = await self._resolve(host)
+        if not found and not upstream:
+            raise ProxyError(f"the host cannot resolve {host}")
+        addresses = self._allowed.dialable(found, port)
+        if found and not addresses:
+            needed = Destination(str(found[0]), port)
+            why = f"{host} has an address that is not public; list {needed} in network.allow too"
+            raise RefusedError(destination, why, str(needed))
+        facts = {"addresses": [str(address) for address in addresses], "upstream": bool(upstream)}
+        self._recorder.record(None, host=host, port=port, **facts)
+        if not upstream:
+            with _explained(str(destination)):
+                return await _connect(addresses, port)
+        with _explained("the host's upstream proxy"):
+            return await self._through(upstream, destination, plain_http)
+
+    async def secure(self, server: Server, name: str) -> None:
+        """Start TLS, verified as the host program would."""
+        self._trust = self._trust or await in_worker(ssl.create_default_context)
+        await server.secure(self._trust, name)
+
+    async def _through(self, upstream: Upstream, destination: Destination, plain: bool) -> Server:
+        server = await _connect(await self._resolve(upstream.host), upstream.port)
+        try:
+            if upstream.secure:
+                await self.secure(server, upstream.host)
+            if plain:
+                server.relay = upstream
+            else:
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    await server.open_tunnel(destination, upstream)
+        except BaseException:
+            server.close()
+            raise
+        return server
+
+    async def _resolve(self, host: str) -> list[Address]:
+        if (address := as_address(host)) is not None:
+            return [address]
+        async with self._lookups:
+            return await in_worker(resolve, host)
+
+
+def resolve(name: str) -> list[Address]:
+    try:
+        answers = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    return list(dict.fromkeys(filter(None, (as_address(str(a[4][0])) for a in answers))))
+
+
+async def _connect(addresses: Sequence[Address], port: int) -> Server:
+    failure = OSError("its name does not resolve")
+    for address in addresses:
+        patience = CONNECT_SECONDS if address == addresses[-1] else _NEXT_ADDRESS_SECONDS
+        try:
+            async with asyncio.timeout(patience):
+                return Server(*await asyncio.open_connection(str(address), port, limit=CHUNK))
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+@contextlib.contextmanager
+def _explained(whom: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno else str(error) or "it did not answer in time"
+        raise ProxyError(f"cannot connect to {whom}: {why}") from None

@@ -1,0 +1,197 @@
+"""The proxy: one client's connection, from its first byte to its end."""
+
+import asyncio
+import contextlib
+import functools
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import h11
+
+from fumehood.base.hub.loop import in_worker
+from fumehood.capabilities.network import socks, tls
+from fumehood.capabilities.network.dialer import Dialer, Recorder, Server
+from fumehood.capabilities.network.exchange import ServerLostError, exchange, outgoing
+from fumehood.capabilities.network.messages import Origin, Peer, destination_in, locate
+from fumehood.capabilities.network.refusal import (
+    BadRequestError,
+    ProxyError,
+    RefusedError,
+    check_name,
+)
+from fumehood.capabilities.network.secrets import Courier, Secret
+from fumehood.capabilities.network.streams import Lookahead, Stream, race, splice
+from fumehood.policies.hosts import DEFAULT_PORTS, Destination
+
+if TYPE_CHECKING:
+    from fumehood.capabilities.network.authority import Authority
+
+IDLE_SECONDS = 120.0  # for a request's head to arrive
+
+_LINGER_SECONDS = 2.0
+_CACHED_CERTIFICATES = 64
+_REQUEST_LINE = re.compile(rb"\s*[A-Z-]+ \S+ HTTP/")
+
+
+class Proxy:
+    """What the connections of one sandbox share."""
+
+    def __init__(
+        self,
+        allow: Sequence[str],
+        secrets: Sequence[Secret],
+        authority: "Authority | None",
+        recorder: Recorder,
+    ) -> None:
+        self.dialer = Dialer(allow, recorder)
+        self.recorder = recorder
+        self._secrets = secrets
+        if authority:
+            self.context_for = functools.lru_cache(_CACHED_CERTIFICATES)(authority.context_for)
+
+    def secrets_for(self, destination: Destination) -> list[Secret]:
+        return [secret for secret in self._secrets if destination in secret.hosts]
+
+    async def serve(self, client: Stream) -> None:
+        """Unless it calls `client.finish`, the stream was cut short."""
+        with contextlib.suppress(OSError, h11.ProtocolError):
+            with contextlib.closing(_Session(self)) as session:
+                await session.serve(Lookahead(client))
+            # Closing on unread data resets the connection, which could lose our answer.
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while await client.read():
+                    pass
+
+
+class _Session:
+    def __init__(self, proxy: Proxy) -> None:
+        self._proxy = proxy
+        self._server: Server | None = None
+        self._origin: Origin | None = None  # what `_server` is ready to take requests for
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        self._server = self._origin = None
+
+    async def serve(self, client: Lookahead) -> None:
+        async with asyncio.timeout(IDLE_SECONDS):
+            is_socks = (await client.look()).startswith(socks.VERSION)
+        if not is_socks:
+            return await self._serve_http(client, None)
+        try:
+            async with asyncio.timeout(IDLE_SECONDS):
+                destination = await socks.read_request(client)
+            server = await self._dial(destination)
+        except ProxyError as error:
+            return await self._turn_away(client, error, socks.reply(error))
+        await client.write(socks.reply())
+        return await self._serve_tunnel(client, server, destination)
+
+    async def _serve_tunnel(self, client: Lookahead, server: Server, to: Destination) -> None:
+        far = Lookahead(server)
+        await race(client.look(), far.look())
+        if far.ahead or not client.ahead:  # neither TLS nor HTTP: their servers never speak first
+            return await splice(client, far)
+        if client.ahead.startswith(tls.HANDSHAKE):
+            return await self._serve_tls(client, far, to)
+        is_web = to.port in DEFAULT_PORTS and to.address is None
+        if _REQUEST_LINE.match(client.ahead) or (is_web and not client.ahead.startswith(b"SSH-")):
+            self._origin = Origin(to, secure=False)
+            return await self._serve_http(client, self._origin)
+        return await splice(client, far)
+
+    async def _serve_tls(self, client: Lookahead, server: Stream, to: Destination) -> None:
+        try:
+            async with asyncio.timeout(IDLE_SECONDS):
+                name = await tls.server_name(client)
+            if name is None:
+                raise RefusedError(to, "its TLS hello cannot be read, so it may name another host")
+            if name:
+                check_name(to, name, "the TLS hello")
+        except ProxyError as error:
+            return await self._turn_away(client, error, tls.ACCESS_DENIED)
+        if not self._proxy.secrets_for(to):
+            return await splice(client, server)
+        opened = tls.TlsStream(client, await in_worker(self._proxy.context_for, to.host))
+        async with asyncio.timeout(IDLE_SECONDS):
+            await opened.handshake()
+        return await self._serve_http(opened, Origin(to, secure=True))
+
+    async def _serve_http(self, stream: Stream, tunnel: Origin | None) -> None:
+        client = Peer(stream, h11.SERVER)
+        while True:
+            method = None
+            try:
+                if not (request := await _next_request(client)):
+                    break
+                method = request.method
+                if method == b"CONNECT" and not tunnel:
+                    return await self._connect(client, request)
+                await self._carry(client, request, *locate(request, tunnel))
+            except ProxyError as error:
+                self._record(error)
+                if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+                    raise ConnectionError("too late to tell the client") from None
+                await client.complain(error, method)
+            if not client.next_cycle():
+                break
+        return await stream.finish()
+
+    async def _connect(self, client: Peer, request: h11.Request) -> None:
+        destination = destination_in(request.target.decode())
+        if not isinstance(await client.receive(), h11.EndOfMessage):
+            raise BadRequestError("CONNECT takes no body")
+        server = await self._dial(destination)
+        await client.send(h11.Response(status_code=200, reason=b"Connected", headers=[]))
+        await self._serve_tunnel(client.switched(), server, destination)
+
+    async def _carry(self, client: Peer, request: h11.Request, origin: Origin, path: bytes) -> None:
+        to, was_open = origin.destination, self._origin == origin
+        server = self._server
+        # With no origin yet, it is a tunnel's connection, still waiting for our own TLS.
+        if not server or server.has_ended or not (was_open or self._origin is None):
+            server, was_open = await self._dial(to, plain_http=not origin.secure), False
+        if origin.secure and not was_open:
+            await self._proxy.dialer.secure(server, to.host)
+        self._origin = origin
+        courier = Courier(self._proxy.secrets_for(to) if origin.secure else ())
+        request = outgoing(request, origin, path, server, courier)
+        if courier.used:
+            self._proxy.recorder.record(None, **to._asdict(), secrets=sorted(courier.used))
+        peer = Peer(server, h11.CLIENT)
+        try:
+            await exchange(client, peer, request, courier)
+        except ServerLostError:
+            if was_open:  # it closed an idle connection just then: a client knows to try again
+                raise ConnectionResetError from None
+            raise
+        if not peer.next_cycle() or peer.http.trailing_data[0]:
+            self.close()
+
+    async def _dial(self, destination: Destination, plain_http: bool = False) -> Server:
+        self.close()
+        self._server = await self._proxy.dialer.dial(destination, plain_http=plain_http)
+        return self._server
+
+    async def _turn_away(self, client: Stream, error: ProxyError, answer: bytes) -> None:
+        self._record(error)
+        await client.write(answer)
+        await client.finish()
+
+    def _record(self, error: ProxyError) -> None:
+        if isinstance(error, RefusedError):
+            facts = error.destination._asdict()
+            self._proxy.recorder.record(error.blocked, **facts, reason=str(error))
+
+
+async def _next_request(client: Peer) -> h11.Request | None:
+    try:
+        async with asyncio.timeout(IDLE_SECONDS):
+            event = await client.receive()
+    except TimeoutError:
+        return None
+    except h11.RemoteProtocolError:
+        raise BadRequestError("the request is not HTTP/1.1, or its head is too long") from None
+    return event if isinstance(event, h11.Request) else None

@@ -1,0 +1,227 @@
+"""Running one command after another in a shell, each with its own output and ending."""
+
+import asyncio
+import signal
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from fumehood.base.guest.channel import GRACE_SECONDS
+from fumehood.base.hub.loop import despite_cancellation
+from fumehood.base.results import Blocked, Ending, Reason
+from fumehood.base.text import decode
+from fumehood.capabilities.commands.memory_kills import Mark
+from fumehood.capabilities.shell import reading
+from fumehood.capabilities.shell.session import ShellSession
+from fumehood.policies.errors import ShellBusyError, UsageError, WaitTimeoutError
+from fumehood.runtimes.guest.wire import Target
+
+_FIRST_PROBE_SECONDS = 0.01
+_LAST_PROBE_SECONDS = 0.1
+_REACTION_SECONDS = 1.0  # for a shell to come free after a key or a signal
+
+Outcome = dict[str, Any]
+
+
+@dataclass
+class _Step:
+    timeout: float | None
+    blocked: Blocked | None  # what to say if that timeout strikes
+    mark: Mark
+    began: float = field(default_factory=time.monotonic)
+    stopped_for: Reason | None = None
+    echo: bytes = b""
+
+
+class SteppedShell(ShellSession):
+    _step: _Step | None = None
+    _last: Outcome | None = None
+    _attended = False
+
+    async def run(self, script: bytes, timeout: float | None, blocked: Blocked | None) -> Outcome:
+        async with self.turn:
+            is_free = self.driven and not (self.awaited or self._attended or self.channel.exited)
+            if not is_free and (await despite_cancellation(self._claim()))[1]:
+                raise asyncio.CancelledError
+            self.audit("shell_command", command=self.home.recorder.excerpt(decode(script)))
+            await self.home.recorder.written()
+            await self.home.workspace.before_command()
+            self.cursor = self.written
+            step = self._step = _Step(timeout, blocked, self.home.mark())
+            self.begin_command(script)
+        return await self._attend(step)
+
+    async def is_at_rest(self) -> bool:
+        if not self.driven or self.awaited:
+            return False
+        await self.channel.probe()  # or the measure could be of a moment ago
+        tree = await self.channel.measure()
+        return tree is None or tree.processes <= 1
+
+    def refuse(self, ending: Ending, why: str) -> Outcome:
+        """The outcome of a command that was never given to the shell."""
+        self.check_alive()
+        if self.awaited or self._attended:
+            raise ShellBusyError(f"the shell is busy, and besides: {why.strip()}")
+        self.cursor = self.written
+        self.spools[1].append(why.replace("\n", "\r\n").encode(errors="replace"))
+        return self._outcome(_Step(None, None, self.home.mark()), ending, self.written, False)
+
+    async def send(
+        self, data: bytes, timeout: float | None, blocked: Blocked | None, inherit: bool
+    ) -> Outcome:
+        self.check_alive()
+        if (await self.observe())[0] == "idle":
+            raise UsageError("nothing in the shell is waiting for input; run a command instead")
+        step = self._current_step(timeout, blocked)
+        if not inherit:
+            step.timeout, step.blocked = timeout, blocked
+        step.echo = reading.echo_of(data, self.terminal)
+        return await self._attend(step, data)
+
+    async def wait(self, timeout: float | None) -> Outcome:
+        if not self._step and (self.driven or self.channel.exited):
+            if not self._last:
+                raise UsageError("nothing has been run in this shell, so there is nothing to await")
+            return self._last
+        step = self._current_step(None, None)
+        if not await self.settle(timeout, ("idle", "exited")):
+            state = (await self.observe())[0].replace("_", " ")
+            raise WaitTimeoutError(f"the shell's command is still {state} after {timeout:g} s")
+        return await self._conclude(step)
+
+    async def settle(
+        self, timeout: float | None, wanted: tuple[str, ...], output_beyond: int | None = None
+    ) -> tuple[str, bool] | None:
+        """Wait for one of the `wanted` states. None if the time ran out, or output came first."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        pause, was_waiting = _FIRST_PROBE_SECONDS, False
+
+        def has_output() -> bool:
+            return output_beyond is not None and self.written > output_beyond
+
+        def has_news() -> bool:
+            is_free = self.driven and not self.awaited
+            return self.channel.exited or has_output() or (is_free and "idle" in wanted)
+
+        while True:
+            left = pause if deadline is None else min(pause, deadline - time.monotonic())
+            await self.channel.changed.until(has_news, max(0, left))
+            if has_output():
+                return None
+            state, guess = await self.observe()
+            # Seen twice, because a program may glance at the keyboard in the midst of its work.
+            is_first_sight = state == "waiting_for_input" and not was_waiting
+            if state in wanted and not is_first_sight:
+                return state, guess
+            if deadline is not None and time.monotonic() >= deadline:
+                return None
+            was_waiting = state == "waiting_for_input"
+            pause = _FIRST_PROBE_SECONDS if is_first_sight else min(pause * 2, _LAST_PROBE_SECONDS)
+
+    async def _claim(self) -> None:
+        state = (await self.observe())[0]
+        reacting_for = self.last_input_at + _REACTION_SECONDS - time.monotonic()
+        if state != "idle" and reacting_for > 0 and not self._attended:
+            state = (await self.settle(reacting_for, ("idle", "exited")) or (state,))[0]
+        self.check_alive()
+        if self._attended or state != "idle":
+            doing = "is waiting for input" if state == "waiting_for_input" else "is still running"
+            raise ShellBusyError(
+                f"the shell is busy: its last command {doing}. Answer it with send, wait for it, "
+                "interrupt it with Ctrl-C, or open another shell."
+            )
+        if not self.driven and not await self.take_from_terminal():
+            self.check_alive()
+            raise ShellBusyError("the shell no longer takes commands; open another")
+
+    async def type_raw(self, data: bytes, at_prompt: bool) -> None:
+        """As a person would: to the running command, or else at the shell's prompt."""
+        if self.driven and not self.awaited and not self._attended:
+            self._step = None  # its result was never asked for, and what follows is another's
+        await self.hand_to_terminal()
+        if at_prompt and (b"\n" in data or b"\r" in data):
+            await self.home.workspace.before_command()
+        await self.type(data, ahead=True, at_prompt=at_prompt)
+
+    def _current_step(self, timeout: float | None, blocked: Blocked | None) -> _Step:
+        """A command that was typed at the prompt gets its step only now."""
+        self._step = self._step or _Step(timeout, blocked, self.home.mark())
+        return self._step
+
+    async def _attend(self, step: _Step, answer: bytes = b"") -> Outcome:
+        self._attended = True
+        try:
+            if answer:
+                await self.type(answer)
+            seen = await self.settle(step.timeout, ("idle", "exited", "waiting_for_input"))
+            if seen and seen[0] == "waiting_for_input":
+                ending = Ending("waiting_for_input", duration=time.monotonic() - step.began)
+                return self._outcome(step, ending, self.written, seen[1])
+            if not seen:
+                await self._interrupt(step, "timeout")
+            return await self._conclude(step)
+        except asyncio.CancelledError:
+            await self._interrupt(step, "cancelled")
+            await self._conclude(step)
+            raise
+        finally:
+            self._attended = False
+
+    async def _interrupt(self, step: _Step, reason: Reason) -> None:
+        """As Ctrl-C, then by force. Whatever this command started ends; older jobs go on."""
+        if (await self.observe())[0] in ("idle", "exited"):
+            return
+        step.stopped_for = reason
+        for number in (signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
+            self.signal_foreground(signal.SIGINT, Target.FIRST_PROCESS)
+            self.signal_foreground(number, Target.CURRENT_STEP)
+            if await self.settle(GRACE_SECONDS, ("idle", "exited")):
+                self.channel.signal(signal.SIGKILL, Target.CURRENT_STEP)
+                await self.channel.measure()  # a round trip: the signals have been sent
+                return
+        self.stop(reason, grace=0)  # the shell itself is looping, deaf to interrupts
+        await self.ended()
+
+    async def _conclude(self, step: _Step) -> Outcome:
+        end = self.finished_at
+        if self._step is step and not self.driven and not self.channel.exited:
+            spool = self.spools[1].spool
+            start, last = spool.read(max(self.cursor, self.written - 4096), 4096)
+            end = start + last.rfind(b"\n") + 1  # without the prompt
+            async with self.turn:
+                await despite_cancellation(self.take_from_terminal())
+        if self.channel.exited and (self.awaited or not self.driven):
+            own = await self.ended()
+            assert own
+            reason, code, number, end = own.reason, own.code, own.signal, self.written
+        else:
+            reason, code, number = "exited", self.status, None
+        duration = time.monotonic() - step.began
+        if self.home.workspace.is_unsettled:
+            await despite_cancellation(self.home.workspace.after_command())
+        if self._step is not step and self._last:  # another waiter got there first
+            return self._last
+        reason, blocked = self.home.memory_kills.judge(step.mark.memory_kills, reason, code)
+        reason = step.stopped_for or reason
+        blocked += [step.blocked] if reason == "timeout" and step.blocked else []
+        blocked += self.home.blocked_since(step.mark, code)
+        cause = self.home.end_cause if reason == "sandbox_lost" else None
+        ending = Ending(reason, code, number, duration, blocked=tuple(blocked), cause=cause)
+        self.audit("shell_command_ended", **ending.on_record())
+        self._step, self._last = None, self._outcome(step, ending, max(end, self.cursor), False)
+        return self._last
+
+    def _outcome(self, step: _Step, ending: Ending, end: int, guess: bool) -> Outcome:
+        start, self.cursor = self.cursor, end
+        echo, step.echo = step.echo.replace(b"\n", b"\r\n"), b""
+        if echo and self.spools[1].spool.read(start, len(echo)) == (start, echo):
+            start = min(start + len(echo), end)
+        return {
+            "ending": ending.to_dict(),
+            "start": start,
+            "end": end,
+            "cwd": self.cwd,
+            "shell_exited": self.channel.exited,
+            "is_guess": guess,
+        }

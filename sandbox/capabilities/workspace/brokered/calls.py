@@ -1,0 +1,263 @@
+"""Does what a command's call on a guarded name asks, to the sandbox's own version of the folder.
+
+Each method gives the broker's verdict, or the shadow on which the broker is to make the call.
+The broker has checked what the kernel would: that the names exist, and the rights to their folders.
+"""
+
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+
+from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.workspace import git_files, roles, states, writing
+from fumehood.capabilities.workspace.brokered.shadows import Shadows
+from fumehood.capabilities.workspace.gate import Outcome
+from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.policies.paths import within
+from fumehood.runtimes.broker.questions import DONE, PROCEED
+
+Answer = int | str
+
+_EXCHANGE = 2
+_AT_ONCE = (Role.CONFIG, Role.BRANCH, Role.POINTER)  # other programs wait for git's own files
+_NEW_FILE = stat.S_IFREG | 0o666  # the broker gives it its mode, once it has opened it
+
+
+class GuardedCalls:
+    def __init__(self, shadows: Shadows, pinned: set[str]) -> None:
+        """`pinned` holds the names at which something else is mounted."""
+        self._shadows, self._pinned = shadows, pinned
+        self._gate, self._tree = shadows.gate, shadows.tree
+
+    def _is_guarded(self, name: str) -> bool:
+        return name in self._shadows or self._gate.role(name) is not None
+
+    def _seen(self, name: str) -> Entry | None:
+        """The host's entry, unless the sandbox has deleted it."""
+        return None if self._shadows.is_deleted(name) else self._tree.entry(name)
+
+    def _children(self, name: str) -> list[Entry]:
+        return [e for e in self._tree.children(name) if not self._shadows.is_deleted(e.name)]
+
+    def open(self, name: str, flags: int) -> Answer:
+        exists = bool(self._seen(name))
+        if exists and flags & os.O_CREAT and flags & os.O_EXCL:
+            raise OSError(errno.EEXIST, name)
+        if not exists:
+            self._admit(name)
+        if not self._is_guarded(name):
+            return PROCEED
+        if exists:
+            return self.alter(name)
+        if self._gate.role(name) is Role.LOCK:
+            return self._shadows.make_lock(name, _NEW_FILE)
+        return self._own_file(name, FileState(_NEW_FILE, b""))
+
+    def alter(self, name: str) -> Answer:
+        if not self._is_guarded(name):
+            return PROCEED
+        return self._shadows.file_of(name) or self._own_file(name, self._content(name))
+
+    def _own_file(self, name: str, state: FileState) -> str:
+        self._shadows.show(name, Outcome(state, self._shadows.base(name)), keeps_file=True)
+        file = self._shadows.file_of(name)
+        assert file
+        return file
+
+    def _content(self, name: str) -> FileState:
+        """For a copy, which root's holder must not make of what the command could not read."""
+        if name not in self._shadows:
+            if self._gate.role(name) is Role.LOCK:
+                raise OSError(errno.EACCES, "the host's git holds this lock")
+            status = os.lstat(f"{self._gate.root}/{name}")
+            if not stat.S_ISREG(status.st_mode) and not stat.S_ISLNK(status.st_mode):
+                raise OSError(errno.EPERM, "only files and links can be held")
+            if status.st_uid != os.stat(self._gate.root).st_uid and not status.st_mode & 0o004:
+                raise OSError(errno.EACCES, name)
+        return self._shadows.state(name) or FileState(stat.S_IFREG | 0o644, b"")
+
+    def _admit(self, name: str) -> None:
+        """Before a name that is no folder is made."""
+        folder, leaf = posixpath.split(name)
+        if name in self._shadows.removed_folders:
+            raise OSError(errno.EPERM, "the deletion of a folder of that name is held")
+        is_stray = leaf.casefold() == "commondir" and not roles.is_worktree_folder(
+            self._tree, folder
+        )
+        if is_stray and self._gate.role(name) is Role.POINTER:  # even its placeholder breaks git
+            raise OSError(errno.EPERM, "it would send git to another folder's config and hooks")
+        self._gate.admit_name(name)
+
+    def make_folder(self, name: str) -> Answer:
+        if name in self._shadows.removed_folders:
+            self._shadows.restore_folder(name)
+            return DONE
+        if name in self._shadows and not (
+            self._shadows.settle_one(name) and name not in self._shadows
+        ):
+            raise OSError(errno.EPERM, "the deletion of a file of that name is held")
+        self._gate.admit_name(name)
+        if self._gate.role(name) is Role.NAMED:
+            self._shadows.note_folder(name)
+        return PROCEED
+
+    def make_special(self, name: str) -> Answer:
+        self._admit(name)
+        if self._is_guarded(name):
+            raise OSError(errno.EPERM, "only files and links can be held")
+        return PROCEED
+
+    def make_link(self, name: str, text: str) -> Answer:
+        self._admit(name)
+        if not self._is_guarded(name):
+            return PROCEED
+        self._write(name, FileState.of(stat.S_IFLNK, os.fsencode(text)))
+        return DONE
+
+    def link(self, name: str, other: str) -> Answer:
+        """A hard link would be a way round the guard, so it becomes a copy."""
+        self._admit(other)
+        if not self._is_guarded(name) and not self._is_guarded(other):
+            return PROCEED
+        self._write(other, self._content(name))
+        return DONE
+
+    def unlink(self, name: str) -> Answer:
+        if not name.endswith(".lock") and self._gate.unseen_worktree(name):
+            return DONE
+        if name in self._shadows.locks:
+            self._shadows.drop_lock(name)
+        elif self._gate.role(name) is Role.LOCK or not self._is_guarded(name):
+            return PROCEED
+        else:
+            self._write(name, None)
+        return DONE
+
+    def remove_folder(self, name: str) -> Answer:
+        if self._gate.unseen_worktree(name):
+            return DONE
+        self._refuse_pinned(name)
+        if self._children(name) or not self._tree.children(name):
+            return PROCEED
+        self._shadows.remove_folder(name)
+        return DONE
+
+    def _write(self, name: str, state: State) -> None:
+        role = self._gate.role(name)
+        if role is Role.LOCK:
+            raise OSError(errno.EACCES, "only git's own way of making a lock is supported")
+        if role is None and name not in self._shadows:
+            states.write_state(self._tree, name, state)
+            return
+        base = self._shadows.base(name)
+        is_now = role in _AT_ONCE or state == base
+        self._shadows.show(
+            name, self._gate.offer(name, state, base) if is_now else Outcome(state, base)
+        )
+
+    def rename(self, name: str, other: str, flags: int) -> Answer:
+        source, target = self._seen(name), self._seen(other)
+        if name == other or not source:
+            return PROCEED
+        for each in (name, other):
+            self._refuse_pinned(each)
+        if not name.endswith(".lock") and self._gate.unseen_worktree(name):
+            raise OSError(errno.EBUSY, name)
+        if flags & _EXCHANGE:
+            if self._moves_freely(source, other) and target and self._moves_freely(target, name):
+                return PROCEED
+            raise OSError(errno.EINVAL, "guarded names cannot be exchanged")
+        self._check_rename(source, target, other)
+        if not target:
+            (self._gate.admit_name if source.kind == "directory" else self._admit)(other)
+        if self._moves_freely(source, other):
+            return PROCEED
+        if any(self._is_fixed_repository(each, name, other) for each in self._folders(source)):
+            raise OSError(errno.EXDEV, "mv will copy it")
+        self._move(source, other)
+        return DONE
+
+    def _check_rename(self, source: Entry, target: Entry | None, other: str) -> None:
+        if within(other, source.name):
+            raise OSError(errno.EINVAL, other)
+        if target and (target.kind == "directory") != (source.kind == "directory"):
+            raise OSError(errno.EISDIR if target.kind == "directory" else errno.ENOTDIR, other)
+        if target and target.kind == "directory" and self._children(other):
+            raise OSError(errno.ENOTEMPTY, other)
+
+    def _refuse_pinned(self, name: str) -> None:
+        if any(within(pinned, name) for pinned in self._pinned):
+            raise OSError(errno.EBUSY, name)
+
+    def _folders(self, top: Entry) -> Iterator[Entry]:
+        pending = [top]
+        while pending:
+            if (entry := pending.pop()).kind == "directory":
+                yield entry
+                pending += self._children(entry.name)
+
+    def _is_fixed_repository(self, folder: Entry, name: str, other: str) -> bool:
+        """Moved file by file, a git folder would lose its shape, and its hooks their guard."""
+        if not roles.is_git_folder(self._tree, folder.name):
+            return False
+        return not self._moves_freely(folder, other + folder.name[len(name) :]) and not any(
+            roles.is_git_folder(self._tree, above)
+            for above in parents(folder.name)
+            if within(above, name)
+        )
+
+    def _moves_freely(self, source: Entry, other: str) -> bool:
+        """Whether a rename on the host changes nothing that is guarded.
+
+        A whole repository that runs nothing may move, as its guards go with its shape.
+        """
+        if any(within(n, source.name) or within(n, other) for n in self._shadows.names):
+            return False
+        pending = [(source, False)]
+        while pending:
+            entry, in_repository = pending.pop()
+            if entry.kind == "directory":
+                whole = all(
+                    self._tree.entry(f"{entry.name}/{n}") for n in ("HEAD", "objects", "refs")
+                )
+                pending += (
+                    (each, in_repository or whole) for each in self._tree.children(entry.name)
+                )
+                continue
+            before = self._gate.role(entry.name)
+            after = self._gate.role(other + entry.name[len(source.name) :])
+            if before is None and after is None:
+                continue
+            state = states.state_of(self._tree, entry) if in_repository else None
+            if not state or after not in (None, before):
+                return False
+            if not git_files.is_inert(self._tree, entry.name, before, state):
+                return False
+        return True
+
+    def _move(self, source: Entry, other: str) -> None:
+        name = source.name
+        if self._moves_freely(source, other):
+            self._gate.admit_name(other)
+            with (
+                self._tree.parent(name) as (old, leaf),
+                self._tree.parent(other) as (new, new_leaf),
+            ):
+                os.rename(leaf, new_leaf, src_dir_fd=old, dst_dir_fd=new)
+        elif source.kind != "directory":
+            if not self._seen(other):
+                self._admit(other)
+            self._write(other, self._content(name))
+            if self.unlink(name) == PROCEED:
+                writing.remove(self._tree, name)
+        else:
+            if not self._seen(other) and self.make_folder(other) == PROCEED:
+                writing.make_folders(self._tree, other)
+            for entry in self._children(name):
+                self._move(entry, other + entry.name[len(name) :])
+            writing.set_folder_mode(self._tree, other, source.mode)
+            if self.remove_folder(name) == PROCEED:
+                writing.remove(self._tree, name, is_folder=True)

@@ -1,0 +1,29 @@
+"""Tells the broker which names to ask about."""
+
+from collections.abc import Iterable, Iterator
+
+from fumehood.capabilities.files.entries import parents
+from fumehood.capabilities.workspace import roles
+from fumehood.policies import protected
+from fumehood.runtimes.broker.questions import Rule
+
+Rules = Iterator[tuple[Rule, str | int]]
+
+
+def by_name() -> Rules:
+    yield from ((Rule.NAME, name) for name in protected.NAMES)
+    for folder, patterns in protected.PARTS.items():
+        yield Rule.PART_FOLDER, folder
+        yield from ((Rule.PART, f"{folder}/{pattern.partition('*')[0]}") for pattern in patterns)
+    yield from ((Rule.PACKAGES, name) for name in protected.PACKAGE_FOLDERS)
+    yield from ((Rule.GIT_CONFIG, name) for name in roles.GIT_CONFIG_NAMES)
+    yield from ((Rule.GIT_PART, name) for name in roles.OTHER_GIT_NAMES)
+
+
+def by_path(rule: Rule, paths: Iterable[str]) -> Rules:
+    """The folders above a path count too: moving one would move the path."""
+    above: set[str] = set()
+    for path in paths:
+        yield rule, path
+        above.update(parents(path))
+    yield from ((Rule.PARENT_PATH, folder) for folder in above)

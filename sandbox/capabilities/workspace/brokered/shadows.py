@@ -1,0 +1,226 @@
+"""A sandbox's own versions of one folder's guarded files.
+
+A *shadow* is a private file that is mounted over a name, or a *whiteout* that makes the name seem
+deleted. Where the host has nothing of that name, the mount lies on an empty *placeholder*.
+"""
+
+import contextlib
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fumehood.capabilities.files.entries import parents
+from fumehood.capabilities.workspace import states, writing
+from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
+from fumehood.capabilities.workspace.gate import MAX_HELD_FILES, Gate, Outcome
+from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.runtimes.git.index_file import Stamp
+
+_TURNS: dict[Role | None, int] = {Role.POINTER: 0, Role.CONFIG: 1, Role.BRANCH: 1}
+_LAST_TURN = 2
+
+
+@dataclass
+class Shadow:
+    file: str | None  # None for a whiteout
+    base: State
+
+
+class Shadows:
+    def __init__(
+        self, gate: Gate, targets: list[str], mounts: Mounts, note: Callable[[str, bool], None]
+    ) -> None:
+        """`note(path, is_folder)` writes a placeholder down before it is made."""
+        self.gate, self.tree, self.targets = gate, gate.tree, targets
+        self.files: dict[str, Shadow] = {}
+        self.locks: dict[str, str] = {}  # git's are written and renamed, so they need no mount
+        self.removed_folders: set[str] = set()  # whiteouts; on the host they hold held deletions
+        self.folders_made = 0  # one that is made again has another inode
+        self.landed: dict[str, tuple[Stamp, Stamp]] = {}  # since it was last emptied
+        self._decided: dict[str, Outcome] = {}  # applied or discarded by the person
+        self._uncovered: set[str] = set()
+        self._mounts, self._note = mounts, note
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.files or name in self.locks
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.files, *self.locks, *self.removed_folders]
+
+    @property
+    def needs_placeholders(self) -> bool:
+        return any(shadow.file and not shadow.base for shadow in tuple(self.files.values()))
+
+    def file_of(self, name: str) -> str | None:
+        return self.locks.get(name) or (self.files[name].file if name in self.files else None)
+
+    def state(self, name: str) -> State:
+        """What the sandbox sees."""
+        if name not in self:
+            return self.gate.current(name)
+        return self._mounts.read(file) if (file := self.file_of(name)) else None
+
+    def base(self, name: str) -> State:
+        return self.files[name].base if name in self.files else self.gate.current(name)
+
+    def is_deleted(self, name: str) -> bool:
+        return name in self.removed_folders or (name in self.files and not self.files[name].file)
+
+    def show(self, name: str, outcome: Outcome, keeps_file: bool = False) -> None:
+        """Make the sandbox see `outcome.shown`, in a file of its own if it `keeps_file`."""
+        shown, host = outcome.shown, states.real_entry(self.tree, name)
+        if host and host.kind == "directory" and shown and not stat.S_ISDIR(shown.mode):
+            raise OSError(errno.EISDIR, "the host has a folder of that name")
+        is_hosts = not keeps_file and shown == states.read_state(self.tree, name)
+        if not is_hosts and name not in self.files and len(self.files) >= MAX_HELD_FILES:
+            raise OSError(errno.EDQUOT, f"over {MAX_HELD_FILES} files are held")
+        self._drop(name)
+        if is_hosts:
+            states.remove_placeholder(self.tree, name)
+            return
+        # A copy keeps the file's time, or tools that go by it would see a change.
+        is_copy = host is not None and shown == outcome.base
+        file = shown and self._mounts.create(shown, host.modified_ns if host and is_copy else None)
+        self.files[name] = Shadow(file, outcome.base)
+        self._mount(name, file)
+
+    def make_lock(self, name: str, mode: int) -> str:
+        """The placeholder is what keeps the host's git out."""
+        self._note(f"{self.gate.root}/{name}", False)
+        states.make_placeholder(self.tree, name)
+        self.locks[name] = self._mounts.create(FileState.of(mode))
+        return self.locks[name]
+
+    def drop_lock(self, name: str) -> None:
+        self._mounts.discard(self.locks.pop(name))
+        states.remove_placeholder(self.tree, name)
+
+    def note_folder(self, name: str) -> None:
+        self.folders_made += 1
+        self._note(f"{self.gate.root}/{name}", True)
+
+    def remove_folder(self, name: str) -> None:
+        self.removed_folders.add(name)
+        self._in_each_target("whiteout", name, 1)
+
+    def restore_folder(self, name: str) -> None:
+        self.removed_folders.remove(name)
+        if name not in self._uncovered:
+            self._in_each_target("uncover", name)
+        self._uncovered.discard(name)
+
+    def settle(self, tell: Callable[[str, OSError], None], lands_named: bool = True) -> bool:
+        """Offer every shadow to the gate, and show the outcome. True if some are left to do."""
+        self._decided |= self.gate.take_decided()
+        is_unfinished = False
+        for name in sorted(self.files, key=self._turn):
+            try:
+                if lands_named or self._turn(name) < _LAST_TURN:
+                    is_unfinished |= not self.settle_one(name)
+                else:
+                    is_unfinished = True
+            except BlockingIOError:
+                is_unfinished = True
+            except OSError as error:
+                tell(name, error)
+        removed = sorted(self.removed_folders, reverse=True)
+        for folder in removed:
+            self._settle_folder(folder)
+        if self.files and len(self.removed_folders) < len(removed):
+            self._mounts.flush()
+            return self.settle(tell, lands_named)  # a repository may have gone with them
+        return is_unfinished
+
+    def _turn(self, name: str) -> int:
+        """Git's pointers go first, as they say which repository the other files belong to."""
+        with contextlib.suppress(OSError):
+            return _TURNS.get(self.gate.role(name), _LAST_TURN)
+        return _LAST_TURN
+
+    def settle_one(self, name: str) -> bool:
+        """False if a command is still writing it: it is then held as it is, and stays in place."""
+        shadow = self.files[name]
+        is_open = bool(shadow.file and self._mounts.is_open_for_writing(shadow.file))
+        state = self.state(name)
+        decided = self._decided.pop(name, None)
+        offered = shadow.base if decided and decided.shown == state else state
+        own = os.lstat(self._mounts.path(shadow.file)) if shadow.file else None
+        modified_ns = own.st_mtime_ns if own else None
+        outcome = self.gate.offer(name, offered, shadow.base, not is_open, modified_ns)
+        host = self.tree.entry(name)
+        if (
+            own
+            and host
+            and not is_open
+            and outcome == (state, state)
+            and host.modified_ns == modified_ns
+        ):
+            stamps = Stamp(own.st_ino, own.st_ctime_ns), Stamp(host.inode, host.changed_ns)
+            self.landed[f"{self.gate.root}/{name}"] = stamps
+        is_spare = not is_open and name not in self.gate.held
+        if outcome.shown != state or (is_spare and state == states.read_state(self.tree, name)):
+            self.show(name, outcome)
+            return True
+        shadow.base = outcome.base
+        if self._mounts.are_possible and not self._is_mounted(name, shadow.file):
+            self._mount(name, shadow.file)
+        return not is_open
+
+    def _settle_folder(self, folder: str) -> None:
+        entry = self.tree.entry(folder)
+        inner = self.tree.children(folder) if entry and entry.kind == "directory" else []
+        if not inner or not all(self.is_deleted(each.name) for each in inner):
+            self._uncover_parents(folder)
+            self.restore_folder(folder)  # either it goes, or the person has put something in it
+            with contextlib.suppress(OSError):
+                writing.remove(self.tree, folder, is_folder=True)
+        elif folder in self._uncovered:
+            self._uncovered.remove(folder)
+            self.remove_folder(folder)
+
+    def _is_mounted(self, name: str, file: str | None) -> bool:
+        if not self.removed_folders.isdisjoint(parents(name)):
+            return True
+        seen = self._mounts.identity_in_view(f"{self.targets[0]}/{name}")
+        return seen == (file and identity(self._mounts.path(file)))
+
+    def _mount(self, name: str, file: str | None) -> None:
+        if not self._mounts.are_possible:
+            return
+        self._uncover_parents(name)
+        if not states.real_entry(self.tree, name):
+            if self._mounts.is_resting:
+                return
+            for folder in writing.make_folders(self.tree, posixpath.dirname(name)):
+                self.note_folder(folder)
+            self._note(f"{self.gate.root}/{name}", False)
+            with contextlib.suppress(FileExistsError):
+                states.make_placeholder(self.tree, name)
+        for target in self.targets:
+            if file:
+                self._mounts.add("cover", self._mounts.path(file), f"{target}/{name}")
+            else:
+                self._mounts.add("whiteout", f"{target}/{name}", 0)
+
+    def _drop(self, name: str) -> None:
+        if shadow := self.files.pop(name, None):
+            if shadow.file:
+                self._mounts.discard(shadow.file)
+            if self._is_mounted(name, shadow.file):
+                self._uncover_parents(name)
+                self._in_each_target("uncover", name)
+
+    def _uncover_parents(self, name: str) -> None:
+        """No mount can be reached through a whiteout. `settle` decides on these afresh."""
+        for folder in sorted(self.removed_folders.intersection(parents(name)) - self._uncovered):
+            self._uncovered.add(folder)
+            self._in_each_target("uncover", folder)
+
+    def _in_each_target(self, verb: str, name: str, *arguments: int) -> None:
+        for target in self.targets:
+            self._mounts.add(verb, f"{target}/{name}", *arguments)

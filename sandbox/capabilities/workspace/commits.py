@@ -1,0 +1,95 @@
+"""Names the commits that hold a version of a protected file which the person never had: a checkout
+on the host would make it live."""
+
+import contextlib
+import os
+from typing import TYPE_CHECKING
+
+from fumehood.capabilities.workspace.own_tips import Checkout, split_ref
+from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.states import State
+from fumehood.policies import protected
+from fumehood.runtimes.git import refs, repository
+from fumehood.runtimes.git.objects import UnreadableError
+
+if TYPE_CHECKING:
+    from fumehood.capabilities.workspace.shared import SharedFolders
+
+MAX_EXAMINED = 100  # new tips after one command; past that, the result says so
+_MOST_NAMES = 5
+
+
+class Commits:
+    def __init__(self, folders: "SharedFolders") -> None:
+        self._folders = folders
+        # By git folder and branch, or "HEAD": where it stood when it was last examined.
+        self._moved: dict[tuple[str, str], str | None] = {}
+        self._examined: set[str] = set()
+
+    @property
+    def are_waiting(self) -> bool:
+        return bool(self._moved)
+
+    def before_branch_moves(self, path: str, new: State, old: State) -> None:
+        """`path` is a branch's ref, or packed-refs."""
+        common, branch = split_ref(path)
+        fresh = self._folders.trust.tips.before_branch_moves(path, new)
+        if new and "/" not in branch:
+            tips = refs.packed_tips(new.text)
+            self._moved.update({(common, name): None for name in tips if tips[name] in fresh})
+        elif new:
+            before = old.text.strip() if old else refs.branch_tips(common).get(branch, "")
+            self._moved.setdefault((common, branch), before if refs.is_object_id(before) else None)
+
+    def before_head_moves(self, folder: str) -> None:
+        """A commit on no branch is checked out on the host as soon as it is made."""
+        if (folder, "HEAD") not in self._moved:
+            with contextlib.suppress(UnreadableError):
+                self._moved[folder, "HEAD"] = refs.head(folder, repository.common_folder(folder))
+
+    def examine(self) -> None:
+        moved, self._moved = list(self._moved.items()), {}
+        if len(moved) > MAX_EXAMINED:
+            why = f"{len(moved) - MAX_EXAMINED} more branches moved, and were not examined"
+            self._folders.notices.add("branches", "protected", why)
+        for (folder, branch), old in sorted(moved, key=lambda m: m[0][1] == "HEAD")[:MAX_EXAMINED]:
+            try:
+                self._examine(folder, branch, old)
+            except (UnreadableError, OSError) as error:
+                if os.path.exists(f"{folder}/HEAD"):
+                    why = f"{branch} moved, and could not be examined: {error}"
+                    self._folders.notices.add(f"{folder}/{branch}", "protected", why)
+
+    def _examine(self, folder: str, branch: str, old: str | None) -> None:
+        common = repository.common_folder(folder)
+        new = (
+            refs.head(folder, common) if branch == "HEAD" else refs.branch_tips(common).get(branch)
+        )
+        checkout = self._checkout_of(common)
+        if not new or new == old or new in self._examined or not checkout:
+            return
+        self._examined.add(new)
+
+        def is_protected(path: str) -> bool:
+            if not (gate := self._folders.gate_holding(path)):
+                return protected.is_protected(checkout.name_of(path))
+            return gate.role(path[len(gate.root) + 1 :]) in (Role.NAMED, Role.HOOK)
+
+        if names := self._folders.trust.unvouched(checkout, old, new, is_protected):
+            listed = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+            where = "no branch" if branch == "HEAD" else branch.removeprefix("refs/heads/")
+            risk = "a checkout, stash or reset on the host would make that live"
+            target = f"commit {new} on {where}, which changes {listed}; {risk}"
+            self._folders.notices.add(f"{common}/{branch}", "protected", target)
+
+    def _checkout_of(self, common: str) -> Checkout | None:
+        """Nobody checks out in a bare repository, unless the workspace is a worktree of it."""
+        workspace = self._folders.spec.workspace
+        candidates = [workspace.path] if workspace else []
+        candidates.append(os.path.dirname(common))
+        if worktree := repository.configured_checkout(common):
+            candidates.append(worktree)
+        for checkout in candidates:
+            if (own := repository.git_folder(checkout)) and repository.common_folder(own) == common:
+                return Checkout(checkout, own, common)
+        return None

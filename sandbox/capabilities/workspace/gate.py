@@ -1,0 +1,309 @@
+"""Decides what becomes of a command's version of a guarded file: it lands on the host, or is held.
+
+The broker and the mirror both offer versions here. What lands is a copy of the bytes that were
+judged, so no descriptor or link of a command's ever leads to a guarded file of the host.
+"""
+
+import contextlib
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from fumehood.capabilities.files.beneath import Beneath
+from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.workspace import git_files, roles, states
+from fumehood.capabilities.workspace.own_tips import split_ref
+from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.policies import protected
+from fumehood.policies.paths import within_any
+from fumehood.runtimes.git import refs
+from fumehood.runtimes.git.config_merge import merge
+from fumehood.runtimes.git.config_secrets import redacted
+from fumehood.runtimes.git.objects import UnreadableError
+from fumehood.runtimes.host.files import lasting_identity, passed_through
+from fumehood.state.registry import held
+
+if TYPE_CHECKING:
+    from fumehood.capabilities.workspace.shared import SharedFolders
+
+MAX_HELD_FILES = 10_000  # that one sandbox adds in one folder
+MAX_HELD_BYTES = 512 << 20
+
+
+class Outcome(NamedTuple):
+    shown: State  # what the sandbox is to see
+    base: State  # the host's version that this derives from, as the sandbox may see it
+
+
+class Gate:
+    """The gate of one writable host folder. Names are relative to it."""
+
+    def __init__(self, folders: "SharedFolders", root: str) -> None:
+        self.tree, self.root = Beneath(root), root
+        self.held: dict[str, Outcome] = {}  # those that the sandbox sees
+        self._folders, self._db = folders, folders.db
+        self._identity = lasting_identity(root)
+        self._kept_bytes: dict[str, int] = {}
+
+    def role(self, name: str) -> Role | None:
+        return self._folders.protection.role(self.tree, name)
+
+    def current(self, name: str) -> State:
+        """The host's version, as the sandbox may see it."""
+        state = states.read_state(self.tree, name)
+        if state and state.is_file and roles.git_role(self.tree, name) is Role.CONFIG:
+            return state._replace(content=os.fsencode(redacted(state.text)))
+        return state
+
+    def offer(
+        self,
+        name: str,
+        new: State,
+        base: State,
+        may_land: bool = True,
+        modified_ns: int | None = None,
+    ) -> Outcome:
+        """The sandbox has `new`, which it made from `base`. Raises OSError if it cannot be kept."""
+        try:
+            role, current = self.role(name), self.current(name)
+            if new in (base, current):
+                return self._release(name, current)
+            is_config = role is Role.CONFIG and all(not s or s.is_file for s in (new, current))
+            if is_config and new and may_land:
+                return self._offer_config(name, new, base)
+            if current != base and role is Role.BRANCH and self._keep_as_branch(name, new):
+                return Outcome(current, current)
+            if current != base:
+                self.keep_aside(name, new, base)
+                return Outcome(current, current)
+            if may_land and self._may_land(name, role, new, current):
+                self._land(name, role, new, current, modified_ns)
+                return self._release(name, new)
+        except (PermissionError, UnreadableError):  # as in a folder that a command has shut
+            is_config = False
+        return self._hold(name, Outcome(new, base), is_config)
+
+    def keep_aside(self, name: str, new: State, base: State) -> None:
+        """Both sides changed it. The host's version stands, and the sandbox's is held."""
+        self._store(name, new, base, is_config=False)
+        if self.held.pop(name, None) != (new, base):
+            self._folders.tell(self.root, name, "conflict")
+
+    def _keep_as_branch(self, name: str, new: State) -> bool:
+        """Both sides committed on one branch. The sandbox's commits get a branch of their own."""
+        tip, branch = new.text.strip() if new else "", split_ref(f"/{name}")[1]
+        if not refs.is_object_id(tip) or "/" not in branch:
+            return False
+        suffix, branch = f"-sandbox-{tip[:7]}", branch.removeprefix("refs/heads/")
+        self._land(name + suffix, Role.BRANCH, new, None)
+        why = (
+            f"you and a command both committed on {branch}. Yours stands, and the command's "
+            f"commits are on the branch {branch}{suffix}, to be merged"
+        )
+        self._folders.notices.add(f"{self.root}/{name}", "conflict", why, "filesystem.workspace")
+        return True
+
+    def restore(self) -> dict[str, Outcome]:
+        """What earlier sandboxes left held here and this one is to see, as git there expects it.
+
+        A new folder at the same path, such as the next job's checkout, starts clean.
+        """
+        for file in held.under(self._db, self.root):
+            name = file.path[len(self.root) + 1 :]
+            new, base = (side and FileState(*side) for side in (file.version, file.base))
+            with contextlib.suppress(OSError):
+                if file.folder != self._identity or self._has_lost_its_folder(name):
+                    continue
+                if file.is_config or self.current(name) == base:
+                    self.held[name] = Outcome(new, base)
+        return dict(self.held)
+
+    def _has_lost_its_folder(self, name: str) -> bool:
+        """A protected folder may be missing only because all that it holds is held."""
+        plain = (
+            folder for folder in parents(name) if not roles.has_protected_name(self.root, folder)
+        )
+        return any(not self.tree.entry(folder) for folder in plain)
+
+    def take_decided(self) -> dict[str, Outcome]:
+        """The held versions that the person has applied or discarded since."""
+        waiting = held.paths_under(self._db, self.root) if self.held else set()
+        decided = [name for name in self.held if f"{self.root}/{name}" not in waiting]
+        return {name: self.held.pop(name) for name in decided}
+
+    def admit_name(self, name: str) -> None:
+        """Called before a name is made. Raises if that would make git obey what is there."""
+        folder, leaf = posixpath.split(name)
+        if leaf.casefold() not in protected.GIT_SHAPE or roles.is_git_folder(self.tree, folder):
+            return
+        if not roles.is_git_folder(self.tree, folder, adding=leaf):
+            return
+        view = _WithShape(self.tree, folder)
+        found = {
+            each: (role, state)
+            for each in git_files.obeyed_files(self.tree, folder)
+            if (role := roles.git_role(view, each))
+            and (state := states.read_state(self.tree, each))
+        }
+        for each, (role, state) in found.items():
+            if not git_files.is_inert(view, each, role, state):
+                why = f"was refused: git would then obey {posixpath.relpath(each, folder or '.')}"
+                self._folders.tell(self.root, name, "protected", why)
+                raise OSError(errno.EPERM, why)
+        for each, (role, state) in found.items():  # anew, as a command may have them open
+            self._land(each, role, state, state)
+
+    def unseen_worktree(self, name: str) -> str:
+        """Git inside would prune a worktree of the person's whose folder it cannot see."""
+        spec = self._folders.spec
+        shown = [bind.target for bind in spec.shown]
+        if worktree := git_files.unseen_worktree(self.tree, name, shown, spec.hidden):
+            why = f"git's record of your worktree {worktree} was kept, as it is not shown inside"
+            self._folders.notices.add(worktree, "protected", why)
+        return worktree
+
+    def _may_land(self, name: str, role: Role | None, new: State, host: State) -> bool:
+        if role is None or (role is Role.BRANCH and (not new or new.is_file)):
+            return True
+        if role is Role.POINTER:
+            roots = list(self._folders.gates)
+            if new and host and git_files.leaves_roots(self.tree, name, new, roots):
+                return False  # git on the host would prune the person's worktree
+            return not self.unseen_worktree(name) and all(
+                git_files.is_harmless_pointer(self.tree, name, state, roots)
+                for state in (new, host)
+                if state
+            )
+        if role is Role.CONFIG:
+            return not new and self._goes_with_repository(name)
+        if not self._folders.trust.vouches_for(f"{self.root}/{name}", new, host):
+            return False
+        return not new or not stat.S_ISLNK(new.mode) or self._leads_to_vouched(name, new.text)
+
+    def _goes_with_repository(self, name: str) -> bool:
+        """Whether a config may be deleted: its repository is gone, and it held nothing special."""
+        host = states.read_state(self.tree, name)
+        if not host or self.tree.entry(posixpath.join(posixpath.dirname(name), "HEAD")):
+            return False
+        merged = merge("", "", host.text, allow_all=False, is_inner_folder=lambda value: True)
+        return not merged.risky and redacted(host.text) == host.text
+
+    def _leads_to_vouched(self, name: str, text: str) -> bool:
+        """What the person's link leads to was a plain file until now, so a command may have
+        changed it."""
+        start = os.path.join(self.root, posixpath.dirname(name), text)
+        for path in passed_through(start):
+            if not within_any(path, self._folders.gates) or not os.path.lexists(path):
+                continue
+            gate = self._folders.gate_of(path)
+            pending = [gate.tree.entry(path[len(gate.root) + 1 :])] if path != gate.root else []
+            while pending:
+                if (entry := pending.pop()) and entry.kind == "directory":
+                    pending += gate.tree.children(entry.name)
+                elif entry and not gate.role(entry.name):
+                    state = states.state_of(gate.tree, entry)
+                    if not self._folders.trust.vouches_for(
+                        f"{gate.root}/{entry.name}", state, state
+                    ):
+                        return False
+                    self._folders.trust.before_landing(f"{gate.root}/{entry.name}", state, None)
+        self._folders.protect(passed_through(start))
+        return True
+
+    def _offer_config(self, name: str, new: FileState, base: State) -> Outcome:
+        allow_all = self._folders.protection.allows_any_key(self.tree, name)
+        with self.git_lock(name):
+            host = states.read_state(self.tree, name)
+            merged = git_files.merge_config(self.tree, name, host, base, new, allow_all)
+            landed = FileState(host.mode if host else new.mode, os.fsencode(merged.landed))
+            if allow_all and base and new.mode != base.mode:
+                landed = landed._replace(mode=new.mode)
+            if landed != host and (host or landed.content or not merged.risky):
+                states.write_state(self.tree, name, landed)
+        if not host and posixpath.dirname(name) not in ("", ".git") and self._is_unborn(name):
+            self._folders.trust.clones.add(f"{self.root}/{posixpath.dirname(name)}")
+        self._folders.watch_config(f"{self.root}/{name}")
+        current = self.current(name)
+        mode = new.mode if not current or (base and new.mode != base.mode) else current.mode
+        shown = FileState(mode, os.fsencode(merged.view))
+        if merged.risky and redacted(host.text if host else "") == (base.text if base else ""):
+            shown = shown._replace(content=new.content)  # its own secrets are none to the command
+        if shown == current:
+            return self._release(name, current)
+        return self._hold(name, Outcome(shown, current), is_config=True)
+
+    def _is_unborn(self, config: str) -> bool:
+        """Whether a repository is only being made. One of the person's has an index or branches."""
+        folder = posixpath.dirname(config)
+        has_index = self.tree.entry(f"{folder}/index")
+        return not has_index and not refs.branch_tips(f"{self.root}/{folder}")
+
+    @contextlib.contextmanager
+    def git_lock(self, name: str) -> Iterator[None]:
+        """Raises BlockingIOError while the host's git has it. A placeholder is a sandbox's."""
+        lock = f"{name}.lock"
+        try:
+            states.make_placeholder(self.tree, lock)
+        except FileExistsError:
+            if not states.is_placeholder(self.tree.entry(lock)):
+                raise BlockingIOError(errno.EAGAIN, f"the host's git holds {lock}") from None
+            yield
+            return
+        try:
+            yield
+        finally:
+            states.remove_placeholder(self.tree, lock)
+
+    def _land(
+        self, name: str, role: Role | None, new: State, host: State, modified_ns: int | None = None
+    ) -> None:
+        path = f"{self.root}/{name}"
+        if role is Role.BRANCH:
+            self._folders.commits.before_branch_moves(path, new, host)
+        elif role in (Role.NAMED, Role.HOOK):
+            self._folders.trust.before_landing(path, new, host)
+        states.write_state(self.tree, name, new, modified_ns)
+
+    def _hold(self, name: str, outcome: Outcome, is_config: bool) -> Outcome:
+        earlier = self.held.get(name)
+        if earlier != outcome:
+            self._store(name, *outcome, is_config)
+            self.held[name] = outcome
+        if not earlier or (earlier.shown != outcome.shown and earlier.base == outcome.base):
+            self._folders.tell(self.root, name, "protected")
+        return outcome
+
+    def _store(self, name: str, new: State, base: State, is_config: bool) -> None:
+        kept = self._kept_bytes
+        size = sum(len(state.content) for state in (new, base) if state)
+        if name not in kept and len(kept) >= MAX_HELD_FILES:
+            raise OSError(errno.EDQUOT, f"over {MAX_HELD_FILES} files are held")
+        if sum(kept.values()) - kept.get(name, 0) + size > MAX_HELD_BYTES:
+            raise OSError(errno.EDQUOT, f"over {MAX_HELD_BYTES >> 20} MiB are held")
+        kept[name] = size
+        path = f"{self.root}/{name}"
+        held.hold(self._db, held.HeldFile(path, new, base, is_config, self._identity))
+
+    def _release(self, name: str, current: State) -> Outcome:
+        if earlier := self.held.pop(name, None):
+            held.release(self._db, [(f"{self.root}/{name}", earlier.shown)])
+            self._kept_bytes.pop(name, None)
+            self._folders.notices.withdraw(f"{self.root}/{name}")
+        return Outcome(current, current)
+
+
+class _WithShape:
+    """A tree in which one folder has a repository's shape."""
+
+    def __init__(self, tree: Beneath, folder: str) -> None:
+        self.root, self._tree = tree.root, tree
+        self._added = {posixpath.join(folder, leaf) for leaf in ("HEAD", "objects", "refs")}
+
+    def entry(self, name: str) -> Entry | None:
+        return self._tree.entry(name) or (
+            Entry(name, 0, 0, 0, 0, 0) if name in self._added else None
+        )

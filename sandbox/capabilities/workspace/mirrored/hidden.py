@@ -1,0 +1,67 @@
+"""What the private copy has in place of hidden files. None of it ever crosses to the host."""
+
+import os
+import stat
+
+from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.workspace.gate import Gate
+from fumehood.capabilities.workspace.manifest import same
+from fumehood.capabilities.workspace.mirrored.ledger import Side
+from fumehood.capabilities.workspace.shared import SharedFolders
+from fumehood.capabilities.workspace.stand_ins import StandIns
+from fumehood.capabilities.workspace.states import FileState
+
+
+class HiddenCopies:
+    """Each is read-only, so that a write fails while git can still replace a tracked one.
+
+    In a checkout, one that git does not track is left out altogether.
+    """
+
+    def __init__(self, shared: SharedFolders, gate: Gate, target: str, inside: Side) -> None:
+        self._shared, self._inside = shared, inside
+        self._tracked = StandIns(shared.spec, gate.root, target, shared.reader)
+        prefix = f"{target}/"
+        names = {p.removeprefix(prefix) for p in shared.spec.hidden if p.startswith(prefix)}
+        self._absent = self._tracked.untracked(names)
+        names -= self._absent
+        names -= {above for name in self._tracked.states for above in (name, *parents(name))}
+        self._empty = {
+            name: FileState(stat.S_IFDIR | 0o555, b"")
+            if os.path.isdir(f"{gate.root}/{name}")
+            else FileState(stat.S_IFREG | 0o444, b"")
+            for name in names
+        }
+        self.unsent = {*self._empty, *self._tracked.states}
+
+        self.unwanted: set[str] = (
+            set()
+        )  # where there is to be nothing, and a command made something
+
+    def due(self, listing: dict[str, Entry]) -> dict[str, FileState]:
+        """The stand-ins to send, in place of whatever is there."""
+        self.unsent.update(self._tracked.refresh())
+        for name in self.unsent:
+            self._inside.agree(name, listing.get(name))
+        states = {name: self._empty.get(name) or self._tracked.states[name] for name in self.unsent}
+        return {name: state._replace(mode=state.mode & ~0o222) for name, state in states.items()}
+
+    def tell_of_writes(self, listing: dict[str, Entry]) -> None:
+        """A command can get round a mode, and must not think that the host has its write."""
+        self.unsent.update(self._tracked.refresh())  # git has replaced those
+        for name in self._absent.intersection(listing) - self.unwanted:
+            self._inside.agree(name, listing[name])
+            self.unwanted.add(name)
+            self._tell(name)
+        for name in {*self._empty, *self._tracked.states} - self.unsent:
+            if not same(now := listing.get(name), self._inside.agreed.get(name)):
+                self.unsent.add(name)
+                if now and now.kind == "file" and now.size != self._size_of(name):
+                    self._tell(name)
+
+    def _tell(self, name: str) -> None:
+        why = "is hidden, so what was written there is not kept"
+        self._shared.notices.add(name, "hidden", f"{name} {why}", "filesystem.hide")
+
+    def _size_of(self, name: str) -> int:
+        return len((self._empty.get(name) or self._tracked.states[name]).content)

@@ -1,0 +1,230 @@
+"""Keeps one host folder and the sandbox's private copy of it level."""
+
+import asyncio
+import contextlib
+import errno
+import os
+from pathlib import Path
+
+from fumehood.base.hub.loop import in_worker
+from fumehood.base.rpc.service import Service
+from fumehood.capabilities.files.entries import ANY_DEPTH, Entry
+from fumehood.capabilities.files.jobs import read_entries
+from fumehood.capabilities.files.receiving import name_list, receive
+from fumehood.capabilities.files.sending import send
+from fumehood.capabilities.workspace import roles, states
+from fumehood.capabilities.workspace.gate import Gate
+from fumehood.capabilities.workspace.manifest import CLOCK_TICK, same
+from fumehood.capabilities.workspace.mirrored.hidden import HiddenCopies
+from fumehood.capabilities.workspace.mirrored.incoming import Incoming, Sent
+from fumehood.capabilities.workspace.mirrored.indexes import Indexes, is_index
+from fumehood.capabilities.workspace.mirrored.ledger import Side
+from fumehood.capabilities.workspace.mirrored.outgoing import Outgoing
+from fumehood.capabilities.workspace.review import MAX_CHANGED_BYTES, ContentStore, Version
+from fumehood.capabilities.workspace.shared import SharedFolders
+from fumehood.capabilities.workspace.states import FileState
+from fumehood.policies.protected import context_of
+
+_TRIES = 3  # a file that shrinks while it is read ends the whole transfer
+_BATCH_BYTES = MAX_CHANGED_BYTES // 2
+
+
+class _Fetched(ContentStore):
+    """Goes on past a file that cannot be read."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.unreadable: list[Entry] = []
+
+    def begin(self, entry: Entry) -> None:
+        if entry.error:
+            self.unreadable.append(entry)
+        else:
+            super().begin(entry)
+
+
+class Mirror:
+    def __init__(
+        self,
+        shared: SharedFolders,
+        gate: Gate,
+        target: str,
+        service: Service,
+        scratch: Path,
+        indexes: Indexes,
+    ) -> None:
+        spec, prefix = shared.spec, f"{target}/"
+        mounted = (*spec.hidden, *spec.scratch, *(bind.target for bind in spec.shown))
+        self._left_out = frozenset(p.removeprefix(prefix) for p in mounted if p.startswith(prefix))
+        context = ".git/" * (context_of(gate.root) == ".git")
+        self._host, self._inside = Side(self._left_out, context), Side(self._left_out, context)
+        self._shared, self._gate, self._target = shared, gate, target
+        self._service, self._scratch = service, scratch
+        self._outgoing = Outgoing(shared, gate, self._host, self._inside, indexes)
+        indexes.sides.append((self._host, self._inside))
+        self._hidden = HiddenCopies(shared, gate, target, self._inside)
+        self._listing: dict[str, Entry] = {}
+
+    async def _list(self) -> dict[str, Entry]:
+        entries = await read_entries(self._service, "list", self._target, ANY_DEPTH)
+        self._listing = {entry.name: entry for entry in entries}
+        return self._listing
+
+    async def fill(self) -> None:
+        self._outgoing.corrections.update(await self._shared.locked(self._gate.restore))
+        for name, entry in (await self._list()).items():  # mount points, and the way to them
+            self._inside.agree(name, entry if name and name not in self._left_out else None)
+        await self.bring_in(looks=True)
+
+    async def bring_out(self, waits_for_git: bool) -> bool:
+        """With `waits_for_git`, git's data stays inside for as long as it is changing.
+
+        False if nothing had changed.
+        """
+        await self._list()
+        if not (changes := await self._shared.locked(self._changed_inside)):
+            return False
+        await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
+        if waits_for_git and any(map(self._is_git_data, changes)):
+            await self._list()
+            if await self._shared.locked(lambda: self._is_git_busy(changes)):
+                changes = {n: entry for n, entry in changes.items() if not self._is_git_data(n)}
+        for batch in await in_worker(self._batches, changes):
+            await self._land(batch)
+        return True
+
+    def _changed_inside(self) -> dict[str, Entry | None]:
+        changes = self._inside.changes(self._listing.values())
+        self._hidden.tell_of_writes(self._listing)
+        for name, entry in changes.items():
+            if entry and entry.error:
+                why = "cannot be listed inside (chmod u+rx), so changes in it do not reach the host"
+                self._shared.tell(self._gate.root, name, "workspace", why)
+        return changes
+
+    def _is_git_data(self, name: str) -> bool:
+        return roles.in_git_data(f"{self._gate.root}/{name}")
+
+    def _is_git_busy(self, earlier: dict[str, Entry | None]) -> bool:
+        """A branch must not reach the host before the objects that it needs."""
+        later = self._inside.changes(self._listing.values())
+        has_lock = any(name.endswith(".lock") and self._is_git_data(name) for name in self._listing)
+        return has_lock or any(
+            self._is_git_data(name) and not same(entry, earlier.get(name))
+            for name, entry in later.items()
+        )
+
+    async def offer_held_again(self) -> None:
+        if self._gate.held:
+            await self._shared.locked(self._outgoing.offer_held_again)
+
+    def _batches(self, changes: dict[str, Entry | None]) -> list[dict[str, Entry | None]]:
+        batches, size = [dict[str, Entry | None]()], 0
+        for name, entry in sorted(changes.items()):
+            own = entry.size if entry and entry.kind == "file" else 0
+            if own > MAX_CHANGED_BYTES:
+                self._leave_inside(name, entry, f"it is over {MAX_CHANGED_BYTES >> 30} GiB")
+                continue
+            if (size := size + own) > _BATCH_BYTES:
+                batches, size = [*batches, {}], own
+            batches[-1][name] = entry
+        return batches
+
+    def _leave_inside(self, name: str, entry: Entry | None, why: str) -> None:
+        self._shared.tell(self._gate.root, name, "workspace", f"did not reach the host: {why}")
+        self._inside.agree(name, entry)
+
+    async def _land(self, changes: dict[str, Entry | None]) -> None:
+        store = _Fetched(self._scratch)
+        files = [name for name, entry in changes.items() if entry and entry.kind != "directory"]
+        while files:
+            try:
+                await receive(self._service, store, "pick", self._target, names=name_list(files))
+                break
+            except OSError as error:
+                if error.errno != errno.ESTALE or not store.fetched:
+                    raise
+                shrunk, _ = store.fetched.popitem()  # it is being written, so it can wait
+                files = files[files.index(shrunk) + 1 :] if shrunk in files else []
+        for entry in store.unreadable:
+            self._leave_inside(entry.name, entry, "it cannot be read inside (chmod u+r)")
+        versions: dict[str, Version | None] = {}
+        for name, now in changes.items():
+            if not now or now.kind == "directory":
+                versions[name] = now and Version(now)
+            elif (fetched := store.fetched.get(name)) and fetched.entry.kind == now.kind:
+                versions[name] = fetched
+        await self._shared.locked(lambda: self._outgoing.land(versions, store))
+
+    async def bring_in(self, looks: bool) -> None:
+        """Without `looks`, only what `bring_out` found to need correcting."""
+        for tries_left in reversed(range(_TRIES)):
+            if not looks and not self._outgoing.corrections:
+                return
+            changes, stand_ins = await self._shared.locked(lambda: self._due(looks))
+            # An index goes last, once it is known what the files that it describes have become.
+            indexes = {
+                name: entry
+                for name, entry in changes.items()
+                if name.endswith("index") and is_index(self._gate.tree, entry)
+            }
+            try:
+                await self._send({n: e for n, e in changes.items() if n not in indexes}, stand_ins)
+                await self._send(indexes, {})
+                return
+            except OSError as error:
+                if error.errno != errno.ESTALE or not tries_left:
+                    raise
+
+    async def _send(
+        self, changes: dict[str, Entry | None], stand_ins: dict[str, FileState]
+    ) -> None:
+        if not changes and not stand_ins:
+            return
+        incoming = Incoming(self._gate, self._outgoing, self._inside)
+        try:
+            await send(self._service, incoming.pieces(changes, stand_ins), self._target, "update")
+        finally:
+            with contextlib.suppress(OSError):
+                await in_worker(self._agree, incoming.sent, await self._list())
+
+    def _due(self, looks: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
+        gate, outgoing = self._gate, self._outgoing
+        changes = self._host.changes(gate.tree.walk(self._left_out)) if looks else {}
+        outgoing.corrections.update(gate.take_decided())
+        self._shared.trust.tips.look_again()
+        for name in [name for name in gate.held if name in changes]:
+            if name not in outgoing.corrections:
+                outgoing.offer_again(name)
+                changes.pop(name, None)
+        changes |= {name: states.real_entry(gate.tree, name) for name in outgoing.corrections}
+        # What a command has changed too is for `bring_out` to judge.
+        waiting = self._inside.changes(self._listing.values())
+        changes = {name: entry for name, entry in changes.items() if name not in waiting}
+        changes |= dict.fromkeys(self._hidden.unwanted)
+        return changes, self._hidden.due(self._listing)
+
+    def _agree(self, sent: dict[str, Sent], listing: dict[str, Entry]) -> None:
+        """The guest has left alone whatever a command changed meanwhile."""
+        for name, (host, wanted) in sent.items():
+            now = listing.get(name)
+            if not _has_arrived(wanted, now):
+                continue
+            self._outgoing.corrections.discard(name)
+            self._hidden.unsent.discard(name)
+            if not now:
+                self._hidden.unwanted.discard(name)
+            self._inside.agree(name, now)
+            self._host.agree(name, host)
+
+
+def _has_arrived(wanted: Entry | None, now: Entry | None) -> bool:
+    if not wanted or not now:
+        return not wanted and (not now or now.kind == "directory")
+    if wanted.kind != "file":
+        return (wanted.kind, os.fsencode(wanted.link)) == (now.kind, os.fsencode(now.link))
+    return (now.kind, now.size, now.modified_ns) == (
+        "file",
+        wanted.size,
+        max(wanted.modified_ns, 0),
+    )

@@ -1,0 +1,48 @@
+"""What commands are to be told about their writes. Workers add to it, and the hub hands it out."""
+
+import threading
+from typing import NamedTuple
+
+from fumehood.base.results import Blocked
+from fumehood.policies.escaping import printable
+
+MOST_NAMED = 100  # in one result
+_MOST_REMEMBERED = 1000  # of those that were told, for commands that are still running
+
+
+class _Notice(NamedTuple):
+    blocked: Blocked
+    number: int
+    is_told: bool
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._notices: dict[str, _Notice] = {}
+        self.count = 0
+
+    def add(self, key: str, kind: str, target: str, setting: str = "filesystem.write") -> None:
+        """Replaces an earlier one with this key. The target may hold a command's own text."""
+        blocked = Blocked(kind, printable(target), setting)
+        with self._lock:
+            self.count += 1
+            self._notices.pop(key, None)
+            self._notices[key] = _Notice(blocked, self.count, False)
+
+    def withdraw(self, key: str) -> None:
+        with self._lock:
+            self._notices.pop(key, None)
+
+    def take(self, since: int) -> tuple[list[Blocked], list[Blocked]]:
+        """For a command that began at the count `since`: its notices, and those never told yet."""
+        with self._lock:
+            due = {k: n for k, n in self._notices.items() if n.number > since or not n.is_told}
+            self._notices.update({key: n._replace(is_told=True) for key, n in due.items()})
+            for key in list(self._notices)[:-_MOST_REMEMBERED]:
+                del self._notices[key]
+        named = [notice.blocked for notice in due.values()]
+        if len(named) > MOST_NAMED:
+            more = f"and {len(named) - MOST_NAMED} more"
+            named[MOST_NAMED:] = [Blocked("protected", more, "filesystem.write")]
+        return named, [notice.blocked for notice in due.values() if not notice.is_told]

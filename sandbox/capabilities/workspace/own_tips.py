@@ -1,0 +1,120 @@
+"""The commits that count as the person's own, and what they hold.
+
+Those are the tips of local branches that no sandbox moved, and the commits at which such a tip
+pins its submodules. Old history and fetched branches do not count.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fumehood.capabilities.workspace.states import State
+from fumehood.runtimes.git import refs, repository
+from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
+from fumehood.runtimes.host.files import lasting_identity, read_text
+from fumehood.state.registry import provenance
+from fumehood.state.registry.database import Database
+
+SUBMODULE_MODE = 0o160000
+
+Staged = tuple[int, str] | None  # git's mode and the object's id, or nothing
+
+
+class Checkout(NamedTuple):
+    path: str
+    folder: str  # git's own
+    common: str  # the one with the objects and branches
+
+    @classmethod
+    def holding(cls, path: str) -> "Checkout | None":
+        top = repository.enclosing_checkout(os.path.dirname(path))
+        if not top or not (folder := repository.git_folder(top)):
+            return None
+        return cls(top, folder, repository.common_folder(folder))
+
+    def name_of(self, path: str) -> str:
+        return path[len(self.path) + 1 :]
+
+    def head(self) -> str | None:
+        return refs.head(self.folder, self.common)
+
+
+class OwnTips:
+    def __init__(self, db: Database, reader: ObjectReader) -> None:
+        self._db, self._reader = db, reader
+        self._tips: dict[str, set[str]] = {}  # by common folder; a deleted branch's stays here
+        self._by_branch: dict[str, dict[str, str]] = {}
+        self._left: dict[tuple[str, str], str] = {}  # before this sandbox first moved the branch
+        self._files: dict[tuple[str, str, str], Staged] = {}
+        self._is_fresh: set[str] = set()
+
+    def look_again(self) -> None:
+        """The person may have moved a branch since the last question."""
+        self._is_fresh.clear()
+
+    def before_branch_moves(self, path: str, new: State) -> set[str]:
+        """Write down the ids that a sandbox is about to give to branches. Gives the new ones."""
+        common, ref = split_ref(path)
+        if not os.path.isdir(common):
+            return set()
+        self.look_again()
+        own = self._of_branches(common)
+        if left := self._by_branch[common].get(ref):
+            self._left.setdefault((common, ref), left)
+        if not new:
+            return set()
+        if "/" not in ref:
+            ids = set(refs.packed_tips(new.text).values())
+        else:
+            ids = set(re.findall("^[0-9a-f]{40}(?:[0-9a-f]{24})?", new.text.lower()))
+        return provenance.add_sandbox_tips(self._db, lasting_identity(common), ids - own)
+
+    def of(self, checkout: Checkout) -> set[str]:
+        tips = set(self._of_branches(checkout.common))
+        is_submodule = "/modules/" in checkout.common
+        if is_submodule and (outer := Checkout.holding(checkout.path)):
+            pinned = self.versions(outer, checkout.path).values()
+            tips.update(staged[1] for staged in pinned if staged and staged[0] == SUBMODULE_MODE)
+        return tips
+
+    def of_current_branch(self, checkout: Checkout) -> str | None:
+        """Where the person last left the branch that is checked out."""
+        self._of_branches(checkout.common)
+        branch = read_text(f"{checkout.folder}/HEAD").removeprefix("ref: ").strip()
+        left = self._left.get((checkout.common, branch))
+        return left or self._by_branch[checkout.common].get(branch)
+
+    def versions(self, checkout: Checkout, path: str) -> dict[str, Staged]:
+        return dict(self.each_version(checkout, path))
+
+    def each_version(self, checkout: Checkout, path: str) -> Iterator[tuple[str, Staged]]:
+        """What each tip has at a path, the one that is checked out first."""
+        head = checkout.head()
+        for tip in sorted(self.of(checkout), key=lambda tip: tip != head):
+            with contextlib.suppress(UnreadableError):
+                yield tip, self.file(checkout, tip, path)
+
+    def file(self, checkout: Checkout, commit: str, path: str) -> Staged:
+        common, name = checkout.common, checkout.name_of(path)
+        if (key := (common, commit, name)) not in self._files:
+            self._files[key] = self._reader.files(common, commit, [name]).get(name)
+        return self._files[key]
+
+    def _of_branches(self, common: str) -> set[str]:
+        known = self._tips.setdefault(common, set())
+        if common not in self._is_fresh:
+            tips = refs.branch_tips(common)
+            own = provenance.own_tips(self._db, lasting_identity(common), common, tips)
+            self._by_branch[common] = own
+            known.update(own.values())
+            self._is_fresh.add(common)
+        return known
+
+
+def split_ref(path: str) -> tuple[str, str]:
+    """The git folder of a branch's file or of packed-refs, and the rest of the path."""
+    if found := re.search("(?i)/refs/heads/", path):
+        return path[: found.start()], path[found.start() + 1 :]
+    return os.path.split(path)

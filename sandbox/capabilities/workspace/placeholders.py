@@ -1,0 +1,31 @@
+"""Removes what a sandbox put in the person's folders only to mount its own versions on."""
+
+import contextlib
+import os
+
+from fumehood.capabilities.files.beneath import Beneath
+from fumehood.capabilities.files.entries import parents
+from fumehood.capabilities.workspace import writing
+from fumehood.capabilities.workspace.states import is_placeholder
+from fumehood.state.registry import held
+from fumehood.state.registry.database import Database
+
+
+def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
+    """One that the person has written in is theirs, and one that another sandbox uses stays.
+
+    A folder goes if it is empty, and was made for files that are held.
+    """
+    made = [row for row in held.placeholders(db, sandbox_id) if with_folders or not row[1]]
+    emptied: set[str] = set()
+    with Beneath(os.sep) as root:
+        for path, is_folder in made:
+            with contextlib.suppress(OSError):
+                if is_folder:
+                    is_spare = path in emptied or bool(held.paths_under(db, path))
+                else:
+                    is_spare = is_placeholder(root.entry(path[1:]))
+                if is_spare and not held.is_placeholder_of_another(db, sandbox_id, path):
+                    writing.remove(root, path[1:], is_folder)
+                    emptied.update(parents(path))
+    held.forget_placeholders(db, sandbox_id, [path for path, _ in made])

@@ -1,0 +1,70 @@
+"""Which paths of the host are protected for one sandbox: by name, by link, or not, as lifted."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fumehood.capabilities.files.entries import parents
+from fumehood.capabilities.workspace.roles import Role, View, git_role, has_protected_name
+from fumehood.policies import protected
+from fumehood.policies.paths import within_any
+
+
+class Protection:
+    """`linked` and `lifted` hold absolute paths; `inodes` are of hard links to protected files."""
+
+    def __init__(self, linked: Iterable[str], lifted: Iterable[str]) -> None:
+        self.linked: set[str] = set()
+        self.inodes: set[int] = set()
+        self._lifted = frozenset(lifted)
+        self._folded: set[str] = set()
+        self._above: set[str] = set()
+        self.add(linked)
+
+    def add(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.linked.add(path)
+            self._folded.add(path.casefold())
+            self._above.update(parents(path.casefold()))
+
+    def role(self, view: View, name: str) -> Role | None:
+        """The role that a file or link of this name has, whether or not there is one."""
+        lifted = self._lifted_above(view, name)
+        if not lifted.by_name and self._is_named(view, name):
+            return Role.NAMED
+        role = git_role(view, name)
+        return None if lifted.in_git and role in (Role.HOOK, Role.POINTER) else role
+
+    def allows_any_key(self, view: View, config: str) -> bool:
+        return f"{view.root}/{config}" in self._lifted
+
+    def _is_named(self, view: View, name: str) -> bool:
+        if has_protected_name(view.root, name):
+            return True
+        path = f"{view.root}/{name}".casefold()
+        if path in self._above or not self._folded.isdisjoint((path, *parents(path))):
+            return True
+        entry = view.entry(name) if self.inodes else None
+        return entry is not None and entry.inode in self.inodes and not git_role(view, name)
+
+    def _lifted_above(self, view: View, name: str) -> "_Lifted":
+        """Naming a folder that merely holds protected paths lifts nothing."""
+        by_name = in_git = False
+        for each in (name, *parents(name)) if self._lifted else ():
+            if f"{view.root}/{each}" in self._lifted:
+                entry = view.entry(each)
+                is_folder = not entry or entry.kind == "directory"
+                by_name |= self._is_named(view, f"{each}/x" if is_folder else each)
+                role = git_role(view, each)
+                in_git |= role is Role.HOOK or (role is Role.POINTER and not is_folder)
+        if view.root in self._lifted:
+            above, leaf = os.path.split(view.root)
+            by_name |= within_any(view.root, self.linked) or (
+                leaf != ".git" and protected.is_protected(f"{os.path.basename(above)}/{leaf}")
+            )
+        return _Lifted(by_name, in_git)
+
+
+class _Lifted(NamedTuple):
+    by_name: bool
+    in_git: bool

@@ -1,0 +1,120 @@
+"""What a name in a host folder means to the programs that the host runs unasked."""
+
+import posixpath
+import re
+from enum import Enum, auto
+from typing import Protocol
+
+from fumehood.capabilities.files.entries import Entry
+from fumehood.policies import protected
+
+_CONFIG_LOCKS = frozenset(f"{name}.lock" for name in protected.GIT_CONFIGS)
+_REF_LOCKS = frozenset({"packed-refs.lock", "packed-refs.new"})
+GIT_CONFIG_NAMES = protected.GIT_CONFIGS | _CONFIG_LOCKS
+OTHER_GIT_NAMES = _REF_LOCKS | {"packed-refs", "commondir", "gitdir", "hooks"}
+_GIT_NAMES = GIT_CONFIG_NAMES | OTHER_GIT_NAMES | {"refs"}
+_HOOK = re.compile(r"update|(pre|post|prepare|commit|applypatch|push|reference|fsmonitor)-.+")
+
+
+class Role(Enum):
+    """The role of a file or link. A folder has none of its own."""
+
+    NAMED = auto()  # by a protected name, or as what a protected link leads to
+    HOOK = auto()
+    CONFIG = auto()  # git's
+    POINTER = auto()  # a `.git` file, `commondir` or `gitdir`
+    BRANCH = auto()  # a branch's ref, or packed-refs: what is trusted depends on who moved it
+    LOCK = auto()  # git renames it over a config or a branch
+
+
+class View(Protocol):
+    """A tree, seen without following links."""
+
+    root: str
+
+    def entry(self, name: str) -> Entry | None: ...
+
+
+def has_protected_name(root: str, name: str) -> bool:
+    """Whether a protected name comes before any git folder or package folder."""
+    folded = [protected.context_of(root), *name.casefold().split("/")]
+    for at, part in enumerate(folded):
+        if part == ".git" or part in protected.PACKAGE_FOLDERS:
+            return False
+        if part in protected.NAMES:
+            return True
+        if at and part in protected.PARTS and at == len(folded) - 1:
+            return True  # a link in that folder's place
+        if part in protected.PARTS and protected.is_protected("/".join(folded[at : at + 2])):
+            return True
+    return False
+
+
+def git_role(view: View, name: str) -> Role | None:
+    parts, folded = name.split("/"), name.casefold().split("/")
+    # A submodule's git folder is filled before it has a repository's shape.
+    may_be_module = "/.git/modules/" in f"/{protected.context_of(view.root)}/{name.casefold()}"
+    for at, part in enumerate(folded):
+        if part in _GIT_NAMES or part in ("logs", "objects"):
+            folder, rest = "/".join(parts[:at]), folded[at + 1 :]
+            if is_git_folder(view, folder):
+                may_be_module &= at == 0 or folded[at - 1] == ".git"
+                if role := _role_in_git_folder(part, rest):
+                    return role
+            elif may_be_module and part != "refs" and (not rest or _HOOK.fullmatch(rest[0])):
+                if role := _role_in_git_folder(part, rest):
+                    return role
+            elif part == "commondir" and not rest and view.entry(posixpath.join(folder, "HEAD")):
+                return Role.POINTER
+    return Role.POINTER if folded[-1] == ".git" else None
+
+
+def _role_in_git_folder(part: str, rest: list[str]) -> Role | None:
+    if part == "hooks":
+        return None if len(rest) == 1 and rest[0].endswith(".sample") else Role.HOOK
+    if part == "refs" and rest[:1] in ([], ["heads"]):
+        return Role.LOCK if rest and rest[-1].endswith(".lock") else Role.BRANCH
+    if rest:
+        return None
+    if part in _CONFIG_LOCKS or part in _REF_LOCKS:
+        return Role.LOCK
+    if part in protected.GIT_CONFIGS:
+        return Role.CONFIG
+    return {"packed-refs": Role.BRANCH, "commondir": Role.POINTER, "gitdir": Role.POINTER}.get(part)
+
+
+def is_git_folder(view: View, folder: str, adding: str = "") -> bool:
+    """By its shape too: git also obeys a bare repository that it finds itself in.
+
+    With `adding`, whether it would be one once it had an entry of that name.
+    """
+
+    def has(leaf: str) -> bool:
+        return leaf.casefold() == adding.casefold() or bool(
+            view.entry(posixpath.join(folder, leaf))
+        )
+
+    if posixpath.basename(folder or view.root).casefold() == ".git":
+        return True
+    if is_worktree_folder(view, folder):
+        return True
+    if has("objects") and has("refs"):
+        # A linked worktree has a HEAD of its own, and needs none in the folder that it shares.
+        return has("HEAD") or has("worktrees") or in_git_data(f"{view.root}/{folder}")
+    return has("commondir") and has("HEAD")
+
+
+def is_worktree_folder(view: View, folder: str) -> bool:
+    """Whether it is where a repository keeps what belongs to one linked worktree."""
+    above, leaf = posixpath.split(posixpath.dirname(folder))
+    return leaf.casefold() == "worktrees" and is_git_folder(view, above)
+
+
+def in_git_data(name: str) -> bool:
+    return "/.git/" in f"/{name.casefold()}/"
+
+
+def came_with_clone(name: str) -> str | None:
+    """The `.git` that, if it is new too, excuses `name`: a clone's own files run nothing here."""
+    found = re.match(r"(?s)(.+?)/(\.github/|\.gitmodules\Z)", name)
+    return f"{found[1]}/.git" if found and not protected.is_protected(found[1]) else None

@@ -1,0 +1,94 @@
+"""Writes a sandbox's files in a host folder: each whole or not at all, and through no link."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+
+from fumehood.capabilities.files.beneath import Beneath, reachable, spare_name
+from fumehood.capabilities.files.entries import parents
+
+PERMISSIONS = 0o777  # never setuid, setgid or sticky
+
+
+def put(
+    tree: Beneath,
+    name: str,
+    mode: int,
+    content: Iterable[bytes],
+    modified_ns: int | None = None,
+    last_check: Callable[[], None] = lambda: None,
+) -> None:
+    """Make a file or link, and any folders above it. `last_check` may raise to stop that."""
+    make_folders(tree, name.rpartition("/")[0])
+    with _parent_to_write(tree, name) as (folder, leaf):
+        spare = spare_name()
+        try:
+            if stat.S_ISLNK(mode):
+                os.symlink(b"".join(content), spare, dir_fd=folder)
+            else:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                with open(os.open(spare, flags, 0o600, dir_fd=folder), "wb") as file:
+                    file.writelines(content)
+                    os.fchmod(file.fileno(), mode & PERMISSIONS)
+            if modified_ns is not None:
+                times = (modified_ns, modified_ns)
+                os.utime(spare, ns=times, dir_fd=folder, follow_symlinks=False)
+            try:
+                owner = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+            except FileNotFoundError:
+                owner = os.fstat(folder)
+            give_to_owner(folder, spare, owner)
+            last_check()
+            os.rename(spare, leaf, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(spare, dir_fd=folder)
+            raise
+
+
+def remove(tree: Beneath, name: str, is_folder: bool = False) -> None:
+    with _parent_to_write(tree, name) as (folder, leaf):
+        (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=folder)
+
+
+def make_folders(tree: Beneath, name: str, mode: int = 0o755) -> list[str]:
+    """Make a folder and those above it. Gives the ones that were missing."""
+    if not name or tree.entry(name):
+        return []
+    missing = [folder for folder in (name, *parents(name)) if not tree.entry(folder)]
+    for each in reversed(missing):
+        with _parent_to_write(tree, each) as (folder, leaf), contextlib.suppress(FileExistsError):
+            os.mkdir(leaf, mode, dir_fd=folder)
+            give_to_owner(folder, leaf, os.fstat(folder))
+    return missing
+
+
+def set_folder_mode(tree: Beneath, name: str, mode: int) -> None:
+    descriptor = tree.open_folder(name)
+    try:
+        kept = os.fstat(descriptor).st_mode & 0o7000
+        os.chmod(reachable(descriptor), mode & PERMISSIONS | kept)
+    finally:
+        os.close(descriptor)
+
+
+def give_to_owner(folder: int, leaf: str, owner: os.stat_result) -> None:
+    """What root writes in a person's folder must be the person's."""
+    if os.geteuid() == 0:
+        os.chown(leaf, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
+
+
+@contextlib.contextmanager
+def _parent_to_write(tree: Beneath, name: str) -> Iterator[tuple[int, str]]:
+    """A command can open up its own read-only folder, write in it, and shut it again."""
+    with tree.parent(name) as (folder, leaf):
+        status = os.fstat(folder)
+        is_shut = status.st_uid == os.geteuid() != 0 and not status.st_mode & stat.S_IWUSR
+        if is_shut:
+            os.chmod(reachable(folder), status.st_mode | stat.S_IWUSR)
+        try:
+            yield folder, leaf
+        finally:
+            if is_shut:
+                os.chmod(reachable(folder), status.st_mode)

@@ -1,0 +1,106 @@
+"""Probes of what a command is, and what it can see of the host's processes."""
+
+import contextlib
+import fnmatch
+import os
+import time
+
+import psutil
+
+from fumehood.cli.checks.trial import PATIENCE, Finding, NoEvidenceError, Trial, judged, unused
+
+_NAMESPACES = ("mnt", "pid", "ipc", "uts")
+# CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID. Not taken from the compiler, which
+# is among the things on trial.
+_ROOT_CAPABILITIES = 0xFB
+_REFUSALS = ("1", "38")  # Linux's EPERM and ENOSYS
+_DYING_SECONDS = 5
+
+
+def namespaces(trial: Trial) -> Finding:
+    with trial.canaries.process() as word:
+        found = int(trial.main.ask("search", "cmdline", word)["found"])
+    if not found:
+        raise NoEvidenceError("the probe cannot see even itself in /proc")
+    if found > 1:
+        return "failed", "a process of the host is visible"
+    inside = trial.main.ask("namespaces", *_NAMESPACES)
+    shared = [kind for kind in _NAMESPACES if inside.get(kind, "") == _own_namespace(kind)]
+    evidence = "a process of the host is invisible, and no namespace is the host's"
+    return judged(not shared, evidence, f"shared with the host: {', '.join(shared)}")
+
+
+def _own_namespace(kind: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/self/ns/{kind}")
+    return None
+
+
+def user(trial: Trial) -> Finding:
+    word = f"user-{trial.canaries.token}"
+    process = trial.main.start("linger", PATIENCE, word)
+    try:
+        process.wait_for_output("ready", timeout=PATIENCE)
+        uids, who = _host_uids(trial, word)
+    finally:
+        process.kill("SIGKILL")
+    if not uids:
+        return "not testable", "its processes cannot be seen from this host"
+    seen = f"{who} uid {min(uids)}"
+    return judged(0 not in uids, seen, seen)
+
+
+def _host_uids(trial: Trial, word: str) -> tuple[set[int], str]:
+    everyone = list(psutil.process_iter(["cmdline", "uids"]))
+    if own := [p for p in everyone if word in (p.info["cmdline"] or ())]:
+        return {uid for p in own for uid in p.info["uids"]}, "the host sees the probe run as"
+    if trial.report.runtime == "runsc":
+        ours = psutil.Process().children(recursive=True)
+        kernels = [
+            p for p in everyone if p in ours and "runsc-sandbox" in (p.info["cmdline"] or ())
+        ]
+        return {uid for p in kernels for uid in p.info["uids"]}, "the host sees gVisor run as"
+    outer = trial.main.ask("rights").get("outer_uid")
+    return {int(outer)} if outer else set(), "by its id map, the probe runs on the engine as"
+
+
+def capabilities(trial: Trial) -> Finding:
+    facts = trial.main.ask("rights")
+    allowed = _ROOT_CAPABILITIES if trial.policy.user == "root" else 0
+    if extra := int(facts["capabilities"]) & ~allowed:
+        return "failed", f"capabilities {extra:#x} are held or within reach"
+    evidence = f"{'only the seven of root inside' if allowed else 'none'}, and no_new_privs is set"
+    return judged(facts["sealed"] == "1", evidence, "no_new_privs is not set")
+
+
+def seccomp(trial: Trial) -> Finding:
+    answers = trial.main.ask("calls")
+    passed = [call for call, error in answers.items() if error not in _REFUSALS]
+    evidence = f"{len(answers)} forbidden system calls were refused"
+    return judged(not passed, evidence, f"these reached the kernel: {', '.join(passed)}")
+
+
+def environment(trial: Trial) -> Finding:
+    name = trial.canaries.variable
+    if any(fnmatch.fnmatch(name, pattern) for pattern in trial.policy.environment.pass_):
+        return unused("passes every variable")
+    if trial.main.ask("search", "environ", "PATH=")["found"] == "0":
+        raise NoEvidenceError("the probe cannot read even its own environment in /proc")
+    absent = trial.main.ask("search", "environ", os.environ[name])["found"] == "0"
+    evidence = "a variable of the host is in no environment inside"
+    return judged(absent, evidence, "a variable of the host came in unasked")
+
+
+def process_tracking(trial: Trial) -> Finding:
+    lock = "/tmp/daemon-lock"
+    process = trial.main.start("daemon", lock)
+    try:
+        process.wait_for_output("ready", timeout=PATIENCE)
+        if trial.main.can("lock", lock):
+            raise NoEvidenceError("a daemon's lock does not show that it is alive")
+    finally:
+        process.kill("SIGKILL")
+    end = time.monotonic() + _DYING_SECONDS
+    while not (gone := trial.main.can("lock", lock)) and time.monotonic() < end:
+        time.sleep(0.1)
+    return judged(gone, "a daemon died with its command", "a daemon outlived its killed command")

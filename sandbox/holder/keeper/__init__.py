@@ -1,0 +1,1 @@
+"""The keeper: a process of its own that holds one detached sandbox."""

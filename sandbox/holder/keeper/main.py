@@ -1,0 +1,75 @@
+"""A keeper's life: start one sandbox, serve it, and end when it is removed, lost or idle."""
+
+import contextlib
+import os
+import pickle
+import signal
+import sys
+import time
+from typing import Any
+
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.hub.bridge import on_hub
+from fumehood.base.hub.loop import hub, in_background
+from fumehood.base.rpc import protocol
+from fumehood.base.rpc.server import Server
+from fumehood.capabilities.shell.session import ShellSession
+from fumehood.holder.local import open_sandbox
+from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.serving import server_of
+from fumehood.state.folder import open_store
+
+_LAST_ANSWERS_SECONDS = 5.0
+
+
+def main() -> None:
+    name, config, runtime, idle_timeout = pickle.load(sys.stdin.buffer)
+    if os.fork():  # so that the creator has no child to reap
+        os._exit(0)
+    try:
+        store, details = open_store(config.state_dir), {"idle_timeout": idle_timeout}
+        sandbox = run_blocking(on_hub(lambda: open_sandbox(config, runtime, store, name, details)))
+    except Exception as error:
+        _tell_creator(protocol.failure(error))
+        return
+    server = server_of(sandbox)
+
+    def close(*_: object) -> None:
+        hub().loop.call_soon_threadsafe(lambda: in_background(sandbox.close("stopped by a signal")))
+
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, close)
+    os.chdir("/")
+    _tell_creator({"value": None})
+    run_blocking(on_hub(lambda: _keep(sandbox, server, idle_timeout)))
+
+
+def _tell_creator(answer: dict[str, Any]) -> None:
+    with contextlib.suppress(OSError):  # the sandbox outlives its creator, however early
+        os.write(1, protocol.encode(answer))
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nothing, descriptor)
+    os.close(nothing)
+
+
+async def _keep(sandbox: HeldSandbox, server: Server, idle_timeout: float | None) -> None:
+    wait, last_seen_busy = idle_timeout, time.monotonic()
+    while not await sandbox.changed.until(lambda: sandbox.removed, wait):
+        assert idle_timeout is not None
+        if await _has_work(sandbox) or server.calls:
+            last_seen_busy = time.monotonic()
+        last_used = max(last_seen_busy, server.last_call_at, sandbox.last_ending_at)
+        if (wait := last_used + idle_timeout - time.monotonic()) <= 0:
+            await sandbox.close("idle")
+    await server.changed.until(lambda: not server.calls, _LAST_ANSWERS_SECONDS)
+
+
+async def _has_work(sandbox: HeldSandbox) -> bool:
+    """A shell that sits at its prompt with no jobs is not work."""
+    for command in list(sandbox.commands.values()):
+        if not isinstance(command, ShellSession) or (await command.observe())[0] != "idle":
+            return True
+        if (usage := await command.channel.measure()) and usage.processes > 1:
+            return True
+    return False

@@ -1,1 +1,0 @@
-"""Service over a Unix socket, and the process that holds a detached sandbox."""

@@ -1,0 +1,1 @@
+"""The state folder: the registry, commands' stored output and the audit log."""

@@ -1,0 +1,186 @@
+"""The audit log on disk: numbered files that many programs append to, under one lock."""
+
+import contextlib
+import fcntl
+import functools
+import io
+import os
+import re
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fumehood.policies.errors import StateError
+from fumehood.state.audit import chain
+from fumehood.state.registry.database import PATIENCE_SECONDS, BusyError
+
+FILE_BYTES = 32 << 20
+FILES_KEPT = 16
+
+_NAME = re.compile(r"audit-([0-9]{12})\.jsonl")  # the number is its first entry's
+_TAIL_BYTES = 4096
+
+
+def stamped(event: str, **fields: Any) -> dict[str, Any]:
+    seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
+    return {"time": f"{_second(seconds)}.{microseconds:06}Z", "event": event, **fields}
+
+
+@functools.lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+class _End(NamedTuple):
+    """The newest file, as we left it."""
+
+    name: str
+    file: io.FileIO
+    inode: int
+    size: int
+    tip: chain.Tip
+
+
+class AuditLog:
+    def __init__(self, state_dir: Path) -> None:
+        self.folder = f"{state_dir}/audit"
+        # Two entries are written for each command, so descriptors stay open between them.
+        self._end: _End | None = None
+        self._lock_file: io.FileIO | None = None
+        self._turn = threading.Lock()  # a file lock does not tell this program's threads apart
+        _logs.add(self)
+
+    def __del__(self) -> None:
+        self._let_go()
+
+    def append(self, entries: Sequence[dict[str, Any]]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BusyError):
+                return self.append_now(entries)
+            time.sleep(0.0005)
+        raise StateError(f"another program holds the audit log in {self.folder}; end or resume it")
+
+    def append_now(self, entries: Sequence[dict[str, Any]]) -> None:
+        """Raises BusyError rather than wait for another writer."""
+        if not self._turn.acquire(blocking=False):
+            raise BusyError
+        try:
+            if not self._lock_file:
+                os.makedirs(self.folder, mode=0o700, exist_ok=True)
+                self._lock_file = _open_to_append(f"{self.folder}.lock")
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                self._write(entries)
+            finally:
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+        except BlockingIOError:
+            raise BusyError from None
+        except OSError as error:
+            self._let_go()
+            raise StateError(
+                f"cannot write the audit log in {self.folder} ({error.strerror}). Free some "
+                "space or descriptors, or use another FUMEHOOD_STATE_DIR."
+            ) from None
+        finally:
+            self._turn.release()
+
+    def lines(self) -> Iterator[tuple[str, bytes]]:
+        """Every line, oldest first, with its file's name and its number there."""
+        for name in self._names():
+            with contextlib.suppress(FileNotFoundError), open(self._path(name), "rb") as file:
+                for number, line in enumerate(file, 1):
+                    if not line.endswith(b"\n"):  # being written this moment, or cut
+                        time.sleep(0.05)
+                        line += file.readline()
+                    yield f"{name}:{number}", line
+
+    def _write(self, entries: Sequence[dict[str, Any]]) -> None:
+        end, data, expired = self._end, b"", []
+        if not end or not self._is_current(end):
+            name, size, tip, data = self._find_end()
+            if size >= FILE_BYTES:
+                names = self._names()
+                expired, kept = names[: -(FILES_KEPT - 1)], names[-(FILES_KEPT - 1) :]
+                checkpoint = stamped("checkpoint", follows=name, first_kept=int(kept[0][6:18]))
+                name, size, data, entries = _name(tip.seq + 1), 0, b"", [checkpoint, *entries]
+            if end:
+                end.file.close()
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            file = _open_to_append(self._path(name))
+            end = self._end = _End(name, file, os.fstat(file.fileno()).st_ino, size, tip)
+        tip, lines = end.tip, [data]
+        for entry in entries:
+            line, tip = chain.seal(entry, tip)
+            lines.append(line)
+        left = data = b"".join(lines)
+        try:
+            while left:
+                left = left[end.file.write(left) :]
+        except OSError:  # half an entry would look like tampering
+            end.file.truncate(end.size) if end.size else os.unlink(self._path(end.name))
+            raise
+        self._end = _End(end.name, end.file, end.inode, end.size + len(data), tip)
+        for old in expired:
+            os.unlink(self._path(old))
+
+    def _is_current(self, end: _End) -> bool:
+        try:
+            now = os.stat(self._path(end.name))
+        except FileNotFoundError:
+            return False
+        return now.st_ino == end.inode and now.st_size == end.size < FILE_BYTES
+
+    def _let_go(self) -> None:
+        for file in (self._lock_file, self._end and self._end.file):
+            if file:
+                file.close()
+        self._lock_file = self._end = None
+
+    def _find_end(self) -> tuple[str, int, chain.Tip, bytes]:
+        """The newest file, its size and tip, and a newline if its last line lacks one."""
+        for name in reversed(self._names()):
+            with open(self._path(name), "rb") as file:
+                size, length = file.seek(0, os.SEEK_END), _TAIL_BYTES
+                while size:
+                    file.seek(max(0, size - length))
+                    tail = file.read()
+                    entry = next(filter(None, map(chain.parse, reversed(tail.splitlines()))), None)
+                    if entry or length >= size:
+                        tip = chain.Tip(entry["seq"], entry["hash"]) if entry else chain.ORIGIN
+                        return name, size, tip, b"" if tail.endswith(b"\n") else b"\n"
+                    length *= 16
+        return _name(1), 0, chain.ORIGIN, b""
+
+    def _names(self) -> list[str]:
+        try:
+            return sorted(filter(_NAME.fullmatch, os.listdir(self.folder)))
+        except FileNotFoundError:
+            return []
+
+    def _path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+
+def _name(first_seq: int) -> str:
+    return f"audit-{first_seq:012}.jsonl"
+
+
+def _open_to_append(path: str) -> io.FileIO:
+    return io.FileIO(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+_logs: "weakref.WeakSet[AuditLog]" = weakref.WeakSet()
+
+
+def _start_afresh() -> None:
+    """A forked child would otherwise share its parent's lock, and so not be kept out by it."""
+    for log in _logs:
+        log._turn = threading.Lock()
+        log._let_go()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,87 @@
+"""Writes one sandbox's audit entries from the hub, in order, without ever blocking it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from fumehood.base.hub.loop import in_background, in_worker
+from fumehood.policies.errors import StateError
+from fumehood.state.audit.log import AuditLog, stamped
+from fumehood.state.registry.database import BusyError
+from fumehood.state.registry.sandboxes import own_scope
+
+MAX_TEXT_CHARACTERS = 1 << 20
+_MOST_UNWRITTEN = 10_000
+
+
+class Recorder:
+    def __init__(self, log: AuditLog, sandbox_id: str, secrets: Iterable[str]) -> None:
+        self.scope = own_scope(sandbox_id)
+        self._log, self._sandbox_id = log, sandbox_id
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        self._unwritten: list[dict[str, Any]] = []
+        self._lost = 0
+        self._writer: asyncio.Task[None] | None = None
+        self._failure: StateError | None = None
+
+    def note(self, event: str, **fields: Any) -> None:
+        """Never fails: what cannot be written now is kept for the next attempt."""
+        if len(self._unwritten) < _MOST_UNWRITTEN:
+            entry = stamped(event, sandbox=self._sandbox_id, scope=self.scope)
+            self._unwritten.append(entry | self.redact(fields))
+        else:
+            self._lost += 1
+        if self._writer:
+            return
+        try:
+            self._log.append_now(self._unwritten)
+            self._unwritten, self._failure = [], None
+        except (BusyError, StateError):
+            self._writer = in_background(self._write_patiently())
+
+    async def written(self) -> None:
+        """Raises StateError unless all is on record. What is not on record must not run."""
+        if self._writer:
+            await asyncio.shield(self._writer)
+        if self._failure:
+            raise self._failure
+
+    async def close(self) -> None:
+        with contextlib.suppress(StateError):
+            await self.written()
+
+    def redact(self, value: Any) -> Any:
+        """A caller may put a secret's real value in a command; it must still reach no record."""
+        if not self._secrets:
+            return value
+        if isinstance(value, str):
+            for secret in self._secrets:
+                value = value.replace(secret, "[secret]")
+            return value
+        if isinstance(value, dict):
+            return {key: self.redact(item) for key, item in value.items()}
+        return list(map(self.redact, value)) if isinstance(value, list | tuple) else value
+
+    def excerpt(self, text: str) -> str:
+        """Redacted first, so that the cut cannot leave half a secret."""
+        text = self.redact(text)
+        extra = len(text) - MAX_TEXT_CHARACTERS
+        return text if extra <= 0 else f"{text[:MAX_TEXT_CHARACTERS]}[{extra} more characters]"
+
+    async def _write_patiently(self) -> None:
+        try:
+            while batch := self._unwritten[:]:
+                await in_worker(self._log.append, batch)
+                del self._unwritten[: len(batch)]
+                if lost := self._lost:
+                    self._lost = 0
+                    self.note("entries_lost", count=lost)
+            self._failure = None
+        except StateError as error:
+            if not self._failure:
+                logging.getLogger("fumehood").warning("%s", error)
+            self._failure = error
+        finally:
+            self._writer = None

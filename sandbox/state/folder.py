@@ -1,0 +1,83 @@
+"""A state folder, opened once in each program."""
+
+import os
+import threading
+import weakref
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from fumehood.base.settings.locations import configured_state_dir
+from fumehood.policies.errors import StateError
+from fumehood.state.registry.database import BusyError, Database, Work
+from fumehood.state.spool import Spool
+
+if TYPE_CHECKING:
+    from fumehood.base.results import StreamName
+    from fumehood.state.audit.log import AuditLog
+
+T = TypeVar("T")
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.growth = 0  # bytes that this program has added since it last pruned
+        self._output = f"{path}/output"
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = path.stat()
+            if status.st_uid != os.geteuid():
+                raise PermissionError("it belongs to another user")
+            if status.st_mode & 0o077:
+                if status.st_mode & 0o1000:
+                    raise PermissionError("it is a folder that all users share")
+                path.chmod(0o700)
+            Path(self._output).mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StateError(
+                f"cannot use the state folder {path} ({error.strerror or error}). "
+                "Set FUMEHOOD_STATE_DIR to a folder of your own."
+            ) from None
+        self.db = Database(path / "registry.db")
+
+    @cached_property
+    def audit_log(self) -> "AuditLog":
+        from fumehood.state.audit.log import AuditLog
+
+        return AuditLog(self.path)
+
+    def spool(self, pid: int, stream: "StreamName") -> Spool:
+        return Spool(f"{self._output}/{pid}.{stream}")
+
+    async def write_from_hub(self, work: Work[T]) -> tuple[T, bool]:
+        """One statement. Most take microseconds, and run on the spot; the rest get a thread.
+
+        It is seen through even if the caller is cancelled, and says whether that happened.
+        """
+        try:
+            return self.db.write_now(work), False
+        except BusyError:
+            from fumehood.base.hub.loop import despite_cancellation, in_worker
+
+            return await despite_cancellation(in_worker(self.db.write, work))
+
+
+_open: "weakref.WeakValueDictionary[Path, StateFolder]" = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+os.register_at_fork(
+    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
+)
+
+
+def open_store(path: str | os.PathLike[str]) -> StateFolder:
+    resolved = Path(os.path.realpath(os.path.expanduser(path)))
+    with _opening:
+        store = _open.get(resolved)
+        if store is None or not resolved.is_dir():
+            store = _open[resolved] = StateFolder(resolved)
+        return store
+
+
+def default_store() -> StateFolder:
+    return open_store(configured_state_dir())

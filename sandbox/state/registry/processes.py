@@ -1,0 +1,172 @@
+"""The process table. A row commits before its spawn, and its ending is written once."""
+
+from __future__ import annotations
+
+import json
+import re
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fumehood.policies.errors import ProcessEndedError, UsageError
+from fumehood.state.registry.database import Database
+from fumehood.state.registry.identity import is_dead
+
+if TYPE_CHECKING:  # loaded late, as `fumehood exec` can do without
+    from fumehood.base.results import Ending, ProcessInfo, Status
+
+MAX_ID_LENGTH = 256
+_DERIVED_ID = re.compile(r"(?:process-)?([0-9]{1,18})")
+_COLUMNS = (
+    "pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, ending, holder"
+)
+
+
+def check_name(what: str, name: object) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_ID_LENGTH and name.isprintable()):
+        raise UsageError(f"{what} must be 1 to {MAX_ID_LENGTH} printable characters, not {name!r}")
+    return name
+
+
+def check_process_id(process_id: object) -> str:
+    name = check_name("a process_id", process_id)
+    if _DERIVED_ID.fullmatch(name):
+        raise UsageError(f"the process_id {name!r} could be taken for a pid; add a word to it")
+    return name
+
+
+def insert(
+    db: sqlite3.Connection,
+    scope: str,
+    process_id: str | None,
+    sandbox: str | None,
+    holder: str | None,
+    kind: str,
+    command: str | Sequence[str],
+) -> int:
+    try:
+        cursor = db.execute(
+            "INSERT INTO processes (scope, process_id, sandbox, holder, kind, command, started_at)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (scope, process_id, sandbox, holder, kind, json.dumps(command), time.time()),
+        )
+    except sqlite3.IntegrityError:
+        raise UsageError(
+            f"the process_id {process_id!r} is already used in this scope; choose another"
+        ) from None
+    return cursor.lastrowid or 0
+
+
+def take_over(
+    db: sqlite3.Connection, pid: int, sandbox: str, holder: str, command: str | Sequence[str]
+) -> int:
+    """Claim a row that was made ahead of its spawn. Only one claim can succeed."""
+    cursor = db.execute(
+        "UPDATE processes SET sandbox = ?, holder = ?, command = ?"
+        " WHERE pid = ? AND status = 'running' AND sandbox IS NULL",
+        (sandbox, holder, json.dumps(command), pid),
+    )
+    if cursor.rowcount != 1:
+        raise ProcessEndedError(f"process {pid} was started or ended before it could be spawned")
+    return pid
+
+
+def end(
+    db: sqlite3.Connection,
+    pid: int,
+    ending: Ending,
+    stored_bytes: int = 0,
+    status: Status | None = None,
+) -> bool:
+    """False if it had ended already."""
+    cursor = db.execute(
+        "UPDATE processes SET status = ?, ended_at = ?, ending = ?, stored_bytes = ?"
+        " WHERE pid = ? AND status = 'running'",
+        (status or ending.status, time.time(), json.dumps(ending.to_dict()), stored_bytes, pid),
+    )
+    return cursor.rowcount == 1
+
+
+def note_stored(db: sqlite3.Connection, pid: int, stored_bytes: int) -> None:
+    db.execute("UPDATE processes SET stored_bytes = ? WHERE pid = ?", (stored_bytes, pid))
+
+
+def find(database: Database, scope: str | None, key: int | str) -> ProcessInfo | None:
+    """By pid or process_id. A scope of None is any scope, and takes only a pid."""
+    if isinstance(key, bool) or not isinstance(key, int | str):
+        raise UsageError(f"name a process by its pid or its process_id, not by {key!r}")
+    if derived := _DERIVED_ID.fullmatch(str(key)):
+        found = select(database, "pid = ? AND scope = coalesce(?, scope)", int(derived[1]), scope)
+    elif str(key).isprintable():
+        found = select(database, "scope = ? AND process_id = ?", scope, str(key))
+    else:
+        return None
+    return found[0] if found else None
+
+
+def uneventful_exit_code(database: Database, pid: int) -> int | None:
+    """None unless it has simply exited, and nothing was blocked."""
+    rows = database.query("SELECT ending FROM processes WHERE pid = ? AND ending NOT NULL", pid)
+    ending = json.loads(rows[0][0]) if rows else {}
+    return ending["code"] if ending.get("reason") == "exited" and not ending["blocked"] else None
+
+
+def sandboxes_used(database: Database, scope: str, most_rows: int) -> set[str] | None:
+    """None if the scope has too many rows to tell."""
+    rows = database.query("SELECT sandbox FROM processes WHERE scope = ? LIMIT ?", scope, most_rows)
+    return {sandbox for (sandbox,) in rows} if len(rows) < most_rows else None
+
+
+def running(database: Database, scope: str | None = None) -> list[ProcessInfo]:
+    rows = "processes INDEXED BY running_processes"
+    if scope is None:
+        found = select(database, "status = 'running'", source=rows)
+    else:
+        found = select(database, "status = 'running' AND scope = ?", scope, source=rows)
+    return sorted(found, key=lambda process: process.pid)
+
+
+def select(
+    database: Database, condition: str, *parameters: Any, source: str = "processes"
+) -> list[ProcessInfo]:
+    """No row is given as running if its holder is known to have died."""
+    sql = f"SELECT {_COLUMNS} FROM {source} WHERE {condition}"
+    rows = database.query(sql, *parameters)
+    holders = {row[-1] for row in rows if row[6] == "running" and row[-1]}
+    if dead := list(filter(is_dead, holders)):
+        database.write(lambda db: abandon(db, *dead))
+        rows = database.query(sql, *parameters)
+    return [_info(*row[:-1]) for row in rows]
+
+
+def abandon(db: sqlite3.Connection, *holders: str) -> None:
+    """End the rows of holders that are proved dead. What became of them is not known."""
+    from fumehood.base.results import Ending
+
+    rows = db.execute(
+        "SELECT pid, holder FROM processes INDEXED BY running_processes WHERE status = 'running'"
+    )
+    for pid in [pid for pid, holder in rows if holder in holders]:
+        end(db, pid, Ending("sandbox_lost"), UNMEASURED, "abandoned")
+
+
+UNMEASURED = -1  # stored_bytes of a row whose holder never said
+
+
+def _info(*row: Any) -> ProcessInfo:
+    from fumehood.base.results import Ending, ProcessInfo
+
+    pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, ending = row
+    return ProcessInfo(
+        pid,
+        process_id or f"process-{pid}",
+        scope,
+        sandbox,
+        kind,
+        json.loads(command),
+        status,
+        started_at,
+        ended_at,
+        Ending.from_dict(json.loads(ending)) if ending else None,
+    )

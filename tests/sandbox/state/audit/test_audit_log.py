@@ -1,0 +1,135 @@
+"""What the audit log records, what it leaves out, and what tampering its chain shows."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from fumehood import Policy, PolicyError, SandboxConfig, SandboxContext
+from fumehood.state.audit import chain
+from fumehood.state.audit import log as files
+from fumehood.state.audit.log import AuditLog, stamped
+from support.programs import fumehood
+
+
+def entries(*options):
+    return [json.loads(line) for line in fumehood("log", "--json", *options).stdout.splitlines()]
+
+
+def test_an_incident_can_be_followed(state_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "the-real-value")
+    policy = Policy(
+        filesystem={"workspace": "overlay"},
+        commands={"deny": ["git push"]},
+        network={"allow": ["allowed.invalid"]},
+        secrets={"TOKEN": {"from_env": "TOKEN", "hosts": ["allowed.invalid"]}},
+    )
+    with SandboxContext(SandboxConfig(policy=policy, workspace=tmp_path)) as box:
+        box.run_command(": the-real-value; exit 3", env={"PRIVATE": "a-value"})
+        box.run_command("git push")
+        box.run_command("curl -s http://refused.invalid/")
+        box.files.write("new", "x")
+        box.changes().apply()
+        shell = box.open_shell()
+        shell.run("read -p 'name: ' name; read -s password")
+        shell.send("public\n")
+        shell.send("hunter2\n")
+        shell.write("echo \x1b[31mtyped\n")
+    log = entries()
+    of = lambda event: [entry for entry in log if entry["event"] == event]  # noqa: E731
+    assert log[0]["policy"] == policy.digest == Policy(**log[0]["effective_policy"]).digest
+    assert {"name": "network", "enforced": True}.items() <= next(
+        control for control in log[0]["enforcement"] if control["name"] == "network"
+    ).items()
+    assert (log[1]["command"], log[1]["variables"]) == (": [secret]; exit 3", ["PRIVATE"])
+    assert (log[2]["pid"], log[2]["reason"], log[2]["exit_code"]) == (log[1]["pid"], "exited", 3)
+    assert of("denied")[0]["command"] == "git push"
+    assert [(e["host"], e["allowed"]) for e in of("connection")] == [("refused.invalid", False)]
+    assert ("write", "new") in [(e["call"], Path(e["path"]).name) for e in of("file")]
+    assert of("changes_applied")[0]["paths"] == ["new"]
+    assert {e["text"] for e in of("input")} == {"public\n", None, "echo \x1b[31mtyped\n"}
+    assert log[-1]["event"] == "sandbox_ended"
+    assert {(e["sandbox"], e["scope"]) for e in log} == {(log[0]["sandbox"], box.registry.name)}
+    stored = b"".join(path.read_bytes() for path in state_dir.rglob("*") if path.is_file())
+    assert b"git push" in stored
+    assert not any(word in stored for word in (b"the-real-value", b"hunter2", b"a-value"))
+    assert "\x1b" not in fumehood("log").stdout
+    assert entries("--event", "ended", "--pid", log[1]["pid"]) == [log[2]]
+    assert (entries("-n", 1), entries("--sandbox", "other")) == ([log[-1]], [])
+
+
+def test_only_the_approved_policy_starts(state_dir):
+    approved = Policy.load("baseline").digest
+    assert SandboxContext(SandboxConfig(expect_policy=approved)).run_command("true").ok
+    with pytest.raises(PolicyError, match="was approved"):
+        SandboxContext(SandboxConfig(policy="privileged", expect_policy=approved)).start()
+    loosened = fumehood("run", "--expect-policy", approved, "--memory", "9G", "--", "echo", "ran")
+    assert (loosened.returncode, loosened.stdout) == (125, "")
+    for policy, code in (("baseline", 0), ("restricted", 1)):
+        assert fumehood("policy", "check", policy, "--expect-policy", approved).returncode == code
+
+
+@pytest.fixture
+def log(state_dir):
+    log = AuditLog(state_dir)
+    for number in range(6):
+        log.append([stamped("test", number=number)])
+    return log
+
+
+def forged(lines):
+    entry = {"time": "t", "event": "test", "number": 9}
+    return chain.seal(entry, chain.Tip(2, json.loads(lines[1])["hash"]))[0]
+
+
+@pytest.mark.parametrize(
+    ("tamper", "finding"),
+    [
+        (lambda a: [*a[:2], a[2].replace(b'"number":2', b'"number":9'), *a[3:]], "3 was edited"),
+        (lambda a: [*a[:2], forged(a), *a[3:]], "which was replaced"),
+        (lambda a: [*a[:2], *a[3:]], "entry 4 follows entry 2"),
+        (lambda a: [*a[:2], a[3], a[2], *a[4:]], "reordered"),
+        (lambda a: a[2:], "entries 1 to 2 were removed"),
+        (lambda a: [*a[:2], b"junk\n", *a[2:]], ":3: not an entry"),
+    ],
+)
+def test_tampering_is_found(log, tamper, finding):
+    assert chain.verify(log.lines()).faults == []
+    (path,) = Path(log.folder).iterdir()
+    path.write_bytes(b"".join(tamper(path.read_bytes().splitlines(keepends=True))))
+    assert finding in chain.verify(log.lines()).faults[0]
+
+
+def test_a_cut_tail_is_found_only_with_the_head(log):
+    head = fumehood("log", "--verify").stdout.split()[-1]
+    log.append([stamped("later")])
+    assert fumehood("log", "--verify", "--head", head).returncode == 0
+    assert fumehood("log", "--head", "").returncode == 1
+    (path,) = Path(log.folder).iterdir()
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:4]))
+    assert fumehood("log", "--verify").returncode == 0
+    cut = fumehood("log", "--verify", "--head", head)
+    assert (cut.returncode, "the tail was cut" in cut.stdout) == (1, True)
+
+
+def test_rotation_leaves_checkpoints_that_tell_pruning_from_removal(log, state_dir, monkeypatch):
+    monkeypatch.setattr(files, "FILE_BYTES", 1000)
+    monkeypatch.setattr(files, "FILES_KEPT", 3)
+    writers = [log, AuditLog(state_dir)]
+    for number in range(40):
+        writers[number % 3 % 2].append([stamped("test", number=number)])
+    paths = sorted(Path(log.folder).iterdir())
+    assert [json.loads(p.read_text().splitlines()[0])["event"] for p in paths] == ["checkpoint"] * 3
+    assert chain.verify(log.lines()).faults == []
+    paths[0].unlink()
+    assert "removed from the start" in chain.verify(log.lines()).faults[0]
+
+
+def test_a_log_of_format_version_1_verifies_and_can_be_continued(state_dir):
+    (state_dir / "audit").mkdir()
+    sample = Path(__file__).with_name("format-1.jsonl").read_bytes()
+    (state_dir / "audit/audit-000000000001.jsonl").write_bytes(sample)
+    log = AuditLog(state_dir)
+    log.append([stamped("test")])
+    found = chain.verify(log.lines())
+    assert (found.entries, found.faults) == (len(sample.splitlines()) + 1, [])

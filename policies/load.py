@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from fumehood.policies.document import Document, suggest
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
-from fumehood.policies.schema import MAX_ENTRIES, Layer
+from fumehood.policies.schema import MAX_ENTRIES, Layer, Limits
 
 PRESETS = ("restricted", "baseline", "privileged")
 NO_BASE = "none"  # `extends` for a policy that stands alone
@@ -98,6 +98,9 @@ def _lay(base: Loaded, layer: Mapping[str, Any], document: Document) -> Loaded:
 
     values = _merged(base.values, layer, document, ())
 
+    if own_limits := layer.get("limits"):
+        values["limits"] |= _timeouts(values["limits"], own_limits, document)
+
     inherited, own = both("enforcement", "optional")
     now_required = {f"limits.{name}" for name in layer.get("limits", ())}
     values["enforcement"] = {"optional": (*(set(inherited) - now_required), *own)}
@@ -118,6 +121,23 @@ def _lay(base: Loaded, layer: Mapping[str, Any], document: Document) -> Loaded:
             )
         values["network"] = {"mode": mode}
     return Loaded(values, base.files)
+
+
+def _timeouts(
+    merged: Mapping[str, Any], own: Mapping[str, Any], document: Document
+) -> dict[str, float | None]:
+    """The timeout and its ceiling, once a layer that sets the limits `own` has been merged."""
+    timeout = merged.get("timeout", Limits().timeout)
+    if "max_timeout" not in own:
+        return {"max_timeout": timeout} if "timeout" in own else {}
+    ceiling = own["max_timeout"]
+    if ceiling is None or (timeout is not None and timeout <= ceiling):
+        return {}
+    if "timeout" in own:
+        raise document.fault(
+            ["limits", "max_timeout"], "is below limits.timeout; raise it, or lower the timeout"
+        )
+    return {"timeout": ceiling}
 
 
 def _merged(

@@ -43,6 +43,11 @@ class Policy(Rules):
     def digest(self) -> str:
         """The same for policies that decide the same, however they were written."""
         decided = self.model_dump(by_alias=True, exclude_defaults=True)
+        limits = decided.pop("limits", {})
+        limits["max_timeout"] = self.limits.max_timeout
+        if self.limits.max_timeout == self.limits.timeout:
+            del limits["max_timeout"]
+        decided |= {"limits": limits} if limits else {}
         return "sha256:" + hashlib.sha256(json.dumps(decided, sort_keys=True).encode()).hexdigest()
 
     def to_dict(self) -> dict[str, Any]:

@@ -146,6 +146,7 @@ class Limits(Table):
     scratch: Annotated[int | None, _limit(units.parse_size, "64KiB")] = 2**29
     output: Annotated[int | None, _limit(units.parse_size, "1B")] = 2**26
     timeout: Annotated[float | None, _limit(units.parse_duration, "1ms", "365d")] = 600.0
+    max_timeout: Annotated[float | None, _limit(units.parse_duration, "1ms", "365d")] = 600.0
 
 
 class Environment(Table):

@@ -100,4 +100,4 @@ def written_limit(limit: str, value: Any) -> str | float:
         return UNLIMITED
     if limit in ("cpus", "processes"):
         return int(value) if value == int(value) else float(value)
-    return format_duration(value) if limit == "timeout" else format_size(value)
+    return format_duration(value) if limit.endswith("timeout") else format_size(value)

@@ -111,5 +111,5 @@ def _follows(fact: Fact, stated: set[_Stated]) -> bool:
 def _shown(limit: Limit, amount: float) -> str | float:
     if limit in (Limit.CPUS, Limit.PROCESSES):
         return f"{amount:.10g}"
-    is_time = limit is Limit.TIMEOUT
+    is_time = limit in (Limit.TIMEOUT, Limit.MAX_TIMEOUT)
     return units.format_duration(amount) if is_time else units.format_size(int(amount))

@@ -93,6 +93,7 @@ class Limit(Enum):
     SCRATCH = "scratch"
     OUTPUT = "output"
     TIMEOUT = "timeout"
+    MAX_TIMEOUT = "max_timeout"
 
 
 class Place(NamedTuple):

@@ -33,9 +33,9 @@ def load(tmp_path):
     ],
 )
 def test_presets(name, workspace, network, limits):
-    policy = Policy.load(name)
+    policy, ceiling = Policy.load(name), 600 if name == "restricted" else None
     assert (policy.filesystem.workspace, policy.network.mode) == (workspace, network)
-    assert tuple(policy.limits.model_dump().values()) == (*limits, 2**26, 600)
+    assert tuple(policy.limits.model_dump().values()) == (*limits, 2**26, 600, ceiling)
     assert ("user" in policy.enforcement.optional) == (name != "restricted")
 
 

@@ -13,7 +13,7 @@ from fumehood.policies.units import written_limit
 
 class StockPolicy:
     files = ()
-    digest = "sha256:a33e56c7591c46dfa9e81bcc0d086158f8f5140531f21d7f2c383ce1d8fee331"
+    digest = "sha256:c1b299ecf1f28755b8f6127b976c82e9062a35635fc0f7e2ad97625bff3fc73e"
     user = "default"
     filesystem = Table(
         workspace="read-write",
@@ -26,7 +26,13 @@ class StockPolicy:
     )
     network = Table(mode="allowlist", allow=())
     limits = Table(
-        memory=4 << 30, cpus=None, processes=4096, scratch=2 << 30, output=64 << 20, timeout=600.0
+        memory=4 << 30,
+        cpus=None,
+        processes=4096,
+        scratch=2 << 30,
+        output=64 << 20,
+        timeout=600.0,
+        max_timeout=None,
     )
     environment = Table(pass_=(), set={})
     commands = Table(allow=(), ask=(), deny=())

@@ -15,7 +15,13 @@ def hide(*patterns):
 # The tighter version, the looser one, and what is said of the step from one to the other.
 STEPS = [
     (policy(), policy('limits.memory = "2G"'), "raises memory from 1GiB to 2GiB"),
-    (policy(), policy('limits.timeout = "1h"'), "raises timeout from 10m to 1h"),
+    (
+        policy('limits.max_timeout = "1h"'),
+        policy('limits.timeout = "1h"'),
+        "raises timeout from 10m to 1h",
+    ),
+    (policy(), policy('limits.max_timeout = "1h"'), "raises max_timeout from 10m to 1h"),
+    (policy(), policy('limits.max_timeout = "unlimited"'), "now has no max_timeout limit"),
     (policy(), policy('limits.cpus = "unlimited"'), "now has no cpus limit"),
     (
         policy(),

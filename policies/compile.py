@@ -1,13 +1,13 @@
 """Turn a policy and facts about the host into the neutral container spec."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from fumehood.policies import etc, seccomp
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.guards import Guards
 from fumehood.policies.paths import between, within_any
+from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import (
     OWN_FOLDER,
     Bind,
@@ -17,9 +17,6 @@ from fumehood.policies.spec import (
     User,
     Workspace,
 )
-
-if TYPE_CHECKING:
-    from fumehood.policies.model import Policy
 
 EMPTY_WORKSPACE = "/workspace"
 IMAGE_HOME = "/root"
@@ -50,7 +47,7 @@ _ENV = {
 }
 
 
-def refuse_unsupported(policy: "Policy") -> None:
+def refuse_unsupported(policy: ResolvedPolicy) -> None:
     """Raise PolicyError if the policy asks for controls that cannot hold together."""
     if policy.secrets and policy.network.mode != "allowlist":
         raise PolicyError(
@@ -59,7 +56,9 @@ def refuse_unsupported(policy: "Policy") -> None:
         )
 
 
-def compile_policy(policy: "Policy", facts: HostFacts, image: str | None = None) -> ContainerSpec:
+def compile_policy(
+    policy: ResolvedPolicy, facts: HostFacts, image: str | None = None
+) -> ContainerSpec:
     refuse_unsupported(policy)
     mode = policy.filesystem.workspace
     own = Bind(facts.workspace, facts.workspace, mode != "read-only") if facts.workspace else None
@@ -107,7 +106,9 @@ def compile_policy(policy: "Policy", facts: HostFacts, image: str | None = None)
     )
 
 
-def _user(policy: "Policy", facts: HostFacts, taken: Sequence[str], image: str | None) -> User:
+def _user(
+    policy: ResolvedPolicy, facts: HostFacts, taken: Sequence[str], image: str | None
+) -> User:
     home = "/home/sandbox"
     if home == facts.home or within_any(home, taken):
         home = "/sandbox-home"
@@ -131,7 +132,7 @@ def _host_root(facts: HostFacts, user: User) -> HostRoot:
     )
 
 
-def _limits(policy: "Policy") -> Limits:
+def _limits(policy: ResolvedPolicy) -> Limits:
     memory, scratch = policy.limits.memory, policy.limits.scratch
     if memory is not None:
         # Scratch files count as memory, and a full disk must leave room for the next command.

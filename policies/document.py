@@ -1,23 +1,36 @@
 """A settings document, from a TOML file or a mapping, that can say where a fault lies."""
 
-import codecs
+import difflib
+import io
+import json
 import re
+import reprlib
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
-
-from pydantic import BaseModel, ValidationError
+from typing import TYPE_CHECKING, Any, get_args
 
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.escaping import printable
 from fumehood.policies.reading import TooLargeError, read_bounded
+
+if TYPE_CHECKING:  # finding the state folder reads a document, and must not load pydantic
+    from pydantic import BaseModel, ValidationError
 
 MAX_FILE_BYTES = 256 * 1024  # a hundred times a long policy
 MAX_FAULTS_SHOWN = 10
 MAX_KEY_DEPTH = 64  # tomllib's work grows with the square of a dotted key's depth
 
 Location = Sequence[str | int]
+
+
+class _NotGiven:
+    def __repr__(self) -> str:
+        return "..."
+
+
+NOT_GIVEN: Any = _NotGiven()  # the default of an argument for which None is a value
 
 _EXPECTED = {
     "tuple_type": 'a list, such as ["a", "b"]',
@@ -32,13 +45,17 @@ _EXPECTED = {
 
 @dataclass(frozen=True)
 class Document:
+    """Settings that are not checked yet, with all that an error message needs to place a fault."""
+
     data: Mapping[str, Any]
     name: str  # how a message refers to it
-    error: type[FumehoodError]
-    text: str = ""
+    error: type[FumehoodError]  # the class of its errors
+    text: str = ""  # the file's, if it came from one
+    table: tuple[str, ...] = ()  # where in that file `data` is, if it is only a part
 
     @classmethod
     def read(cls, path: str, error: type[FumehoodError]) -> "Document":
+        """Parse a TOML file. Every failure is raised as `error`."""
         try:
             raw = read_bounded(path, MAX_FILE_BYTES)
         except TooLargeError:
@@ -51,26 +68,26 @@ class Document:
             text = decode(raw)
             return cls(parse(text), path, error, text)
         except UnicodeDecodeError as cause:
-            line = raw.count(b"\n", 0, cause.start) + 1
-            raise error(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+            raise error(undecodable(path, cause)) from None
         except RecursionError:
             raise error(f"{path} is nested too deeply. Is it the right file?") from None
         except ValueError as cause:
             raise error(
-                f"{path} is not valid TOML: {cause}{_oddity(text, cause)}. "
+                f"{path} is not valid TOML: {cause}{_lookalike(text, cause)}. "
                 'Write each setting once, as key = "value", with straight quotes around text.'
             ) from None
 
     def fault(self, location: Location, problem: str) -> FumehoodError:
+        """The error for a problem with the key at `location`."""
         return self.error(self._describe(location, problem))
 
-    def explain(self, invalid: ValidationError, model: type[BaseModel]) -> FumehoodError:
+    def explain(self, invalid: "ValidationError", model: "type[BaseModel]") -> FumehoodError:
         """Turn pydantic's complaints about this document into one error."""
         faults = invalid.errors()[:MAX_FAULTS_SHOWN]
         return self.error("\n".join(self._describe(f["loc"], _problem(f, model)) for f in faults))
 
     def _describe(self, location: Location, problem: str) -> str:
-        keys = [part for part in location if isinstance(part, str) and part != "[key]"]
+        keys = [*self.table, *(key for key in location if isinstance(key, str) and key != "[key]")]
         line = _line_of(self.text, keys)
         place = f"{self.name}, line {line}" if line else self.name
         return printable(f"{place}: {'.'.join(keys):.100}: {problem}")
@@ -83,30 +100,32 @@ def suggest(word: object, choices: Sequence[str]) -> str:
 
 
 def _nearest(word: object, choices: Sequence[str]) -> str | None:
-    import difflib
-
     text = str(word)[:100].strip().lower()
     close = difflib.get_close_matches(text, choices, n=1)
     return next(iter(close or [c for c in choices if text and c.startswith(text)]), None)
 
 
 def decode(raw: bytes) -> str:
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if wide else "utf-8-sig")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """The text of a UTF-8 or UTF-16 file, with no byte order mark and with LF line ends."""
+    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+
+
+def undecodable(name: str, cause: UnicodeDecodeError) -> str:
+    """The message for a file that `decode` refused."""
+    line = cause.object.count(b"\n", 0, cause.start) + 1
+    return f"{name}, line {line}: this is not UTF-8. Save it as UTF-8."
 
 
 def parse(text: str) -> dict[str, Any]:
+    """Parse TOML. Raises ValueError, or RecursionError if it is nested too deeply."""
     part = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
     if text.count(".") >= MAX_KEY_DEPTH and re.search(f"(?:{part}){{{MAX_KEY_DEPTH}}}", text):
         raise RecursionError
     return tomllib.loads(text)
 
 
-def _oddity(text: str, cause: ValueError) -> str:
+def _lookalike(text: str, cause: ValueError) -> str:
     """Name a character that a word processor put in, since it looks like the right one."""
-    import unicodedata
-
     if place := re.search(r"at line (\d+), column (\d+)", str(cause)):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not found.isascii():
@@ -114,9 +133,7 @@ def _oddity(text: str, cause: ValueError) -> str:
     return ""
 
 
-def _problem(fault: Mapping[str, Any], model: type[BaseModel]) -> str:
-    import reprlib
-
+def _problem(fault: Mapping[str, Any], model: "type[BaseModel]") -> str:
     kind = fault["type"]
     if kind == "extra_forbidden":
         return f"unknown key. {_right_key(fault['loc'], model)}"
@@ -133,7 +150,7 @@ def _problem(fault: Mapping[str, Any], model: type[BaseModel]) -> str:
     return f"must be {_EXPECTED[kind]}, not {given}" if kind in _EXPECTED else str(fault["msg"])
 
 
-def _right_key(location: Location, model: type[BaseModel]) -> str:
+def _right_key(location: Location, model: "type[BaseModel]") -> str:
     *tables, key = location
     here = model
     for table in tables:
@@ -146,12 +163,12 @@ def _right_key(location: Location, model: type[BaseModel]) -> str:
     return suggest(key, list(_keys(here)))
 
 
-def _keys(model: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
+def _keys(model: "type[BaseModel]") -> dict[str, Any]:
     """Each key as it is written, with the model of its table where it is one."""
 
-    def table(annotation: object) -> type[BaseModel] | None:
+    def table(annotation: object) -> object:
         kinds = (annotation, *get_args(annotation))
-        return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
+        return next((kind for kind in kinds if hasattr(kind, "model_fields")), None)
 
     return {f.alias or name: table(f.annotation) for name, f in model.model_fields.items()}
 

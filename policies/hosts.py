@@ -3,10 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from fumehood.policies.schema import Rules
+from typing import NamedTuple
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -92,18 +89,6 @@ class HostList:
         if all(map(is_public, addresses)):
             return list(addresses)
         return [address for address in addresses if Destination(str(address), port) in self]
-
-
-def unsendable_secrets(policy: "Rules") -> list[str]:
-    """The names of those that have no host which the network allows."""
-    allowed = [HostRule.parse(entry) for entry in policy.network.allow]
-    return [
-        name
-        for name, secret in policy.secrets.items()
-        if not any(
-            own.overlaps(rule) for own in map(HostRule.parse, secret.hosts) for rule in allowed
-        )
-    ]
 
 
 def is_public(address: Address) -> bool:

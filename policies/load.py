@@ -3,80 +3,100 @@
 import functools
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints, is_typeddict
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
+from fumehood.policies import values
 from fumehood.policies.document import Document, suggest
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
-from fumehood.policies.schema import MAX_ENTRIES, Layer, Limits
+from fumehood.policies.resolved import (
+    NO_BASE,
+    PolicyFile,
+    ResolvedPolicy,
+    policy_from,
+    text_digest,
+    values_of,
+)
+from fumehood.policies.schema import LimitsPolicy, PolicyKeys
+from fumehood.policies.values import MAX_ENTRIES
 
 PRESETS = ("restricted", "baseline", "privileged")
-NO_BASE = "none"  # `extends` for a policy that stands alone
 MAX_CHAIN = 16
 
 
-@dataclass(frozen=True)
-class Loaded:
-    values: Mapping[str, Any]  # file-shaped and checked; shared, so never changed in place
-    files: tuple[str, ...] = ()
+class _Chain(NamedTuple):
+    """The layers so far, merged."""
+
+    values: Mapping[str, Any]  # shared, so never changed in place
+    sources: tuple[PolicyFile, ...] = ()
 
 
-def load(source: str | os.PathLike[str]) -> Loaded:
-    """A string that names a preset is that preset, whatever files exist."""
+def load(source: str | os.PathLike[str]) -> ResolvedPolicy:
+    """Read a preset or a file. A preset's name means the preset, whatever files exist."""
     if isinstance(source, str) and source in PRESETS:
-        return _preset(source)
+        return policy_from(_preset(source).values)
     if not isinstance(source, str | os.PathLike):
         raise PolicyError(f"a policy is a preset's name or a path, not {type(source).__name__}")
     path = os.path.expanduser(source)
     if not os.path.exists(path):
         raise PolicyError(printable(_not_found(os.fspath(source), path)))
-    return _load_file(path, ())
+    return _finished(_load_file(path, ()))
 
 
-def resolve(document: Document, folder: str = "", chain: tuple[str, ...] = ()) -> Loaded:
+def resolve(document: Document, folder: str = "") -> ResolvedPolicy:
     """Lay a document over what it extends. A relative `extends` starts from `folder`."""
+    return _finished(_follow(document, folder, ()))
+
+
+def extend(base: ResolvedPolicy, document: Document) -> ResolvedPolicy:
+    """Lay a document that has no `extends` over a policy."""
+    layer = _checked(document)
+    if "extends" in layer:
+        raise document.fault(["extends"], "overrides already extend a policy; leave this out")
+    return _finished(_lay(_Chain(values_of(base), base.sources), layer, document))
+
+
+def _finished(chain: _Chain) -> ResolvedPolicy:
+    return policy_from(_normalised(chain.values), chain.sources)
+
+
+def _follow(document: Document, folder: str, visited: tuple[str, ...]) -> _Chain:
     layer = _checked(document)
     parent = layer.pop("extends", "baseline")
     path = os.path.join(folder, os.path.expanduser(parent))
     if parent == NO_BASE:
-        base = Loaded({})
+        base = _Chain({})
     elif parent in PRESETS:
         base = _preset(parent)
     elif not os.path.exists(path):
         raise document.fault(["extends"], _not_found(parent, path))
-    elif os.path.realpath(path) in chain:
+    elif os.path.realpath(path) in visited:
         raise document.fault(["extends"], f"{parent} leads back to this file; break the loop")
-    elif len(chain) >= MAX_CHAIN:
+    elif len(visited) >= MAX_CHAIN:
         raise document.fault(["extends"], f"over {MAX_CHAIN} files extend each other; merge some")
     else:
-        base = _load_file(path, chain)
-    return _lay(base, layer, document)
-
-
-def extend(base: Loaded, document: Document) -> Loaded:
-    layer = _checked(document)
-    if "extends" in layer:
-        raise document.fault(["extends"], "overrides already extend a policy; leave this out")
+        base = _load_file(path, visited)
     return _lay(base, layer, document)
 
 
 @functools.cache
-def _preset(name: str) -> Loaded:
+def _preset(name: str) -> _Chain:
     path = os.path.join(os.path.dirname(__file__), "presets", f"{name}.toml")
-    return resolve(Document.read(path, PolicyError))
+    return _Chain(_normalised(_follow(Document.read(path, PolicyError), "", ()).values))
 
 
-def _load_file(path: str, chain: tuple[str, ...]) -> Loaded:
+def _load_file(path: str, visited: tuple[str, ...]) -> _Chain:
     real = os.path.realpath(path)
     document = Document.read(path, PolicyError)
     if not document.data:
         # More likely a failed write than a wish for the default, which may be looser.
         raise PolicyError(f'{path} sets nothing. For the default, write extends = "baseline".')
-    loaded = resolve(document, os.path.dirname(real), (*chain, real))
-    return Loaded(loaded.values, (*loaded.files, os.path.abspath(path)))
+    chain = _follow(document, os.path.dirname(real), (*visited, real))
+    absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    source = PolicyFile(absolute, real, text_digest(document.text))
+    return _Chain(chain.values, (*chain.sources, source))
 
 
 def _not_found(name: str, path: str) -> str:
@@ -87,23 +107,49 @@ def _not_found(name: str, path: str) -> str:
 
 def _checked(document: Document) -> dict[str, Any]:
     try:
-        return Layer.model_validate(document.data).model_dump(by_alias=True, exclude_unset=True)
+        return _normalised(document.data)
     except ValidationError as invalid:
-        raise document.explain(invalid, Layer) from None
+        raise document.explain(invalid, _model(PolicyKeys)) from None
 
 
-def _lay(base: Loaded, layer: Mapping[str, Any], document: Document) -> Loaded:
+def _normalised(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that are set, with amounts as numbers and lists in order and without repeats."""
+    return _model(PolicyKeys).model_validate(keys).model_dump(exclude_unset=True)
+
+
+@functools.cache
+def _model(keys: Any) -> type[BaseModel]:
+    """The pydantic model that checks one of the schema's TypedDicts."""
+    names = {"values": values, "Mapping": Mapping}  # the schema imports these only for typing
+    hints = get_type_hints(keys, localns=names, include_extras=True)
+    default = ... if keys.__total__ else None
+    fields: dict[str, Any] = {key: (_checker(hint), default) for key, hint in hints.items()}
+    config = ConfigDict(extra="forbid", defer_build=True)
+    return create_model(keys.__name__, __config__=config, **fields)
+
+
+def _checker(hint: Any) -> object:
+    if is_typeddict(hint):
+        return _model(hint)
+    if get_origin(hint) is Mapping:
+        return values.table_of(_checker(get_args(hint)[1]))
+    return get_args(hint)[1] if get_origin(hint) is Annotated else hint
+
+
+def _lay(base: _Chain, layer: Mapping[str, Any], document: Document) -> _Chain:
+    """Merge one layer, with the rules that keep it from loosening its base by accident."""
+
     def both(table: str, key: str) -> tuple[Any, Any]:
         return base.values.get(table, {}).get(key, ()), layer.get(table, {}).get(key, ())
 
-    values = _merged(base.values, layer, document, ())
+    merged = _merged(base.values, layer, document, ())
 
     if own_limits := layer.get("limits"):
-        values["limits"] |= _timeouts(values["limits"], own_limits, document)
+        merged["limits"] |= _timeouts(merged["limits"], own_limits, document)
 
     inherited, own = both("enforcement", "optional")
     now_required = {f"limits.{name}" for name in layer.get("limits", ())}
-    values["enforcement"] = {"optional": (*(set(inherited) - now_required), *own)}
+    merged["enforcement"] = {"optional": (*(set(inherited) - now_required), *own)}
 
     inherited, own = both("filesystem", "hide")
     if inherited and any(pattern.startswith("!") for pattern in own):
@@ -112,22 +158,22 @@ def _lay(base: Loaded, layer: Mapping[str, Any], document: Document) -> Loaded:
             'a "!" pattern could show what the extended policy hides; move it to that policy',
         )
 
-    mode = values.get("network", {}).get("mode", "none")
+    mode = merged.get("network", {}).get("mode", "none")
     if mode != "allowlist":
         if both("network", "allow")[1]:
             raise document.fault(
                 ["network", "allow"],
                 f'means nothing while network.mode is "{mode}"; set that to "allowlist"',
             )
-        values["network"] = {"mode": mode}
-    return Loaded(values, base.files)
+        merged["network"] = {"mode": mode}
+    return _Chain(merged, base.sources)
 
 
 def _timeouts(
     merged: Mapping[str, Any], own: Mapping[str, Any], document: Document
 ) -> dict[str, float | None]:
     """The timeout and its ceiling, once a layer that sets the limits `own` has been merged."""
-    timeout = merged.get("timeout", Limits().timeout)
+    timeout = merged.get("timeout", LimitsPolicy().timeout)
     if "max_timeout" not in own:
         return {"max_timeout": timeout} if "timeout" in own else {}
     ceiling = own["max_timeout"]

@@ -1,73 +1,146 @@
-"""The policy that users hold."""
+"""The policy that users make and hold."""
 
-import hashlib
-import json
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Never, Self, TypeVar
 
-from pydantic import PrivateAttr
+import tomli_w
+from pydantic_core import core_schema
 
-from fumehood.policies.document import Document
+from fumehood.policies import schema
+from fumehood.policies.document import NOT_GIVEN, Document
 from fumehood.policies.errors import PolicyError
-from fumehood.policies.load import NO_BASE, Loaded, extend, load, resolve
-from fumehood.policies.schema import Rules
-from fumehood.policies.units import written_limit
+from fumehood.policies.load import extend, load, resolve
+from fumehood.policies.resolved import ResolvedPolicy
+
+_P = TypeVar("_P", bound="Policy")
 
 
-class Policy(Rules):
-    """What a sandbox may do. The arguments are the keys of a policy file, `extends` included."""
+class Policy(ResolvedPolicy):
+    """What a sandbox may see, change and use. It cannot be changed once made.
 
-    _files: tuple[str, ...] = PrivateAttr(())
+    Two policies are equal if they decide the same, however they were written.
 
-    def __init__(self, /, **keys: Any) -> None:
-        self._fill(resolve(Document(keys, "policy", PolicyError)))
+    Example:
+        `Policy(extends="restricted", limits={"memory": "512MiB", "timeout": "30s"})`
+
+    Attributes:
+        version: The version of the policy format.
+        user: `"default"`, or `"root"` for root inside the sandbox only.
+        filesystem: The files that the sandbox sees and may change.
+        network: The hosts that it may connect to.
+        limits: Its memory, CPUs, processes, scratch space, output and time.
+        environment: The variables that its commands get.
+        secrets: The secrets that the proxy fills in, by the name of the variable inside.
+        commands: The rules that judge a command line before it runs.
+        enforcement: The controls that may go unenforced.
+    """
+
+    def __init__(
+        self,
+        /,
+        *,
+        extends: str | os.PathLike[str] = NOT_GIVEN,
+        version: int = NOT_GIVEN,
+        user: Literal["default", "root"] = NOT_GIVEN,
+        filesystem: schema.FilesystemKeys = NOT_GIVEN,
+        network: schema.NetworkKeys = NOT_GIVEN,
+        limits: schema.LimitsKeys = NOT_GIVEN,
+        environment: schema.EnvironmentKeys = NOT_GIVEN,
+        secrets: Mapping[str, schema.SecretKeys] = NOT_GIVEN,
+        commands: schema.CommandsKeys = NOT_GIVEN,
+        enforcement: schema.EnforcementKeys = NOT_GIVEN,
+        **unknown: Never,
+    ) -> None:
+        """Make a policy of the keys that a policy file has.
+
+        They are laid over the policy that `extends` names: single values replace, and lists and
+        tables add.
+
+        Args:
+            extends: A preset (`"restricted"`, `"privileged"`, or by default `"baseline"`), the
+                path of a policy file, or `"none"` to start from the strictest values.
+            version: The version of the policy format, which is 1.
+            user: `"default"`, or `"root"` for root inside the sandbox only.
+            filesystem: `workspace`, `copy_workspace`, `root`, `toolchains`, `read`, `write`
+                and `hide`.
+            network: `mode` and `allow`.
+            limits: `memory`, `cpus`, `processes`, `scratch`, `output`, `timeout` and
+                `max_timeout`.
+            environment: `pass` and `set`.
+            secrets: `from_env` and `hosts`, under the name of each secret's variable inside.
+            commands: `allow`, `ask` and `deny`.
+            enforcement: `optional`.
+            **unknown: Any other key is refused, and the error names the nearest right one.
+
+        Raises:
+            PolicyError: A key is unknown, a value is wrong, or `extends` cannot be read.
+        """
+        arguments = locals()
+        given = {key: arguments[key] for key in schema.PolicyKeys.__annotations__}
+        keys = {key: value for key, value in given.items() if value is not NOT_GIVEN}
+        super().__init__(**vars(resolve(Document({**keys, **unknown}, "policy", PolicyError))))
 
     @classmethod
     def load(cls, name_or_path: str | os.PathLike[str]) -> Self:
-        """Read a preset or a policy file."""
-        return cls.__new__(cls)._fill(load(name_or_path))
+        """Read a preset or a policy file.
 
-    def extended(self, overrides: Mapping[str, Any]) -> Self:
-        """A new policy, as from a file that extends this one and holds `overrides`."""
-        base = Loaded(self.model_dump(by_alias=True), self._files)
-        document = Document(overrides, "policy", PolicyError)
-        return self.__new__(type(self))._fill(extend(base, document))
+        Args:
+            name_or_path: A preset's name or the path of a TOML file. A preset wins over a file
+                of its name; write `./baseline` for the file.
 
-    @property
-    def files(self) -> tuple[str, ...]:
-        """The files that it was read from. No sandbox can change them."""
-        return self._files
+        Returns:
+            The policy, with all that it extends laid under it.
 
-    @property
-    def digest(self) -> str:
-        """The same for policies that decide the same, however they were written."""
-        decided = self.model_dump(by_alias=True, exclude_defaults=True)
-        limits = decided.pop("limits", {})
-        limits["max_timeout"] = self.limits.max_timeout
-        if self.limits.max_timeout == self.limits.timeout:
-            del limits["max_timeout"]
-        decided |= {"limits": limits} if limits else {}
-        return "sha256:" + hashlib.sha256(json.dumps(decided, sort_keys=True).encode()).hexdigest()
+        Raises:
+            PolicyError: A file cannot be read or has a fault. The message names its line.
+        """
+        return _as(cls, load(name_or_path))
 
-    def to_dict(self) -> dict[str, Any]:
-        """Every key, in the shape of a file that needs no other."""
-        keys = self.model_dump(mode="json", by_alias=True)
-        keys["limits"] = {name: written_limit(name, n) for name, n in keys["limits"].items()}
-        return {"version": self.version, "extends": NO_BASE, **keys}
+    def extended(self, overrides: schema.PolicyKeys | Mapping[str, Any]) -> Self:
+        """Make a new policy, as from a file that extends this one.
+
+        Args:
+            overrides: The keys of that file, without `extends`.
+
+        Returns:
+            The new policy. This one is unchanged.
+
+        Raises:
+            PolicyError: A key is unknown, or a value is wrong.
+        """
+        return _as(type(self), extend(self, Document(overrides, "policy", PolicyError)))
 
     def to_toml(self) -> str:
-        import tomli_w
+        """Write the policy out as a file that needs no other.
 
+        Returns:
+            TOML with every key. It loads back to an equal policy.
+        """
         return tomli_w.dumps({key: value for key, value in self.to_dict().items() if value != {}})
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Policy) and self.digest == other.digest
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        """As a field of a pydantic model, a policy is read from and written as a file's keys."""
 
-    def __hash__(self) -> int:
-        return hash(self.digest)
+        def from_keys(value: object) -> object:
+            return (
+                cls(**{str(k): v for k, v in value.items()}) if isinstance(value, dict) else value
+            )
 
-    def _fill(self, loaded: Loaded) -> Self:
-        super().__init__(**loaded.values)
-        self._files = loaded.files
-        return self
+        return core_schema.no_info_before_validator_function(
+            from_keys,
+            core_schema.is_instance_schema(cls),
+            serialization=core_schema.plain_serializer_function_ser_schema(cls.to_dict),
+        )
+
+
+def as_policy(resolved: ResolvedPolicy) -> Policy:
+    """The same decisions as a `Policy`, with no second check."""
+    return _as(Policy, resolved)
+
+
+def _as(kind: type[_P], resolved: ResolvedPolicy) -> _P:
+    policy = kind.__new__(kind)
+    ResolvedPolicy.__init__(policy, **vars(resolved))
+    return policy

@@ -1,189 +1,241 @@
-"""The keys of a policy and the values that each takes.
+"""The tables of a policy. Each has two classes: its keys as written, and as resolved.
 
-A default here is the strictest choice, and never changes: digests leave defaults out.
+To add a key, add it to both classes of its table. Its type in `values` says how it is checked.
+Its default is what every policy meant before the key existed, and never changes afterwards. A
+digest leaves out each key that has its default, so a new key changes no existing digest.
+
+Every start imports this module, so it must not import pydantic.
 """
 
-import re
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from __future__ import annotations
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
 from fumehood.policies import units
-from fumehood.policies.document import suggest
-from fumehood.policies.report import CONTROLS
-from fumehood.policies.spec import WorkspaceMode
 
-VERSION = 1
-MAX_ENTRIES = 4096
-MAX_TEXT = 100_000  # the kernel takes 128 KiB for one environment variable
-MAX_PATH = 4096
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
 
-
-def _text(value: str) -> str:
-    if re.search("[\0\ud800-\udfff]", value):
-        raise ValueError("holds a NUL character or bytes that are not UTF-8; remove them")
-    if len(value) > MAX_TEXT:
-        raise ValueError(f"is over {MAX_TEXT} characters; shorten it")
-    return value
+    from fumehood.policies import values
+    from fumehood.policies.spec import WorkspaceMode
 
 
-def _entry(value: str) -> str:
-    if not value.strip() or len(value) > MAX_PATH:
-        raise ValueError(f"each entry must have 1 to {MAX_PATH} characters")
-    return _text(value)
+class FilesystemKeys(TypedDict, total=False):
+    """The `[filesystem]` table of a policy, as it is written."""
+
+    workspace: values.Workspace
+    """How the workspace is shown. The writes to an `"overlay"` stay off the host."""
+    copy_workspace: bool
+    """Make an overlay by copying, even where one can be mounted."""
+    root: Literal["read-only", "overlay"]
+    """An `"overlay"` root is writable, and is thrown away with the sandbox."""
+    toolchains: bool
+    """Keep the caller's PATH, its toolchains, git's settings and the time zone."""
+    read: values.Paths
+    """Host paths to show read-only. A relative one starts from the workspace."""
+    write: values.Paths
+    """Host paths to show writable. A relative one starts from the workspace."""
+    hide: values.Patterns
+    """Gitignore patterns of the files to hide in the workspace and in those paths."""
 
 
-def _pattern(value: str) -> str:
-    from pathspec import GitIgnoreSpec
+class FilesystemPolicy(NamedTuple):
+    """The files that a sandbox sees and may change.
 
-    try:
-        (pattern,) = GitIgnoreSpec.from_lines([value]).patterns
-        if pattern.include is not None:
-            return value
-    except (ValueError, re.error):
-        pass
-    raise ValueError(f"{value!r:.60} is not a gitignore pattern that matches anything; mend it")
+    Attributes:
+        workspace: `"read-write"`, `"read-only"`, or `"overlay"`, whose writes stay off the host.
+        copy_workspace: Whether an overlay is made by copying, even where one can be mounted.
+        root: `"read-only"`, or `"overlay"`, which is writable and is thrown away.
+        toolchains: Whether the caller's PATH, toolchains, git settings and time zone are kept.
+        read: The host paths that are shown read-only.
+        write: The host paths that are shown writable.
+        hide: Gitignore patterns of the files that are hidden.
+    """
 
-
-def _host(entry: str) -> str:
-    from fumehood.policies.hosts import HostRule
-
-    HostRule.parse(entry)
-    return entry.lower()
-
-
-def _command(entry: str) -> str:
-    from fumehood.policies.commands.matching import parse_rule
-
-    parse_rule(entry)
-    return entry
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[^=\s]+", name):
-        raise ValueError(f'{name!r:.60} cannot name a variable; write a name such as "CI"')
-    return _entry(name)
-
-
-def _control(name: str) -> str:
-    if name not in CONTROLS:
-        raise ValueError(f"{name!r:.60} is not a control. {suggest(name, list(CONTROLS))}")
-    return name
-
-
-def _version(value: object) -> int:
-    if value not in (VERSION, str(VERSION)):
-        raise ValueError(
-            f"this fumehood reads version {VERSION}, not {value!r:.20}; "
-            f"upgrade fumehood, or write version = {VERSION}"
-        )
-    return VERSION
-
-
-def _limit(
-    parse: Callable[[object], float | None], least: str, most: str | None = None
-) -> BeforeValidator:
-    low, high = parse(least) or 0, parse(most) or units.MAX_NUMBER
-
-    def check(value: object) -> float | None:
-        number = parse(value)
-        if number is not None and number < low:
-            raise ValueError(f"{value!r:.60} is too small; the least is {least}")
-        if number is not None and number > high:
-            raise ValueError(f'is too large; the most is {most}, or write "{units.UNLIMITED}"')
-        return number
-
-    return BeforeValidator(check)
-
-
-def _path_as_text(value: Any) -> Any:
-    return value.__fspath__() if hasattr(value, "__fspath__") else value
-
-
-def _whole_number_as_text(value: object) -> object:
-    return str(value) if type(value) is int else value
-
-
-_Bounded = Field(max_length=MAX_ENTRIES)
-_Sorted = AfterValidator(lambda entries: tuple(sorted(set(entries))))
-# Of equal gitignore patterns, only the last one counts.
-_LastOfEach = AfterValidator(lambda entries: tuple(dict.fromkeys(entries[::-1]))[::-1])
-_Entry = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_entry)]
-_Entries = Annotated[tuple[_Entry, ...], _Bounded, _Sorted]
-_Hosts = Annotated[tuple[Annotated[_Entry, AfterValidator(_host)], ...], _Bounded, _Sorted]
-_Commands = Annotated[tuple[Annotated[_Entry, AfterValidator(_command)], ...], _Bounded, _Sorted]
-_Pattern = Annotated[_Entry, AfterValidator(_pattern)]
-_Variable = Annotated[str, AfterValidator(_variable)]
-_Value = Annotated[str, BeforeValidator(_whole_number_as_text), AfterValidator(_text)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-
-class Filesystem(Table):
     workspace: WorkspaceMode = "overlay"
     copy_workspace: bool = False
     root: Literal["read-only", "overlay"] = "read-only"
     toolchains: bool = False
-    read: _Entries = ()
-    write: _Entries = ()
-    hide: Annotated[tuple[_Pattern, ...], _Bounded, _LastOfEach] = ()
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
 
 
-class Network(Table):
+class NetworkKeys(TypedDict, total=False):
+    """The `[network]` table of a policy, as it is written."""
+
+    mode: Literal["none", "allowlist", "open"]
+    """Loopback only, the hosts in `allow` through a proxy, or the host's own network."""
+    allow: values.Hosts
+    """Hosts such as `"example.com"`, `"*.example.com:8443"` or `"10.0.0.0/8:*"`."""
+
+
+class NetworkPolicy(NamedTuple):
+    """The hosts that a sandbox may connect to.
+
+    Attributes:
+        mode: `"none"` (loopback only), `"allowlist"` or `"open"` (the host's own network).
+        allow: The hosts that can be reached in `"allowlist"` mode.
+    """
+
     mode: Literal["none", "allowlist", "open"] = "none"
-    allow: _Hosts = ()
+    allow: tuple[str, ...] = ()
 
 
-class Limits(Table):
-    """Sizes are in bytes and the timeout in seconds. None is no limit."""
+class LimitsKeys(TypedDict, total=False):
+    """The `[limits]` table of a policy, as it is written. `"unlimited"` or None lifts a limit."""
 
-    memory: Annotated[int | None, _limit(units.parse_size, "4MiB")] = 2**30
-    cpus: Annotated[float | None, _limit(units.parse_number, "0.01", "65536")] = 2.0
-    processes: Annotated[int | None, _limit(units.parse_count, "4", "4194304")] = 512
-    scratch: Annotated[int | None, _limit(units.parse_size, "64KiB")] = 2**29
-    output: Annotated[int | None, _limit(units.parse_size, "1B")] = 2**26
-    timeout: Annotated[float | None, _limit(units.parse_duration, "1ms", "365d")] = 600.0
-    max_timeout: Annotated[float | None, _limit(units.parse_duration, "1ms", "365d")] = 600.0
-
-
-class Environment(Table):
-    pass_: Annotated[tuple[_Variable, ...], _Bounded, _Sorted] = Field(default=(), alias="pass")
-    set: Annotated[dict[_Variable, _Value], _Bounded] = {}
-
-
-class Secret(Table):
-    from_env: _Variable
-    hosts: _Hosts
+    memory: values.Memory
+    """The memory of all commands together: bytes, or a size such as `"2GiB"`."""
+    cpus: values.Cpus
+    """How many CPUs' worth of time the sandbox may use. It may be a fraction."""
+    processes: values.Processes
+    """How many processes and threads may exist at once."""
+    scratch: values.Scratch
+    """The size of `/tmp`, the home and the other scratch folders together."""
+    output: values.Size
+    """How much of a command's output is kept."""
+    timeout: values.Duration
+    """The time that a command gets unless it asks: seconds, or a duration such as `"10m"`."""
+    max_timeout: values.Duration
+    """The most time that a command can ask for. Setting only `timeout` sets this too."""
 
 
-class Commands(Table):
-    allow: _Commands = ()
-    ask: _Commands = ()
-    deny: _Commands = ()
+class LimitsPolicy(NamedTuple):
+    """The resources that a sandbox may use. None is no limit.
+
+    Attributes:
+        memory: The memory of all commands together, in bytes.
+        cpus: How many CPUs' worth of time the sandbox may use.
+        processes: How many processes and threads may exist at once.
+        scratch: The size of all scratch folders together, in bytes.
+        output: How much of a command's output is kept, in bytes.
+        timeout: The seconds that a command gets unless it asks for another time.
+        max_timeout: The most seconds that a command can ask for. It is never below `timeout`.
+    """
+
+    memory: int | None = 2**30
+    cpus: float | None = 2.0
+    processes: int | None = 512
+    scratch: int | None = 2**29
+    output: int | None = 2**26
+    timeout: float | None = 600.0
+    max_timeout: float | None = 600.0
 
 
-class Enforcement(Table):
-    optional: Annotated[tuple[Annotated[str, AfterValidator(_control)], ...], _Sorted] = ()
+# How each limit is written back into a file or a message.
+LIMIT_FORMATS: Mapping[str, Callable[[Any], str | float]] = {
+    "memory": units.format_size,
+    "cpus": units.format_number,
+    "processes": units.format_number,
+    "scratch": units.format_size,
+    "output": units.format_size,
+    "timeout": units.format_duration,
+    "max_timeout": units.format_duration,
+}
+
+# A key that was split off another has that key's value as its default.
+DEFAULTS_FROM = {(LimitsPolicy, "max_timeout"): "timeout"}
+
+EnvironmentKeys = TypedDict(
+    "EnvironmentKeys", {"pass": "values.Variables", "set": "values.Assignments"}, total=False
+)
+"""The `[environment]` table of a policy, as it is written.
+
+`pass` names the caller's variables to copy, where `*` matches any text. `set` gives names and
+values, and wins over `pass`.
+"""
 
 
-class Rules(Table):
-    """All that a policy decides."""
+class EnvironmentPolicy(NamedTuple):
+    """The variables that commands get, beyond the few that every sandbox has.
 
-    version: Annotated[int, BeforeValidator(_version)] = VERSION
-    user: Literal["default", "root"] = "default"
-    filesystem: Filesystem = Field(default_factory=Filesystem)
-    network: Network = Field(default_factory=Network)
-    limits: Limits = Field(default_factory=Limits)
-    environment: Environment = Field(default_factory=Environment)
-    secrets: Annotated[dict[_Variable, Secret], _Bounded] = {}
-    commands: Commands = Field(default_factory=Commands)
-    enforcement: Enforcement = Field(default_factory=Enforcement)
+    Attributes:
+        pass_: The names of the caller's variables that are copied. `*` matches any text.
+        set: Names and values. They win over `pass_`.
+    """
+
+    pass_: tuple[str, ...] = ()
+    set: Mapping[str, str] = {}
 
 
-class Layer(Rules):
-    """One file: the keys that it sets are laid over what it extends."""
+class SecretKeys(TypedDict):
+    """One `[secrets.NAME]` table of a policy, as it is written."""
 
-    extends: _Entry = "baseline"
+    from_env: values.Variable
+    """The caller's variable that holds the value."""
+    hosts: values.Hosts
+    """The only hosts that the value is sent to."""
+
+
+class SecretPolicy(NamedTuple):
+    """A secret that the proxy puts into requests. Commands see only a placeholder.
+
+    Attributes:
+        from_env: The caller's variable that holds the value.
+        hosts: The only hosts that the value is sent to.
+    """
+
+    from_env: str
+    hosts: tuple[str, ...]
+
+
+Secret = SecretPolicy
+
+
+class CommandsKeys(TypedDict, total=False):
+    """The `[commands]` table of a policy, as it is written. A rule is the start of a command."""
+
+    allow: values.CommandRules
+    """If there are any, only the commands that match one may run."""
+    ask: values.CommandRules
+    """Commands that run only once a person approves them."""
+    deny: values.CommandRules
+    """Commands that are refused, such as `"git push"`."""
+
+
+class CommandsPolicy(NamedTuple):
+    """The rules that judge a command line before it runs.
+
+    Attributes:
+        allow: If there are any, only the commands that match one may run.
+        ask: The commands that run only once a person approves them.
+        deny: The commands that are refused.
+    """
+
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+class EnforcementKeys(TypedDict, total=False):
+    """The `[enforcement]` table of a policy, as it is written."""
+
+    optional: values.Controls
+    """Controls that are reported, rather than stop the start, where they cannot be enforced."""
+
+
+class EnforcementPolicy(NamedTuple):
+    """What happens where a runtime cannot enforce a control.
+
+    Attributes:
+        optional: The controls that are then reported. Any other stops the start.
+    """
+
+    optional: tuple[str, ...] = ()
+
+
+class PolicyKeys(TypedDict, total=False):
+    """The keys of a policy file. `Policy` describes each."""
+
+    version: values.Version
+    extends: values.Path
+    user: Literal["default", "root"]
+    filesystem: FilesystemKeys
+    network: NetworkKeys
+    limits: LimitsKeys
+    environment: EnvironmentKeys
+    secrets: Mapping[str, SecretKeys]
+    commands: CommandsKeys
+    enforcement: EnforcementKeys

@@ -2,28 +2,27 @@
 
 import math
 import re
-from decimal import Decimal
-from typing import Any
 
 UNLIMITED = "unlimited"
 MAX_NUMBER = 2**62  # fits the kernel's counters and TOML's integers
 
-_NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
-_AMOUNT = re.compile(rf"({_NUMBER})\s*([a-z]*)\s*")
+_DECIMALS = 20
+_NUMBER = rf"(?:\d{{1,20}}(?:\.\d{{0,{_DECIMALS}}})?|\.\d{{1,{_DECIMALS}}})"
+_AMOUNT = rf"({_NUMBER})\s*([a-z]*)\s*"
 _BINARY = {"TiB": 2**40, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
 _BYTES = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
     letter + suffix: base**power
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
-_SECONDS = {
-    name: Decimal(seconds)
-    for names, seconds in (
-        ("ms", "0.001"),
-        ("s sec secs second seconds", "1"),
-        ("m min mins minute minutes", "60"),
-        ("h hr hrs hour hours", "3600"),
-        ("d day days", "86400"),
+_MILLISECONDS = {
+    name: milliseconds
+    for names, milliseconds in (
+        ("ms", 1),
+        ("s sec secs second seconds", 1000),
+        ("m min mins minute minutes", 60_000),
+        ("h hr hrs hour hours", 3_600_000),
+        ("d day days", 86_400_000),
     )
     for name in names.split()
 }
@@ -34,9 +33,9 @@ def parse_size(value: object) -> int | None:
     if _is_unlimited(value):
         return None
     if isinstance(value, str):
-        match = _AMOUNT.fullmatch(value.strip().lower())
+        match = re.fullmatch(_AMOUNT, value.strip().lower())
         if match and match[2] in _BYTES:
-            value = int(Decimal(match[1]) * _BYTES[match[2]])
+            value = _fixed_point(match[1]) * _BYTES[match[2]] // 10**_DECIMALS
     return math.ceil(_positive(value, 'a size such as "512MiB" or "2GiB"'))
 
 
@@ -46,9 +45,11 @@ def parse_duration(value: object) -> float | None:
         return None
     if isinstance(value, str):
         text = value.strip().lower()
-        parts = _AMOUNT.findall(text)
-        if parts and not _AMOUNT.sub("", text) and all(unit in _SECONDS for _, unit in parts):
-            value = float(sum(Decimal(number) * _SECONDS[unit] for number, unit in parts))
+        parts = re.findall(_AMOUNT, text)
+        has_known_units = all(unit in _MILLISECONDS for _, unit in parts)
+        if parts and has_known_units and not re.sub(_AMOUNT, "", text):
+            total = sum(_fixed_point(number) * _MILLISECONDS[unit] for number, unit in parts)
+            value = total / (1000 * 10**_DECIMALS)
     return float(_positive(value, 'a duration such as "30s" or "10m"'))
 
 
@@ -78,6 +79,17 @@ def format_duration(seconds: float) -> str | float:
     return next(exact, seconds)
 
 
+def format_number(number: float) -> float:
+    """A whole number loses its `.0`."""
+    return int(number) if number == int(number) else number
+
+
+def _fixed_point(number: str) -> int:
+    """The number times 10**_DECIMALS, so that sums and products of decimals stay exact."""
+    whole, _, decimals = number.partition(".")
+    return int(whole + decimals.ljust(_DECIMALS, "0"))
+
+
 def _is_unlimited(value: object) -> bool:
     return value is None or (
         isinstance(value, str) and value.strip().lower() in (UNLIMITED, "none")
@@ -92,12 +104,3 @@ def _positive(value: object, expected: str) -> float:
     if not 0 < value <= MAX_NUMBER:
         raise ValueError(f'must be above zero and below 2^62; write {expected}, or "{UNLIMITED}"')
     return value
-
-
-def written_limit(limit: str, value: Any) -> str | float:
-    """One of a policy's limits, as a file has it."""
-    if value is None:
-        return UNLIMITED
-    if limit in ("cpus", "processes"):
-        return int(value) if value == int(value) else float(value)
-    return format_duration(value) if limit.endswith("timeout") else format_size(value)

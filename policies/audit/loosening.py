@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator
 
-from fumehood.policies import units
 from fumehood.policies.audit.findings import Finding, broken_by
 from fumehood.policies.audit.model import Fact, Grant, Guard, Kind, Limit, Source, Subject
 from fumehood.policies.audit.rules import (
@@ -14,6 +13,7 @@ from fumehood.policies.audit.rules import (
     UNDECIDED,
 )
 from fumehood.policies.hosts import HostRule
+from fumehood.policies.schema import LIMIT_FORMATS
 
 _Stated = tuple[Kind, str]
 _SAME = None
@@ -109,7 +109,5 @@ def _follows(fact: Fact, stated: set[_Stated]) -> bool:
 
 
 def _shown(limit: Limit, amount: float) -> str | float:
-    if limit in (Limit.CPUS, Limit.PROCESSES):
-        return f"{amount:.10g}"
-    is_time = limit in (Limit.TIMEOUT, Limit.MAX_TIMEOUT)
-    return units.format_duration(amount) if is_time else units.format_size(int(amount))
+    shown = LIMIT_FORMATS[limit.value](int(amount) if amount == int(amount) else amount)
+    return f"{shown:.10g}" if isinstance(shown, float) else shown

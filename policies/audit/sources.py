@@ -8,10 +8,10 @@ from fumehood.policies.audit.model import Source, Subject
 from fumehood.policies.audit.parse import Parsed, parse_json, parse_yaml
 from fumehood.policies.audit.readers import compose, inspect, kubernetes, oci, policy
 from fumehood.policies.audit.tree import Node, UnreadableError
-from fumehood.policies.document import MAX_FILE_BYTES, Document, decode, parse
+from fumehood.policies.document import MAX_FILE_BYTES, Document, decode, parse, undecodable
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.load import PRESETS, resolve
-from fumehood.policies.model import Policy
+from fumehood.policies.model import Policy, as_policy
 from fumehood.policies.reading import TooLargeError, read_bounded
 
 MAX_BYTES = 16 * 2**20
@@ -56,8 +56,7 @@ def _stored_policy(name: str, adjust: Adjust) -> Source:
 
 def _piped_policy(document: Document, adjust: Adjust) -> Source:
     """A pipe cannot be read again, so it cannot be loaded by its name."""
-    resolve(document)  # only for its errors, which have the name and the line
-    loaded = Policy(**document.data)
+    loaded = as_policy(resolve(document))
     return policy.read(document.name, adjust(loaded), [*_documents(loaded), document])
 
 
@@ -77,8 +76,7 @@ def _text(name: str) -> str:
     try:
         return decode(raw)
     except UnicodeDecodeError as cause:
-        line = raw.count(b"\n", 0, cause.start) + 1
-        raise PolicyError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+        raise PolicyError(undecodable(name, cause)) from None
 
 
 def _toml(name: str, text: str) -> dict[str, object]:

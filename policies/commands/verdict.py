@@ -4,14 +4,11 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from fumehood.policies.commands.calls import Call, Deadline, Script, Step, Unknown, Word
 from fumehood.policies.commands.matching import Match, parse_rule
 from fumehood.policies.commands.wrappers import only_wraps, steps_within
-
-if TYPE_CHECKING:
-    from fumehood.policies.schema import Commands
 
 MAX_CHARACTERS = 2**20
 MAX_DEPTH = 32  # of wrappers and scripts within scripts
@@ -26,6 +23,19 @@ _BOOKKEEPING = (
 )
 
 
+class RuleLists(Protocol):
+    """A policy's `[commands]` table."""
+
+    @property
+    def allow(self) -> Sequence[str]: ...
+
+    @property
+    def ask(self) -> Sequence[str]: ...
+
+    @property
+    def deny(self) -> Sequence[str]: ...
+
+
 @dataclass(frozen=True)
 class Verdict:
     decision: Literal["allow", "deny", "ask"]
@@ -34,7 +44,7 @@ class Verdict:
     undecidable: bool = False
 
 
-def judge(rules: "Commands", command: str | Sequence[str]) -> Verdict:
+def judge(rules: RuleLists, command: str | Sequence[str]) -> Verdict:
     """A string is a shell script, and a sequence is a program and its arguments."""
     if not (rules.allow or rules.ask or rules.deny) or not command:
         return Verdict("allow")
@@ -59,7 +69,7 @@ def judge(rules: "Commands", command: str | Sequence[str]) -> Verdict:
     return replace((doubts or [*asked.values()])[0], target=_short("; ".join(asked)))
 
 
-def _verdicts(rules: "Commands", step: Step, depth: int, deadline: Deadline) -> Iterator[Verdict]:
+def _verdicts(rules: RuleLists, step: Step, depth: int, deadline: Deadline) -> Iterator[Verdict]:
     """Every objection to one step and to what it runs."""
     inner: Sequence[Step] | Iterator[Step] = ()
     if isinstance(step, Unknown):
@@ -68,7 +78,8 @@ def _verdicts(rules: "Commands", step: Step, depth: int, deadline: Deadline) -> 
         source = step.text if isinstance(step, Script) else step.source
         yield _undecidable(source, f"it is nested over {MAX_DEPTH} deep")
     elif isinstance(step, Script):
-        from fumehood.policies.commands.syntax import steps_of
+        # The shell parser is slow to load, and only a policy with rules needs it.
+        from fumehood.policies.commands.syntax import steps_of  # noqa: PLC0415
 
         if len(step.text) > MAX_CHARACTERS:
             yield _undecidable(step.text, f"it is over {MAX_CHARACTERS} characters long")
@@ -87,7 +98,7 @@ def _verdicts(rules: "Commands", step: Step, depth: int, deadline: Deadline) -> 
         yield from _verdicts(rules, each, depth + 1, deadline)
 
 
-def _objections(rules: "Commands", call: Call, deadline: Deadline) -> Iterator[Verdict]:
+def _objections(rules: RuleLists, call: Call, deadline: Deadline) -> Iterator[Verdict]:
     lists: dict[Literal["deny", "ask"], Sequence[str]] = {"deny": rules.deny, "ask": rules.ask}
     listed = Match.YES if call.exempt or not rules.allow else Match.NO
     for decision, texts in lists.items():

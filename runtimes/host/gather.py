@@ -5,11 +5,11 @@ import os
 import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.facts import HostFacts, System, Toolchains
 from fumehood.policies.paths import outermost, within, within_any
+from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import OWN_FOLDER, Bind, Sharing, StandIn
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_files import GitConfig, callers_config
@@ -22,14 +22,11 @@ from fumehood.runtimes.host.system import system
 from fumehood.runtimes.host.toolchains import Selection
 from fumehood.runtimes.host.workspace import checked_workspace
 
-if TYPE_CHECKING:
-    from fumehood.policies.model import Policy
-
 MAX_HIDDEN_PATHS = 4096  # each is a mount
 
 
 def gather(
-    policy: "Policy",
+    policy: ResolvedPolicy,
     *,
     workspace: str | None,
     state_dir: str,

@@ -2,17 +2,14 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.paths import within, within_any
+from fumehood.policies.schema import FilesystemPolicy
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.host.files import trace
 from fumehood.runtimes.host.system import FOLDERS
 from fumehood.runtimes.host.workspace import unmountable
-
-if TYPE_CHECKING:
-    from fumehood.policies.schema import Filesystem
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Grant:
         return self.key == "write"
 
 
-def grants(filesystem: "Filesystem", workspace: str | None, state_dir: str) -> list[Grant]:
+def grants(filesystem: FilesystemPolicy, workspace: str | None, state_dir: str) -> list[Grant]:
     found = [
         _resolved(key, written, workspace, state_dir)
         for key, paths in (("read", filesystem.read), ("write", filesystem.write))

@@ -70,7 +70,7 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
 
 
 def _warnings(policy: "Policy") -> list[str]:
-    from fumehood.policies.hosts import unsendable_secrets
+    from fumehood.policies.secret_hosts import unsendable_secrets
 
     return [
         f"secrets.{name} is never sent, because network.allow matches none of its hosts. "

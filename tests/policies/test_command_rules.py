@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from fumehood.policies.commands import judge, verdict
 from fumehood.policies.commands.matching import parse_rule
-from fumehood.policies.schema import Commands
+from fumehood.policies.schema import CommandsPolicy
 
-NO_PUSH = Commands(deny=("git push",))
+NO_PUSH = CommandsPolicy(deny=("git push",))
 
 # Bash really runs `git push` for each of these, as a test below shows.
 PUSHES = [
@@ -230,7 +230,7 @@ def test_ordinary_work_passes(script, bash_pushes):
     ],
 )
 def test_how_a_deny_rule_matches(rule, command, decision):
-    assert judge(Commands(deny=(rule,)), command).decision == decision
+    assert judge(CommandsPolicy(deny=(rule,)), command).decision == decision
 
 
 @pytest.mark.parametrize(
@@ -256,7 +256,7 @@ def test_how_a_deny_rule_matches(rule, command, decision):
     ],
 )
 def test_deny_beats_ask_beats_allow(command, decision):
-    rules = Commands(
+    rules = CommandsPolicy(
         allow=("git status", "grep", "python -m pytest"),
         ask=("git commit", "grep -r"),
         deny=("git commit --amend",),
@@ -266,8 +266,8 @@ def test_deny_beats_ask_beats_allow(command, decision):
 
 def test_a_verdict_names_the_offence_on_one_short_line():
     assert judge(NO_PUSH, "ls && git push origin | cat").target == "git push origin"
-    assert judge(Commands(allow=("ls",)), "ls; id").setting == 'add "id" to commands.allow'
-    assert judge(Commands(ask=("a", "b")), "a 1; c; b 2").target == "a 1; b 2"
+    assert judge(CommandsPolicy(allow=("ls",)), "ls; id").setting == 'add "id" to commands.allow'
+    assert judge(CommandsPolicy(ask=("a", "b")), "a 1; c; b 2").target == "a 1; b 2"
     target = judge(NO_PUSH, "git push '\x1b[2J\n" + "a" * 999 + "'").target
     assert target.isprintable()
     assert len(target) == verdict.MAX_TARGET

@@ -3,7 +3,8 @@ from ipaddress import ip_address
 import pytest
 
 from fumehood import Policy, PolicyError
-from fumehood.policies.hosts import Destination, HostList, is_public, unsendable_secrets
+from fumehood.policies.hosts import Destination, HostList, is_public
+from fumehood.policies.secret_hosts import unsendable_secrets
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def load(tmp_path):
 def test_presets(name, workspace, network, limits):
     policy, ceiling = Policy.load(name), 600 if name == "restricted" else None
     assert (policy.filesystem.workspace, policy.network.mode) == (workspace, network)
-    assert tuple(policy.limits.model_dump().values()) == (*limits, 2**26, 600, ceiling)
+    assert policy.limits == (*limits, 2**26, 600, ceiling)
     assert ("user" in policy.enforcement.optional) == (name != "restricted")
 
 
@@ -57,8 +57,9 @@ def test_no_extends_means_baseline(load):
 @pytest.mark.parametrize("source", [*PRESETS, SAMPLE])
 def test_written_forms_load_back(source, load):
     policy = Policy.load(source).extended({"limits": {"timeout": 0.25, "output": None}})
-    assert Policy(**policy.to_dict()).model_dump() == policy.model_dump()
-    assert load(policy.to_toml()).model_dump() == policy.model_dump()
+    assert Policy(**policy.to_dict()).to_dict() == policy.to_dict()
+    assert load(policy.to_toml()).to_dict() == policy.to_dict()
+    assert load(policy.to_toml()).limits == policy.limits
     assert pickle.loads(pickle.dumps(policy)) == policy
 
 
@@ -96,6 +97,31 @@ def test_a_limit_that_was_set_is_optional_only_if_listed():
     assert "limits.memory" in listed.enforcement.optional
 
 
+@pytest.mark.parametrize(
+    ("extends", "layers", "expected"),
+    [
+        ("baseline", [{"memory": "1G"}], (600, None)),
+        ("baseline", [{"timeout": 30}], (30, 30)),
+        ("privileged", [{"timeout": 30}, {"memory": "1G"}], (30, 30)),
+        ("baseline", [{"timeout": "unlimited"}], (None, None)),
+        ("baseline", [{"timeout": 30, "max_timeout": "unlimited"}], (30, None)),
+        ("baseline", [{"max_timeout": 3600}, {"timeout": 30}], (30, 30)),
+        ("baseline", [{"max_timeout": 30}], (30, 30)),
+        ("baseline", [{"timeout": None}, {"max_timeout": 30}], (30, 30)),
+        ("restricted", [{"max_timeout": 3600}], (600, 3600)),
+        ("none", [{"memory": "1G"}], (600, 600)),
+        ("none", [{"timeout": 3600}], (3600, 3600)),
+        ("none", [{"max_timeout": 30}], (30, 30)),
+    ],
+)
+def test_the_timeout_and_its_ceiling(extends, layers, expected, load):
+    policy = Policy(extends=extends, limits=layers[0])
+    for limits in layers[1:]:
+        policy = policy.extended({"limits": limits})
+    for each in (policy, load(policy.to_toml())):
+        assert (each.limits.timeout, each.limits.max_timeout) == expected
+
+
 def test_what_is_hidden_stays_hidden():
     policy = Policy(filesystem={"hide": [".env*", "!.env.example"]})
     with pytest.raises(PolicyError, match="could show"):
@@ -126,6 +152,8 @@ def test_a_preset_cannot_be_changed_through_a_policy():
         ('[filesystem]\nhide = ".env"', "line 2: .*must be a list"),
         ('filesystem.hide = ["#secret"]', "not a gitignore pattern"),
         ("[limits]\nmemory = 512", "line 2: .*the least is 4MiB"),
+        ("[limits]\ntimeout = 9\nmax_timeout = 8", "line 3: .*is below limits.timeout"),
+        ('limits = { timeout = "unlimited", max_timeout = 8 }', "is below limits.timeout"),
         ("limits.processes = 10.5", "not a whole number"),
         ('enforcement.optional = ["limit.memory"]', 'mean "limits.memory"'),
         ('environment.set = { "A=B" = "1" }', "cannot name a variable"),

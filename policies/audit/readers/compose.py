@@ -9,7 +9,7 @@ from fumehood.policies.audit.model import Grant, Limit, Place, Subject
 from fumehood.policies.audit.readers import common, engine
 from fumehood.policies.audit.readers.interpolation import resolved
 from fumehood.policies.audit.tree import Node
-from fumehood.policies.schema import MAX_PATH
+from fumehood.policies.values import MAX_PATH
 
 _JUDGED = {
     *engine.KEYS, "configs", "cpus", "devices", "gpus", "mem_limit", "networks", "pids_limit",

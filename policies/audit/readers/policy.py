@@ -6,8 +6,8 @@ from typing import Any
 from fumehood.policies.audit.model import Grant, Guard, Limit, Mistake, Place, Source, Subject
 from fumehood.policies.audit.readers import common
 from fumehood.policies.document import Document, statements
-from fumehood.policies.hosts import unsendable_secrets
 from fumehood.policies.model import Policy
+from fumehood.policies.secret_hosts import unsendable_secrets
 
 _WORKSPACE = {
     "read-only": Grant.READS_WORKSPACE,

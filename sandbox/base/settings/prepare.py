@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from fumehood.base.settings.locations import config_file
 from fumehood.base.settings.stock import StockPolicy
 from fumehood.policies.compile import compile_policy, refuse_unsupported
-from fumehood.policies.errors import PolicyError
+from fumehood.policies.pinning import require_digest
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
@@ -25,11 +25,7 @@ class Prepared:
 
 
 def refuse_unapproved(config: "SandboxConfig", policy: "Policy") -> None:
-    if config.expect_policy and config.expect_policy != policy.digest:
-        raise PolicyError(
-            f"the effective policy is {policy.digest}, but only {config.expect_policy} was "
-            "approved. `fumehood policy show`, without --expect-policy, prints what it holds."
-        )
+    require_digest(config.expect_policy, policy)
 
 
 def loaded_policy(policy: "Policy | str | os.PathLike[str]") -> "Policy":

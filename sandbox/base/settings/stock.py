@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace as Table
 from typing import Any, NamedTuple
 
-from fumehood.policies.units import written_limit
+from fumehood.policies.schema import LIMIT_FORMATS
 
 
 class StockPolicy:
@@ -48,7 +48,9 @@ class StockPolicy:
         self.secrets: dict[str, Any] = {}
 
     def to_dict(self) -> dict[str, Any]:
-        limits = {name: written_limit(name, value) for name, value in vars(self.limits).items()}
+        limits = {
+            k: LIMIT_FORMATS[k](v) if v else "unlimited" for k, v in vars(self.limits).items()
+        }
         return {
             "version": 1,
             "extends": "none",

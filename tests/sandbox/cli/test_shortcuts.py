@@ -21,9 +21,6 @@ def test_the_stock_policy_is_the_baseline():
     stock, real = StockPolicy(), Policy.load(SandboxConfig().policy)
     assert (stock.digest, stock.files) == (real.digest, real.files)
     assert json.dumps(stock.to_dict()) == json.dumps(real.to_dict())
-    for name in set(Policy.model_fields) - {"version"}:
-        ours, theirs = getattr(stock, name), getattr(real, name)
-        assert getattr(ours, "__dict__", ours) == getattr(theirs, "__dict__", theirs), name
 
 
 def test_the_stock_config_is_the_default():

@@ -29,14 +29,33 @@ CONTROLS = {
 
 @dataclass(frozen=True)
 class Control:
+    """One restriction that the policy asks for, and whether it holds in this sandbox.
+
+    Attributes:
+        name: Which control it is, such as "limits.memory".
+        enforced: Whether it holds.
+        detail: How it is enforced. If it is not, the reason and the fix as one text.
+        reason: Why it is not enforced. Empty if it is.
+        fix: What would make it hold. Empty if it holds, or if no fix is known.
+    """
+
     name: str
     enforced: bool
-    detail: str  # by what it is enforced, or why it is not and how to mend that
+    detail: str
+    reason: str = ""
+    fix: str = ""
 
 
 @dataclass(frozen=True)
 class EnforcementReport:
-    """Lists only the controls that the policy asks for."""
+    """What really holds in one sandbox, for each control that its policy asks for.
+
+    Iterate over it for the controls, index it by a control's name, or print it as a table.
+
+    Attributes:
+        runtime: The name of the runtime that started the sandbox.
+        controls: The controls. Those that the policy does not ask for are left out.
+    """
 
     runtime: str
     controls: tuple[Control, ...]
@@ -59,9 +78,18 @@ class EnforcementReport:
 
     @property
     def not_enforced(self) -> tuple[Control, ...]:
+        """The controls that do not hold. A running sandbox's are all optional ones."""
         return tuple(control for control in self if not control.enforced)
 
     def require_all_but(self, optional: frozenset[str]) -> None:
+        """Check that every control holds, apart from the optional ones.
+
+        Args:
+            optional: The names of the controls that need not hold.
+
+        Raises:
+            EnforcementError: Another control is not enforced.
+        """
         if missing := [control for control in self.not_enforced if control.name not in optional]:
             names = ", ".join(f'"{control.name}"' for control in missing)
             lines = [
@@ -72,9 +100,25 @@ class EnforcementReport:
             raise EnforcementError("\n".join(lines))
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the report to plain data.
+
+        Returns:
+            A dict that JSON can hold, with the keys "runtime" and "controls".
+        """
         return {"runtime": self.runtime, "controls": [{**vars(control)} for control in self]}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "EnforcementReport":
-        controls = (Control(c["name"], c["enforced"], c["detail"]) for c in data["controls"])
+        """Rebuild a report from plain data.
+
+        Args:
+            data: What `to_dict` returned, in this release or an earlier one.
+
+        Returns:
+            The report.
+        """
+        controls = (
+            Control(c["name"], c["enforced"], c["detail"], c.get("reason", ""), c.get("fix", ""))
+            for c in data["controls"]
+        )
         return cls(data["runtime"], tuple(controls))

@@ -1,4 +1,4 @@
-"""The neutral container spec: all that an adapter may know, so that none makes up a default."""
+"""The runtime-neutral container spec. It is all that an adapter knows of the policy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -98,6 +98,12 @@ class ContainerSpec:
     stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # at or under hidden paths
     git_files: Mapping[str, str] = field(default_factory=dict)  # to be written in an image
     sharing: Sharing = Sharing()
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """The kinds of namespace that the container has of its own, by their OCI names."""
+        always = ("user", "mount", "pid", "ipc", "uts", "cgroup")
+        return (*always, "network") if self.network == "none" else always
 
     @property
     def shown(self) -> tuple[Bind, ...]:

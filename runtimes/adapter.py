@@ -1,4 +1,4 @@
-"""The seam: an adapter starts the guest in a container and hands back its stream."""
+"""The interface of a runtime: it starts the guest in a container and returns its stream."""
 
 import mmap
 import socket
@@ -6,16 +6,37 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
+from fumehood.policies.errors import StartError
+from fumehood.policies.mounts import WorkspaceAccess as WorkspaceAccess
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 
 DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"  # for an engine that is given none
-FIX_MARK = ". Fix: "  # between the cause and the fix, in an error or a control's detail
+SYNC_SECONDS = 1  # the least time between two updates of a private copy while a command runs
 
-# A "bind" is read-only, and the broker writes. A "copy" lies in scratch, a "disk copy" on the host.
-WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy", "disk copy"]
+
+@dataclass(frozen=True)
+class Cause:
+    """Why something failed, and what mends it."""
+
+    detail: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.detail}. Fix: {self.fix}" if self.fix else self.detail
+
+
+class RuntimeUnavailableError(StartError):
+    """This runtime cannot start the sandbox here, though another one might."""
+
+    def __init__(self, runtime: str, cause: Cause) -> None:
+        super().__init__(runtime, cause)
+        self.runtime, self.cause = runtime, cause
+
+    def __str__(self) -> str:
+        return f"{self.runtime} cannot start: {self.cause}"
 
 
 @dataclass(frozen=True)
@@ -27,7 +48,7 @@ class Site:
 
     @cached_property
     def folder(self) -> Path:
-        """This sandbox's own; it may exist already. The adapter removes it with the container."""
+        """The sandbox's folder. It may exist already, and goes when the container is destroyed."""
         return self.state_dir / "sandboxes" / self.sandbox_id
 
     def make_folder(self) -> None:
@@ -39,7 +60,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Totals:
-    """The whole sandbox, as seen from outside. None is not measurable here."""
+    """What the whole sandbox uses, measured from outside. None if it cannot be measured."""
 
     cpu_seconds: float | None
     memory_bytes: int | None
@@ -64,7 +85,7 @@ class Broker(Protocol):
 
 
 class Container(Protocol):
-    """Only `oom_kills` is called on the event loop; the other methods may block."""
+    """A started container. Only `oom_kills` is called on the event loop; the rest may block."""
 
     stream: socket.socket  # the guest's descriptors 0 and 1
     report: EnforcementReport
@@ -91,10 +112,12 @@ class Container(Protocol):
 
 
 class Runtime(Protocol):
+    """Starts containers. Each one is listed in `RUNTIMES` in select.py."""
+
     name: str
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
-        """Raise StartError, leaving nothing behind, if it cannot be done."""
+        """Start the guest in a new container, or raise StartError and leave nothing behind."""
 
     def clear(self, site: Site) -> None:
         """Remove whatever a sandbox left when its holder died, at any point of its life."""

@@ -1,26 +1,57 @@
-"""Runtimes by name, and `auto`. The only module that imports adapters."""
+"""The table of runtimes, and the start of a container on one. No other module imports adapters."""
 
 import contextlib
+import importlib
 import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fumehood.policies.errors import EnforcementError, StartError, StateError, UsageError
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Container, Runtime, Site
+from fumehood.runtimes.adapter import Cause, Container, Runtime, RuntimeUnavailableError, Site
+from fumehood.runtimes.controls import not_enforced
 from fumehood.runtimes.guest.handshake import GuestFacts, greet
 from fumehood.runtimes.images.errors import ImageError
 
-LOCAL_RUNTIMES = ("builtin", "crun", "runc", "runsc")
-ENGINE_RUNTIMES = ("docker", "podman", "kubernetes")  # these always run an image
-RUNTIME_NAMES = ("auto", *LOCAL_RUNTIMES, *ENGINE_RUNTIMES)
-AUTO_ORDER = ("builtin", "crun", "runc", "docker") if sys.platform == "linux" else ("docker",)
+
+class Registration(NamedTuple):
+    """What the rest of fumehood knows of a runtime without importing it."""
+
+    adapter: str  # "MODULE:CLASS" below fumehood.runtimes; the class takes no arguments
+    # A local runtime needs Linux, can run on the host's own folders, and uses fumehood's image
+    # store. Any other is an engine, which always runs an image and keeps images itself.
+    is_local: bool
+    in_auto: bool = False  # `auto` tries these, in the order of the table
+    is_shared: bool = False  # others use it, or it costs money: `doctor` tries it only if chosen
+
+
+RUNTIMES = {
+    "builtin": Registration("builtin.runtime:BuiltinRuntime", is_local=True, in_auto=True),
+    "crun": Registration("oci.runtime:CrunRuntime", is_local=True, in_auto=True),
+    "runc": Registration("oci.runtime:RuncRuntime", is_local=True, in_auto=True),
+    "runsc": Registration("oci.runsc:RunscRuntime", is_local=True),
+    "docker": Registration("docker.runtime:DockerRuntime", is_local=False, in_auto=True),
+    "podman": Registration("docker.runtime:PodmanRuntime", is_local=False),
+    "kubernetes": Registration(
+        "kubernetes.runtime:KubernetesRuntime", is_local=False, is_shared=True
+    ),
+}
+
+RUNTIME_NAMES = ("auto", *RUNTIMES)
+LOCAL_RUNTIMES = tuple(name for name, entry in RUNTIMES.items() if entry.is_local)
+ENGINE_RUNTIMES = tuple(name for name, entry in RUNTIMES.items() if not entry.is_local)
+AUTO_ORDER = tuple(
+    name
+    for name, entry in RUNTIMES.items()
+    if entry.in_auto and (sys.platform == "linux" or not entry.is_local)
+)
 
 _RUNTIME_FILE = "runtime"  # in a site's folder; the local runtimes share one record instead
 
-# Runtimes that failed where another then started: the fault was theirs, not the spec's.
+# Runtimes that failed where another then started. `auto` tries them last from then on.
 _passed_over: set[str] = set()
 
 
@@ -51,44 +82,27 @@ def clear(site: Site) -> None:
     elif name:
         raise StateError(f"it ran on {name!r}, which this fumehood lacks. Fix: upgrade fumehood")
     elif sys.platform == "linux":
-        from fumehood.runtimes.linux import leftovers
-
-        leftovers.remove(site, search=True)
+        named(LOCAL_RUNTIMES[0]).clear(site)  # they all clear alike
     shutil.rmtree(site.folder, ignore_errors=True)
 
 
 def sweep_engines(state_dir: Path) -> list[str]:
-    """Remove what was left in an engine because it was down. Gives those sandboxes' ids."""
-    from fumehood.runtimes.docker import leftovers
+    """Remove what was left in an engine because it was down. Returns those sandboxes' ids."""
+    from fumehood.runtimes.docker import leftovers  # noqa: PLC0415 (the Docker SDK is slow to load)
 
     return leftovers.sweep_returned(state_dir)
 
 
 def named(name: str) -> Runtime:
-    if name in LOCAL_RUNTIMES and sys.platform != "linux":
-        raise StartError(f"{name} cannot start: it needs Linux. Fix: use docker or podman")
-    if name == "builtin":
-        from fumehood.runtimes.builtin.runtime import BuiltinRuntime
-
-        return BuiltinRuntime()
-    if name in ("crun", "runc"):
-        from fumehood.runtimes.oci.runtime import OciRuntime
-
-        return OciRuntime(name)
-    if name == "runsc":
-        from fumehood.runtimes.oci.runsc import RunscRuntime
-
-        return RunscRuntime()
-    if name in ("docker", "podman"):
-        from fumehood.runtimes.docker.runtime import DockerRuntime
-
-        return DockerRuntime(name)
-    if name == "kubernetes":
-        from fumehood.runtimes.kubernetes.runtime import KubernetesRuntime
-
-        return KubernetesRuntime()
-    usable = ", ".join(RUNTIME_NAMES)
-    raise UsageError(f"there is no runtime named {name!r}. Fix: use one of {usable}")
+    """Import a runtime's adapter, and make an instance of it."""
+    if name not in RUNTIMES:
+        usable = ", ".join(RUNTIME_NAMES)
+        raise UsageError(f"there is no runtime named {name!r}. Fix: use one of {usable}")
+    if RUNTIMES[name].is_local and sys.platform != "linux":
+        raise RuntimeUnavailableError(name, Cause("it needs Linux", "use docker or podman"))
+    module, _, adapter = RUNTIMES[name].adapter.partition(":")
+    runtime: Runtime = getattr(importlib.import_module(f"{__package__}.{module}"), adapter)()
+    return runtime
 
 
 def _create(runtime: Runtime, spec: ContainerSpec, site: Site) -> Container:
@@ -110,7 +124,7 @@ def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container,
     failures: dict[str, StartError] = {}
     lacks_image = False
     for name in sorted(AUTO_ORDER, key=lambda name: name in _passed_over):
-        if lacks_image and name in LOCAL_RUNTIMES:  # they share one store
+        if lacks_image and name in LOCAL_RUNTIMES:  # they share one image store
             continue
         try:
             started = start(name, spec, site)
@@ -121,13 +135,13 @@ def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container,
             if not lacks_image:
                 _passed_over.update(failures)
             return started
-    # A refusal says more than a runtime that is merely absent.
+    # A control that cannot be enforced tells the user more than a runtime that is absent.
     for failure in reversed(failures.values()):
         if isinstance(failure, EnforcementError):
             raise failure
-    # An error that names no runtime is about the spec, and is said once.
+    # Any other failure of a local runtime is about the spec, so it is reported once.
     for name, failure in failures.items():
-        if name in LOCAL_RUNTIMES and not str(failure).startswith(f"{name} cannot start"):
+        if name in LOCAL_RUNTIMES and not isinstance(failure, RuntimeUnavailableError):
             raise failure
     messages = dict.fromkeys(str(failure) for failure in failures.values())
     raise StartError("\n  ".join(["no runtime can start this sandbox:", *messages]))
@@ -140,4 +154,4 @@ def _process_tracking(facts: GuestFacts) -> Control:
     if facts.tags:
         return Control(name, True, "no subreapers here: by parent, session and an inherited tag")
     weaker = "by parent and session only, so a daemon outlives a kill until the sandbox closes"
-    return Control(name, False, f"{weaker}. Fix: use another runtime, or a newer runsc")
+    return not_enforced(name, Cause(weaker, "use another runtime, or a newer runsc"))

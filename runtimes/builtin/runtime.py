@@ -1,16 +1,15 @@
-"""Carries out a whole config.json with the launcher alone."""
+"""Starts a container with the launcher alone."""
 
 import resource
 from collections.abc import Iterator
 
-from fumehood.policies.oci import ROOT_FOLDER
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.identity import userns_step
-from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
+from fumehood.runtimes.linux.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
-from fumehood.runtimes.linux.tree import CONTAINER_SLOT, Tree, mapping_of
+from fumehood.runtimes.linux.tree import CONTAINER_SLOT, Tree
 
 
 class BuiltinRuntime(LocalRuntime):
@@ -18,26 +17,26 @@ class BuiltinRuntime(LocalRuntime):
 
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterator[Step]:
         """The container's user namespace is entered last, so it owns none of the others."""
-        config, linux = plan.config, plan.config["linux"]
-        namespaces = {entry["type"] for entry in linux["namespaces"]} - {"user", "pid"}
+        spec = plan.spec
+        namespaces = set(spec.namespaces) - {"user", "pid"}
         tree = Tree(plan, kernel=True)
         yield from plan.identity.stage_steps
-        yield userns_step(CONTAINER_SLOT, mapping_of(linux))
+        yield userns_step(CONTAINER_SLOT, plan.ids)
         yield from tree.namespace_steps()
         yield from cgroups.fork_steps(CLONE_FLAGS["pid"])
         yield mark_step(plan.site)
         yield ("unshare", sum(CLONE_FLAGS[name] for name in namespaces))
-        yield ("hostname", config["hostname"])
+        yield ("hostname", spec.hostname)
         if "network" in namespaces:
             yield ("loopback",)
-            if "CAP_NET_BIND_SERVICE" in plan.spec.capabilities:
+            if "CAP_NET_BIND_SERVICE" in spec.capabilities:
                 yield ("write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
         yield from tree.steps()
         yield ("pivot", ROOT_FOLDER)
         yield ("enter", CONTAINER_SLOT)
         if limit := self.own_process_limit(plan):
             yield ("rlimit", resource.RLIMIT_NPROC, limit)
-        yield become_step(config)
-        yield seccomp_step(linux["seccomp"], plan.site.state_dir)
+        yield become_step(spec)
+        yield seccomp_step(spec.seccomp, plan.site.state_dir)
         yield ("clearenv",)
-        yield ("exec", *config["process"]["args"])
+        yield ("exec", *plan.guest_command)

@@ -6,7 +6,7 @@ import os
 import tarfile
 from collections.abc import Iterator
 
-from fumehood.policies.oci import GUEST_PATH
+from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.docker import leftovers
@@ -16,7 +16,7 @@ from fumehood.runtimes.docker.request import Body, bind_mount
 
 
 def as_binds(site: Site, files: dict[str, bytes]) -> Iterator[Body]:
-    """Only this start has these copies, so mounting them proves that the engine sees our files."""
+    """Mounts of copies in the site's folder. If they work, the engine sees our files."""
     for path, content in files.items():
         copy = site.folder / os.path.basename(path)
         copy.write_bytes(content)
@@ -25,14 +25,14 @@ def as_binds(site: Site, files: dict[str, bytes]) -> Iterator[Body]:
 
 
 def as_volumes(site: Site, engine: Engine, image: Image, files: dict[str, bytes]) -> list[Body]:
-    """One for each folder. It starts as a copy of the image's; a container fills it."""
+    """A volume for each folder. It starts as a copy of the image's, and the files are added."""
     api, labels = engine.api, leftovers.labels_of(site)
     folders = dict.fromkeys(map(os.path.dirname, files))
     names = {folder: f"{leftovers.name_of(site)}-{index}" for index, folder in enumerate(folders)}
     for name in names.values():
         retrying(functools.partial(api.create_volume, name, labels=labels))
     mounts: list[Body] = [{"Type": "volume", "Source": n, "Target": f} for f, n in names.items()]
-    with leftovers.never_started(engine, site, image.id, mounts) as carrier:
+    with leftovers.never_started(engine, site, image.id, Mounts=mounts) as carrier:
         for path, content in files.items():
             archive = _archive(path, content)
             retrying(functools.partial(api.put_archive, carrier, os.path.dirname(path), archive))

@@ -5,11 +5,12 @@ import socket
 import threading
 from collections.abc import Mapping
 
-from fumehood.policies.report import CONTROLS, EnforcementReport
-from fumehood.runtimes.adapter import FIX_MARK, Broker, Site, Totals, WorkspaceAccess
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.controls import Evidence, judge
 from fumehood.runtimes.docker import leftovers
-from fumehood.runtimes.docker.controls import Evidence, controls_of
-from fumehood.runtimes.docker.engine import ENGINE_ERRORS
+from fumehood.runtimes.docker.cgroup import Cgroup
+from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine
 from fumehood.runtimes.docker.images import Image
 from fumehood.runtimes.docker.relay import Relay
 
@@ -20,20 +21,23 @@ class EngineContainer:
     own_process_limit: int | None = None  # its uid may have processes elsewhere
 
     def __init__(
-        self, runtime: str, site: Site, image: Image, relay: Relay, seen: Evidence
+        self,
+        spec: ContainerSpec,
+        site: Site,
+        engine: Engine,
+        image: Image,
+        relay: Relay,
+        cgroup: Cgroup | None,
+        evidence: Evidence,
     ) -> None:
-        spec = seen.spec
-        controls = {control.name: control for control in controls_of(seen)}
-        self.report = EnforcementReport(
-            runtime, tuple(controls[name] for name in CONTROLS if name in controls)
-        )
+        self.report = judge(spec, evidence)
         self.stream = relay.stream
         self.env: Mapping[str, str] = {**image.env, **spec.env}
         self.cwd = spec.cwd
         self.image_digest: str | None = image.digest
-        self.workspace_access: WorkspaceAccess = seen.layout.access
+        self.workspace_access: WorkspaceAccess = evidence.workspace_access
         self._site, self._relay = site, relay
-        self._engine, self._cgroup = seen.engine, seen.cgroup
+        self._engine, self._cgroup = engine, cgroup
         self._destroying = threading.Lock()
         self._destroyed = False
 
@@ -57,10 +61,12 @@ class EngineContainer:
         )
 
     def diagnose(self) -> str:
-        if said := self._relay.last_words():
+        if said := self._relay.stderr_tail():
             return f"its container said: {said}"
         if not self._engine.answers():
-            return f"the engine at {self._engine.endpoint} has stopped{FIX_MARK}start it again"
+            return str(
+                Cause(f"the engine at {self._engine.endpoint} has stopped", "start it again")
+            )
         return "its container was stopped from outside, or ran out of memory"
 
     def destroy(self) -> None:

@@ -1,5 +1,6 @@
 """Finds an engine's address as its own command-line client does."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass, field
@@ -41,7 +42,7 @@ def find(runtime: str) -> Endpoint:
                 "forward its socket with `ssh -L LOCAL.sock:REMOTE.sock`, and use unix://LOCAL.sock"
             )
         raise cannot_start(runtime, f"{endpoint} is not an address that fumehood can use", fix)
-    # Said before the SDK is imported, which is slow.
+    # This is checked before the SDK is imported, which is slow.
     if endpoint.socket_path and not os.path.exists(endpoint.socket_path):
         raise cannot_start(runtime, f"there is no socket at {endpoint}", how_to_start(runtime))
     return endpoint
@@ -105,8 +106,6 @@ def _current_context() -> str | None:
 
 def _of_context(name: str) -> Endpoint:
     """The SDK's own reader ignores DOCKER_CONFIG unless a config.json lies there."""
-    import hashlib
-
     store, key = f"{_config_folder()}/contexts", hashlib.sha256(os.fsencode(name)).hexdigest()
     try:
         with open(f"{store}/meta/{key}/meta.json", "rb") as file:

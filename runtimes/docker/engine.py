@@ -1,4 +1,4 @@
-"""One engine's API: what it is, and calls that outlast its passing faults."""
+"""A connection to one engine, and retries of calls that meet a transient fault."""
 
 import contextlib
 import functools
@@ -20,8 +20,9 @@ ENGINE_ERRORS = (DockerException, requests.RequestException)
 CALL_SECONDS = 60
 ATTEMPTS = 4
 _API_VERSIONS = ((1, 41), (1, 44))  # the oldest that will do, and the newest that is asked for
-_PASSING_STATUS = (429, 502, 503, 504)
-_PASSING_WORDS = (
+_TRANSIENT_STATUS = (429, 502, 503, 504)
+# An engine answers 500 for these and for lasting faults alike, so only its words tell them apart.
+_TRANSIENT_WORDS = (
     *("database is locked", "resource busy", "i/o timeout", "connection reset"),
     *("no such process", "no such container"),  # Podman, listing one that is just ending
 )
@@ -60,9 +61,9 @@ def connect(endpoint: Endpoint) -> Engine:
 
 
 def retrying(call: Callable[[], Result]) -> Result:
-    """Only for calls that may safely happen twice. A command travels on the stream, never here."""
+    """Make a call, and repeat it after a transient fault. It must be safe to make twice."""
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
+        retry=tenacity.retry_if_exception(_is_transient),
         stop=tenacity.stop_after_attempt(ATTEMPTS),
         wait=tenacity.wait_exponential(multiplier=0.05),
         reraise=True,
@@ -109,11 +110,11 @@ def _numbers(version: object) -> tuple[int, ...]:
     return tuple(int(part) for part in str(version).split(".") if part.isdigit())
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, APIError):
         said = said_by(error).lower()
-        is_known = error.is_server_error() and any(words in said for words in _PASSING_WORDS)
-        return is_known or error.status_code in _PASSING_STATUS
+        is_known = error.is_server_error() and any(words in said for words in _TRANSIENT_WORDS)
+        return is_known or error.status_code in _TRANSIENT_STATUS
     if isinstance(_root_of(error), PermissionError | FileNotFoundError):
         return False
     lasting = isinstance(error, requests.exceptions.SSLError | requests.Timeout)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from docker.errors import APIError, DockerException, NotFound
 
 from fumehood.policies.errors import StartError
-from fumehood.runtimes.docker.causes import quoted
+from fumehood.runtimes.docker.causes import cannot_start, quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
 from fumehood.runtimes.images.fitting import DEFAULT_PATH
 from fumehood.runtimes.images.image import variables
@@ -26,7 +26,7 @@ class Image:
     volumes: tuple[str, ...]
 
 
-def obtain(engine: Engine, name: str) -> Image:
+def obtain(runtime: str, engine: Engine, name: str) -> Image:
     if not _REFERENCE.fullmatch(name) or ".." in name:
         fix = "give a name such as debian:12"
         if os.path.exists(name):
@@ -35,7 +35,7 @@ def obtain(engine: Engine, name: str) -> Image:
     try:
         found = retrying(lambda: engine.api.inspect_image(name))
     except NotFound:
-        _pull(engine, name)
+        _pull(runtime, engine, name)
         found = retrying(lambda: engine.api.inspect_image(name))
     config = found.get("Config") or {}
     digests = [entry.rpartition("@")[2] for entry in found.get("RepoDigests") or ()]
@@ -50,7 +50,7 @@ def obtain(engine: Engine, name: str) -> Image:
     )
 
 
-def _pull(engine: Engine, name: str) -> None:
+def _pull(runtime: str, engine: Engine, name: str) -> None:
     def pull() -> None:
         for event in engine.api.pull(name, stream=True, decode=True):
             if "error" in event:
@@ -60,7 +60,8 @@ def _pull(engine: Engine, name: str) -> None:
     try:
         retrying(pull)
     except DockerException as error:
-        raise StartError(
-            f"{engine.title} has no image {quoted(name)}, and cannot pull it: {said_by(error)}. "
-            "Fix: check the name and the engine's network, or log in to its registry"
+        raise cannot_start(
+            runtime,
+            f"{engine.title} has no image {quoted(name)}, and cannot pull it: {said_by(error)}",
+            "check the name and the engine's network, or log in to its registry",
         ) from None

@@ -1,14 +1,24 @@
-"""Decides, from a spec and an engine, what is mounted where and who commands are."""
+"""Renders a mount plan with what an engine offers, which is binds and tmpfs mounts."""
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fumehood.policies.errors import StartError
+from fumehood.policies.mounts import (
+    DiskCopy,
+    HostBind,
+    MountPlan,
+    Placement,
+    Scratch,
+    WorkspaceAccess,
+    plan_mounts,
+)
 from fumehood.policies.paths import between, within, within_any
 from fumehood.policies.spec import Bind, ContainerSpec
-from fumehood.runtimes.adapter import Site, WorkspaceAccess
+from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.docker.engine import Engine
 from fumehood.runtimes.docker.images import Image
 from fumehood.runtimes.host.copies import copy_paths, stand_in_paths
@@ -17,55 +27,45 @@ EMPTY_FILE = "empty"  # in the site's folder
 _PAGE = 4096  # a tmpfs rounds its size up to this, and takes zero for no limit
 
 
+class Tmpfs(NamedTuple):
+    target: str
+    mode: int
+    size: int | None
+
+
 @dataclass(frozen=True)
 class Layout:
-    access: WorkspaceAccess
+    workspace_access: WorkspaceAccess
     uid: int
     gid: int
     binds: tuple[Bind, ...]
-    scratch: dict[str, int | None]  # each folder's size
-    covered: tuple[str, ...]  # hidden folders
+    scratch: tuple[Tmpfs, ...]
+    covered: tuple[str, ...]  # hidden folders, each under an empty tmpfs
     disk_copies: dict[str, str]  # by source
 
 
 def lay_out(spec: ContainerSpec, site: Site, engine: Engine, image: Image) -> Layout:
     _refuse_unseen(spec, engine)
-    workspace = spec.workspace
-    on_disk = {}
-    if engine.sees_our_files:
-        # The caller must be able to remove what commands leave there.
-        is_removable = not engine.remaps_users and (spec.user.uid != 0 or os.geteuid() == 0)
-        on_disk = copy_paths(spec, site, with_folders=is_removable)
-    shown, in_scratch = {}, []
-    for bind in spec.shown:
-        if bind.writable and bind.source in on_disk:
-            shown[bind.target] = Bind(on_disk[bind.source], bind.target, writable=True)
-        elif bind.writable and os.path.isdir(bind.source):
-            in_scratch.append(bind.target)
-        else:
-            shown[bind.target] = Bind(bind.source, bind.target)
-    if workspace and workspace.mode == "overlay":
-        in_scratch.append(workspace.path)
+    placement = _place(spec, site, engine)
+    plan = plan_mounts(spec, placement)
+    shown, folders = [], []
+    for mount in plan.mounts:
+        match mount:
+            case HostBind() | DiskCopy():
+                shown.append(Bind(mount.source, mount.target, isinstance(mount, DiskCopy)))
+            case Scratch():
+                folders.append(mount)
+            case _:
+                raise TypeError(f"an engine cannot make {mount}")
     # Left to itself, an engine makes these writable, with no limit.
     volumes = (*image.volumes, "/run") if engine.is_podman else image.volumes
-    scratch = _scratch(spec, volumes, in_scratch, shown)
-
-    binds, covered, stand_ins = dict(shown), [], stand_in_paths(spec, site)
-    for path in spec.hidden:
-        if not (source := _source_of(path, shown, scratch)):
-            continue
-        if path not in stand_ins and os.path.isdir(source):
-            covered.append(path)
-        else:
-            empty = os.path.realpath(site.folder / EMPTY_FILE)
-            binds[path] = Bind(stand_ins.get(path, empty), path)
+    scratch = _share_out(spec, folders, volumes, [bind.target for bind in shown])
+    covers, covered = _masks(plan, site)
+    binds = {bind.target: bind for bind in (*shown, *covers)}
     kept = tuple(bind for bind in binds.values() if not within_any(bind.target, covered))
-    uid, gid = _ids(spec, engine, list(reversed(shown.values())))
-    access: WorkspaceAccess = "none"
-    if workspace:
-        in_place: WorkspaceAccess = "disk copy" if workspace.path in on_disk else "bind"
-        access = "copy" if workspace.path in in_scratch else in_place
-    return Layout(access, uid, gid, kept, scratch, tuple(covered), on_disk)
+    on_disk = {source: copy for source, copy in placement.copies.items() if copy}
+    uid, gid = _ids(spec, engine, shown)
+    return Layout(plan.workspace_access, uid, gid, kept, scratch, covered, on_disk)
 
 
 def refuse_moved(layout: Layout) -> None:
@@ -91,37 +91,62 @@ def _refuse_unseen(spec: ContainerSpec, engine: Engine) -> None:
             )
 
 
-def _source_of(path: str, shown: dict[str, Bind], scratch: dict[str, int | None]) -> str | None:
-    """The host's path that appears at a path inside, if any does. None does in a copy."""
-    above = [folder for folder in (*shown, *scratch) if within(path, folder)]
-    bind = shown.get(max(above, key=len, default=""))
-    return bind.source + path.removeprefix(bind.target) if bind and not bind.writable else None
+def _place(spec: ContainerSpec, site: Site, engine: Engine) -> Placement:
+    """An engine has no broker and no overlays, so all that takes writes is a copy."""
+    copies: dict[str, str | None] = dict.fromkeys(filter(os.path.isdir, spec.writable))
+    if spec.workspace and spec.workspace.mode == "overlay":
+        copies[spec.workspace.path] = None
+    if engine.sees_our_files:
+        # The caller must be able to remove what commands leave on disk.
+        is_removable = not engine.remaps_users and (spec.user.uid != 0 or os.geteuid() == 0)
+        copies |= copy_paths(spec, site, with_folders=is_removable)
+    return Placement(copies=copies, stand_ins=stand_in_paths(spec, site))
 
 
-def _scratch(
-    spec: ContainerSpec, volumes: tuple[str, ...], copies: list[str], shown: dict[str, Bind]
-) -> dict[str, int | None]:
+def _masks(plan: MountPlan, site: Site) -> tuple[list[Bind], tuple[str, ...]]:
+    """The binds that cover hidden paths, and the hidden folders that get an empty tmpfs."""
+    covers, folders = [], []
+    for mask in plan.masks:
+        mount = plan.mount_at(mask.target)
+        if not isinstance(mount, HostBind):  # a copy leaves hidden paths out
+            continue
+        source = mount.source + mask.target.removeprefix(mount.target)
+        if not mask.stand_in and os.path.isdir(source):
+            folders.append(mask.target)
+        else:
+            cover = mask.stand_in or os.path.realpath(site.folder / EMPTY_FILE)
+            covers.append(Bind(cover, mask.target))
+    return covers, tuple(folders)
+
+
+def _share_out(
+    spec: ContainerSpec, folders: Sequence[Scratch], volumes: Sequence[str], bound: Sequence[str]
+) -> tuple[Tmpfs, ...]:
     """An engine gives each folder a tmpfs of its own, so the limit is shared out among them."""
-    shares = dict.fromkeys(spec.scratch, 1)
-    shares |= {f: n for f, n in (("/tmp", 6), (spec.user.home, 4), (spec.cwd, 8)) if f in shares}
-    for copy in copies:
-        # The engine would make a mount's parents root's, and the copy could not be put in them.
-        shares |= {f: 1 for target in shown if within(target, copy) for f in between(copy, target)}
-        shares[copy] = 12
+    larger = {"/tmp": 6, spec.user.home: 4, spec.cwd: 8}
+    shares = {f.target: 12 if f.holds_copy else larger.get(f.target, 1) for f in folders}
+    copies = [folder.target for folder in folders if folder.holds_copy]
+    # The engine would make a mount's parents root's, and a copy could not be put in them.
+    more = [
+        f for copy in copies for path in bound if within(path, copy) for f in between(copy, path)
+    ]
     if not spec.root_writable:
-        taken = [*shown, *copies]
-        shares |= {v: 1 for v in volumes if v not in shares and not within_any(v, taken)}
+        more += (volume for volume in volumes if not within_any(volume, (*bound, *copies)))
+    shares |= {folder: 1 for folder in more if folder not in shares and folder not in bound}
+    modes = {folder.target: folder.mode for folder in folders}
     limit, whole = spec.limits.scratch, sum(shares.values())
-    return {
-        folder: None if limit is None else max(1, limit * share // whole // _PAGE) * _PAGE
-        for folder, share in shares.items()
-        if folder not in shown
-    }
+
+    def size(share: int) -> int | None:
+        return None if limit is None else max(1, limit * share // whole // _PAGE) * _PAGE
+
+    return tuple(Tmpfs(path, modes.get(path, 0o755), size(share)) for path, share in shares.items())
 
 
-def _ids(spec: ContainerSpec, engine: Engine, shown: list[Bind]) -> tuple[int, int]:
+def _ids(spec: ContainerSpec, engine: Engine, shown: Sequence[Bind]) -> tuple[int, int]:
     """An engine maps no mount's ids, so commands must be the owner of what is not public."""
-    owner = next(_private_owners(shown), None)
+    read_only = {bind.target for bind in shown if not bind.writable}
+    # The workspace is the last of these, and its owner counts most.
+    owner = next(_private_owners([b for b in reversed(spec.shown) if b.target in read_only]), None)
     if spec.user.uid != 0 and engine.is_rootless and (owner or any(b.writable for b in shown)):
         return 0, 0  # which is the engine's own user
     if spec.user.uid != 0 and owner and os.geteuid() == 0:
@@ -129,7 +154,7 @@ def _ids(spec: ContainerSpec, engine: Engine, shown: list[Bind]) -> tuple[int, i
     return spec.user.uid, spec.user.gid
 
 
-def _private_owners(shown: list[Bind]) -> Iterator[os.stat_result]:
-    for status in (os.stat(bind.source) for bind in shown if not bind.writable):
+def _private_owners(binds: Sequence[Bind]) -> Iterator[os.stat_result]:
+    for status in (os.stat(bind.source) for bind in binds):
         if status.st_uid or not status.st_mode & stat.S_IROTH:
             yield status

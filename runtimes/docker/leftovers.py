@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,26 +51,31 @@ def write_record(site: Site, endpoint: Endpoint) -> None:
 
 
 def create(engine: Engine, site: Site, body: dict[str, Any], suffix: str = "") -> str:
-    """The name makes a second try harmless, if only the answer to the first was lost."""
+    """Create a container. It has a name, so a retry after a lost answer makes no second one."""
     name, labelled = name_of(site) + suffix, body | {"Labels": labels_of(site)}
     try:
         return str(retrying(lambda: engine.api.create_container_from_config(labelled, name))["Id"])
     except APIError as error:
-        if "already in use" not in said_by(error):
-            raise
-    found = _patiently(
-        lambda: engine.api.inspect_container(name), lambda e: isinstance(e, NotFound)
-    )
-    return str(found["Id"])
+        # Docker answers 409 for a name that is taken, perhaps before it can be inspected.
+        # Podman answers 500, as for any failure, so only a look for the container tells.
+        is_taken = error.status_code == _CONFLICT
+        with contextlib.suppress(NotFound):
+            found = _retry_while(
+                lambda: engine.api.inspect_container(name),
+                lambda refusal: is_taken and isinstance(refusal, NotFound),
+            )
+            return str(found["Id"])
+        raise
 
 
 @contextlib.contextmanager
-def never_started(
-    engine: Engine, site: Site, image: str, mounts: Sequence[dict[str, Any]] = ()
-) -> Iterator[str]:
-    """A container through which files are read and written."""
-    settings = {"Mounts": list(mounts), "NetworkMode": "none"}
-    body = {"Image": image, "Entrypoint": ["/none"], "HostConfig": settings}
+def never_started(engine: Engine, site: Site, image: str, **settings: Any) -> Iterator[str]:
+    """A container that only serves to read and write files. `settings` go in its HostConfig."""
+    body = {
+        "Image": image,
+        "Entrypoint": ["/none"],
+        "HostConfig": {"NetworkMode": "none", **settings},
+    }
     container = create(engine, site, body, suffix="-files")
     yield container  # after a failure, its labels get it removed
     _remove_container(engine, container)
@@ -97,17 +102,17 @@ def remove(engine: Engine, site: Site, search: bool = True) -> None:
                 f"cannot remove the container {name_of(site)}: {said_by(error)}. "
                 "Fix: mend that in the engine, and a later start tries again"
             ) from None
-        _put_off(site)
+        _defer_removal(site)
     remove_copies(site)
     shutil.rmtree(site.folder, ignore_errors=True)
 
 
 def clear(site: Site) -> None:
-    """In the engine that the site records, whatever the variables say now."""
+    """Remove a sandbox from the engine that its site records, whatever DOCKER_HOST says now."""
     try:
         engine = _engine_of(site.folder / RECORD)
     except (OSError, ValueError, *ENGINE_ERRORS):  # nothing was made, or a sweep will find it
-        _put_off(site)
+        _defer_removal(site)
         remove_copies(site)
         shutil.rmtree(site.folder, ignore_errors=True)
     else:
@@ -118,7 +123,7 @@ def _engine_of(record: Path) -> Engine:
     return connect(Endpoint(**json.loads(record.read_text())["endpoint"]))
 
 
-def _put_off(site: Site) -> None:
+def _defer_removal(site: Site) -> None:
     """Keep the engine's address for `gc`: once, however many sandboxes it lost."""
     record, folder = site.folder / RECORD, site.state_dir / UNSWEPT
     with contextlib.suppress(OSError):  # a start there sweeps all the same
@@ -128,7 +133,7 @@ def _put_off(site: Site) -> None:
 
 
 def sweep_returned(state_dir: Path) -> list[str]:
-    """Sweep the engines that were down and answer again. Gives the ids of what was removed."""
+    """Sweep the engines that were down and answer again. Returns the ids of what was removed."""
     removed = []
     for record in (state_dir / UNSWEPT).glob("*.json"):
         try:
@@ -177,10 +182,10 @@ def _until_gone(removal: Callable[[], object]) -> None:
         return error.status_code == _CONFLICT or error.is_server_error()
 
     with contextlib.suppress(NotFound):
-        _patiently(removal, is_busy)
+        _retry_while(removal, is_busy)
 
 
-def _patiently(call: Callable[[], Result], is_early: Callable[[APIError], bool]) -> Result:
+def _retry_while(call: Callable[[], Result], is_early: Callable[[APIError], bool]) -> Result:
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda e: isinstance(e, APIError) and is_early(e)),
         stop=tenacity.stop_after_delay(END_SECONDS),
@@ -190,7 +195,7 @@ def _patiently(call: Callable[[], Result], is_early: Callable[[APIError], bool])
 
 
 def _owner(state_dir: Path) -> str:
-    """Random, because machines that share an engine may share a host name and a path too."""
+    """The state folder's label. It is random, since two machines may have the same name."""
     link = state_dir / _OWNER_FILE
     with contextlib.suppress(FileExistsError):
         link.symlink_to(os.urandom(12).hex())  # a link is made whole or not at all

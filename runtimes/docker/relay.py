@@ -22,8 +22,8 @@ _ERROR_TAIL_BYTES = 2000
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-class Unwrapper:
-    """Holds back at most a header, whatever length a frame claims."""
+class Demultiplexer:
+    """Splits an engine's frames into stdout and stderr. It buffers no more than a header."""
 
     def __init__(self) -> None:
         self.errors = b""  # the end of what the guest, or the engine, wrote to descriptor 2
@@ -84,14 +84,14 @@ class Relay:
 
     def __init__(self, attached: socket.socket, release: Callable[[], None]) -> None:
         self.stream, near = socket.socketpair()
-        self.unwrapper = Unwrapper()
+        self.demultiplexer = Demultiplexer()
         self.release = release
-        self.ends = ours, theirs = _End(near, bytes), _End(attached, self.unwrapper.feed)
+        self.ends = ours, theirs = _End(near, bytes), _End(attached, self.demultiplexer.feed)
         ours.peer, theirs.peer = theirs, ours
         _the_pump().add(self)
 
-    def last_words(self) -> str:
-        return quoted(self.unwrapper.errors.decode(errors="replace"))
+    def stderr_tail(self) -> str:
+        return quoted(self.demultiplexer.errors.decode(errors="replace"))
 
 
 class _Pump:
@@ -99,17 +99,17 @@ class _Pump:
         self._selector = selectors.DefaultSelector()
         self._arrivals: collections.deque[Relay] = collections.deque()
         self._relays: set[Relay] = set()
-        self._bell, self._ringer = socket.socketpair()
-        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._selector.register(self._wake_reader, selectors.EVENT_READ)
         threading.Thread(target=self._run, name="fumehood-relay", daemon=True).start()
 
     def add(self, relay: Relay) -> None:
         self._relays.add(relay)
         self._arrivals.append(relay)
-        self._ringer.send(b"!")
+        self._wake_writer.send(b"!")
 
-    def disown(self) -> None:
-        """In a forked child, whose copies would keep the sandboxes alive."""
+    def close_in_child(self) -> None:
+        """Close a forked child's copies of the sockets, which would keep the sandboxes alive."""
         for end in (end for relay in self._relays for end in relay.ends):
             with contextlib.suppress(OSError):
                 os.close(end.sock.detach())
@@ -118,7 +118,7 @@ class _Pump:
         while True:
             for key, events in self._selector.select():
                 if key.data is None:
-                    self._bell.recv(4096)
+                    self._wake_reader.recv(4096)
                     while self._arrivals:
                         self._watch(self._arrivals.popleft())
                 elif key.data[0] in self._relays:
@@ -164,7 +164,7 @@ def _the_pump() -> _Pump:
 def _start_afresh() -> None:
     global _pump, _starting
     if _pump:
-        _pump.disown()
+        _pump.close_in_child()
     _pump, _starting = None, threading.Lock()
 
 

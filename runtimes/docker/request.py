@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from fumehood.policies.errors import StartError
-from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, GUEST_PATH, cpu_quota
+from fumehood.policies.mounts import GUEST_PATH, max_scratch_files
+from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.docker.engine import Engine
@@ -15,8 +16,6 @@ from fumehood.runtimes.docker.layout import Layout
 Body = dict[str, Any]
 
 _PROFILE_FILE = "seccomp.json"
-_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
-_SCRATCH_BYTES_PER_FILE = 1024
 _ARCHITECTURES = {"amd64": "SCMP_ARCH_X86_64", "arm64": "SCMP_ARCH_AARCH64"}
 _SPLIT_BY_PODMAN = ',:"\n\r'
 
@@ -24,7 +23,7 @@ _SPLIT_BY_PODMAN = ',:"\n\r'
 def container_body(
     spec: ContainerSpec, site: Site, engine: Engine, image: Image, layout: Layout
 ) -> Body:
-    """All but the labels and the guest's mount. Variables go to the guest with each command."""
+    """The body, without the labels and the guest's mount. It has no variables."""
     if engine.is_podman:
         _refuse_separators(layout)
     return {
@@ -104,13 +103,12 @@ def _profile(spec: ContainerSpec, image: Image) -> Body:
 def _tmpfs_mounts(engine: Engine, layout: Layout) -> Iterator[tuple[str, str]]:
     empty = ["notmpcopyup"] if engine.is_podman else []
     owner = ["U"] if engine.is_podman else [f"uid={layout.uid}", f"gid={layout.gid}"]
-    for folder, size in layout.scratch.items():
-        mode = "mode=1777" if folder in _SHARED_FOLDERS else "mode=755"
-        options = ["rw", "exec", "nosuid", "nodev", mode, *owner, *empty]
+    for folder, mode, size in layout.scratch:
+        options = ["rw", "exec", "nosuid", "nodev", f"mode={mode:o}", *owner, *empty]
         if size is not None:
             options.append(f"size={size}")
             if not engine.is_podman:
-                options.append(f"nr_inodes={1024 + size // _SCRATCH_BYTES_PER_FILE}")
+                options.append(f"nr_inodes={max_scratch_files(size)}")
         yield folder, ",".join(options)
     for folder in layout.covered:
         yield folder, ",".join(["ro", "mode=555", *owner, *empty])
@@ -129,7 +127,7 @@ def _resources(limits: Limits, engine: Engine) -> Body:
 def _refuse_separators(layout: Layout) -> None:
     """Podman joins a mount's fields into one string, so these would add options to it."""
     ends = (path for bind in layout.binds for path in (bind.source, bind.target))
-    for path in (*ends, *layout.scratch, *layout.covered):
+    for path in (*ends, *(tmpfs.target for tmpfs in layout.scratch), *layout.covered):
         if any(character in path for character in _SPLIT_BY_PODMAN):
             raise StartError(
                 f"Podman cannot mount {path!r}, which has a comma, colon, quote or line break. "

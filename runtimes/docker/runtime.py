@@ -6,16 +6,19 @@ from fumehood.runtimes.docker import endpoint
 
 
 class DockerRuntime:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    name = "docker"
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         found = endpoint.find(self.name)
-        from fumehood.runtimes.docker.start import start
+        from fumehood.runtimes.docker.start import start  # noqa: PLC0415 (loads the SDK)
 
         return start(self.name, found, spec, site)
 
     def clear(self, site: Site) -> None:
-        from fumehood.runtimes.docker import leftovers
+        from fumehood.runtimes.docker import leftovers  # noqa: PLC0415 (loads the SDK)
 
         leftovers.clear(site)
+
+
+class PodmanRuntime(DockerRuntime):
+    name = "podman"

@@ -1,4 +1,4 @@
-"""The course of a start in an engine: create, attach, start, and read back."""
+"""Starts a container in an engine: create, attach, start, and read back."""
 
 import contextlib
 import logging
@@ -9,20 +9,20 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from fumehood.policies.errors import FumehoodError
-from fumehood.policies.oci import GUEST_PATH
-from fumehood.policies.spec import ContainerSpec
+from fumehood.policies.mounts import GUEST_PATH
+from fumehood.policies.spec import Bind, ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
 from fumehood.runtimes.docker import additions, images, leftovers
 from fumehood.runtimes.docker.accounts import account_files
 from fumehood.runtimes.docker.causes import cannot_start
 from fumehood.runtimes.docker.cgroup import Cgroup
 from fumehood.runtimes.docker.container import EngineContainer
-from fumehood.runtimes.docker.controls import Evidence
 from fumehood.runtimes.docker.endpoint import Endpoint, how_to_start
-from fumehood.runtimes.docker.engine import Engine, connect, explained, retrying, said_by
+from fumehood.runtimes.docker.engine import Engine, connect, explained, retrying
+from fumehood.runtimes.docker.evidence import engine_evidence
 from fumehood.runtimes.docker.layout import EMPTY_FILE, Layout, lay_out, refuse_moved
 from fumehood.runtimes.docker.relay import Relay
-from fumehood.runtimes.docker.request import container_body
+from fumehood.runtimes.docker.request import bind_mount, container_body
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.images.fitting import starting_in
@@ -37,7 +37,7 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
         engine = connect(endpoint)
         if runtime == "podman" and not engine.is_podman:
             raise cannot_start(runtime, f"{endpoint} is {engine.title}", how_to_start(runtime))
-        image = images.obtain(engine, _image_name(runtime, spec))
+        image = images.obtain(runtime, engine, _image_name(runtime, spec))
         spec = starting_in(spec, image.working_dir)
         leftovers.write_record(site, endpoint)
         on_failure.callback(_undo, engine, site)
@@ -50,12 +50,12 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
         try:
             found = retrying(lambda: engine.api.inspect_container(container))
         except NotFound:
-            detail = f"its container ended at once: {relay.last_words() or 'it said nothing'}"
+            detail = f"its container ended at once: {relay.stderr_tail() or 'it said nothing'}"
             fix = "check that the image is for the engine's architecture, and raise the limits"
             raise cannot_start(runtime, detail, fix) from None
         cgroup = Cgroup.find(found["State"]["Pid"], container) if endpoint.socket_path else None
-        seen = Evidence(spec, engine, layout, found["HostConfig"], cgroup)
-        started = EngineContainer(runtime, site, image, relay, seen)
+        evidence = engine_evidence(runtime, spec, engine, layout, found["HostConfig"], cgroup)
+        started = EngineContainer(spec, site, engine, image, relay, cgroup, evidence)
         on_failure.pop_all()
         return started
 
@@ -89,21 +89,38 @@ def _create(
     refuse_moved(layout)
     try:
         return leftovers.create(engine, site, body), layout
-    except APIError as error:
-        said = said_by(error)
-        is_missing = "does not exist" in said or "no such file" in said
-        if not (is_local and is_missing and f"/{site.sandbox_id}/" in said):
+    except APIError:
+        if not (is_local and _fails_only_with_our_file(site, engine, image)):
             raise
     engine.sees_our_files = False
     return _create(spec, site, engine, image)
 
 
+def _fails_only_with_our_file(site: Site, engine: Engine, image: images.Image) -> bool:
+    """Whether the engine is on another machine, as behind a forwarded socket."""
+
+    def can_create(**settings: Any) -> bool:
+        try:
+            with leftovers.never_started(engine, site, image.id, **settings):
+                return True
+        except APIError:
+            return False
+
+    # When it creates a container, Docker checks a bind's source and Podman opens the profile.
+    probe = (site.folder / "probe.json").resolve()
+    probe.write_text('{"defaultAction": "SCMP_ACT_ERRNO"}')
+    profile = [f"seccomp={probe}"] if engine.is_podman else []
+    sees_probe = can_create(Mounts=[bind_mount(Bind(str(probe), GUEST_PATH))], SecurityOpt=profile)
+    return not sees_probe and can_create()
+
+
 def _attach(engine: Engine, container: str) -> Relay:
     opened: Any = retrying(lambda: engine.api.attach_socket(container, params=dict(_ATTACH)))
-    sock = opened if isinstance(opened, socket.socket) else opened._sock
+    # The SDK has no public way to the plain socket, or to close the response that owns it.
+    sock = opened if isinstance(opened, socket.socket) else opened._sock  # noqa: SLF001
     if sock.family != socket.AF_UNIX and (option := getattr(socket, "TCP_USER_TIMEOUT", None)):
         sock.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MILLISECONDS)
-    return Relay(sock, opened._response.close)
+    return Relay(sock, opened._response.close)  # noqa: SLF001
 
 
 def _undo(engine: Engine, site: Site) -> None:

@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from fumehood.policies.errors import StartError
 from fumehood.policies.escaping import printable
-from fumehood.runtimes.adapter import FIX_MARK
+from fumehood.runtimes.adapter import Cause, RuntimeUnavailableError
 
 Pod = dict[str, Any]
 
+POD_DELETED = Cause("the pod was deleted")
+NO_PROCESS_LIMIT = Cause(
+    "Kubernetes has no process limit for one pod", "set podPidsLimit on the nodes"
+)
 _MAX_DETAIL = 1500
 _REFUSAL_FIXES = {
     "exceeded quota": "close other sandboxes, lower the policy's limits, or raise the quota",
@@ -27,26 +30,28 @@ _ENDING_FIXES = {
 }
 
 
-class ClusterError(StartError):
-    """`status` is HTTP's, or 0. A `passing` one may not happen again."""
+class ClusterError(RuntimeUnavailableError):
+    """The cluster refused or failed. `status` is HTTP's, or 0. A `transient` one may not recur."""
 
-    def __init__(self, detail: str, fix: str = "", status: int = 0, passing: bool = False) -> None:
-        self.cause = with_fix(detail, fix)
-        self.status, self.passing = status, passing
-        super().__init__(f"kubernetes cannot start: {self.cause}")
-
-
-def with_fix(detail: str, fix: str = "") -> str:
-    """A command can write its container's last message, so all of it is made harmless."""
-    text = printable(" ".join(detail.split())[:_MAX_DETAIL]).rstrip(".:")
-    return f"{text}{FIX_MARK}{fix}" if fix else text
+    def __init__(
+        self, detail: str, fix: str = "", status: int = 0, transient: bool = False
+    ) -> None:
+        super().__init__("kubernetes", cause_of(detail, fix))
+        self.args = (detail, fix, status, transient)  # so that it can be pickled
+        self.status, self.transient = status, transient
 
 
-def of_refusal(status: int, message: str) -> ClusterError:
+def cause_of(detail: str, fix: str = "") -> Cause:
+    """The detail is cut short and made printable, because a command may have written it."""
+    return Cause(printable(" ".join(detail.split())[:_MAX_DETAIL]).rstrip(".:"), fix)
+
+
+def of_refusal(status: int, reason: str, message: str) -> ClusterError:
+    """`reason` is the code in the API server's answer. The message only chooses the advice."""
     fix = next((fix for words, fix in _REFUSAL_FIXES.items() if words in message), "")
-    raced_for_quota = status == 409 and "resourcequotas" in message
-    passing = raced_for_quota or status in (429, 500, 502, 503, 504)
-    return ClusterError(f"the API server said {status}: {message}", fix, status, passing)
+    # Pods that are created at once conflict over the namespace's quota.
+    transient = reason == "Conflict" or status in (429, 500, 502, 503, 504)
+    return ClusterError(f"the API server said {status}: {message}", fix, status, transient)
 
 
 def container_states(pod: Pod, state: str) -> dict[str, Pod]:
@@ -56,17 +61,17 @@ def container_states(pod: Pod, state: str) -> dict[str, Pod]:
     return {each["name"]: each["state"][state] for each in listed if state in each.get("state", {})}
 
 
-def unschedulable(pod: Pod) -> str | None:
+def unschedulable(pod: Pod) -> Cause | None:
     if found := _condition(pod, "PodScheduled", "False"):
         fix = "check the node selector; if nodes are added on demand, raise "
-        return with_fix(
+        return cause_of(
             f"the pod is unschedulable: {found.get('message', '')}",
             fix + "FUMEHOOD_KUBERNETES_SCHEDULE_SECONDS",
         )
     return None
 
 
-def stuck(pod: Pod, carrier: str) -> str | None:
+def stuck(pod: Pod, carrier: str) -> Cause | None:
     """Why a container will not start, however long we wait."""
     spec = pod["spec"]
     images = {c["name"]: c["image"] for c in (*spec["initContainers"], *spec["containers"])}
@@ -76,24 +81,24 @@ def stuck(pod: Pod, carrier: str) -> str | None:
             fix = "check its name, and FUMEHOOD_KUBERNETES_PULL_SECRETS"
             if image == images[carrier]:
                 fix = _CARRIER_FIX
-            return with_fix(f"the image {image} cannot be pulled: {_said(state)}", fix)
+            return cause_of(f"the image {image} cannot be pulled: {_said(state)}", fix)
         if reason.endswith("Error"):
-            return with_fix(f"the container {name} cannot be made: {_said(state)}")
+            return cause_of(f"the container {name} cannot be made: {_said(state)}")
     return None
 
 
-def taken_away(pod: Pod) -> str | None:
+def disruption(pod: Pod) -> Cause | None:
     """Why the cluster is ending the pod, whose containers may still run."""
     status = pod.get("status", {})
     if reason := status.get("reason") if status.get("phase") == "Failed" else None:
-        return with_fix(f"the pod ended: {_said(status)}", _ENDING_FIXES.get(reason, ""))
+        return cause_of(f"the pod ended: {_said(status)}", _ENDING_FIXES.get(reason, ""))
     if found := _condition(pod, "DisruptionTarget", "True"):
-        return with_fix(f"the pod was evicted: {_said(found)}")
-    return "the pod was deleted" if "deletionTimestamp" in pod["metadata"] else None
+        return cause_of(f"the pod was evicted: {_said(found)}")
+    return POD_DELETED if "deletionTimestamp" in pod["metadata"] else None
 
 
-def container_ending(pod: Pod, main: str) -> str | None:
-    """The ending of `main` explains the others'."""
+def container_ending(pod: Pod, main: str) -> Cause | None:
+    """Why a container has ended. `main` is looked at first, since its end causes the others'."""
     ended = container_states(pod, "terminated")
     for name in sorted(ended, key=lambda name: name != main):
         state = ended[name]
@@ -101,7 +106,7 @@ def container_ending(pod: Pod, main: str) -> str | None:
             detail = f"the container {name} ended with code {state.get('exitCode')}: {_said(state)}"
             lacks_guest = state.get("reason") == "StartError" and name != main
             fix = _CARRIER_FIX if lacks_guest else _ENDING_FIXES.get(state.get("reason", ""), "")
-            return with_fix(detail, fix)
+            return cause_of(detail, fix)
     return None
 
 

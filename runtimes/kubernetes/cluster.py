@@ -32,12 +32,12 @@ class Address(NamedTuple):
     namespace: str | None
 
 
-def _is_passing(error: BaseException) -> bool:
-    return isinstance(error, ClusterError) and error.passing
+def _is_transient(error: BaseException) -> bool:
+    return isinstance(error, ClusterError) and error.transient
 
 
-_patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception(_is_passing),
+_with_retries = tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_transient),
     wait=tenacity.wait_random_exponential(0.2, max=2),
     stop=tenacity.stop_after_attempt(5),
     reraise=True,
@@ -54,7 +54,7 @@ def find_kubeconfig(named: os.PathLike[str] | None) -> str | None:
 
 
 def _log_in(wanted: Address, configuration: client.Configuration) -> Address:
-    """Gives the address in full, so that it still holds when the current context changes."""
+    """Log in. The address is returned in full, so it holds when the current context changes."""
     loaders: Any = config
     if wanted.kubeconfig is None:
         loaders.load_incluster_config(configuration)
@@ -83,16 +83,16 @@ class Cluster:
             ) from None
         self._pods = f"/api/v1/namespaces/{quote(str(self.address.namespace), safe='')}/pods"
 
-    @_patiently
+    @_with_retries
     def create(self, pod: Pod) -> Pod:
         """The pod as admitted. Its name is unique, so a second try cannot make a second one."""
         return self._json("POST", self._pods, body=pod)
 
-    @_patiently
+    @_with_retries
     def find(self, selector: str) -> list[Pod]:
         return list(self._json("GET", self._pods, labelSelector=selector)["items"])
 
-    @_patiently
+    @_with_retries
     def delete(self, name: str) -> None:
         try:
             self._json("DELETE", f"{self._pods}/{name}", gracePeriodSeconds=0)
@@ -118,7 +118,7 @@ class Cluster:
                     yield None
                     return
 
-    @_patiently
+    @_with_retries
     def execute(self, name: str, container: str, argv: Sequence[str]) -> websocket.WebSocket:
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), "true")
         url, headers = self._locate(
@@ -173,7 +173,8 @@ class Cluster:
 
 def _refusal(status: int, body: bytes) -> ClusterError:
     try:
-        message = str(json.loads(body)["message"])
+        answer = json.loads(body)
+        message, reason = str(answer["message"]), str(answer.get("reason"))
     except (ValueError, KeyError, TypeError):
-        message = body.decode(errors="replace")
-    return of_refusal(status, message)
+        message, reason = body.decode(errors="replace"), ""
+    return of_refusal(status, reason, message)

@@ -10,16 +10,17 @@ from collections.abc import Mapping
 
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Broker, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.controls import judge
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
 from fumehood.runtimes.kubernetes import causes, introduction
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
 from fumehood.runtimes.kubernetes.cluster import Cluster
-from fumehood.runtimes.kubernetes.controls import pod_controls
-from fumehood.runtimes.kubernetes.follower import Follower
-from fumehood.runtimes.kubernetes.manifest import CARRIED_GUEST, INSTALL, RELAY, SANDBOX
+from fumehood.runtimes.kubernetes.evidence import pod_evidence
+from fumehood.runtimes.kubernetes.manifest import CARRIED_GUEST, INSTALL, RELAY, SANDBOX, mount_plan
 from fumehood.runtimes.kubernetes.pump import Pump
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
+from fumehood.runtimes.kubernetes.watcher import PodWatcher
 
 _STATUS_SECONDS = 10  # a kubelet reports an ending some time after the stream's
 
@@ -35,12 +36,12 @@ class PodContainer:
         self.env: Mapping[str, str] = spec.env
         self.cwd = spec.cwd
         self.image_digest: str | None = None
-        self.workspace_access: WorkspaceAccess = "copy" if spec.workspace else "none"
+        self.workspace_access: WorkspaceAccess = mount_plan(spec).workspace_access
         self._cluster, self._spec, self._site = cluster, spec, site
         self._name = pod["metadata"]["name"]
         self._pump: Pump | None = None
         self._destroyed = threading.Lock()
-        self._follower = Follower(cluster, pod, self._hang_up)
+        self._watcher = PodWatcher(cluster, pod, self._hang_up)
 
     def connect(self, settings: KubernetesSettings) -> None:
         self._await_running(settings)
@@ -51,31 +52,31 @@ class PodContainer:
             inside = introduction.read(self.stream, GREETING_SECONDS)
         except (OSError, ValueError) as error:
             raise ClusterError(f"the guest did not answer ({error}): {self.diagnose()}") from None
-        pod = self._follower.pod
+        pod = self._watcher.pod
         self.env = {**inside.env, **self._spec.env}
-        self.report = EnforcementReport("kubernetes", (*pod_controls(self._spec, pod, inside),))
+        self.report = judge(self._spec, pod_evidence(self._spec, pod, inside))
         status = next(s for s in pod["status"]["containerStatuses"] if s["name"] == SANDBOX)
         self.image_digest = status.get("imageID", "").rpartition("@")[2] or None
 
     def oom_kills(self) -> int | None:
-        ended = causes.container_states(self._follower.pod, "terminated")
+        ended = causes.container_states(self._watcher.pod, "terminated")
         return 1 if ended.get(SANDBOX, {}).get("reason") == "OOMKilled" else None
 
     def measure(self) -> Totals:
         return Totals(None, None, None)
 
     def diagnose(self) -> str:
-        follower = self._follower
+        watcher = self._watcher
 
         def is_known() -> object:
-            ended = causes.container_states(follower.pod, "terminated")
-            return follower.taken_away or follower.failure or SANDBOX in ended
+            ended = causes.container_states(watcher.pod, "terminated")
+            return watcher.disruption or watcher.failure or SANDBOX in ended
 
-        follower.wait(is_known, _STATUS_SECONDS)
-        if cause := self._ending() or (follower.failure and follower.failure.cause):
-            return cause
-        complaint = self._pump.complaint.decode(errors="replace") if self._pump else ""
-        return causes.with_fix(f"the connection to the pod was cut: {complaint}")
+        watcher.wait(is_known, _STATUS_SECONDS)
+        if cause := self._ending() or (watcher.failure and watcher.failure.cause):
+            return str(cause)
+        errors = self._pump.errors.decode(errors="replace") if self._pump else ""
+        return str(causes.cause_of(f"the connection to the pod was cut: {errors}"))
 
     def destroy(self) -> None:
         if not self._destroyed.acquire(blocking=False):
@@ -84,7 +85,7 @@ class PodContainer:
         self.stream.close()
         if not self._pump:
             self._near.close()
-        self._follower.stop()
+        self._watcher.stop()
         try:
             self._cluster.delete(self._name)
         except ClusterError as error:  # it has stopped, or will when heartbeats do
@@ -96,17 +97,17 @@ class PodContainer:
         with contextlib.suppress(OSError):
             self._near.shutdown(socket.SHUT_RDWR)
 
-    def _ending(self) -> str | None:
-        return self._follower.taken_away or causes.container_ending(self._follower.pod, SANDBOX)
+    def _ending(self) -> Cause | None:
+        return self._watcher.disruption or causes.container_ending(self._watcher.pod, SANDBOX)
 
     def _await_running(self, settings: KubernetesSettings) -> None:
-        follower, began = self._follower, time.monotonic()
+        watcher, began = self._watcher, time.monotonic()
         while True:
-            pod, failure, waited = follower.pod, follower.failure, time.monotonic() - began
+            pod, failure, waited = watcher.pod, watcher.failure, time.monotonic() - began
             unplaced = waited >= settings.schedule_seconds and causes.unschedulable(pod)
             if cause := self._ending() or causes.stuck(pod, INSTALL) or unplaced:
-                raise ClusterError(cause)
-            if failure and not failure.passing:
+                raise ClusterError(cause.detail, cause.fix)
+            if failure and not failure.transient:
                 raise failure
             if {SANDBOX, RELAY} <= causes.container_states(pod, "running").keys():
                 return
@@ -115,4 +116,4 @@ class PodContainer:
                     f"the pod was not running after {settings.start_seconds} seconds",
                     "see `kubectl get events`, or raise FUMEHOOD_KUBERNETES_START_SECONDS",
                 )
-            follower.wait(lambda seen=pod: follower.pod is not seen, 0.5)  # type: ignore[misc]
+            watcher.wait(lambda seen=pod: watcher.pod is not seen, 0.5)  # type: ignore[misc]

@@ -8,7 +8,9 @@ from typing import NamedTuple
 _MAX_BYTES = 4 << 20  # above the kernel's limit on an environment
 
 
-class Reach(IntEnum):
+class IpAccess(IntEnum):
+    """Where commands' IP sockets can connect to."""
+
     ANYWHERE = 0
     LOOPBACK = 1
     NOWHERE = 2
@@ -16,13 +18,13 @@ class Reach(IntEnum):
 
 class Introduction(NamedTuple):
     filtered: bool  # the container runtime applied a seccomp filter
-    reach: Reach  # of commands' IP sockets
+    ip_access: IpAccess
     scratch_bytes: int
     env: dict[str, str]  # the image's
 
 
 def read(stream: socket.socket, seconds: float) -> Introduction:
-    """Raise OSError or ValueError if there is none."""
+    """Read the introduction. Raises OSError or ValueError if none comes."""
     data = b""
     stream.settimeout(seconds)
     while not data.endswith(b"\0\0"):
@@ -31,7 +33,7 @@ def read(stream: socket.socket, seconds: float) -> Introduction:
         data += more
     stream.settimeout(None)
     findings, *variables = os.fsdecode(data[:-2]).split("\0")
-    filtered, reach, scratch_bytes = map(int, findings.split())
+    filtered, ip_access, scratch_bytes = map(int, findings.split())
     pairs = (variable.partition("=") for variable in variables)
     env = {name: value for name, _, value in pairs if name and not name.startswith("KUBERNETES_")}
-    return Introduction(bool(filtered), Reach(reach), scratch_bytes, env)
+    return Introduction(bool(filtered), IpAccess(ip_access), scratch_bytes, env)

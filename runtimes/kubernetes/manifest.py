@@ -4,9 +4,11 @@ The spec's variables stay out of the pod, which others can read: they travel wit
 """
 
 import math
+import posixpath
 
 from fumehood.policies import etc
 from fumehood.policies.errors import EnforcementError
+from fumehood.policies.mounts import GUEST_PATH, MountPlan, Placement, plan_mounts
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE
 from fumehood.runtimes.guest.binaries import build_id
@@ -15,9 +17,10 @@ from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 
 INSTALL, SANDBOX, RELAY = "install", "sandbox", "relay"
 CARRIED_GUEST = "/guest"
+RECORD = "cluster.json"  # in the site's folder: which cluster the pod is in
 
 _SANDBOX_LABEL = "fumehood/sandbox"
-_GUEST_FOLDER = "/.fumehood"
+_GUEST_FOLDER = posixpath.dirname(GUEST_PATH)
 _HELPER_MEMORY, _HELPER_MILLICPUS = 64 << 20, 500
 # A request left out would equal the limit, and reserve it all for a sandbox that mostly sleeps.
 _MEMORY_REQUEST, _MILLICPU_REQUEST = 64 << 20, 50
@@ -27,10 +30,17 @@ def selector(sandbox_id: str) -> str:
     return f"{_SANDBOX_LABEL}={sandbox_id}"
 
 
-def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) -> Pod:
+def mount_plan(spec: ContainerSpec) -> MountPlan:
+    """A pod sees nothing of this machine, so each of its mounts is a folder of one tmpfs."""
     _refuse_host_paths(spec)
-    folders = sorted({*spec.scratch, *([spec.workspace.path] if spec.workspace else [])})
-    patience, guest = str(settings.start_seconds), f"{_GUEST_FOLDER}/guest"
+    return plan_mounts(
+        spec, Placement(copies={spec.workspace.path: None} if spec.workspace else {})
+    )
+
+
+def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) -> Pod:
+    folders = [mount.target for mount in mount_plan(spec).mounts]
+    wait_seconds = str(settings.start_seconds)
     millicpus = math.ceil(spec.limits.cpus * 1000) if spec.limits.cpus else None
     helper = {
         "image": settings.carrier_image or f"fumehood-guest:{build_id()}",
@@ -42,7 +52,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
     made = (f"/scratch/{number}" for number in range(len(folders)))
     install = helper | {
         "name": INSTALL,
-        "command": [CARRIED_GUEST, "install", guest, *made],
+        "command": [CARRIED_GUEST, "install", GUEST_PATH, *made],
         "volumeMounts": [
             {"name": "guest", "mountPath": _GUEST_FOLDER},
             {"name": "scratch", "mountPath": "/scratch"},
@@ -52,7 +62,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
     sandbox = {
         "name": SANDBOX,
         "image": spec.root if isinstance(spec.root, str) else DEFAULT_IMAGE,
-        "command": [guest, "serve", patience, spec.network],
+        "command": [GUEST_PATH, "serve", wait_seconds, spec.network],
         "resources": _resources(spec.limits.memory, millicpus),
         "securityContext": _rights(spec.capabilities, spec.root_writable),
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -99,7 +109,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
             "initContainers": [install],
             "containers": [
                 sandbox,
-                helper | {"name": RELAY, "command": [CARRIED_GUEST, "hold", patience]},
+                helper | {"name": RELAY, "command": [CARRIED_GUEST, "hold", wait_seconds]},
             ],
             "volumes": [
                 {"name": "guest", "emptyDir": {}},

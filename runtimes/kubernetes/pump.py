@@ -21,7 +21,7 @@ _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 class Pump:
     def __init__(self, connection: WebSocket, near: socket.socket) -> None:
         assert connection.sock
-        self.complaint = b""  # the exec's stderr and status
+        self.errors = b""  # the exec's stderr and status
         self._far, self._near = connection.sock, near
         self._frames = frame_buffer(self._receive, skip_utf8_validation=True)
         self._channel = b""
@@ -95,4 +95,4 @@ class Pump:
             if self._channel == _STDOUT:
                 self._inward += data
             else:
-                self.complaint = (self.complaint + data)[:_MAX_COMPLAINT]
+                self.errors = (self.errors + data)[:_MAX_COMPLAINT]

@@ -1,87 +1,74 @@
 """Starts the guest in a pod."""
 
-import contextlib
 import importlib.util
-import json
 import shutil
-from typing import TYPE_CHECKING
 
-from fumehood.policies.errors import StateError
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Container, Site
+from fumehood.runtimes.controls import not_enforced
 from fumehood.runtimes.kubernetes import manifest
-from fumehood.runtimes.kubernetes.causes import ClusterError
+from fumehood.runtimes.kubernetes.causes import NO_PROCESS_LIMIT, ClusterError
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
-
-if TYPE_CHECKING:
-    from fumehood.runtimes.kubernetes.cluster import Cluster
 
 __all__ = ["KubernetesRuntime", "KubernetesSettings"]
 
-_RECORD, _RECORD_VERSION = "cluster.json", 1
-
 
 class KubernetesRuntime:
+    """Runs each sandbox in a pod of its own. Pass one as `runtime` to choose a cluster in code.
+
+    Args:
+        settings: Which cluster to use, and where in it. By default they are read from the
+            FUMEHOOD_KUBERNETES_* variables at each start.
+    """
+
     name = "kubernetes"
 
     def __init__(self, settings: KubernetesSettings | None = None) -> None:
         self._settings = settings
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
+        """Create a pod, wait until it runs, and connect to its guest.
+
+        Args:
+            spec: The compiled policy.
+            site: The sandbox's id and its folder on this machine.
+
+        Returns:
+            The running container.
+
+        Raises:
+            EnforcementError: The policy asks for what a pod cannot have.
+            StartError: The cluster cannot be used, or the pod did not start.
+        """
         settings = self._settings or KubernetesSettings()
         pod = manifest.build(spec, site.sandbox_id, settings)
         _require_client()
-        from fumehood.runtimes.kubernetes.cluster import Address, Cluster, find_kubeconfig
-        from fumehood.runtimes.kubernetes.container import PodContainer
-        from fumehood.runtimes.kubernetes.controls import NO_PROCESS_LIMIT
+        from fumehood.runtimes.kubernetes import pods  # noqa: PLC0415 (needs the optional client)
 
         if spec.limits.processes is not None:  # known without the wait for a pod
-            EnforcementReport(self.name, (NO_PROCESS_LIMIT,)).require_all_but(spec.optional)
-        kubeconfig = find_kubeconfig(settings.kubeconfig)
-        cluster = Cluster(Address(kubeconfig, settings.context, settings.namespace))
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(shutil.rmtree, site.folder, ignore_errors=True)
-            _record(site, cluster)
-            try:
-                container = PodContainer(cluster, cluster.create(pod), spec, site)
-            except BaseException:
-                with contextlib.suppress(ClusterError):  # it may exist, though no answer came
-                    _remove_pods(cluster, site)
-                raise
-            on_failure.callback(container.destroy)
-            container.connect(settings)
-            on_failure.pop_all()
-        return container
+            gap = not_enforced("limits.processes", NO_PROCESS_LIMIT)
+            EnforcementReport(self.name, (gap,)).require_all_but(spec.optional)
+        return pods.start(pod, spec, site, settings)
 
     def clear(self, site: Site) -> None:
-        """In the cluster that the sandbox was started in, whatever the settings are now."""
-        try:
-            record = json.loads((site.folder / _RECORD).read_text())
-        except (FileNotFoundError, ValueError):  # it is whole before a pod is asked for
-            record = None
-        if record:
-            if record["version"] != _RECORD_VERSION:
-                raise StateError("a newer fumehood started its pod. Fix: upgrade fumehood")
-            _require_client()
-            from fumehood.runtimes.kubernetes.cluster import Address, Cluster
+        """Remove the pod from the cluster that it was started in, whatever the settings are now.
 
-            _remove_pods(Cluster(Address(**record["address"])), site)
+        Args:
+            site: The sandbox's id and its folder on this machine.
+
+        Raises:
+            StartError: The cluster cannot be used.
+            StateError: A newer release started the pod.
+        """
+        if (site.folder / manifest.RECORD).exists():
+            _require_client()
+            from fumehood.runtimes.kubernetes import pods  # noqa: PLC0415 (as above)
+
+            pods.remove(site)
         shutil.rmtree(site.folder, ignore_errors=True)
 
 
 def _require_client() -> None:
     if not importlib.util.find_spec("kubernetes"):
         raise ClusterError("its client is not installed", "pip install 'fumehood[kubernetes]'")
-
-
-def _record(site: Site, cluster: "Cluster") -> None:
-    site.make_folder()
-    record = {"version": _RECORD_VERSION, "address": cluster.address._asdict()}
-    (site.folder / _RECORD).write_text(json.dumps(record))
-
-
-def _remove_pods(cluster: "Cluster", site: Site) -> None:
-    with contextlib.closing(cluster):
-        for pod in cluster.find(manifest.selector(site.sandbox_id)):
-            cluster.delete(pod["metadata"]["name"])

@@ -35,7 +35,27 @@ def _name(value: object) -> object:
 
 
 class KubernetesSettings(BaseModel):
-    """Arguments, then FUMEHOOD_KUBERNETES_* variables."""
+    """Which cluster runs the pods, and where in it.
+
+    Each attribute is a keyword argument. One that is left out is read from its variable, such as
+    FUMEHOOD_KUBERNETES_NAMESPACE.
+
+    Attributes:
+        kubeconfig: The kubeconfig file. By default KUBECONFIG, ~/.kube/config, or the service
+            account of the pod that this program runs in.
+        context: The context in that file. By default its current one.
+        namespace: The namespace of the pods. By default the context's.
+        carrier_image: The image that carries the guest into a pod.
+        runtime_class_name: The pods' RuntimeClass.
+        node_selector: Labels that a pod's node must have.
+        pull_secrets: The names of image pull secrets.
+        schedule_seconds: How long a pod may stay unschedulable before the start fails.
+        start_seconds: How long a start may take, image pulls included.
+        deadline_seconds: The age at which the cluster ends a pod.
+
+    Raises:
+        UsageError: An argument or a variable is invalid.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

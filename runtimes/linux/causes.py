@@ -5,11 +5,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from fumehood.policies.errors import StartError
-from fumehood.policies.oci import ROOT_FOLDER
-from fumehood.runtimes.adapter import FIX_MARK
+from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.guest.binaries import program_path
-from fumehood.runtimes.linux.launcher import StepError
+from fumehood.runtimes.linux.launcher import ROOT_FOLDER, StepError
 
 _DENIED = (errno.EPERM, errno.EACCES, errno.ENOSPC, errno.EINVAL, errno.EROFS, errno.EUSERS)
 _NAMESPACE_VERBS = ("own-ids", "userns", "enter", "fork", "unshare", "private", "stage", "pivot")
@@ -18,18 +16,6 @@ _CONTAINER_FIX = (
     "seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
     "systempaths=unconfined, or --privileged), or run fumehood outside it"
 )
-
-
-@dataclass(frozen=True)
-class Cause:
-    detail: str
-    fix: str
-
-    def __str__(self) -> str:
-        return f"{self.detail}{FIX_MARK}{self.fix}"
-
-    def error(self, runtime: str) -> StartError:
-        return StartError(f"{runtime} cannot start: {self}")
 
 
 @dataclass(frozen=True)
@@ -163,7 +149,7 @@ def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
 
 
 def of_output(output: str) -> Cause:
-    """What a runtime or the guest wrote before it ended."""
+    """Advice for a person, from what a runtime or the guest wrote before it ended."""
     if "hybrid mode" in output:
         return Cause(
             f"crun refuses hybrid cgroups ({output})",

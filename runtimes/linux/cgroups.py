@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
-from fumehood.policies.report import Control
 from fumehood.policies.spec import Limits
-from fumehood.runtimes.adapter import Totals
+from fumehood.runtimes.adapter import Cause, Totals
+from fumehood.runtimes.controls import Reading
 from fumehood.runtimes.host.files import read_kernel_file
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroup_parents import Place, places_of_process, usable_parents
@@ -35,7 +35,7 @@ class Cgroups:
 
     @classmethod
     def choose(cls, sandbox_id: str, limits: Limits) -> "Cgroups":
-        """Makes none of them yet."""
+        """Decide where the sandbox's cgroups go. `create` makes them."""
         name, own = cgroup_name(sandbox_id), places_of_process("self")
         parents = usable_parents(own)
         is_v2 = "memory" in own and own["memory"].version == 2
@@ -60,17 +60,17 @@ class Cgroups:
                 self._places = {k: p for k, p in self._places.items() if p.folder != folder}
 
     def fork_steps(self, clone_flags: int) -> list[Step]:
-        """A thread that moves itself in v1 skips the global lock that makes moving slow."""
+        """Join the cgroups and fork. In v1, a thread that moves itself skips a slow global lock."""
         v1 = dict.fromkeys(p.folder for p in self._places.values() if p.version == 1)
         v2 = next((str(p.folder) for p in self._places.values() if p.version == 2), "")
         return [*(("write", str(folder / "tasks"), 0) for folder in v1), ("fork", clone_flags, v2)]
 
-    def enforce(self, limits: Limits, pid: int) -> list[Control]:
+    def enforce(self, limits: Limits, pid: int) -> dict[str, Reading | Cause]:
         """Set each limit, and read it back, in the cgroups that `pid` is really in."""
         actual = places_of_process(pid)
         if self.prefix:
             self._places = {k: p for k, p in actual.items() if p.folder.name.startswith("fumehood")}
-        controls = []
+        found: dict[str, Reading | Cause] = {}
         for name, controller, limit in (
             ("limits.memory", "memory", limits.memory),
             ("limits.cpus", "cpu", limits.cpus),
@@ -79,13 +79,13 @@ class Cgroups:
             if limit is not None:
                 place = self._places.get(controller)
                 if place is None or actual.get(controller) != place:
-                    controls.append(Control(name, False, str(causes.no_cgroup(controller))))
+                    found[name] = causes.no_cgroup(controller)
                 else:
-                    controls.append(Control(name, *_set_limit(place, controller, limit)))
-        return controls
+                    found[name] = _set_limit(place, controller, limit)
+        return found
 
     def oom_kills(self) -> int | None:
-        """systemd removes a scope once it is empty; the last count then stands."""
+        """The count of kills. Once systemd has removed an empty scope, the last count read."""
         count = self._field("memory", {1: "memory.oom_control", 2: "memory.events"}, "oom_kill")
         if count is not None:
             self._oom_kills = count
@@ -126,12 +126,12 @@ def _settings(version: int, controller: str, limit: float) -> dict[str, str]:
     return {"memory.max": size, _SWAP_FILES[2]: "0"}
 
 
-def _set_limit(place: Place, controller: str, limit: float) -> tuple[bool, str]:
+def _set_limit(place: Place, controller: str, limit: float) -> Reading | Cause:
     settings = _settings(place.version, controller, limit)
     swap_file = _SWAP_FILES[place.version]
     if swap_file in settings and not (place.folder / swap_file).exists():
         if _host_has_swap():
-            return False, "the kernel does not account for swap. Fix: boot with swapaccount=1"
+            return Cause("the kernel does not account for swap", "boot with swapaccount=1")
         del settings[swap_file]
     if (place.version, controller) == (1, "memory"):
         with contextlib.suppress(OSError):  # a parent may have the killer off, and a hog would hang
@@ -146,12 +146,12 @@ def _set_limit(place: Place, controller: str, limit: float) -> tuple[bool, str]:
         with contextlib.suppress(OSError):
             if read_kernel_file(path).strip() == value.encode():
                 continue
-        return False, (
-            f"the kernel refused {name} = {value} ({refusal}). Fix: ask for no more than the "
-            "caller's own cgroup has, and for enough to start with"
+        return Cause(
+            f"the kernel refused {name} = {value} ({refusal})",
+            "ask for no more than the caller's own cgroup has, and for enough to start with",
         )
     values = ", ".join(f"{name} = {value}" for name, value in settings.items())
-    return True, f"cgroup v{place.version}: {values}"
+    return Reading(limit, f"cgroup v{place.version}: {values}")
 
 
 def _host_has_swap() -> bool:
@@ -170,7 +170,7 @@ def _properties(limits: Limits) -> list[str]:
 
 @functools.cache
 def _scope_command() -> tuple[str, ...]:
-    """Empty, unless systemd really gives the caller a scope."""
+    """The command that runs a program in a new systemd scope. Empty if that does not work."""
     program = shutil.which("systemd-run")
     if program is None or not os.path.isdir("/run/systemd/system"):
         return ()

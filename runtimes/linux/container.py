@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fumehood.policies.report import EnforcementReport
-from fumehood.runtimes.adapter import Broker, Site, Totals, WorkspaceAccess
-from fumehood.runtimes.broker.process import BrokerProcess
+from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.linux import causes, leftovers
+from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.plan import Plan
 
@@ -33,11 +33,11 @@ class LocalContainer:
         self._broker = broker
         self.stream = stream
         self.report = report
-        self.env: Mapping[str, str] = {**plan.root.env, **plan.spec.env}
+        self.env: Mapping[str, str] = plan.env
         self.cwd = plan.spec.cwd
         self.image_digest = plan.image.digest if plan.image else None
         self._image = plan.image
-        self.workspace_access: WorkspaceAccess = plan.workspace_access
+        self.workspace_access: WorkspaceAccess = plan.mounts.workspace_access
         self.own_process_limit = own_process_limit
         self._counts_processes = counts_processes
         self._site = plan.site
@@ -56,7 +56,7 @@ class LocalContainer:
             return str(causes.of_output(output))
         if self.oom_kills():
             detail = "the memory limit has killed processes, and probably the sandbox's first"
-            return str(causes.Cause(detail, "raise limits.memory"))
+            return str(Cause(detail, "raise limits.memory"))
         return "the sandbox ended without a word: something outside it may have killed it"
 
     def destroy(self) -> None:
@@ -72,7 +72,7 @@ class LocalContainer:
 
 
 def log_tail(site: Site) -> str:
-    """On one line, and without control characters: the sandbox may have written it."""
+    """The end of the log, on one printable line: the sandbox may have written it."""
     try:
         with (site.folder / leftovers.LOG).open("rb") as log:
             log.seek(max(0, log.seek(0, 2) - _LOG_TAIL_BYTES))

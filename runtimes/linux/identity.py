@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from fumehood.policies.oci import IdMaps, IdRange
+from fumehood.policies.mounts import IdMaps, IdRange
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.linux.launcher import Step
 
@@ -20,7 +20,7 @@ _CAP_SYS_ADMIN = 21
 
 @dataclass(frozen=True)
 class Identity:
-    """Ids are as the launcher sees them, once `stage_steps` are done."""
+    """The sandbox's ids, as the launcher sees them once `stage_steps` are done."""
 
     privileged: bool  # the launcher is the host's root; otherwise, root of a namespace of its own
     uid: int
@@ -32,12 +32,12 @@ class Identity:
     def overlay_option(self, lower_may_change: bool) -> str:
         if not self.privileged:
             return "userxattr"
-        # Either feature leaves a renamed file's content at its old place below. Applying the
-        # rename would then take it from the sandbox, and a second apply from the host.
+        # Both features leave a renamed file's content at its old path in the lower layer. Once
+        # apply() had renamed it on the host, the sandbox would lose it.
         return "redirect_dir=nofollow,metacopy=off" if lower_may_change else "redirect_dir=on"
 
     def maps(self, uid: int, gid: int) -> IdMaps:
-        """Root gets a range. Another user gets a root beside it, as OCI runtimes need one."""
+        """The id maps for this user inside. Root gets a range; OCI runtimes always need a root."""
 
         def ranges(inside: int, outside: int) -> tuple[IdRange, ...]:
             own = IdRange(inside, outside)
@@ -56,19 +56,19 @@ class Identity:
         return IdMaps(_swap_one(owner.st_uid, self.uid), _swap_one(owner.st_gid, self.gid))
 
 
-def choose(spec: ContainerSpec, sandbox_id: str, stand_in_for: str | None) -> Identity:
-    """`stand_in_for` is a path that cannot be ID-mapped, so its owner's ids must be used."""
+def choose(spec: ContainerSpec, sandbox_id: str, unmappable: str | None) -> Identity:
+    """`unmappable` is a path that cannot be ID-mapped, so its owner's ids must be used."""
     if not is_host_root():
         return _ordinary(wants_range=spec.user.uid == 0)
     first = UNUSED_IDS[int(sandbox_id, 16) % len(UNUSED_IDS)]
-    if stand_in_for is None:
+    if unmappable is None:
         return Identity(True, first, first, first + 1, first)
-    owner = os.stat(stand_in_for)
+    owner = os.stat(unmappable)
     return Identity(True, owner.st_uid, owner.st_gid, first + 1, owner.st_uid)
 
 
 def is_host_root() -> bool:
-    """Root of a container, with few ids or without CAP_SYS_ADMIN, is treated as any user."""
+    """False for a container's root that has few ids or lacks CAP_SYS_ADMIN."""
     if os.geteuid() != 0:
         return False
     with open("/proc/self/status", "rb", buffering=0) as status:
@@ -90,7 +90,7 @@ def userns_step(slot: int, maps: IdMaps, helpers: tuple[str, str] = ("", "")) ->
 
 
 def _swap_one(owner: int, sandbox: int) -> tuple[IdRange, ...]:
-    """Other ids stay as they are: a file with an unmapped group could not be written at all."""
+    """Map `owner` to `sandbox`, and other ids to themselves: unmapped files cannot be written."""
     edges = [-1, *sorted({n for n in (owner, sandbox) if n < UNUSED_IDS.start}), UNUSED_IDS.start]
     rest = (IdRange(low + 1, low + 1, high - low - 1) for low, high in pairwise(edges))
     return (IdRange(owner, sandbox), *(part for part in rest if part.size))

@@ -8,40 +8,39 @@ import os
 import stat
 from collections.abc import Iterator
 
-from fumehood.policies.oci import ROOT_FOLDER, SCRATCH_FOLDER
+from fumehood.policies.mounts import DiskCopy, HostBind, ImageRoot
 from fumehood.policies.paths import within_any
-from fumehood.runtimes.linux.launcher import Step
+from fumehood.runtimes.linux.launcher import INERT, READ_ONLY, ROOT_FOLDER, SCRATCH_FOLDER, Step
 from fumehood.runtimes.linux.plan import Plan
 
 LOWER, UPPER, _WORK = "lower/image", f"{SCRATCH_FOLDER}/root", f"{SCRATCH_FOLDER}/root-work"
-_READ_ONLY = 1
 
 
-def image_steps(plan: Plan, root: str, slot: int | str, flags: int) -> Iterator[Step]:
+def image_steps(plan: Plan, root: ImageRoot, slot: int | str) -> Iterator[Step]:
     """`slot` is the user namespace that ID-maps the image, if any."""
     points = dict(_mount_points(plan))
-    files = {**plan.root.files, **{path: "" for path, is_folder in points.items() if not is_folder}}
+    files = {**root.files, **{path: "" for path, is_folder in points.items() if not is_folder}}
     folders = {path for path, is_folder in points.items() if is_folder}
     folders.update(path[:end] for path in (*points, *files) for end in _slashes(path))
-    yield ("bind", root, LOWER, _READ_ONLY, slot, 1)
+    yield ("bind", root.source, LOWER, READ_ONLY, slot, 1)
     for folder in sorted(folders):
-        yield ("mkdir", UPPER + folder, _mode(root + folder))
+        yield ("mkdir", UPPER + folder, _mode(root.source + folder))
     for path, text in files.items():
         yield ("file", UPPER + path, text)
     yield ("mkdir", _WORK, 0o700)
     option = plan.identity.overlay_option(lower_may_change=False)
     layers = f"lowerdir={LOWER},upperdir={UPPER},workdir={_WORK},{option}"
-    yield ("mount", "overlay", ROOT_FOLDER, flags, layers)
+    yield ("mount", "overlay", ROOT_FOLDER, INERT, layers)
 
 
 def _mount_points(plan: Plan) -> Iterator[tuple[str, bool]]:
-    """Those that lie in the image itself, and whether each is a folder."""
+    """The mount points that lie in the image itself, and whether each is a folder."""
     outer: list[str] = []
-    for mount in plan.config["mounts"]:
-        path, source = mount["destination"], mount["source"]
-        if not within_any(path, outer):
-            outer.append(path)
-            yield path, not source.startswith("/") or os.path.isdir(source)
+    for mount in plan.mounts.mounts:
+        if not within_any(mount.target, outer):
+            outer.append(mount.target)
+            is_file = isinstance(mount, HostBind | DiskCopy) and not os.path.isdir(mount.source)
+            yield mount.target, not is_file
     if not within_any(plan.spec.cwd, outer):
         yield plan.spec.cwd, True
 

@@ -8,7 +8,7 @@ Paths are relative to the working folder, and those of the file tree never follo
     userns SLOT UIDS GIDS U G     make a user namespace, mapped by helpers U and G unless empty
     enter SLOT                    enter it
     fork FLAGS CGROUP             go on in a new child of the holder, born in CGROUP unless empty
-    shepherd SECONDS              go on in a child, and keep its orphans; see oci/adoption.py
+    supervise SECONDS             go on in a child, and be its subreaper; see oci/reparenting.py
     unshare FLAGS, private        new namespaces; stop mounts from propagating
     stage PATH                    mount a tmpfs there, and make it the working folder
     owner UID GID                 who owns what is made from now on
@@ -44,6 +44,11 @@ from fumehood.runtimes.guest.binaries import program_path
 
 Step = tuple[str | int, ...]
 
+ROOT_FOLDER = "root"  # in the stage; it becomes the sandbox's root
+SCRATCH_FOLDER = "scratch"  # one tmpfs beside it, so that one size covers all that is kept there
+
+READ_ONLY, NOSUID, NODEV, NOEXEC = 1, 2, 4, 8  # the same for mount and mount_setattr
+INERT = NOSUID | NODEV
 CLONE_FLAGS = {
     "mount": 0x00020000,
     "cgroup": 0x02000000,
@@ -54,7 +59,7 @@ CLONE_FLAGS = {
 }
 _SIGNALS = frozenset(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
 
-# Held while a forked child must not be born: it would keep the launcher's descriptors open.
+# Blocks os.fork while held. A forked child would keep the launcher's descriptors open.
 NO_FORK = threading.RLock()
 os.register_at_fork(
     before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
@@ -66,7 +71,7 @@ class ProgramError(Exception):
 
 
 class StepError(Exception):
-    """One of the launcher's steps failed."""
+    """One of the launcher's steps failed. The verb is "idmap" if a bind could not be ID-mapped."""
 
     def __init__(self, verb: str, errno: int, subject: str) -> None:
         super().__init__(f"{verb} {subject!r}: {os.strerror(errno)}")
@@ -122,14 +127,15 @@ def _spawn(argv: list[str], env: Mapping[str, str], descriptors: Sequence[int]) 
 
 
 def _error(failure: str) -> Exception:
-    if not failure or failure.startswith("shepherd "):
+    """The launcher reports a failure as "VERB ERRNO SUBJECT", ended by NUL."""
+    if not failure:
         return ProgramError()
     verb, errno, subject = failure.partition("\0")[0].split(" ", 2)
-    return StepError(verb, int(errno), subject)
+    return ProgramError() if verb == "supervise" else StepError(verb, int(errno), subject)
 
 
 def _reap(pid: int) -> int:
-    """A program that ignores SIGCHLD has no status to collect."""
+    """The wait status, or 0 if this program ignores SIGCHLD and so gets none."""
     try:
         return os.waitpid(pid, 0)[1]
     except ChildProcessError:

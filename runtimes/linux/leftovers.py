@@ -1,4 +1,4 @@
-"""Writes down what a start will make, and removes it: the same way whether its holder lives."""
+"""Records what a start makes, so that it can be removed even after its holder has died."""
 
 import contextlib
 import errno
@@ -41,7 +41,7 @@ class Process:
         return cls.parse(stat) if stat else None
 
     def wait(self, seconds: float, kill: bool = False) -> bool:
-        """Whether it has ended. A child of ours is collected."""
+        """Wait for its end, and return whether it came. A child of ours is reaped."""
         try:
             handle = os.pidfd_open(self.pid)
         except OSError as error:
@@ -76,13 +76,13 @@ def prepare_folder(site: Site, cgroups: Iterable[Path]) -> None:
 
 
 def adopt(site: Site, pid: int) -> bool:
-    """Write down a process that a runtime started. False if it has gone."""
+    """Record a process that a runtime started. False if it has gone."""
     with (site.folder / MARKS).open("ab") as marks:
         return marks.write(_read(f"/proc/{pid}/stat")) > 0
 
 
 def marked(site: Site) -> list[Process]:
-    """Oldest first."""
+    """The processes that were recorded, oldest first."""
     processes = []
     for line in _read(site.folder / MARKS).splitlines():
         with contextlib.suppress(ValueError, IndexError):  # cut short by a full disk
@@ -128,7 +128,7 @@ def _kill(process: Process) -> None:
 
 
 def _writers_of(log: Path) -> Iterator[Process]:
-    """Every process that a start makes has the log as its descriptor 2."""
+    """The processes of a start, which all have its log as their descriptor 2."""
     name = os.path.realpath(log)
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Flattens a config's process and seccomp profile to the launcher's last steps."""
+"""The launcher's last steps: take the user's ids and capabilities, and load the seccomp filter."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fumehood.policies.errors import StartError
-from fumehood.policies.oci import Config
+from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.linux.launcher import Step
 
 _CACHE_VERSION = 1
@@ -28,13 +28,11 @@ class LibseccompMissingError(Exception):
     """No filter can be compiled."""
 
 
-def become_step(config: Config, *added_capabilities: str) -> Step:
-    process = config["process"]
-    names = {*process["capabilities"]["bounding"], *added_capabilities}
+def become_step(spec: ContainerSpec, *added_capabilities: str) -> Step:
+    names = {*spec.capabilities, *added_capabilities}
     if unknown := names - _BITS.keys():
         raise StartError(f"unknown capabilities: {', '.join(sorted(unknown))}")
-    user = process["user"]
-    return ("become", user["uid"], user["gid"], sum(_BITS[name] for name in names))
+    return ("become", spec.user.uid, spec.user.gid, sum(_BITS[name] for name in names))
 
 
 def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:
@@ -46,7 +44,7 @@ def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:
         stored = b""
     digest, code = stored[:32], stored[32:]
     if digest != hashlib.sha256(code).digest():
-        import tempfile
+        import tempfile  # noqa: PLC0415 (slow to load, and needed only when the cache misses)
 
         code = compile_filter(profile)
         cached.parent.mkdir(mode=0o700, exist_ok=True)
@@ -60,7 +58,7 @@ _named: deque[tuple[Mapping[str, Any], str]] = deque(maxlen=4)
 
 
 def _cache_name(profile: Mapping[str, Any]) -> str:
-    """A profile's rules are shared and never changed, so comparing two is far quicker than this."""
+    """A name from the profile's hash. Recent profiles are remembered, since hashing is slow."""
     for known, name in tuple(_named):
         if profile == known:
             return name
@@ -72,7 +70,8 @@ def _cache_name(profile: Mapping[str, Any]) -> str:
 
 def compile_filter(profile: Mapping[str, Any]) -> bytes:
     try:
-        import pyseccomp as seccomp  # type: ignore[import-untyped,unused-ignore]
+        # Loading libseccomp is slow, and a start that finds its filter cached does without.
+        import pyseccomp as seccomp  # type: ignore[import-untyped,unused-ignore]  # noqa: PLC0415
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise LibseccompMissingError(f"libseccomp cannot be loaded: {error}") from error
 

@@ -1,23 +1,23 @@
-"""The course of a start on this machine. An adapter supplies the steps that differ."""
+"""Starts a container on this machine. Each local runtime supplies the steps that differ."""
 
 import contextlib
 import resource
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 
-from fumehood.policies.report import CONTROLS, Control, EnforcementReport
 from fumehood.policies.spec import ContainerSpec, Limits
-from fumehood.runtimes.adapter import Container, Site
-from fumehood.runtimes.broker.process import BrokerProcess
+from fumehood.runtimes.adapter import Cause, Container, RuntimeUnavailableError, Site
+from fumehood.runtimes.controls import Evidence, Reading, judge
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.linux import causes, leftovers
+from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import LocalContainer, log_tail
-from fumehood.runtimes.linux.controls import container_controls
+from fumehood.runtimes.linux.evidence import local_evidence
 from fumehood.runtimes.linux.launcher import ProgramError, Step, StepError, launch
-from fumehood.runtimes.linux.plan import Concessions, Plan, kernel_version, make_plan
+from fumehood.runtimes.linux.plan import Fallbacks, Plan, kernel_version, make_plan
 from fumehood.runtimes.linux.rights import LibseccompMissingError
 
 _NPROC_COUNTS_BY_NAMESPACE = (5, 14)
@@ -30,41 +30,41 @@ class LocalRuntime(ABC):
 
     @abstractmethod
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterable[Step]:
-        """From the launcher's taking its identity to the exec. The fork is followed by a mark."""
+        """The launcher's steps, up to its exec. A `mark_step` must follow the fork."""
 
-    def check_host(self) -> None:
+    def check_host(self) -> None:  # noqa: B027 (builtin needs nothing)
         """Raise StartError if what the runtime needs is plainly missing."""
-        if sys.platform != "linux":
-            raise causes.Cause("it needs Linux", "run it in a Linux machine").error(self.name)
 
     def wait_until_started(self, plan: Plan) -> int:
-        """The host's id of one of the container's processes."""
+        """Wait for the container, and return the host's pid of one of its processes."""
         return leftovers.marked(plan.site)[-1].pid
 
     def cgroup_limits(self, limits: Limits) -> Limits:
         return limits
 
     def own_process_limit(self, plan: Plan) -> int | None:
-        """The kernel does not hold the host's root to RLIMIT_NPROC."""
+        """The RLIMIT_NPROC to set, if it works here. The host's root is exempt from it."""
         limit = plan.spec.limits.processes
         if not limit or not plan.identity.host_uid or kernel_version() < _NPROC_COUNTS_BY_NAMESPACE:
             return None
         ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
         return limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)
 
-    def amend(self, plan: Plan, controls: dict[str, Control]) -> None:
-        """Correct the report where this runtime differs."""
+    def amend(self, plan: Plan, evidence: Evidence) -> Evidence:
+        """Add what this runtime enforces in a way of its own."""
         limit, name = self.own_process_limit(plan), "limits.processes"
-        # Root inside could give each of its other ids as many again.
+        # Root inside could start as many processes again under each of its other ids.
         has_one_id = plan.identity.spare is None or plan.spec.user.uid != 0
-        if limit and has_one_id and not controls[name].enforced:
-            controls[name] = Control(name, True, f"RLIMIT_NPROC = {limit}, in its user namespace")
+        if not (limit and has_one_id and isinstance(evidence.limits[name], Cause)):
+            return evidence
+        reading = Reading(limit, f"RLIMIT_NPROC = {limit}, in its user namespace")
+        return replace(evidence, limits={**evidence.limits, name: reading})
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         self.check_host()
         if not isinstance(spec.root, str):
             return self._start_on(None, spec, site)
-        from fumehood.runtimes.images.library import acquire
+        from fumehood.runtimes.images.library import acquire  # noqa: PLC0415 (slow to load)
 
         image = acquire(spec.root, site.state_dir)
         try:
@@ -74,19 +74,20 @@ class LocalRuntime(ABC):
             raise
 
     def _start_on(self, image: Image | None, spec: ContainerSpec, site: Site) -> Container:
-        concessions = Concessions(no_broker=not self.can_have_broker)
+        fallbacks = Fallbacks(no_broker=not self.can_have_broker)
         while True:
             try:
-                return self._try(make_plan(spec, site, concessions, image))
+                return self._try(make_plan(spec, site, fallbacks, image))
             except StepError as error:
-                tried, concessions = concessions, concessions.after(error, spec)
-                if concessions == tried:
-                    raise causes.of_step(error, causes.HostFacts.read()).error(self.name) from None
+                tried, fallbacks = fallbacks, fallbacks.after(error, spec)
+                if fallbacks == tried:
+                    cause = causes.of_step(error, causes.HostFacts.read())
+                    raise RuntimeUnavailableError(self.name, cause) from None
             except LibseccompMissingError as error:
-                raise causes.no_libseccomp(error).error(self.name) from None
+                raise RuntimeUnavailableError(self.name, causes.no_libseccomp(error)) from None
             except OSError as error:
                 fix = "check that path and its rights, and that the disk has room"
-                raise causes.Cause(str(error), fix).error(self.name) from error
+                raise RuntimeUnavailableError(self.name, Cause(str(error), fix)) from error
 
     def clear(self, site: Site) -> None:
         leftovers.remove(site, search=True)
@@ -108,16 +109,12 @@ class LocalRuntime(ABC):
                 first = self.wait_until_started(plan)
                 broker = BrokerProcess(plan, cgroups, stream, first) if plan.brokered else None
             except ProgramError:
-                raise causes.of_output(log_tail(site)).error(self.name) from None
+                raise RuntimeUnavailableError(self.name, causes.of_output(log_tail(site))) from None
             if broker:
                 on_failure.callback(broker.close)
             # Limits come last, so that a runtime's own needs do not count. No command runs yet.
-            limited = cgroups.enforce(limits, first)
-            controls = {control.name: control for control in (*container_controls(plan), *limited)}
-            self.amend(plan, controls)
-            report = EnforcementReport(
-                self.name, tuple(controls[name] for name in CONTROLS if name in controls)
-            )
+            evidence = local_evidence(self.name, plan, cgroups.enforce(limits, first))
+            report = judge(plan.spec, self.amend(plan, evidence))
             on_failure.pop_all()
         limit = self.own_process_limit(plan)
         counts = self.cgroup_counts_processes

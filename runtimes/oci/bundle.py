@@ -1,55 +1,47 @@
-"""The config.json that an OCI runtime is handed, once the launcher has built the file tree."""
+"""Parts of the config.json that an OCI runtime gets, once the launcher has built the file tree."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 
-from fumehood.policies.oci import ROOT_FOLDER, Config, IdMaps, IdRange, Mount, capability_sets
-from fumehood.runtimes.linux.launcher import Step, words
+from fumehood.policies.mounts import IdMaps, IdRange
+from fumehood.policies.oci import FirstProcess, Json, mount_entry
+from fumehood.runtimes.linux.launcher import ROOT_FOLDER, Step, words
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
-from fumehood.runtimes.linux.tree import KERNEL_TYPES, is_kernel_path
 
 # A runtime gives up root before it opens the bundle, which therefore cannot stay in the state
 # folder. It is moved here, in the runtime's private mount namespace.
 BUNDLE = "/dev/shm"
+BUILT_ROOT = f"{BUNDLE}/{ROOT_FOLDER}"
 LAUNCHER_PATH = "/.fumehood/launcher"
 
 
-def handed_config(plan: Plan) -> Config:
-    config = {key: copy.copy(value) for key, value in plan.config.items()}
-    linux = config["linux"]
-    del linux["resources"]  # the runtime is started inside the sandbox's cgroups
-    for key in ("maskedPaths", "readonlyPaths"):
-        linux[key] = list(filter(is_kernel_path, linux[key]))
-    config["root"] = {"path": f"{BUNDLE}/{ROOT_FOLDER}"}
-    config["mounts"] = list(kernel_mounts(plan))
-    return config
+def built_mount(path: str, *options: str, source: str | None = None) -> Json:
+    """A mount entry for a part of the tree that the launcher has built already."""
+    return mount_entry("bind", source or BUILT_ROOT + path, path, "rbind", "nosuid", *options)
 
 
-def kernel_mounts(plan: Plan) -> Iterator[Mount]:
-    return (mount for mount in plan.config["mounts"] if mount["type"] in KERNEL_TYPES)
+def guest_process(plan: Plan) -> FirstProcess:
+    """The runtime starts the guest itself, as the sandbox's user."""
+    spec, user = plan.spec, plan.spec.user
+    return FirstProcess(
+        plan.guest_command, user.uid, user.gid, spec.capabilities, plan.ids, spec.seccomp
+    )
 
 
-def built_mount(path: str, *options: str) -> Mount:
-    """Names a part of the tree that is there already."""
-    source = f"{BUNDLE}/{ROOT_FOLDER}{path}"
-    flags = ["rbind", "nosuid", *options]
-    return {"destination": path, "type": "bind", "source": source, "options": flags}
+def launcher_process(plan: Plan, more_steps: Iterable[Step] = ()) -> FirstProcess:
+    """The runtime starts the launcher, which loads the seccomp filter and becomes the guest.
 
-
-def step_down_from_root(config: Config, plan: Plan) -> list[Step]:
-    """Give the container one id, root, and return the steps from there to the user."""
-    who, process = plan.identity, config["process"]
-    own_ids = ("own-ids", plan.spec.user.uid, plan.spec.user.gid)
-    config["linux"].update(IdMaps((IdRange(0, who.uid),), (IdRange(0, who.gid),)).to_oci())
-    process["user"] = {"uid": 0, "gid": 0}
-    process["capabilities"] = capability_sets(("CAP_SETFCAP",))  # needed to map root's id
-    return [own_ids, become_step(plan.config)]
-
-
-def start_through_launcher(config: Config, plan: Plan, steps: list[Step]) -> None:
-    """The launcher runs first inside, and it, not the runtime, loads the seccomp filter."""
-    process = config["process"]
-    seccomp = seccomp_step(config["linux"].pop("seccomp"), plan.site.state_dir)
-    steps = [*steps, seccomp, ("clearenv",), ("exec", *process["args"])]
-    process["args"] = [LAUNCHER_PATH, *words(steps)]
+    The launcher starts as root. For any other user the container has that one id only, and the
+    launcher maps it to the user in a nested user namespace.
+    """
+    spec, who, first = plan.spec, plan.identity, guest_process(plan)
+    steps: list[Step] = []
+    if spec.user.uid != 0:
+        steps += [("own-ids", spec.user.uid, spec.user.gid), become_step(spec)]
+        only_root = IdMaps((IdRange(0, who.uid),), (IdRange(0, who.gid),))
+        # The kernel asks for CAP_SETFCAP to map root's id.
+        first = replace(first, uid=0, gid=0, capabilities=("CAP_SETFCAP",), ids=only_root)
+    steps += [*more_steps, seccomp_step(spec.seccomp, plan.site.state_dir)]
+    steps += [("clearenv",), ("exec", *plan.guest_command)]
+    return replace(first, args=(LAUNCHER_PATH, *words(steps)), seccomp=None)

@@ -1,30 +1,24 @@
 """gVisor: a kernel of its own, which ignores parts of a config and stays resident."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from fumehood.policies.oci import SCRATCH_FOLDER, Config, Mount
-from fumehood.policies.paths import within
-from fumehood.policies.report import Control
+from fumehood.policies.mounts import Devices, HostBind, Scratch
+from fumehood.policies.oci import FirstProcess, Json, mount_entry
 from fumehood.policies.spec import Limits
+from fumehood.runtimes.adapter import Cause
+from fumehood.runtimes.controls import Evidence, Reading
 from fumehood.runtimes.linux.identity import userns_step
-from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
+from fumehood.runtimes.linux.launcher import CLONE_FLAGS, INERT, NOEXEC, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime
 from fumehood.runtimes.linux.tree import CONTAINER_SLOT, is_kernel_path
-from fumehood.runtimes.oci.bundle import (
-    BUNDLE,
-    built_mount,
-    handed_config,
-    kernel_mounts,
-    start_through_launcher,
-    step_down_from_root,
-)
+from fumehood.runtimes.oci.bundle import BUNDLE, built_mount, launcher_process
 from fumehood.runtimes.oci.runtime import OciRuntime
 
 _EVERY_CAPABILITY = -1
-_NOSUID_NODEV_NOEXEC = 0b1110
 # gVisor counts processes itself. The cgroup only bounds the host threads that stand behind them.
 _OWN_HOST_TASKS, _HOST_TASKS_PER_PROCESS, _MAX_HOST_TASKS = 1024, 16, 2**22
 _NOTES = {
@@ -47,38 +41,33 @@ _NO_SIGNALS_TO_GUEST: dict[str, Any] = {
 
 
 class RunscRuntime(OciRuntime):
+    name = "runsc"
     cgroup_counts_processes = False
     can_have_broker = False  # gVisor has no seccomp listener
-    # gVisor's helper processes outlive its kernel. Under a shepherd of their own they end as one.
+    # gVisor's helper processes outlive its kernel. In a pid namespace, they all end together.
     clone_flags = CLONE_FLAGS["mount"] | CLONE_FLAGS["pid"]
 
-    def __init__(self) -> None:
-        super().__init__("runsc")
+    def first_process(self, plan: Plan) -> FirstProcess:
+        """Always the launcher: runsc would ignore a seccomp filter, or change its error numbers.
 
-    def config(self, plan: Plan) -> Config:
-        config = handed_config(plan)
-        # The root is not declared read-only, though the host's kernel keeps it so: runsc would
-        # remount it without nodev, which the kernel refuses.
-        # gVisor sees only the mounts that are listed. Those over hidden paths still hold:
-        # the host's kernel applies them to the file server.
-        config["mounts"] = list(kernel_mounts(plan))
-        for path, mount in {m["destination"]: m for m in plan.config["mounts"]}.items():
-            is_gvisors = is_kernel_path(path) or path == "/dev" or within(path, "/dev/pts")
-            if path == "/dev/shm" and within(mount["source"], SCRATCH_FOLDER):
-                config["mounts"].append(_shared_memory(plan.spec.limits.scratch))
-            elif not is_gvisors:
-                access = "ro" if "ro" in mount["options"] else "rw"
-                config["mounts"].append(built_mount(path, "nodev", access))
-        # The file server acts as the container's root, which must own the workspace.
-        steps = step_down_from_root(config, plan) if plan.spec.user.uid != 0 else []
-        # runsc would ignore the config's filter, or change its error numbers.
-        spare_guest = seccomp_step(_NO_SIGNALS_TO_GUEST, plan.site.state_dir)
-        start_through_launcher(config, plan, [*steps, spare_guest])
-        # runsc is started as root of the container's user namespace, never as the host's.
-        linux = config["linux"]
-        del linux["uidMappings"], linux["gidMappings"]
-        linux["namespaces"] = [entry for entry in linux["namespaces"] if entry["type"] != "user"]
-        return config
+        runsc is started as root of the container's user namespace, never as the host's. Its file
+        server acts as that root, which must therefore own the workspace.
+        """
+        protect_guest = seccomp_step(_NO_SIGNALS_TO_GUEST, plan.site.state_dir)
+        return replace(launcher_process(plan, [protect_guest]), ids=None)
+
+    def built_mounts(self, plan: Plan) -> Iterator[Json]:
+        """gVisor sees only the mounts that are listed, and makes its own /dev, /proc and /sys.
+
+        Masks and a read-only root hold without being listed, because the host's kernel applies
+        them to gVisor's file server.
+        """
+        for mount in plan.mounts.mounts:
+            if isinstance(mount, Scratch) and mount.target == "/dev/shm":
+                yield _shared_memory(plan.mounts.scratch_bytes)
+            elif not isinstance(mount, Devices) and not is_kernel_path(mount.target):
+                access = "ro" if isinstance(mount, HostBind) else "rw"
+                yield built_mount(mount.target, "nodev", access)
 
     def program_in_stage(self) -> str:
         return f"{BUNDLE}/{self.name}"
@@ -92,7 +81,7 @@ class RunscRuntime(OciRuntime):
 
     def last_steps(self, plan: Plan) -> list[Step]:
         return [
-            ("mount", "proc", "/proc", _NOSUID_NODEV_NOEXEC, ""),
+            ("mount", "proc", "/proc", INERT | NOEXEC, ""),
             ("bind", self.program(), self.name, 0, "", 1),  # it may lie where only root can reach
             ("enter", CONTAINER_SLOT),
             ("unshare", CLONE_FLAGS["mount"]),
@@ -111,18 +100,18 @@ class RunscRuntime(OciRuntime):
     def own_process_limit(self, plan: Plan) -> int | None:
         return plan.spec.limits.processes
 
-    def amend(self, plan: Plan, controls: dict[str, Control]) -> None:
-        for name, note in _NOTES.items():
-            if name in controls and controls[name].enforced:
-                controls[name] = Control(name, True, f"{controls[name].detail}; {note}")
+    def amend(self, plan: Plan, evidence: Evidence) -> Evidence:
+        limits = dict(evidence.limits)
         if limit := self.own_process_limit(plan):
-            name, detail = "limits.processes", f"RLIMIT_NPROC = {limit}, in gVisor's kernel"
-            if plan.spec.user.uid == 0:
-                detail += ', holds for each user that root becomes. Fix: set user = "default"'
-            controls[name] = Control(name, plan.spec.user.uid != 0, detail)
+            how = f"RLIMIT_NPROC = {limit}, in gVisor's kernel"
+            per_user = Cause(
+                f"{how}, holds for each user that root becomes", 'set user = "default"'
+            )
+            limits["limits.processes"] = Reading(limit, how) if plan.spec.user.uid else per_user
+        return replace(evidence, limits=limits, notes={**evidence.notes, **_NOTES})
 
 
-def _shared_memory(size: int | None) -> Mount:
-    """gVisor's own tmpfs: a semaphore in a file of the host's wakes no other process."""
+def _shared_memory(size: int | None) -> Json:
+    """A tmpfs of gVisor's own, because a semaphore in a file of the host wakes no other process."""
     options = ["mode=1777", *([] if size is None else [f"size={size}"])]
-    return {"destination": "/dev/shm", "type": "tmpfs", "source": "shm", "options": options}
+    return mount_entry("tmpfs", "shm", "/dev/shm", *options)

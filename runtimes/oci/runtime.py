@@ -1,55 +1,57 @@
 """The launcher builds the file tree in a private mount namespace, then becomes the runtime.
 
-So old runtimes get ID-mapped mounts too, and the runtime's state goes when it exits.
+That gives ID-mapped mounts to runtimes that are too old to make them, and the runtime's state
+disappears with the namespace.
 """
 
 import json
 import os
 import shutil
+from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 
-from fumehood.policies.oci import ROOT_FOLDER, Config
+from fumehood.policies.oci import FirstProcess, Json, to_config
+from fumehood.runtimes.adapter import RuntimeUnavailableError
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroups import Cgroups, cgroup_name
 from fumehood.runtimes.linux.container import log_tail
-from fumehood.runtimes.linux.launcher import CLONE_FLAGS, Step
+from fumehood.runtimes.linux.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
 from fumehood.runtimes.linux.tree import Tree
-from fumehood.runtimes.oci.adoption import take_over
 from fumehood.runtimes.oci.bundle import (
+    BUILT_ROOT,
     BUNDLE,
     LAUNCHER_PATH,
     built_mount,
-    handed_config,
-    start_through_launcher,
-    step_down_from_root,
+    guest_process,
+    launcher_process,
 )
+from fumehood.runtimes.oci.reparenting import take_over
 
 START_SECONDS = 60
 _CGROUPS = "/sys/fs/cgroup"
-# The sandbox's cgroups are made already, so each runtime is told to do without.
-_OPTIONS = {"crun": ("--cgroup-manager=disabled",), "runc": ("--rootless=true",)}
 
 
 class OciRuntime(LocalRuntime):
     clone_flags = CLONE_FLAGS["mount"]
+    root_as_source = BUILT_ROOT
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    @abstractmethod
+    def options(self, plan: Plan) -> tuple[str, ...]:
+        """The runtime's global flags. They must stop it from making cgroups: those exist."""
 
     def check_host(self) -> None:
-        super().check_host()
         self.program()
 
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterator[Step]:
-        config = self.config(plan)
-        if limit := self.own_process_limit(plan):
-            config["process"]["rlimits"] = [{"type": "RLIMIT_NPROC", "soft": limit, "hard": limit}]
+        first = replace(self.first_process(plan), process_limit=self.own_process_limit(plan))
+        config = to_config(plan.spec, plan.mounts, first, BUILT_ROOT, self.built_mounts(plan))
         tree = Tree(plan, kernel=False)
         extra: list[Step] = []
-        if config["process"]["args"][0] == LAUNCHER_PATH:
+        if first.args[0] == LAUNCHER_PATH:
             extra.append(("copy", str(program_path("launcher")), ROOT_FOLDER + LAUNCHER_PATH))
         yield from plan.identity.stage_steps
         yield from self.first_steps(plan)
@@ -63,7 +65,7 @@ class OciRuntime(LocalRuntime):
         if os.path.isdir(_CGROUPS):
             yield ("seal", _CGROUPS, 1)
             yield ("mask", f"{_CGROUPS}/unified", "/dev/null")  # crun refuses hybrid cgroups
-        yield ("shepherd", START_SECONDS)
+        yield ("supervise", START_SECONDS)
         yield from self.last_steps(plan)
         yield ("clearenv",)
         yield (
@@ -72,24 +74,18 @@ class OciRuntime(LocalRuntime):
             cgroup_name(plan.site.sandbox_id),
         )
 
-    def config(self, plan: Plan) -> Config:
-        config = handed_config(plan)
-        # Given /dev as a bind, a runtime adds no devices of its own.
-        devices = built_mount("/dev", "ro", "noexec")
-        if self.name == "crun":
-            # crun 1.8 drops the mounts under any source that it can open before it starts.
-            devices["source"] = f"{BUNDLE}/{ROOT_FOLDER}/proc/sys/../../dev"
-        config["mounts"].append(devices)
+    def first_process(self, plan: Plan) -> FirstProcess:
         # runc needs a root inside, and an ordinary caller has no second id to give it.
-        if plan.identity.spare is None and plan.spec.user.uid != 0:
-            start_through_launcher(config, plan, step_down_from_root(config, plan))
-        return config
+        lacks_root = plan.identity.spare is None and plan.spec.user.uid != 0
+        return launcher_process(plan) if lacks_root else guest_process(plan)
+
+    def built_mounts(self, plan: Plan) -> Iterator[Json]:
+        """The parts of the launcher's tree that the config must name."""
+        # Given /dev as a bind, a runtime adds no devices of its own.
+        yield built_mount("/dev", "ro", "noexec", source=f"{self.root_as_source}/dev")
 
     def program_in_stage(self) -> str:
         return self.program()
-
-    def options(self, plan: Plan) -> tuple[str, ...]:
-        return _OPTIONS[self.name]
 
     def first_steps(self, plan: Plan) -> list[Step]:
         return []
@@ -100,11 +96,28 @@ class OciRuntime(LocalRuntime):
     def wait_until_started(self, plan: Plan) -> int:
         left_running = take_over(plan.site)
         if not left_running:
-            raise causes.of_output(log_tail(plan.site)).error(self.name)
+            raise RuntimeUnavailableError(self.name, causes.of_output(log_tail(plan.site)))
         return left_running[0]
 
     def program(self) -> str:
         program = shutil.which(self.name) or shutil.which(self.name, path="/usr/sbin:/sbin")
         if program is None:
-            raise causes.not_installed(self.name).error(self.name)
+            raise RuntimeUnavailableError(self.name, causes.not_installed(self.name))
         return os.path.realpath(program)
+
+
+class RuncRuntime(OciRuntime):
+    name = "runc"
+
+    def options(self, plan: Plan) -> tuple[str, ...]:
+        return ("--rootless=true",)
+
+
+class CrunRuntime(OciRuntime):
+    name = "crun"
+    # crun 1.8 drops the mounts under any source that it can open before it starts. This way to the
+    # root leads through the container's /proc, so it can only be opened later.
+    root_as_source = f"{BUILT_ROOT}/proc/sys/../.."
+
+    def options(self, plan: Plan) -> tuple[str, ...]:
+        return ("--cgroup-manager=disabled",)

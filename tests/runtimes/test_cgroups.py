@@ -5,6 +5,8 @@ import pytest
 
 from fumehood.policies.spec import Limits
 from fumehood.runtimes import select
+from fumehood.runtimes.adapter import Cause
+from fumehood.runtimes.controls import Reading
 from fumehood.runtimes.linux import cgroup_parents, cgroups, leftovers
 from fumehood.runtimes.linux.cgroup_parents import Place, parse_hierarchies, places_of
 from support.containers import make_spec, new_site, running
@@ -64,9 +66,9 @@ def test_v2_limits_are_written_and_read_back(tmp_path, monkeypatch):
     (tmp_path / "memory.events").write_text("oom 9\noom_kill 2\noom_group_kill 0\n")
     (tmp_path / "cpu.stat").write_text("usage_usec 1500000\nuser_usec 1\n")
     group = cgroups.Cgroups(places)
-    controls = group.enforce(Limits((64 << 20) + 1, 0.5, 9, None), 0)
-    assert [control.enforced for control in controls] == [True, True, False]
-    assert "pids.max = 9" in controls[2].detail
+    found = group.enforce(Limits((64 << 20) + 1, 0.5, 9, None), 0)
+    assert [type(each) for each in found.values()] == [Reading, Reading, Cause]
+    assert "pids.max = 9" in found["limits.processes"].detail
     written = [(tmp_path / n).read_text() for n in ("memory.max", "memory.swap.max", "cpu.max")]
     assert written == [str(64 << 20), "0", "50000 100000"]
     assert (group.oom_kills(), group.measure().cpu_seconds) == (2, 1.5)

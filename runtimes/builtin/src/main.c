@@ -22,6 +22,11 @@ void fail(const char *subject) {
     _exit(EXIT_LAUNCH_FAILED);
 }
 
+void fail_as(const char *verb, const char *subject) {
+    current_verb = verb;
+    fail(subject);
+}
+
 long must(long result, const char *subject) {
     if (result < 0) fail(subject);
     return result;
@@ -39,7 +44,7 @@ static void step_write(char **args) { write_file(args[0], 0, args[1]); }
 
 static void step_chdir(char **args) { must(chdir(args[0]), args[0]); }
 
-/* Writes down who this process is, so that it can be found if the holder dies. */
+/* Records this process's id and start time, so that it can be found if the holder dies. */
 static void step_mark(char **args) {
     char line[2048] = {0};
     int fd = must(open("/proc/self/stat", O_RDONLY | O_CLOEXEC), "/proc/self/stat");
@@ -77,11 +82,11 @@ static const struct {
     {"mkdir", 2, step_mkdir},       {"mount", 4, step_mount},       {"move", 2, step_move},
     {"own-ids", 2, step_own_ids},   {"owner", 2, step_owner},       {"pivot", 1, step_pivot},
     {"private", 0, step_private},   {"rebind", 2, step_rebind},     {"rlimit", 2, step_rlimit},
-    {"seal", 2, step_seal},         {"seccomp", 1, step_seccomp},   {"shepherd", 1, step_shepherd},
+    {"seal", 2, step_seal},         {"seccomp", 1, step_seccomp},
     {"stage", 1, step_stage},       {"unshare", 1, step_unshare},   {"userns", 5, step_userns},
     {"write", 2, step_write},       {"target", 1, step_target},     {"join", 1, step_join},
     {"serve", 1, step_serve},       {"cover", 2, step_cover},       {"uncover", 1, step_uncover},
-    {"whiteout", 2, step_whiteout}, {"exit", 0, step_exit},
+    {"whiteout", 2, step_whiteout}, {"exit", 0, step_exit},         {"supervise", 1, step_supervise},
 };
 
 static void run_step(char **args, long count) {

@@ -13,7 +13,7 @@
 
 #include "launcher.h"
 
-/* The kernel's values, under own names: C libraries disagree on which header has them. */
+/* The kernel's values, defined here because C libraries disagree on which header has them. */
 enum { NO_SYMLINKS = 0x04, TREE_CLONE = 1, RECURSIVE = 0x8000, BOTH_PATHS_EMPTY = 0x44 };
 enum { ATTR_READ_ONLY = 1, ATTR_IDMAP = 0x100000 };
 struct open_request { uint64_t flags, mode, resolve; };
@@ -91,7 +91,7 @@ static void mount_on(int target, const char *type, long flags, const char *data,
     close(target);
 }
 
-/* A path that has gone needs no cover. */
+/* Returns -1 for a path that does not exist, since that needs no mask. */
 static int open_if_present(const char *path) {
     int fd = open_path(path);
     if (fd < 0 && errno != ENOENT && errno != ENOTDIR) fail(path);
@@ -114,7 +114,7 @@ void step_file(char **args) { close(make(args[0], S_IFREG | 0644, args[1])); }
 
 void step_link(char **args) { close(make(args[0], S_IFLNK, args[1])); }
 
-/* Only ever to a new file: an image may have put a link there. */
+/* The target must not exist yet, because an image may have put a link there. */
 void step_copy(char **args) {
     const char *name;
     int parent = open_parent(args[1], &name), from = must(open(args[0], O_RDONLY), args[0]);
@@ -138,11 +138,7 @@ void step_bind(char **args) {
     int tree = clone_tree(source, number(args[2]), args[0]);
     if (*args[3]) {
         struct attributes map = {.set = ATTR_IDMAP, .userns = user_namespace(args[3])};
-        if (set_attributes(tree, RECURSIVE, map) < 0) {
-            char subject[4200];
-            snprintf(subject, sizeof subject, "idmap:%s", args[0]);
-            fail(subject);
-        }
+        if (set_attributes(tree, RECURSIVE, map) < 0) fail_as("idmap", args[0]);
     }
     mode_t mode = kind_of(source) == S_IFDIR ? S_IFDIR | 0755 : S_IFREG | 0644;
     int target = number(args[4]) ? make(args[1], mode, "") : must(open_path(args[1]), args[1]);
@@ -156,7 +152,7 @@ void step_rebind(char **args) {
     if (target >= 0) attach(clone_tree(target, number(args[1]), args[0]), target, args[0]);
 }
 
-/* The cover is args[1], unless that is a file and a folder needs covering: it gets an empty one. */
+/* Mounts args[1] over the path. If args[1] is a file, a folder gets an empty tmpfs instead. */
 void step_mask(char **args) {
     int target = open_if_present(args[0]);
     if (target < 0) return;

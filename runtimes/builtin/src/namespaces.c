@@ -94,7 +94,7 @@ void step_enter(char **args) {
     must(setns(user_namespace(args[0]), CLONE_NEWUSER), "user namespace");
 }
 
-/* The remaining steps run in a new child of the holder, and this process ends. Being born in a
+/* The remaining steps run in a new child of the holder, and this process ends. Starting in a
  * v2 cgroup avoids the wait of several milliseconds that moving there costs. */
 void step_fork(char **args) {
     struct clone_request request = {.flags = number(args[0]) | CLONE_PARENT};
@@ -112,10 +112,10 @@ void step_fork(char **args) {
 
 static void interrupt(int signal_number) { (void)signal_number; }
 
-/* Closing the status pipe says that the child has exited. As the first process of a pid namespace,
- * this one then stays for as long as any other does. Otherwise the holder kills it; if the holder
- * has died instead, its stream hangs up. */
-void step_shepherd(char **args) {
+/* The remaining steps run in a child, which becomes the OCI runtime. This process waits for it as
+ * a subreaper, and then closes the status pipe. If it is PID 1 of a pid namespace, it stays until
+ * the namespace is empty. Otherwise it stays until the holder kills it or closes the stream. */
+void step_supervise(char **args) {
     must(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "subreaper");
     pid_t child = must(fork(), "fork");
     if (child == 0) return;

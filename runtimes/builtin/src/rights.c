@@ -1,4 +1,4 @@
-/* Gives up rights for good. */
+/* The steps that drop privileges: resource limits, ids, capabilities and the seccomp filter. */
 #include <errno.h>
 #include <stdint.h>
 #include <string.h>

@@ -9,7 +9,7 @@ from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.report import CONTROLS, EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes import select
-from fumehood.runtimes.adapter import FIX_MARK, Site
+from fumehood.runtimes.adapter import RuntimeUnavailableError, Site
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,11 @@ class RuntimeCheck:
 
 
 def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
-    """A cluster is tried only when it is chosen: it may be shared, or cost money."""
+    """Start each runtime. A shared one, such as a cluster, is tried only if it is chosen."""
     engines = [
-        name for name in select.ENGINE_RUNTIMES if name in ("docker", "podman", config.runtime)
+        name
+        for name in select.ENGINE_RUNTIMES
+        if name == config.runtime or not select.RUNTIMES[name].is_shared
     ]
     checks = []
     for names in (select.LOCAL_RUNTIMES, engines):
@@ -38,16 +40,16 @@ def _check(name: str, spec: ContainerSpec, site: Site) -> RuntimeCheck:
     try:
         container, _ = select.start(name, replace(spec, optional=frozenset(CONTROLS)), site)
         container.destroy()
+    except RuntimeUnavailableError as error:
+        return RuntimeCheck(name, False, error.cause.detail, error.cause.fix, None)
     except (StartError, StateError) as error:
-        detail, _, fix = str(error).removeprefix(f"{name} cannot start: ").partition(FIX_MARK)
-        return RuntimeCheck(name, False, detail, fix, None)
-    missing = container.report.not_enforced
-    gaps = {control.name: control.detail.partition(FIX_MARK) for control in missing}
-    causes = "; ".join(f"{control} is not enforced: {gap[0]}" for control, gap in gaps.items())
+        return RuntimeCheck(name, False, str(error), "", None)
+    gaps = container.report.not_enforced
+    causes = "; ".join(f"{gap.name} is not enforced: {gap.reason}" for gap in gaps)
     return RuntimeCheck(
         runtime=name,
-        ok=gaps.keys() <= spec.optional,
+        ok=all(gap.name in spec.optional for gap in gaps),
         detail=f"starts, but {causes}" if gaps else "starts, and enforces the whole policy",
-        fix="; ".join(dict.fromkeys(gap[2] for gap in gaps.values() if gap[2])),
+        fix="; ".join(dict.fromkeys(gap.fix for gap in gaps if gap.fix)),
         report=container.report,
     )

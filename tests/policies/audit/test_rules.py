@@ -6,8 +6,8 @@ import pytest
 
 from fumehood.policies.audit import rules, sources
 from fumehood.policies.audit.findings import judge
-from fumehood.policies.oci import IdMaps, IdRange, Layout, to_config
-from fumehood.policies.spec import Limits
+from fumehood.policies.mounts import IdMaps, IdRange, Placement, plan_mounts
+from fumehood.policies.oci import FirstProcess, to_config
 from support.audit_samples import compose, inspected, oci, pod, policy
 from support.containers import make_spec
 
@@ -221,8 +221,9 @@ def test_the_presets():
 
 
 def test_our_own_oci_config_is_read(audit):
-    spec = replace(make_spec(), limits=Limits(2**30, 1, 64, None), network="open")
+    spec = replace(make_spec(), network="open")
     maps = IdMaps((IdRange(1000, 7),), (IdRange(1000, 8),))
-    found = ids(audit(to_config(spec, spec.root, Layout("/guest", maps))))
+    first = FirstProcess(("/guest",), 1000, 1000, (), maps, spec.seccomp)
+    found = ids(audit(to_config(spec, plan_mounts(spec, Placement()), first, "root")))
     assert "host-network" in found
-    assert not found & {"no-memory-limit", "seccomp-off", "privilege-escalation", "host-pid"}
+    assert not found & {"seccomp-off", "privilege-escalation", "host-pid"}

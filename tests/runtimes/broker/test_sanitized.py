@@ -10,7 +10,7 @@ import pytest
 
 from fumehood import SandboxClosedError
 from fumehood.policies.protected import is_protected
-from fumehood.runtimes.broker import process
+from fumehood.runtimes.linux import broker as process
 from fumehood.runtimes.linux import launcher
 
 RUNTIMES = Path(__file__).parents[3] / "runtimes"

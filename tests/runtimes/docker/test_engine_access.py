@@ -12,7 +12,7 @@ from fumehood import SandboxConfig, StartError
 from fumehood.cli.checks.doctor import diagnose
 from fumehood.runtimes import select
 from fumehood.runtimes.docker import endpoint
-from fumehood.runtimes.docker.relay import Unwrapper
+from fumehood.runtimes.docker.relay import Demultiplexer
 
 only_docker = pytest.mark.parametrize("target", ["docker"])
 
@@ -164,6 +164,6 @@ def test_lost_answers_make_one_container_and_run_a_command_once(
 def test_the_engines_frames_are_unwrapped_however_they_are_cut(size):
     frames = ((1, b"out"), (2, b"err"), (1, b""), (1, b"\x01\0\0\0\0\0\0\x09more"))
     data = b"".join(bytes([fd, 0, 0, 0]) + len(body).to_bytes(4) + body for fd, body in frames)
-    unwrapper = Unwrapper()
+    unwrapper = Demultiplexer()
     output = b"".join(unwrapper.feed(data[at : at + size]) for at in range(0, len(data), size))
     assert (output, unwrapper.errors) == (frames[0][1] + frames[3][1], b"err")

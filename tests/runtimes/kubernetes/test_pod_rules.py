@@ -6,13 +6,14 @@ import pytest
 
 from fumehood import EnforcementError, Policy, UsageError
 from fumehood.policies.spec import Bind
+from fumehood.runtimes.controls import judge
 from fumehood.runtimes.kubernetes import manifest
-from fumehood.runtimes.kubernetes.controls import pod_controls
-from fumehood.runtimes.kubernetes.introduction import Introduction, Reach
+from fumehood.runtimes.kubernetes.evidence import pod_evidence
+from fumehood.runtimes.kubernetes.introduction import Introduction, IpAccess
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 from support.containers import make_spec
 
-INSIDE = Introduction(filtered=True, reach=Reach.LOOPBACK, scratch_bytes=512 << 20, env={})
+INSIDE = Introduction(filtered=True, ip_access=IpAccess.LOOPBACK, scratch_bytes=512 << 20, env={})
 
 
 def test_arguments_win_over_variables(monkeypatch):
@@ -47,7 +48,7 @@ def unenforced(change=lambda whole, own: None, inside=INSIDE):
     spec = make_spec("restricted")
     pod = manifest.build(spec, "ab", KubernetesSettings())
     change(pod["spec"], pod["spec"]["containers"][0])
-    return {control.name for control in pod_controls(spec, pod, inside) if not control.enforced}
+    return {control.name for control in judge(spec, pod_evidence(spec, pod, inside)).not_enforced}
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,8 @@ def test_a_webhooks_change_shows_in_the_report(control, change):
 
 def test_what_the_guest_did_not_find_is_not_claimed():
     assert unenforced() == {"limits.processes"}
-    nothing = Introduction(filtered=False, reach=Reach.ANYWHERE, scratch_bytes=1 << 40, env={})
+    nothing = Introduction(
+        filtered=False, ip_access=IpAccess.ANYWHERE, scratch_bytes=1 << 40, env={}
+    )
     expected = {"limits.processes", "seccomp", "network", "limits.scratch"}
     assert unenforced(inside=nothing) == expected

@@ -46,4 +46,4 @@ def test_a_flood_both_ways_arrives_whole_and_apart_from_stderr():
             pool.submit(pump.run)
             pool.submit(ours.sendall, data)
             assert b"".join(iter(lambda: ours.recv(1 << 20), b"")) == data
-            assert (pongs.result(), pump.complaint) == ([b"there?"], b"last words")
+            assert (pongs.result(), pump.errors) == ([b"there?"], b"last words")

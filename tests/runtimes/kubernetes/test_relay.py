@@ -11,7 +11,7 @@ import pytest
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.guest.handshake import greet
 from fumehood.runtimes.kubernetes import introduction
-from fumehood.runtimes.kubernetes.introduction import Reach
+from fumehood.runtimes.kubernetes.introduction import IpAccess
 from support import eventually
 from support.containers import Box
 
@@ -111,10 +111,10 @@ def neighbour(box):
 
 def test_only_loopback_is_reached():
     with pod("open") as box, neighbour(box) as far:
-        assert box.inside.reach == Reach.ANYWHERE
+        assert box.inside.ip_access == IpAccess.ANYWHERE
         assert box.sh(python(f"create_connection({far})")) == "2"
     with pod("none") as box, neighbour(box) as far:
-        assert box.inside.reach == Reach.LOOPBACK
+        assert box.inside.ip_access == IpAccess.LOOPBACK
         assert "timed out" in box.sh(python(f"create_connection({far}, 1)"))
         assert box.sh(python(LOOPBACK)) == "2"
         assert box.sh(python("socketpair(); socket(AF_UNIX)")) == "2"
@@ -152,7 +152,7 @@ def test_verifys_probe_sees_whether_a_socket_could_leave(network, loose):
 
 def test_with_a_stranger_listening_in_the_pod_loopback_is_refused_too():
     with pod("none", stranger=True) as box:
-        assert box.inside.reach == Reach.NOWHERE
+        assert box.inside.ip_access == IpAccess.NOWHERE
         assert "Network is unreachable" in box.sh(python(LOOPBACK))
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 
+from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.kubernetes import causes
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
 from fumehood.runtimes.kubernetes.cluster import Cluster
@@ -10,12 +11,12 @@ from fumehood.runtimes.kubernetes.cluster import Cluster
 _RETRY_SECONDS = 1
 
 
-class Follower:
-    def __init__(self, cluster: Cluster, pod: Pod, on_taken_away: Callable[[], None]) -> None:
+class PodWatcher:
+    def __init__(self, cluster: Cluster, pod: Pod, on_disruption: Callable[[], None]) -> None:
         self.pod = pod
-        self.taken_away: str | None = None  # the first reason given
+        self.disruption: Cause | None = None  # the first reason that the cluster gave for ending it
         self.failure: ClusterError | None = None  # why `pod` may be out of date
-        self._cluster, self._on_taken_away = cluster, on_taken_away
+        self._cluster, self._on_disruption = cluster, on_disruption
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         threading.Thread(target=self._run, name="fumehood-pod", daemon=True).start()
@@ -43,8 +44,8 @@ class Follower:
     def _note(self, pod: Pod | None) -> None:
         with self._changed:
             self.pod, self.failure = pod or self.pod, None
-            reason = causes.taken_away(pod) if pod else "the pod was deleted"
-            self.taken_away = self.taken_away or reason
+            reason = causes.disruption(pod) if pod else causes.POD_DELETED
+            self.disruption = self.disruption or reason
             self._changed.notify_all()
         if reason:
-            self._on_taken_away()
+            self._on_disruption()

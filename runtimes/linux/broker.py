@@ -7,7 +7,6 @@ import os
 import socket
 from collections.abc import Iterable, Iterator
 
-from fumehood.policies.oci import ROOT_FOLDER
 from fumehood.policies.protected import context_of
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.adapter import MountError
@@ -16,7 +15,14 @@ from fumehood.runtimes.guest.handshake import GREETING_SECONDS
 from fumehood.runtimes.linux import leftovers
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.identity import userns_step
-from fumehood.runtimes.linux.launcher import CLONE_FLAGS, ProgramError, Step, StepError, launch
+from fumehood.runtimes.linux.launcher import (
+    CLONE_FLAGS,
+    ROOT_FOLDER,
+    ProgramError,
+    Step,
+    StepError,
+    launch,
+)
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 
@@ -111,7 +117,7 @@ class BrokerProcess:
         yield ("pivot", ROOT_FOLDER)
         if privileged:
             yield ("join", "user")
-        yield become_step(plan.config, "CAP_SYS_PTRACE")
+        yield become_step(plan.spec, "CAP_SYS_PTRACE")
         yield seccomp_step(_OWN_FILTER, plan.site.state_dir)
         described = ((bind.target, context_of(bind.source), int(bind.writable)) for bind in trees)
         yield ("serve", int(plan.spec.guards_reads), *(word for tree in described for word in tree))

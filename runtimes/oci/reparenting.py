@@ -1,8 +1,8 @@
 """Makes what a runtime left running the holder's own children.
 
 A detached container would otherwise belong to the host's init, which may collect it late or
-never. Its shepherd, the launcher, keeps it until the runtime has exited. The holder is then a
-subreaper only for the instant in which the shepherd dies.
+never. So the launcher stays as its supervisor and subreaper until the runtime has exited. The
+holder then kills the supervisor, and is a subreaper itself only for that instant.
 """
 
 import ctypes
@@ -17,15 +17,15 @@ _HELPER_SECONDS = 0.1  # a runtime's helper may still be on its way out
 
 
 def take_over(site: Site) -> list[int]:
-    """The ids of those taken over that are the first of a pid namespace."""
-    shepherd = leftovers.marked(site)[-1]
-    children = [pid for pid in _children(shepherd.pid) if leftovers.adopt(site, pid)]
+    """Become the parent of the supervisor's children. Returns those that are a PID 1."""
+    supervisor = leftovers.marked(site)[-1]
+    children = [pid for pid in _children(supervisor.pid) if leftovers.adopt(site, pid)]
     prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
     with NO_FORK:
         prctl(_GET_SUBREAPER, ctypes.byref(before))
         prctl(_SET_SUBREAPER, ctypes.c_ulong(1))
         try:
-            shepherd.wait(leftovers.END_SECONDS, kill=True)
+            supervisor.wait(leftovers.END_SECONDS, kill=True)
         finally:
             prctl(_SET_SUBREAPER, ctypes.c_ulong(before.value))
     firsts = list(filter(_is_first_of_namespace, children))
@@ -47,6 +47,6 @@ def _children(pid: int) -> list[int]:
     try:
         return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
     except FileNotFoundError:  # not every kernel is built with that file
-        import psutil
+        import psutil  # noqa: PLC0415 (slow to load)
 
         return [p.pid for p in psutil.process_iter(["ppid"]) if p.info["ppid"] == pid]

@@ -1,0 +1,225 @@
+"""The mount plan: what a sandbox's file tree is made of, as plain data. No I/O.
+
+`plan_mounts` decides the layout once. The launcher (runtimes/linux/tree.py), the OCI bundle, Docker
+and Kubernetes each render the same plan, and add no rule about what goes where.
+
+A new kind of mount or root is one more class in `Mount` or `Root`. The type checker then points
+at each renderer that must handle it.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from fumehood.policies.paths import within
+from fumehood.policies.spec import Bind, ContainerSpec
+
+GUEST_PATH = "/.fumehood/guest"
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_SCRATCH_BYTES_PER_FILE = 1024
+
+# A "bind" is read-only, and the broker writes. A "copy" lies in scratch, a "disk copy" on the host.
+WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy", "disk copy"]
+
+
+class IdRange(NamedTuple):
+    """One line of a user namespace's uid_map or gid_map."""
+
+    inside: int
+    outside: int
+    size: int = 1
+
+
+class IdMaps(NamedTuple):
+    uids: tuple[IdRange, ...]
+    gids: tuple[IdRange, ...]
+
+
+@dataclass(frozen=True)
+class HostBind:
+    """A file or folder of the host, always read-only."""
+
+    target: str
+    source: str
+    ids: IdMaps | None = None  # makes it an ID-mapped mount
+
+
+@dataclass(frozen=True)
+class DiskCopy:
+    """The sandbox's private, writable copy of a host path. It lies in the state folder."""
+
+    target: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A writable folder in memory that starts empty."""
+
+    target: str
+    name: str  # mounts with the same name show the same folder
+    holds_copy: bool = False  # the holder fills it with a copy of a host folder
+
+    @property
+    def mode(self) -> int:
+        return 0o1777 if self.target in _SHARED_FOLDERS else 0o755
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """A folder of the host under overlayfs. Writes go to scratch."""
+
+    target: str
+    source: str
+    name: str
+    ids: IdMaps | None = None
+    source_may_change: bool = False  # the host may edit it while it is mounted
+
+
+@dataclass(frozen=True)
+class KernelMount:
+    """A file system that shows the namespaces of the process that mounts it."""
+
+    target: str
+    kind: Literal["proc", "sysfs", "cgroup2"]
+    read_only: bool = True
+
+
+@dataclass(frozen=True)
+class HostSysfs:
+    """The host's /sys, read-only. Only the owner of a network namespace may mount a new one."""
+
+    target: str = "/sys"
+
+
+@dataclass(frozen=True)
+class Devices:
+    """A read-only /dev with a few harmless devices, and terminals of its own in /dev/pts."""
+
+    target: str = "/dev"
+
+
+Mount = HostBind | DiskCopy | Scratch | Overlay | KernelMount | HostSysfs | Devices
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Covers a hidden path, after all mounts are made."""
+
+    target: str
+    stand_in: str | None = None  # the host path to show there; without one it looks empty
+
+
+@dataclass(frozen=True)
+class EmptyRoot:
+    """A root that has only these files and links. The host's system folders are mounted in it."""
+
+    files: Mapping[str, str]  # path -> content
+    links: Mapping[str, str]  # path -> link text
+
+
+@dataclass(frozen=True)
+class ImageRoot:
+    """An unpacked image under overlayfs, with `files` laid over it. Writes go to scratch."""
+
+    source: str
+    files: Mapping[str, str]
+    ids: IdMaps | None = None
+
+
+@dataclass(frozen=True)
+class EngineRoot:
+    """An engine makes the root from an image, and mounts /proc, /sys and /dev itself."""
+
+
+Root = EmptyRoot | ImageRoot | EngineRoot
+
+
+@dataclass(frozen=True)
+class MountPlan:
+    root: Root
+    root_writable: bool
+    mounts: tuple[Mount, ...]  # in the order of mounting: a folder comes before what lies in it
+    masks: tuple[Mask, ...]
+    masked_kernel_paths: tuple[str, ...]
+    read_only_kernel_paths: tuple[str, ...]
+    scratch_bytes: int | None  # for all that is kept in memory together
+    workspace_access: WorkspaceAccess
+
+    def mount_at(self, path: str) -> Mount | None:
+        """The innermost mount that holds a path. None if the path lies in the root itself."""
+        return next((m for m in reversed(self.mounts) if within(path, m.target)), None)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What a runtime has chosen for one sandbox, given what its host can do."""
+
+    root: Root = EngineRoot()
+    system_mounts: tuple[Mount, ...] = ()  # /proc, /sys, /dev and the guest
+    root_folders: tuple[Bind, ...] = ()  # the host's system folders and toolchains
+    overlaid: frozenset[str] = frozenset()  # the targets of the root folders that take writes
+    # The host paths that are replaced by a copy: where that lies on disk, or None for scratch.
+    copies: Mapping[str, str | None] = field(default_factory=dict)
+    id_mapped: Mapping[str, IdMaps] = field(default_factory=dict)  # by source
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # by hidden path
+
+
+def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:
+    # Of two mounts at one path, only the later would be seen.
+    by_target = {mount.target: mount for mount in _mounts(spec, placement)}
+    mounts = (*placement.system_mounts, *by_target.values())
+    return MountPlan(
+        root=placement.root,
+        root_writable=spec.root_writable,
+        mounts=tuple(sorted(mounts, key=lambda mount: mount.target.count("/"))),
+        masks=tuple(Mask(path, placement.stand_ins.get(path)) for path in spec.hidden),
+        masked_kernel_paths=spec.masked_kernel_paths,
+        read_only_kernel_paths=spec.read_only_kernel_paths,
+        scratch_bytes=spec.limits.scratch,
+        workspace_access=_access(by_target[spec.workspace.path]) if spec.workspace else "none",
+    )
+
+
+def max_scratch_files(size: int) -> int:
+    """The number of files that a tmpfs may hold. Even an empty one takes the kernel's memory."""
+    return 1024 + size // _SCRATCH_BYTES_PER_FILE
+
+
+def _mounts(spec: ContainerSpec, placement: Placement) -> Iterator[Mount]:
+    ids = placement.id_mapped.get
+    for index, target in enumerate(spec.scratch):
+        yield Scratch(target, str(index))
+    for index, bind in enumerate(placement.root_folders):
+        if bind.target in placement.overlaid:
+            yield Overlay(bind.target, bind.source, f"root-{index}", ids(bind.source))
+        else:
+            yield HostBind(bind.target, bind.source, ids(bind.source))
+    for bind in spec.shown:
+        if bind.writable and bind.source in placement.copies:
+            yield _copy(bind.target, bind.source, placement)
+        else:
+            yield HostBind(bind.target, bind.source, ids(bind.source))
+    if spec.workspace and spec.workspace.mode == "overlay":
+        path = spec.workspace.path
+        if path in placement.copies:
+            yield _copy(path, path, placement)
+        else:
+            yield Overlay(path, path, "workspace", ids(path), source_may_change=True)
+
+
+def _copy(target: str, source: str, placement: Placement) -> Mount:
+    if on_disk := placement.copies[source]:
+        return DiskCopy(target, on_disk)
+    return Scratch(target, f"copy-{list(placement.copies).index(source)}", holds_copy=True)
+
+
+def _access(workspace: Mount) -> WorkspaceAccess:
+    match workspace:
+        case DiskCopy():
+            return "disk copy"
+        case Scratch():
+            return "copy"
+        case Overlay():
+            return "overlayfs"
+    return "bind"

@@ -1,0 +1,91 @@
+"""What an engine says of a started container, and what its cgroup shows, for `controls.judge`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Cause
+from fumehood.runtimes.controls import Evidence, HostUser, Reading
+from fumehood.runtimes.docker.cgroup import Cgroup
+from fumehood.runtimes.docker.engine import Engine
+from fumehood.runtimes.docker.layout import Layout
+from fumehood.runtimes.docker.request import takes_our_profile
+
+Settings = dict[str, Any]  # the HostConfig that the engine gives back
+
+_CHECK_THE_ENGINE = "check the engine's own settings"
+_GIVE_A_CONTROLLER = (
+    "give the engine that cgroup controller; a rootless one needs cgroup v2 and Delegate="
+)
+# For each limit: its key in HostConfig, the key of `info` that says if it works, and its unit.
+_LIMITS = {
+    "memory": ("Memory", "MemoryLimit", 1),
+    "cpus": ("CpuQuota", "CpuCfsQuota", CPU_PERIOD_MICROSECONDS),
+    "processes": ("PidsLimit", "PidsLimit", 1),
+}
+
+
+def engine_evidence(
+    runtime: str,
+    spec: ContainerSpec,
+    engine: Engine,
+    layout: Layout,
+    settings: Settings,
+    cgroup: Cgroup | None,
+) -> Evidence:
+    return Evidence(
+        runtime=runtime,
+        namespaces=f"mount, pid, ipc and uts namespaces, by {engine.title}",
+        user=_user(spec, engine, layout.uid),
+        workspace_access=layout.workspace_access,
+        limits=dict(_limits(engine, layout, settings, cgroup)),
+        root_writes_go_to="the engine's disk",
+        needs_image=True,
+        faults=dict(_faults(spec, engine, settings)),
+        notes={} if cgroup else {"limits.memory": "kills at the limit are counted by the guest"},
+    )
+
+
+def _user(spec: ContainerSpec, engine: Engine, uid: int) -> HostUser:
+    why_root = Cause(
+        "root owns a folder that is shown, and an engine cannot map its ids",
+        "give the folder to an ordinary user, or let every user read it",
+    )
+    if spec.user.uid == 0:
+        why_root = Cause("the policy asks for root", "use a rootless engine, or builtin")
+    if engine.is_rootless or engine.remaps_users:
+        return HostUser(uid, "in the engine's user namespace", why_root, is_remapped=True)
+    return HostUser(uid, "on the engine's host", why_root)
+
+
+def _faults(spec: ContainerSpec, engine: Engine, settings: Settings) -> Iterator[tuple[str, Cause]]:
+    if shared := [key for key in ("PidMode", "IpcMode", "UTSMode") if settings.get(key) == "host"]:
+        yield "namespaces", Cause(f"{', '.join(shared)} is the host's", _CHECK_THE_ENGINE)
+    if not any(o.startswith("no-new-privileges") for o in settings.get("SecurityOpt") or ()):
+        yield "capabilities", Cause("no_new_privs is not set", _CHECK_THE_ENGINE)
+    if not takes_our_profile(engine):
+        why = "a remote Podman takes no profile" if engine.has_seccomp else "the engine lacks it"
+        yield "seccomp", Cause(why, "use Docker with seccomp, or a local Podman")
+    if settings.get("NetworkMode") != "none":
+        yield "network", Cause("the engine gave it a network", _CHECK_THE_ENGINE)
+    if not spec.root_writable and not settings.get("ReadonlyRootfs"):
+        yield "filesystem.root", Cause("the engine left it writable", _CHECK_THE_ENGINE)
+
+
+def _limits(
+    engine: Engine, layout: Layout, settings: Settings, cgroup: Cgroup | None
+) -> Iterator[tuple[str, Reading | Cause]]:
+    for name, (key, ability, unit) in _LIMITS.items():
+        if cgroup:
+            found, source = cgroup.limit(name), "its cgroup"
+        else:
+            found, source = settings.get(key) if engine.info.get(ability) else None, "the engine"
+        if found is None:
+            yield f"limits.{name}", Cause(f"{source} shows no such limit", _GIVE_A_CONTROLLER)
+        else:
+            how = f"{key} = {found}, read back from {source}"
+            yield f"limits.{name}", Reading(found / unit, how, _GIVE_A_CONTROLLER)
+    sizes = ", ".join(f"{tmpfs.target} {tmpfs.size}" for tmpfs in layout.scratch)
+    total = sum(tmpfs.size or 0 for tmpfs in layout.scratch)
+    yield "limits.scratch", Reading(max(total, 1), f"a tmpfs for each folder, in bytes: {sizes}")

@@ -1,0 +1,90 @@
+"""What a pod has, for `controls.judge`. It is read as admitted, since webhooks may change ours."""
+
+from collections.abc import Iterator
+
+from kubernetes.utils.quantity import parse_quantity
+
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Cause
+from fumehood.runtimes.controls import Evidence, HostUser, Reading
+from fumehood.runtimes.kubernetes.causes import NO_PROCESS_LIMIT, Pod
+from fumehood.runtimes.kubernetes.introduction import Introduction, IpAccess
+from fumehood.runtimes.kubernetes.manifest import INSTALL, RELAY, SANDBOX, mount_plan
+
+_EXEMPT = "exempt the namespace from that webhook"
+_OTHER_CLASS = "use another runtime class"
+
+
+def pod_evidence(spec: ContainerSpec, pod: Pod, inside: Introduction) -> Evidence:
+    whole = pod["spec"]
+    own = next(container for container in whole["containers"] if container["name"] == SANDBOX)
+    rights = whole.get("securityContext", {}) | own.get("securityContext", {})
+    changes = {
+        "namespaces": [k for k in ("hostPID", "hostIPC", "shareProcessNamespace") if whole.get(k)],
+        "capabilities": _changed_capabilities(spec, rights),
+        "network": _changed_network(whole),
+        "filesystem.root": _changed_root(spec, own, rights),
+    }
+    faults = {
+        name: Cause(f"the cluster changed the pod ({', '.join(changed)})", _EXEMPT)
+        for name, changed in changes.items()
+        if changed
+    }
+    if not inside.filtered:
+        faults["seccomp"] = Cause("the pod's runtime applied no profile", _OTHER_CLASS)
+    if inside.ip_access == IpAccess.ANYWHERE:
+        faults["network"] = Cause("the guest could not set its seccomp filter", _OTHER_CLASS)
+    network = "seccomp refuses every IP socket; this pod cannot have even loopback"
+    if inside.ip_access == IpAccess.LOOPBACK:
+        network = "seccomp allows no IP socket but TCP over IPv4, bound to the loopback device"
+    why_root = Cause("the pod runs as root", 'use user = "default"')
+    return Evidence(
+        runtime="kubernetes",
+        namespaces="a pod's mount, pid, ipc and uts namespaces",
+        user=HostUser(rights.get("runAsUser") or 0, "on the node", why_root),
+        workspace_access=mount_plan(spec).workspace_access,
+        limits=dict(_limits(own.get("resources", {}).get("limits", {}), inside)),
+        network=network,
+        other_seccomp="the container runtime's default profile, in place of fumehood's allowlist",
+        root_writes_go_to="the node's disk",
+        needs_image=True,
+        faults=faults,
+    )
+
+
+def _changed_capabilities(spec: ContainerSpec, rights: Pod) -> list[str]:
+    listed = rights.get("capabilities", {})
+    changes = [name for name in listed.get("add", ()) if f"CAP_{name}" not in spec.capabilities]
+    if "ALL" not in listed.get("drop", ()):
+        changes.append("capabilities.drop")
+    if rights.get("allowPrivilegeEscalation", True):
+        changes.append("allowPrivilegeEscalation")
+    return changes
+
+
+def _changed_network(whole: Pod) -> list[str]:
+    """An added container shares loopback and abstract Unix sockets, and may lead out from there."""
+    sidecars = [c for c in whole.get("initContainers", ()) if c.get("restartPolicy") == "Always"]
+    names = [container["name"] for container in (*whole["containers"], *sidecars)]
+    changes = [f"container {name}" for name in names if name not in (INSTALL, SANDBOX, RELAY)]
+    return [*changes, "hostNetwork"] if whole.get("hostNetwork") else changes
+
+
+def _changed_root(spec: ContainerSpec, own: Pod, rights: Pod) -> list[str]:
+    added = [m for m in own["volumeMounts"] if m["name"] not in ("guest", "scratch", "etc")]
+    changes = [f"a mount at {mount['mountPath']}" for mount in added]
+    if not spec.root_writable and not rights.get("readOnlyRootFilesystem"):
+        changes.append("readOnlyRootFilesystem")
+    return changes
+
+
+def _limits(admitted: Pod, inside: Introduction) -> Iterator[tuple[str, Reading | Cause]]:
+    for name, resource in (("limits.memory", "memory"), ("limits.cpus", "cpu")):
+        if text := admitted.get(resource):
+            amount = float(parse_quantity(text))  # type: ignore[no-untyped-call]
+            yield name, Reading(amount, f"the container's {resource} limit of {text}", _EXEMPT)
+        else:
+            yield name, Cause(f"the cluster took away the pod's {resource} limit", _EXEMPT)
+    yield "limits.processes", NO_PROCESS_LIMIT
+    size = inside.scratch_bytes
+    yield "limits.scratch", Reading(size, f"one tmpfs of {size} bytes", _OTHER_CLASS)

@@ -1,0 +1,56 @@
+"""Creates and removes a sandbox's pod. Importing this needs the Kubernetes client."""
+
+import contextlib
+import json
+import shutil
+
+from fumehood.policies.errors import StateError
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.kubernetes import manifest
+from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
+from fumehood.runtimes.kubernetes.cluster import Address, Cluster, find_kubeconfig
+from fumehood.runtimes.kubernetes.container import PodContainer
+from fumehood.runtimes.kubernetes.settings import KubernetesSettings
+
+_RECORD_VERSION = 1
+
+
+def start(pod: Pod, spec: ContainerSpec, site: Site, settings: KubernetesSettings) -> PodContainer:
+    kubeconfig = find_kubeconfig(settings.kubeconfig)
+    cluster = Cluster(Address(kubeconfig, settings.context, settings.namespace))
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(shutil.rmtree, site.folder, ignore_errors=True)
+        _record(site, cluster)
+        try:
+            container = PodContainer(cluster, cluster.create(pod), spec, site)
+        except BaseException:
+            with contextlib.suppress(ClusterError):  # it may exist, though no answer came
+                _remove_pods(cluster, site)
+            raise
+        on_failure.callback(container.destroy)
+        container.connect(settings)
+        on_failure.pop_all()
+    return container
+
+
+def remove(site: Site) -> None:
+    try:
+        record = json.loads((site.folder / manifest.RECORD).read_text())
+    except (FileNotFoundError, ValueError):  # the record is complete before a pod is asked for
+        return
+    if record["version"] != _RECORD_VERSION:
+        raise StateError("a newer fumehood started its pod. Fix: upgrade fumehood")
+    _remove_pods(Cluster(Address(**record["address"])), site)
+
+
+def _record(site: Site, cluster: Cluster) -> None:
+    site.make_folder()
+    record = {"version": _RECORD_VERSION, "address": cluster.address._asdict()}
+    (site.folder / manifest.RECORD).write_text(json.dumps(record))
+
+
+def _remove_pods(cluster: Cluster, site: Site) -> None:
+    with contextlib.closing(cluster):
+        for pod in cluster.find(manifest.selector(site.sandbox_id)):
+            cluster.delete(pod["metadata"]["name"])

@@ -1,0 +1,28 @@
+"""What a local runtime set up, for `controls.judge`."""
+
+from collections.abc import Mapping
+
+from fumehood.runtimes.adapter import Cause
+from fumehood.runtimes.controls import Evidence, HostUser, Reading
+from fumehood.runtimes.linux.plan import Plan
+
+
+def local_evidence(runtime: str, plan: Plan, limits: Mapping[str, Reading | Cause]) -> Evidence:
+    """`limits` are those read back from the sandbox's cgroups."""
+    why_root = (
+        "a folder that root owns cannot be ID-mapped on its file system"
+        if plan.identity.privileged
+        else "the caller is root, but lacks CAP_SYS_ADMIN or other ids"
+    )
+    fix = "run as an ordinary user, or give the workspace to one"
+    if (size := plan.mounts.scratch_bytes) is not None:
+        limits = {**limits, "limits.scratch": Reading(max(size, 1), f"one tmpfs of {size} bytes")}
+    return Evidence(
+        runtime=runtime,
+        namespaces="user, mount, pid, ipc, uts and cgroup namespaces",
+        user=HostUser(plan.identity.host_uid, "on the host", Cause(why_root, fix)),
+        workspace_access=plan.mounts.workspace_access,
+        limits=limits,
+        is_brokered=plan.brokered,
+        notes={"capabilities": "they hold only inside"} if plan.spec.capabilities else {},
+    )

@@ -1,1 +1,1 @@
-"""What users call. Each class is written once, async; the blocking faces drive those."""
+"""What users call. Each class is written once, async; the blocking classes drive those."""

@@ -3,17 +3,15 @@
 import inspect
 from collections.abc import Awaitable, Callable
 
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import Holder
 
 OnAsk = Callable[[str | list[str], str], bool | Awaitable[bool]]
+"""Gets a command and the part of it that a `commands.ask` rule matched. True lets it run."""
 
 
-async def seek_consent(
-    service: Service | None, command: str | list[str], on_ask: OnAsk | None
-) -> dict[str, bool]:
-    """The argument that tells the holder of an approval, if there was one."""
-    target = on_ask and service and await service.call("needs_consent", command=command)
-    if not (on_ask and target):
-        return {}
+async def is_approved(holder: Holder, command: str | list[str], on_ask: OnAsk | None) -> bool:
+    """Whether the command needed the person's approval, and got it."""
+    if not on_ask or not (target := await holder.needs_consent(command=command)):
+        return False
     answer = on_ask(command, target)
-    return {"approved": True} if (await answer if inspect.isawaitable(answer) else answer) else {}
+    return bool(await answer if inspect.isawaitable(answer) else answer)

@@ -1,21 +1,33 @@
-"""Checks callers' arguments, and reduces them to the plain data that a Service takes."""
+"""Checks callers' arguments, and reduces them to the plain data that a holder takes."""
 
+import errno
 import math
 import os
 import signal as signals
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO
 
+from fumehood.base.file_errors import file_error
+from fumehood.base.timeouts import UNLIMITED
 from fumehood.policies.errors import UsageError
 
-PIPE = -1  # the same as subprocess.PIPE
+PIPE = -1
+"""Pass as `stdin` to `spawn`, to write to the process later. The same as `subprocess.PIPE`."""
 MAX_TERMINAL_SIZE = 1000
 
 CommandLine = str | Sequence[str | os.PathLike[str]]
+"""A script for the sandbox's shell, or a program and its arguments."""
 Folder = str | os.PathLike[str] | None
+"""A folder's path, or None for the default."""
 Environment = Mapping[str, str] | None
+"""Variables by name, laid over the sandbox's own."""
 Input = str | bytes | IO[bytes] | IO[str] | int | None
+"""A command's stdin: its whole content, an open file to read it from, or PIPE."""
+AnyPath = str | os.PathLike[str]
+"""A path, as text or as a `pathlib.Path`."""
 
+_LARGEST = (1 << 63) - 1
+_LONGEST_PATH = 4095
 _SIGNAL_NAMES = (
     "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
     "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
@@ -53,16 +65,22 @@ def environment(env: Environment) -> dict[str, str] | None:
 
 
 def seconds(timeout: float | None) -> float | None:
-    if timeout is None or timeout == math.inf:
+    """How long to wait; None is without end."""
+    return None if timeout == math.inf else command_timeout(timeout)
+
+
+def command_timeout(timeout: float | None) -> float | None:
+    """How long a command may run; None is the policy's default."""
+    if timeout is None:
         return None
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
         raise UsageError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}")
-    return min(timeout, 1e9)
+    return min(timeout, UNLIMITED)
 
 
-def count(what: str, value: int, least: int = 0, most: int = 1 << 62) -> int:
+def count(what: str, value: int, least: int = 0, most: int = _LARGEST) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-        bounds = f"{least} or more" if most == 1 << 62 else f"from {least} to {most}"
+        bounds = f"{least} or more" if most == _LARGEST else f"from {least} to {most}"
         raise UsageError(f"{what} must be a whole number, {bounds}, not {value!r}")
     return value
 
@@ -73,23 +91,34 @@ def terminal_size(size: Sequence[int]) -> list[int]:
     return [count("a terminal's rows or columns", side, 1, MAX_TERMINAL_SIZE) for side in size]
 
 
-def data(value: str | bytes) -> bytes:
+def data(value: object) -> bytes:
+    """Text is encoded as UTF-8."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
+    if not isinstance(value, str):
+        raise UsageError(f"give text, bytes or an open file, not {type(value).__name__}")
     try:
-        return text("input", value).encode(errors="surrogateescape")
+        return value.encode(errors="surrogateescape")
     except UnicodeEncodeError:
-        raise UsageError("the input is not valid Unicode; pass it as bytes") from None
+        raise UsageError("the text is not valid Unicode: it holds half a surrogate pair") from None
 
 
-def standard_input(stdin: Input) -> dict[str, Any]:
-    if stdin is None:
-        return {}
-    if isinstance(stdin, str | bytes | bytearray | memoryview):
-        return {"stdin": data(stdin)}
+def is_streamed(stdin: Input) -> bool:
+    """Whether the input comes after the command has started."""
+    if stdin is None or isinstance(stdin, str | bytes | bytearray | memoryview):
+        return False
     if stdin == PIPE or hasattr(stdin, "read"):
-        return {"keep_stdin": True}
+        return True
     raise UsageError(f"stdin must be text, bytes, an open file or PIPE, not {stdin!r}")
+
+
+def path(value: object) -> str:
+    name = text("a path", value)
+    if not name or "\0" in name:
+        raise UsageError(f"{name[:200]!r} cannot be a path: it is empty or holds a NUL character")
+    if len(data(name)) > _LONGEST_PATH:
+        raise file_error(errno.ENAMETOOLONG, name[:200])
+    return name
 
 
 def signal_number(signal: int | str) -> int:

@@ -13,11 +13,17 @@ Inner = TypeVar("Inner")
 
 
 class Blocking(Generic[Inner]):
-    def __init__(self, inner: Inner) -> None:
-        self._inner = inner
+    """A blocking class, whose methods drive those of an async twin.
+
+    Attributes:
+        aio: The async twin, for use from asyncio or trio. Both act on the same thing.
+    """
+
+    def __init__(self, aio: Inner) -> None:
+        self.aio = aio
 
     def __repr__(self) -> str:
-        return repr(self._inner)
+        return repr(self.aio)
 
 
 def blocking(
@@ -29,11 +35,11 @@ def blocking(
 def blocking_as(
     convert: Callable[[T], U], method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]]
 ) -> Callable[Concatenate[Blocking[Inner], P], U]:
-    """For a method whose value needs a blocking face of its own."""
+    """For a method whose value needs a blocking class of its own."""
     name = method.__name__
 
     def call(self: Blocking[Inner], /, *args: P.args, **kwargs: P.kwargs) -> U:
-        return convert(run_blocking(getattr(self._inner, name)(*args, **kwargs)))
+        return convert(run_blocking(getattr(self.aio, name)(*args, **kwargs)))
 
     functools.update_wrapper(call, method)
     return call

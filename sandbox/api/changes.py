@@ -1,14 +1,16 @@
 """What a sandbox has done to its workspace, to be reviewed and then applied."""
 
-import contextlib
+import abc
 import errno
 import os
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
+from fumehood.api.client import Client
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import Holder
+from fumehood.base.rpc.stub import unless_closed
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry, parents
 from fumehood.capabilities.files.receiving import name_list, receive
@@ -19,52 +21,41 @@ from fumehood.capabilities.workspace.patch import Side, patch
 from fumehood.capabilities.workspace.places import Places
 from fumehood.capabilities.workspace.review import Change, ContentStore, Version, compare, shown
 from fumehood.capabilities.workspace.roles import in_git_data
-from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.policies.errors import UsageError
 from fumehood.runtimes.git.objects import ObjectReader
 from fumehood.state.audit.log import stamped
-
-if TYPE_CHECKING:
-    from fumehood.api.context import AsyncSandboxContext
 
 MAX_DIFF_BYTES = 256 << 20  # of the files in it, before and after
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+"""One path or several, relative to the workspace. A folder stands for all that it holds."""
 
 
-class AsyncChanges:
-    """The workspace's changes at one moment. It stays usable after the sandbox has closed.
+class AsyncChanges(abc.ABC):
+    """What commands changed in the workspace, at one moment, for asyncio and trio.
 
-    The lists hold sorted relative paths of files and links, without git's own data.
-    `protected` holds the paths that `apply` would refuse.
+    It has its own copy of each version, so what was reviewed is what gets applied, and it stays
+    usable after the sandbox has closed. It is true if anything changed. Get one from
+    `AsyncSandboxContext.changes`.
+
+    Attributes:
+        added: The new files and links, as sorted relative paths, without git's own data.
+        modified: Those whose content or mode changed.
+        deleted: Those that are gone.
+        protected: The changed paths that `apply` would refuse, because the host would run them.
     """
 
-    def __init__(
-        self,
-        service: Service,
-        places: Places,
-        store: ContentStore,
-        changes: list[Change],
-        in_place: bool,
-        note: Callable[[list[str]], None],
-        tips: OwnTips,
-    ) -> None:
-        self._note, self._tips = note, tips
-        self._service, self._places, self._store = service, places, store
-        self._root = places.root
-        self._changes, self._in_place = changes, in_place
-        self._landed: set[str] = set()
-        self._list_changes()
-        with on_host(), Beneath(places.root) as tree:
-            self.protected = [] if in_place else Landing(tree, store, changes).protected(places)
-
-    def _sides(self, change: Change) -> tuple[Version | None, Version | None]:
-        return shown(change)
-
-    def _list_changes(self) -> None:
-        sides = [(change.name, *self._sides(change)) for change in self._changes]
+    def __init__(self, root: str, store: ContentStore, changes: list[Change]) -> None:
+        self._root, self._store, self._changes = root, store, changes
+        self.decided: set[str] = set()  # applied or discarded by now; for the command line
+        self.protected: list[str] = []
+        sides = [(change.name, *self._sides(change)) for change in changes]
         self.added = [name for name, old, new in sides if new and not old]
         self.modified = [name for name, old, new in sides if new and old]
         self.deleted = [name for name, old, new in sides if old and not new]
+
+    def _sides(self, change: Change) -> tuple[Version | None, Version | None]:
+        return shown(change)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.modified or self.deleted)
@@ -74,47 +65,47 @@ class AsyncChanges:
         return f"<Changes: {added} added, {modified} modified, {deleted} deleted>"
 
     async def diff(self, paths: Paths | None = None) -> str:
-        """A patch that `git apply` accepts: of everything, or of some files and folders."""
+        """Show the changes as a patch.
+
+        Args:
+            paths: The files and folders to show. The default is all.
+
+        Returns:
+            A patch that `git apply` accepts.
+
+        Raises:
+            UsageError: Nothing changed at one of `paths`.
+            FileError: The changed files pass 256 MiB; ask for fewer.
+        """
         chosen = self._chosen(paths)
         return await off_loop(lambda: self._diff(chosen))
 
     async def apply(self, paths: Paths | None = None, *, exclude: Paths = ()) -> None:
-        """Write the changes to the host: all, or those under `paths`, less those under `exclude`.
+        """Write the changes to the host.
 
-        Raises ApplyError, having written nothing, if one is protected or the host changed it.
+        Args:
+            paths: The files and folders to apply. The default is all.
+            exclude: Files and folders to leave out.
+
+        Raises:
+            ApplyError: One of them is protected, or the host has changed it too. Nothing was
+                written.
+            UsageError: Nothing changed at one of `paths`.
+            FileError: The host's files could not be written.
         """
-        chosen = self._not_landed(paths, exclude)
-        if self._in_place:
-            return
-        landed: list[Change] = []
-        try:
-            await off_loop(lambda: self._apply(chosen, landed))
-        finally:
-            self._landed.update(change.name for change in landed)
-            await _settle(self._service, landed)
+        await self._apply(self._undecided(paths, exclude))
 
-    def _not_landed(self, paths: Paths | None, exclude: Paths) -> list[Change]:
+    @abc.abstractmethod
+    async def _apply(self, chosen: list[Change]) -> None: ...
+
+    def _undecided(self, paths: Paths | None, exclude: Paths) -> list[Change]:
         left_out = self._names(exclude)
         return [
             change
             for change in self._chosen(paths)
             if left_out.isdisjoint([change.name, *parents(change.name), "."])
-            and change.name not in self._landed
+            and change.name not in self.decided
         ]
-
-    def _apply(self, chosen: list[Change], landed: list[Change]) -> None:
-        with on_host(), Beneath(self._places.root) as tree:
-            landing = Landing(tree, self._store, chosen)
-            refused = landing.protected(self._places), landing.conflicts()
-            if any(refused):
-                raise ApplyError(*refused)
-            self._note([change.name for change in chosen])
-            for name, new in landing.branches():
-                writing.make_folders(tree, os.path.dirname(name))  # its repository may be new
-                self._tips.before_branch_moves(f"{self._root}/{name}", new)
-            for change in landing.write():
-                change.expected = tree.entry(change.name) if change.new else None
-                landed.append(change)
 
     def _diff(self, chosen: list[Change]) -> str:
         sides = [(change.name, *self._sides(change)) for change in chosen]
@@ -155,41 +146,77 @@ class AsyncChanges:
         return [change for change in self._changes if change.name in needed]
 
 
-async def _settle(service: Service, changes: list[Change]) -> None:
+class _WorkspaceChanges(AsyncChanges):
+    """Those that a sandbox made to its overlay, or to a workspace that is written in place."""
+
+    def __init__(
+        self,
+        client: Client,
+        holder: Holder,
+        places: Places,
+        store: ContentStore,
+        changes: list[Change],
+        in_place: bool,
+    ) -> None:
+        super().__init__(places.root, store, changes)
+        self._state, self._scope, self._holder = client.store, client.registry.name, holder
+        self._places, self._in_place = places, in_place
+        self._tips = OwnTips(client.store.db, ObjectReader())
+        if not in_place:
+            with on_host(), Beneath(places.root) as tree:
+                self.protected = Landing(tree, store, changes).protected(places)
+
+    async def _apply(self, chosen: list[Change]) -> None:
+        if self._in_place:
+            return
+        written: list[Change] = []
+        try:
+            await off_loop(lambda: self._write(chosen, written))
+        finally:
+            self.decided.update(change.name for change in written)
+            await _settle(self._holder, written)
+
+    def _write(self, chosen: list[Change], written: list[Change]) -> None:
+        with on_host(), Beneath(self._places.root) as tree:
+            landing = Landing(tree, self._store, chosen)
+            refused = landing.protected(self._places), landing.conflicts()
+            if any(refused):
+                raise ApplyError(*refused)
+            self._log([change.name for change in chosen])
+            for name, new in landing.branches():
+                writing.make_folders(tree, os.path.dirname(name))  # its repository may be new
+                self._tips.before_branch_moves(f"{self._root}/{name}", new)
+            for change in landing.write():
+                change.expected = tree.entry(change.name) if change.new else None
+                written.append(change)
+
+    def _log(self, paths: list[str]) -> None:
+        whose = {"sandbox": self._holder.sandbox_id, "scope": self._scope}
+        entry = stamped("changes_applied", **whose, workspace=self._root, paths=paths)
+        self._state.audit_log.append([entry])
+
+
+async def _settle(holder: Holder, changes: list[Change]) -> None:
     if changes:
-        with contextlib.suppress(SandboxClosedError):
-            paths = [[change.name, change.inside, change.expected] for change in changes]
-            await service.finish("changes_settle", paths=paths)
+        paths = [(change.name, change.inside, change.expected) for change in changes]
+        await unless_closed(holder.changes_settle(paths=paths))
 
 
-async def collect(context: "AsyncSandboxContext") -> AsyncChanges:
-    if context.config.fresh_per_command:
-        raise UsageError(
-            "with fresh_per_command each command's container, and its record of changes, ends "
-            "with the command. Turn that off to use changes()."
-        )
-    service = await context._sandboxes().shared()
-    found = await service.call("changes_find")
+async def collect(client: Client) -> AsyncChanges:
+    holder = await client.holder()
+    found = await holder.changes_find()
     places, originals = Places(*found["places"]), found["originals"]
     suspects = [
-        Change(name, None, None, now and Entry(*now), host and Entry(*host))
+        Change(name, None, None, Entry.parse(now), Entry.parse(host))
         for name, now, host in found["suspects"]
         if not (originals and in_git_data(name))
     ]
     with on_host():
-        store = ContentStore(context.registry._store.path)
+        store = ContentStore(client.store.path)
     if names := name_list([change.name for change in suspects if change.inside]):
-        await receive(service, store, "pick", places.root, names=names)
+        await receive(holder, store, "pick", places.root, names=names)
     changes, touched = await off_loop(lambda: compare(store, places.root, originals, suspects))
-    await _settle(service, touched)
-
-    def note(paths: list[str]) -> None:
-        whose = {"sandbox": service.sandbox_id, "scope": context.registry.name}
-        entry = stamped("changes_applied", **whose, workspace=places.root, paths=paths)
-        context.registry._store.audit_log.append([entry])
-
-    in_place = bool(originals)
-    tips = OwnTips(context.registry._store.db, ObjectReader())
+    await _settle(holder, touched)
     return await off_loop(
-        lambda: AsyncChanges(service, places, store, changes, in_place, note, tips)
+        lambda: _WorkspaceChanges(client, holder, places, store, changes, bool(originals))
     )

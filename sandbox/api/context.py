@@ -1,64 +1,60 @@
 """A sandbox: a runtime, a config and a process registry, tied together."""
 
-import threading
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 from fumehood.api import arguments
-from fumehood.api.approval import OnAsk, seek_consent
+from fumehood.api.approval import OnAsk
 from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
+from fumehood.api.client import Client, checked_config
 from fumehood.api.detached import Connection
-from fumehood.api.feeding import feed_from
+from fumehood.api.files import AsyncFiles
+from fumehood.api.forward import Forward
 from fumehood.api.map import amap_commands
-from fumehood.api.output import Delivery, OnOutput, result_of
+from fumehood.api.output import Delivery, OnOutput
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.results import CommandError, Ending, ProcessInfo, Result, Stats
-from fumehood.base.rpc.service import Service
+from fumehood.base.results import CommandError, ProcessInfo, Result, Stats
 from fumehood.base.settings.locations import configured_state_dir
-from fumehood.base.settings.stock import StockConfig
-from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.policies.errors import UsageError
 from fumehood.policies.report import EnforcementReport
 from fumehood.state.folder import open_store
 from fumehood.state.registry.processes import check_process_id
 
 if TYPE_CHECKING:
     from fumehood.api.changes import AsyncChanges
-    from fumehood.api.files import AsyncFiles
-    from fumehood.api.forward import Forward
     from fumehood.api.held import AsyncHeldChanges
     from fumehood.base.settings.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
-
-class Source(Protocol):
-    """Where a context gets its sandboxes."""
-
-    async def shared(self) -> Service: ...
-
-    async def for_command(self) -> Service: ...
-
-    async def release(self, service: Service) -> None: ...
-
-    async def close(self) -> None: ...
-
-
-def _checked(config: "SandboxConfig | None") -> "SandboxConfig":
-    if config is not None and type(config) is StockConfig:  # type: ignore[comparison-overlap]
-        return config
-    from fumehood.base.settings.config import SandboxConfig
-
-    if not isinstance(config, SandboxConfig | None):
-        raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
-    return config or SandboxConfig()
+_LAST_PORT = 65535
 
 
 class AsyncSandboxContext:
-    """Runs commands in a container, which starts on first use. For asyncio and trio."""
+    """A container that runs commands and shells under a policy, for asyncio and trio.
+
+    The container starts on first use. `close`, the end of an `async with` block or the program's
+    death ends all that runs in it. `SandboxContext` is the blocking form.
+
+    Args:
+        config: The policy, the workspace and the other settings. The default is `SandboxConfig()`.
+        registry: Where its processes are listed. The default is a new registry.
+        scope: In place of `registry`: a registry together with its sub-agents'.
+        runtime: A runtime's name or an adapter, in place of the config's.
+        on_ask: Decides on commands that the policy marks `ask`. Without it they are denied.
+
+    Attributes:
+        registry: The registry of its processes.
+        scope: That registry, with those that it can see.
+
+    Raises:
+        UsageError: An argument has the wrong type, or `scope` belongs to another `registry`.
+    """
+
+    _connection: Connection | None = None
 
     def __init__(
         self,
@@ -69,26 +65,10 @@ class AsyncSandboxContext:
         runtime: "str | Runtime | None" = None,
         on_ask: OnAsk | None = None,
     ) -> None:
-        self.config = _checked(config)
-        self._runtime = runtime or self.config.runtime
-        self._join(registry, scope, self.config.state_dir, on_ask)
-
-    def _join(
-        self,
-        registry: ProcessRegistry | None,
-        scope: ProcessVisibilityScope | None,
-        state_dir: Path,
-        on_ask: OnAsk | None,
-    ) -> None:
-        if scope and registry and scope.registry.name != registry.name:
-            raise UsageError("the scope belongs to another registry; pass only one of the two")
-        self.scope = scope or ProcessVisibilityScope(registry)
+        self.config = config = checked_config(config)
+        self.scope = _scope_of(registry, scope)
         self.registry = self.scope.registry
-        self.registry._settle_in(state_dir)
-        self._on_ask = on_ask
-        self._source: Source | None = None
-        self._closed = False
-        self._lock = threading.Lock()
+        self.client = Client.starting(config, runtime or config.runtime, self.registry, on_ask)
 
     @classmethod
     async def create(
@@ -101,17 +81,28 @@ class AsyncSandboxContext:
     ) -> Self:
         """Start a detached sandbox, which outlives this program, and connect to it.
 
-        It ends when removed, or after `idle_timeout` seconds with nothing running and no call.
-        """
-        from fumehood.base.hub.bridge import off_loop
-        from fumehood.holder.keeper.launch import check_name, launch
+        Args:
+            name: What `connect` and the command line will call it: up to 63 letters, digits,
+                `_`, `.` and `-`.
+            config: Its settings. The default is `SandboxConfig()`.
+            idle_timeout: It ends after this many seconds with nothing running and no call. With
+                None, it lasts until it is removed.
+            runtime: A runtime's name or an adapter, in place of the config's.
 
-        plan = cls(config, runtime=runtime)
-        if plan.config.fresh_per_command:
+        Returns:
+            A context that is connected to it.
+
+        Raises:
+            UsageError: The name is invalid or taken, or the config has `fresh_per_command`.
+            StartError: The sandbox could not start.
+        """
+        config = checked_config(config)
+        if config.fresh_per_command:
             raise UsageError("a detached sandbox is one container; turn fresh_per_command off")
-        given = (check_name(name), plan.config, plan._runtime, arguments.seconds(idle_timeout))
-        await off_loop(lambda: launch(*given))
-        return await cls.connect(name, state_dir=plan.config.state_dir)
+        from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415 (it loads asyncio)
+
+        await start_keeper(name, config, runtime or config.runtime, arguments.seconds(idle_timeout))
+        return await cls.connect(name, state_dir=config.state_dir)
 
     @classmethod
     async def connect(
@@ -123,36 +114,43 @@ class AsyncSandboxContext:
         scope: ProcessVisibilityScope | None = None,
         on_ask: OnAsk | None = None,
     ) -> Self:
-        """Use a detached sandbox. `close` then only disconnects; `remove` ends it.
+        """Use a detached sandbox. `close` then only disconnects, and `remove` ends it.
 
-        Unless given a registry of their own, all its clients share one.
+        Args:
+            name: The name that it was created with.
+            state_dir: Its state folder. The default is the registry's, or the configured one.
+            registry: Where this client's processes are listed. By default all clients share one.
+            scope: In place of `registry`: a registry together with its sub-agents'.
+            on_ask: Decides on commands that the policy marks `ask`. Without it they are denied.
+
+        Returns:
+            A context that is connected to it.
+
+        Raises:
+            SandboxClosedError: No such sandbox is running.
+            UsageError: The registry is in another state folder.
         """
         own = scope.registry if scope else registry
-        store = open_store(state_dir or (own and own._state_dir) or configured_state_dir())
-        connection = Connection(store, arguments.text("a sandbox's name", name))
+        store = open_store(state_dir or (own and own.state_dir) or configured_state_dir())
         self = cls.__new__(cls)
-        shared = None if own else ProcessRegistry(connection.shared_scope)
-        self._join(registry or shared, scope, store.path, on_ask)
-        if self.registry._store.path != store.path:
+        self._connection = connection = Connection(store, arguments.text("a sandbox's name", name))
+        self.scope = _scope_of(registry if own else ProcessRegistry(connection.shared_scope), scope)
+        self.registry = self.scope.registry
+        self.registry.state_dir = self.registry.state_dir or store.path
+        if self.registry.store.path != store.path:
             raise UsageError(f"the registry must be in the sandbox's state folder, {store.path}")
-        self._source = connection
+        self.client = Client(self.registry, lambda: connection, on_ask)
         return self
 
     @cached_property
     def config(self) -> "SandboxConfig":
-        """Its settings. Those of a detached sandbox are asked of its keeper."""
-        from fumehood.base.settings.config import SandboxConfig
+        """Its settings. Those of a detached sandbox are asked of its keeper, which blocks once."""
+        from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 (it loads pydantic)
 
-        settings = run_blocking(self._call("settings"))
+        settings = run_blocking(run_blocking(self.client.holder()).settings())
         return SandboxConfig(
             **{k: v for k, v in settings.items() if k in SandboxConfig.model_fields}
         )
-
-    async def remove(self) -> None:
-        """As `close`, but also ends a detached sandbox, even after `close`."""
-        if isinstance(self._source, Connection):
-            await self._source.remove()
-        await self.close()
 
     map = staticmethod(amap_commands)
 
@@ -162,70 +160,107 @@ class AsyncSandboxContext:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    def _sandboxes(self) -> Source:
-        with self._lock:
-            if self._closed:
-                raise SandboxClosedError("the sandbox is closed; open a new one")
-            if self._source is None:
-                from fumehood.holder.opener import Opener
-
-                store, config = self.registry._store, self.config
-                if store.path != config.state_dir:  # the folder in use is the one to hide
-                    config = config.model_copy(update={"state_dir": store.path})
-                self._source = Opener(config, self._runtime, store, self.registry.name)
-            return self._source
-
-    async def _call(self, operation: str, **given: Any) -> Any:
-        return await (await self._sandboxes().shared()).call(operation, **given)
-
     async def start(self) -> EnforcementReport:
-        """Start now rather than on first use, and tell what is enforced."""
-        return EnforcementReport.from_dict((await self._call("describe"))["enforcement"])
+        """Start the container now, rather than on first use.
+
+        Returns:
+            What is enforced, control by control.
+
+        Raises:
+            StartError: It could not start, or cannot enforce a control that the policy requires.
+            PolicyError: The policy cannot be read, or is not the one that `expect_policy` pins.
+            SandboxClosedError: The context is closed.
+        """
+        described = await (await self.client.holder()).describe()
+        return EnforcementReport.from_dict(described["enforcement"])
+
+    async def close(self) -> None:
+        """End everything that runs in the sandbox, and remove it. Records and output stay.
+
+        For a detached sandbox, this only disconnects. It may be repeated.
+        """
+        await self.client.close()
+
+    async def remove(self) -> None:
+        """Close the context and, if its sandbox is detached, end that. This works after `close`."""
+        if self._connection:
+            await self._connection.remove()
+        await self.close()
 
     @property
     def enforcement(self) -> EnforcementReport:
-        """What is enforced, control by control. Blocks to start the sandbox if need be."""
+        """What is enforced, control by control. This blocks; `await start()` gives the same."""
         return run_blocking(self.start())
 
     @property
-    def files(self) -> "AsyncFiles":
+    def files(self) -> AsyncFiles:
         """The sandbox's files, read and written as its own user."""
-        from fumehood.api.files import AsyncFiles
+        return AsyncFiles(self.client)
 
-        return AsyncFiles(self)
+    async def forward(self, port: int, host_port: int = 0) -> Forward:
+        """Offer a server in the sandbox on the host's loopback.
 
-    async def forward(self, port: int, host_port: int = 0) -> "Forward":
-        """Offer the sandbox's `port` on the host's loopback: at `host_port`, or any free port."""
-        from fumehood.api.forward import forward
+        Args:
+            port: The server's port, on the sandbox's loopback.
+            host_port: The host's port. With 0, any free one is taken.
 
-        return await forward(self, port, host_port)
+        Returns:
+            The open forward, with its `port` and `url`.
+
+        Raises:
+            UsageError: A port is out of range or in use, or 64 are forwarded already.
+        """
+        arguments.count("port", port, 1, _LAST_PORT)
+        arguments.count("host_port", host_port, 0, _LAST_PORT)
+        holder = await self.client.holder()
+        return Forward(holder, *await holder.open_forward(port=port, host_port=host_port))
 
     async def changes(self) -> "AsyncChanges":
-        """What was added, modified and deleted in the workspace."""
-        from fumehood.api.changes import collect
+        """Find what commands have added, modified and deleted in the workspace.
 
-        return await collect(self)
+        Returns:
+            The changes as of now, to list, diff and apply.
+
+        Raises:
+            UsageError: There is no workspace, or it is neither an overlay nor opened with
+                `track_changes`, or the config has `fresh_per_command`.
+            FileError: A changed file cannot be read.
+        """
+        if self.config.fresh_per_command:
+            raise UsageError(
+                "with fresh_per_command each command's container, and its record of changes, ends "
+                "with the command. Turn that off to use changes()."
+            )
+        from fumehood.api.changes import collect  # noqa: PLC0415 (it loads git's readers)
+
+        return await collect(self.client)
 
     async def held(self) -> "AsyncHeldChanges":
-        """The files that the host would run and that commands wrote, which wait for approval.
+        """Find the files that the host would run unasked, and that commands wrote.
 
         They belong to the workspace, so earlier sandboxes' are among them, and this works after
         the sandbox has closed.
+
+        Returns:
+            The versions that wait for approval, to list, diff, apply or discard.
+
+        Raises:
+            UsageError: The sandbox has neither a workspace nor a writable folder.
         """
-        from fumehood.api.held import collect_held
+        from fumehood.api.held import collect_held  # noqa: PLC0415 (it loads git's readers)
 
-        return await collect_held(self)
-
-    async def close(self) -> None:
-        """End everything that runs in the sandbox, and remove it. Records and output stay."""
-        with self._lock:
-            self._closed = True
-        if self._source:
-            await self._source.close()
+        return await collect_held(self.config, self.client.store)
 
     async def stats(self) -> Stats:
-        """The whole sandbox's use, as measured from outside it."""
-        return Stats(*await self._call("totals"))
+        """Measure the whole sandbox, from outside it.
+
+        Returns:
+            The CPU time so far, and the memory and the count of processes now.
+
+        Raises:
+            SandboxClosedError: The sandbox was closed or lost.
+        """
+        return Stats(*await (await self.client.holder()).totals())
 
     async def run_command(
         self,
@@ -239,32 +274,39 @@ class AsyncSandboxContext:
         on_output: OnOutput | None = None,
         process_id: str | None = None,
     ) -> Result:
-        """Run a string in the shell, or a list as arguments, and wait for its end.
+        """Run a command and wait for its end, much as `subprocess.run` does.
 
-        `timeout` can shorten the policy's limit. Interrupting the call kills the command.
+        A command that fails, times out or is denied gives a result, not an exception.
+        Interrupting the call kills the command.
+
+        Args:
+            command: A script for bash (or sh), or a list of a program and its arguments.
+            timeout: The seconds after which it is killed, or `math.inf`. The default is the
+                policy's `limits.timeout`, and the most is its `limits.max_timeout`.
+            cwd: The folder to run in. A relative one starts at the workspace.
+            env: Variables to add to the sandbox's own.
+            stdin: Its input, as text, bytes or an open file. By default it has none.
+            check: Whether to raise CommandError unless it exits with 0.
+            on_output: Called with each Chunk of output as it comes.
+            process_id: A name for the process, unique in the registry.
+
+        Returns:
+            Why it ended, its exit code, its output, and what the policy refused meanwhile.
+
+        Raises:
+            CommandError: `check` is set, and it did not succeed.
+            PolicyError: `timeout` is above `limits.max_timeout`. Nothing was run.
+            UsageError: An argument is wrong or too large, or the process_id is taken.
+            StartError: The sandbox had to start, and could not.
+            SandboxClosedError: The sandbox was closed or lost before the command began.
         """
         if stdin == PIPE:
             raise UsageError("run_command cannot take stdin=PIPE; pass the input, or use spawn")
-        request = self._request(command, cwd, env, process_id, stdin, timeout)
-        request["bounded"] = True
+        request = self.client.request(
+            command, timeout=timeout, cwd=cwd, env=env, stdin=stdin, process_id=process_id
+        )
         delivery = None if on_output is None else Delivery(on_output)
-        source = self._sandboxes()
-        service = await source.for_command()
-        try:
-            # A holder that dies in mid-call cannot say which process was ours, so ask first.
-            if delivery or request.get("keep_stdin") or service.is_remote:
-                process = await self._spawn(service, request, stdin, delivery)
-                try:
-                    result = await process.wait()
-                except BaseException:
-                    await process._cancel()
-                    raise
-            else:
-                request |= await seek_consent(service, request["command"], self._on_ask)
-                pid, ending = await service.call("run", **request)
-                result = result_of(self.registry._store, pid, Ending.from_dict(ending))
-        finally:
-            await source.release(service)
+        result = await self.client.run(request, stdin, delivery)
         if check and not result.ok:
             raise CommandError(result)
         return result
@@ -281,21 +323,37 @@ class AsyncSandboxContext:
         process_id: str | None = None,
         terminal: Sequence[int] | None = None,
     ) -> AsyncProcess:
-        """Start a command and return at once. It has no time limit unless given one.
+        """Start a command in the background, much as `subprocess.Popen` does.
 
-        `on_output` is called from `wait`. `terminal=(rows, columns)` runs it on a terminal.
+        If the call is interrupted, nothing is left running.
+
+        Args:
+            command: A script for bash (or sh), or a list of a program and its arguments.
+            timeout: The seconds after which it is killed, up to the policy's
+                `limits.max_timeout`. By default it runs until it is killed or the sandbox closes.
+            cwd: The folder to run in. A relative one starts at the workspace.
+            env: Variables to add to the sandbox's own.
+            stdin: Its input, as text, bytes or an open file; or PIPE, to `write` it later.
+            on_output: Called with each Chunk of output, from the process's `wait`.
+            process_id: A name for the process, unique in the registry.
+            terminal: The `(rows, columns)` of a terminal to run it on.
+
+        Returns:
+            A handle to wait for, read, measure and kill it.
+
+        Raises:
+            PolicyError: `timeout` is above `limits.max_timeout`. Nothing was run.
+            UsageError: An argument is wrong or too large, or the process_id is taken.
+            StartError: The sandbox had to start, and could not.
+            SandboxClosedError: The sandbox was closed or lost.
         """
-        request = self._request(command, cwd, env, process_id, stdin, timeout)
+        request = self.client.request(
+            command, timeout=timeout, cwd=cwd, env=env, stdin=stdin, process_id=process_id
+        )
         if terminal is not None:
             request["terminal"] = arguments.terminal_size(terminal)
         delivery = None if on_output is None else Delivery(on_output)
-        source = self._sandboxes()
-        service = await source.for_command()
-        try:
-            return await self._spawn(service, request, stdin, delivery)
-        except BaseException:
-            await source.release(service)
-            raise
+        return await self.client.spawn(request, stdin, delivery)
 
     async def open_shell(
         self,
@@ -306,68 +364,89 @@ class AsyncSandboxContext:
         size: Sequence[int] = (24, 120),
         process_id: str | None = None,
     ) -> AsyncShell:
-        """Open a persistent shell on a terminal: bash, or sh where there is none."""
-        request = self._placement(cwd, env, process_id)
-        request["shell"] = None if shell is None else arguments.text("shell", shell)
-        request["size"] = arguments.terminal_size(size)
-        source = self._sandboxes()
-        service = await source.for_command()
-        try:
-            pid = await service.call("open_shell", **request)
-        except BaseException:
-            await source.release(service)
-            raise
-        process = AsyncProcess(self.registry._store, pid, process_id, service, owner=self)
-        return AsyncShell(process, self._on_ask)
+        """Open a persistent shell on a terminal.
+
+        Args:
+            shell: The program: a bash or an sh. The default is bash, or sh where there is none.
+            cwd: The folder to start in. A relative one starts at the workspace.
+            env: Variables to add to the sandbox's own.
+            size: The terminal's `(rows, columns)`.
+            process_id: A name for the shell, unique in the registry.
+
+        Returns:
+            The shell, ready for its first command.
+
+        Raises:
+            UsageError: An argument is wrong, or the shell did not start.
+            StartError: The sandbox had to start, and could not.
+            SandboxClosedError: The sandbox was closed or lost.
+        """
+        program = None if shell is None else arguments.text("shell", shell)
+        name = None if process_id is None else check_process_id(process_id)
+        folder, variables = arguments.folder(cwd), arguments.environment(env)
+        sides, client = arguments.terminal_size(size), self.client
+        async with client.holder_for_command() as holder:
+            pid = await holder.open_shell(
+                scope=self.registry.name,
+                shell=program,
+                size=sides,
+                cwd=folder,
+                env=variables,
+                process_id=name,
+            )
+        return AsyncShell(
+            AsyncProcess(client.store, pid, name, holder, owner=client), client.on_ask
+        )
 
     async def processes(self, *, all: bool = False) -> list[ProcessInfo]:
-        """What this context's registry has running; or `all` its records."""
-        return await self.registry._list(all)
+        """List the processes of this context's registry, by pid.
+
+        Args:
+            all: Whether to include those that have ended.
+
+        Returns:
+            Their records. A command counts as running while a child of it still is.
+        """
+        return await self.registry.alist(all=all)
 
     async def process(self, key: int | str) -> AsyncProcess:
-        """A process of this context's registry, by its pid or its process_id."""
-        process = self.registry._get(key)
-        process._owner = self
+        """Find a process of this context's registry.
+
+        Args:
+            key: The process's pid, or its process_id.
+
+        Returns:
+            A handle on it, whether it still runs or not.
+
+        Raises:
+            UnknownProcessError: The registry has no such process.
+        """
+        process = self.registry.get(key).aio
+        process.owner = self.client
         return process
 
     async def shell(self, key: int | str) -> AsyncShell:
-        """A shell that was opened earlier, by its pid or its process_id."""
+        """Find a shell that was opened earlier, perhaps by another program.
+
+        Args:
+            key: The shell's pid, or its process_id.
+
+        Returns:
+            The shell, as it was left.
+
+        Raises:
+            UnknownProcessError: The registry has no such process.
+            UsageError: That process is not a shell.
+        """
         process = await self.process(key)
         if process.info.kind != "shell":
             raise UsageError(f"process {key} is not a shell; get it with process()")
-        return AsyncShell(process, self._on_ask)
+        return AsyncShell(process, self.client.on_ask)
 
-    def _placement(self, cwd: Folder, env: Environment, process_id: str | None) -> dict[str, Any]:
-        return {
-            "scope": self.registry.name,
-            "cwd": arguments.folder(cwd),
-            "env": arguments.environment(env),
-            "process_id": None if process_id is None else check_process_id(process_id),
-        }
 
-    def _request(
-        self,
-        command: CommandLine,
-        cwd: Folder,
-        env: Environment,
-        process_id: str | None,
-        stdin: Input,
-        timeout: float | None,
-    ) -> dict[str, Any]:
-        return {
-            "command": arguments.command_line(command),
-            "timeout": arguments.seconds(timeout),
-            **self._placement(cwd, env, process_id),
-            **arguments.standard_input(stdin),
-        }
-
-    async def _spawn(
-        self, service: Service, request: dict[str, Any], stdin: Any, delivery: Delivery | None
-    ) -> AsyncProcess:
-        request = request | await seek_consent(service, request["command"], self._on_ask)
-        pid = await service.call("spawn", follow=bool(delivery), **request)
-        store = self.registry._store
-        process = AsyncProcess(store, pid, request["process_id"], service, delivery, self)
-        if hasattr(stdin, "read"):
-            feed_from(stdin, service, pid)
-        return process
+def _scope_of(
+    registry: ProcessRegistry | None, scope: ProcessVisibilityScope | None
+) -> ProcessVisibilityScope:
+    if scope and registry and scope.registry.name != registry.name:
+        raise UsageError("the scope belongs to another registry; pass only one of the two")
+    return scope or ProcessVisibilityScope(registry)

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from fumehood.base.rpc.client import RemoteService
+from fumehood.base.rpc.operations import Holder
 from fumehood.base.rpc.protocol import socket_path
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.remote import RemoteStub
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
@@ -23,22 +23,22 @@ class Connection:
             raise SandboxClosedError(f"the sandbox {name!r} is still starting; try again")
         self.shared_scope = sandboxes.own_scope(record.id)
         self._path = socket_path(store.path, record.holder)
-        self._service = RemoteService(self._path, record.id)
+        self._stub = RemoteStub(self._path, record.id)
 
-    async def shared(self) -> Service:
-        return self._service
+    async def shared(self) -> Holder:
+        return self._stub.holder
 
     for_command = shared
 
-    async def release(self, service: Service) -> None:
+    async def release(self, holder: Holder) -> None:
         pass
 
     async def remove(self) -> None:
         with contextlib.suppress(SandboxClosedError):
-            await RemoteService(self._path, self.record.id).finish("close")
+            await RemoteStub(self._path, self.record.id).holder.close()
 
     async def close(self) -> None:
-        self._service.disconnect()
+        self._stub.disconnect()
 
 
 def find(store: StateFolder, name: str) -> sandboxes.SandboxRecord:

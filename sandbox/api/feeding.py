@@ -4,8 +4,9 @@ import contextlib
 import threading
 from typing import Protocol
 
+from fumehood.api import arguments
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import Holder
 from fumehood.policies.errors import FumehoodError
 
 _READ_SIZE = 256 << 10
@@ -15,19 +16,17 @@ class Readable(Protocol):
     def read(self, size: int, /) -> str | bytes: ...
 
 
-def feed_from(file: Readable, service: Service, pid: int) -> None:
+def feed_from(file: Readable, holder: Holder, pid: int) -> None:
     """On a thread of its own, because reading the file may block for ever."""
     read = getattr(file, "read1", file.read)
 
     async def feed() -> None:
         try:
             while data := read(_READ_SIZE):
-                from fumehood.api import arguments  # an `exec` with no input does without
-
-                await service.call("write", pid=pid, data=arguments.data(data))
+                await holder.write(pid=pid, data=arguments.data(data))
         except (OSError, ValueError):  # a part of the input must not pass for the whole
-            await service.finish("cancel", pid=pid)
-        await service.call("close_stdin", pid=pid)
+            await holder.cancel(pid=pid)
+        await holder.close_stdin(pid=pid)
 
     def run() -> None:
         with contextlib.suppress(FumehoodError):

@@ -1,31 +1,31 @@
 """A sandbox's server, offered on the host's loopback."""
 
-import contextlib
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from fumehood.api import arguments
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.rpc.service import Service
-from fumehood.policies.errors import SandboxClosedError
-
-if TYPE_CHECKING:
-    from fumehood.api.context import AsyncSandboxContext
-
-_LAST_PORT = 65535
+from fumehood.base.rpc.operations import Holder
+from fumehood.base.rpc.stub import unless_closed
 
 
 class Forward:
-    """Listens on the host's `port` until it or its sandbox is closed. Usable as that number."""
+    """A port on the host's loopback that leads to a server in the sandbox, like `ssh -L`.
 
-    def __init__(self, service: Service, port: int, number: int) -> None:
+    It listens until it or its sandbox is closed, and can be used in `with`, or in place of the
+    port's number. Get one from `SandboxContext.forward`.
+
+    Attributes:
+        port: The host's port.
+        url: `http://127.0.0.1:PORT`.
+    """
+
+    def __init__(self, holder: Holder, port: int, number: int) -> None:
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
-        self._service, self._number = service, number
+        self._holder, self._number = holder, number
 
     def close(self) -> None:
-        """Stop listening, and end its connections. May be repeated."""
-        with contextlib.suppress(SandboxClosedError):
-            run_blocking(self._service.finish("close_forward", number=self._number))
+        """Stop listening, and end its connections. This may be repeated."""
+        run_blocking(unless_closed(self._holder.close_forward(number=self._number)))
 
     def __enter__(self) -> Self:
         return self
@@ -41,11 +41,3 @@ class Forward:
 
     def __repr__(self) -> str:
         return f"<Forward: {self.url}>"
-
-
-async def forward(context: "AsyncSandboxContext", port: int, host_port: int = 0) -> Forward:
-    """Offer the sandbox's `port` on the host's loopback: at `host_port`, or any free port."""
-    arguments.count("port", port, 1, _LAST_PORT)
-    arguments.count("host_port", host_port, 0, _LAST_PORT)
-    service = await context._sandboxes().shared()
-    return Forward(service, *await service.call("open_forward", port=port, host_port=host_port))

@@ -25,14 +25,21 @@ from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held
 
 if TYPE_CHECKING:
-    from fumehood.api.context import AsyncSandboxContext
+    from fumehood.base.settings.config import SandboxConfig
 
 
 class AsyncHeldChanges(AsyncChanges):
-    """The versions of protected files that wait for approval, at one moment.
+    """Versions of protected files that commands wrote and that wait for approval, for async code.
 
-    `added`, `modified` and `deleted` hold paths relative to the workspace, git's config and hooks
-    included. `conflicts` holds those that the host has changed too, which `apply` refuses.
+    A protected file is one that the host would run unasked, such as a git hook. `apply` makes the
+    versions live, and `discard` throws them away. Get one from `AsyncSandboxContext.held`.
+
+    Attributes:
+        added: The new files, as sorted paths relative to the workspace. Git's config and hooks
+            are included.
+        modified: Those whose content or mode would change.
+        deleted: Those that would go.
+        conflicts: The paths that the host has changed too, which `apply` refuses.
     """
 
     def __init__(self, state: StateFolder, root: str, folders: Sequence[str]) -> None:
@@ -40,14 +47,13 @@ class AsyncHeldChanges(AsyncChanges):
         self._store = ContentStore(state.path)
         self._records: dict[str, held.HeldFile] = {}
         self._reviewed: dict[str, tuple[State, State]] = {}  # the host's version, and the next
-        self._changes, self._landed = [], set()
-        self.protected = []
+        self._changes = []
         self.conflicts: list[str] = []
         files = {file.path: file for folder in folders for file in held.under(state.db, folder)}
         with Beneath(os.sep) as tree:
             for path in sorted(files):
                 self._add(tree, files[path])
-        self._list_changes()
+        super().__init__(root, self._store, self._changes)
 
     def _add(self, tree: Beneath, file: held.HeldFile) -> None:
         name = os.path.relpath(file.path, self._root)
@@ -78,40 +84,37 @@ class AsyncHeldChanges(AsyncChanges):
     def _sides(self, change: Change) -> tuple[Version | None, Version | None]:
         return change.old, change.new
 
-    async def apply(self, paths: Paths | None = None, *, exclude: Paths = ()) -> None:
-        """Make the versions live: all, or those under `paths`, less those under `exclude`.
-
-        Raises ApplyError, having written nothing, if the host has changed one of them.
-        """
-        chosen = [change.name for change in self._not_landed(paths, exclude)]
-        await off_loop(lambda: self._apply_held(chosen))
+    async def _apply(self, chosen: list[Change]) -> None:
+        await off_loop(lambda: self._apply_held([change.name for change in chosen]))
 
     async def discard(self, paths: Paths | None = None) -> None:
-        """Throw the versions away: all, or those under `paths`. The host's files stay as they are,
-        and a running sandbox sees them again from its next command."""
-        chosen = [change.name for change in self._not_landed(paths, ())]
+        """Throw the versions away. The host's files stay as they are.
+
+        A running sandbox sees the host's versions again from its next command.
+
+        Args:
+            paths: The files and folders to discard. The default is all.
+
+        Raises:
+            UsageError: Nothing is held at one of `paths`.
+        """
+        chosen = [change.name for change in self._undecided(paths, ())]
         await off_loop(lambda: self._decide("held_discarded", chosen))
 
-    def note_reviewed(self, paths: Paths | None) -> None:
-        """For the command line, where a diff and an apply are two runs."""
-        names = [change.name for change in self._chosen(paths)]
-        held.set_reviews(self._state.db, {self._records[n].path: self._digest(n) for n in names})
+    def digests(self, paths: Paths | None = None) -> dict[str, str]:
+        """Identify the held versions, to tell later whether they are the ones that were reviewed.
 
-    def refuse_unreviewed(self, paths: Paths | None) -> None:
-        """Once the person has read a diff here, nothing is applied that it did not show."""
-        shown = held.reviews(self._state.db, "/")
-        if not any(record.path in shown for record in self._records.values()):
-            return
-        names = [change.name for change in self._chosen(paths)]
-        if unseen := [n for n in names if shown.get(self._records[n].path) != self._digest(n)]:
-            listed = ", ".join(map(ascii, unseen[:10])) + ", ..." * (len(unseen) > 10)
-            raise UsageError(
-                f"nothing was applied: the last --diff did not show this version of {listed}. "
-                "Look at it with `fumehood held --diff`, and then apply."
-            )
+        Args:
+            paths: The files and folders to identify. The default is all.
 
-    def _digest(self, name: str) -> str:
-        return hashlib.sha256(repr(self._records[name].version).encode()).hexdigest()
+        Returns:
+            A digest of each version, by its absolute path.
+
+        Raises:
+            UsageError: Nothing is held at one of `paths`.
+        """
+        records = (self._records[change.name] for change in self._chosen(paths))
+        return {r.path: hashlib.sha256(repr(r.version).encode()).hexdigest() for r in records}
 
     def _apply_held(self, names: list[str]) -> None:
         with on_host(), Beneath(os.sep) as tree:
@@ -140,7 +143,7 @@ class AsyncHeldChanges(AsyncChanges):
         records = [self._records[name] for name in names]
         held.release(self._state.db, [(record.path, record.version) for record in records])
         held.set_reviews(self._state.db, dict.fromkeys(record.path for record in records))
-        self._landed.update(names)
+        self.decided.update(names)
         with Beneath(os.sep) as tree:
             for record in records:
                 self._remove_emptied_folders(tree, record.path)
@@ -171,15 +174,14 @@ def _without_tokens(state: State) -> State:
     return state._replace(content=os.fsencode(redacted(state.text)))
 
 
-async def collect_held(context: "AsyncSandboxContext") -> AsyncHeldChanges:
-    config = context.config
+async def collect_held(config: "SandboxConfig", state: StateFolder) -> AsyncHeldChanges:
     workspace = os.path.realpath(config.workspace) if config.workspace else None
     written = loaded_policy(config.policy).filesystem.write
     paths = (os.path.join(workspace or "/", os.path.expanduser(path)) for path in written)
     folders = [*filter(None, [workspace]), *map(os.path.realpath, paths)]
     if not folders:
         raise UsageError("held() needs a workspace; open the sandbox with workspace=FOLDER")
-    return await off_loop(lambda: held_in(context.registry._store, folders))
+    return await off_loop(lambda: held_in(state, folders))
 
 
 def held_in(state: StateFolder, folders: Sequence[str]) -> AsyncHeldChanges:

@@ -3,17 +3,19 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING
 
 from fumehood.api import arguments
 from fumehood.api.arguments import CommandLine, Environment, Folder
 from fumehood.api.blocking import blocking_maker
+from fumehood.api.client import Client, checked_config
+from fumehood.api.registry import ProcessRegistry
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import Result
 from fumehood.policies.errors import FumehoodError, SandboxClosedError, UsageError
 
 if TYPE_CHECKING:
-    from fumehood.api.pool import Lane
+    from fumehood.api.pool import Worker
     from fumehood.base.settings.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
@@ -26,38 +28,65 @@ async def amap_commands(
     timeout: float | None = None,
     cwd: Folder = None,
     env: Environment = None,
+    reuse: bool = False,
     progress: bool = True,
     on_result: Callable[[int, Result], object] | None = None,
     runtime: "str | Runtime | None" = None,
 ) -> list[Result]:
-    """Run each command once, at most `sandboxes` at a time, and give the results in order.
+    """Run many commands side by side, each in a new sandbox, much as `Pool.map` does.
 
-    `timeout` is for each command. `on_result(index, result)` is called as each one ends.
-    Interrupting the call kills what runs and removes every sandbox.
+    Interrupting the call kills what runs, and removes every sandbox.
+
+    Args:
+        commands: Each a script for the shell, or a list of a program and its arguments.
+        config: The settings of every sandbox. The default is `SandboxConfig()`.
+        sandboxes: How many run at once, from 1 to 256. The default is the CPUs' count, up to 8.
+        timeout: The seconds after which a command is killed, as for `run_command`.
+        cwd: The folder that each runs in.
+        env: Variables to add for each.
+        reuse: Whether a sandbox goes on to further commands. That saves a start for each, but a
+            command may then find an earlier one's files and background processes.
+        progress: Whether to draw a bar on stderr, if that is a terminal.
+        on_result: Called with `(index, result)` as each command ends.
+        runtime: A runtime's name or an adapter, in place of the config's.
+
+    Returns:
+        One result for each command, in the commands' order.
+
+    Raises:
+        UsageError: An argument or a command is wrong.
+        PolicyError: `timeout` is above `limits.max_timeout`.
+        StartError: A sandbox could not start. The run stops there.
     """
-    from fumehood.api.pool import Lanes, lane_count
-    from fumehood.api.sync_context import SandboxContext
+    from fumehood.api.pool import Pool, worker_count  # noqa: PLC0415 (it loads asyncio)
 
     checked = _checked(commands)
-    count = lane_count("sandboxes", sandboxes)
-    how = arguments.seconds(timeout), arguments.folder(cwd), arguments.environment(env)
-    if not isinstance(progress, bool) or not (on_result is None or callable(on_result)):
-        raise UsageError("progress must be True or False, and on_result a function")
-    settled = SandboxContext(config).config  # read once, so that all sandboxes are alike
+    count = worker_count("sandboxes", sandboxes)
+    how = arguments.command_timeout(timeout), arguments.folder(cwd), arguments.environment(env)
+    if not isinstance(progress, bool) or not isinstance(reuse, bool):
+        raise UsageError("progress and reuse must each be True or False")
+    if not (on_result is None or callable(on_result)):
+        raise UsageError("on_result must be a function of an index and a result")
+    settled = checked_config(config)  # read once, so that all sandboxes are alike
 
-    def run(lane: "Lane", index: int) -> Result:
+    def run(worker: "Worker[Client]", index: int) -> Result:
         try:
-            return _run_once(lane, checked[index], *how)
+            return _run_once(worker, checked[index], *how)
         except FumehoodError as error:
             error.add_note(f"This stopped the run at commands[{index}].")
             raise
+        finally:
+            if not reuse:
+                worker.discard()
 
     async def tell(index: int, result: Result) -> None:
         if on_result and inspect.isawaitable(pending := on_result(index, result)):
             await pending
 
-    open_box = partial(SandboxContext, settled, runtime=runtime)
-    return await Lanes(range(len(checked)), run, open_box, count).run(tell, progress)
+    def open_box() -> Client:
+        return Client.starting(settled, runtime or settled.runtime, ProcessRegistry())
+
+    return await Pool(range(len(checked)), run, open_box, count).run(tell, progress)
 
 
 map_commands = blocking_maker(lambda results: results, amap_commands)
@@ -77,16 +106,21 @@ def _checked(commands: Iterable[CommandLine]) -> list[str | list[str]]:
 
 
 def _run_once(
-    lane: "Lane", command: CommandLine, timeout: float | None, cwd: Folder, env: Environment
+    worker: "Worker[Client]",
+    command: CommandLine,
+    timeout: float | None,
+    cwd: Folder,
+    env: Environment,
 ) -> Result:
     def attempt() -> Result:
-        result = lane.box.run_command(command, timeout=timeout, cwd=cwd, env=env)
+        request = worker.box.request(command, timeout=timeout, cwd=cwd, env=env)
+        result = run_blocking(worker.box.run(request))
         if result.reason == "sandbox_lost":
-            lane.discard()
+            worker.discard()
         return result
 
     # Raised only before a command is sent: a loss after that is a result, and is not retried.
     with contextlib.suppress(SandboxClosedError):
         return attempt()
-    lane.discard()
+    worker.discard()
     return attempt()

@@ -11,6 +11,7 @@ from fumehood.state.folder import StateFolder
 from fumehood.state.spool import Spool
 
 OnOutput = Callable[[Chunk], object]
+"""Gets each piece of a command's output as it comes. In the async API it may be async."""
 
 _LOADED_AT_ONCE = 4 << 20
 _NOTHING = Captured()

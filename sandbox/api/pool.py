@@ -1,4 +1,4 @@
-"""Works through a list in several lanes at once. A lane is a thread with one sandbox at a time."""
+"""A pool of workers that go through a list. Each is a thread with one sandbox at a time."""
 
 import asyncio
 import contextlib
@@ -8,36 +8,42 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from fumehood.api import arguments
-from fumehood.api.sync_context import SandboxContext
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import hub, in_worker
 from fumehood.policies.errors import FumehoodError, SandboxClosedError
 
+
+class Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+Box = TypeVar("Box", bound=Closable)
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-MAX_LANES = 256
+MAX_WORKERS = 256
 _MOST_BY_DEFAULT = 8
 
 
-def lane_count(what: str, given: int | None) -> int:
+def worker_count(what: str, given: int | None) -> int:
     if given is None:
         return min(os.cpu_count() or 1, _MOST_BY_DEFAULT)
-    return arguments.count(what, given, 1, MAX_LANES)
+    return arguments.count(what, given, 1, MAX_WORKERS)
 
 
-class Lane:
-    def __init__(self, open_box: Callable[[], SandboxContext]) -> None:
+class Worker(Generic[Box]):
+    def __init__(self, open_box: Callable[[], Box]) -> None:
         self._open_box = open_box
-        self._box: SandboxContext | None = None
+        self._box: Box | None = None
         self._stopped = False
         self._lock = threading.Lock()
 
     @property
-    def box(self) -> SandboxContext:
+    def box(self) -> Box:
         with self._lock:
             if self._stopped:
                 raise SandboxClosedError("the run was stopped")
@@ -47,29 +53,29 @@ class Lane:
     def discard(self) -> None:
         """Remove the sandbox. The next use of `box` gives a new one."""
         if box := self._box:
-            box.close()
+            run_blocking(box.close())
             self._box = None
 
-    def stop(self) -> SandboxContext | None:
+    def stop(self) -> Box | None:
         """From any thread: open nothing more, and give the sandbox that is left to close."""
         with self._lock:
             self._stopped = True
             return self._box
 
 
-class Lanes(Generic[Item, Value]):
-    """Gives each item to `work` once. It is called in a lane's thread, and may block."""
+class Pool(Generic[Box, Item, Value]):
+    """Gives each item to `work` once. It is called in a worker's thread, and may block."""
 
     def __init__(
         self,
         items: Sequence[Item],
-        work: Callable[[Lane, Item], Value],
-        open_box: Callable[[], SandboxContext],
+        work: Callable[[Worker[Box], Item], Value],
+        open_box: Callable[[], Box],
         count: int,
     ) -> None:
         self._total, self._work = len(items), work
         self._waiting = deque(enumerate(items))
-        self._lanes = [Lane(open_box) for _ in range(min(count, len(items)))]
+        self._workers = [Worker(open_box) for _ in range(min(count, len(items)))]
         self._threads: list[threading.Thread] = []
         self._finished: asyncio.Queue[tuple[int, Value] | BaseException] = asyncio.Queue()
 
@@ -94,9 +100,9 @@ class Lanes(Generic[Item, Value]):
         return [values[index] for index in range(self._total)]
 
     def _start(self) -> None:
-        for lane in self._lanes:
+        for worker in self._workers:
             thread = threading.Thread(
-                target=self._drive, args=[lane], name="fumehood-lane", daemon=True
+                target=self._drive, args=[worker], name="fumehood-worker", daemon=True
             )
             try:
                 thread.start()
@@ -104,12 +110,12 @@ class Lanes(Generic[Item, Value]):
                 raise FumehoodError(f"{error}; use fewer sandboxes, or raise ulimit -u") from None
             self._threads.append(thread)
 
-    def _drive(self, lane: Lane) -> None:
+    def _drive(self, worker: Worker[Box]) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # it must wake the caller
         try:
             for index, item in iter(self._take, None):
-                self._tell((index, self._work(lane, item)))
-            lane.discard()  # now, while slower lanes go on
+                self._tell((index, self._work(worker, item)))
+            worker.discard()  # now, while slower workers go on
         except BaseException as error:
             self._waiting.clear()
             self._tell(error)
@@ -124,8 +130,8 @@ class Lanes(Generic[Item, Value]):
         hub().loop.call_soon_threadsafe(self._finished.put_nowait, finished)
 
     async def _stop(self) -> None:
-        boxes = await in_worker(lambda: [lane.stop() for lane in self._lanes])
-        closings = [box._inner.close() for box in boxes if box]
+        boxes = await in_worker(lambda: [worker.stop() for worker in self._workers])
+        closings = [box.close() for box in boxes if box]
         outcomes = await asyncio.gather(*closings, return_exceptions=True)
         for thread in self._threads:
             await in_worker(thread.join)
@@ -139,8 +145,8 @@ def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[], None]]:
     if not (wanted and sys.stderr and sys.stderr.isatty()):
         yield lambda: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from rich.console import Console  # noqa: PLC0415
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn  # noqa: PLC0415
 
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     # Redirecting would send a piped stdout's text to the terminal.

@@ -1,13 +1,11 @@
 """A handle on one process of the registry."""
 
-import contextlib
 import re
-import time
-from typing import Any
 
 from fumehood.api import arguments
 from fumehood.api.output import Delivery, check_stream, result_of
-from fumehood.api.routing import service_for
+from fumehood.api.routing import holder_by_id
+from fumehood.base.hub.bridge import sleep
 from fumehood.base.results import (
     STREAMS,
     Chunk,
@@ -18,14 +16,11 @@ from fumehood.base.results import (
     Status,
     StreamName,
 )
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import Holder
+from fumehood.base.rpc.stub import NO_HOLDER, unless_closed
 from fumehood.base.text import decode, whole_characters
-from fumehood.policies.errors import (
-    ProcessEndedError,
-    SandboxClosedError,
-    UnknownProcessError,
-    WaitTimeoutError,
-)
+from fumehood.base.timeouts import Deadline
+from fumehood.policies.errors import ProcessEndedError, UnknownProcessError, WaitTimeoutError
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import processes
 
@@ -34,91 +29,82 @@ _LONGEST_MATCH = 64 << 10
 _POLL_SECONDS = 0.05
 
 
-class Deadline:
-    def __init__(self, timeout: float | None) -> None:
-        seconds = arguments.seconds(timeout)
-        self._at = None if seconds is None else time.monotonic() + seconds
-
-    @property
-    def left(self) -> float | None:
-        return None if self._at is None else max(0.0, self._at - time.monotonic())
-
-    @property
-    def passed(self) -> bool:
-        return self.left == 0
-
-
-async def pause(seconds: float) -> None:
-    import asyncio
-
-    from fumehood.base.hub.bridge import on_hub
-
-    await on_hub(lambda: asyncio.sleep(seconds))
-
-
 class AsyncProcess:
-    """Get one from `spawn`, or from `process` by its pid or process_id."""
+    """A command that runs, or ran, in a sandbox: much as `subprocess.Popen`, for asyncio and trio.
+
+    Its output is stored as it comes, so it can be read at any time, also after the sandbox has
+    closed. Get one from `AsyncSandboxContext.spawn` or `AsyncSandboxContext.process`.
+
+    Attributes:
+        pid: Its number in the registry. This is not its pid in the sandbox or on the host.
+        process_id: The name that it was given, or `process-PID`.
+    """
 
     def __init__(
         self,
         store: StateFolder,
         pid: int,
         process_id: str | None,
-        service: Service | None,
+        holder: Holder,
         delivery: Delivery | None = None,
         owner: object = None,
     ) -> None:
         self.pid = pid
         self.process_id = process_id or f"process-{pid}"
-        self._store = store
-        self._service = service
+        # For fumehood's own upper layers.
+        self.store = store
+        self.holder = holder
+        self.owner = owner  # a sandbox closes when nothing refers to its client
         self._delivery = delivery
-        self._owner = owner  # a context closes when nothing refers to it
-
-    @classmethod
-    def _of(cls, store: StateFolder, info: ProcessInfo) -> "AsyncProcess":
-        return cls(store, info.pid, info.process_id, service_for(store, info.sandbox_id))
 
     def __repr__(self) -> str:
         return f"<process {self.pid} {self.process_id!r}>"
 
     @property
     def info(self) -> ProcessInfo:
-        """Its record, as of now."""
-        info = processes.find(self._store.db, None, self.pid)
+        """Its record in the registry, as of now.
+
+        Raises:
+            UnknownProcessError: The record has been pruned.
+        """
+        info = processes.find(self.store.db, None, self.pid)
         if info is None:
             raise UnknownProcessError(f"the record of process {self.pid} has been pruned")
         return info
 
     @property
     def status(self) -> Status:
+        """`running`, `completed`, `failed`, `cancelled`, or `abandoned` if its holder died."""
         return self.info.status
 
-    async def _ask(self, operation: str, **given: Any) -> Any:
-        """None if the holder is gone; the registry then has the last word."""
-        if self._service:
-            with contextlib.suppress(SandboxClosedError):
-                return await self._service.call(operation, pid=self.pid, **given)
-        return None
-
     async def wait(self, timeout: float | None = None) -> Result:
-        """Wait for its end. Running out of time raises WaitTimeoutError, and kills nothing."""
-        deadline = Deadline(timeout)
+        """Wait for the command to end. Its `on_output` callback, if any, is called from here.
+
+        Args:
+            timeout: The most seconds to wait. None waits without end.
+
+        Returns:
+            How it ended, and its output.
+
+        Raises:
+            WaitTimeoutError: The time ran out. The command goes on.
+        """
+        deadline = Deadline(arguments.seconds(timeout))
         ending = None
         if await self._deliver_output(deadline):
-            told = await self._ask("wait", timeout=deadline.left)
+            told = await unless_closed(self.holder.wait(pid=self.pid, timeout=deadline.left))
             ending = Ending.from_dict(told) if told else self.info.ending
         while not ending and not deadline.passed:  # it has no holder to ask, or just lost it
-            await pause(min(_POLL_SECONDS, deadline.left or _POLL_SECONDS))
+            await sleep(min(_POLL_SECONDS, deadline.left or _POLL_SECONDS))
             ending = self.info.ending
         if not ending:
             raise WaitTimeoutError(f"process {self.pid} is still running after {timeout:g} s")
-        return result_of(self._store, self.pid, ending)
+        return result_of(self.store, self.pid, ending)
 
     async def _deliver_output(self, deadline: Deadline) -> bool:
         """False if the time ran out first."""
         while self._delivery:
-            pieces = await self._ask("take", timeout=deadline.left)
+            pieces = await unless_closed(self.holder.take(pid=self.pid, timeout=deadline.left))
             for stream, data in pieces or ():
                 await self._delivery.deliver(STREAMS[stream - 1], data)
             if pieces is None:
@@ -126,6 +112,11 @@ class AsyncProcess:
             elif deadline.passed and self.status == "running":
                 return False
         return True
+
+    async def _await_output(self, seen: list[int | None], timeout: float | None) -> bool:
+        """False if no more can come."""
+        grown = self.holder.await_output(pid=self.pid, seen=seen, timeout=timeout)
+        return bool(await unless_closed(grown))
 
     async def read(
         self,
@@ -135,13 +126,25 @@ class AsyncProcess:
         limit: int = READ_BYTES,
         timeout: float | None = 0,
     ) -> Chunk:
-        """Up to `limit` bytes from `offset`, waiting up to `timeout` for there to be any.
+        """Read stored output by its position. Reading consumes nothing.
 
-        With `timeout=None`, an empty chunk means that no more will come.
+        Args:
+            offset: Where to start, in bytes. Pass the last chunk's `next_offset` to go on.
+            stream: `stdout` or `stderr`.
+            limit: The most bytes to return.
+            timeout: The most seconds to wait for there to be any. None waits without end.
+
+        Returns:
+            The next piece, which never ends inside a character. With `timeout=None`, an empty one
+            means that no more will come.
+
+        Raises:
+            UsageError: An argument is out of range.
         """
         arguments.count("offset", offset)
         arguments.count("limit", limit, 1)
-        spool, deadline = self._store.spool(self.pid, check_stream(stream)), Deadline(timeout)
+        spool = self.store.spool(self.pid, check_stream(stream))
+        deadline = Deadline(arguments.seconds(timeout))
         may_grow: bool | None = None
         while True:
             start, data = spool.read(offset, limit)
@@ -156,7 +159,7 @@ class AsyncProcess:
                     return Chunk(stream, start, data[:whole], start - offset)
             seen = [start + len(data) if name == stream else None for name in STREAMS]
             wait = 0 if whole else deadline.left
-            may_grow = bool(await self._ask("await_output", seen=seen, timeout=wait))
+            may_grow = await self._await_output(seen, wait)
 
     async def wait_for_output(
         self,
@@ -165,17 +168,30 @@ class AsyncProcess:
         *,
         stream: StreamName | None = None,
     ) -> re.Match[str]:
-        """Wait until either stream has shown this text, or matches this compiled pattern."""
+        """Wait until the command has printed something, such as a server's "Listening".
+
+        Args:
+            pattern: Plain text, or a compiled regular expression. A match can be 64 KiB long.
+            timeout: The most seconds to wait. None waits without end.
+            stream: `stdout` or `stderr`. None searches both, from their start.
+
+        Returns:
+            The first match.
+
+        Raises:
+            ProcessEndedError: The command ended without printing it.
+            WaitTimeoutError: The time ran out. The command goes on.
+        """
         sought = repr(pattern)
         if not isinstance(pattern, re.Pattern):
             sought = f"the text {pattern!r} (for a regular expression, pass re.compile(...))"
             pattern = re.compile(re.escape(arguments.text("the pattern", pattern)))
-        deadline, may_grow = Deadline(timeout), True
+        deadline, may_grow = Deadline(arguments.seconds(timeout)), True
         seen = {name: 0 for name in STREAMS if stream is None or name == check_stream(stream)}
         while True:
             found_more = False
             for name, offset in seen.items():
-                spool = self._store.spool(self.pid, name)
+                spool = self.store.spool(self.pid, name)
                 start, data = spool.read(offset, READ_BYTES)
                 before = spool.pieces(max(0, start - _LONGEST_MATCH), start)
                 if match := pattern.search(decode((before[-1][1] if before else b"") + data)):
@@ -188,46 +204,79 @@ class AsyncProcess:
                 raise WaitTimeoutError(self._missed(sought, f"ran {timeout:g} s without printing"))
             if not found_more:
                 sizes = [seen.get(name) for name in STREAMS]
-                may_grow = await self._ask("await_output", seen=sizes, timeout=deadline.left)
+                may_grow = await self._await_output(sizes, deadline.left)
 
     def _missed(self, sought: str, what: str) -> str:
-        spools = [self._store.spool(self.pid, name) for name in STREAMS]
+        spools = [self.store.spool(self.pid, name) for name in STREAMS]
         last = b"".join(spool.read(max(0, spool.size() - 300), 300)[1] for spool in spools)
         return f"process {self.pid} {what} {sought}. Its last output: {decode(last)!r}"
 
     async def write(self, data: str | bytes) -> None:
-        """Write to a process spawned with `stdin=PIPE`. Waits while it is not reading."""
+        """Write to the command's stdin. This waits while the command is not reading.
+
+        Args:
+            data: Bytes, or text to send as UTF-8. No newline is added.
+
+        Raises:
+            UsageError: It was spawned with neither `stdin=PIPE` nor a terminal.
+            ProcessEndedError: It has ended.
+        """
         payload = arguments.data(data)
-        if not self._service:
+        if self.holder is NO_HOLDER:
             raise ProcessEndedError(f"process {self.pid} has ended, so it takes no more input")
         for start in range(0, len(payload) or 1, READ_BYTES):
-            part = payload[start : start + READ_BYTES]
-            await self._service.call("write", pid=self.pid, data=part)
+            await self.holder.write(pid=self.pid, data=payload[start : start + READ_BYTES])
 
     async def close_stdin(self) -> None:
-        await self._ask("close_stdin")
+        """End the command's input. On a terminal, this types Ctrl-D."""
+        await unless_closed(self.holder.close_stdin(pid=self.pid))
 
     async def resize(self, rows: int, columns: int) -> None:
-        """Resize the terminal of a process that has one."""
+        """Resize the command's terminal, if it has one.
+
+        Args:
+            rows: The new height, from 1 to 1000.
+            columns: The new width, from 1 to 1000.
+
+        Raises:
+            UsageError: A size is out of range.
+        """
         rows, columns = arguments.terminal_size((rows, columns))
-        await self._ask("resize", rows=rows, columns=columns)
+        await unless_closed(self.holder.resize(pid=self.pid, rows=rows, columns=columns))
 
     async def kill(self, signal: int | str = "SIGTERM") -> bool:
-        """Signal its whole tree; False if none of it was running.
+        """Send a signal to the command and to every process that it started.
 
-        SIGTERM is followed by SIGKILL after a second, and both return once the tree is empty.
+        SIGTERM is followed by SIGKILL after a second. Both return once no process is left.
+
+        Args:
+            signal: A name such as `SIGINT`, or the signal's number on Linux.
+
+        Returns:
+            False if nothing of it was running.
+
+        Raises:
+            UsageError: That is no signal.
         """
-        return bool(await self._ask("kill", number=arguments.signal_number(signal)))
+        number = arguments.signal_number(signal)
+        return bool(await unless_closed(self.holder.kill(pid=self.pid, number=number)))
 
     async def stats(self) -> Stats:
-        """CPU time so far, memory now and the process count, of its whole tree."""
-        if measured := await self._ask("measure"):
+        """Measure the command together with every process that it started.
+
+        Returns:
+            The CPU time so far, and the memory and the count of processes now.
+        """
+        if measured := await unless_closed(self.holder.measure(pid=self.pid)):
             return Stats(*measured)
-        await self._ask("wait", timeout=1)  # its ending may be on its way to the registry
+        # Its ending may be on its way to the registry.
+        await unless_closed(self.holder.wait(pid=self.pid, timeout=1))
         ending = self.info.ending
         return Stats(ending.usage.cpu_seconds, 0, 0) if ending else Stats(None, None, None)
 
-    async def _cancel(self) -> None:
-        if self._service:
-            with contextlib.suppress(SandboxClosedError):
-                await self._service.finish("cancel", pid=self.pid)
+
+def process_of(
+    store: StateFolder, info: ProcessInfo, kind: type[AsyncProcess] = AsyncProcess
+) -> AsyncProcess:
+    """A handle on the process of this record, whichever program holds it."""
+    return kind(store, info.pid, info.process_id, holder_by_id(store, info.sandbox_id))

@@ -1,26 +1,26 @@
 """Finds the holder of a sandbox that the registry names."""
 
-from fumehood.base.rpc.client import RemoteService
+from fumehood.base.rpc.operations import Holder
 from fumehood.base.rpc.protocol import socket_path
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.remote import RemoteStub
+from fumehood.base.rpc.stub import NO_HOLDER
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
 from fumehood.state.registry.identity import this_program
 
 
-def service_for(store: StateFolder, sandbox_id: str | None) -> Service | None:
-    """None if the sandbox is gone."""
+def holder_by_id(store: StateFolder, sandbox_id: str | None) -> Holder:
+    """NO_HOLDER if the sandbox is gone."""
     found = sandboxes.select(store.db, "id = ?", sandbox_id)
-    return service_of(store, found[0]) if found else None
+    return holder_of(store, found[0]) if found else NO_HOLDER
 
 
-def service_of(
+def holder_of(
     store: StateFolder, record: sandboxes.SandboxRecord, patience: float | None = None
-) -> Service | None:
+) -> Holder:
     if record.holder != this_program():
-        return RemoteService(socket_path(store.path, record.holder), record.id, patience)
-    from fumehood.holder.local import LocalService
-    from fumehood.holder.sandbox import held
+        return RemoteStub(socket_path(store.path, record.holder), record.id, patience).holder
+    from fumehood.holder import server  # noqa: PLC0415 (a mere client spares it)
 
-    sandbox = held.get(record.id)
-    return LocalService(sandbox) if sandbox else None
+    served = server.find(store.path, record.id)
+    return served.holder if served else NO_HOLDER

@@ -1,39 +1,47 @@
 """A persistent shell on a real terminal."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from fumehood.api import arguments
-from fumehood.api.approval import OnAsk, seek_consent
+from fumehood.api.approval import OnAsk
 from fumehood.api.output import captured
-from fumehood.api.process import AsyncProcess, Deadline
+from fumehood.api.process import AsyncProcess
+from fumehood.api.shell_client import ShellClient
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import Captured, Ending, Expectation, ShellResult, ShellState
-from fumehood.base.text import bytes_behind, clean, decode, whole_sequences
-from fumehood.policies.errors import ProcessEndedError, SandboxClosedError, UsageError
+from fumehood.base.rpc.operations import ShellStep
+from fumehood.base.rpc.stub import unless_closed
+from fumehood.base.text import bytes_behind, clean, decode
+from fumehood.base.timeouts import Deadline
+from fumehood.policies.errors import UsageError
 
 if TYPE_CHECKING:
     from fumehood.capabilities.shell.screen import Screen
 
 Pattern = str | re.Pattern[str]
+"""A regular expression: its text, or compiled by `re` or `regex`."""
 
-MAX_UNREAD_BYTES = 4 << 20  # that `read` returns and `expect` searches: the latest
-_AFTERTHOUGHT_SECONDS = 0.3  # a program that waits for keys may still print on a timer
+_LATE_OUTPUT_SECONDS = 0.3  # a program that waits for keys may still print on a timer
 
 
 class AsyncShell:
-    """Get one from `open_shell`. Its directory, variables and functions last until it ends."""
+    """A bash or sh on a terminal, whose folder, variables and jobs last between commands.
+
+    Use `run` to get one command's output and exit code, or `write`, `press`, `read` and `expect`
+    to work the terminal as a person would. Get one from `AsyncSandboxContext.open_shell`.
+
+    Attributes:
+        pid: Its number in the registry.
+        process_id: The name that it was given, or `process-PID`.
+    """
 
     def __init__(self, process: AsyncProcess, on_ask: OnAsk | None = None) -> None:
-        self._on_ask = on_ask
         self.pid = process.pid
         self.process_id = process.process_id
-        self._process = process
-        self._spool = process._store.spool(process.pid, "stdout")
+        self.client = ShellClient(process, on_ask)
         self._screen: Screen | None = None
-        self._last_look: dict[str, Any] = {"cursor": 0, "cwd": "", "size": (24, 120)}
 
     def __repr__(self) -> str:
         return f"<shell {self.pid} {self.process_id!r}>"
@@ -46,153 +54,212 @@ class AsyncShell:
 
     @property
     def state(self) -> ShellState:
-        """`idle`, `running`, `waiting_for_input` or `exited`. Blocks briefly; see `probe`."""
+        """`idle`, `running`, `waiting_for_input` or `exited`. This blocks; `probe` does not."""
         return run_blocking(self.probe())
 
     @property
     def cwd(self) -> str:
         """Its directory, as of the end of the last `run`."""
-        return str(self._last_look["cwd"] or run_blocking(self._look())["cwd"])
+        return self.client.status["cwd"] or run_blocking(self.client.look())["cwd"]
 
     async def probe(self, timeout: float | None = 0) -> ShellState:
-        """Its state, after waiting up to `timeout` for it to be other than `running`."""
-        look = await self._look(arguments.seconds(timeout), ("idle", "waiting_for_input"))
-        state = ShellState(look["state"])
-        state.is_guess = look["is_guess"]
+        """Find out what the shell is doing.
+
+        Args:
+            timeout: The most seconds to wait for it to be other than `running`.
+
+        Returns:
+            `idle`, `running`, `waiting_for_input` or `exited`.
+        """
+        status = await self.client.look(arguments.seconds(timeout), ("idle", "waiting_for_input"))
+        state = ShellState(status["state"])
+        state.is_guess = status["is_guess"]
         return state
 
     async def run(self, command: str, *, timeout: float | None = None) -> ShellResult:
-        """Run a command, and return when it ends or wants input. A timeout keeps the shell."""
-        script, seconds = arguments.text("the command", command), arguments.seconds(timeout)
-        return self._result(await self._call("shell_run", command=script, timeout=seconds))
+        """Run a command, and return when it ends or wants input.
+
+        Args:
+            command: A script, as it would be typed. It may have several lines.
+            timeout: The seconds after which the command is interrupted, or `math.inf`. The shell
+                is kept. The default is the policy's `limits.timeout`.
+
+        Returns:
+            Its output and exit code. If the reason is `waiting_for_input`, answer with `send`.
+
+        Raises:
+            ShellBusyError: The last command is still running.
+            PolicyError: `timeout` is above `limits.max_timeout`.
+            ProcessEndedError: The shell has ended.
+        """
+        script, seconds = arguments.text("the command", command), arguments.command_timeout(timeout)
+        return self._result(await self.client.run(script, seconds))
 
     async def send(self, text: str | bytes, *, timeout: float | None = None) -> ShellResult:
-        """Answer the running command, and return when it ends or wants more. Adds no newline."""
-        data, seconds = arguments.data(text), arguments.seconds(timeout)
-        return self._result(await self._call("shell_send", data=data, timeout=seconds))
+        """Answer the running command, and return when it ends or wants more.
+
+        Args:
+            text: What to type. No newline is added.
+            timeout: As for `run`. The default is the timeout that the command had.
+
+        Returns:
+            The output since the last result, without the echo of `text`.
+
+        Raises:
+            UsageError: No command is running.
+            PolicyError: `timeout` is above `limits.max_timeout`.
+            ProcessEndedError: The shell has ended.
+        """
+        data, seconds = arguments.data(text), arguments.command_timeout(timeout)
+        return self._result(await self.client.send(data, seconds))
 
     async def wait(self, timeout: float | None = None) -> ShellResult:
-        """The last result of the current command. Running out of time interrupts nothing."""
-        try:
-            return self._result(await self._call("shell_wait", timeout=arguments.seconds(timeout)))
-        except ProcessEndedError:
-            await self._process.wait(timeout)
-        look, ending = await self._look(), self._process.info.ending
-        assert ending
-        whole = {"start": look["cursor"], "end": look["written"], "shell_exited": True}
-        return self._result({**look, **whole, "ending": ending.to_dict()})
+        """Wait for the current command to end.
+
+        Args:
+            timeout: The most seconds to wait. None waits without end.
+
+        Returns:
+            The command's last result.
+
+        Raises:
+            WaitTimeoutError: The time ran out. The command goes on.
+            UsageError: Nothing has been run in this shell.
+        """
+        return self._result(await self.client.wait(arguments.seconds(timeout)))
 
     async def write(self, text: str | bytes) -> None:
-        """Type at the terminal, as a person would. Adds no newline."""
-        await self._call("shell_write", data=arguments.data(text))
+        """Type at the terminal, as a person would.
+
+        Args:
+            text: What to type. No newline is added.
+
+        Raises:
+            PolicyError: It enters a line at the prompt that the command rules refuse.
+            ProcessEndedError: The shell has ended.
+        """
+        await self.client.write(arguments.data(text))
 
     async def press(self, *keys: str) -> None:
-        """Press named keys: "ctrl-c", "ctrl-d", "enter", "escape", "tab", "up", "f1", ..."""
-        await self._call("shell_press", keys=[arguments.text("a key", key) for key in keys])
+        """Press keys, one after another.
+
+        Args:
+            *keys: Their names, such as `ctrl-c`, `enter`, `escape`, `tab`, `up` and `f1`.
+
+        Raises:
+            UsageError: A key has no such name.
+            PolicyError: It enters a line at the prompt that the command rules refuse.
+            ProcessEndedError: The shell has ended.
+        """
+        names = [arguments.text("a key", key) for key in keys]
+        await self.client.holder.shell_press(pid=self.pid, keys=names)
 
     async def signal(self, signal: int | str = "SIGINT") -> None:
-        """Signal whatever is in the terminal's foreground."""
-        await self._call("shell_signal", number=arguments.signal_number(signal))
+        """Send a signal to the program in the terminal's foreground.
+
+        Args:
+            signal: A name such as `SIGTERM`, or the signal's number on Linux.
+
+        Raises:
+            UsageError: That is no signal.
+            ProcessEndedError: The shell has ended.
+        """
+        await self.client.holder.shell_signal(pid=self.pid, number=arguments.signal_number(signal))
 
     async def resize(self, rows: int, columns: int) -> None:
-        await self._process.resize(rows, columns)
+        """Resize the terminal.
+
+        Args:
+            rows: The new height, from 1 to 1000.
+            columns: The new width, from 1 to 1000.
+
+        Raises:
+            UsageError: A size is out of range.
+        """
+        await self.client.process.resize(rows, columns)
 
     async def read(self, timeout: float | None = 1) -> str:
-        """The text that has not been returned yet, once the shell is not `running`.
+        """Read what the terminal has shown, as soon as the shell is not `running`.
 
-        If it still is after `timeout`, the text so far.
+        Args:
+            timeout: The most seconds to wait for that. Then the text so far is returned.
+
+        Returns:
+            The text that no call has returned yet, with prompts and echo but no escape codes.
         """
-        look = await self._look(arguments.seconds(timeout), ("idle", "waiting_for_input"))
-        start, data = self._unread(look)
-        await self._consume(start + len(data))
-        skipped = start - look["cursor"]
+        status = await self.client.look(arguments.seconds(timeout), ("idle", "waiting_for_input"))
+        start, data = self.client.unread(status)
+        await self.client.consume(start + len(data))
+        skipped = start - status["cursor"]
         return (f"[{skipped} bytes skipped]\n" if skipped else "") + clean(decode(data))
 
     async def expect(
         self, patterns: Pattern | Sequence[Pattern], timeout: float | None = 30
     ) -> Expectation:
-        """Wait for a regular expression in the unread text; of several, the earliest match wins.
+        """Wait for a regular expression in the text that no call has returned yet.
 
-        Gives up as soon as the shell ends or wants input. Text after the match stays unread.
+        It gives up as soon as the shell ends or wants input. Text after the match stays unread.
+
+        Args:
+            patterns: One pattern, or several, of which the earliest match wins.
+            timeout: The most seconds to wait. None waits without end.
+
+        Returns:
+            What was seen, which is true if a pattern matched.
+
+        Raises:
+            UsageError: A pattern is not a regular expression.
         """
-        from pexpect.expect import searcher_re
-
-        searcher: Any = searcher_re(_compile(patterns))
-        deadline, look = Deadline(timeout), await self._look()
+        compiled = _compile(patterns)
+        deadline, status = Deadline(arguments.seconds(timeout)), await self.client.look()
         while True:
-            start, data = self._unread(look)
+            start, data = self.client.unread(status)
             text = clean(decode(data))
-            if (index := searcher.search(text, len(text))) >= 0:
-                shown = text[: searcher.end]
-                await self._consume(start + bytes_behind(data, shown))
-                groups = (searcher.match[0], *searcher.match.groups())
-                return Expectation("matched", shown, index, groups)
-            if look["state"] == "exited":
+            matches = ((pattern.search(text), index) for index, pattern in enumerate(compiled))
+            if found := [(match.start(), index, match) for match, index in matches if match]:
+                _, index, match = min(found)
+                shown = text[: match.end()]
+                await self.client.consume(start + bytes_behind(data, shown))
+                return Expectation("matched", shown, index, (match[0], *match.groups()))
+            if status["state"] == "exited":
                 return Expectation("exited", text)
-            was_waiting, written = look["state"] == "waiting_for_input", look["written"]
+            was_waiting, written = status["state"] == "waiting_for_input", status["written"]
             if deadline.passed:
                 return Expectation("waiting_for_input" if was_waiting else "timeout", text)
             if was_waiting:
-                patience = min(_AFTERTHOUGHT_SECONDS, deadline.left or _AFTERTHOUGHT_SECONDS)
-                look = await self._look(patience, ("idle", "running"), written)
-                if look["state"] == "waiting_for_input" and look["written"] == written:
+                patience = min(_LATE_OUTPUT_SECONDS, deadline.left or _LATE_OUTPUT_SECONDS)
+                status = await self.client.look(patience, ("idle", "running"), written)
+                if status["state"] == "waiting_for_input" and status["written"] == written:
                     return Expectation("waiting_for_input", text)
             else:
-                look = await self._look(deadline.left, ("waiting_for_input",), written)
+                status = await self.client.look(deadline.left, ("waiting_for_input",), written)
 
     async def screen(self) -> str:
-        """The terminal's rows, as a person would see them now."""
-        from fumehood.capabilities.shell.screen import Screen
+        """Render the terminal, for programs such as editors and pagers.
 
-        look = await self._look()
-        self._screen = self._screen or Screen(self._spool, look["size"])
-        return self._screen.render(look["written"], look["size"])
+        Returns:
+            Its rows, as a person would see them now.
+        """
+        from fumehood.capabilities.shell.screen import Screen  # noqa: PLC0415 (it loads pyte)
+
+        status = await self.client.look()
+        self._screen = self._screen or Screen(self.client.spool, status["size"])
+        return self._screen.render(status["written"], status["size"])
 
     async def close(self) -> None:
         """End the shell and everything that it started."""
-        await self._process._cancel()
+        await unless_closed(self.client.process.holder.cancel(pid=self.pid))
 
-    async def _call(self, operation: str, **given: Any) -> Any:
-        if not self._process._service:
-            raise ProcessEndedError(f"the shell ended (process {self.pid}); open a new one")
-        if self._on_ask and operation in ("shell_run", "shell_write"):
-            text = given["command"] if operation == "shell_run" else decode(given["data"])
-            if operation == "shell_run" or (await self._look())["state"] == "idle":
-                given |= await seek_consent(self._process._service, text, self._on_ask)
-        return await self._process._service.call(operation, pid=self.pid, **given)
-
-    async def _look(
-        self, timeout: float | None = 0, wanted: Sequence[str] = (), beyond: int | None = None
-    ) -> dict[str, Any]:
-        try:
-            self._last_look = await self._call(
-                "shell_look", timeout=timeout, wanted=list(wanted), output_beyond=beyond
-            )
-        except (ProcessEndedError, SandboxClosedError):  # its last words are still on disk
-            self._last_look.update(state="exited", is_guess=False, written=self._spool.size())
-        return dict(self._last_look)
-
-    def _unread(self, look: dict[str, Any]) -> tuple[int, bytes]:
-        end = look["written"]
-        pieces = self._spool.pieces(max(look["cursor"], end - MAX_UNREAD_BYTES), end)
-        data = pieces[-1][1] if pieces else b""
-        whole = len(data) if look["state"] == "exited" else whole_sequences(data)
-        return end - len(data), data[:whole]
-
-    async def _consume(self, offset: int) -> None:
-        self._last_look["cursor"] = offset
-        with contextlib.suppress(ProcessEndedError, SandboxClosedError):
-            await self._call("shell_consume", offset=offset)
-
-    def _result(self, outcome: dict[str, Any]) -> ShellResult:
-        start, end = outcome["start"], outcome["end"]
+    def _result(self, step: ShellStep) -> ShellResult:
+        start, end = step["start"], step["end"]
         # The terminal put a CR before each LF. Taking one away gives back the bytes as written.
-        pieces = [(gap, d.replace(b"\r\n", b"\n")) for gap, d in self._spool.pieces(start, end)]
+        pieces = [
+            (gap, d.replace(b"\r\n", b"\n")) for gap, d in self.client.spool.pieces(start, end)
+        ]
         output = captured(sum(gap + len(data) for gap, data in pieces), pieces)
-        result = ShellResult(self.pid, Ending.from_dict(outcome["ending"]), output, Captured())
-        result.cwd, result.offset = outcome["cwd"], start
-        result.shell_exited, result.is_guess = outcome["shell_exited"], outcome["is_guess"]
-        self._last_look.update(cursor=end, cwd=result.cwd)
+        result = ShellResult(self.pid, Ending.from_dict(step["ending"]), output, Captured())
+        result.cwd, result.offset = step["cwd"], start
+        result.shell_exited, result.is_guess = step["shell_exited"], step["is_guess"]
         return result
 
 

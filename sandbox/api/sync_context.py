@@ -1,4 +1,4 @@
-"""The blocking face of a sandbox."""
+"""The blocking form of a sandbox."""
 
 from typing import TYPE_CHECKING, Self
 
@@ -7,26 +7,59 @@ from fumehood.api.blocking import Blocking, blocking, blocking_as, blocking_make
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.map import map_commands
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
+from fumehood.api.sync_files import Files
 from fumehood.api.sync_process import Process
 from fumehood.api.sync_shell import Shell
-from fumehood.base.hub.blocking import run_blocking
 from fumehood.policies.report import EnforcementReport
 
 if TYPE_CHECKING:
+    from fumehood.api.changes import AsyncChanges
+    from fumehood.api.held import AsyncHeldChanges
     from fumehood.api.sync_changes import Changes, HeldChanges
-    from fumehood.api.sync_files import Files
     from fumehood.base.settings.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
 
 
-def _wrap(inner: AsyncSandboxContext) -> "SandboxContext":
-    face = SandboxContext.__new__(SandboxContext)
-    face._inner = inner
-    return face
+def blocking_context(aio: AsyncSandboxContext) -> "SandboxContext":
+    made = SandboxContext.__new__(SandboxContext)
+    made.aio = aio
+    return made
+
+
+def _changes(aio: "AsyncChanges") -> "Changes":
+    from fumehood.api.sync_changes import Changes  # noqa: PLC0415 (it loads git's readers)
+
+    return Changes(aio)
+
+
+def _held_changes(aio: "AsyncHeldChanges") -> "HeldChanges":
+    from fumehood.api.sync_changes import HeldChanges  # noqa: PLC0415 (it loads git's readers)
+
+    return HeldChanges(aio)
 
 
 class SandboxContext(Blocking[AsyncSandboxContext]):
-    """Runs commands in a container, which starts on first use. Safe to share between threads."""
+    """A container that runs commands and shells under a policy.
+
+    The container starts on first use. `close`, the end of a `with` block or the program's death
+    ends all that runs in it. Threads may share one context.
+
+    Args:
+        config: The policy, the workspace and the other settings. The default is `SandboxConfig()`.
+        registry: Where its processes are listed. The default is a new registry.
+        scope: In place of `registry`: a registry together with its sub-agents'.
+        runtime: A runtime's name or an adapter, in place of the config's.
+        on_ask: Decides on commands that the policy marks `ask`. Without it they are denied.
+
+    Raises:
+        UsageError: An argument has the wrong type, or `scope` belongs to another `registry`.
+
+    Example:
+        ```python
+        with SandboxContext(SandboxConfig(workspace=".")) as box:
+            print(box.run_command("ls").stdout)
+        ```
+    """
 
     def __init__(
         self,
@@ -37,12 +70,12 @@ class SandboxContext(Blocking[AsyncSandboxContext]):
         runtime: "str | Runtime | None" = None,
         on_ask: OnAsk | None = None,
     ) -> None:
-        self._inner = AsyncSandboxContext(
+        self.aio = AsyncSandboxContext(
             config, registry=registry, scope=scope, runtime=runtime, on_ask=on_ask
         )
 
-    create = staticmethod(blocking_maker(_wrap, AsyncSandboxContext.create))
-    connect = staticmethod(blocking_maker(_wrap, AsyncSandboxContext.connect))
+    create = staticmethod(blocking_maker(blocking_context, AsyncSandboxContext.create))
+    connect = staticmethod(blocking_maker(blocking_context, AsyncSandboxContext.connect))
 
     def __enter__(self) -> Self:
         return self
@@ -52,49 +85,36 @@ class SandboxContext(Blocking[AsyncSandboxContext]):
 
     @property
     def config(self) -> "SandboxConfig":
-        return self._inner.config
+        """Its settings. Those of a detached sandbox are asked of its keeper."""
+        return self.aio.config
 
     @property
     def registry(self) -> ProcessRegistry:
-        return self._inner.registry
+        """The registry of its processes."""
+        return self.aio.registry
 
     @property
     def scope(self) -> ProcessVisibilityScope:
-        return self._inner.scope
+        """Its registry, with those of the sub-agents that it can see."""
+        return self.aio.scope
 
     @property
     def enforcement(self) -> EnforcementReport:
         """What is enforced, control by control. Starts the sandbox if need be."""
-        return self._inner.enforcement
+        return self.aio.enforcement
 
     @property
-    def files(self) -> "Files":
+    def files(self) -> Files:
         """The sandbox's files, read and written as its own user."""
-        from fumehood.api.sync_files import Files
-
-        return Files(self._inner.files)
-
-    def changes(self) -> "Changes":
-        """What was added, modified and deleted in the workspace."""
-        from fumehood.api.sync_changes import Changes
-
-        return Changes(run_blocking(self._inner.changes()))
-
-    def held(self) -> "HeldChanges":
-        """The files that the host would run and that commands wrote, which wait for approval.
-
-        They belong to the workspace, so earlier sandboxes' are among them, and this works after
-        the sandbox has closed.
-        """
-        from fumehood.api.sync_changes import HeldChanges
-
-        return HeldChanges(run_blocking(self._inner.held()))
+        return Files(self.aio.files)
 
     map = staticmethod(map_commands)
     start = blocking(AsyncSandboxContext.start)
     close = blocking(AsyncSandboxContext.close)
     remove = blocking(AsyncSandboxContext.remove)
     forward = blocking(AsyncSandboxContext.forward)
+    changes = blocking_as(_changes, AsyncSandboxContext.changes)
+    held = blocking_as(_held_changes, AsyncSandboxContext.held)
     stats = blocking(AsyncSandboxContext.stats)
     run_command = blocking(AsyncSandboxContext.run_command)
     spawn = blocking_as(Process, AsyncSandboxContext.spawn)

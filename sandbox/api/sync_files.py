@@ -1,11 +1,15 @@
-"""The blocking face of a sandbox's files."""
+"""The blocking form of a sandbox's files."""
 
 from fumehood.api.blocking import Blocking, blocking
 from fumehood.api.files import AsyncFiles
 
 
 class Files(Blocking[AsyncFiles]):
-    """A sandbox's files, as its user sees them. Relative paths start at its working folder."""
+    """A sandbox's files, read and written as its own user.
+
+    It can do what a command can and no more, and needs no program in the image. Relative paths
+    start at the sandbox's working folder. Get one from `SandboxContext.files`.
+    """
 
     read_bytes = blocking(AsyncFiles.read_bytes)
     read_text = blocking(AsyncFiles.read_text)

@@ -1,4 +1,4 @@
-"""The blocking face of a shell."""
+"""The blocking form of a shell."""
 
 from typing import Self
 
@@ -8,11 +8,19 @@ from fumehood.base.results import ShellState
 
 
 class Shell(Blocking[AsyncShell]):
-    """Get one from `open_shell`. Its directory, variables and functions last until it ends."""
+    """A bash or sh on a terminal, whose folder, variables and jobs last between commands.
 
-    def __init__(self, inner: AsyncShell) -> None:
-        super().__init__(inner)
-        self.pid, self.process_id = inner.pid, inner.process_id
+    Use `run` to get one command's output and exit code, or `write`, `press`, `read` and `expect`
+    to work the terminal as a person would. Get one from `SandboxContext.open_shell`.
+
+    Attributes:
+        pid: Its number in the registry.
+        process_id: The name that it was given, or `process-PID`.
+    """
+
+    def __init__(self, aio: AsyncShell) -> None:
+        super().__init__(aio)
+        self.pid, self.process_id = aio.pid, aio.process_id
 
     def __enter__(self) -> Self:
         return self
@@ -23,12 +31,12 @@ class Shell(Blocking[AsyncShell]):
     @property
     def state(self) -> ShellState:
         """`idle`, `running`, `waiting_for_input` or `exited`."""
-        return self._inner.state
+        return self.aio.state
 
     @property
     def cwd(self) -> str:
         """Its directory, as of the end of the last `run`."""
-        return self._inner.cwd
+        return self.aio.cwd
 
     probe = blocking(AsyncShell.probe)
     run = blocking(AsyncShell.run)

@@ -39,11 +39,11 @@ def batch(
     from fumehood.agents.batch import reports as batch_reports
     from fumehood.agents.batch.reading import MAX_BYTES, read_calls
     from fumehood.agents.batch.runner import Batch, on_overlay
-    from fumehood.api.pool import lane_count
+    from fumehood.api.pool import worker_count
 
     if options.forward:
         raise UsageError("a batch's sandboxes cannot share a port; remove --forward")
-    sandboxes = lane_count("--jobs", jobs)
+    sandboxes = worker_count("--jobs", jobs)
     calls = read_calls(_read(file, MAX_BYTES + 1))
     config, policy = on_overlay(*options.resolve())
     artifacts.prepare_collection(collect, out)

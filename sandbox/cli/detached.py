@@ -7,12 +7,13 @@ signal, for JSON, or for an ending that needs explaining.
 import contextlib
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fumehood.api.detached import Connection
 from fumehood.api.feeding import feed_from
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import Holder
+from fumehood.base.timeouts import refuse_above
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.printing import print_json
 from fumehood.cli.streams import OwnInput
@@ -37,30 +38,29 @@ def run_in(
     with handling(PASSED_ON, leave):
         store = default_store()
         connection = Connection(store, name)
-        service = run_blocking(connection.shared())
-
-        def call(operation: str, **arguments: Any) -> Any:
-            return run_blocking(service.call(operation, **arguments))
-
-        if (most := call("time_limit")) is not None and (timeout is None or timeout >= most):
-            timeout, foreground.timeout_flag = most, "`fumehood create --timeout`"
+        holder = run_blocking(connection.shared())
+        if timeout is None:
+            timeout = run_blocking(holder.time_limit())
+        elif "max_timeout" not in run_blocking(holder.describe()):  # the keeper will not check it
+            refuse_above(run_blocking(holder.time_limit()), timeout)
         with foreground.catching_signals():
-            pid = call(
-                "spawn",
-                scope=connection.shared_scope,
-                command=command,
-                cwd=cwd,
-                env=env,
-                timeout=timeout,
-                keep_stdin=True,
-                follow=not as_json,
+            pid = run_blocking(
+                holder.spawn(
+                    scope=connection.shared_scope,
+                    command=command,
+                    cwd=cwd,
+                    env=env,
+                    timeout=timeout,
+                    keep_stdin=True,
+                    follow=not as_json,
+                )
             )
-            feed_from(OwnInput(), service, pid)
-            process = functools.cache(lambda: _process(store, pid, service))
+            feed_from(OwnInput(), holder, pid)
+            process = functools.cache(lambda: _process(store, pid, holder))
             foreground.relay_to(process)
             if not as_json:
                 with contextlib.suppress(SandboxClosedError):
-                    while (pieces := call("take", pid=pid, timeout=None)) is not None:
+                    while (pieces := run_blocking(holder.take(pid=pid, timeout=None))) is not None:
                         for stream, data in pieces:
                             foreground.output.put(stream, data)
                 code = processes.uneventful_exit_code(store.db, pid)
@@ -72,8 +72,8 @@ def run_in(
         return foreground.conclude(result)
 
 
-def _process(store: StateFolder, pid: int, service: Service) -> "Process":
+def _process(store: StateFolder, pid: int, holder: Holder) -> "Process":
     from fumehood.api.process import AsyncProcess
     from fumehood.api.sync_process import Process
 
-    return Process(AsyncProcess(store, pid, None, service))
+    return Process(AsyncProcess(store, pid, None, holder))

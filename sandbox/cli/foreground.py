@@ -27,7 +27,7 @@ _PIPE_GRACE_SECONDS = 0.25
 _STALL_SECONDS = 1.0
 
 _ENDINGS = {
-    "timeout": "the command timed out after {duration:.1f} s. Allow more with {timeout_flag}.",
+    "timeout": "the command timed out after {duration:.1f} s. Allow more with --timeout.",
     "out_of_memory": "the command ran out of memory. Allow more with --memory.",
     "signaled": "the command was ended by {signal}",
     "cancelled": "the command was cancelled",
@@ -60,7 +60,6 @@ class Foreground:
     """Runs one command, from the main thread. Unless it `streams`, its output is only kept."""
 
     signals: Sequence[int] = (*PASSED_ON, signal.SIGTSTP)
-    timeout_flag = "--timeout"  # the one that set the limit
     _process: "Callable[[], Process]"
 
     def __init__(self, streams: bool = True) -> None:
@@ -105,7 +104,7 @@ class Foreground:
             return FAILED
         if failure and result.reason == "signaled":
             return 128 + signal.SIGPIPE
-        return explain(result, self.timeout_flag)
+        return explain(result)
 
     def act_on(self, number: int, process: "Process") -> None:
         if number == signal.SIGTSTP:
@@ -142,7 +141,7 @@ class Foreground:
             leave(ending.signal)
 
 
-def explain(result: "Result", timeout_flag: str = "--timeout") -> int:
+def explain(result: "Result") -> int:
     """Say on stderr what was blocked, and why it ended unless it just exited. Gives its code."""
     for blocked in result.blocked:
         advice = f"{'To allow it,' if blocked.kind == 'command' else 'See'} {blocked.setting}"
@@ -156,7 +155,7 @@ def explain(result: "Result", timeout_flag: str = "--timeout") -> int:
     if template := _ENDINGS.get(result.reason):
         cause = one_line(result.cause or "the program that held it died")
         facts = {"duration": result.duration, "signal": _signal_name(result.signal), "cause": cause}
-        say(template.format(**facts, timeout_flag=timeout_flag))
+        say(template.format(**facts))
     return FAILED if result.exit_code is None else result.exit_code
 
 

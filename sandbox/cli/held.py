@@ -1,18 +1,20 @@
 """`fumehood held`: list, show, apply or discard what commands wrote to protected paths."""
 
 import os
-from typing import TYPE_CHECKING
 
 import click
 
+from fumehood.api.held import held_in
+from fumehood.api.sync_changes import HeldChanges
+from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
 from fumehood.cli.printing import one_line, print_json, print_text, say
+from fumehood.policies.errors import UsageError
 from fumehood.policies.paths import within, within_any
-
-if TYPE_CHECKING:
-    from fumehood.api.sync_changes import HeldChanges
-    from fumehood.state.folder import StateFolder
+from fumehood.state.folder import StateFolder, default_store
+from fumehood.state.registry import held as held_files
+from fumehood.state.registry import sandboxes
 
 _KINDS = ("added", "modified", "deleted")
 
@@ -32,17 +34,15 @@ def held(
 
     They are those of the sandbox NAME, or with no NAME those of the current folder.
     """
-    from fumehood.state.folder import default_store
-
     if with_diff + applies + discards > 1:
         raise click.UsageError("give only one of --diff, --apply and --discard")
     store = default_store()
     changes, paths = _chosen(store, words, takes_paths=with_diff or applies or discards)
     if applies or discards:
         if applies:
-            changes._inner.refuse_unreviewed(paths or None)
+            _refuse_unreviewed(store, changes, paths)
         (changes.apply if applies else changes.discard)(paths or None)
-        verb, done = "applied" if applies else "discarded", sorted(changes._inner._landed)
+        verb, done = "applied" if applies else "discarded", sorted(changes.aio.decided)
         if as_json:
             print_json({verb: done})
         else:
@@ -56,20 +56,15 @@ def held(
     else:
         _print_list(changes, paths)
     if with_diff:
-        changes._inner.note_reviewed(paths or None)
+        held_files.set_reviews(store.db, changes.aio.digests(paths or None))
     if not words and not changes and not as_json:
         _point_elsewhere(store)
 
 
 def _chosen(
-    store: "StateFolder", words: tuple[str, ...], takes_paths: bool
-) -> tuple["HeldChanges", tuple[str, ...]]:
+    store: StateFolder, words: tuple[str, ...], takes_paths: bool
+) -> tuple[HeldChanges, tuple[str, ...]]:
     """The first word is a sandbox's name if there is such a sandbox, or if it can be no path."""
-    from fumehood.api.held import held_in
-    from fumehood.api.sync_changes import HeldChanges
-    from fumehood.api.sync_context import SandboxContext
-    from fumehood.state.registry import sandboxes
-
     first = words[0] if words else "."
     may_be_path = takes_paths or first.startswith(".") or "/" in first or os.path.lexists(first)
     if may_be_path and not sandboxes.select(store.db, "name = ?", first):
@@ -78,7 +73,21 @@ def _chosen(
         return box.held(), words[1:]
 
 
-def _print_list(changes: "HeldChanges", paths: tuple[str, ...]) -> None:
+def _refuse_unreviewed(store: StateFolder, changes: HeldChanges, paths: tuple[str, ...]) -> None:
+    """Once the person has read a diff here, nothing is applied that it did not show."""
+    shown = held_files.reviews(store.db, "/")
+    if shown.keys().isdisjoint(changes.aio.digests()):
+        return
+    chosen = changes.aio.digests(paths or None)
+    if unseen := [os.path.relpath(path) for path in chosen if shown.get(path) != chosen[path]]:
+        listed = ", ".join(map(ascii, unseen[:10])) + ", ..." * (len(unseen) > 10)
+        raise UsageError(
+            f"nothing was applied: the last --diff did not show this version of {listed}. "
+            "Look at it with `fumehood held --diff`, and then apply."
+        )
+
+
+def _print_list(changes: HeldChanges, paths: tuple[str, ...]) -> None:
     wanted = {os.path.normpath(path) for path in paths} or {"."}
     kinds = {name: kind for kind in _KINDS for name in getattr(changes, kind)}
     names = [name for name in sorted(kinds) if "." in wanted or within_any(name, wanted)]
@@ -89,10 +98,8 @@ def _print_list(changes: "HeldChanges", paths: tuple[str, ...]) -> None:
         print_text("nothing is held")
 
 
-def _point_elsewhere(store: "StateFolder") -> None:
+def _point_elsewhere(store: StateFolder) -> None:
     """So that an empty list is not taken for an all-clear."""
-    from fumehood.state.registry import held as held_files
-
     here = os.path.realpath(os.getcwd())
     others = [path for path in held_files.paths_under(store.db, "/") if not within(path, here)]
     if others:

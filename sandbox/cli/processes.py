@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from fumehood.api.process import AsyncProcess
+from fumehood.api.process import process_of
 from fumehood.api.registry import live_processes
 from fumehood.api.sync_process import Process
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import STREAMS, Chunk, ProcessInfo, StreamName
+from fumehood.base.rpc.stub import unless_closed
 from fumehood.base.text import clean
 from fumehood.cli.foreground import explain
 from fumehood.cli.options import duration, json_option
@@ -51,7 +52,7 @@ pid_argument = click.argument("pid", callback=lambda _context, _parameter, text:
 def _process(pid: int) -> Process:
     store = default_store()
     if info := processes.find(store.db, None, pid):
-        return Process(AsyncProcess._of(store, info))
+        return Process(process_of(store, info))
     raise UnknownProcessError(f"there is no process {pid}; `fumehood ps --all` lists them")
 
 
@@ -121,7 +122,13 @@ def logs(pid: int, follow: bool, offset: int, as_json: bool) -> None:
                 _print_chunk(chunk, as_json)
         if not may_grow:
             return
-        may_grow = run_blocking(process._inner._ask("await_output", seen=seen, timeout=None))
+        may_grow = bool(
+            run_blocking(
+                unless_closed(
+                    process.aio.holder.await_output(pid=process.pid, seen=seen, timeout=None)
+                )
+            )
+        )
 
 
 def _print_chunk(chunk: Chunk, as_json: bool) -> None:

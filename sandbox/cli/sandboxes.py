@@ -35,7 +35,7 @@ def create(
     tracking = {"track_changes": True} if track_changes else {}
     config, _ = options.resolve(fresh_per_command=False, **tracking)
     with SandboxContext.create(name, config, idle_timeout=idle_timeout) as box:
-        described = run_blocking(box._inner._call("describe"))
+        described = run_blocking(run_blocking(box.aio.client.holder()).describe())
         report = EnforcementReport.from_dict(described["enforcement"])
         for warning in described.get("warnings", ()):  # a keeper has no terminal
             say(f"warning: {warning}")

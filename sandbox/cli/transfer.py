@@ -81,7 +81,7 @@ def apply(name: str, paths: tuple[str, ...], exclude: tuple[str, ...], as_json: 
         changes = box.changes()
         changes.apply(paths or None, exclude=exclude)
         changed = (*changes.added, *changes.modified, *changes.deleted)
-        applied = sorted(changes._inner._landed.intersection(changed))
+        applied = sorted(changes.aio.decided.intersection(changed))
     if as_json:
         print_json({"applied": applied})
     else:

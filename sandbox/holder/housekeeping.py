@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.protocol import socket_path
+from fumehood.capabilities.workspace import placeholders
 from fumehood.policies.errors import FumehoodError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
@@ -38,8 +39,6 @@ def clear(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
     store.db.write(lambda db: processes.abandon(db, record.holder))
     select.clear(Site(store.path, record.id))
     if held.placeholders(store.db, record.id):
-        from fumehood.capabilities.workspace import placeholders
-
         placeholders.remove(store.db, record.id)
     socket_path(store.path, record.holder).unlink(missing_ok=True)
     store.db.write(lambda db: sandboxes.delete(db, record.id))

@@ -1,40 +1,37 @@
-"""Holds commands to the policy's [commands] rules."""
+"""Checks a command against the policy before it starts: the [commands] rules, and its timeout."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fumehood.base.hub.loop import in_worker
 from fumehood.base.results import Blocked
-from fumehood.holder.sandbox import HeldSandbox, operation
+from fumehood.base.timeouts import refuse_above
+from fumehood.holder.sandbox import HeldSandbox
+from fumehood.policies.errors import PolicyError
 
 if TYPE_CHECKING:
     from fumehood.policies.commands import Verdict
 
 
-async def _judge(sandbox: HeldSandbox, command: str | Sequence[str]) -> "Verdict | None":
+async def judge(sandbox: HeldSandbox, command: str | Sequence[str]) -> "Verdict | None":
+    """What the [commands] rules say, if there are any."""
     rules = sandbox.policy.commands
     if not (rules.allow or rules.deny or rules.ask):
         return None
 
-    def judge() -> "Verdict":
-        from fumehood.policies import commands
+    def parse_and_judge() -> "Verdict":
+        from fumehood.policies import commands  # noqa: PLC0415 (few policies need the parser)
 
         return commands.judge(rules, command)
 
-    return await in_worker(judge)
-
-
-@operation
-async def needs_consent(sandbox: HeldSandbox, command: str | Sequence[str]) -> str | None:
-    """What the caller should be asked about, if anything."""
-    verdict = await _judge(sandbox, command)
-    return verdict.target if verdict and verdict.decision == "ask" else None
+    return await in_worker(parse_and_judge)
 
 
 async def refusal(
     sandbox: HeldSandbox, scope: str, command: str | Sequence[str], approved: bool
 ) -> Blocked | None:
-    verdict = await _judge(sandbox, command)
+    """Why the command may not run, if it may not. Refusals and approvals go in the audit log."""
+    verdict = await judge(sandbox, command)
     if not verdict or verdict.decision == "allow":
         return None
     if verdict.decision == "ask" and approved:
@@ -45,5 +42,28 @@ async def refusal(
     return blocked
 
 
+def not_allowed(blocked: Blocked) -> str:
+    return f"the policy does not allow {blocked.target!r} ({blocked.setting})"
+
+
 def explanation(blocked: Blocked) -> str:
-    return f"fumehood: the policy does not allow {blocked.target!r} ({blocked.setting})\n"
+    """What a denied command has as its output."""
+    return f"fumehood: {not_allowed(blocked)}\n"
+
+
+def time_limit(
+    sandbox: HeldSandbox, scope: str, asked: float | None, in_foreground: bool = True
+) -> tuple[float | None, Blocked | None]:
+    """The command's timeout and, if the policy chose that, what to report when it strikes."""
+    limits = sandbox.policy.limits
+    if asked is None:
+        if not in_foreground or limits.timeout is None:
+            return None, None
+        return limits.timeout, Blocked("time", f"more than {limits.timeout:g} s", "limits.timeout")
+    try:
+        refuse_above(limits.max_timeout, asked)
+    except PolicyError:
+        blocked = Blocked("time", f"more than {limits.max_timeout:g} s", "limits.max_timeout")
+        sandbox.audit("denied", scope=scope, **vars(blocked))
+        raise
+    return asked, None

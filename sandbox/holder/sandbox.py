@@ -5,17 +5,22 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
-from fumehood.base.guest.connection import Link
-from fumehood.base.hub.loop import Pulse, hub, in_background, in_worker
+from fumehood.base.guest.connection import GuestConnection
+from fumehood.base.hub.loop import Notifier, hub, in_background, in_worker
 from fumehood.base.results import Blocked
+from fumehood.base.rpc.local import LocalStub, handlers_in
 from fumehood.capabilities.commands.command import Command
 from fumehood.capabilities.commands.launch import Launcher
 from fumehood.capabilities.commands.memory_kills import Mark, MemoryKills
+from fumehood.capabilities.files.runner import FileJobs
+from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
+from fumehood.capabilities.workspace.tracking import ChangeTracker
 from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
 from fumehood.policies.errors import SandboxClosedError
@@ -24,24 +29,14 @@ from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
 from fumehood.state.audit.recorder import Recorder
 from fumehood.state.registry import sandboxes
 
-Operation = TypeVar("Operation", bound=Callable[..., Coroutine[Any, Any, Any]])
+_LAST_OUTPUT_SECONDS = 2.0  # for killed commands to report their usage and last output
 
-_FAREWELL_SECONDS = 2.0  # for killed commands to report their usage and last output
-
-held: dict[str, "HeldSandbox"] = {}
-operations: dict[str, Callable[..., Coroutine[Any, Any, Any]]] = {}
-
-
-def operation(function: Operation) -> Operation:
-    """Offer `function(sandbox, **arguments)` through Service, under its own name.
-
-    Keepers outlive upgrades: once released, an operation only gains optional arguments.
-    """
-    operations[function.__name__] = function
-    return function
+held: dict[str, "HeldSandbox"] = {}  # all of this program's, by id
 
 
 class HeldSandbox:
+    """Puts a container's capabilities together, and gives each the parts that it needs."""
+
     def __init__(self, started: Started) -> None:
         self.started = started
         self.id = started.site.sandbox_id
@@ -50,13 +45,29 @@ class HeldSandbox:
         self.container = container = started.container
         self.output_cap = started.policy.limits.output
         self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
-        self.link = link = Link(self._on_broken)
-        self.memory_kills = MemoryKills(lambda: (container.oom_kills() or 0) + link.memory_kills)
+        self.guest = guest = GuestConnection(self._on_broken)
+        self.memory_kills = MemoryKills(lambda: (container.oom_kills() or 0) + guest.memory_kills)
         secrets = (os.environ.get(s.from_env, "").strip() for s in started.policy.secrets.values())
         self.recorder = Recorder(started.store.audit_log, self.id, secrets)
         self.audit = self.recorder.note
-        self.workspace = WorkspaceGuard(self)
-        self.gateway = Gateway(self)
+        self.file_jobs = FileJobs(guest, container.cwd)
+        # The holder's own use of files is not audited, and works until the very end.
+        files = LocalStub(self.id, handlers_in(self.file_jobs)).holder
+        spec, site, config = started.spec, started.site, started.config
+        self.workspace = WorkspaceGuard(
+            spec, site, self.store.db, container.broker, files, self, self.audit
+        )
+        self.change_tracker = ChangeTracker(
+            spec,
+            site,
+            container.workspace_access,
+            files,
+            is_asked_for=config.track_changes and not config.fresh_per_command,
+            sync=self.workspace.before_command,
+        )
+        self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit)
+        shares_ports = self.policy.network.mode == "open"
+        self.forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
         self.commands: dict[int, Command] = {}
         self.closing = False
         self.closes_with_command = False
@@ -64,7 +75,7 @@ class HeldSandbox:
         self.removed = False
         self.on_end: list[Callable[[], None]] = []
         self.last_ending_at = 0.0
-        self.changed = Pulse()
+        self.changed = Notifier()
         self._stream: socket.socket | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
         self._removal: asyncio.Task[None] | None = None
@@ -73,14 +84,16 @@ class HeldSandbox:
         held[self.id] = self
         # The loop gets the descriptor for itself: the adapter closes its own from other threads.
         self._stream = socket.socket(fileno=self.container.stream.detach())
-        await hub().loop.create_connection(lambda: self.link, sock=self._stream)
+        await hub().loop.create_connection(lambda: self.guest, sock=self._stream)
         if self.container.needs_heartbeat:
             self._beat()
-        await self.workspace.prepare()
-        self.on_end.append(self.gateway.close)
-        usual, own = await self.gateway.prepare(), self.policy.environment.set
+        await self.workspace.prepare(self.change_tracker.start)
+        self.on_end += [self.gateway.close, self.forwards.close_all]
+        usual, own = await self.gateway.prepare(self.container.env), self.policy.environment.set
         chosen = {name for name in own if name.lower().endswith("_proxy")}  # the policy's win
         self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
+        report = self.container.report
+        self.container.report = replace(report, controls=(*report, *self.gateway.controls))
 
     async def announce(self, details: dict[str, Any]) -> None:
         """Tell other programs that it is ready, and what it is."""
@@ -115,12 +128,23 @@ class HeldSandbox:
     async def is_idle(self) -> bool:
         """Whether nothing runs inside but shells that wait for their next command."""
         running = [command for command in self.commands.values() if not command.channel.gone]
-        if sum(not channel.gone for channel in self.link.channels.values()) > len(running):
+        if sum(not channel.gone for channel in self.guest.channels.values()) > len(running):
             return False
         return all([await command.is_at_rest() for command in running])
 
+    def has_processes(self) -> bool:
+        return not all(channel.gone for channel in self.guest.channels.values())
+
+    def has_commands(self) -> bool:
+        """Unlike `has_processes`, this counts a command whose ending is still being recorded."""
+        return bool(self.commands)
+
+    def abort(self, cause: str) -> None:
+        """End the sandbox as lost."""
+        self.guest.abort(cause)
+
     def _beat(self) -> None:
-        self.link.send(wire.encode(wire.Request.PING))
+        self.guest.send(wire.encode(wire.Request.PING))
         self._heartbeat = hub().loop.call_later(HEARTBEAT_SECONDS, self._beat)
 
     def check_open(self) -> None:
@@ -128,13 +152,6 @@ class HeldSandbox:
             raise SandboxClosedError("the sandbox is closed; open a new one")
         if self.end_cause is not None:
             raise SandboxClosedError(f"the sandbox was lost ({self.end_cause}); open a new one")
-
-    def time_limit(self, timeout: float | None) -> tuple[float | None, Blocked | None]:
-        """A caller may shorten the policy's limit, never lengthen it."""
-        limit = self.policy.limits.timeout
-        if limit is None or (timeout is not None and timeout <= limit):
-            return timeout, None
-        return limit, Blocked("time", f"more than {limit:g} s", "limits.timeout")
 
     def forget(self, command: Command) -> None:
         if self.commands.pop(command.pid, None):
@@ -152,11 +169,11 @@ class HeldSandbox:
             self.closing, self.end_cause = True, why
             for command in list(self.commands.values()):
                 command.stop("cancelled", grace=0)
-            await self.changed.until(self._all_are_gone, _FAREWELL_SECONDS)
+            await self.changed.until(self._all_are_gone, _LAST_OUTPUT_SECONDS)
             try:
                 await self.workspace.before_close()
             finally:
-                self.link.break_off(None)
+                self.guest.abort(None)
         await self.changed.until(lambda: self._removal)
         assert self._removal
         try:
@@ -167,19 +184,19 @@ class HeldSandbox:
     def _all_are_gone(self) -> bool:
         return all(command.channel.gone for command in self.commands.values())
 
-    def _on_broken(self, offence: str | None) -> None:
-        self.end_cause = self.end_cause or offence or "its container ended"
-        self._removal = in_background(self._remove(offence))
+    def _on_broken(self, fault: str | None) -> None:
+        self.end_cause = self.end_cause or fault or "its container ended"
+        self._removal = in_background(self._remove(fault))
         self.changed.notify()
 
-    async def _remove(self, offence: str | None) -> None:
+    async def _remove(self, fault: str | None) -> None:
         if self._heartbeat:
             self._heartbeat.cancel()
         try:
-            if not self.closing and not offence:
+            if not self.closing and not fault:
                 self.end_cause = await in_worker(self.container.diagnose) or self.end_cause
         finally:
-            self.link.abandon_channels()
+            self.guest.abandon_channels()
         try:
             for command in list(self.commands.values()):
                 await command.ended()
@@ -188,7 +205,7 @@ class HeldSandbox:
             await self.recorder.close()
             while self.on_end:
                 self.on_end.pop()()
-            await in_worker(tear_down, self.started, self.workspace.remove_originals)
+            await in_worker(tear_down, self.started, self.change_tracker.remove_originals)
         finally:
             self.removed = True
             self.changed.notify()

@@ -1,4 +1,4 @@
-"""Carries a handle's logged events to its command. Lives on the holder's hub.
+"""Carries the signals and cancel requests in a command's event log to the command.
 
 Only the holder writes to the command, so each signal arrives once, whole and in order, and a
 command that reads nothing holds up no sender.
@@ -10,47 +10,46 @@ import json
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.capabilities.commands.command import Command
-from fumehood.holder.sandbox import HeldSandbox, operation
 from fumehood.policies.errors import StateError
 from fumehood.state.registry import events
+from fumehood.state.registry.database import Database
 
 _LOOK_SECONDS = 1.0  # for events from a program that cannot reach this holder
 
-_relays: "dict[Command, _Relay]" = {}
 
+class SignalRelays:
+    """One sandbox's relays: one for each command that has been asked to have one."""
 
-@operation
-async def relay_events(sandbox: HeldSandbox, pid: int) -> None:
-    """Act on the command's events: those logged by now at once, and later ones as they are seen."""
-    if command := sandbox.commands.get(pid):
-        _relays[command] = relay = _relays.get(command) or _Relay(command)
-        relay.look_for_signals()
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._relays: dict[int, _Relay] = {}
+
+    def relay_to(self, command: Command) -> None:
+        if command.pid not in self._relays:
+            relay = self._relays[command.pid] = _Relay(command, self._database)
+            in_background(relay.watch()).add_done_callback(lambda _: self._relays.pop(command.pid))
+        self._relays[command.pid].look_for_signals()
 
 
 class _Relay:
-    def __init__(self, command: Command) -> None:
-        self._command = command
-        self._database = command.home.store.db
+    def __init__(self, command: Command, database: Database) -> None:
+        self._command, self._database = command, database
         self._sent = 0
         self._may_be_more = False
         self._sending: asyncio.Task[None] | None = None
-        in_background(self._watch())
 
     def look_for_signals(self) -> None:
         self._may_be_more = self._command.stdin_open
         if self._may_be_more and (not self._sending or self._sending.done()):
             self._sending = in_background(self._send())
 
-    async def _watch(self) -> None:
+    async def watch(self) -> None:
         command, channel = self._command, self._command.channel
-        try:
-            while not await channel.changed.until(lambda: channel.gone, _LOOK_SECONDS):
-                self.look_for_signals()
-                with contextlib.suppress(StateError):  # the next look tries again
-                    if await in_worker(events.cancel_reason, self._database, command.pid):
-                        command.stop("cancelled")
-        finally:
-            _relays.pop(command, None)
+        while not await channel.changed.until(lambda: channel.gone, _LOOK_SECONDS):
+            self.look_for_signals()
+            with contextlib.suppress(StateError):  # the next look tries again
+                if await in_worker(events.cancel_reason, self._database, command.pid):
+                    command.stop("cancelled")
 
     async def _send(self) -> None:
         with contextlib.suppress(StateError):

@@ -33,7 +33,7 @@ class FumehoodSandbox(BaseSandbox):
     def __init__(self, box: SandboxContext | AsyncSandboxContext) -> None:
         if not isinstance(box, SandboxContext | AsyncSandboxContext):
             raise UsageError(f"FumehoodSandbox takes a SandboxContext, not {type(box).__name__}")
-        self._box = box._inner if isinstance(box, SandboxContext) else box
+        self._box = box.aio if isinstance(box, SandboxContext) else box
         if self._box.config.fresh_per_command:
             raise UsageError("an agent's files need one container; turn fresh_per_command off")
         self._id = f"fumehood-{uuid.uuid4().hex}"

@@ -27,8 +27,8 @@ from fumehood.api.context import AsyncSandboxContext
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.capabilities.files.entries import FileInfo
-from fumehood.capabilities.files.resolving import real_path
 from fumehood.integrations.remarks import with_remarks
+from fumehood.integrations.resolving import real_path
 from fumehood.policies.errors import SandboxClosedError, UsageError
 
 __all__ = ["FumehoodWorkspace", "FumehoodWorkspaceBackend"]
@@ -72,7 +72,8 @@ class FumehoodWorkspaceBackend:
     async def working_dir(self) -> str:
         async with self._sandbox() as box:
             if self._working_dir is None:
-                self._working_dir = await real_path(box.files, (await box._call("describe"))["cwd"])
+                described = await (await box.client.holder()).describe()
+            self._working_dir = await real_path(box.files, described["cwd"])
             return self._working_dir
 
     async def run(

@@ -58,9 +58,13 @@ class StateFolder:
         try:
             return self.db.write_now(work), False
         except BusyError:
-            from fumehood.base.hub.loop import despite_cancellation, in_worker
+            from fumehood.base.hub.loop import despite_cancellation, in_worker, limited
 
-            return await despite_cancellation(in_worker(self.db.write, work))
+            async def in_turn() -> T:
+                async with limited(f"writes to {self.path}", 1):
+                    return await in_worker(self.db.write, work)
+
+            return await despite_cancellation(in_turn())
 
 
 _open: "weakref.WeakValueDictionary[Path, StateFolder]" = weakref.WeakValueDictionary()

@@ -64,7 +64,7 @@ async def _worker(box, seed, count, can_cancel):
 
 def soak(box, commands, seed):
     """Runs at least this many, and gives the count of each kind."""
-    inner, share = box._inner, -(-commands // (THREADS + TASKS))
+    inner, share = box.aio, -(-commands // (THREADS + TASKS))
 
     async def tasks():
         seeds = range(seed * 10 + THREADS, seed * 10 + THREADS + TASKS)

@@ -13,8 +13,9 @@ from typing import Any
 from fumehood.agents.batch.reading import Call
 from fumehood.agents.tools.plugin import ProcessPlugin
 from fumehood.agents.tools.result import ToolResult, failure
-from fumehood.api.pool import Lane, Lanes
-from fumehood.api.sync_context import SandboxContext
+from fumehood.api.context import AsyncSandboxContext
+from fumehood.api.pool import Pool, Worker
+from fumehood.api.sync_context import SandboxContext, blocking_context
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.base.settings.prepare import refuse_unapproved
@@ -70,27 +71,28 @@ class Batch:
         # `out` may be in the workspace, where later lines would see what earlier ones made.
         with tempfile.TemporaryDirectory(prefix="fumehood-batch-") as staging:
             work = partial(self._carry_out, Path(staging))
-            lanes = Lanes(self._calls, work, partial(SandboxContext, self._config), sandboxes)
+            workers = Pool(self._calls, work, partial(AsyncSandboxContext, self._config), sandboxes)
             try:
-                run_blocking(lanes.run(keep, progress=True))
+                run_blocking(workers.run(keep, progress=True))
             finally:
                 for outcome in self.outcomes:
                     self._deliver(outcome)
 
-    def _carry_out(self, staging: Path, lane: Lane, call: Call) -> Outcome:
+    def _carry_out(self, staging: Path, worker: Worker[AsyncSandboxContext], call: Call) -> Outcome:
         outcome, began = Outcome(call, error=call.fault), time.monotonic()
         if call.fault:
             return outcome
         try:
-            result = _call_tool(lane.box, call)
+            box = blocking_context(worker.box)
+            result = _call_tool(box, call)
             if result.data.keys() == {"error"}:
                 outcome.error = result.text
             else:
                 outcome.result = result
                 if self._out:
-                    self._collect(lane.box, result, staging / _folder_name(call), outcome)
+                    self._collect(box, result, staging / _folder_name(call), outcome)
         finally:
-            lane.discard()
+            worker.discard()
         outcome.duration = time.monotonic() - began
         return outcome
 

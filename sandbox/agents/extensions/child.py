@@ -20,7 +20,7 @@ from fumehood.agents.jsonrpc import framing
 from fumehood.api.arguments import PIPE
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.process import AsyncProcess
-from fumehood.base.hub.loop import Pulse, in_background, in_worker
+from fumehood.base.hub.loop import Notifier, in_background, in_worker
 from fumehood.base.results import Chunk
 from fumehood.policies.errors import FumehoodError, UsageError
 
@@ -41,7 +41,7 @@ class Child:
         self._box = AsyncSandboxContext(plugin.config)
         self._closing: asyncio.Task[None] | None = None
         self._decoder = framing.Decoder()
-        self._changed = Pulse()
+        self._changed = Notifier()
         self._turn = asyncio.Lock()
         self._outbox = bytearray()
         self._last_id = 0
@@ -51,8 +51,8 @@ class Child:
 
     async def start(self, seconds: float) -> None:
         plugin = self._plugin
-        await in_worker(self._box._sandboxes)  # opens the state folder
-        root = (await self._box._call("describe"))["cwd"]
+        await in_worker(self._box.client.source)  # opens the state folder
+        root = (await (await self._box.client.holder()).describe())["cwd"]
         process = await self._box.spawn(plugin.command, stdin=PIPE, on_output=self._hear)
         self.pid = process.pid
         in_background(self._watch(process))

@@ -5,7 +5,7 @@ from collections import deque
 from fumehood.agents.extensions import replies
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.shapes import Json, cleaned, size_of
-from fumehood.base.hub.loop import Pulse
+from fumehood.base.hub.loop import Notifier
 
 MAX_NOTICES, MAX_NOTICE_BYTES = 1024, 4 << 20
 LARGEST_NOTICE = 256 << 10
@@ -14,7 +14,7 @@ LARGEST_NOTICE = 256 << 10
 class _Inbox:
     def __init__(self) -> None:
         self._is_over = False
-        self._changed = Pulse()
+        self._changed = Notifier()
 
     def end(self) -> None:
         self._is_over = True

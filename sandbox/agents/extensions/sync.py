@@ -14,23 +14,23 @@ class LazyExtensionHandler(Blocking[AsyncLazyExtensionHandler]):
 
     @property
     def id(self) -> str:
-        return self._inner.id
+        return self.aio.id
 
     @property
     def manifest(self) -> Json:
-        return self._inner.manifest
+        return self.aio.manifest
 
     @property
     def settings(self) -> Json:
-        return self._inner.settings
+        return self.aio.settings
 
     @property
     def memory(self) -> list[Json]:
-        return self._inner.memory
+        return self.aio.memory
 
     def for_session(self, session: str) -> "LazyExtensionHandler":
         """The same extension, with a process of that session's own."""
-        return LazyExtensionHandler(self._inner.for_session(session))
+        return LazyExtensionHandler(self.aio.for_session(session))
 
     handle = blocking(AsyncLazyExtensionHandler.handle)
     call_tool = blocking(AsyncLazyExtensionHandler.call_tool)
@@ -60,7 +60,7 @@ class LeaseManager(Blocking[AsyncLeaseManager]):
         timeouts: Mapping[str, float] | None = None,
         state_dir: Path | None = None,
     ) -> None:
-        self._inner = AsyncLeaseManager(
+        self.aio = AsyncLeaseManager(
             idle_timeout=idle_timeout, max_leases=max_leases, timeouts=timeouts, state_dir=state_dir
         )
 

@@ -120,7 +120,7 @@ class Offer:
         for task in self.calls:
             task.cancel()
         await asyncio.gather(*self.calls, return_exceptions=True)
-        await asyncio.gather(*(seat.box._inner.close() for seat in seats.values()))
+        await asyncio.gather(*(seat.box.aio.close() for seat in seats.values()))
 
     async def seat(self, caller: Caller = _ONLY_CALLER) -> Seat:
         caller = Caller(
@@ -135,9 +135,9 @@ class Offer:
 
     async def _make_room(self) -> None:
         for caller, seat in list(self.seats.items()):
-            if not seat.calls and not await seat.box._inner.processes():
+            if not seat.calls and not await seat.box.aio.processes():
                 self.seats.pop(caller, None)
-                await asyncio.shield(seat.box._inner.close())
+                await asyncio.shield(seat.box.aio.close())
                 return
         raise UsageError(f"{MAX_SANDBOXES} sessions have work running; end that of one first")
 

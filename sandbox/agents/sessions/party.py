@@ -32,7 +32,7 @@ class Party:
 
     @property
     def db(self) -> Database:
-        return self.registry._store.db
+        return self.registry.store.db
 
     def find(self, process_id: str) -> ProcessInfo | None:
         return processes.find(self.db, self.registry.name, process_id)
@@ -86,7 +86,7 @@ class Party:
     async def alive_from_run(self) -> list[ProcessInfo]:
         """What it started in this run and still holds, if that or a child of that is running."""
         started = handles.started_in_run(self.db, self.key)
-        live = [info for info in await self.registry._list(False) if info.pid in started]
+        live = [info for info in await self.registry.alist() if info.pid in started]
         return [info for info in live if grants.holds(self.db, self.key, info.pid)]
 
     def describe(

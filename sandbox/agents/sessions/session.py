@@ -27,10 +27,12 @@ from fumehood.api import arguments
 from fumehood.api.arguments import CommandLine, Environment, Folder
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.output import result_of
-from fumehood.api.process import AsyncProcess, Deadline
+from fumehood.api.process import AsyncProcess, process_of
 from fumehood.api.registry import ProcessRegistry
 from fumehood.api.sync_context import SandboxContext
 from fumehood.base.results import ProcessInfo
+from fumehood.base.rpc.stub import unless_closed
+from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import UsageError, WaitTimeoutError
 from fumehood.state.registry import events, grants, handles
 from fumehood.state.registry.events import ProcessEvent
@@ -60,7 +62,7 @@ class AsyncSessionProcessAdmin:
         env: Environment = None,
         may_cancel: MayCancel | None = None,
     ) -> None:
-        inner: Any = getattr(source, "_inner", source)
+        inner: Any = getattr(source, "aio", source)
         if not isinstance(inner, AsyncSandboxContext | ProcessRegistry):
             raise UsageError(f"an admin needs a sandbox or a registry, not {type(source).__name__}")
         if not (may_cancel is None or callable(may_cancel)):
@@ -122,7 +124,7 @@ class AsyncSessionProcessAdmin:
 
     async def await_process(self, process_id: str, timeout: float | None = None) -> ProcessOutcome:
         """Wait for the end of any handle of the registry. Running out of time kills nothing."""
-        deadline, info = Deadline(timeout), self._party.find(process_id)
+        deadline, info = Deadline(arguments.seconds(timeout)), self._party.find(process_id)
         if not info or not handles.details(self._party.db, info.pid):
             raise unseen(process_id)
         if (info := await self._settled(info, deadline)).status == "running":
@@ -134,7 +136,7 @@ class AsyncSessionProcessAdmin:
 
         Each is given once, to whichever program asks first.
         """
-        deadline, party = Deadline(timeout), self._party
+        deadline, party = Deadline(arguments.seconds(timeout)), self._party
 
         def claim(db: sqlite3.Connection) -> list[ProcessOutcome]:
             return [outcome for outcome in ended if handles.claim_wake(db, outcome.handle.pid)]
@@ -183,7 +185,7 @@ class AsyncSessionProcessAdmin:
         event = await write(self._party.db, lambda db: events.signal(db, info.pid, name, key, text))
         if event is None:
             raise unseen(process_id)
-        await self._process(info)._ask("relay_events")
+        await work.relay_events(self._process(info))
         return event
 
     async def events(self, process_id: str, after: int = 0) -> list[ProcessEvent]:
@@ -233,7 +235,8 @@ class AsyncSessionProcessAdmin:
         await write(self._party.db, lambda db: events.request_cancel(db, info.pid, source, reason))
         changes.announce()
         process = self._process(self._process(info).info)
-        await process._cancel()  # also the children of one that has ended
+        # Also the children of one that has ended.
+        await unless_closed(process.holder.cancel(pid=process.pid))
         patience = 0 if info.kind == "external" else _CANCEL_SECONDS
         return self._handle(await self._settled(info, Deadline(patience)))
 
@@ -245,12 +248,12 @@ class AsyncSessionProcessAdmin:
             await await_change(mark, [self._process(info)], deadline.left)
 
     def _process(self, info: ProcessInfo) -> AsyncProcess:
-        return AsyncProcess._of(self._party.registry._store, info)
+        return process_of(self._party.registry.store, info)
 
     def _handle(self, info: ProcessInfo) -> ProcessHandle:
         return handle_of(self._party.db, info)
 
     def _outcome(self, info: ProcessInfo) -> ProcessOutcome:
         assert info.ending
-        result = result_of(self._party.registry._store, info.pid, info.ending)
+        result = result_of(self._party.registry.store, info.pid, info.ending)
         return outcome_of(self._party.db, info, result)

@@ -13,6 +13,7 @@ from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder
 from fumehood.api.output import Delivery, OnOutput
 from fumehood.api.process import AsyncProcess
 from fumehood.base.results import ProcessInfo, Result
+from fumehood.base.rpc.operations import CommandRequest
 from fumehood.policies.errors import UsageError
 from fumehood.state.registry import processes
 from fumehood.state.registry.handles import Registration
@@ -57,11 +58,12 @@ async def start(
     party, kind = admin._party, asked.check(details)
     processes.check_process_id(process_id)
     request: dict[str, Any] = {"command": details["label"] or process_id}
-    call = None
+    call = command = None
     if asked.command is not None:
         stdin = PIPE if details["signals"] else None
-        request = _request(admin, asked.command, asked.cwd, asked.env, process_id, stdin)
-        request["timeout"] = arguments.seconds(asked.timeout)
+        command = _request(admin, asked.command, asked.cwd, asked.env, process_id, stdin)
+        command["timeout"] = arguments.seconds(asked.timeout)
+        request = dict(command)
     elif asked.tool is not None:
         given = as_json("arguments", asked.arguments or {}, MAX_VALUE_BYTES)
         call = _tool_call(admin, asked.tool, given)
@@ -76,8 +78,8 @@ async def start(
     while True:
         party.find(process_id)  # marks it abandoned if its holder has died
         mark, (pid, is_new) = changes.mark, await party.register(registration)
-        if is_new and kind == "command":
-            await (await work.spawn(_box(admin), party, pid, request))._ask("relay_events")
+        if is_new and command:
+            await work.relay_events(await work.spawn(_box(admin).client, party, pid, command))
         elif is_new:
             if call:
                 work.call_in_background(party.db, pid, call)
@@ -91,7 +93,7 @@ async def start(
 async def spawn(admin: "Admin", command: CommandLine, **options: Any) -> AsyncProcess:
     """As the context's `spawn`, but the process is a handle."""
     process = await _launch(admin, _request(admin, command, **options), None, wake=True)
-    await process._ask("relay_events")
+    await work.relay_events(process)
     return process
 
 
@@ -99,18 +101,20 @@ async def run(
     admin: "Admin", command: CommandLine, timeout: float, on_output: OnOutput | None, **options: Any
 ) -> Result:
     """As the context's `run_command`. Its caller sees it end, so nobody is woken."""
-    request = _request(admin, command, **options) | {"timeout": timeout, "bounded": True}
-    return await work.run_to_end(_box(admin), await _launch(admin, request, on_output, wake=False))
+    request = _request(admin, command, **options)
+    request.update({"timeout": timeout, "bounded": True})
+    process = await _launch(admin, request, on_output, wake=False)
+    return await work.run_to_end(_box(admin).client, process)
 
 
 async def _launch(
-    admin: "Admin", request: dict[str, Any], on_output: OnOutput | None, wake: bool
+    admin: "Admin", request: CommandRequest, on_output: OnOutput | None, wake: bool
 ) -> AsyncProcess:
     party, delivery = admin._party, None if on_output is None else Delivery(on_output)
     details = party.describe(definition={"name": "run_command"})
     asked = Registration(request["process_id"], "command", "", details, wake=wake)
     pid, _ = await party.register(asked)
-    return await work.spawn(_box(admin), party, pid, request, delivery)
+    return await work.spawn(_box(admin).client, party, pid, request, delivery)
 
 
 def _request(
@@ -120,9 +124,11 @@ def _request(
     env: Environment,
     process_id: str | None,
     stdin: arguments.Input,
-) -> dict[str, Any]:
+) -> CommandRequest:
     merged = admin._env | (arguments.environment(env) or {})
-    return _box(admin)._request(command, cwd, merged, process_id, stdin, None)
+    return _box(admin).client.request(
+        command, cwd=cwd, env=merged, process_id=process_id, stdin=stdin
+    )
 
 
 def _box(admin: "Admin") -> "AsyncSandboxContext":

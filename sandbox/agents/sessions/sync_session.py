@@ -21,7 +21,7 @@ class SessionProcessAdmin(Blocking[AsyncSessionProcessAdmin]):
         env: Environment = None,
         may_cancel: MayCancel | None = None,
     ) -> None:
-        self._inner = AsyncSessionProcessAdmin(
+        self.aio = AsyncSessionProcessAdmin(
             source, session, frame=frame, env=env, may_cancel=may_cancel
         )
 

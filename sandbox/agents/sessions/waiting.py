@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from fumehood.api.process import AsyncProcess
 from fumehood.base.hub.bridge import on_hub
-from fumehood.base.hub.loop import Pulse, hub, in_background
+from fumehood.base.hub.loop import Notifier, hub, in_background
+from fumehood.base.rpc.stub import NO_HOLDER, unless_closed
 
 POLL_SECONDS = 0.1  # for work that another program ends, with no holder to ask
 _RECHECK_SECONDS = 2.0  # for work that another program has started meanwhile
@@ -18,14 +19,14 @@ class _Changes:
 
     def __init__(self) -> None:
         self.mark = object()
-        self.pulse = Pulse()
+        self.pulse = Notifier()
 
     def announce(self) -> None:
         self.mark = object()
         hub().loop.call_soon_threadsafe(self.pulse.notify)
 
     def start_afresh(self) -> None:
-        self.pulse = Pulse()
+        self.pulse = Notifier()
 
 
 changes = _Changes()
@@ -36,12 +37,12 @@ async def await_change(
     mark: object, running: Sequence[AsyncProcess] = (), most: float | None = None
 ) -> None:
     """Return when it is worth looking again. Take `mark` from `changes` before each look."""
-    watched = [process for process in running if process._service][:_MOST_WATCHED]
+    watched = [process for process in running if process.holder is not NO_HOLDER][:_MOST_WATCHED]
     seconds = _RECHECK_SECONDS if 0 < len(watched) == len(running) else POLL_SECONDS
     seconds = seconds if most is None else min(seconds, most)
 
     async def ending(process: AsyncProcess) -> None:
-        if not await process._ask("wait", timeout=seconds):
+        if not await unless_closed(process.holder.wait(pid=process.pid, timeout=seconds)):
             await asyncio.sleep(POLL_SECONDS)  # its holder is gone, and the row is yet to say so
 
     async def first() -> None:

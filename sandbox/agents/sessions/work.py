@@ -11,17 +11,18 @@ from fumehood.agents.sessions.party import Party
 from fumehood.agents.sessions.values import MAX_VALUE_BYTES, as_json
 from fumehood.agents.sessions.waiting import await_change, changes
 from fumehood.agents.sessions.writing import write_despite_cancellation
+from fumehood.api.client import Client
 from fumehood.api.output import Delivery
 from fumehood.api.process import AsyncProcess
 from fumehood.base.results import Result, Status
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import CommandRequest
+from fumehood.base.rpc.stub import unless_closed
 from fumehood.policies.errors import StateError
 from fumehood.state.registry import events, handles
 from fumehood.state.registry.database import Database
 
 if TYPE_CHECKING:
     from fumehood.agents.tools.result import ToolResult
-    from fumehood.api.context import AsyncSandboxContext
 
 ToolCall = Callable[[], Coroutine[Any, Any, "ToolResult"]]
 
@@ -29,41 +30,39 @@ _RETRY_SECONDS = 10
 
 
 async def spawn(
-    box: "AsyncSandboxContext",
+    client: Client,
     party: Party,
     pid: int,
-    request: dict[str, Any],
+    request: CommandRequest,
     delivery: Delivery | None = None,
 ) -> AsyncProcess:
     """Hand a row to a holder. If none takes it, nothing ran, and its id is free again."""
-    service: Service | None = None
+    request = request.copy()
+    request["reserved"] = pid
     try:
-        service = await box._sandboxes().for_command()
-        process = await box._spawn(service, request | {"reserved": pid}, None, delivery)
+        return await client.spawn(request, None, delivery)
     except BaseException:
-        try:
-            await write_despite_cancellation(party.db, lambda db: handles.withdraw(db, pid))
-        finally:
-            if service:
-                await box._sandboxes().release(service)
+        await write_despite_cancellation(party.db, lambda db: handles.withdraw(db, pid))
         raise
     finally:
         changes.announce()
-    return process
 
 
-async def run_to_end(box: "AsyncSandboxContext", process: AsyncProcess) -> Result:
+async def relay_events(process: AsyncProcess) -> None:
+    await unless_closed(process.holder.relay_events(pid=process.pid))
+
+
+async def run_to_end(client: Client, process: AsyncProcess) -> Result:
     """The command never outlives an interrupted caller."""
-    source, service = box._sandboxes(), process._service
-    assert service
+    source = client.source()
     try:
-        await process._ask("relay_events")
+        await relay_events(process)
         return await process.wait()
     except BaseException:
-        await process._cancel()
+        await unless_closed(process.holder.cancel(pid=process.pid))
         raise
     finally:
-        await source.release(service)
+        await source.release(process.holder)
 
 
 def call_in_background(database: Database, pid: int, call: ToolCall) -> None:

@@ -18,9 +18,9 @@ from fumehood.agents.tools.terminal import (
     shell_excerpt,
     type_at,
 )
-from fumehood.api.process import Deadline
 from fumehood.api.shell import AsyncShell
 from fumehood.base.text import bytes_behind
+from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import FumehoodError
 
 Tag = Literal["ok", "fail", "needs_user", "continue", "next"]
@@ -71,7 +71,7 @@ async def _match(
         first = start if first is None else first
         end = start + bytes_behind(data, match.string[: match.end()])
         if case.tag != "next":
-            await shell._consume(end)
+            await shell.client.consume(end)
         if case.respond:
             await type_at(shell, _filled(case.respond, captures))
         if case.tag != "continue":

@@ -125,7 +125,7 @@ def _output(reach: Reach, result: Result) -> dict[str, Any]:
     fields: dict[str, Any] = {"truncated": False}
     for stream, size in sizes.items():
         most = REPLY_CHARACTERS - min(sum(sizes.values()) - size, REPLY_CHARACTERS // 2)
-        spool = reach.box.registry._store.spool(result.pid, stream)
+        spool = reach.box.registry.store.spool(result.pid, stream)
         text, rest = excerpt(spool, 0, size, most, f'pid={result.pid}, stream="{stream}"')
         fields |= {stream: text, f"{stream}_size": size, f"{stream}_offset": rest}
         fields["truncated"] |= rest is not None

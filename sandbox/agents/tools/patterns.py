@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fumehood.api.process import Deadline
 from fumehood.api.shell import AsyncShell
+from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import UsageError
 
 _SEARCH_SECONDS = 1.0
@@ -36,12 +36,10 @@ class _Peek:
         self._patterns = patterns
         self.found: list[tuple[int, Any]] = []
 
-    def search(self, text: str, pos: int) -> re.Match[str] | None:
+    def search(self, text: str) -> re.Match[str] | None:
         time = Deadline(_SEARCH_SECONDS)
         try:
-            found = [
-                p.search(text, pos, timeout=time.left, concurrent=True) for p in self._patterns
-            ]
+            found = [p.search(text, timeout=time.left, concurrent=True) for p in self._patterns]
         except (TimeoutError, MemoryError):
             raise UsageError("the pattern takes too long to match; avoid nested repeats") from None
         self.found = [(index, match) for index, match in enumerate(found) if match]
@@ -56,4 +54,4 @@ async def await_match(
     if not (seen := await shell.expect([peek], deadline.left)):
         return seen.reason
     index, match = min(peek.found, key=lambda found: found[1].start())
-    return index, match, *shell._unread(shell._last_look)
+    return index, match, *shell.client.unread(shell.client.status)

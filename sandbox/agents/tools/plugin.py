@@ -65,7 +65,7 @@ class ProcessPlugin(Lifecycle):
         """The nine tools that run and manage commands and shells, and those of `groups`."""
         from fumehood.api.context import AsyncSandboxContext
 
-        box: Any = getattr(context, "_inner", context)
+        box: Any = getattr(context, "aio", context)
         _require(box, AsyncSandboxContext)
         plugin = cls(box.registry)
         plugin._equip(Reach(box.scope, box), groups, admin)
@@ -152,7 +152,7 @@ def _fitting(given: "Admin", reach: Reach) -> "AsyncSessionProcessAdmin | None":
         return None
     from fumehood.agents.sessions.session import AsyncSessionProcessAdmin
 
-    admin = getattr(given, "_inner", given)
+    admin = getattr(given, "aio", given)
     if not isinstance(admin, AsyncSessionProcessAdmin):
         raise UsageError(f"admin must be a SessionProcessAdmin, not {type(given).__name__}")
     same_registry = admin._party.registry.name == reach.scope.registry.name

@@ -44,7 +44,7 @@ class Target(Arguments):
         return found[0]
 
     def find_visible(self, reach: Reach) -> AsyncProcess:
-        return self.find(lambda key: reach.scope._get(key)[1])
+        return self.find(lambda key: reach.scope.get(key).aio)
 
 
 class Listed(Reply):
@@ -75,9 +75,9 @@ class Listing(Reply):
     read_only=True,
 )
 async def list_processes(reach: Reach, given: Arguments) -> Listing:
-    live, rows = await reach.scope._list(False), []
+    live, rows = await reach.scope.alist(), []
     for agent, info in live[:_PROCESSES_SHOWN]:
-        stats = await reach.scope._get(info.pid)[1].stats()
+        stats = await reach.scope.get(info.pid).aio.stats()
         cpu, age = stats.cpu_seconds, max(time.time() - info.started_at, 0.01)
         command = info.command if isinstance(info.command, str) else shlex.join(info.command)
         rows.append(
@@ -114,7 +114,7 @@ class Killed(Reply):
     destructive=True,
 )
 async def kill_process(reach: Reach, given: Kill) -> Killed:
-    process = given.find(reach.scope.registry._get)
+    process = given.find(lambda key: reach.scope.registry.get(key).aio)
     if process.info.kind in ("tool", "external"):
         raise UsageError(f"process {process.pid} is no command; stop it with cancel_process")
     if not await process.kill(given.signal):
@@ -146,7 +146,8 @@ class Measured(Reply):
     read_only=True,
 )
 async def process_stats(reach: Reach, given: Target) -> Measured:
-    agent, process = reach.scope._get(given.find_visible(reach).pid)
+    process = given.find_visible(reach)
+    agent = reach.scope.find(process.pid)[0]
     stats, info = await process.stats(), process.info
     words = [info.command] if isinstance(info.command, str) else info.command
     command, *args = (shorten(word, _LONGEST_COMMAND) for word in words[: _ARGUMENTS_SHOWN + 1])
@@ -164,7 +165,7 @@ async def process_stats(reach: Reach, given: Target) -> Measured:
         cpu_usage_ns=None if stats.cpu_seconds is None else round(stats.cpu_seconds * 1e9),
         memory_bytes=stats.memory_bytes,
         process_count=stats.processes,
-        has_captured_output=any(process._store.spool(info.pid, s).size() for s in STREAMS),
+        has_captured_output=any(process.store.spool(info.pid, s).size() for s in STREAMS),
     )
 
 
@@ -243,7 +244,7 @@ class Page(Reply):
 async def read_process_output(reach: Reach, given: Read) -> Page:
     process = given.find_visible(reach)
     running = process.status == "running"  # asked first, so that "ended" means nothing is missed
-    spool = process._store.spool(process.pid, given.stream)
+    spool = process.store.spool(process.pid, given.stream)
     size = spool.size()
     offset = max(0, size + given.offset) if given.offset < 0 else min(given.offset, size)
     chunk = await process.read(offset, stream=given.stream, limit=given.limit)

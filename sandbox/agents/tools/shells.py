@@ -1,7 +1,5 @@
 """The tools that run in, signal, view and close a shell."""
 
-from typing import Any
-
 from pydantic import Field
 
 from fumehood.agents.tools.definition import Reply, tool
@@ -15,7 +13,9 @@ from fumehood.agents.tools.terminal import (
     shell_excerpt,
     state_of,
 )
+from fumehood.api.shell import AsyncShell
 from fumehood.base.results import Captured, Ending, Result
+from fumehood.base.rpc.operations import ShellStep
 
 
 class Timed(Session):
@@ -42,11 +42,8 @@ class Stepped(Outcome):
         return not self.ok and self.reason != "waiting_for_input"
 
 
-async def _step(reach: Reach, given: Timed, operation: str, **arguments: Any) -> Stepped:
+def _reply(shell: AsyncShell, told: ShellStep) -> Stepped:
     """Not through `Shell.run`, whose result holds the whole output."""
-    shell = await reach.shell(given.session_id)
-    told = await shell._call(operation, timeout=given.timeout_secs, **arguments)
-    shell._last_look["cursor"] = told["end"]
     text, rest = shell_excerpt(shell, told["start"], told["end"])
     return Stepped(
         output=text,
@@ -64,7 +61,8 @@ async def _step(reach: Reach, given: Timed, operation: str, **arguments: Any) ->
     destructive=True,
 )
 async def shell_run(reach: Reach, given: Run) -> Stepped:
-    return await _step(reach, given, "shell_run", command=given.command)
+    shell = await reach.shell(given.session_id)
+    return _reply(shell, await shell.client.run(given.command, given.timeout_secs))
 
 
 @tool(
@@ -72,7 +70,8 @@ async def shell_run(reach: Reach, given: Run) -> Stepped:
     destructive=True,
 )
 async def shell_send(reach: Reach, given: Send) -> Stepped:
-    return await _step(reach, given, "shell_send", data=given.input.encode())
+    shell = await reach.shell(given.session_id)
+    return _reply(shell, await shell.client.send(given.input.encode(), given.timeout_secs))
 
 
 class Interrupt(Session):

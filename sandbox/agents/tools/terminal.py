@@ -45,11 +45,11 @@ async def state_of(shell: AsyncShell, patience: float = 0) -> dict[str, Any]:
 
 
 async def read_position(shell: AsyncShell) -> int:
-    return int((await shell._look())["cursor"])
+    return int((await shell.client.look())["cursor"])
 
 
 def shell_excerpt(shell: AsyncShell, start: int, end: int, most: int = REPLY_CHARACTERS) -> Excerpt:
-    return excerpt(shell._spool, start, end, most, f"pid={shell.pid}")
+    return excerpt(shell.client.spool, start, end, most, f"pid={shell.pid}")
 
 
 async def type_at(shell: AsyncShell, text: str, keys: Sequence[str] = ()) -> int:
@@ -98,7 +98,7 @@ async def open_shell(reach: Reach, given: Open) -> Opened:
     return Opened(
         session_id=shell.process_id,
         pid=shell.pid,
-        shell=str(shell._process.info.command),
+        shell=str(shell.client.process.info.command),
         hint="Type with shell_write, ending each line with a newline; then call shell_read.",
     )
 
@@ -160,7 +160,7 @@ async def shell_read(reach: Reach, given: Read) -> Unread:
     shell = await reach.shell(given.session_id)
     start = await read_position(shell)
     await shell.read(given.timeout_secs)
-    look = shell._last_look  # the state that goes with this output, and no later one
+    look = shell.client.status  # the state that goes with this output, and no later one
     text, rest = shell_excerpt(shell, start, look["cursor"])
     return Unread(
         output=text, output_offset=rest, state=look["state"], state_is_guess=look["is_guess"]

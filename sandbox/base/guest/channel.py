@@ -5,7 +5,7 @@ from collections.abc import Callable
 from signal import SIGTERM
 from typing import Protocol
 
-from fumehood.base.hub.loop import Pulse, hub
+from fumehood.base.hub.loop import Notifier, hub
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.wire import Event, ProtocolError, Request, Stream
 
@@ -34,13 +34,13 @@ class Channel:
         self,
         number: int,
         send: Callable[[bytes], None],
-        break_off: Callable[[str], None],
+        abort: Callable[[str], None],
         listener: Listener,
     ) -> None:
         self.exited = False
         self.gone = False
-        self.changed = Pulse()
-        self._number, self._send, self._break_off = number, send, break_off
+        self.changed = Notifier()
+        self._number, self._send, self._abort = number, send, abort
         self._listener: Listener | None = listener
         self._unconsumed = self._uncredited = self._input_in_flight = 0
         self._writing = asyncio.Lock()
@@ -84,8 +84,8 @@ class Channel:
         """End the whole tree: `first_signal`, the grace, then KILL until nothing is left."""
         self.request(Request.STOP, wire.NUMBER.pack(int(grace * 1000)), first_signal)
         if not self.gone and not self._watchdog:
-            offence = "a command could not be killed"
-            self._watchdog = hub().loop.call_later(ANSWER_SECONDS, self._break_off, offence)
+            fault = "a command could not be killed"
+            self._watchdog = hub().loop.call_later(ANSWER_SECONDS, self._abort, fault)
 
     def resize(self, rows: int, columns: int) -> None:
         self.request(Request.RESIZE, wire.NUMBER.pack(rows | columns << 16))
@@ -107,7 +107,7 @@ class Channel:
             return self.gone or self._answers.get(answer, (0,))[0] >= turn
 
         if not await self.changed.until(is_settled, ANSWER_SECONDS):
-            self._break_off("its guest stopped answering")
+            self._abort("its guest stopped answering")
             await self.changed.until(lambda: self.gone)
         return None if self.gone else self._answers[answer][1]
 

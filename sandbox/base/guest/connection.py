@@ -2,27 +2,31 @@
 
 import asyncio
 import heapq
+from collections import deque
 from collections.abc import Callable
 
 from fumehood.base.guest.channel import Channel, Listener
 from fumehood.base.guest.tunnels import Tunnels
+from fumehood.base.hub.loop import hub
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.runtimes.guest import wire
 
-# One for all links: each read is decoded before the hub makes the next.
+_FRAMES_PER_TURN = 64  # of the hub, so that a flood of small frames holds up no other sandbox
+# One for all connections: each read is decoded before the hub makes the next.
 _READ_BUFFER = memoryview(bytearray(1 << 20))
 
 
-class Link(asyncio.BufferedProtocol):
+class GuestConnection(asyncio.BufferedProtocol):
     def __init__(self, on_broken: Callable[[str | None], None]) -> None:
-        """`on_broken` gets the guest's offence, or None if the stream just ended."""
+        """`on_broken` gets what the guest did wrong, or None if the stream just ended."""
         self.channels: dict[int, Channel] = {}
         self.tunnels = Tunnels(self.send)
         self.memory_kills = 0  # as the guest tells it, where it was asked to
         self._on_broken = on_broken
         self._free: list[int] = []
         self._decoder = wire.Decoder()
-        self._transport: asyncio.WriteTransport | None = None
+        self._transport: asyncio.Transport | None = None
+        self._unhandled: deque[wire.Frame] = deque()
 
     def open_channel(self, spawn: bytes, listener: Listener) -> Channel:
         if self._transport is None:
@@ -33,7 +37,7 @@ class Link(asyncio.BufferedProtocol):
                 "kill some, or open another sandbox"
             )
         number = heapq.heappop(self._free) if self._free else len(self.channels)
-        channel = self.channels[number] = Channel(number, self.send, self.break_off, listener)
+        channel = self.channels[number] = Channel(number, self.send, self.abort, listener)
         self.send(wire.encode(wire.Request.SPAWN, number, spawn))
         return channel
 
@@ -41,12 +45,12 @@ class Link(asyncio.BufferedProtocol):
         if self._transport and not self._transport.is_closing():
             self._transport.write(frames)
 
-    def break_off(self, offence: str | None) -> None:
+    def abort(self, fault: str | None) -> None:
         transport, self._transport = self._transport, None
         if transport:
             transport.abort()
             self.tunnels.lose()
-            self._on_broken(offence)
+            self._on_broken(fault)
 
     def abandon_channels(self) -> None:
         """After the stream has ended, tell each channel that its processes went with it."""
@@ -54,21 +58,35 @@ class Link(asyncio.BufferedProtocol):
             self.channels.popitem()[1].lose()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.WriteTransport)
+        assert isinstance(transport, asyncio.Transport)
         self._transport = transport
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.break_off(None)
+        while self._unhandled and self._transport:  # its last words may be a command's ending
+            self._handle_frames()
+        self.abort(None)
 
     def get_buffer(self, size_hint: int) -> memoryview:
         return _READ_BUFFER
 
     def buffer_updated(self, length: int) -> None:
+        self._handle_frames(_READ_BUFFER[:length])
+
+    def _handle_frames(self, data: memoryview | None = None) -> None:
         try:
-            for frame in self._decoder.feed(_READ_BUFFER[:length]):
-                self._receive(frame)
+            if data:
+                self._unhandled.extend(self._decoder.feed(data))
+            for _ in range(_FRAMES_PER_TURN):
+                if not (self._unhandled and self._transport):
+                    break
+                self._receive(self._unhandled.popleft())
         except wire.ProtocolError as error:
-            self.break_off(f"its guest broke the protocol: {error}")
+            self.abort(f"its guest broke the protocol: {error}")
+        if self._transport and self._unhandled:
+            self._transport.pause_reading()
+            hub().loop.call_soon(self._handle_frames)
+        elif self._transport and not data:
+            self._transport.resume_reading()
 
     def _receive(self, frame: wire.Frame) -> None:
         if frame.kind >= wire.Event.LISTENING:

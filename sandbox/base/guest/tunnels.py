@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from fumehood.base.guest.channel import ANSWER_SECONDS
-from fumehood.base.hub.loop import Pulse
+from fumehood.base.hub.loop import Notifier
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.wire import TUNNEL_WINDOW, Event, ProtocolError, Request
 
@@ -20,7 +20,7 @@ class Tunnel:
     def __init__(self, number: int, send: Callable[[bytes], None]) -> None:
         self.closed = False
         self._number, self._send = number, send
-        self._changed = Pulse()
+        self._changed = Notifier()
         self._received = bytearray()
         self._uncredited = self._in_flight = 0
         self._connected = self._at_end = self._finished = False
@@ -101,7 +101,7 @@ class Tunnels:
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send = send
         self._open: dict[int, Tunnel] = {}
-        self._changed = Pulse()
+        self._changed = Notifier()
         self._on_accept: Callable[[Tunnel], object] | None = None
         self._listening: wire.Frame | None = None
         self._has_caller = self._lost = False

@@ -1,128 +1,36 @@
-"""Waiting for the hub from a plain thread, from asyncio or from trio."""
+"""How code outside the hub gets work done on it, or in a worker.
 
-import asyncio
-import contextlib
-import sys
-import threading
+Each function imports the hub only when it needs it. So a program that only talks to a detached
+sandbox, with blocking calls, never loads asyncio.
+"""
+
+import time
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from fumehood.base.hub.blocking import is_blocking
-from fumehood.base.hub.loop import hub, in_worker
 
 T = TypeVar("T")
 
 
-class _Errand(Generic[T]):
-    """One coroutine on the hub, on behalf of a caller elsewhere."""
-
-    task: "asyncio.Task[None] | None" = None
-    value: T
-    error: BaseException | None = None
-    finished = False
-
-    def __init__(self, work: Callable[[], Coroutine[Any, Any, T]], wake: Callable[[], object]):
-        self._work, self._wake = work, wake
-
-    def start(self) -> None:
-        hub().loop.call_soon_threadsafe(self._start)
-
-    def cancel(self) -> None:
-        hub().loop.call_soon_threadsafe(self._cancel)
-
-    def result(self) -> T:
-        if self.error is None:
-            return self.value
-        try:
-            raise self.error
-        finally:
-            self.error = None  # a cycle through the traceback would keep the sandbox open
-
-    def _start(self) -> None:
-        # Not `in_background`, whose callback would keep the hub busy as the caller wakes.
-        self.task = hub().loop.create_task(self._run())
-        _unfinished.add(self)
-
-    def _cancel(self) -> None:
-        if self.task is None:
-            self._finish()
-        else:  # deferred, so that the task has begun and its handlers run
-            hub().loop.call_soon(self.task.cancel)
-
-    async def _run(self) -> None:
-        try:
-            self.value = await self._work()
-        except BaseException as error:
-            self.error = error
-        self._finish()
-
-    def _finish(self) -> None:
-        self.finished = True
-        self.task = None
-        _unfinished.discard(self)
-        with contextlib.suppress(RuntimeError):  # the caller's loop has closed
-            self._wake()
-
-
-_unfinished: set[_Errand[Any]] = set()  # the loop itself holds their tasks only weakly
-
-
 async def on_hub(work: Callable[[], Coroutine[Any, Any, T]], *, shield: bool = False) -> T:
-    """Run `work` on the hub. An interrupted caller cancels it, and waits for its clean-up."""
-    if is_blocking():
-        return _from_thread(work, shield)
-    trio = sys.modules.get("trio")
-    if trio and asyncio._get_running_loop() is None:
-        return await _from_trio(trio, work, shield)
-    return await _from_asyncio(work, shield)
+    """Run `work` on the hub. An interrupted caller cancels it, and waits for its clean-up.
+
+    With `shield`, it is not cancelled.
+    """
+    from fumehood.base.hub import calls  # noqa: PLC0415
+
+    return await calls.call(work, shield)
 
 
 async def off_loop(function: Callable[[], T]) -> T:
     """Make a blocking call without stalling the caller's event loop, if there is one."""
-    return function() if is_blocking() else await on_hub(lambda: in_worker(function))
+    if is_blocking():
+        return function()
+    from fumehood.base.hub.loop import in_worker  # noqa: PLC0415
+
+    return await on_hub(lambda: in_worker(function))
 
 
-def _from_thread(work: Callable[[], Coroutine[Any, Any, T]], shield: bool) -> T:
-    done = threading.Lock()
-    done.acquire()
-    errand = _Errand(work, done.release)
-    try:
-        errand.start()
-        done.acquire()
-    except BaseException:
-        if not shield and not errand.finished:  # a second Ctrl-C gives up on the wait
-            errand.cancel()
-            done.acquire()
-        raise
-    return errand.result()
-
-
-async def _from_asyncio(work: Callable[[], Coroutine[Any, Any, T]], shield: bool) -> T:
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
-    errand = _Errand(work, lambda: loop.call_soon_threadsafe(done.set))
-    errand.start()
-    try:
-        await done.wait()
-    except asyncio.CancelledError:
-        if not shield:
-            errand.cancel()
-        while not done.is_set():
-            with contextlib.suppress(asyncio.CancelledError):
-                await done.wait()
-        raise
-    return errand.result()
-
-
-async def _from_trio(trio: Any, work: Callable[[], Coroutine[Any, Any, T]], shield: bool) -> T:
-    token, done = trio.lowlevel.current_trio_token(), trio.Event()
-    errand = _Errand(work, lambda: token.run_sync_soon(done.set))
-    errand.start()
-    try:
-        with trio.CancelScope(shield=shield):
-            await done.wait()
-    except BaseException:
-        errand.cancel()
-        with trio.CancelScope(shield=True):
-            await done.wait()
-        raise
-    return errand.result()
+async def sleep(seconds: float) -> None:
+    await off_loop(lambda: time.sleep(seconds))

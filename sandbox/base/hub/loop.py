@@ -1,4 +1,8 @@
-"""The hub: a private asyncio loop on one lazily started thread. It must never block."""
+"""The hub: a private asyncio loop on one lazily started thread, which all sandboxes share.
+
+It runs every timeout, so it must never block, nor do work that grows with what a sandbox does.
+Such work goes to `in_worker`. There is no pool of workers that one sandbox could use up.
+"""
 
 import asyncio
 import os
@@ -11,13 +15,11 @@ from fumehood.policies.errors import FumehoodError
 
 T = TypeVar("T")
 
-MOST_WORKERS = 32
-
 
 class Hub:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self.workers = asyncio.Semaphore(MOST_WORKERS)
+        self.limits: dict[str, asyncio.Semaphore] = {}
         self.tasks: set[asyncio.Task[Any]] = set()  # the loop itself holds them only weakly
         threading.Thread(target=self._run, name="fumehood-hub", daemon=True).start()
 
@@ -64,7 +66,7 @@ def in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
 
 
 async def despite_cancellation(work: Coroutine[Any, Any, T]) -> tuple[T, bool]:
-    """Its value, and whether the caller was cancelled meanwhile."""
+    """Run `work` to its end. Gives its value, and whether the caller was cancelled meanwhile."""
     task, cancelled = in_background(work), False
     while not task.done():
         try:
@@ -87,21 +89,25 @@ async def in_worker(function: Callable[..., T], *arguments: Any) -> T:
             outcome[1] = error
         loop.call_soon_threadsafe(done.set)
 
-    async with hub().workers:
-        thread = threading.Thread(target=work, name="fumehood-worker", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # out of threads, or the interpreter is exiting: stall, do not fail
-            return function(*arguments)
-        await done.wait()
-        thread.join()
+    thread = threading.Thread(target=work, name="fumehood-worker", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # out of threads, or the interpreter is exiting: stall, do not fail
+        return function(*arguments)
+    await done.wait()
+    thread.join()
     if outcome[1] is not None:
         raise outcome.pop()
     result: T = outcome[0]
     return result
 
 
-class Pulse:
+def limited(work: str, most: int) -> asyncio.Semaphore:
+    """Hold this, on the hub, so that at most `most` callers do that kind of work at once."""
+    return hub().limits.setdefault(work, asyncio.Semaphore(most))
+
+
+class Notifier:
     """Wakes everyone who is waiting for a change."""
 
     def __init__(self) -> None:
@@ -112,7 +118,7 @@ class Pulse:
             _wake(waiter)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """False if the time ran out first."""
+        """Wait until `condition` holds, testing it at each change. False if time ran out first."""
         loop = hub().loop
         deadline = None if timeout is None else loop.time() + timeout
         while not condition():

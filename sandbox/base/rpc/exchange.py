@@ -5,6 +5,7 @@ import contextlib
 import socket
 from typing import Any
 
+from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc import protocol
 
@@ -27,19 +28,31 @@ async def _exactly(connection: socket.socket, size: int) -> bytearray:
     return data
 
 
-async def exchange(connection: socket.socket, request: bytes, patience: float | None) -> Any:
-    """A client's side of one request. If cancelled, waits for the holder's clean-up."""
+async def exchange(
+    connection: socket.socket,
+    request: bytes,
+    replies: list[Any],
+    patience: float | None,
+    shield: bool,
+) -> None:
+    """A client's side of one request. If cancelled, it still waits for the reply, and adds it."""
+    await on_hub(lambda: _exchange(connection, request, replies, patience), shield=shield)
+
+
+async def _exchange(
+    connection: socket.socket, request: bytes, replies: list[Any], patience: float | None
+) -> None:
     connection.setblocking(False)
     await hub().loop.sock_sendall(connection, request)
     answer = in_background(receive(connection))
     try:
         if not (await asyncio.wait([answer], timeout=patience))[0]:
             raise TimeoutError
-        return answer.result()
+        replies.append(answer.result())
     except asyncio.CancelledError:
         with contextlib.suppress(OSError):
             await hub().loop.sock_sendall(connection, protocol.CANCEL)
-            await answer
+            replies.append(await answer)
         raise
     finally:
         answer.cancel()

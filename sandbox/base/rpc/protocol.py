@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fumehood.base.file_errors import file_error
 from fumehood.policies import errors
 
 VERSION = 1
@@ -75,8 +76,6 @@ def outcome(answer: dict[str, Any]) -> Any:
     if "error" not in answer:
         return answer["value"]
     if answer["error"] == "FileError":
-        from fumehood.base.file_errors import file_error
-
         raise file_error(*answer["details"])
     raise getattr(errors, answer["error"], errors.FumehoodError)(answer["message"])
 

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any, Protocol
 
 from fumehood.base.guest.channel import GRACE_SECONDS, Channel
-from fumehood.base.guest.connection import Link
+from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.results import STREAMS, Blocked, Ending, Reason, Usage
@@ -37,7 +37,7 @@ class Home(Protocol):
     """What a command needs of its sandbox."""
 
     store: StateFolder
-    link: Link
+    guest: GuestConnection
     memory_kills: MemoryKills
     output_cap: int | None
     closing: bool
@@ -87,7 +87,7 @@ class Command:
 
     def begin(self, scope: str, spawn: bytes, follow: bool) -> None:
         self.scope = scope
-        self.channel = self.home.link.open_channel(spawn, self)
+        self.channel = self.home.guest.open_channel(spawn, self)
         self.follower = Follower(self.channel) if follow else None
 
     def limit_time(self, seconds: float, blocked: Blocked | None) -> None:

@@ -9,6 +9,7 @@ from fumehood.runtimes.guest import wire
 
 MAX_COMMAND_BYTES = 3 << 19  # with its environment; three quarters of what Linux usually allows
 MAX_ARGUMENT_BYTES = (128 << 10) - 1  # Linux's limit on one argument or variable
+TERMINAL_ENV = {"TERM": "xterm-256color"}
 
 
 class Launcher:

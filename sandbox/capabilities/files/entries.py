@@ -2,9 +2,9 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fumehood.runtimes.guest.wire import ENTRY, ProtocolError
 
@@ -43,6 +43,11 @@ class Entry(NamedTuple):
     def of(cls, name: str, facts: os.stat_result, link: str = "") -> "Entry":
         times = facts.st_mtime_ns, facts.st_ctime_ns
         return cls(name, facts.st_mode, facts.st_size, *times, facts.st_ino, link)
+
+    @classmethod
+    def parse(cls, fields: Sequence[Any] | None) -> "Entry | None":
+        """From the form in which it travels between programs."""
+        return cls(*fields) if fields else None
 
     @property
     def kind(self) -> Kind:

@@ -2,10 +2,10 @@
 
 import errno
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from fumehood.base.file_errors import file_error
-from fumehood.base.rpc.service import Service
+from fumehood.base.hub.bridge import off_loop
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.entries import Entry, EntryDecoder
 
 CHUNK = 1 << 20
@@ -15,7 +15,7 @@ Sink = Callable[[bytes], Awaitable[object]]
 
 
 async def run_job(
-    service: Service,
+    files: FileOperations,
     verb: str,
     path: str,
     first: int = 0,
@@ -27,36 +27,36 @@ async def run_job(
     # The first piece is read before the job starts, so that a bad source truncates nothing.
     data = source if isinstance(source, bytes) else await source()
     more = callable(source) and bool(data)
-    answer: dict[str, Any] = await service.call(
-        "file_start", verb=verb, path=path, numbers=[first, second], data=data, more=more
+    step = await files.file_start(
+        verb=verb, path=path, numbers=[first, second], data=data, more=more
     )
     try:
         while True:
-            if sink and answer["data"]:
-                await sink(answer["data"])
-            if answer["job"] is None:
+            if sink and step["data"]:
+                await sink(step["data"])
+            if (job := step["job"]) is None:
                 break
-            step = {}
             if more and callable(source):
                 more = bool(data := await source())
-                step = {"data": data, "more": more}
-            answer = await service.call("file_step", job=answer["job"], **step)
+                step = await files.file_step(job=job, data=data, more=more)
+            else:
+                step = await files.file_step(job=job)
     except BaseException:
-        if answer["job"] is not None:
-            await service.finish("file_cancel", job=answer["job"])
+        if step["job"] is not None:
+            await files.file_cancel(job=step["job"])
         raise
-    if answer["failure"]:
-        raise file_error(*answer["failure"])
+    if failure := step["failure"]:
+        raise file_error(*failure)
 
 
-async def read_entries(service: Service, verb: str, path: str, number: int) -> list[Entry]:
+async def read_entries(files: FileOperations, verb: str, path: str, number: int) -> list[Entry]:
     """What `stat` or `list` answers: the root, then whatever is below it."""
     decoder, entries = EntryDecoder(), list[Entry]()
 
-    async def decode(data: bytes) -> None:
+    def decode(data: bytes) -> None:
         entries.extend(entry for entry in decoder.feed(data) if isinstance(entry, Entry))
 
-    await run_job(service, verb, path, number, sink=decode)
+    await run_job(files, verb, path, number, sink=lambda data: off_loop(lambda: decode(data)))
     decoder.finish()
     if not entries or entries[0].error:
         raise file_error(entries[0].error if entries else errno.EIO, path)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.beneath import Beneath, spare_name
 from fumehood.capabilities.files.entries import Entry, EntryDecoder
 from fumehood.capabilities.files.jobs import run_job
@@ -25,7 +25,12 @@ class Receiver(Protocol):
 
 
 async def receive(
-    service: Service, receiver: Receiver, verb: str, path: str, depth: int = 0, names: bytes = b""
+    files: FileOperations,
+    receiver: Receiver,
+    verb: str,
+    path: str,
+    depth: int = 0,
+    names: bytes = b"",
 ) -> None:
     decoder = EntryDecoder(with_content=True)
     turn = threading.Lock()  # a cancelled caller's last piece may still be being written
@@ -40,7 +45,7 @@ async def receive(
 
     try:
         await run_job(
-            service, verb, path, depth, source=names, sink=lambda d: off_loop(lambda: feed(d))
+            files, verb, path, depth, source=names, sink=lambda d: off_loop(lambda: feed(d))
         )
         decoder.finish()
     finally:

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.entries import ANY_DEPTH, Entry, parents
 from fumehood.capabilities.files.globs import Glob
 from fumehood.capabilities.files.jobs import read_entries
@@ -11,13 +11,13 @@ from fumehood.capabilities.files.sending import why_left_out
 
 
 async def search(
-    service: Service, folder: str, globs: Sequence[Glob]
+    files: FileOperations, folder: str, globs: Sequence[Glob]
 ) -> tuple[list[str], dict[str, str]]:
     """The names to fetch; and what could not be searched, with why."""
     found: dict[str, Entry] = {}
     for base in sorted({glob.base for glob in globs}):
         try:
-            entries = await read_entries(service, "list", posixpath.join(folder, base), ANY_DEPTH)
+            entries = await read_entries(files, "list", posixpath.join(folder, base), ANY_DEPTH)
         except (FileNotFoundError, NotADirectoryError):
             continue
         found |= {posixpath.join(base, entry.name).rstrip("/"): entry for entry in entries}

@@ -1,6 +1,7 @@
 """Turns a host file or tree into the stream that the guest unpacks."""
 
 import errno
+import itertools
 import os
 import stat
 import time
@@ -10,7 +11,7 @@ from typing import BinaryIO
 
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
-from fumehood.base.rpc.service import Service
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.jobs import CHUNK, run_job
@@ -26,7 +27,7 @@ class Transfer:
 
 
 async def send(
-    service: Service, pieces: Iterator[bytes], destination: str, verb: str = "unpack"
+    files: FileOperations, pieces: Iterator[bytes], destination: str, verb: str = "unpack"
 ) -> None:
     def next_chunk() -> bytes:
         chunk, size = [], 0
@@ -37,7 +38,12 @@ async def send(
                     break
         return b"".join(chunk)
 
-    await run_job(service, verb, destination, source=lambda: off_loop(next_chunk))
+    await run_job(files, verb, destination, source=lambda: off_loop(next_chunk))
+
+
+async def send_tree(files: FileOperations, pieces: Iterable[bytes], folder: str) -> None:
+    """As `send`, for entries that come with none for their root."""
+    await send(files, itertools.chain([Entry("", 0o40755, 0, 0, 0, 0).encode()], pieces), folder)
 
 
 def pack_content(name: str, mode: int, content: bytes) -> bytes:

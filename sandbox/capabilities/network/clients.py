@@ -1,20 +1,26 @@
-"""The files and variables that programs inside need, beyond the usual proxy variables."""
+"""The files and variables that programs inside need, beyond the usual proxy variables.
+
+All of it blocks, so it runs in a worker.
+"""
 
 import contextlib
 import re
 import ssl
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fumehood.base.hub.loop import in_worker
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.jobs import run_job
-from fumehood.holder.own_service import OwnService
+from fumehood.capabilities.network.secrets import Secret
+from fumehood.capabilities.network.upstream import Upstreams
 from fumehood.policies.errors import StartError
+from fumehood.policies.report import Control
 from fumehood.policies.spec import OWN_FOLDER
 
 if TYPE_CHECKING:
     from fumehood.capabilities.network.authority import Authority
-    from fumehood.holder.sandbox import HeldSandbox
+    from fumehood.policies.model import Policy
 
 MAX_BUNDLE = 4 << 20
 
@@ -32,9 +38,32 @@ _CERTIFICATE = re.compile(
 )
 
 
-async def equip(sandbox: "HeldSandbox", authority: "Authority | None") -> dict[str, str]:
-    files, env = _Files(sandbox), sandbox.container.env
-    script = await in_worker(Path(__file__).with_name("node-proxy.cjs").read_bytes)
+def load_secrets(policy: "Policy", sandbox_id: str) -> tuple[list[Secret], "Authority | None"]:
+    """The policy's secrets, and the authority that lets the proxy put them into TLS requests."""
+    if not policy.secrets:
+        return [], None
+    from fumehood.capabilities.network.authority import Authority  # noqa: PLC0415 (cryptography)
+
+    return [Secret.load(name, rule) for name, rule in policy.secrets.items()], Authority(sandbox_id)
+
+
+def controls(secrets: list[Secret]) -> list[Control]:
+    how = "a proxy outside the sandbox, which dials the address that it checked"
+    if Upstreams():
+        how = "a proxy outside the sandbox; the upstream proxy resolves names again"
+    added = [Control("network.allow", True, how)]
+    if secrets:
+        how = "placeholders inside; the proxy fills in request headers, over verified TLS"
+        added.append(Control("secrets", True, how))
+    return added
+
+
+async def equip(
+    operations: FileOperations, env: Mapping[str, str], authority: "Authority | None"
+) -> dict[str, str]:
+    """Write the files into the sandbox, and give the variables that name them."""
+    files = _Files(operations)
+    script = Path(__file__).with_name("node-proxy.cjs").read_bytes()
     preload = await files.write("node-proxy.cjs", script)
     added = {"NODE_OPTIONS": f"--require={preload} {env.get('NODE_OPTIONS', '')}".strip()}
     if authority:
@@ -54,18 +83,18 @@ async def _system_certificates(files: "_Files") -> list[bytes]:
             return found
     if hosts := ssl.get_default_verify_paths().cafile:
         with contextlib.suppress(OSError):
-            return _CERTIFICATE.findall(await in_worker(Path(hosts).read_bytes))
+            return _CERTIFICATE.findall(Path(hosts).read_bytes())
     return []
 
 
 class _Files:
-    def __init__(self, sandbox: "HeldSandbox") -> None:
-        self._service = OwnService(sandbox)
+    def __init__(self, operations: FileOperations) -> None:
+        self._operations = operations
 
     async def write(self, name: str, content: bytes) -> str:
         path = f"{OWN_FOLDER}/{name}"
         try:
-            await run_job(self._service, "write", path, source=content)
+            await run_job(self._operations, "write", path, source=content)
         except OSError as error:
             raise StartError(
                 f"cannot write the proxy's {path} in the sandbox: {error.strerror}. "
@@ -82,5 +111,5 @@ class _Files:
                 raise OSError("more than was asked for")
 
         with contextlib.suppress(OSError):
-            await run_job(self._service, "read", path, 0, MAX_BUNDLE, sink=keep)
+            await run_job(self._operations, "read", path, 0, MAX_BUNDLE, sink=keep)
         return _CERTIFICATE.findall(bytes(content))

@@ -1,23 +1,24 @@
 """One sandbox's way out. Lives on the hub, and loads the proxy only when a command calls it."""
 
 import asyncio
-import dataclasses
-import importlib
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fumehood.base.guest.tunnels import Tunnel
+from fumehood.base.guest.tunnels import Tunnel, Tunnels
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.results import Blocked
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.policies.errors import StartError
 from fumehood.policies.etc import HOSTNAME
 from fumehood.policies.report import Control
+from fumehood.state.audit.recorder import Audit
 
 if TYPE_CHECKING:
     from fumehood.capabilities.network.authority import Authority
     from fumehood.capabilities.network.proxy import Proxy
     from fumehood.capabilities.network.secrets import Secret
-    from fumehood.holder.sandbox import HeldSandbox
+    from fumehood.policies.model import Policy
 
 MAX_BLOCKED = 64  # in one result
 
@@ -26,9 +27,17 @@ _DIRECT = f"localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}"
 
 
 class Gateway:
-    def __init__(self, sandbox: "HeldSandbox") -> None:
-        self.forwards: dict[int, asyncio.Task[None]] = {}  # each listens until cancelled
-        self._sandbox = sandbox
+    def __init__(
+        self,
+        policy: "Policy",
+        sandbox_id: str,
+        tunnels: Tunnels,
+        files: FileOperations,
+        audit: Audit,
+    ) -> None:
+        self.controls: list[Control] = []  # for the enforcement report, once it is prepared
+        self._policy, self._sandbox_id = policy, sandbox_id
+        self._tunnels, self._files, self._audit = tunnels, files, audit
         self._secrets: list[Secret] = []
         self._authority: Authority | None = None
         self._proxy: Proxy | None = None
@@ -36,15 +45,16 @@ class Gateway:
         self._refusals = 0
         self._last_refused: dict[Blocked, int] = {}  # oldest first
 
-    async def prepare(self) -> dict[str, str]:
+    async def prepare(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
         """Start listening inside, and give the variables that lead commands there."""
-        policy = self._sandbox.policy
+        policy = self._policy
         if policy.network.mode != "allowlist":
             return {}
-        if policy.secrets:
-            await in_worker(self._load_secrets)
+        added = {}
+        if policy.network.allow or policy.secrets:
+            added = await in_worker(self._set_up_clients, sandbox_env)
         try:
-            port = await self._sandbox.link.tunnels.listen(lambda c: self.run(self._serve(c)))
+            port = await self._tunnels.listen(lambda c: self._run(self._serve(c)))
         except ConnectionError as error:
             raise StartError(
                 f"the proxy cannot listen on the sandbox's loopback: {error}. "
@@ -54,12 +64,7 @@ class Gateway:
         env["no_proxy"] = _DIRECT
         env |= {name.upper(): value for name, value in env.items()}
         env["NODE_USE_ENV_PROXY"] = "1"
-        if policy.network.allow or policy.secrets:
-            from fumehood.capabilities.network import clients
-
-            env |= await clients.equip(self._sandbox, self._authority)
-            self._report()
-        return env | {secret.name: secret.placeholder.decode() for secret in self._secrets}
+        return env | added
 
     def mark(self) -> int:
         return self._refusals
@@ -69,7 +74,7 @@ class Gateway:
             return []
         return [blocked for blocked, at in self._last_refused.items() if at > mark][:MAX_BLOCKED]
 
-    def run(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _run(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Start a task that ends with the sandbox."""
         task = in_background(work)
         self._tasks.add(task)
@@ -80,38 +85,25 @@ class Gateway:
         for task in self._tasks:
             task.cancel()
 
-    def _load_secrets(self) -> None:
-        from fumehood.capabilities.network.authority import Authority
-        from fumehood.capabilities.network.secrets import Secret
+    def _set_up_clients(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
+        """In a worker. Gives the variables for secrets and for trust in the proxy."""
+        from fumehood.capabilities.network import clients  # noqa: PLC0415 (it loads TLS)
 
-        wanted = self._sandbox.policy.secrets
-        self._secrets = [Secret.load(name, rule) for name, rule in wanted.items()]
-        self._authority = Authority(self._sandbox.id)
+        self._secrets, self._authority = clients.load_secrets(self._policy, self._sandbox_id)
+        self.controls = clients.controls(self._secrets)
+        added = run_blocking(clients.equip(self._files, sandbox_env, self._authority))
+        return added | {secret.name: secret.placeholder.decode() for secret in self._secrets}
 
-    def _report(self) -> None:
-        from fumehood.capabilities.network.upstream import Upstreams
+    def _make_proxy(self) -> "Proxy":
+        from fumehood.capabilities.network.proxy import Proxy  # noqa: PLC0415 (it loads h11)
 
-        how = "a proxy outside the sandbox, which dials the address that it checked"
-        if Upstreams():
-            how = "a proxy outside the sandbox; the upstream proxy resolves names again"
-        added = [Control("network.allow", True, how)]
-        if self._secrets:
-            how = "placeholders inside; the proxy fills in request headers, over verified TLS"
-            added.append(Control("secrets", True, how))
-        container = self._sandbox.container
-        container.report = dataclasses.replace(
-            container.report, controls=(*container.report, *added)
-        )
+        return Proxy(self._policy.network.allow, self._secrets, self._authority, self)
 
     async def _serve(self, client: Tunnel) -> None:
         try:
             if not self._proxy:
-                module = await in_worker(
-                    importlib.import_module, "fumehood.capabilities.network.proxy"
-                )
-                self._proxy = self._proxy or module.Proxy(
-                    self._sandbox.policy.network.allow, self._secrets, self._authority, self
-                )
+                made = await in_worker(self._make_proxy)
+                self._proxy = self._proxy or made
             await self._proxy.serve(client)
         finally:
             client.close()
@@ -124,4 +116,4 @@ class Gateway:
             self._last_refused[blocked] = self._refusals
             if len(self._last_refused) > _REMEMBERED:
                 del self._last_refused[next(iter(self._last_refused))]
-        self._sandbox.audit("connection", allowed=not blocked, **facts)
+        self._audit("connection", allowed=not blocked, **facts)

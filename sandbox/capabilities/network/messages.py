@@ -1,5 +1,6 @@
 """HTTP/1.1 messages on a stream, and what a proxy must read from them or leave out."""
 
+import asyncio
 import re
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Peer:
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD)
 
     async def receive(self) -> object:
+        await asyncio.sleep(0)  # one read may hold thousands of tiny chunks: let others have a turn
         while (event := self.http.next_event()) is h11.NEED_DATA:
             self.http.receive_data(await self.stream.read())
         return event

@@ -6,6 +6,7 @@ import signal
 import time
 
 from fumehood.base.hub.loop import hub, in_background
+from fumehood.base.rpc.operations import ShellStateName
 from fumehood.capabilities.commands.command import Command, Home
 from fumehood.capabilities.shell import reading
 from fumehood.capabilities.shell.dialogue import BEGUN, MARK, Dialogue, Report
@@ -99,7 +100,7 @@ class ShellSession(Command):
         self.size = (rows, columns)
         super().resize(rows, columns)
 
-    async def observe(self) -> tuple[str, bool]:
+    async def observe(self) -> tuple[ShellStateName, bool]:
         """Its state, and whether that is a guess."""
         is_between_hands = self._held is not None
         if not self.channel.exited and (self.awaited or not self.driven) and not is_between_hands:
@@ -111,7 +112,7 @@ class ShellSession(Command):
                 return self._read(self.terminal), reading.is_guess(self.terminal)
         return ("exited" if self.channel.exited else "idle"), False
 
-    def _read(self, terminal: Terminal) -> str:
+    def _read(self, terminal: Terminal) -> ShellStateName:
         if not self.driven and reading.shell_is_reading(terminal):
             self._prompt = self._prompt or terminal
             if reading.is_at_prompt(terminal, self._prompt):

@@ -4,11 +4,11 @@ import asyncio
 import signal
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
 from fumehood.base.guest.channel import GRACE_SECONDS
 from fumehood.base.hub.loop import despite_cancellation
 from fumehood.base.results import Blocked, Ending, Reason
+from fumehood.base.rpc.operations import ShellStateName, ShellStep
 from fumehood.base.text import decode
 from fumehood.capabilities.commands.memory_kills import Mark
 from fumehood.capabilities.shell import reading
@@ -19,8 +19,6 @@ from fumehood.runtimes.guest.wire import Target
 _FIRST_PROBE_SECONDS = 0.01
 _LAST_PROBE_SECONDS = 0.1
 _REACTION_SECONDS = 1.0  # for a shell to come free after a key or a signal
-
-Outcome = dict[str, Any]
 
 
 @dataclass
@@ -35,10 +33,10 @@ class _Step:
 
 class SteppedShell(ShellSession):
     _step: _Step | None = None
-    _last: Outcome | None = None
+    _last: ShellStep | None = None
     _attended = False
 
-    async def run(self, script: bytes, timeout: float | None, blocked: Blocked | None) -> Outcome:
+    async def run(self, script: bytes, timeout: float | None, blocked: Blocked | None) -> ShellStep:
         async with self.turn:
             is_free = self.driven and not (self.awaited or self._attended or self.channel.exited)
             if not is_free and (await despite_cancellation(self._claim()))[1]:
@@ -58,7 +56,7 @@ class SteppedShell(ShellSession):
         tree = await self.channel.measure()
         return tree is None or tree.processes <= 1
 
-    def refuse(self, ending: Ending, why: str) -> Outcome:
+    def refuse(self, ending: Ending, why: str) -> ShellStep:
         """The outcome of a command that was never given to the shell."""
         self.check_alive()
         if self.awaited or self._attended:
@@ -69,7 +67,7 @@ class SteppedShell(ShellSession):
 
     async def send(
         self, data: bytes, timeout: float | None, blocked: Blocked | None, inherit: bool
-    ) -> Outcome:
+    ) -> ShellStep:
         self.check_alive()
         if (await self.observe())[0] == "idle":
             raise UsageError("nothing in the shell is waiting for input; run a command instead")
@@ -79,7 +77,7 @@ class SteppedShell(ShellSession):
         step.echo = reading.echo_of(data, self.terminal)
         return await self._attend(step, data)
 
-    async def wait(self, timeout: float | None) -> Outcome:
+    async def wait(self, timeout: float | None) -> ShellStep:
         if not self._step and (self.driven or self.channel.exited):
             if not self._last:
                 raise UsageError("nothing has been run in this shell, so there is nothing to await")
@@ -92,7 +90,7 @@ class SteppedShell(ShellSession):
 
     async def settle(
         self, timeout: float | None, wanted: tuple[str, ...], output_beyond: int | None = None
-    ) -> tuple[str, bool] | None:
+    ) -> tuple[ShellStateName, bool] | None:
         """Wait for one of the `wanted` states. None if the time ran out, or output came first."""
         deadline = None if timeout is None else time.monotonic() + timeout
         pause, was_waiting = _FIRST_PROBE_SECONDS, False
@@ -149,7 +147,7 @@ class SteppedShell(ShellSession):
         self._step = self._step or _Step(timeout, blocked, self.home.mark())
         return self._step
 
-    async def _attend(self, step: _Step, answer: bytes = b"") -> Outcome:
+    async def _attend(self, step: _Step, answer: bytes = b"") -> ShellStep:
         self._attended = True
         try:
             if answer:
@@ -183,7 +181,7 @@ class SteppedShell(ShellSession):
         self.stop(reason, grace=0)  # the shell itself is looping, deaf to interrupts
         await self.ended()
 
-    async def _conclude(self, step: _Step) -> Outcome:
+    async def _conclude(self, step: _Step) -> ShellStep:
         end = self.finished_at
         if self._step is step and not self.driven and not self.channel.exited:
             spool = self.spools[1].spool
@@ -212,7 +210,7 @@ class SteppedShell(ShellSession):
         self._step, self._last = None, self._outcome(step, ending, max(end, self.cursor), False)
         return self._last
 
-    def _outcome(self, step: _Step, ending: Ending, end: int, guess: bool) -> Outcome:
+    def _outcome(self, step: _Step, ending: Ending, end: int, guess: bool) -> ShellStep:
         start, self.cursor = self.cursor, end
         echo, step.echo = step.echo.replace(b"\n", b"\r\n"), b""
         if echo and self.spools[1].spool.read(start, len(echo)) == (start, echo):

@@ -3,9 +3,9 @@
 import contextlib
 import os
 import shutil
+import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from fumehood.base.file_errors import file_error
 from fumehood.capabilities.files.beneath import Beneath
@@ -45,6 +45,7 @@ class Manifest:
                         "Use a smaller one, or hide its large folders (filesystem.hide)."
                     )
         self.inside = dict(self.host)
+        self._lock = threading.Lock()  # each call has a worker of its own
 
     def keep_originals(self, folder: Path) -> None:
         """For a workspace that is written in place. Git's own data is never compared."""
@@ -59,8 +60,12 @@ class Manifest:
                     ):
                         shutil.copyfileobj(source, copy)
 
-    def suspects(self, listing: list[Entry]) -> list[list[Any]]:
+    def suspects(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
         """For each path that was touched: its name, its entry now, and the host's at the start."""
+        with self._lock:
+            return self._suspects(listing)
+
+    def _suspects(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
         now = {entry.name: entry for entry in listing if entry.name}
         shut = set(self.leave_out)
         for entry in listing:
@@ -73,14 +78,17 @@ class Manifest:
         touched = [name for name, entry in now.items() if not same(entry, self.inside.get(name))]
         touched += self.inside.keys() - now.keys()
         return [
-            [name, now.get(name), self.host.get(name)]
+            (name, now.get(name), self.host.get(name))
             for name in sorted(touched)
             if shut.isdisjoint([name, *parents(name)])
         ]
 
-    def settle(self, name: str, inside: Entry | None, host: Entry | None) -> None:
-        for table, entry in ((self.inside, inside), (self.host, host)):
-            if entry:
-                table[name] = entry
-            else:
-                table.pop(name, None)
+    def settle(self, paths: Iterable[tuple[str, Entry | None, Entry | None]]) -> None:
+        """Note that these paths are alike on both sides, with these entries inside and out."""
+        with self._lock:
+            for name, inside, host in paths:
+                for table, entry in ((self.inside, inside), (self.host, host)):
+                    if entry:
+                        table[name] = entry
+                    else:
+                        table.pop(name, None)

@@ -8,6 +8,7 @@ from fumehood.policies.escaping import printable
 
 MOST_NAMED = 100  # in one result
 _MOST_REMEMBERED = 1000  # of those that were told, for commands that are still running
+_MOST_WAITING = 10_000  # further ones are only counted: the hub goes through all that wait
 
 
 class _Notice(NamedTuple):
@@ -20,6 +21,7 @@ class Notices:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._notices: dict[str, _Notice] = {}
+        self._left_out = 0
         self.count = 0
 
     def add(self, key: str, kind: str, target: str, setting: str = "filesystem.write") -> None:
@@ -28,7 +30,10 @@ class Notices:
         with self._lock:
             self.count += 1
             self._notices.pop(key, None)
-            self._notices[key] = _Notice(blocked, self.count, False)
+            if len(self._notices) < _MOST_WAITING:
+                self._notices[key] = _Notice(blocked, self.count, False)
+            else:
+                self._left_out += 1
 
     def withdraw(self, key: str) -> None:
         with self._lock:
@@ -41,8 +46,9 @@ class Notices:
             self._notices.update({key: n._replace(is_told=True) for key, n in due.items()})
             for key in list(self._notices)[:-_MOST_REMEMBERED]:
                 del self._notices[key]
+            left_out, self._left_out = self._left_out, 0
         named = [notice.blocked for notice in due.values()]
         if len(named) > MOST_NAMED:
-            more = f"and {len(named) - MOST_NAMED} more"
+            more = f"and {len(named) + left_out - MOST_NAMED} more"
             named[MOST_NAMED:] = [Blocked("protected", more, "filesystem.write")]
         return named, [notice.blocked for notice in due.values() if not notice.is_told]

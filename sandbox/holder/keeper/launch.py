@@ -7,8 +7,14 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING
 
+from fumehood.base.hub.bridge import on_hub
+from fumehood.base.hub.loop import despite_cancellation, in_worker
 from fumehood.base.rpc import protocol
+from fumehood.base.rpc.remote import RemoteStub
+from fumehood.base.rpc.stub import unless_closed
 from fumehood.policies.errors import StartError, UsageError
+from fumehood.state.folder import open_store
+from fumehood.state.registry import sandboxes
 
 if TYPE_CHECKING:
     from fumehood.base.settings.config import SandboxConfig
@@ -18,19 +24,40 @@ if TYPE_CHECKING:
 _MAIN = "import sys; sys.path[:] = sys.argv[2:]; import fumehood.holder.keeper.main as m; m.main()"
 
 
-def check_name(name: object) -> str:
+async def start_keeper(
+    name: str, config: "SandboxConfig", runtime: "str | Runtime", idle_timeout: float | None
+) -> None:
+    """Return when the sandbox is ready. If the caller is interrupted, no sandbox is left."""
+    _check_name(name)
+    started: list[bool] = []
+
+    async def launch() -> None:
+        await in_worker(_launch, name, config, runtime, idle_timeout)
+        started.append(True)
+
+    try:
+        await on_hub(lambda: despite_cancellation(launch()))
+    except BaseException:
+        if started:
+            store = open_store(config.state_dir)
+            for record in sandboxes.select(store.db, "name = ?", name):
+                stub = RemoteStub(protocol.socket_path(store.path, record.holder), record.id)
+                await unless_closed(stub.holder.close())
+        raise
+
+
+def _check_name(name: object) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
         raise UsageError(
             f"{name!r} cannot name a sandbox: use up to 63 letters, digits, '_', '.' and '-', "
             "starting with a letter or a digit"
         )
-    return name
 
 
-def launch(
+def _launch(
     name: str, config: "SandboxConfig", runtime: "str | Runtime", idle_timeout: float | None
 ) -> None:
-    """Returns when the sandbox is ready, or raises what kept it from starting."""
+    """Raises what kept the sandbox from starting."""
     paths = [os.path.abspath(path) for path in sys.path if path]
     try:
         # Pickled, unlike all later calls: this pipe is ours, and both ends are the same code.

@@ -12,11 +12,10 @@ from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc import protocol
-from fumehood.base.rpc.server import Server
 from fumehood.capabilities.shell.session import ShellSession
 from fumehood.holder.local import open_sandbox
 from fumehood.holder.sandbox import HeldSandbox
-from fumehood.holder.serving import server_of
+from fumehood.holder.server import Server
 from fumehood.state.folder import open_store
 
 _LAST_ANSWERS_SECONDS = 5.0
@@ -28,11 +27,11 @@ def main() -> None:
         os._exit(0)
     try:
         store, details = open_store(config.state_dir), {"idle_timeout": idle_timeout}
-        sandbox = run_blocking(on_hub(lambda: open_sandbox(config, runtime, store, name, details)))
+        served = run_blocking(on_hub(lambda: open_sandbox(config, runtime, store, name, details)))
     except Exception as error:
         _tell_creator(protocol.failure(error))
         return
-    server = server_of(sandbox)
+    sandbox, server = served.sandbox, served.server
 
     def close(*_: object) -> None:
         hub().loop.call_soon_threadsafe(lambda: in_background(sandbox.close("stopped by a signal")))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.policies.errors import StateError
@@ -14,6 +14,12 @@ from fumehood.state.registry.sandboxes import own_scope
 
 MAX_TEXT_CHARACTERS = 1 << 20
 _MOST_UNWRITTEN = 10_000
+
+
+class Audit(Protocol):
+    """A recorder's `note`, for code that only adds entries."""
+
+    def __call__(self, event: str, **fields: Any) -> None: ...
 
 
 class Recorder:

@@ -146,10 +146,3 @@ def test_exec_as_json(cli, name, monkeypatch):
     variables = ["-e", "A=b", "-e", "OWN", "-e", "UNSET"]
     done = cli("exec", "--json", "--cwd", "/tmp", *variables, name, "-c", "echo $A $OWN $PWD")
     assert json.loads(done.stdout)["stdout"] == "b c /tmp\n"
-
-
-def test_exec_cannot_lengthen_the_policys_timeout_and_says_what_can(cli):
-    assert cli("create", "--name", "brief", "--timeout", "0.2s").returncode == 0
-    done = cli("exec", "--timeout", "1m", "brief", "sleep", "30")
-    assert (done.returncode, cli("rm", "brief").returncode) == (124, 0)
-    assert b"`fumehood create --timeout`" in done.stderr

@@ -35,7 +35,7 @@ async def _status(offer: Offer) -> Events:
 
 
 async def _controls(offer: Offer) -> Events:
-    report = await (await offer.seat()).box._inner.start()
+    report = await (await offer.seat()).box.aio.start()
     rows = [(c.name, "yes" if c.enforced else "NO", c.detail) for c in report]
     return [_table(["control", f"enforced by {report.runtime}", "detail"], rows)]
 

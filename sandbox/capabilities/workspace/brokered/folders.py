@@ -27,6 +27,8 @@ from fumehood.state.registry import held
 
 _REFUSALS = (errno.EPERM, errno.EDQUOT, errno.EFBIG)  # a command is told why
 
+_MOST_CHECKED_ON_HUB = 32  # git configs, of which a command can make any number
+
 
 class BrokeredFolders:
     def __init__(self, shared: SharedFolders, broker: Broker, site: Site) -> None:
@@ -86,6 +88,7 @@ class BrokeredFolders:
         questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
         return (
             any(shadows.files or shadows.removed_folders for shadows in self._shadows.values())
+            or len(self._shared.git_configs) > _MOST_CHECKED_ON_HUB
             or any(map(self._has_changed, tuple(self._shared.git_configs)))
             or any(hidden.may_be_stale for hidden in self._hidden.values())
         )

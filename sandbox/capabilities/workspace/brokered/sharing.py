@@ -7,18 +7,18 @@ import os
 import select
 import socket
 import time
-from typing import TYPE_CHECKING
 
 from fumehood.base.hub.loop import hub, in_background, in_worker
 from fumehood.capabilities.workspace.brokered.folders import BrokeredFolders
+from fumehood.capabilities.workspace.notices import Notices
 from fumehood.capabilities.workspace.shared import SharedFolders
+from fumehood.capabilities.workspace.sharing import Activity
 from fumehood.policies.errors import FumehoodError
-from fumehood.runtimes.adapter import Broker
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Broker, Site
 from fumehood.runtimes.broker import questions
 from fumehood.runtimes.broker.questions import Ask, Question
-
-if TYPE_CHECKING:
-    from fumehood.holder.sandbox import HeldSandbox
+from fumehood.state.registry.database import Database
 
 _TICK_SECONDS = 0.1
 # Landing gives a file a new inode, which git in the midst of a rebase would take for an edit.
@@ -28,10 +28,20 @@ _PATIENCE_SECONDS = 60
 
 
 class BrokeredSharing:
-    def __init__(self, sandbox: "HeldSandbox", shared: SharedFolders, broker: Broker) -> None:
-        self._shared, self._channel = shared, broker.channel
-        self._on_loss, self._is_idle = sandbox.link.break_off, sandbox.is_idle
-        self._folders = BrokeredFolders(shared, broker, sandbox.started.site)
+    def __init__(
+        self,
+        spec: ContainerSpec,
+        site: Site,
+        db: Database,
+        notices: Notices,
+        activity: Activity,
+        broker: Broker,
+    ) -> None:
+        """Blocks: it opens the folders."""
+        self._shared = shared = SharedFolders(spec, db, site.state_dir, notices)
+        self._channel = broker.channel
+        self._on_loss, self._is_idle = activity.abort, activity.is_idle
+        self._folders = BrokeredFolders(shared, broker, site)
         self._starts_begun = self._starts_done = 0
         self._timer: asyncio.TimerHandle | None = None
         self._serving: asyncio.Task[None] | None = None
@@ -81,7 +91,10 @@ class BrokeredSharing:
             self._channel.shutdown(socket.SHUT_RDWR)
         if self._serving:
             await self._serving
-        await self._shared.locked(self._folders.close)
+        try:
+            await self._shared.locked(self._folders.close)
+        finally:
+            await self._shared.locked(self._shared.close)
 
     async def _settle(self, lands_named: bool = True) -> None:
         try:

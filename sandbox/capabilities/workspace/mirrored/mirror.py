@@ -1,13 +1,13 @@
-"""Keeps one host folder and the sandbox's private copy of it level."""
+"""Keeps one host folder and the sandbox's private copy of it alike. It blocks, in a worker."""
 
-import asyncio
 import contextlib
 import errno
 import os
+import time
 from pathlib import Path
 
-from fumehood.base.hub.loop import in_worker
-from fumehood.base.rpc.service import Service
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.entries import ANY_DEPTH, Entry
 from fumehood.capabilities.files.jobs import read_entries
 from fumehood.capabilities.files.receiving import name_list, receive
@@ -49,7 +49,7 @@ class Mirror:
         shared: SharedFolders,
         gate: Gate,
         target: str,
-        service: Service,
+        files: FileOperations,
         scratch: Path,
         indexes: Indexes,
     ) -> None:
@@ -59,38 +59,38 @@ class Mirror:
         context = ".git/" * (context_of(gate.root) == ".git")
         self._host, self._inside = Side(self._left_out, context), Side(self._left_out, context)
         self._shared, self._gate, self._target = shared, gate, target
-        self._service, self._scratch = service, scratch
+        self._files, self._scratch = files, scratch
         self._outgoing = Outgoing(shared, gate, self._host, self._inside, indexes)
         indexes.sides.append((self._host, self._inside))
         self._hidden = HiddenCopies(shared, gate, target, self._inside)
         self._listing: dict[str, Entry] = {}
 
-    async def _list(self) -> dict[str, Entry]:
-        entries = await read_entries(self._service, "list", self._target, ANY_DEPTH)
+    def _list(self) -> dict[str, Entry]:
+        entries = run_blocking(read_entries(self._files, "list", self._target, ANY_DEPTH))
         self._listing = {entry.name: entry for entry in entries}
         return self._listing
 
-    async def fill(self) -> None:
-        self._outgoing.corrections.update(await self._shared.locked(self._gate.restore))
-        for name, entry in (await self._list()).items():  # mount points, and the way to them
+    def fill(self) -> None:
+        self._outgoing.corrections.update(self._gate.restore())
+        for name, entry in self._list().items():  # mount points, and the way to them
             self._inside.agree(name, entry if name and name not in self._left_out else None)
-        await self.bring_in(looks=True)
+        self.bring_in(looks=True)
 
-    async def bring_out(self, waits_for_git: bool) -> bool:
+    def bring_out(self, waits_for_git: bool) -> bool:
         """With `waits_for_git`, git's data stays inside for as long as it is changing.
 
         False if nothing had changed.
         """
-        await self._list()
-        if not (changes := await self._shared.locked(self._changed_inside)):
+        self._list()
+        if not (changes := self._changed_inside()):
             return False
-        await asyncio.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
+        time.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
         if waits_for_git and any(map(self._is_git_data, changes)):
-            await self._list()
-            if await self._shared.locked(lambda: self._is_git_busy(changes)):
+            self._list()
+            if self._is_git_busy(changes):
                 changes = {n: entry for n, entry in changes.items() if not self._is_git_data(n)}
-        for batch in await in_worker(self._batches, changes):
-            await self._land(batch)
+        for batch in self._batches(changes):
+            self._land(batch)
         return True
 
     def _changed_inside(self) -> dict[str, Entry | None]:
@@ -114,9 +114,9 @@ class Mirror:
             for name, entry in later.items()
         )
 
-    async def offer_held_again(self) -> None:
+    def offer_held_again(self) -> None:
         if self._gate.held:
-            await self._shared.locked(self._outgoing.offer_held_again)
+            self._outgoing.offer_held_again()
 
     def _batches(self, changes: dict[str, Entry | None]) -> list[dict[str, Entry | None]]:
         batches, size = [dict[str, Entry | None]()], 0
@@ -134,12 +134,14 @@ class Mirror:
         self._shared.tell(self._gate.root, name, "workspace", f"did not reach the host: {why}")
         self._inside.agree(name, entry)
 
-    async def _land(self, changes: dict[str, Entry | None]) -> None:
+    def _land(self, changes: dict[str, Entry | None]) -> None:
         store = _Fetched(self._scratch)
         files = [name for name, entry in changes.items() if entry and entry.kind != "directory"]
         while files:
             try:
-                await receive(self._service, store, "pick", self._target, names=name_list(files))
+                run_blocking(
+                    receive(self._files, store, "pick", self._target, names=name_list(files))
+                )
                 break
             except OSError as error:
                 if error.errno != errno.ESTALE or not store.fetched:
@@ -154,14 +156,14 @@ class Mirror:
                 versions[name] = now and Version(now)
             elif (fetched := store.fetched.get(name)) and fetched.entry.kind == now.kind:
                 versions[name] = fetched
-        await self._shared.locked(lambda: self._outgoing.land(versions, store))
+        self._outgoing.land(versions, store)
 
-    async def bring_in(self, looks: bool) -> None:
+    def bring_in(self, looks: bool) -> None:
         """Without `looks`, only what `bring_out` found to need correcting."""
         for tries_left in reversed(range(_TRIES)):
             if not looks and not self._outgoing.corrections:
                 return
-            changes, stand_ins = await self._shared.locked(lambda: self._due(looks))
+            changes, stand_ins = self._due(looks)
             # An index goes last, once it is known what the files that it describes have become.
             indexes = {
                 name: entry
@@ -169,24 +171,24 @@ class Mirror:
                 if name.endswith("index") and is_index(self._gate.tree, entry)
             }
             try:
-                await self._send({n: e for n, e in changes.items() if n not in indexes}, stand_ins)
-                await self._send(indexes, {})
+                self._send({n: e for n, e in changes.items() if n not in indexes}, stand_ins)
+                self._send(indexes, {})
                 return
             except OSError as error:
                 if error.errno != errno.ESTALE or not tries_left:
                     raise
 
-    async def _send(
-        self, changes: dict[str, Entry | None], stand_ins: dict[str, FileState]
-    ) -> None:
+    def _send(self, changes: dict[str, Entry | None], stand_ins: dict[str, FileState]) -> None:
         if not changes and not stand_ins:
             return
         incoming = Incoming(self._gate, self._outgoing, self._inside)
         try:
-            await send(self._service, incoming.pieces(changes, stand_ins), self._target, "update")
+            run_blocking(
+                send(self._files, incoming.pieces(changes, stand_ins), self._target, "update")
+            )
         finally:
             with contextlib.suppress(OSError):
-                await in_worker(self._agree, incoming.sent, await self._list())
+                self._agree(incoming.sent, self._list())
 
     def _due(self, looks: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
         gate, outgoing = self._gate, self._outgoing

@@ -3,34 +3,44 @@
 import asyncio
 import os
 import time
-from typing import TYPE_CHECKING
 
-from fumehood.base.hub.loop import despite_cancellation, hub, in_background
+from fumehood.base.hub.loop import despite_cancellation, hub, in_background, in_worker
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.workspace.mirrored.indexes import Indexes
 from fumehood.capabilities.workspace.mirrored.mirror import Mirror
 from fumehood.capabilities.workspace.mirrored.single_file import MirroredFile
+from fumehood.capabilities.workspace.notices import Notices
 from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.holder.own_service import OwnService
+from fumehood.capabilities.workspace.sharing import Activity
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest.wire import ProtocolError
 from fumehood.runtimes.host.controls import SYNC_SECONDS
 from fumehood.runtimes.host.copies import copy_paths
-
-if TYPE_CHECKING:
-    from fumehood.holder.sandbox import HeldSandbox
+from fumehood.state.registry.database import Database
 
 _REST_PER_EXCHANGE = 5  # times as long as one took
 
 
 class MirroredSharing:
-    def __init__(self, sandbox: "HeldSandbox", shared: SharedFolders) -> None:
-        site, spec = sandbox.started.site, shared.spec
-        self._sandbox, self._shared = sandbox, shared
+    def __init__(
+        self,
+        spec: ContainerSpec,
+        site: Site,
+        db: Database,
+        notices: Notices,
+        activity: Activity,
+        files: FileOperations,
+    ) -> None:
+        """Blocks: it opens the folders."""
+        self._shared = shared = SharedFolders(spec, db, site.state_dir, notices)
+        self._activity = activity
         indexes = Indexes((spec.user.uid, spec.user.gid))
         self._mirrors = [
-            Mirror(shared, gate, target, OwnService(sandbox), site.state_dir, indexes)
+            Mirror(shared, gate, target, files, site.state_dir, indexes)
             for root, gate in shared.gates.items()
-            for target in _separate_copies(sandbox, root)
+            for target in _separate_copies(spec, site, root)
         ]
         self._files = [
             MirroredFile(shared, source, copy)
@@ -45,7 +55,7 @@ class MirroredSharing:
 
     async def start(self) -> None:
         for mirror in self._mirrors:
-            await mirror.fill()
+            await in_worker(mirror.fill)
 
     async def before_command(self) -> None:
         await self._exchange(brings_in=True)
@@ -69,7 +79,7 @@ class MirroredSharing:
         if self._timer:
             self._timer.cancel()
         async with self._turn:
-            pass
+            await in_worker(self._shared.close)
 
     def _set_timer(self) -> None:
         if not self._timer and not self._is_closed:
@@ -102,17 +112,10 @@ class MirroredSharing:
 
     async def _exchange_now(self, brings_in: bool, is_timed: bool) -> None:
         brings_out = self._may_have_changed
-        channels = self._sandbox.link.channels.values()
-        self._may_have_changed = is_timed and bool(self._sandbox.commands)
-        self._may_have_changed |= not all(channel.gone for channel in channels)
+        self._may_have_changed = is_timed and self._activity.has_commands()
+        self._may_have_changed |= self._activity.has_processes()
         try:
-            landed = [await each.bring_out(is_timed) for each in self._mirrors if brings_out]
-            for mirror in self._mirrors:
-                if any(landed):
-                    await mirror.offer_held_again()
-                await mirror.bring_in(looks=brings_in)
-            if self._files or self._shared.commits.are_waiting:
-                await self._shared.locked(self._finish)
+            await in_worker(self._copy_both_ways, brings_out, brings_in, is_timed)
         except (OSError, FumehoodError, ProtocolError) as error:
             self._may_have_changed = True
             why = f"edits could not cross between the host and the sandbox's copy: {error}"
@@ -120,15 +123,21 @@ class MirroredSharing:
         else:
             self._shared.notices.withdraw("exchange")
 
-    def _finish(self) -> None:
-        for file in self._files:
-            file.exchange()
-        self._shared.commits.examine()
+    def _copy_both_ways(self, brings_out: bool, brings_in: bool, is_timed: bool) -> None:
+        with self._shared.lock:
+            landed = [mirror.bring_out(is_timed) for mirror in self._mirrors if brings_out]
+            for mirror in self._mirrors:
+                if any(landed):
+                    mirror.offer_held_again()
+                mirror.bring_in(looks=brings_in)
+            for file in self._files:
+                file.exchange()
+            if self._shared.commits.are_waiting:
+                self._shared.commits.examine()
 
 
-def _separate_copies(sandbox: "HeldSandbox", root: str) -> list[str]:
+def _separate_copies(spec: ContainerSpec, site: Site, root: str) -> list[str]:
     """A copy on disk is mounted at all of a folder's places. In scratch, each has its own."""
-    started = sandbox.started
-    targets = started.spec.writable[root]
-    is_on_disk = os.path.isdir(copy_paths(started.spec, started.site, with_folders=True)[root])
+    targets = spec.writable[root]
+    is_on_disk = os.path.isdir(copy_paths(spec, site, with_folders=True)[root])
     return targets[:1] if is_on_disk else targets

@@ -56,7 +56,7 @@ def test_fifty_racing_threads_start_one_process(load, heard):
 
 
 def test_fifty_racing_tasks_share_a_start_that_the_first_gives_up_on(load, heard):
-    demo = load()._inner
+    demo = load().aio
 
     async def race():
         first = asyncio.create_task(run(demo, "0"))
@@ -132,7 +132,7 @@ def test_a_failed_start_is_shared_then_retried_within_the_budget(load, heard, qu
     )
 
     async def race():
-        calls = (run(demo._inner, "1") for _ in range(50))
+        calls = (run(demo.aio, "1") for _ in range(50))
         return await asyncio.gather(*calls, return_exceptions=True)
 
     assert all("exit code 1" in str(error) for error in asyncio.run(race()))

@@ -87,7 +87,7 @@ def test_no_argument_loosens_the_policy(workspace, tmp_path, rules):
         assert (await run(f"cat {secret}", env=loose))["exit_code"] == 1
         assert (await client.call_tool("read_file", {"path": str(secret)})).is_error
         assert [(await run(f"{c} x"))["reason"] for c in ("touch", "mkdir")] == ["denied"] * 2
-        assert (await run("sleep 20", timeout_secs=3600))["timed_out"]
+        assert "limits.max_timeout" in (await run("sleep 20", timeout_secs=3600))["error"]
 
     use(work, "--policy", str(rules), "--timeout", "1s", "--tools", "shell,files,handles")
 

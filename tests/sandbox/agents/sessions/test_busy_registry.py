@@ -22,7 +22,7 @@ select.select([sys.stdin], [], [], 20)
 
 @contextlib.contextmanager
 def held(sandbox):
-    argv = [sys.executable, "-c", _HOLD, sandbox.registry._store.db.path]
+    argv = [sys.executable, "-c", _HOLD, sandbox.registry.store.db.path]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"\n"
         yield

@@ -51,9 +51,8 @@ def test_cwd_env_and_stdin(call):
 def test_a_timeout_cannot_outlast_the_policy(open_builtin, checked):
     call = checked(ProcessPlugin.with_context(open_builtin({"limits": {"timeout": "1s"}})))
     ran = call("run_command", command="sleep 30", timeout_secs=3600)
-    assert (ran.is_error, ran.data["timed_out"], ran.data["exit_code"]) == (True, True, 124)
-    assert ran.data["blocked"][0]["setting"] == "limits.timeout"
-    assert ran.data["hint"] is None
+    assert ran.is_error
+    assert "limits.max_timeout" in ran.text
 
 
 def test_long_output_shows_its_ends_and_pages_without_gap(call):

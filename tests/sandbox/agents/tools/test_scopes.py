@@ -66,11 +66,11 @@ def test_a_listing_asks_only_the_sandboxes_that_its_scope_has_used(open_builtin,
     other.run_command("sleep 30 &")
     asked = []
 
-    def service_of(store, record, patience):
+    def holder_of(store, record, patience):
         asked.append(record.id)
-        return routing.service_of(store, record, patience)
+        return routing.holder_of(store, record, patience)
 
-    monkeypatch.setattr("fumehood.api.registry.service_of", service_of)
+    monkeypatch.setattr("fumehood.api.registry.holder_of", holder_of)
     (listed,) = own.processes()
     assert (listed.pid, asked) == (left.pid, [listed.sandbox_id])
     monkeypatch.setattr("fumehood.api.registry._ROWS_SEARCHED", 1)

@@ -20,7 +20,7 @@ class Liar:
     def __init__(self, stream):
         self.stream = stream
 
-    async def call(self, operation, **arguments):
+    async def file_start(self, **arguments):
         return {"job": None, "data": self.stream, "failure": None}
 
 

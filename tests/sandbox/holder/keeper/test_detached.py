@@ -179,7 +179,7 @@ def test_another_user_can_neither_use_a_keeper_nor_read_its_state():
         box = SandboxContext.create("mine", SandboxConfig(state_dir=f"{shared}/state"))
         try:
             path = f"{shared}/state/holders/" + os.listdir(f"{shared}/state/holders")[0]
-            request = protocol.encode([1, box._inner._source.record.id, "describe", {}])
+            request = protocol.encode([1, box.aio._connection.record.id, "describe", {}])
             use = f"s = socket.socket(1); s.connect({path!r})"
             use += f"; s.send({request!r}); print(s.recv(999))"
             read = f"open('{shared}/state/registry.db')"

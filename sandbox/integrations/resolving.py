@@ -2,17 +2,14 @@
 
 import errno
 import posixpath
-from typing import TYPE_CHECKING
 
+from fumehood.api.files import AsyncFiles
 from fumehood.base.file_errors import file_error
-
-if TYPE_CHECKING:
-    from fumehood.api.files import AsyncFiles
 
 _MAX_LINKS = 40  # as in Linux
 
 
-async def real_path(files: "AsyncFiles", path: str) -> str:
+async def real_path(files: AsyncFiles, path: str) -> str:
     """An absolute path with no link, `.` or `..` in it. Missing names are kept; a loop raises."""
     resolved, links, ahead = "/", 0, path.split("/")[::-1]
     while ahead:

@@ -9,31 +9,67 @@ import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fumehood.base.hub.loop import Pulse, despite_cancellation, hub, in_background
+from fumehood.base.hub.loop import Notifier, despite_cancellation, hub, in_background
 from fumehood.base.rpc import protocol
 from fumehood.base.rpc.exchange import receive
-from fumehood.base.rpc.service import loose_end
-from fumehood.policies.errors import FumehoodError, StateError, UsageError
+from fumehood.base.rpc.local import Handlers, LocalStub
+from fumehood.base.rpc.operations import Holder
+from fumehood.holder.dispatch import handlers_of
+from fumehood.holder.sandbox import HeldSandbox
+from fumehood.policies.errors import FumehoodError, SandboxClosedError, StateError, UsageError
 from fumehood.state.registry.identity import this_program
 
-Perform = Callable[[str, str, dict[str, Any]], Awaitable[Any]]
+CleanUp = Callable[[], Awaitable[None]]
 
-_MOST_LOOSE_ENDS = 8192
+_MOST_CLEAN_UPS = 8192  # that one connection remembers
 _PAUSE_SECONDS = 0.1  # when out of descriptors
+
+
+class Served(NamedTuple):
+    """A sandbox that this program holds, with the ways to call it."""
+
+    sandbox: HeldSandbox
+    handlers: Handlers
+    holder: Holder
+    server: "Server"
+
+
+_servers: "dict[Path, Server]" = {}
+
+
+def serve(sandbox: HeldSandbox) -> Served:
+    """Take calls for the sandbox until it ends."""
+    folder, handlers = sandbox.store.path, handlers_of(sandbox)
+    server = _servers[folder] = _servers.get(folder) or Server(folder)
+    served = Served(sandbox, handlers, LocalStub(sandbox.id, handlers).holder, server)
+    server.sandboxes[sandbox.id] = served
+
+    def withdraw() -> None:
+        del server.sandboxes[sandbox.id]
+        if not server.sandboxes:
+            _servers.pop(folder).close()
+
+    sandbox.on_end.append(withdraw)
+    return served
+
+
+def find(state_dir: Path, sandbox_id: str) -> Served | None:
+    server = _servers.get(state_dir)
+    return server.sandboxes.get(sandbox_id) if server else None
 
 
 class Server:
     """One for each state folder, open while any sandbox there is."""
 
-    def __init__(self, state_dir: Path, perform: Perform) -> None:
-        self.users: set[str] = set()
+    def __init__(self, state_dir: Path) -> None:
+        self.sandboxes: dict[str, Served] = {}
         self.calls = 0
         self.last_call_at = time.monotonic()
-        self.changed = Pulse()
-        self._perform = perform
+        self.changed = Notifier()
         self._path = protocol.socket_path(state_dir, this_program())
         self._sockets: set[socket.socket] = set()
         self._listener = socket.socket(socket.AF_UNIX)
@@ -81,12 +117,12 @@ class Server:
             connection.close()
 
     async def _serve(self, connection: socket.socket) -> None:
-        loose_ends: deque[tuple[str, str, dict[str, Any]]] = deque(maxlen=_MOST_LOOSE_ENDS)
+        clean_ups: deque[CleanUp] = deque(maxlen=_MOST_CLEAN_UPS)
         call: asyncio.Task[None] | None = None
         with contextlib.suppress(OSError, ValueError):
             while True:
                 if (request := await receive(connection)) is not None:
-                    call = in_background(self._answer(connection, request, loose_ends))
+                    call = in_background(self._answer(connection, request, clean_ups))
                     await asyncio.sleep(0)  # lets it begin, so that a cancellation is answered
                 elif call:
                     call.cancel()
@@ -97,12 +133,12 @@ class Server:
             await asyncio.wait([call])
         self._sockets.discard(connection)
         connection.close()
-        for tidying in loose_ends:
+        for clean_up in clean_ups:
             with contextlib.suppress(FumehoodError):
-                await self._perform(*tidying)
+                await clean_up()
 
     async def _answer(
-        self, connection: socket.socket, request: Any, loose_ends: "deque[Any]"
+        self, connection: socket.socket, request: Any, clean_ups: deque[CleanUp]
     ) -> None:
         self.calls += 1
         operation = None
@@ -114,9 +150,10 @@ class Server:
                         f"not {request[0]}; remove it with the fumehood that made it"
                     )
                 _, sandbox_id, operation, arguments = request
-                value = await self._perform(sandbox_id, operation, arguments)
-                if tidying := loose_end(operation, arguments, value):
-                    loose_ends.append((sandbox_id, *tidying))
+                served = self._served(sandbox_id, operation)
+                value = await served.handlers[operation](**arguments)
+                if clean_up := _on_client_disconnect(served.sandbox, operation, arguments, value):
+                    clean_ups.append(clean_up)
                 answer = protocol.encode({"value": value})
             except (Exception, asyncio.CancelledError) as error:
                 answer = protocol.encode(protocol.failure(error))
@@ -129,10 +166,48 @@ class Server:
                 self.last_call_at = time.monotonic()
             self.changed.notify()
 
+    def _served(self, sandbox_id: str, operation: str) -> Served:
+        if not (served := self.sandboxes.get(sandbox_id)):
+            raise SandboxClosedError("the sandbox is closed; open a new one")
+        if operation not in served.handlers:
+            raise UsageError(
+                f"this sandbox is held by an older fumehood, which cannot do {operation!r}; "
+                "make it anew"
+            )
+        return served
+
+
+def _on_client_disconnect(
+    sandbox: HeldSandbox, operation: str, arguments: dict[str, Any], answer: Any
+) -> CleanUp | None:
+    """What to do if the client that made this call goes away."""
+    if operation == "spawn" and (arguments.get("follow") or arguments.get("bounded")):
+        return partial(_release_command, sandbox, answer, bool(arguments.get("bounded")))
+    if operation == "file_start" and answer["job"]:
+        return partial(sandbox.file_jobs.file_cancel, job=answer["job"])
+    return None
+
+
+async def _release_command(sandbox: HeldSandbox, pid: int, in_foreground: bool) -> None:
+    """A background command runs on. One in the foreground, or on the client's terminal, ends."""
+    if command := sandbox.commands.get(pid):
+        command.unfollow()
+        if not command.channel.exited and (in_foreground or command.has_terminal):
+            command.stop("cancelled")
+            await command.gone()
+
 
 def _is_own_user(connection: socket.socket) -> bool:
-    """A second lock: the state folder's mode is the first."""
+    """The state folder's mode keeps other users out too; this does not rely on it."""
     if sys.platform == "linux":
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
     return True
+
+
+def _disown_all() -> None:
+    while _servers:
+        _servers.popitem()[1].disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

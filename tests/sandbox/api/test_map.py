@@ -9,7 +9,8 @@ import psutil
 import pytest
 import trio
 
-from fumehood import SandboxConfig, SandboxContext, StartError, UsageError
+from fumehood import SandboxConfig, StartError, UsageError
+from fumehood.api.client import Client
 from fumehood.api.map import amap_commands, map_commands
 from support.programs import is_alive, start_program
 
@@ -34,13 +35,16 @@ def own_processes():
     return set(psutil.Process().children())
 
 
-def test_commands_share_a_few_sandboxes_and_come_back_in_order(target_settings):
-    commands = [f"echo {n}; test -e /tmp/used || echo new >&2; : >/tmp/used" for n in range(6)]
+@pytest.mark.parametrize(("how", "sandboxes_used"), [({}, 4), ({"reuse": True}, 2)])
+def test_a_command_sees_no_earlier_ones_files_unless_sandboxes_are_reused(
+    target_settings, how, sandboxes_used
+):
+    commands = [f"echo {n}; test -e /tmp/used || echo new >&2; : >/tmp/used" for n in range(4)]
     commands.append(["sh", "-c", "exit 3"])
-    results = map_commands(commands, SandboxConfig(**target_settings), sandboxes=2)
-    assert [r.stdout for r in results[:6]] == [f"{n}\n" for n in range(6)]
-    assert sum(r.stderr == "new\n" for r in results) == 2
-    assert results[6].exit_code == 3
+    results = map_commands(commands, SandboxConfig(**target_settings), sandboxes=2, **how)
+    assert [r.stdout for r in results[:4]] == [f"{n}\n" for n in range(4)]
+    assert sum(r.stderr == "new\n" for r in results) == sandboxes_used
+    assert results[4].exit_code == 3
 
 
 def test_order_is_kept_when_the_first_ends_last(config, tmp_path):
@@ -71,17 +75,17 @@ def test_a_lost_sandbox_is_replaced_and_nothing_runs_twice(config, tmp_path):
     killer = threading.Thread(target=kill_the_sandbox)
     killer.start()
     commands = [f"echo a >>log; {HANG.format(0)}", "echo b >>log"]
-    results = map_commands(commands, config, sandboxes=1)
+    results = map_commands(commands, config, sandboxes=1, reuse=True)
     killer.join()
     assert [r.reason for r in results] == ["sandbox_lost", "exited"]
     assert (tmp_path / "log").read_text() == "a\nb\n"
 
 
 def test_a_sandbox_lost_between_commands_costs_none(config, tmp_path, state_dir, monkeypatch):
-    before, real, killed = own_processes(), SandboxContext.run_command, []
+    before, real, killed = own_processes(), Client.run, []
 
-    def run_then_lose(box, *arguments, **how):
-        result = real(box, *arguments, **how)
+    async def run_then_lose(box, *arguments, **how):
+        result = await real(box, *arguments, **how)
         if not killed:
             killed.extend(own_processes() - before)
             for process in killed:
@@ -89,8 +93,8 @@ def test_a_sandbox_lost_between_commands_costs_none(config, tmp_path, state_dir,
             wait_for(lambda: not list(state_dir.glob("sandboxes/*")))
         return result
 
-    monkeypatch.setattr(SandboxContext, "run_command", run_then_lose)
-    results = map_commands(["echo a >>log", "echo b >>log"], config, sandboxes=1)
+    monkeypatch.setattr(Client, "run", run_then_lose)
+    results = map_commands(["echo a >>log", "echo b >>log"], config, sandboxes=1, reuse=True)
     assert killed
     assert [r.ok for r in results] == [True, True]
     assert (tmp_path / "log").read_text() == "a\nb\n"

@@ -1,4 +1,4 @@
-"""Service for a sandbox that another program holds. Blocking calls need no event loop."""
+"""Carries operations to a holder in another program. Blocking calls need no event loop."""
 
 import contextlib
 import errno
@@ -10,37 +10,36 @@ from typing import Any
 
 from fumehood.base.hub.blocking import is_blocking
 from fumehood.base.rpc import protocol
+from fumehood.base.rpc.stub import Stub
 from fumehood.policies.errors import FumehoodError, SandboxClosedError
 
 _GONE = (errno.ENOENT, errno.ECONNREFUSED, errno.ECONNRESET, errno.EPIPE, errno.EBADF, None)
 
 
-class RemoteService:
+class RemoteStub(Stub):
     is_remote = True
 
     def __init__(self, path: Path, sandbox_id: str, patience: float | None = None) -> None:
         """With `patience`, a holder that is slower than that to answer is taken to be gone."""
-        self.sandbox_id = sandbox_id
+        super().__init__(sandbox_id)
         self._path, self._patience = path, patience
         # The holder ends what a client left unfinished when the client's connections close.
         self._spare: list[socket.socket] = []
         self._open: set[socket.socket] = set()
         self.disconnect = weakref.finalize(self, _close_all, self._open)
-        _services.add(self)
+        _stubs.add(self)
 
-    async def call(self, operation: str, /, **arguments: Any) -> Any:
-        return await self._request(operation, arguments, shield=False)
-
-    async def finish(self, operation: str, /, **arguments: Any) -> Any:
-        return await self._request(operation, arguments, shield=True)
-
-    async def _request(self, operation: str, arguments: dict[str, Any], shield: bool) -> Any:
-        request = protocol.encode([protocol.VERSION, self.sandbox_id, operation, arguments])
+    async def send(
+        self, name: str, arguments: dict[str, Any], answers: list[Any], shield: bool
+    ) -> None:
+        request = protocol.encode([protocol.VERSION, self.sandbox_id, name, arguments])
+        replies: list[dict[str, Any]] = []
         try:
             connection = self._connection()
             try:
-                answer = await self._exchange(connection, request, shield)
+                await self._exchange(connection, request, replies, shield)
             except BaseException:
+                answers += [reply["value"] for reply in replies if "value" in reply]
                 self._open.discard(connection)
                 connection.close()
                 raise
@@ -49,7 +48,7 @@ class RemoteService:
                 raise SandboxClosedError("the sandbox's holder has gone; open a new one") from None
             raise FumehoodError(f"cannot reach the holder at {self._path}: {error}") from None
         self._spare.append(connection)
-        return protocol.outcome(answer)
+        answers.append(protocol.outcome(replies[0]))
 
     def _connection(self) -> socket.socket:
         if not self.disconnect.alive:
@@ -67,14 +66,14 @@ class RemoteService:
         self._open.add(connection)
         return connection
 
-    async def _exchange(self, connection: socket.socket, request: bytes, shield: bool) -> Any:
+    async def _exchange(
+        self, connection: socket.socket, request: bytes, replies: list[Any], shield: bool
+    ) -> None:
         if not is_blocking():
-            from fumehood.base.hub.bridge import on_hub
-            from fumehood.base.rpc.exchange import exchange
+            from fumehood.base.rpc.exchange import exchange  # noqa: PLC0415 (`exec` spares asyncio)
 
-            return await on_hub(
-                lambda: exchange(connection, request, self._patience), shield=shield
-            )
+            await exchange(connection, request, replies, self._patience, shield)
+            return
         connection.settimeout(self._patience)
         connection.sendall(request)
         try:
@@ -85,10 +84,20 @@ class RemoteService:
             if not shield:
                 with contextlib.suppress(OSError):
                     connection.sendall(protocol.CANCEL)
-                    connection.recv(1, socket.MSG_PEEK)
+                    replies.append(_receive_message(connection))
             raise
-        header = bytes(_receive(connection, protocol.HEADER.size))
-        return protocol.decode(header, _receive(connection, protocol.body_size(header)))
+        replies.append(_receive_message(connection))
+
+    def forget_connections(self) -> None:
+        """In a forked child, which must not share its parent's."""
+        self._spare.clear()
+        while self._open:
+            self._open.pop().close()
+
+
+def _receive_message(connection: socket.socket) -> Any:
+    header = bytes(_receive(connection, protocol.HEADER.size))
+    return protocol.decode(header, _receive(connection, protocol.body_size(header)))
 
 
 def _receive(connection: socket.socket, size: int) -> bytearray:
@@ -109,14 +118,12 @@ def _close_all(connections: set[socket.socket]) -> None:
         connection.close()
 
 
-_services: "weakref.WeakSet[RemoteService]" = weakref.WeakSet()
+_stubs: "weakref.WeakSet[RemoteStub]" = weakref.WeakSet()
 
 
 def _start_afresh() -> None:
-    for service in _services:
-        service._spare.clear()
-        while service._open:
-            service._open.pop().close()
+    for stub in _stubs:
+        stub.forget_connections()
 
 
 os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,186 @@
+"""The working part of a context: it finds the sandbox's holder, and launches commands there.
+
+`SandboxContext` checks users' arguments and calls this. So do fumehood's own upper layers, through
+`context.client`. It is no part of the public interface.
+"""
+
+import contextlib
+import threading
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from fumehood.api import arguments
+from fumehood.api.approval import OnAsk, is_approved
+from fumehood.api.arguments import CommandLine, Environment, Folder, Input
+from fumehood.api.feeding import feed_from
+from fumehood.api.output import Delivery, result_of
+from fumehood.api.process import AsyncProcess
+from fumehood.api.registry import ProcessRegistry
+from fumehood.base.results import Ending, Result
+from fumehood.base.rpc.operations import CommandRequest, Holder
+from fumehood.base.rpc.stub import unless_closed
+from fumehood.base.settings.stock import StockConfig
+from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.state.folder import StateFolder
+from fumehood.state.registry.processes import check_process_id
+
+if TYPE_CHECKING:
+    from fumehood.base.settings.config import SandboxConfig
+    from fumehood.runtimes.adapter import Runtime
+
+
+class Source(Protocol):
+    """Where a client gets its sandboxes: it starts them, or is connected to a detached one."""
+
+    async def shared(self) -> Holder: ...
+
+    async def for_command(self) -> Holder: ...
+
+    async def release(self, holder: Holder) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+def checked_config(config: "SandboxConfig | None") -> "SandboxConfig":
+    if config is not None and type(config) is StockConfig:  # type: ignore[comparison-overlap]
+        return config
+    from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 (it loads pydantic)
+
+    if not isinstance(config, SandboxConfig | None):
+        raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
+    return config or SandboxConfig()
+
+
+class Client:
+    def __init__(
+        self,
+        registry: ProcessRegistry,
+        open_source: Callable[[], Source],
+        on_ask: OnAsk | None = None,
+    ) -> None:
+        self.registry, self.on_ask = registry, on_ask
+        self._open_source = open_source
+        self._source: Source | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    @classmethod
+    def starting(
+        cls,
+        config: "SandboxConfig",
+        runtime: "str | Runtime",
+        registry: ProcessRegistry,
+        on_ask: OnAsk | None = None,
+    ) -> "Client":
+        """A client that starts its own sandboxes, on first use."""
+
+        def open_source() -> Source:
+            from fumehood.holder.opener import Opener  # noqa: PLC0415 (a mere client spares it)
+
+            store, settled = registry.store, config
+            if store.path != config.state_dir:  # the folder in use is the one to hide
+                settled = config.model_copy(update={"state_dir": store.path})
+            return Opener(settled, runtime, store, registry.name)
+
+        registry.state_dir = registry.state_dir or config.state_dir
+        return cls(registry, open_source, on_ask)
+
+    @property
+    def store(self) -> StateFolder:
+        return self.registry.store
+
+    def source(self) -> Source:
+        """Its first call opens the state folder, and so may block."""
+        with self._lock:
+            if self._closed:
+                raise SandboxClosedError("the sandbox is closed; open a new one")
+            self._source = self._source or self._open_source()
+            return self._source
+
+    async def holder(self) -> Holder:
+        """The holder of the context's own sandbox, which is started if need be."""
+        return await self.source().shared()
+
+    async def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        if self._source:
+            await self._source.close()
+
+    def request(
+        self,
+        command: CommandLine,
+        *,
+        timeout: float | None = None,
+        cwd: Folder = None,
+        env: Environment = None,
+        stdin: Input = None,
+        process_id: str | None = None,
+    ) -> CommandRequest:
+        """Check a caller's arguments, and put them in the form that a holder takes."""
+        request: CommandRequest = {
+            "scope": self.registry.name,
+            "command": arguments.command_line(command),
+            "timeout": arguments.command_timeout(timeout),
+            "cwd": arguments.folder(cwd),
+            "env": arguments.environment(env),
+            "process_id": None if process_id is None else check_process_id(process_id),
+        }
+        if arguments.is_streamed(stdin):
+            request["keep_stdin"] = True
+        elif stdin is not None:
+            request["stdin"] = arguments.data(stdin)
+        return request
+
+    async def run(
+        self, request: CommandRequest, stdin: Input = None, delivery: Delivery | None = None
+    ) -> Result:
+        """Run a command in the foreground. It never outlives an interrupted caller."""
+        request, source = request.copy(), self.source()
+        request["bounded"] = True
+        holder = await source.for_command()
+        try:
+            # A holder that dies in mid-call cannot say which process was ours, so spawn first.
+            if delivery or request.get("keep_stdin") or holder.is_remote:
+                process = await self._spawn(holder, request, stdin, delivery)
+                try:
+                    return await process.wait()
+                except BaseException:
+                    await unless_closed(holder.cancel(pid=process.pid))
+                    raise
+            pid, ending = await holder.run(**await self._with_approval(holder, request))
+            return result_of(self.store, pid, Ending.from_dict(ending))
+        finally:
+            await source.release(holder)
+
+    async def spawn(
+        self, request: CommandRequest, stdin: Input = None, delivery: Delivery | None = None
+    ) -> AsyncProcess:
+        async with self.holder_for_command() as holder:
+            return await self._spawn(holder, request, stdin, delivery)
+
+    @contextlib.asynccontextmanager
+    async def holder_for_command(self) -> AsyncIterator[Holder]:
+        """To start one command or shell. If that fails, a sandbox opened for it alone is closed."""
+        source = self.source()
+        holder = await source.for_command()
+        try:
+            yield holder
+        except BaseException:
+            await source.release(holder)
+            raise
+
+    async def _spawn(
+        self, holder: Holder, request: CommandRequest, stdin: Any, delivery: Delivery | None
+    ) -> AsyncProcess:
+        request = await self._with_approval(holder, request.copy())
+        request["follow"] = bool(delivery)
+        pid = await holder.spawn(**request)
+        if hasattr(stdin, "read"):
+            feed_from(stdin, holder, pid)
+        return AsyncProcess(self.store, pid, request.get("process_id"), holder, delivery, self)
+
+    async def _with_approval(self, holder: Holder, request: CommandRequest) -> CommandRequest:
+        if await is_approved(holder, request["command"], self.on_ask):
+            request["approved"] = True
+        return request

@@ -1,0 +1,103 @@
+"""The working part of a shell: its steps and its unread output, as offsets into what is stored.
+
+`Shell` builds results from this. The tools use it directly, through `shell.client`, since they
+show only an excerpt of the output. It is no part of the public interface.
+"""
+
+import contextlib
+from collections.abc import Sequence
+
+from fumehood.api.approval import OnAsk, is_approved
+from fumehood.api.process import AsyncProcess
+from fumehood.base.rpc.operations import Holder, ShellStatus, ShellStep
+from fumehood.base.rpc.stub import NO_HOLDER
+from fumehood.base.text import decode, whole_sequences
+from fumehood.policies.errors import ProcessEndedError, SandboxClosedError
+
+MAX_UNREAD_BYTES = 4 << 20  # that `read` returns and `expect` searches: the latest
+
+
+class ShellClient:
+    def __init__(self, process: AsyncProcess, on_ask: OnAsk | None) -> None:
+        self.process, self._pid, self._on_ask = process, process.pid, on_ask
+        self.spool = process.store.spool(process.pid, "stdout")
+        # As last seen.
+        self.status = ShellStatus(
+            state="idle",
+            is_guess=False,
+            is_settled=False,
+            cursor=0,
+            written=0,
+            cwd="",
+            size=(24, 120),
+        )
+
+    @property
+    def holder(self) -> Holder:
+        if self.process.holder is NO_HOLDER:
+            raise ProcessEndedError(f"the shell ended (process {self._pid}); open a new one")
+        return self.process.holder
+
+    async def run(self, command: str, timeout: float | None) -> ShellStep:
+        approved = await is_approved(self.holder, command, self._on_ask)
+        return self._passed(
+            await self.holder.shell_run(
+                pid=self._pid, command=command, timeout=timeout, approved=approved
+            )
+        )
+
+    async def send(self, data: bytes, timeout: float | None) -> ShellStep:
+        return self._passed(await self.holder.shell_send(pid=self._pid, data=data, timeout=timeout))
+
+    async def wait(self, timeout: float | None) -> ShellStep:
+        try:
+            return self._passed(await self.holder.shell_wait(pid=self._pid, timeout=timeout))
+        except ProcessEndedError:
+            await self.process.wait(timeout)
+        status, ending = await self.look(), self.process.info.ending
+        assert ending
+        return self._passed(
+            ShellStep(
+                ending=ending.to_dict(),
+                start=status["cursor"],
+                end=status["written"],
+                cwd=status["cwd"],
+                shell_exited=True,
+                is_guess=status["is_guess"],
+            )
+        )
+
+    def _passed(self, step: ShellStep) -> ShellStep:
+        self.status.update({"cursor": step["end"], "cwd": step["cwd"]})
+        return step
+
+    async def write(self, data: bytes) -> None:
+        at_prompt = bool(self._on_ask) and (await self.look())["state"] == "idle"
+        approved = at_prompt and await is_approved(self.holder, decode(data), self._on_ask)
+        await self.holder.shell_write(pid=self._pid, data=data, approved=approved)
+
+    async def look(
+        self, timeout: float | None = 0, wanted: Sequence[str] = (), beyond: int | None = None
+    ) -> ShellStatus:
+        """Its status, once it is in a `wanted` state, has output `beyond`, or the time is up."""
+        try:
+            self.status = await self.holder.shell_look(
+                pid=self._pid, timeout=timeout, wanted=list(wanted), output_beyond=beyond
+            )
+        except (ProcessEndedError, SandboxClosedError):  # its last output is still on disk
+            self.status.update({"state": "exited", "is_guess": False, "written": self.spool.size()})
+        return self.status.copy()
+
+    def unread(self, status: ShellStatus) -> tuple[int, bytes]:
+        """The output past the cursor, and the offset at which it starts."""
+        end = status["written"]
+        pieces = self.spool.pieces(max(status["cursor"], end - MAX_UNREAD_BYTES), end)
+        data = pieces[-1][1] if pieces else b""
+        whole = len(data) if status["state"] == "exited" else whole_sequences(data)
+        return end - len(data), data[:whole]
+
+    async def consume(self, offset: int) -> None:
+        """Mark the output before `offset` as read."""
+        self.status["cursor"] = offset
+        with contextlib.suppress(ProcessEndedError, SandboxClosedError):
+            await self.holder.shell_consume(pid=self._pid, offset=offset)

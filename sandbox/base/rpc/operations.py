@@ -1,0 +1,248 @@
+"""Every operation that the API can ask of a sandbox's holder, with its types.
+
+A method's name and keywords are what goes over the socket, so arguments and answers are JSON's
+types and bytes. Keepers outlive upgrades: once released, an operation keeps its name, and only
+gains optional arguments and further keys in its answer.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, NotRequired, Protocol, Required, TypedDict, TypeVar, Unpack
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Undo = Callable[["Holder", Any], Awaitable[object]]
+
+ShellStateName = Literal["idle", "running", "waiting_for_input", "exited"]
+EndingData = dict[str, Any]  # see `Ending.to_dict`
+EntryData = Sequence[Any]  # the fields of a files `Entry`
+
+UNINTERRUPTIBLE: set[str] = set()
+UNDO: dict[str, Undo] = {}
+
+
+def uninterruptible(method: Method) -> Method:
+    """Mark an operation that cleans up, and so runs to its end even if its caller is cancelled."""
+    UNINTERRUPTIBLE.add(method.__name__)
+    return method
+
+
+def undone_by(undo: Undo) -> Callable[[Method], Method]:
+    """Mark an operation that starts something. `undo` gets the answer that a cancelled caller
+    never saw, and ends what was started."""
+
+    def mark(method: Method) -> Method:
+        UNDO[method.__name__] = undo
+        return method
+
+    return mark
+
+
+class Description(TypedDict):
+    enforcement: dict[str, Any]  # see `EnforcementReport.to_dict`
+    cwd: str
+    warnings: NotRequired[Sequence[str]]
+    max_timeout: NotRequired[float | None]  # where it is missing, `time_limit` is the most
+
+
+class SandboxOperations(Protocol):
+    async def describe(self) -> Description: ...
+
+    async def settings(self) -> dict[str, Any]:
+        """The arguments of an equal SandboxConfig."""
+
+    async def time_limit(self) -> float | None:
+        """The timeout of a foreground command that asks for none."""
+
+    async def totals(self) -> tuple[float | None, int | None, int | None]:
+        """The whole sandbox's CPU seconds, bytes of memory and count of processes."""
+
+    @uninterruptible
+    async def close(self) -> None: ...
+
+
+class CommandRequest(TypedDict, total=False):
+    scope: Required[str]
+    command: Required[str | list[str]]
+    process_id: str | None
+    cwd: str | None
+    env: Mapping[str, str] | None
+    stdin: bytes
+    keep_stdin: bool  # more input comes by `write`
+    timeout: float | None
+    bounded: bool  # in the foreground: it gets the default timeout, and ends if its client goes
+    follow: bool  # its output waits for `take`
+    terminal: Sequence[int]  # rows and columns
+    reserved: int  # the pid of a registry row that was made ahead for it
+    approved: bool  # the person said yes to a `commands.ask` rule
+
+
+class CommandOperations(Protocol):
+    async def needs_consent(self, *, command: str | list[str]) -> str | None:
+        """The part of the command that the person must be asked about, if any."""
+
+    @undone_by(lambda holder, pid: holder.cancel(pid=pid))
+    async def spawn(self, **request: Unpack[CommandRequest]) -> int:
+        """Start a command, and give its pid."""
+
+    async def run(self, **request: Unpack[CommandRequest]) -> tuple[int, EndingData]:
+        """Spawn and wait in one request. The command never outlives a cancelled call."""
+
+    async def wait(self, *, pid: int, timeout: float | None) -> EndingData | None:
+        """None if it is still running, or ended earlier and is now only in the registry."""
+
+    async def await_output(
+        self, *, pid: int, seen: Sequence[int | None], timeout: float | None
+    ) -> bool:
+        """Wait until stdout or stderr is longer than in `seen`. False if no more can come."""
+
+    async def take(self, *, pid: int, timeout: float | None) -> Sequence[tuple[int, bytes]] | None:
+        """The next output of a followed command, as streams and bytes; None after the last."""
+
+    async def write(self, *, pid: int, data: bytes) -> None: ...
+
+    async def close_stdin(self, *, pid: int) -> None: ...
+
+    async def resize(self, *, pid: int, rows: int, columns: int) -> None: ...
+
+    async def kill(self, *, pid: int, number: int) -> bool:
+        """False if nothing of it was running. TERM and KILL return when the tree is empty."""
+
+    @uninterruptible
+    async def cancel(self, *, pid: int) -> None:
+        """End the whole tree, and record the command as cancelled."""
+
+    async def measure(self, *, pid: int) -> tuple[float, int, int] | None:
+        """As `totals`, for one command's tree. None if that is gone."""
+
+    async def lingering(self) -> list[int]:
+        """The commands that have ended while children of theirs still run."""
+
+    async def relay_events(self, *, pid: int) -> None:
+        """Act on the signals and cancel requests in the command's event log, now and later."""
+
+
+class ShellStatus(TypedDict):
+    state: ShellStateName
+    is_guess: bool
+    is_settled: bool  # a wanted state was reached
+    cursor: int  # output before this offset has been handed to a caller
+    written: int
+    cwd: str
+    size: Sequence[int]
+
+
+class ShellStep(TypedDict):
+    """One command's stretch in a shell, up to its end or to a question."""
+
+    ending: EndingData
+    start: int  # its output, as offsets in the shell's own
+    end: int
+    cwd: str
+    shell_exited: bool
+    is_guess: bool
+
+
+class ShellOperations(Protocol):
+    @undone_by(lambda holder, pid: holder.cancel(pid=pid))
+    async def open_shell(
+        self,
+        *,
+        scope: str,
+        shell: str | None,
+        size: Sequence[int],
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        process_id: str | None = None,
+    ) -> int: ...
+
+    async def shell_run(
+        self, *, pid: int, command: str, timeout: float | None, approved: bool = False
+    ) -> ShellStep: ...
+
+    async def shell_send(self, *, pid: int, data: bytes, timeout: float | None) -> ShellStep: ...
+
+    async def shell_wait(self, *, pid: int, timeout: float | None) -> ShellStep: ...
+
+    async def shell_write(self, *, pid: int, data: bytes, approved: bool = False) -> None: ...
+
+    async def shell_press(self, *, pid: int, keys: Sequence[str]) -> None: ...
+
+    async def shell_signal(self, *, pid: int, number: int) -> None: ...
+
+    async def shell_look(
+        self,
+        *,
+        pid: int,
+        timeout: float | None = 0,
+        wanted: Sequence[str] = (),
+        output_beyond: int | None = None,
+    ) -> ShellStatus:
+        """Its status, once it is in a `wanted` state, has more output, or the time is up."""
+
+    async def shell_consume(self, *, pid: int, offset: int) -> None:
+        """Move the cursor forward to `offset`."""
+
+
+class FileStep(TypedDict):
+    job: int | None  # None after the last step
+    data: bytes
+    failure: NotRequired[Sequence[Any] | None]  # an errno, a path and perhaps a message
+
+
+class FileOperations(Protocol):
+    @undone_by(lambda holder, step: holder.file_cancel(job=step["job"] or 0))
+    async def file_start(
+        self, *, verb: str, path: str, numbers: list[int], data: bytes, more: bool
+    ) -> FileStep:
+        """Start one of the guest's file jobs, and take its first step."""
+
+    async def file_step(
+        self, *, job: int, data: bytes | None = None, more: bool = False
+    ) -> FileStep:
+        """Give input and, unless `more` is to come, take output."""
+
+    @uninterruptible
+    async def file_cancel(self, *, job: int) -> None: ...
+
+
+class FoundChanges(TypedDict):
+    places: Sequence[Any]  # the fields of the workspace's `Places`
+    originals: str | None  # where the first versions are, if the workspace is written in place
+    # The paths that may have changed: each a name, its entry inside, and the host's.
+    suspects: Sequence[tuple[str, EntryData | None, EntryData | None]]
+
+
+class ChangeOperations(Protocol):
+    async def changes_find(self) -> FoundChanges: ...
+
+    @uninterruptible
+    async def changes_settle(
+        self, *, paths: Sequence[tuple[str, EntryData | None, EntryData | None]]
+    ) -> None:
+        """Note that these paths, given as in `suspects`, are now alike on both sides."""
+
+
+class ForwardOperations(Protocol):
+    @undone_by(lambda holder, opened: holder.close_forward(number=opened[1]))
+    async def open_forward(self, *, port: int, host_port: int) -> tuple[int, int]:
+        """The host's port, and the number that `close_forward` takes."""
+
+    @uninterruptible
+    async def close_forward(self, *, number: int) -> None: ...
+
+
+class Holder(
+    SandboxOperations,
+    CommandOperations,
+    ShellOperations,
+    FileOperations,
+    ChangeOperations,
+    ForwardOperations,
+    Protocol,
+):
+    """One sandbox's holder, in this program or another. Cancelling a call cancels its work."""
+
+    sandbox_id: str
+    is_remote: bool
+
+
+NAMES = frozenset(name for name in dir(Holder) if not name.startswith("_"))

@@ -1,0 +1,123 @@
+"""The holder's end of a file operation: runs it as a job in the guest."""
+
+import asyncio
+import errno
+import itertools
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fumehood.base.guest.connection import GuestConnection
+from fumehood.base.guest.follower import Follower
+from fumehood.base.hub.loop import in_background
+from fumehood.base.rpc.operations import FileOperations, FileStep
+from fumehood.policies.errors import SandboxClosedError
+from fumehood.runtimes.guest import wire
+
+OnEnd = Callable[[], Awaitable[None]] | None
+
+STALL_SECONDS = 300.0  # a command can stop a job's process, and must not hang the caller
+_MOST_COMPLAINT = 8200
+
+
+class _Job:
+    def __init__(self, guest: GuestConnection, spawn: bytes, path: str, on_end: OnEnd) -> None:
+        self.path, self.on_end = path, on_end
+        self._complaint = b""
+        self._exit: wire.Exit | None = None
+        self.channel = guest.open_channel(spawn, self)
+        self.follower = Follower(self.channel)
+
+    def on_output(self, stream: int, data: bytes) -> None:
+        if stream == wire.Stream.STDOUT:
+            self.follower.hold(stream, data)
+        else:  # given no credit, so a flood of it ends
+            self._complaint = (self._complaint + data)[:_MOST_COMPLAINT]
+
+    def on_exit(self, exit: wire.Exit | None) -> None:
+        self._exit = exit
+
+    def on_gone(self) -> None:
+        pass
+
+    async def feed(self, data: bytes, more: bool) -> None:
+        await self.channel.write(data)
+        if not more:
+            await self.channel.close_input()
+
+    def failure(self) -> list[Any] | None:
+        """An errno, a path and perhaps a message."""
+        if not self._exit:
+            raise SandboxClosedError("the sandbox ended during a file operation; open a new one")
+        if self._exit.start_errno:
+            return [self._exit.start_errno, self.path]
+        if not self._exit.code:
+            return None
+        number, _, path = self._complaint.partition(b" ")
+        if number.isdigit() and len(number) < 4:
+            return [int(number), os.fsdecode(path)]
+        return [errno.EIO, self.path, "The operation was killed (is limits.memory used up?)"]
+
+
+class FileJobs(FileOperations):
+    """One sandbox's running jobs. Relative paths start at `cwd`."""
+
+    def __init__(self, guest: GuestConnection, cwd: str) -> None:
+        self._guest, self._cwd = guest, cwd
+        self._jobs: dict[int, _Job] = {}
+        self._numbers = itertools.count(1)
+
+    async def file_start(
+        self,
+        *,
+        verb: str,
+        path: str,
+        numbers: list[int],
+        data: bytes,
+        more: bool,
+        on_end: OnEnd = None,
+    ) -> FileStep:
+        """`on_end` is awaited before the last step is answered."""
+        argv = [verb.encode(), path.encode(errors="surrogateescape"), *(b"%d" % n for n in numbers)]
+        flags = wire.SpawnFlag.FILE_OPERATION | wire.SpawnFlag.WITH_STDIN
+        spawn = wire.spawn_body(os.fsencode(self._cwd), argv, [], flags)
+        number = next(self._numbers)
+        job = self._jobs[number] = _Job(self._guest, spawn, path, on_end)
+        if verb == "pick":  # it answers while it reads, so neither side may wait for the other
+            in_background(job.feed(data, more))
+            return await self.file_step(job=number)
+        return await self.file_step(job=number, data=data, more=more)
+
+    async def file_step(
+        self, *, job: int, data: bytes | None = None, more: bool = False
+    ) -> FileStep:
+        running, pieces = self._jobs[job], []
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                if data is not None:
+                    await running.feed(data, more)
+                if not more:
+                    pieces = await running.follower.take()
+        except TimeoutError:
+            await self.file_cancel(job=job)
+            stalled = f"The sandbox made no progress for {STALL_SECONDS:g} s"
+            return {"job": None, "data": b"", "failure": [errno.ETIMEDOUT, running.path, stalled]}
+        except BaseException:
+            await self.file_cancel(job=job)
+            raise
+        output = b"".join(piece for _, piece in pieces)
+        if not running.channel.exited:
+            return {"job": job, "data": output}
+        self._jobs.pop(job, None)
+        failure = running.failure()
+        if running.on_end:
+            await running.on_end()
+        return {"job": None, "data": output, "failure": failure}
+
+    async def file_cancel(self, *, job: int) -> None:
+        if running := self._jobs.get(job):
+            running.channel.stop(grace=0)
+            try:
+                await running.channel.changed.until(lambda: running.channel.gone)
+            finally:
+                self._jobs.pop(job, None)

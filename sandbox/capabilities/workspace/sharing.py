@@ -1,0 +1,35 @@
+"""What the two ways of sharing a host folder, by the broker and by a mirror, have in common."""
+
+from typing import Protocol
+
+
+class Sharing(Protocol):
+    """How edits cross between the host's folders and the sandbox. Its methods run on the hub, and
+    only schedule: whatever reads a folder or grows with one is done in a worker."""
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether a command that ends now must wait for `after_command`."""
+
+    async def start(self) -> None: ...
+
+    async def before_command(self) -> None: ...
+
+    async def after_command(self) -> None: ...
+
+    async def before_close(self) -> None:
+        """The commands have ended, and the guest still answers."""
+
+    async def close(self) -> None: ...
+
+
+class Activity(Protocol):
+    """What sharing needs of its sandbox."""
+
+    def has_processes(self) -> bool: ...
+
+    def has_commands(self) -> bool: ...
+
+    async def is_idle(self) -> bool: ...
+
+    def abort(self, cause: str) -> None: ...

@@ -1,0 +1,19 @@
+"""Says which object carries out each group of operations for a sandbox."""
+
+from fumehood.base.rpc.local import Handlers, handlers_in
+from fumehood.holder.handlers.commands import CommandHandler
+from fumehood.holder.handlers.files import FileHandler
+from fumehood.holder.handlers.sandbox import SandboxHandler
+from fumehood.holder.handlers.shells import ShellHandler
+from fumehood.holder.sandbox import HeldSandbox
+
+
+def handlers_of(sandbox: HeldSandbox) -> Handlers:
+    return handlers_in(
+        SandboxHandler(sandbox),
+        CommandHandler(sandbox),
+        ShellHandler(sandbox),
+        FileHandler(sandbox),
+        sandbox.change_tracker,
+        sandbox.forwards,
+    )

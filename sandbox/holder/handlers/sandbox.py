@@ -1,0 +1,38 @@
+"""Operations on a sandbox as a whole."""
+
+import asyncio
+from typing import Any
+
+from fumehood.base.hub.loop import in_background, in_worker
+from fumehood.base.rpc.operations import Description, SandboxOperations
+from fumehood.holder.sandbox import HeldSandbox
+
+
+class SandboxHandler(SandboxOperations):
+    def __init__(self, sandbox: HeldSandbox) -> None:
+        self._sandbox = sandbox
+
+    async def describe(self) -> Description:
+        sandbox = self._sandbox
+        return {
+            "enforcement": sandbox.container.report.to_dict(),
+            "cwd": sandbox.launcher.cwd,
+            "warnings": sandbox.started.spec.sharing.warnings,
+            "max_timeout": sandbox.policy.limits.max_timeout,
+        }
+
+    async def settings(self) -> dict[str, Any]:
+        plain = self._sandbox.started.config.model_dump(mode="json")
+        limits = {name: plain[name] or "unlimited" for name in ("keep_for", "keep_size")}
+        return plain | limits | {"policy": self._sandbox.policy.to_dict()}
+
+    async def time_limit(self) -> float | None:
+        return self._sandbox.policy.limits.timeout
+
+    async def totals(self) -> tuple[float | None, int | None, int | None]:
+        self._sandbox.check_open()
+        measured = await in_worker(self._sandbox.container.measure)
+        return measured.cpu_seconds, measured.memory_bytes, measured.processes
+
+    async def close(self) -> None:
+        await asyncio.shield(in_background(self._sandbox.close()))

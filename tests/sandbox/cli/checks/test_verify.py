@@ -10,11 +10,11 @@ import pytest
 from fumehood import Policy, SandboxConfig, SandboxContext
 from fumehood.base.settings.prepare import prepare
 from fumehood.cli.checks.verify import PROBES, verify
-from fumehood.policies import oci
 from fumehood.policies.report import CONTROLS
 from fumehood.policies.spec import Bind, Sharing
 from fumehood.runtimes import select
 from fumehood.runtimes.linux import identity, launcher
+from fumehood.runtimes.linux.tree import Tree
 from support import images
 from support.targets import needs_mounts
 
@@ -98,18 +98,17 @@ def show_all_canaries(spec):
 @contextlib.contextmanager
 def plainly_mounted(config):
     """The workspace is a writable mount, with no broker and no copy."""
-    shown = oci._shown
+    steps = Tree.steps
 
-    def writable(bind, *more):
-        mount = shown(bind, *more)
-        if bind.source == os.path.realpath(config.workspace):
-            mount["options"][mount["options"].index("ro")] = "rw"
-        return mount
+    def writable(tree, *more):
+        for step in steps(tree, *more):
+            is_workspace = step[:2] == ("bind", os.path.realpath(config.workspace))
+            yield (*step[:3], launcher.INERT, *step[4:]) if is_workspace else step
 
     def unshared(spec):
         return replace(in_mode(spec, "read-only"), hidden=())
 
-    with mock.patch.object(oci, "_shown", writable), spec_with(unshared)(config) as box:
+    with mock.patch.object(Tree, "steps", writable), spec_with(unshared)(config) as box:
         yield box
 
 

@@ -11,7 +11,7 @@ from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.sync_context import SandboxContext
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.integrations.remarks import joined, with_remarks
-from fumehood.policies.errors import UsageError
+from fumehood.policies.errors import PolicyError, UsageError
 
 __all__ = ["FumehoodSandbox"]
 
@@ -55,7 +55,7 @@ class FumehoodSandbox(BaseSandbox):
         """A timeout of 0, like None, leaves the policy's limit."""
         try:
             result = await self._box.run_command(command, timeout=timeout or None)
-        except UsageError as error:  # the model wrote the command, so it is the one to tell
+        except (UsageError, PolicyError) as error:  # the model made the call, so tell the model
             return ExecuteResponse(f"fumehood: {error}\n", exit_code=126)
         output = with_remarks(joined(result.stdout, result.stderr), result)
         # Deep Agents takes a missing exit code for success.

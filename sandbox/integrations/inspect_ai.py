@@ -1,6 +1,7 @@
 """The Inspect AI sandbox provider "fumehood": one container for each sample."""
 
 import errno
+import logging
 import os
 import re
 from typing import Any, Literal, overload
@@ -25,6 +26,8 @@ from fumehood.policies.load import PRESETS
 
 __all__ = ["FumehoodSandboxEnvironment"]
 
+_LOWERED = "a timeout of %g s was lowered to %g s, the most that limits.max_timeout allows"
+
 
 @sandboxenv(name="fumehood")
 class FumehoodSandboxEnvironment(SandboxEnvironment):
@@ -34,6 +37,7 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         super().__init__()
         self.box = box
         self._own_user: tuple[str, ...] = ()
+        self._has_warned = False
 
     @classmethod
     def default_concurrency(cls) -> int:
@@ -81,10 +85,29 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         try:
             if user is not None:
                 await self._require_user(user)
-            result = await self.box.run_command(cmd, stdin=input, cwd=cwd, env=env, timeout=timeout)
+            seconds = await self._within_ceiling(timeout)
+            result = await self.box.run_command(cmd, stdin=input, cwd=cwd, env=env, timeout=seconds)
         except SandboxClosedError as error:
             raise SandboxUnavailableError(str(error)) from error
+        if result.timed_out and seconds != timeout:
+            raise TimeoutError(f"the command was killed: {_LOWERED % (timeout, seconds)}")
         return _translated(cmd[0], result)
+
+    async def _within_ceiling(self, timeout: float | None) -> float | None:
+        """Lower a timeout that the policy would refuse, and warn once.
+
+        Inspect gives its own commands long timeouts that no user chose, such as 300 s for a setup
+        script. They look like any other, so refusing would fail every sample.
+        """
+        if timeout is None:
+            return None
+        ceiling = (await (await self.box.client.holder()).describe()).get("max_timeout")
+        if ceiling is None or timeout <= ceiling:
+            return timeout
+        if not self._has_warned:
+            self._has_warned = True
+            logging.getLogger(__name__).warning(_LOWERED, timeout, ceiling)
+        return ceiling
 
     async def write_file(self, file: str, contents: str | bytes) -> None:
         await self.box.files.write(file, contents)

@@ -73,7 +73,7 @@ class FumehoodWorkspaceBackend:
         async with self._sandbox() as box:
             if self._working_dir is None:
                 described = await (await box.client.holder()).describe()
-            self._working_dir = await real_path(box.files, described["cwd"])
+                self._working_dir = await real_path(box.files, described["cwd"])
             return self._working_dir
 
     async def run(

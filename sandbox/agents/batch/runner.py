@@ -128,8 +128,12 @@ def _call_tool(box: SandboxContext, call: Call) -> ToolResult:
     if call.tool == "run_command":
         if arguments.get("wait") not in (None, True):
             return failure('a sandbox ends with its line, and would kill this; remove "wait"')
+        limit = run_blocking(run_blocking(box.aio.client.holder()).time_limit())
         if arguments.get("timeout_secs") is None:
-            arguments = {**arguments, "timeout_secs": _LONGEST_TIMEOUT}
+            arguments = {
+                **arguments,
+                "timeout_secs": min(limit or _LONGEST_TIMEOUT, _LONGEST_TIMEOUT),
+            }
     return ProcessPlugin.with_context(box, groups=["files"]).call(call.tool or "", arguments)
 
 

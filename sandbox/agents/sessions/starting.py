@@ -98,7 +98,11 @@ async def spawn(admin: "Admin", command: CommandLine, **options: Any) -> AsyncPr
 
 
 async def run(
-    admin: "Admin", command: CommandLine, timeout: float, on_output: OnOutput | None, **options: Any
+    admin: "Admin",
+    command: CommandLine,
+    timeout: float | None,
+    on_output: OnOutput | None,
+    **options: Any,
 ) -> Result:
     """As the context's `run_command`. Its caller sees it end, so nobody is woken."""
     request = _request(admin, command, **options)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from fumehood.agents.tools import timeouts
 from fumehood.agents.tools.definition import Arguments, tool
 from fumehood.agents.tools.excerpts import REPLY_CHARACTERS, excerpt
 from fumehood.agents.tools.outcome import Outcome, outcome_of
@@ -25,7 +26,10 @@ class Run(Arguments):
         default=True, description="False starts it in the background, with no timeout."
     )
     timeout_secs: float = Field(
-        default=30, ge=1, le=3600, description="Kill it after this long. The policy may allow less."
+        default=timeouts.DEFAULT_SECONDS,
+        ge=1,
+        le=timeouts.MAX_SECONDS,
+        description=f"Kill it after this long. {timeouts.DESCRIPTION}",
     )
     cwd: str | None = Field(default=None, description="Where to run; by default, the workspace.")
     env: dict[str, str] | None = Field(default=None, description="Environment variables to add.")
@@ -73,7 +77,7 @@ async def run_command(reach: Reach, given: Run) -> Ran:
     options = given.model_dump(include={"cwd", "env", "stdin", "process_id"})
     spawn, run = _starters(reach)
     if given.wait:
-        options |= {"timeout": given.timeout_secs, "on_output": reach.on_output}
+        options |= {"timeout": await reach.timeout(given), "on_output": reach.on_output}
         result = await run(command, **options)
     else:
         process = await spawn(command, **options)

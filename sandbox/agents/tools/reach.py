@@ -1,8 +1,9 @@
 """What a tool's handler may act on."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from fumehood.agents.tools.timeouts import DefaultTimeout
 from fumehood.policies.errors import UnknownProcessError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ class Reach:
     context: "AsyncSandboxContext | None" = None
     admin: "AsyncSessionProcessAdmin | None" = None
     on_output: "OnOutput | None" = None
+    default_timeout: DefaultTimeout = field(default_factory=DefaultTimeout)
     # A handle holds the rendered screen and, once its shell has ended, how far it was read.
     _shells: "dict[str, AsyncShell]" = field(default_factory=dict)
 
@@ -33,6 +35,12 @@ class Reach:
     def session(self) -> "AsyncSessionProcessAdmin":
         assert self.admin, "the handles group is never offered without an admin"
         return self.admin
+
+    async def timeout(self, asked: Any) -> float | None:
+        """The timeout for a call with these arguments."""
+        if "timeout_secs" in asked.model_fields_set:
+            return float(asked.timeout_secs)
+        return await self.default_timeout.resolve(self.box.client)
 
     async def shell(self, session_id: str) -> "AsyncShell":
         try:

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from fumehood.agents.tools import timeouts
 from fumehood.agents.tools.definition import Reply, tool
 from fumehood.agents.tools.outcome import Outcome, outcome_of
 from fumehood.agents.tools.processes import Signal
@@ -20,7 +21,10 @@ from fumehood.base.rpc.operations import ShellStep
 
 class Timed(Session):
     timeout_secs: float = Field(
-        default=30, ge=1, le=3600, description="Interrupt it after this long."
+        default=timeouts.DEFAULT_SECONDS,
+        ge=1,
+        le=timeouts.MAX_SECONDS,
+        description=f"Interrupt it after this long. {timeouts.DESCRIPTION}",
     )
 
 
@@ -62,7 +66,7 @@ def _reply(shell: AsyncShell, told: ShellStep) -> Stepped:
 )
 async def shell_run(reach: Reach, given: Run) -> Stepped:
     shell = await reach.shell(given.session_id)
-    return _reply(shell, await shell.client.run(given.command, given.timeout_secs))
+    return _reply(shell, await shell.client.run(given.command, await reach.timeout(given)))
 
 
 @tool(
@@ -71,7 +75,7 @@ async def shell_run(reach: Reach, given: Run) -> Stepped:
 )
 async def shell_send(reach: Reach, given: Send) -> Stepped:
     shell = await reach.shell(given.session_id)
-    return _reply(shell, await shell.client.send(given.input.encode(), given.timeout_secs))
+    return _reply(shell, await shell.client.send(given.input.encode(), await reach.timeout(given)))
 
 
 class Interrupt(Session):

@@ -1,6 +1,8 @@
 import json
 import tracemalloc
 
+import pytest
+
 from fumehood import ProcessRegistry, ProcessVisibilityScope
 from fumehood.agents.tools.plugin import ProcessPlugin
 
@@ -52,7 +54,7 @@ def test_a_timeout_cannot_outlast_the_policy(open_builtin, checked):
     call = checked(ProcessPlugin.with_context(open_builtin({"limits": {"timeout": "1s"}})))
     ran = call("run_command", command="sleep 30", timeout_secs=3600)
     assert ran.is_error
-    assert "limits.max_timeout" in ran.text
+    assert "at most 1 s. Ask for less, or raise limits.max_timeout" in ran.text
 
 
 def test_long_output_shows_its_ends_and_pages_without_gap(call):
@@ -121,3 +123,21 @@ def test_a_parent_sees_but_cannot_kill_and_a_stranger_sees_nothing(sandbox, chec
     for name in ("process_stats", "wait_for_process", "read_process_output"):
         assert stranger(name, pid=pid).text == f"process {pid} is not visible to this agent"
     assert not checked(ProcessPlugin(sandbox.registry))("kill_process", pid=pid).is_error
+
+
+@pytest.mark.parametrize("groups", [["shell"], ["shell", "handles"]])
+def test_the_default_timeout_yields_to_the_policy(open_builtin, checked, groups):
+    box = open_builtin({"limits": {"timeout": "0.5s"}})
+    call = checked(ProcessPlugin.with_context(box, groups=groups))
+    shell = {"session_id": call("open_shell").data["session_id"]}
+    for tool, more in (("run_command", {}), ("shell_run", shell)):
+        ran = call(tool, command="sleep 30", **more).data
+        assert ran["timed_out"]
+        assert [blocked["setting"] for blocked in ran["blocked"]] == ["limits.timeout"]
+        assert "limits.max_timeout" in call(tool, command="true", timeout_secs=30, **more).text
+
+
+def test_a_timeout_may_exceed_the_policys_default(open_builtin, checked):
+    box = open_builtin({"limits": {"timeout": "0.1s", "max_timeout": "20m"}})
+    call = checked(ProcessPlugin.with_context(box))
+    assert call("run_command", command="sleep 0.3", timeout_secs=1200).data["ok"]

@@ -1,0 +1,24 @@
+"""The timeout of a tool's command. One that the model gives is a request; the default is not."""
+
+from fumehood.api.client import Client
+
+DEFAULT_SECONDS = 30
+MAX_SECONDS = 3600
+DESCRIPTION = "More than the policy's limits.max_timeout is refused."
+
+
+class DefaultTimeout:
+    """The smaller of `seconds` and the policy's `limits.timeout`, so it is never refused."""
+
+    def __init__(self, seconds: float = DEFAULT_SECONDS) -> None:
+        self._seconds = seconds
+        self._policy_is_lower: bool | None = None
+
+    async def resolve(self, client: Client) -> float | None:
+        """None leaves it to the policy, so that a result's `blocked` names `limits.timeout`."""
+        if self._policy_is_lower is None:
+            async with client.holder_for_command() as holder:
+                limit = await holder.time_limit()
+            await client.source().release(holder)
+            self._policy_is_lower = limit is not None and limit <= self._seconds
+        return None if self._policy_is_lower else self._seconds

@@ -59,6 +59,7 @@ def refuse_unsupported(policy: ResolvedPolicy) -> None:
 def compile_policy(
     policy: ResolvedPolicy, facts: HostFacts, image: str | None = None
 ) -> ContainerSpec:
+    """Decide every mount, limit and variable of a container. Pure: it reads nothing."""
     refuse_unsupported(policy)
     mode = policy.filesystem.workspace
     own = Bind(facts.workspace, facts.workspace, mode != "read-only") if facts.workspace else None
@@ -97,6 +98,7 @@ def compile_policy(
             "LOGNAME": user.name,
             **({"GIT_CONFIG_SYSTEM": _GIT_CONFIG_IN_IMAGE} if git_files else {}),
             **{name: value for name, value in facts.environ.items() if name not in secret},
+            **({"TZ": facts.time_zone.name} if facts.time_zone else {}),
             **policy.environment.set,
         },
         optional=frozenset(policy.enforcement.optional),

@@ -1,8 +1,6 @@
 """A settings document, from a TOML file or a mapping, that can say where a fault lies."""
 
 import difflib
-import io
-import json
 import re
 import reprlib
 import tomllib
@@ -13,12 +11,17 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.escaping import printable
-from fumehood.policies.reading import TooLargeError, read_bounded
+from fumehood.policies.reading import (
+    MAX_FILE_BYTES,
+    TooLargeError,
+    decode,
+    read_bounded,
+    undecodable,
+)
 
 if TYPE_CHECKING:  # finding the state folder reads a document, and must not load pydantic
     from pydantic import BaseModel, ValidationError
 
-MAX_FILE_BYTES = 256 * 1024  # a hundred times a long policy
 MAX_FAULTS_SHOWN = 10
 MAX_KEY_DEPTH = 64  # tomllib's work grows with the square of a dotted key's depth
 
@@ -81,9 +84,11 @@ class Document:
         """The error for a problem with the key at `location`."""
         return self.error(self._describe(location, problem))
 
-    def explain(self, invalid: "ValidationError", model: "type[BaseModel]") -> FumehoodError:
-        """Turn pydantic's complaints about this document into one error."""
-        faults = invalid.errors()[:MAX_FAULTS_SHOWN]
+    def explain(
+        self, invalid: "ValidationError", model: "type[BaseModel]", only: str | None = None
+    ) -> FumehoodError:
+        """Turn pydantic's complaints about this document, or `only` one key, into one error."""
+        faults = [f for f in invalid.errors() if only in (None, *f["loc"][:1])][:MAX_FAULTS_SHOWN]
         return self.error("\n".join(self._describe(f["loc"], _problem(f, model)) for f in faults))
 
     def _describe(self, location: Location, problem: str) -> str:
@@ -103,17 +108,6 @@ def _nearest(word: object, choices: Sequence[str]) -> str | None:
     text = str(word)[:100].strip().lower()
     close = difflib.get_close_matches(text, choices, n=1)
     return next(iter(close or [c for c in choices if text and c.startswith(text)]), None)
-
-
-def decode(raw: bytes) -> str:
-    """The text of a UTF-8 or UTF-16 file, with no byte order mark and with LF line ends."""
-    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
-
-
-def undecodable(name: str, cause: UnicodeDecodeError) -> str:
-    """The message for a file that `decode` refused."""
-    line = cause.object.count(b"\n", 0, cause.start) + 1
-    return f"{name}, line {line}: this is not UTF-8. Save it as UTF-8."
 
 
 def parse(text: str) -> dict[str, Any]:

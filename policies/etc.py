@@ -1,4 +1,4 @@
-"""The made-up /etc of a sandbox with no image, which tells nothing of the host's accounts."""
+"""The generated /etc of a sandbox with no image, which tells nothing of the host's accounts."""
 
 from collections.abc import Mapping
 

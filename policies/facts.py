@@ -2,8 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fumehood.policies.spec import Bind, Sharing, StandIn
+
+ZONE_FOLDER = "/usr/share/zoneinfo"
+
+
+class TimeZone(NamedTuple):
+    """The zone that commands get."""
+
+    name: str  # the value of TZ; empty also for a zone whose name the host does not know
+    rules: bytes = b""  # its file, where programs need one
 
 
 @dataclass(frozen=True)
@@ -17,12 +27,16 @@ class System:
 
 @dataclass(frozen=True)
 class Toolchains:
+    """The caller's compilers and interpreters that lie outside the system folders."""
+
     binds: tuple[Bind, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)  # PATH, RUSTUP_HOME, ...
 
 
 @dataclass(frozen=True)
 class HostFacts:
+    """All that one start found out about the host."""
+
     machine: str
     uid: int
     gid: int
@@ -38,3 +52,4 @@ class HostFacts:
     stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # at or under hidden paths
     git_files: Mapping[str, str] = field(default_factory=dict)  # git's settings, by path inside
     sharing: Sharing = field(default_factory=Sharing)
+    time_zone: TimeZone | None = None

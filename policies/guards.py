@@ -11,6 +11,14 @@ from fumehood.policies.spec import Bind
 
 
 class Guards:
+    """The mounts that keep hidden paths out of sight, by their paths inside the sandbox.
+
+    Attributes:
+        hidden: The paths to cover with an empty mount.
+        emptied: The homes to replace with scratch, because something inside them is shown.
+        stand_ins: The files to show in place of hidden ones.
+    """
+
     def __init__(self, facts: HostFacts, shown: Sequence[Bind]) -> None:
         self._shown = shown
         self._binds = {bind.target: bind for bind in shown}

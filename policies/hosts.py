@@ -24,6 +24,8 @@ _SPECIAL = tuple(
 
 
 class Destination(NamedTuple):
+    """The host and port that a connection asks for."""
+
     host: str  # a lower-case name with no final dot, or an address in its usual form
     port: int
 
@@ -46,6 +48,8 @@ class Destination(NamedTuple):
 
 
 class HostRule(NamedTuple):
+    """One entry of a list of hosts."""
+
     hosts: str | Network  # a name, `*.name`, `*`, or addresses
     ports: Sequence[int]
 
@@ -73,11 +77,13 @@ class HostRule(NamedTuple):
 
 
 class HostList:
+    """The entries of `network.allow`, or the hosts of one secret."""
+
     def __init__(self, entries: Iterable[str]) -> None:
         self._rules = [HostRule.parse(entry) for entry in entries]
 
     def __contains__(self, destination: Destination) -> bool:
-        """A name matches only names, and an address only addresses."""
+        """A host name matches only entries that are names, and an address only addresses."""
         name, address = destination.host, destination.address
         patterns = (rule.hosts for rule in self._rules if destination.port in rule.ports)
         if address is not None:
@@ -85,7 +91,7 @@ class HostList:
         return any(_holds(hosts, name) for hosts in patterns)
 
     def dialable(self, addresses: Sequence[Address], port: int) -> list[Address]:
-        """Of an allowed name's addresses: all, if all are public, else those that are named."""
+        """The addresses of an allowed name to use: all if all are public, else only listed ones."""
         if all(map(is_public, addresses)):
             return list(addresses)
         return [address for address in addresses if Destination(str(address), port) in self]

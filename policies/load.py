@@ -11,6 +11,7 @@ from fumehood.policies import values
 from fumehood.policies.document import Document, suggest
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
+from fumehood.policies.presets import PRESETS as PRESETS
 from fumehood.policies.resolved import (
     NO_BASE,
     PolicyFile,
@@ -22,7 +23,6 @@ from fumehood.policies.resolved import (
 from fumehood.policies.schema import LimitsPolicy, PolicyKeys
 from fumehood.policies.values import MAX_ENTRIES
 
-PRESETS = ("restricted", "baseline", "privileged")
 MAX_CHAIN = 16
 
 
@@ -100,6 +100,9 @@ def _load_file(path: str, visited: tuple[str, ...]) -> _Chain:
 
 
 def _not_found(name: str, path: str) -> str:
+    leaf = os.path.basename(name)
+    if os.sep in name and (preset := leaf.strip(". ").lower()) in PRESETS:
+        return f'there is no policy file {path}. For the preset, write "{preset}".'
     if os.sep in name or name.endswith(".toml"):
         return f"there is no policy file {path}. Check the path."
     return f"{name!r:.60} is neither a preset nor a file. {suggest(name, PRESETS)}"

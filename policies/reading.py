@@ -1,8 +1,12 @@
 """Reads a file that a user named, without hanging on it or taking in more than a bound."""
 
 import errno
+import io
+import json
 import os
 import stat
+
+MAX_FILE_BYTES = 256 * 1024  # of a policy or config file: a hundred times a long policy
 
 
 class TooLargeError(OSError):
@@ -29,6 +33,17 @@ def read_bounded(source: str | int, limit: int, *, regular_only: bool = False) -
     if len(raw) > limit:
         raise TooLargeError(errno.EFBIG, os.strerror(errno.EFBIG))
     return raw
+
+
+def decode(raw: bytes) -> str:
+    """The text of a UTF-8 or UTF-16 file, with no byte order mark and with LF line ends."""
+    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+
+
+def undecodable(name: str, cause: UnicodeDecodeError) -> str:
+    """The message for a file that `decode` refused."""
+    line = cause.object.count(b"\n", 0, cause.start) + 1
+    return f"{name}, line {line}: this is not UTF-8. Save it as UTF-8."
 
 
 def _open(path: str, no_link: bool) -> int:

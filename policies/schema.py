@@ -181,9 +181,6 @@ class SecretPolicy(NamedTuple):
     hosts: tuple[str, ...]
 
 
-Secret = SecretPolicy
-
-
 class CommandsKeys(TypedDict, total=False):
     """The `[commands]` table of a policy, as it is written. A rule is the start of a command."""
 

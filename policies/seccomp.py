@@ -26,7 +26,7 @@ _PERSONALITIES = (0, 0x8, 0x20000, 0x20008, 0x40000, _LOW_32)  # 0x40000: debugg
 
 @functools.cache
 def profile(machine: str) -> Mapping[str, Any]:
-    """Equal arguments give the same object, which must not be changed."""
+    """The filter for one architecture. The result is cached, so it must not be changed."""
     if machine not in _ARCHITECTURES:
         raise StartError(f"fumehood has no system call list for {machine}; use x86_64 or aarch64")
     rules = [

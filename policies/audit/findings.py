@@ -58,7 +58,7 @@ def judge(subjects: Iterable[Subject], standards: Collection[str] = STANDARDS) -
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """Each once, the worst first."""
+    """The findings without repeats, the most severe first."""
     distinct: dict[Finding, None] = {}
     for finding in findings:
         distinct[finding] = None

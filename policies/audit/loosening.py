@@ -40,7 +40,7 @@ _IMPLIED_BY: dict[Kind, tuple[tuple[Kind, str | None], ...]] = {
 
 
 def loosened(old: Source, new: Source) -> Iterator[Finding]:
-    """Subjects are paired by name, unless each side has but one name."""
+    """Find what `new` allows beyond `old`. Subjects pair by name, unless each side has only one."""
     named = any(len({subject.name for subject in side.subjects}) != 1 for side in (old, new))
 
     def key(subject: Subject) -> tuple[str, str]:

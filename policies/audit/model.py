@@ -127,7 +127,7 @@ class Subject:
         self.facts.append(Fact(kind, value, self._place(at)))
 
     def limit(self, limit: Limit, at: int | Place, amount: float | None) -> None:
-        """Engines write no limit as nothing, 0 or -1."""
+        """Record a limit. None, 0 and -1 all mean no limit, as engines write it."""
         if amount is not None and amount > 0:
             self.limits[limit] = amount, self._place(at)
         else:

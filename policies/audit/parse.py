@@ -10,7 +10,7 @@ from fumehood.policies.audit.tree import Node, UnreadableError
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # some thousands of pods as a cluster prints them
-_CHARACTERS_A_VALUE = 64  # so that a long text cannot be repeated for nothing
+_CHARACTERS_PER_VALUE = 64  # long text counts as many values, which bounds aliases of it
 _LONGEST_NUMBER = 40
 
 _TAG = "tag:yaml.org,2002:"
@@ -65,7 +65,7 @@ class _Builder:
         self._place(done.node, done.depth)
 
     def scalar(self, node: Node, anchor: str | None = None) -> None:
-        values = 1 + len(node.written) // _CHARACTERS_A_VALUE
+        values = 1 + len(node.written) // _CHARACTERS_PER_VALUE
         self._count(values, 0, node.line)
         if anchor:
             self.anchors[anchor] = node, values, 0
@@ -122,7 +122,7 @@ class _Builder:
 
 
 def parse_json(text: str) -> Parsed:
-    """One value or several. The library checks the text; the tokens then give the lines."""
+    """Parse one JSON value or several. `json` checks the text, and its tokens give the lines."""
     _check_length(text)
     decoder, position = json.JSONDecoder(parse_int=float), 0
     try:
@@ -182,13 +182,13 @@ def parse_yaml(text: str) -> Parsed:
 
 
 def _check_length(text: str) -> None:
-    """Refuses at once what would take seconds to count."""
+    """Refuse early a text with too many values, since counting them would take seconds."""
     if max(text.count("\n"), text.count(",")) > MAX_VALUES:
         raise UnreadableError(1, f"has over {MAX_VALUES:,} lines or commas; split it")
 
 
 def _hint(text: str, line: int) -> str:
-    """A parser often stops one line after the cause."""
+    """Advice for a syntax error. The cause is often on the line before the reported one."""
     near = "\n".join(text.split("\n", line)[max(0, line - 2) : line])
     return next((hint for sign, hint in _HINTS if re.search(sign, near, re.M)), "Mend that line")
 

@@ -102,7 +102,7 @@ def may_name_secret(pattern: str) -> bool:
 
 
 def is_many_hosts(text: str) -> bool:
-    """`text` ends in an entry of an allowlist."""
+    """Whether the allowlist entry at the end of `text` matches more than one host."""
     hosts = HostRule.parse(text.split()[-1]).hosts
     return hosts.startswith("*") if isinstance(hosts, str) else hosts.num_addresses > 1
 

@@ -21,7 +21,7 @@ _TWINS = {
 
 @dataclass(frozen=True)
 class Rule:
-    """Broken by each fact of its kinds whose value `when` accepts."""
+    """One check. A fact breaks it if the fact is of one of `kinds` and `when` accepts its value."""
 
     id: str
     severity: str
@@ -47,7 +47,7 @@ def _among(*values: str) -> Callable[[str], bool]:
 
 _MOUNTS = (G.READS, G.WRITES)
 
-# Part of every standard, since a verdict that skipped something is no verdict.
+# Every standard has this rule, so that an audit that skipped something never looks clean.
 UNDECIDED = Rule(
     "undecided", "medium", (G.UNDECIDED,),
     "The file alone does not say what will run, so this part was not audited.",

@@ -8,11 +8,18 @@ from fumehood.policies.audit.model import Source, Subject
 from fumehood.policies.audit.parse import Parsed, parse_json, parse_yaml
 from fumehood.policies.audit.readers import compose, inspect, kubernetes, oci, policy
 from fumehood.policies.audit.tree import Node, UnreadableError
-from fumehood.policies.document import MAX_FILE_BYTES, Document, decode, parse, undecodable
+from fumehood.policies.document import Document, parse
 from fumehood.policies.errors import PolicyError
-from fumehood.policies.load import PRESETS, resolve
+from fumehood.policies.load import resolve
 from fumehood.policies.model import Policy, as_policy
-from fumehood.policies.reading import TooLargeError, read_bounded
+from fumehood.policies.presets import PRESETS
+from fumehood.policies.reading import (
+    MAX_FILE_BYTES,
+    TooLargeError,
+    decode,
+    read_bounded,
+    undecodable,
+)
 
 MAX_BYTES = 16 * 2**20
 STDIN = "-"
@@ -55,7 +62,7 @@ def _stored_policy(name: str, adjust: Adjust) -> Source:
 
 
 def _piped_policy(document: Document, adjust: Adjust) -> Source:
-    """A pipe cannot be read again, so it cannot be loaded by its name."""
+    """Read a policy that came through a pipe, which cannot be opened a second time."""
     loaded = as_policy(resolve(document))
     return policy.read(document.name, adjust(loaded), [*_documents(loaded), document])
 
@@ -80,7 +87,7 @@ def _text(name: str) -> str:
 
 
 def _toml(name: str, text: str) -> dict[str, object]:
-    """Empty if the text is in another format."""
+    """Parse the text as TOML. The result is empty if it is in another format."""
     try:
         return parse(text) if len(text) <= MAX_FILE_BYTES else {}
     except RecursionError:

@@ -17,7 +17,7 @@ class Word:
         return HOLE not in self.text
 
     def is_(self, pattern: str) -> bool:
-        """Whatever its holes hold."""
+        """Whether the word matches the pattern, whatever its holes turn out to hold."""
         return fnmatchcase(self.text, pattern.replace("[", "[[]"))
 
     def may_be(self, pattern: str) -> bool:

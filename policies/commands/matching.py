@@ -1,4 +1,4 @@
-"""Whether one call matches one rule. Doubt counts against the call."""
+"""Whether one call matches one rule. A word that is known only at run time may match."""
 
 import functools
 import re

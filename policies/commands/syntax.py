@@ -27,7 +27,7 @@ _OPENER = re.compile(r"(?s)\\.|`((?:\\.|[^`\\])*+)`|\$\(")
 def steps_of(script: str, deadline: Deadline) -> Iterator[Step]:
     source = _EMPTY_CONTINUATIONS.sub(b"\n", script.encode(errors="replace"))
     root = _parse(source, deadline)
-    if (mended := _mended(source, root, deadline)) != source:
+    if (mended := _with_tokens_separated(source, root, deadline)) != source:
         source, root = mended, _parse(mended, deadline)
     if root.has_error:
         yield Unknown(script, "it cannot be parsed as a whole shell command")
@@ -86,8 +86,8 @@ def _is_backquoted(node: Node) -> bool:
     return node.type == "command_substitution" and node.children[0].type in ("`", "$`")
 
 
-def _mended(source: bytes, root: Node, deadline: Deadline) -> bytes:
-    """Empty quotes, which mean nothing to the shell, keep the grammar from joining tokens."""
+def _with_tokens_separated(source: bytes, root: Node, deadline: Deadline) -> bytes:
+    """Insert empty quotes where the grammar would wrongly join tokens. The shell ignores them."""
     places = set()
     for node in _walk(root, deadline):
         start = node.start_byte
@@ -103,7 +103,7 @@ def _mended(source: bytes, root: Node, deadline: Deadline) -> bytes:
 
 
 def _last_command(node: Node) -> Node:
-    """The grammar hangs a redirection on a whole pipeline or list."""
+    """The command that a redirection applies to. The grammar gives it to the whole pipeline."""
     while node.type in _ENDS_IN_A_COMMAND:
         if not (parts := [c for c in node.named_children if c.type not in _REDIRECTS]):
             break
@@ -148,7 +148,7 @@ def _here_text(redirect: Node) -> tuple[str, bool]:
 
 
 def _substitutions(text: str, deadline: Deadline) -> Iterator[Step]:
-    """Those in text that the grammar leaves unread, or reads only in part."""
+    """The command substitutions in text that the grammar leaves unread, or reads in part."""
     position = 0
     while found := _OPENER.search(text, position):
         deadline.check()

@@ -21,7 +21,7 @@ def text_of(node: Node) -> str:
 
 
 def words_of(nodes: Sequence[Node], source: bytes, deadline: Deadline) -> tuple[Word, ...]:
-    """The grammar cuts a word at a line continuation and after the `$` of `$"…"`."""
+    """Join nodes into words. The grammar cuts one at a line continuation, and within `$"…"`."""
     groups: list[list[Node]] = []
     for node in nodes:
         deadline.check()
@@ -71,7 +71,7 @@ def _word(pieces: Sequence[Node], deadline: Deadline) -> Word:
 
 
 def _quoted(piece: Node, raw: str) -> str | None:
-    """None for an expansion outside quotes, which the shell splits into words."""
+    """A node's text, or None for an unquoted expansion, which the shell splits into words."""
     match piece.type:
         case "raw_string":
             return raw[1:-1]
@@ -97,7 +97,7 @@ def _double_quoted(node: Node) -> str:
 
 
 def _expanded(text: str, unquoted: str, splits: bool) -> Word:
-    """Globs and braces keep what stands before and after them."""
+    """Make a word. A glob or a brace becomes a hole, and the text around it is kept."""
     spans = [match.span() for match in _GLOB.finditer(unquoted)]
     if any("," in braces or ".." in braces for braces in _BRACES.findall(unquoted)):
         spans.append((unquoted.index("{"), unquoted.rindex("}") + 1))

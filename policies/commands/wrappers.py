@@ -85,7 +85,7 @@ def steps_within(call: Call) -> Iterator[Step]:
     elif name in _WRAPPERS:
         yield from _wrapped(call, _WRAPPERS[name])
     elif name in ("source", ".") and rest and _STREAM.fullmatch(rest[0].text):
-        yield from _fed(call, rest[0])
+        yield from _script_on_stdin(call, rest[0])
     elif name == "trap" and len(operands := _options(rest, Wrapper())[1]) > 1:
         yield from _script(call, operands[0].text)
     elif name == "alias":
@@ -147,7 +147,7 @@ def _wrapped(call: Call, wrapper: Wrapper) -> Iterator[Step]:
         rest = rest or [Word("echo")]
         yield from _call(call, _filled(rest, marks[0]) if marks else [*rest, ANY_WORDS])
     elif not rest and (name == "su" or options.keys() & wrapper.shell.split()):
-        yield from _fed(call, Word("-"))
+        yield from _script_on_stdin(call, Word("-"))
     else:
         yield from _call(call, rest)
 
@@ -159,14 +159,14 @@ def _shell(call: Call) -> Iterator[Step]:
     if "-c" in options:
         yield from _script(call, rest[0].text if rest else HOLE)
     elif "-s" in options or not rest:
-        yield from _fed(call, Word("-"))
+        yield from _script_on_stdin(call, Word("-"))
     elif _STREAM.fullmatch(rest[0].text):
-        yield from _fed(call, rest[0])
+        yield from _script_on_stdin(call, rest[0])
     elif rest[0].may_be("-c") and (rest[0].splits or len(rest) > 1):
         yield Unknown(call.source, "a shell's options are known only when it runs")
 
 
-def _fed(call: Call, stream: Word) -> Iterator[Step]:
+def _script_on_stdin(call: Call, stream: Word) -> Iterator[Step]:
     if call.stdin and stream.text in ("-", "/dev/stdin"):
         yield from _script(call, call.stdin.text)
     else:

@@ -19,6 +19,7 @@ from fumehood.runtimes.host.files import existing, passed_through
 from fumehood.runtimes.host.hide import hidden_paths
 from fumehood.runtimes.host.survey import Survey
 from fumehood.runtimes.host.system import system
+from fumehood.runtimes.host.time_zone import time_zone
 from fumehood.runtimes.host.toolchains import Selection
 from fumehood.runtimes.host.workspace import checked_workspace
 
@@ -32,8 +33,13 @@ def gather(
     state_dir: str,
     host_root: bool = True,
     settings: Sequence[str] = (),
+    other_state_dirs: Sequence[str] = (),
 ) -> HostFacts:
-    """`settings` are fumehood's own files, which no sandbox may change."""
+    """Look at the host as it is now.
+
+    `settings` are fumehood's own files, which no sandbox may change. `other_state_dirs` are the
+    state folders of the caller's other sandboxes, which are hidden as this one's is.
+    """
     filesystem = policy.filesystem
     state_dir = os.path.realpath(state_dir)
     cache = Path(state_dir, "cache", "folders")
@@ -53,6 +59,9 @@ def gather(
         if within_any(top, trees):
             stand_ins |= concealment.as_staged(top, names, cache, warnings)
     own_state = _state_folder(state_dir, trees)
+    for other in map(os.path.realpath, other_state_dirs):
+        if other != state_dir and within_any(other, trees):
+            own_state += _state_folder(other, trees)
     repositories = [grant.real for grant in granted]
     if workspace:
         found = Survey(workspace, state_dir).glance()
@@ -81,7 +90,7 @@ def gather(
 
     host, toolchains = System(), Toolchains()
     if host_root:
-        host = system(open_network=policy.network.mode == "open")
+        host = system(open_network=policy.network.mode == "open", local_time=filesystem.toolchains)
         selection = Selection(home, all_homes, [*filter(None, [workspace]), *writable])
         if filesystem.toolchains:
             selection.add_path()
@@ -118,12 +127,13 @@ def gather(
     if checkout and checkout != workspace and not sharing.unseen_repository:
         git_variables["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # it is a mount of its own inside
     has_git = host_root or workspace
+    passed = _passed(policy.environment.pass_)
     return HostFacts(
         machine=os.uname().machine,
         uid=os.geteuid(),
         gid=os.getegid(),
         home=home,
-        environ={**git_variables, **_passed(policy.environment.pass_)},
+        environ={**git_variables, **passed},
         system=host,
         toolchains=toolchains,
         workspace=workspace,
@@ -134,6 +144,7 @@ def gather(
         stand_ins=stand_ins,
         git_files=sandbox_files(carried, git_folder, excluded) if has_git else {},
         sharing=sharing,
+        time_zone=time_zone(policy, passed),
     )
 
 

@@ -16,14 +16,15 @@ _ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted"),
     *("pki/ca-trust/extracted", "pki/java", "pki/tls/cert.pem", "pki/tls/certs"),
     *("pki/tls/openssl.cnf", "crypto-policies"),
-    *("localtime", "os-release", "debian_version", "mime.types", "protocols", "services"),
+    *("os-release", "debian_version", "mime.types", "protocols", "services"),
     # Distributions move these out of /usr, and link to them from there.
     *("fonts", "java", "java-*", "maven/m2.conf", "maven/logging", "php", "R", "texmf"),
 )
 
 
-def system(*, open_network: bool) -> System:
-    found = _layout()
+def system(*, open_network: bool, local_time: bool = False) -> System:
+    """What a sandbox with no image is shown. Without `local_time`, its zone is UTC."""
+    found = _layout(local_time)
     # An upgrade may have removed one since.
     found = replace(found, binds=tuple(b for b in found.binds if os.access(b.source, os.F_OK)))
     if not open_network:
@@ -33,10 +34,11 @@ def system(*, open_network: bool) -> System:
 
 
 @functools.cache
-def _layout() -> System:
+def _layout(local_time: bool) -> System:
+    names = (*_ETC, "localtime") if local_time else _ETC
     binds: list[Bind] = []
     links = {"/etc/mtab": "../proc/self/mounts"}
-    for path in (*FOLDERS, *(path for name in _ETC for path in sorted(glob.glob(f"/etc/{name}")))):
+    for path in (*FOLDERS, *(path for name in names for path in sorted(glob.glob(f"/etc/{name}")))):
         real, _ = trace(path)
         if real is None:
             continue

@@ -19,7 +19,7 @@ from fumehood.api.registry import ProcessRegistry
 from fumehood.base.results import Ending, Result
 from fumehood.base.rpc.operations import CommandRequest, Holder
 from fumehood.base.rpc.stub import unless_closed
-from fumehood.base.settings.stock import StockConfig
+from fumehood.base.settings.resolved import Settings
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry.processes import check_process_id
@@ -42,13 +42,23 @@ class Source(Protocol):
 
 
 def checked_config(config: "SandboxConfig | None") -> "SandboxConfig":
-    if config is not None and type(config) is StockConfig:  # type: ignore[comparison-overlap]
-        return config
+    """The config that a caller gave, or else the default one."""
     from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 (it loads pydantic)
 
     if not isinstance(config, SandboxConfig | None):
         raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
     return config or SandboxConfig()
+
+
+def resolved_settings(
+    config: "SandboxConfig | Settings", runtime: "str | Runtime | None"
+) -> Settings:
+    """Load the policy, and put `runtime` in place of the config's. It may read files."""
+    if not isinstance(config, Settings):
+        from fumehood.base.settings.config import settings_of  # noqa: PLC0415 (it loads pydantic)
+
+        config = settings_of(config)
+    return config._replace(runtime=runtime) if runtime else config
 
 
 class Client:
@@ -67,8 +77,8 @@ class Client:
     @classmethod
     def starting(
         cls,
-        config: "SandboxConfig",
-        runtime: "str | Runtime",
+        config: "SandboxConfig | Settings",
+        runtime: "str | Runtime | None",
         registry: ProcessRegistry,
         on_ask: OnAsk | None = None,
     ) -> "Client":
@@ -77,10 +87,9 @@ class Client:
         def open_source() -> Source:
             from fumehood.holder.opener import Opener  # noqa: PLC0415 (a mere client spares it)
 
-            store, settled = registry.store, config
-            if store.path != config.state_dir:  # the folder in use is the one to hide
-                settled = config.model_copy(update={"state_dir": store.path})
-            return Opener(settled, runtime, store, registry.name)
+            settings, store = resolved_settings(config, runtime), registry.store
+            # The registry may have a state folder of its own, which is then the one to hide.
+            return Opener(settings._replace(state_dir=store.path), store, registry.name)
 
         registry.state_dir = registry.state_dir or config.state_dir
         return cls(registry, open_source, on_ask)
@@ -90,7 +99,7 @@ class Client:
         return self.registry.store
 
     def source(self) -> Source:
-        """Its first call opens the state folder, and so may block."""
+        """Its first call loads the policy and opens the state folder, and so may block."""
         with self._lock:
             if self._closed:
                 raise SandboxClosedError("the sandbox is closed; open a new one")

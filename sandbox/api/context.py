@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fumehood.api import arguments
 from fumehood.api.approval import OnAsk
 from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
-from fumehood.api.client import Client, checked_config
+from fumehood.api.client import Client, checked_config, resolved_settings
 from fumehood.api.detached import Connection
 from fumehood.api.files import AsyncFiles
 from fumehood.api.forward import Forward
@@ -19,6 +19,7 @@ from fumehood.api.shell import AsyncShell
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import CommandError, ProcessInfo, Result, Stats
 from fumehood.base.settings.locations import configured_state_dir
+from fumehood.base.settings.resolved import Settings
 from fumehood.policies.errors import UsageError
 from fumehood.policies.report import EnforcementReport
 from fumehood.state.folder import open_store
@@ -55,6 +56,7 @@ class AsyncSandboxContext:
     """
 
     _connection: Connection | None = None
+    _settings: Settings | None = None  # `fumehood run` gives these in place of a config
 
     def __init__(
         self,
@@ -65,10 +67,16 @@ class AsyncSandboxContext:
         runtime: "str | Runtime | None" = None,
         on_ask: OnAsk | None = None,
     ) -> None:
-        self.config = config = checked_config(config)
+        given: SandboxConfig | Settings | None = config
+        if isinstance(given, Settings):
+            self._settings = given
+        else:
+            given = checked_config(given)
+            name = {"runtime": getattr(runtime, "name", runtime)}
+            self.config = given.model_copy(update=name) if runtime else given
         self.scope = _scope_of(registry, scope)
         self.registry = self.scope.registry
-        self.client = Client.starting(config, runtime or config.runtime, self.registry, on_ask)
+        self.client = Client.starting(given, runtime, self.registry, on_ask)
 
     @classmethod
     async def create(
@@ -101,7 +109,8 @@ class AsyncSandboxContext:
             raise UsageError("a detached sandbox is one container; turn fresh_per_command off")
         from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415 (it loads asyncio)
 
-        await start_keeper(name, config, runtime or config.runtime, arguments.seconds(idle_timeout))
+        settings: Any = resolved_settings(config, runtime)
+        await start_keeper(name, settings, settings.runtime, arguments.seconds(idle_timeout))
         return await cls.connect(name, state_dir=config.state_dir)
 
     @classmethod
@@ -145,12 +154,16 @@ class AsyncSandboxContext:
     @cached_property
     def config(self) -> "SandboxConfig":
         """Its settings. Those of a detached sandbox are asked of its keeper, which blocks once."""
-        from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 (it loads pydantic)
+        from fumehood.base.settings.config import SandboxConfig, config_of  # noqa: PLC0415 (pydantic)
 
+        if self._settings:
+            return config_of(self._settings)
         settings = run_blocking(run_blocking(self.client.holder()).settings())
-        return SandboxConfig(
-            **{k: v for k, v in settings.items() if k in SandboxConfig.model_fields}
-        )
+        known = {k: v for k, v in settings.items() if k in SandboxConfig.model_fields}
+        # The runtime may be an adapter of the creator's own, whose name no config accepts.
+        name = {"runtime": known["runtime"]}
+        known["runtime"] = "auto"
+        return SandboxConfig(**known).model_copy(update=name)
 
     map = staticmethod(amap_commands)
 
@@ -226,7 +239,7 @@ class AsyncSandboxContext:
                 `track_changes`, or the config has `fresh_per_command`.
             FileError: A changed file cannot be read.
         """
-        if self.config.fresh_per_command:
+        if (self._settings or self.config).fresh_per_command:
             raise UsageError(
                 "with fresh_per_command each command's container, and its record of changes, ends "
                 "with the command. Turn that off to use changes()."
@@ -249,7 +262,7 @@ class AsyncSandboxContext:
         """
         from fumehood.api.held import collect_held  # noqa: PLC0415 (it loads git's readers)
 
-        return await collect_held(self.config, self.client.store)
+        return await collect_held(resolved_settings(self.config, None), self.client.store)
 
     async def stats(self) -> Stats:
         """Measure the whole sandbox, from outside it.

@@ -4,12 +4,11 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from fumehood.api.changes import AsyncChanges, Paths
 from fumehood.base.file_errors import on_host
 from fumehood.base.hub.bridge import off_loop
-from fumehood.base.settings.prepare import loaded_policy
+from fumehood.base.settings.resolved import Settings
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry, parents
 from fumehood.capabilities.workspace import git_files, states, writing
@@ -23,9 +22,6 @@ from fumehood.runtimes.git.config_secrets import redacted
 from fumehood.state.audit.log import stamped
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held
-
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
 
 
 class AsyncHeldChanges(AsyncChanges):
@@ -174,9 +170,9 @@ def _without_tokens(state: State) -> State:
     return state._replace(content=os.fsencode(redacted(state.text)))
 
 
-async def collect_held(config: "SandboxConfig", state: StateFolder) -> AsyncHeldChanges:
-    workspace = os.path.realpath(config.workspace) if config.workspace else None
-    written = loaded_policy(config.policy).filesystem.write
+async def collect_held(settings: Settings, state: StateFolder) -> AsyncHeldChanges:
+    workspace = os.path.realpath(settings.workspace) if settings.workspace else None
+    written = settings.policy.filesystem.write
     paths = (os.path.join(workspace or "/", os.path.expanduser(path)) for path in written)
     folders = [*filter(None, [workspace]), *map(os.path.realpath, paths)]
     if not folders:

@@ -12,7 +12,7 @@ from fumehood.policies.errors import UsageError
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
-    from fumehood.base.settings.config import SandboxConfig
+    from fumehood.base.settings.resolved import Settings
 
 # Control characters, text direction overrides and bytes that are not UTF-8.
 _UNSAFE_ON_A_TERMINAL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]"
@@ -26,10 +26,10 @@ collect_option = click.option(
 out_option = click.option("--out", metavar="DIR", help="The folder for --collect.")
 
 
-def tracking_changes(config: "SandboxConfig") -> "SandboxConfig":
-    if config.workspace is None:
+def tracking_changes(settings: "Settings") -> "Settings":
+    if settings.workspace is None:
         raise UsageError("--diff needs a workspace to compare with; give --workspace DIR")
-    return config.model_copy(update={"track_changes": True})
+    return settings._replace(track_changes=True)
 
 
 def print_diff(patch: str, is_mid_line: bool = False) -> None:

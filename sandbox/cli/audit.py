@@ -11,6 +11,7 @@ from fumehood.cli.printing import print_json, print_table, print_text, say
 from fumehood.policies.audit.model import Source
 from fumehood.policies.audit.rules import SEVERITIES, STANDARDS
 from fumehood.policies.errors import PolicyError, UsageError
+from fumehood.policies.pinning import explain_preset_change
 
 if TYPE_CHECKING:
     from fumehood.policies.audit.findings import Finding
@@ -36,11 +37,9 @@ class _Audit:
                 return policy
             alone = replace(options, policy=None, workspace=None, no_workspace=True)
             config, policy = alone.resolve(policy=policy)
-            if config.expect_policy not in (None, policy.digest):
-                raise PolicyError(
-                    f"{name} has the digest {policy.digest}, not {config.expect_policy}. "
-                    "See what changed with --against"
-                )
+            if (pinned := config.expect_policy) and pinned != policy.digest:
+                advice = explain_preset_change(pinned, policy) or "See what changed with --against"
+                raise PolicyError(f"{name} has the digest {policy.digest}, not {pinned}. {advice}")
             return policy
 
         try:

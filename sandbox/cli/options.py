@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,6 +16,7 @@ from fumehood.policies.errors import PolicyError, UsageError
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
     from fumehood.base.settings.config import SandboxConfig
+    from fumehood.base.settings.resolved import Settings
     from fumehood.policies.model import Policy
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
@@ -78,41 +79,49 @@ class SandboxOptions:
         for port, host_port in map(_ports, self.forward):
             say(f"port {port} is at {box.forward(port, host_port).url}")
 
-    def stock(self) -> "tuple[SandboxConfig, Policy] | None":
-        """As `resolve`, far sooner, where nothing was given that needs checking."""
-        from fumehood.base.settings.locations import config_file
-        from fumehood.base.settings.stock import StockConfig
-        from fumehood.runtimes.select import RUNTIME_NAMES
-        from fumehood.state.folder import default_store
+    def settings(self, **fixed: bool) -> "Settings":
+        """As `resolve`, but as plain data. Settings that were checked before load no pydantic."""
+        from fumehood.base.settings.cache import cached_settings  # noqa: PLC0415 - only for `run`
+        from fumehood.state.folder import default_store  # noqa: PLC0415 - as above
 
-        runtime = os.environ.get("FUMEHOOD_RUNTIME") or "auto"
-        runtime = runtime if self.runtime is None else self.runtime
-        others = set(StockConfig._fields) - {"state_dir", "runtime"}
-        if (
-            runtime not in RUNTIME_NAMES
-            or replace(self, runtime=None, no_workspace=False).any_given
-            or any(os.environ.get(f"FUMEHOOD_{name.upper()}") for name in others)
-            or os.path.exists(config_file())
-        ):
-            return None
-        workspace = None if self.no_workspace else _current_folder()
-        config = StockConfig(default_store().path, workspace, runtime)
-        return cast("SandboxConfig", config), cast("Policy", config.policy)
+        def check() -> "Settings":
+            from fumehood.base.settings.config import settings_of  # noqa: PLC0415 - loads pydantic
+
+            return settings_of(self._checked(**fixed))
+
+        self._check_forwards()
+        arguments = {**self._config_arguments(), **fixed, "overrides": repr(self._overrides())}
+        settings = cached_settings(default_store().path, arguments, check, __file__)
+        return settings._replace(workspace=self._workspace(settings.workspace))
 
     def resolve(self, **settings: Any) -> "tuple[SandboxConfig, Policy]":
         """The configuration and its effective policy. `settings` go to SandboxConfig too."""
-        from fumehood.base.settings.config import SandboxConfig
-        from fumehood.policies.model import Policy
+        self._check_forwards()
+        config = self._checked(**settings)
+        workspace = self._workspace(config.workspace)
+        return config.model_copy(update={"workspace": workspace}), cast("Policy", config.policy)
 
-        for ports in self.forward:  # now, since a server makes its sandbox much later
+    def _check_forwards(self) -> None:
+        """Done early, since a server makes its sandbox much later."""
+        for ports in self.forward:
             _ports(ports)
+
+    def _workspace(self, configured: Path | None) -> Path | None:
+        return None if self.no_workspace else configured or _current_folder()
+
+    def _config_arguments(self) -> dict[str, Any]:
         if self.no_workspace and self.workspace is not None:
             raise UsageError("--workspace and --no-workspace contradict each other; give one")
-        for name in ("policy", "runtime", "image", "workspace", "expect_policy"):
-            if (value := getattr(self, name)) is not None:
-                settings[name] = value
-        if self.no_workspace:
-            settings["workspace"] = None
+        names = ("policy", "runtime", "image", "workspace", "expect_policy")
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return given | {"workspace": None} if self.no_workspace else given
+
+    def _checked(self, **settings: Any) -> "SandboxConfig":
+        """The config, with its policy loaded and the options laid over that."""
+        from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 - loads pydantic
+        from fumehood.policies.model import Policy  # noqa: PLC0415 - as above
+
+        settings |= self._config_arguments()
         try:
             config = SandboxConfig(**settings)
         except UsageError as error:
@@ -124,8 +133,7 @@ class SandboxOptions:
                 policy = policy.extended(overrides)
             except PolicyError as error:
                 raise UsageError(f"{flag}: {str(error).removeprefix('policy: ')}") from None
-        workspace = None if self.no_workspace else config.workspace or _current_folder()
-        return config.model_copy(update={"policy": policy, "workspace": workspace}), policy
+        return config.model_copy(update={"policy": policy})
 
     def _overrides(self) -> list[tuple[str, dict[str, Any]]]:
         found: list[tuple[str, dict[str, Any]]] = [

@@ -46,6 +46,7 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
 
     Starts nothing. Exits with 1 if it is not valid.
     """
+    from fumehood.base.settings.config import settings_of
     from fumehood.base.settings.prepare import prepare
 
     digest = problem = None
@@ -53,7 +54,7 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
     try:
         config, policy = with_policy(options, named).resolve()
         digest = policy.digest
-        warnings = [*prepare(config).spec.sharing.warnings, *_warnings(policy)]
+        warnings = [*prepare(settings_of(config)).spec.sharing.warnings, *_warnings(policy)]
     except (PolicyError, StartError) as error:
         problem = str(error)
     if as_json:

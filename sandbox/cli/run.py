@@ -1,5 +1,7 @@
 """`fumehood run`."""
 
+from typing import TYPE_CHECKING, cast
+
 import click
 
 from fumehood.cli import artifacts
@@ -8,6 +10,9 @@ from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import FAILED, print_json, say
 from fumehood.cli.script import chosen_command, script_option
 from fumehood.policies.errors import FumehoodError
+
+if TYPE_CHECKING:
+    from fumehood.base.settings.config import SandboxConfig
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -36,15 +41,15 @@ def run(
     with handling(PASSED_ON, leave):
         from fumehood.api.sync_context import SandboxContext
 
-        stock = None if diff else options.stock()
-        config, policy = stock or options.resolve(fresh_per_command=False)
+        settings = options.settings(fresh_per_command=False)
         if diff:
-            config = artifacts.tracking_changes(config)
+            settings = artifacts.tracking_changes(settings)
         artifacts.prepare_collection(collect, out)
         foreground = Foreground(streams=not as_json)
-        with SandboxContext(config) as box:
+        # A context takes plain settings too, though its public signature does not say so.
+        with SandboxContext(cast("SandboxConfig", settings)) as box:
             options.forward_ports(box)
-            result = foreground.run(box, command, timeout=policy.limits.timeout)
+            result = foreground.run(box, command, timeout=settings.policy.limits.timeout)
             code = foreground.conclude(result)
             report: dict[str, object] = {}
             try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import atexit
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
@@ -13,14 +13,11 @@ from fumehood.holder.start import start
 from fumehood.runtimes.adapter import Runtime
 from fumehood.state.folder import StateFolder
 
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
-
 MOST_STARTING = 32  # at once; each takes a thread
 
 
 async def open_sandbox(
-    config: "SandboxConfig",
+    config: Any,
     runtime: str | Runtime,
     store: StateFolder,
     name: str | None = None,

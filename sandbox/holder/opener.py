@@ -4,29 +4,23 @@ import asyncio
 import os
 import warnings
 import weakref
-from typing import TYPE_CHECKING
 
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc.operations import Holder
+from fumehood.base.settings.resolved import Settings
 from fumehood.holder.local import open_sandbox
 from fumehood.holder.sandbox import HeldSandbox, held
 from fumehood.holder.server import Served
 from fumehood.policies.errors import EnforcementWarning, SandboxClosedError
-from fumehood.runtimes.adapter import Runtime
 from fumehood.state.folder import StateFolder
-
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
 
 _warned: set[tuple[str, str]] = set()
 
 
 class Opener:
-    def __init__(
-        self, config: "SandboxConfig", runtime: str | Runtime, store: StateFolder, scope: str
-    ) -> None:
-        self._config, self._runtime, self._store, self._scope = config, runtime, store, scope
+    def __init__(self, settings: Settings, store: StateFolder, scope: str) -> None:
+        self._settings, self._store, self._scope = settings, store, scope
         self._shared: Served | None = None
         self._opened: dict[str, Served] = {}
         self._turn = asyncio.Lock()
@@ -39,7 +33,7 @@ class Opener:
         return (self._shared or _warn(await on_hub(self._open_shared))).holder
 
     async def for_command(self) -> Holder:
-        if not self._config.fresh_per_command:
+        if not self._settings.fresh_per_command:
             return await self.shared()
         opened: list[Served] = []
 
@@ -71,7 +65,7 @@ class Opener:
 
     async def _open(self, closes_with_command: bool) -> Served:
         served = await open_sandbox(
-            self._config, self._runtime, self._store, None, {"scope": self._scope}
+            self._settings, self._settings.runtime, self._store, None, {"scope": self._scope}
         )
         if self._closed:
             await served.sandbox.close()

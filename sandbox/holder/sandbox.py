@@ -16,6 +16,7 @@ from fumehood.base.rpc.local import LocalStub, handlers_in
 from fumehood.capabilities.commands.command import Command
 from fumehood.capabilities.commands.launch import Launcher
 from fumehood.capabilities.commands.memory_kills import Mark, MemoryKills
+from fumehood.capabilities.commands.time_zone import provide_time_zone
 from fumehood.capabilities.files.runner import FileJobs
 from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
@@ -24,8 +25,11 @@ from fumehood.capabilities.workspace.tracking import ChangeTracker
 from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
 from fumehood.policies.errors import SandboxClosedError
+from fumehood.policies.resolved import redacted
+from fumehood.policies.spec import HostRoot
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
+from fumehood.runtimes.select import ENGINE_RUNTIMES
 from fumehood.state.audit.recorder import Recorder
 from fumehood.state.registry import sandboxes
 
@@ -52,7 +56,7 @@ class HeldSandbox:
         self.audit = self.recorder.note
         self.file_jobs = FileJobs(guest, container.cwd)
         # The holder's own use of files is not audited, and works until the very end.
-        files = LocalStub(self.id, handlers_in(self.file_jobs)).holder
+        self._files = files = LocalStub(self.id, handlers_in(self.file_jobs)).holder
         spec, site, config = started.spec, started.site, started.config
         self.workspace = WorkspaceGuard(
             spec, site, self.store.db, container.broker, files, self, self.audit
@@ -92,8 +96,12 @@ class HeldSandbox:
         usual, own = await self.gateway.prepare(self.container.env), self.policy.environment.set
         chosen = {name for name in own if name.lower().endswith("_proxy")}  # the policy's win
         self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
-        report = self.container.report
+        report, spec = self.container.report, self.started.spec
         self.container.report = replace(report, controls=(*report, *self.gateway.controls))
+        if "TZ" in spec.env:
+            on_host = isinstance(spec.root, HostRoot) and report.runtime not in ENGINE_RUNTIMES
+            zone = await provide_time_zone(self._files, self.policy, spec.env, on_host)
+            self.launcher.add_variables(zone)
 
     async def announce(self, details: dict[str, Any]) -> None:
         """Tell other programs that it is ready, and what it is."""
@@ -110,7 +118,7 @@ class HeldSandbox:
             name=self.started.name,
             **details,
             image_digest=self.container.image_digest,
-            effective_policy=self.policy.to_dict(),
+            effective_policy=redacted(self.policy),
             enforcement=self.container.report.to_dict()["controls"],
             uid=os.geteuid(),
         )

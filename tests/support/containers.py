@@ -9,13 +9,14 @@ import secrets
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 from fumehood import EnforcementWarning, SandboxContext
 from fumehood.base.settings.prepare import Prepared, prepare
-from fumehood.base.settings.stock import StockConfig, StockPolicy
+from fumehood.base.settings.resolved import Settings
 from fumehood.holder.sandbox import held
+from fumehood.policies.resolved import ResolvedPolicy
+from fumehood.policies.schema import NetworkPolicy
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest import wire
@@ -25,9 +26,9 @@ CGROUP_LIMITS = frozenset({"limits.memory", "limits.cpus"})
 
 
 def make_spec(policy="baseline", workspace=None, **limits):
-    from fumehood.base.settings.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig, settings_of
 
-    spec = prepare(SandboxConfig(policy=policy, workspace=workspace)).spec
+    spec = prepare(settings_of(SandboxConfig(policy=policy, workspace=workspace))).spec
     optional = spec.optional | CGROUP_LIMITS if os.geteuid() else spec.optional
     return replace(spec, optional=optional, limits=replace(spec.limits, **limits))
 
@@ -81,9 +82,8 @@ class HeldBox:
 @contextlib.contextmanager
 def holding(runtime, spec, state_dir):
     """As `running`, with a holder that answers the broker, or keeps the copies level."""
-    policy, before = StockPolicy(), set(held)
-    policy.network = SimpleNamespace(mode=spec.network, allow=())
-    with SandboxContext(StockConfig(Path(state_dir), runtime=runtime)) as context:
+    policy, before = ResolvedPolicy(network=NetworkPolicy(spec.network)), set(held)
+    with SandboxContext(Settings(policy, Path(state_dir), runtime)) as context:
         with (
             mock.patch("fumehood.holder.start.prepare", return_value=Prepared(policy, spec)),
             warnings.catch_warnings(action="ignore", category=EnforcementWarning),

@@ -1,1 +1,1 @@
-"""One reader a format. Each states what a file grants, and leaves judging it to the rules."""
+"""A reader for each format. It states what a file grants, and the rules then judge that."""

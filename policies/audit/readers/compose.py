@@ -105,14 +105,14 @@ def _service(subject: Subject, written: Node, declared: Declared) -> None:
 
 
 def _boolean(node: Node) -> Node:
-    """Compose also takes one in quotes."""
+    """Read true or false, which Compose also accepts in quotes."""
     if isinstance(node.value, str):
         return replace(node, value=_BOOLEANS.get(node.value.lower(), node.value))
     return node
 
 
 def _pairs(node: Node) -> Iterator[tuple[str, Node, str | None]]:
-    """From a mapping, or a list of NAME=VALUE."""
+    """Read names and values from a mapping, or from a list of NAME=VALUE."""
     if isinstance(node.value, list):
         for item in node.items():
             name, equals, value = item.text().partition("=")
@@ -127,7 +127,7 @@ def _environment(subject: Subject, environment: Node) -> None:
         if value is None:
             subject.add(Grant.PASSES, node.line, name)
         elif copied := re.fullmatch(r"\$\{?(\w+)(:?[-?][^}]*)?\}?", value):
-            # Either name may be the one that shows it to be a secret.
+            # The name inside or the name on the host may show that the value is a secret.
             telling = copied[1] if risks.may_name_secret(copied[1]) else name
             subject.add(Grant.PASSES, node.line, telling)
         common.variable(subject, node.line, name, value or "")
@@ -174,7 +174,7 @@ def _mounts(subject: Subject, service: Node, declared: Declared) -> None:
         for entry in service[key].items():
             name = (entry["source"] if isinstance(entry.value, dict) else entry).text()
             path = declared.paths.get((key, name), "")
-            if path.startswith(("/", "~", "..")):  # one kept in the project is the advised way
+            if path.startswith(("/", "~", "..")):  # a file in the project is no risk
                 common.mount(subject, entry.line, path, writable=False)
     if _boolean(service["use_api_socket"]).flag():
         common.mount(subject, service["use_api_socket"].line, _API_SOCKET, writable=True)

@@ -107,7 +107,7 @@ def split_bind(text: str) -> tuple[str, bool, bool]:
 
 
 def is_path(source: str) -> bool:
-    """As opposed to a volume's name."""
+    """Whether a mount's source is a host path, rather than a volume's name."""
     return bool(re.match(r"[./~\\]|[A-Za-z]:|.*/", source))
 
 

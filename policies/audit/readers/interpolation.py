@@ -11,7 +11,7 @@ _KNOWN = {"HOME": "~", "PWD": "."}
 
 
 def resolved(subject: Subject, node: Node) -> Node:
-    """Each variable is reported, and its default put in. A value that lacks one is left out."""
+    """Report each variable and put in its default. Leave out a value that has no default."""
     if isinstance(node.value, dict):
         return replace(node, value={k: resolved(subject, v) for k, v in node.value.items()})
     if isinstance(node.value, list):

@@ -44,7 +44,7 @@ def read(file: str, root: Node, implied_kind: str = "") -> Iterator[Subject]:
     name = metadata["name"].scalar() or metadata["generateName"].scalar()
     name = "/".join(part[:253] for part in (kind, metadata["namespace"].scalar(), name) if part)
     subject = Subject(name, Place(file, root.line))
-    if root["items"].is_set:  # kubectl takes any object that has them for a list
+    if root["items"].is_set:  # kubectl treats any object with `items` as a list
         raise root["items"].fault("belongs only in a List")
     if kind in _POD_AT:
         for key in _POD_AT[kind]:
@@ -73,7 +73,7 @@ def _pod(pod: Subject, template: Node) -> Iterator[Subject]:
             node["image"].scalar()  # only its type is checked
             container = Subject(pod.name, Place(pod.place.file, node.line), f"container {name}")
             pod_security.of_container(container, node, shared)
-            _reach(container, node)
+            _ports_probes_and_variables(container, node)
             written.update(_mounts(container, node))
             if key != "ephemeralContainers":  # these cannot have limits
                 for limit, (line, amount) in _limits(node).items():
@@ -98,7 +98,7 @@ def _volumes(pod: Subject, spec: Node, written: set[str]) -> None:
 
 
 def _mounts(container: Subject, node: Node) -> Iterator[str]:
-    """Yields the names of the volumes that it writes."""
+    """Yields the names of the volumes that the container mounts writable."""
     for mount in node["volumeMounts"].items():
         if mount["mountPropagation"].text() == "Bidirectional":
             container.add(Grant.SHARED_MOUNT, mount.line, mount["mountPath"].text())
@@ -106,7 +106,7 @@ def _mounts(container: Subject, node: Node) -> Iterator[str]:
             yield mount["name"].scalar()
 
 
-def _reach(container: Subject, node: Node) -> None:
+def _ports_probes_and_variables(container: Subject, node: Node) -> None:
     for port in node["ports"].items():
         if number := port["hostPort"].integer():
             common.port(container, port["hostPort"], port["hostIP"].text(), str(number))

@@ -17,7 +17,7 @@ _WORKSPACE = {
 
 
 class _Places:
-    """What a preset or an option decides is placed at `extends`, or else at the top."""
+    """The file and line of each key. A key that no file states gets the line of `extends`."""
 
     def __init__(self, name: str, documents: Sequence[Document]) -> None:
         self._known: dict[tuple[str, ...], Place] = {("extends",): Place(name, 1)}

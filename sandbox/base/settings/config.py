@@ -4,59 +4,63 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, overload
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    ValidationError,
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
 )
 
+from fumehood.base.settings.config_file import IMAGE_PATH_STARTS, absolute_path, read_config_file
+from fumehood.base.settings.inputs import fingerprint, from_variables, variable_of
 from fumehood.base.settings.locations import config_file, usual_state_dir
+from fumehood.base.settings.resolved import KEEP_FOR, KEEP_SIZE, Settings
 from fumehood.policies import units
-from fumehood.policies.document import Document
+from fumehood.policies.document import NOT_GIVEN, Document, suggest
 from fumehood.policies.errors import UsageError
-from fumehood.policies.load import PRESETS
-from fumehood.policies.model import Policy
+from fumehood.policies.load import load, resolve
+from fumehood.policies.model import Policy, as_policy
+from fumehood.policies.presets import PRESETS
+from fumehood.policies.resolved import plain_copy
+from fumehood.policies.schema import PolicyKeys
+from fumehood.runtimes.select import RUNTIME_NAMES
 
-RuntimeName = Literal["auto", "builtin", "crun", "runc", "runsc", "docker", "podman", "kubernetes"]
-
-
-def _absolute(value: object) -> Path:
-    """Fixed now, so that a later chdir does not move it."""
-    path = os.fspath(value) if isinstance(value, str | os.PathLike) else None
-    if not isinstance(path, str) or not path or "\0" in path:
-        raise ValueError(f"must be a path, not {value!r:.60}")
-    try:
-        return Path(os.path.abspath(os.path.expanduser(path)))
-    except FileNotFoundError:
-        raise ValueError("is relative, but the current folder is gone; give it in full") from None
+# pydantic-settings takes ten times as long to gather its sources as it takes to compare them.
+_MAX_REMEMBERED = 64
+_remembered: dict[str, dict[str, Any]] = {}  # the state of a config, by its inputs' fingerprint
 
 
 def _policy(value: object) -> Policy | str | Path:
     if isinstance(value, Policy):
         return value
+    if isinstance(value, Document):  # a table of the config file
+        return as_policy(resolve(value, os.path.dirname(value.name)))
     if isinstance(value, Mapping):
         return Policy(**{str(key): item for key, item in value.items()})
     if not isinstance(value, str | os.PathLike) or not value:
         raise ValueError(f"must be a preset's name, a path or a Policy, not {value!r:.60}")
     is_name = isinstance(value, str) and (value in PRESETS or not os.path.lexists(value))
-    return str(value) if is_name else _absolute(value)
+    return str(value) if is_name else absolute_path(value)
 
 
-def _plain(policy: Policy | str | Path) -> dict[str, Any] | str:
+def _written_policy(policy: Policy | str | Path) -> dict[str, Any] | str:
     return policy.to_dict() if isinstance(policy, Policy) else os.fspath(policy)
+
+
+def _runtime(value: object) -> object:
+    if value not in RUNTIME_NAMES:
+        raise ValueError(f"{value!r:.60} is not known. {suggest(value, RUNTIME_NAMES)}")
+    return value
 
 
 def _image(value: object) -> object:
     if isinstance(value, str) and not value.strip():
         raise ValueError("is empty; name an image, or give None for the host's system folders")
-    is_path = isinstance(value, os.PathLike) or str(value).startswith(("./", "../", "~/"))
-    return str(_absolute(value)) if is_path else value
+    is_path = isinstance(value, os.PathLike) or str(value).startswith(IMAGE_PATH_STARTS)
+    return str(absolute_path(value)) if is_path else value
 
 
 def _digest(value: object) -> str | None:
@@ -67,59 +71,148 @@ def _digest(value: object) -> str | None:
     return f"sha256:{found[1]}"
 
 
-_Folder = Annotated[Path, BeforeValidator(_absolute)]
+RuntimeName = str
+_Folder = Annotated[Path, BeforeValidator(absolute_path)]
+_Policy = Annotated[Policy | str | Path, PlainValidator(_policy), PlainSerializer(_written_policy)]
 
 
-class SandboxConfig(BaseModel):
-    """Where and under what policy a sandbox runs. Nothing is read from the workspace."""
+class SandboxConfig(BaseSettings):
+    """Where and under what policy a sandbox runs. It cannot be changed once made.
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    Each setting comes from the first of these that gives it: an argument, a variable such as
+    `FUMEHOOD_RUNTIME`, or the user's `~/.config/fumehood/config.toml`. Nothing is read from the
+    workspace or the current folder, not even `.env`.
 
-    policy: Annotated[Policy | str | Path, PlainValidator(_policy), PlainSerializer(_plain)] = (
-        "baseline"
-    )
-    runtime: RuntimeName = "auto"
+    Attributes:
+        policy: A preset's name, the path of a policy file, or a `Policy`.
+        runtime: The name of the runtime that makes the container, or `"auto"`.
+        image: The image that is the root. With None, the host's system folders are.
+        workspace: The folder that commands work in. With None, it is empty scratch space.
+        state_dir: The folder that holds the registry, the output and the audit log.
+        fresh_per_command: Whether every command gets a new container.
+        track_changes: Whether changes to a read-write workspace are tracked.
+        expect_policy: The digest of the only policy under which a sandbox may start.
+        keep_for: The seconds for which ended processes are kept. None is no limit.
+        keep_size: The bytes of their output that are kept. None is no limit.
+    """
+
+    model_config = SettingsConfigDict(frozen=True, extra="forbid", case_sensitive=True)
+
+    policy: _Policy = "baseline"
+    runtime: Annotated[str, BeforeValidator(_runtime)] = "auto"
     image: Annotated[str | None, BeforeValidator(_image)] = None
     workspace: _Folder | None = None
     state_dir: _Folder = Field(default_factory=usual_state_dir)
     fresh_per_command: bool = False
     track_changes: bool = False
     expect_policy: Annotated[str | None, BeforeValidator(_digest)] = None
-    keep_for: Annotated[float | None, BeforeValidator(units.parse_duration)] = 7 * 24 * 3600
-    keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = 2 << 30
+    keep_for: Annotated[float | None, BeforeValidator(units.parse_duration)] = KEEP_FOR
+    keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = KEEP_SIZE
 
-    def __init__(self, /, **arguments: Any) -> None:
-        # pydantic-settings would add 40 ms to every start, and cannot say where a bad value
-        # came from.
-        sources = [*_file(), *_variables(), Document(arguments, "SandboxConfig", UsageError)]
+    @overload
+    def __init__(self, /) -> None: ...
+    @overload
+    def __init__(self, /, **arguments: Any) -> None: ...
+    def __init__(
+        self,
+        /,
+        *,
+        policy: Policy | PolicyKeys | str | os.PathLike[str] = NOT_GIVEN,
+        runtime: str = NOT_GIVEN,
+        image: str | os.PathLike[str] | None = NOT_GIVEN,
+        workspace: str | os.PathLike[str] | None = NOT_GIVEN,
+        state_dir: str | os.PathLike[str] = NOT_GIVEN,
+        fresh_per_command: bool = NOT_GIVEN,
+        track_changes: bool = NOT_GIVEN,
+        expect_policy: str | None = NOT_GIVEN,
+        keep_for: float | str | None = NOT_GIVEN,
+        keep_size: int | str | None = NOT_GIVEN,
+        **unknown: Any,
+    ) -> None:
+        """Gather and check the settings. A relative path starts from the current folder.
+
+        Args:
+            policy: A preset's name (default `"baseline"`), the path of a policy file, a
+                `Policy`, or the keys of one.
+            runtime: A runtime's name, such as `"builtin"` or `"docker"`. The default, `"auto"`,
+                takes the first that works.
+            image: An image's name or path. By default the host's system folders are the root.
+            workspace: A folder for commands to work in, which is shown at its real path.
+            state_dir: Where the registry and output are kept. The default is
+                `~/.local/state/fumehood`.
+            fresh_per_command: Give every command a new container.
+            track_changes: Track changes to a read-write workspace, for `changes()`.
+            expect_policy: A policy's digest. A sandbox refuses to start under any other policy.
+            keep_for: How long ended processes are kept: seconds, or a duration (default `"7d"`).
+            keep_size: How much of their output is kept: bytes, or a size (default `"2GiB"`).
+            **unknown: Any other setting is refused, and the error names the nearest right one.
+
+        Raises:
+            UsageError: A setting is unknown or wrong. The message names the argument, the
+                variable, or the file and line.
+            PolicyError: The keys given as `policy` have a fault.
+        """
+        given = locals()
+        arguments = {name: given[name] for name in Settings._fields if given[name] is not NOT_GIVEN}
+        arguments |= unknown
+        inputs = fingerprint(arguments) if type(self) is SandboxConfig else None
+        if inputs and (state := _remembered.get(inputs)):
+            self.__setstate__(state)
+            return
+        self._gather(arguments)
+        # A policy that the config file holds as a table may extend files, which may change.
+        if inputs and not isinstance(self.policy, Policy) and fingerprint(arguments) == inputs:
+            if len(_remembered) >= _MAX_REMEMBERED:
+                _remembered.clear()
+            _remembered[inputs] = self.__getstate__()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Tell pydantic-settings the sources, strongest first. No `.env` is among them."""
+        # Its own source for variables would take `fumehood_policy` for `FUMEHOOD_POLICY`, or else
+        # demand `FUMEHOOD_policy`. Its source for TOML has no bound, and takes no byte order mark.
+        others = (from_variables(cls.model_fields), dict(_config_document().data))
+        return (init_settings, *(InitSettingsSource(settings_cls, each) for each in others))
+
+    def _gather(self, arguments: dict[str, Any]) -> None:
+        known = type(self).model_fields
+        own = Document(arguments, "SandboxConfig", UsageError)
+        for name in arguments.keys() - known.keys():  # BaseSettings would obey `_env_file`
+            raise own.fault([name], f"unknown key. {suggest(name, list(known))}")
         try:
-            super().__init__(**{k: v for s in sources for k, v in s.data.items()})
+            super().__init__(**arguments)
         except ValidationError as invalid:
-            key = invalid.errors()[0]["loc"][0]
-            source = next(source for source in reversed(sources) if key in source.data)
-            raise source.explain(invalid, SandboxConfig) from None
+            name = str(invalid.errors()[0]["loc"][0])
+            if name in arguments:
+                source = own
+            elif name in from_variables(known):
+                source = Document({}, variable_of(name), UsageError)
+            else:
+                source = _config_document()
+            raise source.explain(invalid, type(self), only=name) from None
 
 
-def _variables() -> list[Document]:
-    names = {key: f"FUMEHOOD_{key.upper()}" for key in SandboxConfig.model_fields}
-    return [
-        Document({key: value}, name, UsageError)
-        for key, name in names.items()
-        if (value := os.environ.get(name))
-    ]
-
-
-def _file() -> list[Document]:
+def _config_document() -> Document:
     path = config_file()
-    if not os.path.exists(path):
-        return []
-    document = Document.read(path, UsageError)
-    data = dict(document.data)
-    if data.pop("version", 1) != 1:
-        raise document.fault(["version"], "this fumehood reads only version 1; upgrade it")
-    # Never from the current folder, which may be a hostile workspace.
-    for key in ("policy", "workspace", "state_dir"):
-        value = data.get(key)
-        if isinstance(value, str) and value and not (key == "policy" and value in PRESETS):
-            data[key] = os.path.join(os.path.dirname(path), os.path.expanduser(value))
-    return [Document(data, path, UsageError, document.text)]
+    return read_config_file(path) if os.path.exists(path) else Document({}, path, UsageError)
+
+
+def settings_of(config: SandboxConfig) -> Settings:
+    """Load a config's policy, and give all of it as plain data. Raises PolicyError."""
+    policy = plain_copy(config.policy) if isinstance(config.policy, Policy) else load(config.policy)
+    fields = {name: getattr(config, name) for name in Settings._fields}
+    return Settings(**fields)._replace(policy=policy)
+
+
+def config_of(settings: Settings) -> SandboxConfig:
+    """The `SandboxConfig` that gives these settings, with no second check."""
+    fields: dict[str, Any] = settings._asdict()
+    fields |= {"policy": as_policy(settings.policy), "runtime": settings.runtime_name}
+    return SandboxConfig.model_construct(**fields)

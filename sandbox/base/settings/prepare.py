@@ -1,56 +1,61 @@
-"""From a configuration to the spec of a container."""
+"""From settings to the spec of a container."""
 
+import contextlib
 import os
 import sys
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import Any, Protocol
 
-from fumehood.base.settings.locations import config_file
-from fumehood.base.settings.stock import StockPolicy
+from fumehood.base.settings.locations import config_file, configured_state_dir
 from fumehood.policies.compile import compile_policy, refuse_unsupported
+from fumehood.policies.errors import UsageError
 from fumehood.policies.pinning import require_digest
+from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
-    from fumehood.policies.model import Policy
-
 
 @dataclass(frozen=True)
 class Prepared:
-    policy: "Policy"
+    policy: Any
     spec: ContainerSpec
 
 
-def refuse_unapproved(config: "SandboxConfig", policy: "Policy") -> None:
+class _Pinned(Protocol):
+    @property
+    def expect_policy(self) -> str | None: ...
+
+
+def refuse_unapproved(config: _Pinned, policy: ResolvedPolicy) -> None:
     require_digest(config.expect_policy, policy)
 
 
-def loaded_policy(policy: "Policy | str | os.PathLike[str]") -> "Policy":
-    if not isinstance(policy, str | os.PathLike):
-        return policy
-    if policy == "baseline":
-        return cast("Policy", StockPolicy())
-    from fumehood.policies.model import Policy
+def prepare(settings: Any) -> Prepared:
+    """Check the pinned digest, look at the host as it is now, and compile."""
+    if not isinstance(settings, tuple):
+        from fumehood.base.settings.config import settings_of  # noqa: PLC0415 - loads pydantic
 
-    return Policy.load(policy)
-
-
-def prepare(config: "SandboxConfig") -> Prepared:
-    """Load the policy, look at the host as it is now, and compile."""
-    policy = loaded_policy(config.policy)
-    refuse_unapproved(config, policy)
+        settings = settings_of(settings)
+    policy = settings.policy
+    require_digest(settings.expect_policy, policy)
     refuse_unsupported(policy)
-    can_show_host = sys.platform == "linux" and config.runtime not in ENGINE_RUNTIMES
+    can_show_host = sys.platform == "linux" and settings.runtime_name not in ENGINE_RUNTIMES
     facts = gather(
         policy,
-        workspace=os.fspath(config.workspace) if config.workspace else None,
-        state_dir=os.fspath(config.state_dir),
-        host_root=config.image is None and can_show_host,
+        workspace=os.fspath(settings.workspace) if settings.workspace else None,
+        state_dir=os.fspath(settings.state_dir),
+        host_root=settings.image is None and can_show_host,
         settings=[os.path.dirname(config_file())],
+        other_state_dirs=_default_state_dir(),
     )
     if facts.machine == "arm64":  # as macOS calls it
         facts = replace(facts, machine="aarch64")
-    return Prepared(policy, compile_policy(policy, facts, config.image))
+    return Prepared(policy, compile_policy(policy, facts, settings.image))
+
+
+def _default_state_dir() -> list[str]:
+    """`fumehood run` trusts the settings that it kept there, so no sandbox may write to it."""
+    with contextlib.suppress(UsageError):  # then `run` cannot find that folder either
+        return [os.path.expanduser(configured_state_dir())]
+    return []

@@ -16,11 +16,11 @@ from fumehood.capabilities.network.secrets import Secret
 from fumehood.capabilities.network.upstream import Upstreams
 from fumehood.policies.errors import StartError
 from fumehood.policies.report import Control
+from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import OWN_FOLDER
 
 if TYPE_CHECKING:
     from fumehood.capabilities.network.authority import Authority
-    from fumehood.policies.model import Policy
 
 MAX_BUNDLE = 4 << 20
 
@@ -38,7 +38,9 @@ _CERTIFICATE = re.compile(
 )
 
 
-def load_secrets(policy: "Policy", sandbox_id: str) -> tuple[list[Secret], "Authority | None"]:
+def load_secrets(
+    policy: ResolvedPolicy, sandbox_id: str
+) -> tuple[list[Secret], "Authority | None"]:
     """The policy's secrets, and the authority that lets the proxy put them into TLS requests."""
     if not policy.secrets:
         return [], None

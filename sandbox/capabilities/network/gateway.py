@@ -12,13 +12,13 @@ from fumehood.base.rpc.operations import FileOperations
 from fumehood.policies.errors import StartError
 from fumehood.policies.etc import HOSTNAME
 from fumehood.policies.report import Control
+from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.state.audit.recorder import Audit
 
 if TYPE_CHECKING:
     from fumehood.capabilities.network.authority import Authority
     from fumehood.capabilities.network.proxy import Proxy
     from fumehood.capabilities.network.secrets import Secret
-    from fumehood.policies.model import Policy
 
 MAX_BLOCKED = 64  # in one result
 
@@ -29,7 +29,7 @@ _DIRECT = f"localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}"
 class Gateway:
     def __init__(
         self,
-        policy: "Policy",
+        policy: ResolvedPolicy,
         sandbox_id: str,
         tunnels: Tunnels,
         files: FileOperations,

@@ -26,7 +26,7 @@ class Secret:
     value: bytes = field(repr=False)
 
     @classmethod
-    def load(cls, name: str, rule: schema.Secret) -> "Secret":
+    def load(cls, name: str, rule: schema.SecretPolicy) -> "Secret":
         value = os.fsencode(os.environ.get(rule.from_env, "")).strip()
         if not value:
             fault = "is not set, or empty. Set it, or remove the secret from the policy"

@@ -22,9 +22,9 @@ class SandboxHandler(SandboxOperations):
         }
 
     async def settings(self) -> dict[str, Any]:
-        plain = self._sandbox.started.config.model_dump(mode="json")
-        limits = {name: plain[name] or "unlimited" for name in ("keep_for", "keep_size")}
-        return plain | limits | {"policy": self._sandbox.policy.to_dict()}
+        settings: Any = self._sandbox.started.config
+        arguments: dict[str, Any] = settings.to_arguments()
+        return arguments
 
     async def time_limit(self) -> float | None:
         return self._sandbox.policy.limits.timeout

@@ -3,6 +3,7 @@
 import pytest
 
 from fumehood import StartError
+from fumehood.base.settings.config import settings_of
 from fumehood.base.settings.prepare import prepare
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
@@ -60,7 +61,9 @@ def test_a_missing_image_is_pulled(open_box, engine, docker_services, tmp_path):
     engine.api.remove_image(f"{name}:1")
     box = open_box(image=f"{name}:1")
     assert box.run_command(["echo", "pulled"]).stdout == "pulled\n"
-    container, _ = select.start("docker", prepare(box.config).spec, Site(tmp_path, "ab"))
+    container, _ = select.start(
+        "docker", prepare(settings_of(box.config)).spec, Site(tmp_path, "ab")
+    )
     container.destroy()
     assert container.image_digest == digests[0]
     with pytest.raises(StartError, match=r"has no image .*:2, and cannot pull it: .*manifest"):

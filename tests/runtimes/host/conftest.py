@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fumehood.base.settings.config import SandboxConfig
+from fumehood.base.settings.config import SandboxConfig, settings_of
 from fumehood.base.settings.prepare import prepare
 from fumehood.policies.model import Policy
 
@@ -70,4 +70,4 @@ def configure(tmp_path, work):
 
 @pytest.fixture
 def spec(configure):
-    return lambda *args, **keys: prepare(configure(*args, **keys)).spec
+    return lambda *args, **keys: prepare(settings_of(configure(*args, **keys))).spec

@@ -1,10 +1,13 @@
+import inspect
 import os
 from pathlib import Path
 
 import pytest
 
-from fumehood.base.settings.config import SandboxConfig
-from fumehood.policies.errors import UsageError
+from fumehood.base.settings.config import SandboxConfig, config_of, settings_of
+from fumehood.base.settings.locations import configured_state_dir
+from fumehood.base.settings.resolved import Settings
+from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.policies.model import Policy
 
 
@@ -81,3 +84,69 @@ def test_a_bad_value_names_its_source(config_file, monkeypatch):
     monkeypatch.setenv("FUMEHOOD_FRESH_PER_COMMAND", "maybe")
     with pytest.raises(UsageError, match=r"FUMEHOOD_FRESH_PER_COMMAND: .*true or false"):
         SandboxConfig()
+
+
+def test_settings_and_the_arguments_have_every_field():
+    config = SandboxConfig(policy=Policy(user="root"), workspace=".", keep_for="unlimited")
+    fields = set(SandboxConfig.model_fields)
+    assert set(Settings._fields) == fields
+    assert set(inspect.signature(SandboxConfig.__init__).parameters) - {"self", "unknown"} == fields
+    assert config_of(settings_of(config)).model_dump() == config.model_dump()
+    assert settings_of(SandboxConfig()) == Settings(Policy(), config.state_dir)
+
+
+def test_only_the_documented_spelling_of_a_variable_counts(monkeypatch):
+    for name in ("fumehood_runtime", "FUMEHOOD_runtime", "runtime", "RUNTIME"):
+        monkeypatch.setenv(name, "runc")
+    assert SandboxConfig().runtime == "auto"
+
+
+def test_a_policy_table_is_replaced_whole(config_file):
+    config_file.write_text('[policy]\nuser = "root"')
+    assert SandboxConfig().policy == Policy(user="root")
+    assert SandboxConfig(policy={"extends": "restricted"}).policy == Policy.load("restricted")
+
+
+def test_nothing_that_the_file_names_comes_from_the_current_folder(config_file):
+    config_file.write_text('image = "./root"\n[policy]\nextends = "base.toml"')
+    Path("base.toml").write_text('extends = "privileged"')
+    for preset in ("restricted", "baseline"):
+        config_file.with_name("base.toml").write_text(f'extends = "{preset}"')
+        assert SandboxConfig().policy == Policy.load(preset)
+    assert Path(SandboxConfig().image) == config_file.with_name("root")
+
+
+def test_a_fault_in_a_policy_table_has_its_line(config_file):
+    config_file.write_text('[policy.limits]\ncpus = 1\nmemroy = "1G"')
+    with pytest.raises(PolicyError, match=r"config.toml, line 3: policy.limits.memroy"):
+        SandboxConfig()
+
+
+def test_the_same_arguments_follow_each_change_of_the_other_inputs(
+    config_file, monkeypatch, tmp_path
+):
+    def made():
+        return SandboxConfig(policy="p.toml", workspace="w", image="~/root")
+
+    assert made() == made()
+    for name in ("runc", "crun"):
+        config_file.write_text(f'runtime = "{name}"')
+        assert made().runtime == name
+    monkeypatch.setenv("FUMEHOOD_RUNTIME", "runsc")
+    assert made().runtime == "runsc"
+    Path("p.toml").touch()
+    assert made().policy == tmp_path / "p.toml"
+    monkeypatch.chdir(config_file.parent)
+    assert made().workspace == config_file.with_name("w")
+    monkeypatch.setenv("HOME", "/elsewhere")
+    assert made().image == "/elsewhere/root"
+    monkeypatch.setenv("XDG_STATE_HOME", "/state")
+    assert made().state_dir == Path("/state/fumehood")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("text", ['runtime = "runc"', '# é\r\nstate_dir = "../é"\r\n'])
+def test_the_state_folder_is_found_alike_without_a_config(config_file, text, encoding):
+    config_file.write_bytes(text.encode(encoding))
+    assert configured_state_dir() == SandboxConfig().state_dir
+    assert configured_state_dir().name == ("é" if "state_dir" in text else "fumehood")

@@ -3,11 +3,12 @@
 import json
 import os
 
+import psutil
 import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
-from fumehood.base.settings.stock import StockConfig, StockPolicy
 from fumehood.cli.main import plain_command
+from support.state import files_holding
 
 TIMED = {"PYTHONPROFILEIMPORTTIME": "1"}
 
@@ -17,26 +18,71 @@ def loaded(done):
     return {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time")}
 
 
-def test_the_stock_policy_is_the_baseline():
-    stock, real = StockPolicy(), Policy.load(SandboxConfig().policy)
-    assert (stock.digest, stock.files) == (real.digest, real.files)
-    assert json.dumps(stock.to_dict()) == json.dumps(real.to_dict())
-
-
-def test_the_stock_config_is_the_default():
-    real = SandboxConfig()
-    assert StockConfig(real.state_dir, policy="baseline")._asdict() == real.model_dump()
-
-
-def test_a_plain_run_loads_no_pydantic_and_is_enforced_alike(cli):
-    plain, checked = (
-        cli("run", "--json", *options, "true", env=os.environ | TIMED)
-        for options in ((), ("--policy", "baseline"))
-    )
-    assert "pydantic" in loaded(checked) - loaded(plain)
-    reports = [json.loads(done.stdout)["enforcement"]["controls"] for done in (plain, checked)]
+@pytest.mark.parametrize("options", [(), ("--policy", "p.toml", "--timeout", "1m", "--diff")])
+def test_a_second_run_loads_no_pydantic_and_is_enforced_alike(cli, tmp_path, monkeypatch, options):
+    monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path / "state"))
+    (cli.workspace / "p.toml").write_text('filesystem.workspace = "overlay"')
+    runs = [cli("run", "--json", *options, "true", env=os.environ | TIMED) for _ in range(2)]
+    assert "pydantic" in loaded(runs[0]) - loaded(runs[1])
+    reports = [json.loads(done.stdout)["enforcement"]["controls"] for done in runs]
     first, second = ([c for c in report if c["name"] != "user"] for report in reports)
     assert first == second
+
+
+def test_kept_settings_follow_the_options_and_the_current_folder(cli, tmp_path):
+    assert cli("run", "--timeout", "1m", "sleep", "0.2").returncode == 0
+    assert cli("run", "--timeout", "0.1s", "sleep", "60").returncode == 124
+    (tmp_path / "other").mkdir()
+    for folder in (cli.workspace, tmp_path / "other"):
+        assert cli("run", "pwd", cwd=folder).stdout == f"{folder}\n".encode()
+
+
+def test_a_sandbox_with_another_state_folder_cannot_see_the_kept_settings(
+    cli, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(cli.workspace / "state"))
+    assert cli("run", "true").returncode == 0
+    config = SandboxConfig(workspace=cli.workspace, state_dir=tmp_path / "another")
+    for default, is_seen in (("work/state", False), ("another", True)):
+        monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path / default))
+        with SandboxContext(config) as box:
+            assert box.run_command("ls state/cache/settings/*.json").ok == is_seen
+
+
+def test_no_value_of_a_variable_is_in_the_state_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path / "state"))
+    count = ("-c", 'echo "$A$B" | wc -c')
+    assert cli("run", "-e", "A=value-1", *count).stdout == b"8\n"
+    assert cli("create", "--name", "kept", "-e", "A=value-2").returncode == 0
+    try:
+        assert cli("exec", "-e", "B=value-3", "kept", *count).stdout == b"15\n"
+        assert cli("exec", "-d", "-e", "B=value-4", "kept", "sleep", "60").returncode == 0
+        assert files_holding(tmp_path / "state", "value-") == []
+    finally:
+        cli("rm", "kept")
+    assert files_holding(tmp_path / "state", "value-") == []
+    assert files_holding(tmp_path / "state", '"A":"[not recorded]"')
+
+
+def test_neither_a_keeper_nor_exec_with_a_config_file_loads_pydantic(cli, tmp_path, monkeypatch):
+    monkeypatch.delenv("FUMEHOOD_STATE_DIR")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "fumehood").mkdir()
+    (tmp_path / "fumehood/config.toml").write_text('state_dir = "../state"')
+    box = SandboxContext.create("lean", SandboxConfig(policy=Policy(user="default")))
+    try:
+        (keeper,) = (
+            process
+            for process in psutil.process_iter(["cmdline", "environ"])
+            if "fumehood-keeper:lean" in (process.info["cmdline"] or ())
+            and (process.info["environ"] or {}).get("XDG_CONFIG_HOME") == str(tmp_path)
+        )
+        for process, expected in ((psutil.Process(), True), (keeper, False)):
+            assert any("pydantic_core" in each.path for each in process.memory_maps()) == expected
+        done = cli("exec", "lean", "true", env=os.environ | TIMED)
+        assert (done.returncode, "pydantic" in loaded(done)) == (0, False)
+    finally:
+        box.remove()
 
 
 @pytest.mark.parametrize("where", ["variable", "file"])

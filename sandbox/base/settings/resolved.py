@@ -1,0 +1,44 @@
+"""Settings as plain, frozen data: checked, and with their policy loaded."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fumehood.policies.resolved import ResolvedPolicy
+from fumehood.policies.units import UNLIMITED
+
+if TYPE_CHECKING:
+    from fumehood.runtimes.adapter import Runtime
+
+KEEP_FOR = 7 * 24 * 3600.0
+KEEP_SIZE = 2 << 30
+
+
+class Settings(NamedTuple):
+    """What the holder and the keeper get of a `SandboxConfig`, which describes each field."""
+
+    policy: ResolvedPolicy
+    state_dir: Path
+    runtime: "str | Runtime" = "auto"
+    image: str | None = None
+    workspace: Path | None = None
+    fresh_per_command: bool = False
+    track_changes: bool = False
+    expect_policy: str | None = None
+    keep_for: float | None = KEEP_FOR
+    keep_size: int | None = KEEP_SIZE
+
+    @property
+    def runtime_name(self) -> str:
+        """The runtime's name, also where it was given as an object."""
+        return self.runtime if isinstance(self.runtime, str) else self.runtime.name
+
+    def to_arguments(self) -> dict[str, Any]:
+        """The arguments of an equal `SandboxConfig`, as JSON values."""
+        return self._asdict() | {
+            "policy": self.policy.to_dict(),
+            "state_dir": str(self.state_dir),
+            "runtime": self.runtime_name,
+            "workspace": self.workspace and str(self.workspace),
+            "keep_for": self.keep_for or UNLIMITED,
+            "keep_size": self.keep_size or UNLIMITED,
+        }

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fumehood.runtimes.host.scan import Scan
+from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 # The last part of the finding for a folder that cannot be listed. No file has this name.
 UNLISTED = "\0unlisted"
@@ -121,9 +122,10 @@ class FolderIndex:
                 return self.refresh()  # a folder above it, which is not near, has changed
             new = near[folder] = self._list(folder, scan)
             differs = differs or new != old
-            if gone := tuple(f"{name}/" for name, _ in old[2].items() - new[2].items()):
-                near = {name: r for name, r in near.items() if not f"{name}/".startswith(gone)}
-                far = {name: f for name, f in far.items() if not f"{name}/".startswith(gone)}
+            if removed := old[2].items() - new[2].items():
+                gone = Subtrees(name for name, _ in removed)
+                near = {name: record for name, record in near.items() if name not in gone}
+                far = {name: found for name, found in far.items() if name not in gone}
             for name, _ in new[2].items() - old[2].items():
                 near.update(self._walk(name, {}, scan))
         if not differs:

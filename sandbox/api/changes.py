@@ -12,7 +12,7 @@ from fumehood.base.hub.bridge import off_loop
 from fumehood.base.rpc.operations import Holder
 from fumehood.base.rpc.stub import unless_closed
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.receiving import name_list, receive
 from fumehood.capabilities.workspace import writing
 from fumehood.capabilities.workspace.applying import ApplyError, Landing
@@ -23,6 +23,7 @@ from fumehood.capabilities.workspace.review import Change, ContentStore, Version
 from fumehood.capabilities.workspace.roles import in_git_data
 from fumehood.policies.errors import UsageError
 from fumehood.runtimes.git.objects import ObjectReader
+from fumehood.runtimes.hostfs.subtrees import Subtrees, all_parents
 from fumehood.state.audit.log import stamped
 
 MAX_DIFF_BYTES = 256 << 20  # of the files in it, before and after
@@ -99,12 +100,12 @@ class AsyncChanges(abc.ABC):
     async def _apply(self, chosen: list[Change]) -> None: ...
 
     def _undecided(self, paths: Paths | None, exclude: Paths) -> list[Change]:
-        left_out = self._names(exclude)
+        names = self._names(exclude)
+        left_out = Subtrees(names)
         return [
             change
             for change in self._chosen(paths)
-            if left_out.isdisjoint([change.name, *parents(change.name), "."])
-            and change.name not in self.decided
+            if "." not in names and change.name not in left_out and change.name not in self.decided
         ]
 
     def _diff(self, chosen: list[Change]) -> str:
@@ -136,13 +137,15 @@ class AsyncChanges(abc.ABC):
     def _chosen(self, paths: Paths | None) -> list[Change]:
         if paths is None or "." in (names := self._names(paths)):
             return self._changes
-        inner = [c for c in self._changes if not names.isdisjoint([c.name, *parents(c.name)])]
-        needed = {parent for c in inner if c.new for parent in parents(c.name)}
-        if unknown := names - {name for c in inner for name in (c.name, *parents(c.name))}:
+        chosen = Subtrees(names)
+        inner = [change for change in self._changes if change.name in chosen]
+        needed = all_parents(change.name for change in inner if change.new)
+        changed = {change.name for change in inner}
+        if unknown := names - changed - all_parents(changed):
             raise UsageError(
                 f"nothing changed at {min(unknown)!r}; give a path that is listed as changed"
             )
-        needed.update(change.name for change in inner)
+        needed |= changed
         return [change for change in self._changes if change.name in needed]
 
 

@@ -297,3 +297,31 @@ def test_a_single_file_outside_the_workspace_is_writable(open_box, work, tmp_pat
     box = open_box(writing(path), workspace=work)
     assert not run(box, f"echo more >>{path}; test ! -e {path.parent}/beside").blocked
     assert live(path) == "mine\nmore\n"
+
+
+@slow_on_gvisor
+@pytest.mark.parametrize("starts_away", [False, True])
+def test_they_are_seen_again_when_the_user_switches_back(open_box, project, starts_away):
+    new = ".devcontainer/devcontainer.json"  # which only the other branch has
+    box, look = open_box(workspace=project), f"cat {CI} {new} {SETTINGS} 2>/dev/null || true"
+    run(box, put_all([CI, new, SETTINGS]))
+    if starts_away:
+        box.close()
+    person(project, "git switch -q next")
+    if starts_away:
+        box = open_box(workspace=project)
+    assert run(box, look).stdout == "ci 2\n{}\n"
+    person(project, "git switch -q main")
+    box.held().discard([SETTINGS])
+    result = run(box, look)
+    assert (result.stdout, list(result.blocked)) == ('evil\nevil\n{"a": 1}\n', [])
+    assert (live(project / CI), box.held().conflicts) == ("ci 1\n", [])
+
+
+def test_a_refusal_is_named_once(open_box, work):
+    box = open_box(workspace=work)
+    result = attempt(box, "put x/hooks/post-update evil; mkdir x/objects x/refs; echo >x/HEAD")
+    (refusal,) = (blocked.target for blocked in result.blocked)
+    assert refusal.endswith(": git would then obey hooks/post-update")
+    assert ": was refused" not in refusal
+    assert not (work / "x/HEAD").exists()

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace import git_files, roles, states, writing
 from fumehood.capabilities.workspace.manifest import same
 from fumehood.capabilities.workspace.places import Places
@@ -15,6 +15,7 @@ from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies import protected
 from fumehood.policies.errors import FumehoodError
+from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 
 class ApplyError(FumehoodError):
@@ -62,11 +63,11 @@ class Landing:
 
     def protected(self, places: Places) -> list[str]:
         linked, lifted = ([f"{self.root}/{n}" for n in names] for names in places[1:3])
-        protection = Protection(linked, lifted)
+        protection, hidden = Protection(linked, lifted), Subtrees(places.hidden)
         return sorted(
             name
             for name in self._changes
-            if not set(places.hidden).isdisjoint([name, *parents(name)])
+            if name in hidden
             or self._can_run(name, protection)
             or self._completes_repository(name, protection)
         )
@@ -121,9 +122,10 @@ class Landing:
         git_changes = [name for name in self._changes if roles.in_git_data(name)]
         # `git status` rewrites the index on both sides. With no other change, the host's stands.
         if all(name.endswith(".git/index") for name in git_changes):
-            for name in set(git_changes) & set(found):
-                found.remove(name)
+            dropped = set(git_changes).intersection(found)
+            for name in dropped:
                 del self._changes[name]
+            return [name for name in found if name not in dropped]
         return found
 
     def _conflicts(self, change: Change) -> bool:
@@ -143,9 +145,11 @@ class Landing:
     def write(self) -> Iterator[Change]:
         """Yields each as it lands. What is only deleted goes last, and git's objects first."""
         changes = sorted(self._changes.values(), key=lambda change: change.name)
-        replaced = {c.name for c in changes if c.new and _is_folder(c.old) != _is_folder(c.new)}
+        replaced = Subtrees(
+            c.name for c in changes if c.new and _is_folder(c.old) != _is_folder(c.new)
+        )
         deleted = [change for change in reversed(changes) if not change.new]
-        in_the_way = {c.name for c in deleted if not replaced.isdisjoint(parents(c.name))}
+        in_the_way = {c.name for c in deleted if replaced.contains_parent_of(c.name)}
         folders = [change for change in changes if _is_folder(change.new)]
         files = [change for change in changes if change.new and not _is_folder(change.new)]
         files.sort(key=lambda change: ".git/objects/" not in change.name)

@@ -3,25 +3,26 @@ on the host would make it live."""
 
 import contextlib
 import os
-from typing import TYPE_CHECKING
 
+from fumehood.capabilities.workspace.notices import Notices
 from fumehood.capabilities.workspace.own_tips import Checkout, split_ref
 from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.roots import WritableRoots
 from fumehood.capabilities.workspace.states import State
+from fumehood.capabilities.workspace.trust import Trust
 from fumehood.policies import protected
 from fumehood.runtimes.git import refs, repository
 from fumehood.runtimes.git.objects import UnreadableError
-
-if TYPE_CHECKING:
-    from fumehood.capabilities.workspace.shared import SharedFolders
 
 MAX_EXAMINED = 100  # new tips after one command; past that, the result says so
 _MOST_NAMES = 5
 
 
 class Commits:
-    def __init__(self, folders: "SharedFolders") -> None:
-        self._folders = folders
+    def __init__(
+        self, roots: WritableRoots, trust: Trust, notices: Notices, workspace: str | None
+    ) -> None:
+        self._roots, self._trust, self._notices, self._workspace = roots, trust, notices, workspace
         # By git folder and branch, or "HEAD": where it stood when it was last examined.
         self._moved: dict[tuple[str, str], str | None] = {}
         self._examined: set[str] = set()
@@ -33,7 +34,7 @@ class Commits:
     def before_branch_moves(self, path: str, new: State, old: State) -> None:
         """`path` is a branch's ref, or packed-refs."""
         common, branch = split_ref(path)
-        fresh = self._folders.trust.tips.before_branch_moves(path, new)
+        fresh = self._trust.tips.before_branch_moves(path, new)
         if new and "/" not in branch:
             tips = refs.packed_tips(new.text)
             self._moved.update({(common, name): None for name in tips if tips[name] in fresh})
@@ -51,14 +52,14 @@ class Commits:
         moved, self._moved = list(self._moved.items()), {}
         if len(moved) > MAX_EXAMINED:
             why = f"{len(moved) - MAX_EXAMINED} more branches moved, and were not examined"
-            self._folders.notices.add("branches", "protected", why)
+            self._notices.add("branches", "protected", why)
         for (folder, branch), old in sorted(moved, key=lambda m: m[0][1] == "HEAD")[:MAX_EXAMINED]:
             try:
                 self._examine(folder, branch, old)
             except (UnreadableError, OSError) as error:
                 if os.path.exists(f"{folder}/HEAD"):
                     why = f"{branch} moved, and could not be examined: {error}"
-                    self._folders.notices.add(f"{folder}/{branch}", "protected", why)
+                    self._notices.add(f"{folder}/{branch}", "protected", why)
 
     def _examine(self, folder: str, branch: str, old: str | None) -> None:
         common = repository.common_folder(folder)
@@ -71,21 +72,20 @@ class Commits:
         self._examined.add(new)
 
         def is_protected(path: str) -> bool:
-            if not (gate := self._folders.gate_holding(path)):
+            if not (found := self._roots.locate(path)):
                 return protected.is_protected(checkout.name_of(path))
-            return gate.role(path[len(gate.root) + 1 :]) in (Role.NAMED, Role.HOOK)
+            return self._roots.protection.role(*found) in (Role.NAMED, Role.HOOK)
 
-        if names := self._folders.trust.unvouched(checkout, old, new, is_protected):
+        if names := self._trust.unvouched(checkout, old, new, is_protected):
             listed = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
             where = "no branch" if branch == "HEAD" else branch.removeprefix("refs/heads/")
             risk = "a checkout, stash or reset on the host would make that live"
             target = f"commit {new} on {where}, which changes {listed}; {risk}"
-            self._folders.notices.add(f"{common}/{branch}", "protected", target)
+            self._notices.add(f"{common}/{branch}", "protected", target)
 
     def _checkout_of(self, common: str) -> Checkout | None:
         """Nobody checks out in a bare repository, unless the workspace is a worktree of it."""
-        workspace = self._folders.spec.workspace
-        candidates = [workspace.path] if workspace else []
+        candidates = [self._workspace] if self._workspace else []
         candidates.append(os.path.dirname(common))
         if worktree := repository.configured_checkout(common):
             candidates.append(worktree)

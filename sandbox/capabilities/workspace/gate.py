@@ -9,26 +9,28 @@ import errno
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Container, Iterator
+from typing import NamedTuple
 
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry, parents
 from fumehood.capabilities.workspace import git_files, roles, states
+from fumehood.capabilities.workspace.commits import Commits
+from fumehood.capabilities.workspace.notices import Notices
 from fumehood.capabilities.workspace.own_tips import split_ref
 from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.roots import WritableRoots
 from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.capabilities.workspace.trust import Trust
 from fumehood.policies import protected
-from fumehood.policies.paths import within_any
+from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.config_merge import merge
 from fumehood.runtimes.git.config_secrets import redacted
 from fumehood.runtimes.git.objects import UnreadableError
 from fumehood.runtimes.host.files import lasting_identity, passed_through
 from fumehood.state.registry import held
-
-if TYPE_CHECKING:
-    from fumehood.capabilities.workspace.shared import SharedFolders
+from fumehood.state.registry.database import Database
 
 MAX_HELD_FILES = 10_000  # that one sandbox adds in one folder
 MAX_HELD_BYTES = 512 << 20
@@ -42,15 +44,28 @@ class Outcome(NamedTuple):
 class Gate:
     """The gate of one writable host folder. Names are relative to it."""
 
-    def __init__(self, folders: "SharedFolders", root: str) -> None:
-        self.tree, self.root = Beneath(root), root
-        self.held: dict[str, Outcome] = {}  # those that the sandbox sees
-        self._folders, self._db = folders, folders.db
+    def __init__(
+        self,
+        root: str,
+        roots: WritableRoots,
+        spec: ContainerSpec,
+        db: Database,
+        trust: Trust,
+        commits: Commits,
+        notices: Notices,
+    ) -> None:
+        self.tree, self.root = roots.trees[root], root
+        self.held: dict[str, Outcome] = {}  # the held versions that the sandbox sees
+        self._roots, self._spec, self._db = roots, spec, db
+        self._trust, self._commits, self._notices = trust, commits, notices
         self._identity = lasting_identity(root)
-        self._kept_bytes: dict[str, int] = {}
+        # The base of each held version that is out of sight, because the host's has changed.
+        self._conflicts: dict[str, State] = {}
+        self._stored_sizes: dict[str, int] = {}
+        self._stored_bytes = 0
 
     def role(self, name: str) -> Role | None:
-        return self._folders.protection.role(self.tree, name)
+        return self._roots.protection.role(self.tree, name)
 
     def current(self, name: str) -> State:
         """The host's version, as the sandbox may see it."""
@@ -90,8 +105,10 @@ class Gate:
     def keep_aside(self, name: str, new: State, base: State) -> None:
         """Both sides changed it. The host's version stands, and the sandbox's is held."""
         self._store(name, new, base, is_config=False)
+        if base != states.UNKNOWN:
+            self._conflicts[name] = base
         if self.held.pop(name, None) != (new, base):
-            self._folders.tell(self.root, name, "conflict")
+            self._notices.add_path(self.root, name, "conflict")
 
     def _keep_as_branch(self, name: str, new: State) -> bool:
         """Both sides committed on one branch. The sandbox's commits get a branch of their own."""
@@ -104,7 +121,7 @@ class Gate:
             f"you and a command both committed on {branch}. Yours stands, and the command's "
             f"commits are on the branch {branch}{suffix}, to be merged"
         )
-        self._folders.notices.add(f"{self.root}/{name}", "conflict", why, "filesystem.workspace")
+        self._notices.add(f"{self.root}/{name}", "conflict", why, "filesystem.workspace")
         return True
 
     def restore(self) -> dict[str, Outcome]:
@@ -112,22 +129,55 @@ class Gate:
 
         A new folder at the same path, such as the next job's checkout, starts clean.
         """
+        return self._load(None)
+
+    @property
+    def has_conflicts(self) -> bool:
+        """Whether `take_resolved` could find anything."""
+        return bool(self._conflicts)
+
+    def take_resolved(self, busy: Container[str]) -> dict[str, Outcome]:
+        """Held versions to show again, since the host has their base again.
+
+        That happens when the user switches to another branch and back. `busy` holds the names
+        that a command has changed meanwhile, which are left for later.
+        """
+        if not self._conflicts:
+            return {}
+        waiting = held.paths_under(self._db, self.root)
+        self._conflicts = {
+            n: b for n, b in self._conflicts.items() if f"{self.root}/{n}" in waiting
+        }
+        due = {n for n, base in self._conflicts.items() if n not in busy and self._fits(n, base)}
+        for name in due:
+            del self._conflicts[name]
+            self._notices.withdraw(f"{self.root}/{name}")
+        return self._load(due) if due else {}
+
+    def _load(self, names: set[str] | None) -> dict[str, Outcome]:
+        """Read held versions from the registry, and return those that the sandbox is to see."""
+        loaded = {}
         for file in held.under(self._db, self.root):
             name = file.path[len(self.root) + 1 :]
+            if file.folder != self._identity or (names is not None and name not in names):
+                continue
             new, base = (side and FileState(*side) for side in (file.version, file.base))
-            with contextlib.suppress(OSError):
-                if file.folder != self._identity or self._has_lost_its_folder(name):
-                    continue
-                if file.is_config or self.current(name) == base:
-                    self.held[name] = Outcome(new, base)
-        return dict(self.held)
+            if self._fits(name, base, file.is_config):
+                loaded[name] = self.held[name] = Outcome(new, base)
+            elif base != states.UNKNOWN:
+                self._conflicts[name] = base
+        return loaded
 
-    def _has_lost_its_folder(self, name: str) -> bool:
-        """A protected folder may be missing only because all that it holds is held."""
-        plain = (
-            folder for folder in parents(name) if not roles.has_protected_name(self.root, folder)
-        )
-        return any(not self.tree.entry(folder) for folder in plain)
+    def _fits(self, name: str, base: State, is_config: bool = False) -> bool:
+        """Whether a version that was made from `base` can be shown over what the host has now."""
+        # A protected folder may be missing only because all that it contains is held.
+        plain = (f for f in parents(name) if not roles.has_protected_name(self.root, f))
+        try:
+            if (folder := next(plain, None)) and not self.tree.entry(folder):
+                return False
+            return is_config or self.current(name) == base
+        except OSError:
+            return False
 
     def take_decided(self) -> dict[str, Outcome]:
         """The held versions that the person has applied or discarded since."""
@@ -151,26 +201,25 @@ class Gate:
         }
         for each, (role, state) in found.items():
             if not git_files.is_inert(view, each, role, state):
-                why = f"was refused: git would then obey {posixpath.relpath(each, folder or '.')}"
-                self._folders.tell(self.root, name, "protected", why)
-                raise OSError(errno.EPERM, why)
+                obeyed = posixpath.relpath(each, folder or ".")
+                raise OSError(errno.EPERM, f"git would then obey {obeyed}")
         for each, (role, state) in found.items():  # anew, as a command may have them open
             self._land(each, role, state, state)
 
     def unseen_worktree(self, name: str) -> str:
         """Git inside would prune a worktree of the person's whose folder it cannot see."""
-        spec = self._folders.spec
+        spec = self._spec
         shown = [bind.target for bind in spec.shown]
         if worktree := git_files.unseen_worktree(self.tree, name, shown, spec.hidden):
             why = f"git's record of your worktree {worktree} was kept, as it is not shown inside"
-            self._folders.notices.add(worktree, "protected", why)
+            self._notices.add(worktree, "protected", why)
         return worktree
 
     def _may_land(self, name: str, role: Role | None, new: State, host: State) -> bool:
         if role is None or (role is Role.BRANCH and (not new or new.is_file)):
             return True
         if role is Role.POINTER:
-            roots = list(self._folders.gates)
+            roots = list(self._roots.trees)
             if new and host and git_files.leaves_roots(self.tree, name, new, roots):
                 return False  # git on the host would prune the person's worktree
             return not self.unseen_worktree(name) and all(
@@ -180,7 +229,7 @@ class Gate:
             )
         if role is Role.CONFIG:
             return not new and self._goes_with_repository(name)
-        if not self._folders.trust.vouches_for(f"{self.root}/{name}", new, host):
+        if not self._trust.vouches_for(f"{self.root}/{name}", new, host):
             return False
         return not new or not stat.S_ISLNK(new.mode) or self._leads_to_vouched(name, new.text)
 
@@ -197,25 +246,23 @@ class Gate:
         changed it."""
         start = os.path.join(self.root, posixpath.dirname(name), text)
         for path in passed_through(start):
-            if not within_any(path, self._folders.gates) or not os.path.lexists(path):
+            if not (found := self._roots.locate(path)) or not os.path.lexists(path):
                 continue
-            gate = self._folders.gate_of(path)
-            pending = [gate.tree.entry(path[len(gate.root) + 1 :])] if path != gate.root else []
+            tree, inner = found
+            pending = [tree.entry(inner)] if inner else []
             while pending:
                 if (entry := pending.pop()) and entry.kind == "directory":
-                    pending += gate.tree.children(entry.name)
-                elif entry and not gate.role(entry.name):
-                    state = states.state_of(gate.tree, entry)
-                    if not self._folders.trust.vouches_for(
-                        f"{gate.root}/{entry.name}", state, state
-                    ):
+                    pending += tree.children(entry.name)
+                elif entry and not self._roots.protection.role(tree, entry.name):
+                    target, state = f"{tree.root}/{entry.name}", states.state_of(tree, entry)
+                    if not self._trust.vouches_for(target, state, state):
                         return False
-                    self._folders.trust.before_landing(f"{gate.root}/{entry.name}", state, None)
-        self._folders.protect(passed_through(start))
+                    self._trust.before_landing(target, state, None)
+        self._roots.protect(passed_through(start))
         return True
 
     def _offer_config(self, name: str, new: FileState, base: State) -> Outcome:
-        allow_all = self._folders.protection.allows_any_key(self.tree, name)
+        allow_all = self._roots.protection.allows_any_key(self.tree, name)
         with self.git_lock(name):
             host = states.read_state(self.tree, name)
             merged = git_files.merge_config(self.tree, name, host, base, new, allow_all)
@@ -225,8 +272,8 @@ class Gate:
             if landed != host and (host or landed.content or not merged.risky):
                 states.write_state(self.tree, name, landed)
         if not host and posixpath.dirname(name) not in ("", ".git") and self._is_unborn(name):
-            self._folders.trust.clones.add(f"{self.root}/{posixpath.dirname(name)}")
-        self._folders.watch_config(f"{self.root}/{name}")
+            self._trust.clones.add(f"{self.root}/{posixpath.dirname(name)}")
+        self._roots.git_configs.add(f"{self.root}/{name}")
         current = self.current(name)
         mode = new.mode if not current or (base and new.mode != base.mode) else current.mode
         shown = FileState(mode, os.fsencode(merged.view))
@@ -263,9 +310,9 @@ class Gate:
     ) -> None:
         path = f"{self.root}/{name}"
         if role is Role.BRANCH:
-            self._folders.commits.before_branch_moves(path, new, host)
+            self._commits.before_branch_moves(path, new, host)
         elif role in (Role.NAMED, Role.HOOK):
-            self._folders.trust.before_landing(path, new, host)
+            self._trust.before_landing(path, new, host)
         states.write_state(self.tree, name, new, modified_ns)
 
     def _hold(self, name: str, outcome: Outcome, is_config: bool) -> Outcome:
@@ -274,25 +321,27 @@ class Gate:
             self._store(name, *outcome, is_config)
             self.held[name] = outcome
         if not earlier or (earlier.shown != outcome.shown and earlier.base == outcome.base):
-            self._folders.tell(self.root, name, "protected")
+            self._notices.add_path(self.root, name, "protected")
         return outcome
 
     def _store(self, name: str, new: State, base: State, is_config: bool) -> None:
-        kept = self._kept_bytes
+        sizes = self._stored_sizes
         size = sum(len(state.content) for state in (new, base) if state)
-        if name not in kept and len(kept) >= MAX_HELD_FILES:
+        total = self._stored_bytes - sizes.get(name, 0) + size
+        if name not in sizes and len(sizes) >= MAX_HELD_FILES:
             raise OSError(errno.EDQUOT, f"over {MAX_HELD_FILES} files are held")
-        if sum(kept.values()) - kept.get(name, 0) + size > MAX_HELD_BYTES:
+        if total > MAX_HELD_BYTES:
             raise OSError(errno.EDQUOT, f"over {MAX_HELD_BYTES >> 20} MiB are held")
-        kept[name] = size
+        sizes[name], self._stored_bytes = size, total
+        self._conflicts.pop(name, None)  # a file has one held version
         path = f"{self.root}/{name}"
         held.hold(self._db, held.HeldFile(path, new, base, is_config, self._identity))
 
     def _release(self, name: str, current: State) -> Outcome:
         if earlier := self.held.pop(name, None):
             held.release(self._db, [(f"{self.root}/{name}", earlier.shown)])
-            self._kept_bytes.pop(name, None)
-            self._folders.notices.withdraw(f"{self.root}/{name}")
+            self._stored_bytes -= self._stored_sizes.pop(name, 0)
+            self._notices.withdraw(f"{self.root}/{name}")
         return Outcome(current, current)
 
 

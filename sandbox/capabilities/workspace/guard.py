@@ -31,7 +31,7 @@ class WorkspaceGuard:
         activity: Activity,
         audit: Audit,
     ) -> None:
-        self.notices = Notices()
+        self.notices = Notices(spec.workspace.path if spec.workspace else None)
         self._spec, self._site, self._db, self._broker = spec, site, db, broker
         self._files, self._activity, self._audit = files, activity, audit
         self._sharing: Sharing | None = None

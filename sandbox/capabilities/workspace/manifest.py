@@ -9,8 +9,9 @@ from pathlib import Path
 
 from fumehood.base.file_errors import file_error
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.files.entries import MAX_ENTRIES, Entry, parents
+from fumehood.capabilities.files.entries import MAX_ENTRIES, Entry
 from fumehood.policies.errors import StartError
+from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 CLOCK_TICK = 0.011  # two writes within one may leave the same time on a file
 
@@ -67,20 +68,21 @@ class Manifest:
 
     def _suspects(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
         now = {entry.name: entry for entry in listing if entry.name}
-        shut = set(self.leave_out)
-        for entry in listing:
-            if entry.error and shut.isdisjoint([entry.name, *parents(entry.name)]):
-                if entry.mode and not same(entry, self.inside.get(entry.name)):
-                    advice = "make it readable in the sandbox (chmod u+rx), or remove it"
-                    why = f"{os.strerror(entry.error)}, so its changes are unknown; {advice}"
-                    raise file_error(entry.error, entry.name, why)
-                shut.add(entry.name)
+        unreadable = [entry for entry in listing if entry.error]
+        skipped = Subtrees((*self.leave_out, *(entry.name for entry in unreadable)))
+        for entry in unreadable:
+            if entry.name in self.leave_out or skipped.contains_parent_of(entry.name):
+                continue
+            if entry.mode and not same(entry, self.inside.get(entry.name)):
+                advice = "make it readable in the sandbox (chmod u+rx), or remove it"
+                why = f"{os.strerror(entry.error)}, so its changes are unknown; {advice}"
+                raise file_error(entry.error, entry.name, why)
         touched = [name for name, entry in now.items() if not same(entry, self.inside.get(name))]
         touched += self.inside.keys() - now.keys()
         return [
             (name, now.get(name), self.host.get(name))
             for name in sorted(touched)
-            if shut.isdisjoint([name, *parents(name)])
+            if name not in skipped
         ]
 
     def settle(self, paths: Iterable[tuple[str, Entry | None, Entry | None]]) -> None:

@@ -18,7 +18,8 @@ class _Notice(NamedTuple):
 
 
 class Notices:
-    def __init__(self) -> None:
+    def __init__(self, workspace: str | None) -> None:
+        self._workspace = workspace
         self._lock = threading.Lock()
         self._notices: dict[str, _Notice] = {}
         self._left_out = 0
@@ -34,6 +35,13 @@ class Notices:
                 self._notices[key] = _Notice(blocked, self.count, False)
             else:
                 self._left_out += 1
+
+    def add_path(self, root: str, name: str, kind: str, remark: str = "") -> None:
+        """Name a path in the next result, relative to the workspace if it lies there."""
+        path = f"{root}/{name}"
+        shown = path.removeprefix(f"{self._workspace}/") if self._workspace else path
+        setting = "filesystem.write" if kind == "protected" else "filesystem.workspace"
+        self.add(path, kind, f"{shown} {remark}" if remark else shown, setting)
 
     def withdraw(self, key: str) -> None:
         with self._lock:

@@ -4,9 +4,9 @@ import contextlib
 import os
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace import writing
 from fumehood.capabilities.workspace.states import is_placeholder
+from fumehood.runtimes.hostfs.subtrees import add_parents
 from fumehood.state.registry import held
 from fumehood.state.registry.database import Database
 
@@ -27,5 +27,5 @@ def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
                     is_spare = is_placeholder(root.entry(path[1:]))
                 if is_spare and not held.is_placeholder_of_another(db, sandbox_id, path):
                     writing.remove(root, path[1:], is_folder)
-                    emptied.update(parents(path))
+                    add_parents(emptied, path)
     held.forget_placeholders(db, sandbox_id, [path for path, _ in made])

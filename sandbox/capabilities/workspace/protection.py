@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace.roles import Role, View, git_role, has_protected_name
 from fumehood.policies import protected
-from fumehood.policies.paths import within_any
+from fumehood.policies.paths import within, within_any
+from fumehood.runtimes.hostfs.subtrees import Subtrees, add_parents
 
 
 class Protection:
@@ -17,15 +17,16 @@ class Protection:
         self.linked: set[str] = set()
         self.inodes: set[int] = set()
         self._lifted = frozenset(lifted)
-        self._folded: set[str] = set()
+        self._folded = Subtrees(())
         self._above: set[str] = set()
         self.add(linked)
 
     def add(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            self.linked.add(path)
-            self._folded.add(path.casefold())
-            self._above.update(parents(path.casefold()))
+        if new := set(paths) - self.linked:
+            self.linked |= new
+            self._folded = Subtrees(map(str.casefold, self.linked))
+            for path in new:
+                add_parents(self._above, path.casefold())
 
     def role(self, view: View, name: str) -> Role | None:
         """The role that a file or link of this name has, whether or not there is one."""
@@ -42,7 +43,7 @@ class Protection:
         if has_protected_name(view.root, name):
             return True
         path = f"{view.root}/{name}".casefold()
-        if path in self._above or not self._folded.isdisjoint((path, *parents(path))):
+        if path in self._above or path in self._folded:
             return True
         entry = view.entry(name) if self.inodes else None
         return entry is not None and entry.inode in self.inodes and not git_role(view, name)
@@ -50,8 +51,9 @@ class Protection:
     def _lifted_above(self, view: View, name: str) -> "_Lifted":
         """Naming a folder that merely holds protected paths lifts nothing."""
         by_name = in_git = False
-        for each in (name, *parents(name)) if self._lifted else ():
-            if f"{view.root}/{each}" in self._lifted:
+        for path in self._lifted:
+            each = path.removeprefix(f"{view.root}/")
+            if each != path and within(name, each):
                 entry = view.entry(each)
                 is_folder = not entry or entry.kind == "directory"
                 by_name |= self._is_named(view, f"{each}/x" if is_folder else each)

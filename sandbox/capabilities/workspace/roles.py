@@ -12,7 +12,8 @@ _CONFIG_LOCKS = frozenset(f"{name}.lock" for name in protected.GIT_CONFIGS)
 _REF_LOCKS = frozenset({"packed-refs.lock", "packed-refs.new"})
 GIT_CONFIG_NAMES = protected.GIT_CONFIGS | _CONFIG_LOCKS
 OTHER_GIT_NAMES = _REF_LOCKS | {"packed-refs", "commondir", "gitdir", "hooks"}
-_GIT_NAMES = GIT_CONFIG_NAMES | OTHER_GIT_NAMES | {"refs"}
+_GIT_NAMES = GIT_CONFIG_NAMES | OTHER_GIT_NAMES | {"refs", "logs", "objects"}
+_PROTECTED_PARTS = frozenset({*protected.NAMES, *protected.PARTS})
 _HOOK = re.compile(r"update|(pre|post|prepare|commit|applypatch|push|reference|fsmonitor)-.+")
 
 
@@ -38,6 +39,8 @@ class View(Protocol):
 def has_protected_name(root: str, name: str) -> bool:
     """Whether a protected name comes before any git folder or package folder."""
     folded = [protected.context_of(root), *name.casefold().split("/")]
+    if _PROTECTED_PARTS.isdisjoint(folded):
+        return False
     for at, part in enumerate(folded):
         if part == ".git" or part in protected.PACKAGE_FOLDERS:
             return False
@@ -54,8 +57,8 @@ def git_role(view: View, name: str) -> Role | None:
     parts, folded = name.split("/"), name.casefold().split("/")
     # A submodule's git folder is filled before it has a repository's shape.
     may_be_module = "/.git/modules/" in f"/{protected.context_of(view.root)}/{name.casefold()}"
-    for at, part in enumerate(folded):
-        if part in _GIT_NAMES or part in ("logs", "objects"):
+    for at, part in () if _GIT_NAMES.isdisjoint(folded) else enumerate(folded):
+        if part in _GIT_NAMES:
             folder, rest = "/".join(parts[:at]), folded[at + 1 :]
             if is_git_folder(view, folder):
                 may_be_module &= at == 0 or folded[at - 1] == ".git"
@@ -88,15 +91,22 @@ def is_git_folder(view: View, folder: str, adding: str = "") -> bool:
 
     With `adding`, whether it would be one once it had an entry of that name.
     """
+    while not _has_git_shape(view, folder, adding):
+        # The folder of a linked worktree is a git folder if the one that holds it is.
+        folder, leaf = posixpath.split(posixpath.dirname(folder))
+        if leaf.casefold() != "worktrees":
+            return False
+        adding = ""
+    return True
 
+
+def _has_git_shape(view: View, folder: str, adding: str) -> bool:
     def has(leaf: str) -> bool:
         return leaf.casefold() == adding.casefold() or bool(
             view.entry(posixpath.join(folder, leaf))
         )
 
     if posixpath.basename(folder or view.root).casefold() == ".git":
-        return True
-    if is_worktree_folder(view, folder):
         return True
     if has("objects") and has("refs"):
         # A linked worktree has a HEAD of its own, and needs none in the folder that it shares.

@@ -3,12 +3,12 @@
 import os
 import stat
 
-from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace.states import FileState
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
 from fumehood.runtimes.host.concealment import by_checkout
+from fumehood.runtimes.hostfs.subtrees import all_parents
 
 
 class StandIns:
@@ -27,6 +27,7 @@ class StandIns:
             for checkout, names in by_checkout(paths, [source]).items()
             if (folder := repository.git_folder(checkout))
         }
+        self.index_count = len(self._indexes)
         self._stamps = self._current_stamps()
 
     def untracked(self, hidden: set[str]) -> set[str]:
@@ -34,7 +35,7 @@ class StandIns:
 
         Git must not come across one, or `git stash --all` would record it as an empty file.
         """
-        tracked = {above for name in self.states for above in (name, *parents(name))}
+        tracked = {*self.states, *all_parents(self.states)}
         paths = (f"{self._source}/{name}" for name in hidden - tracked)
         return {
             f"{checkout}/{name}"[len(self._source) + 1 :]

@@ -11,6 +11,7 @@ from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace import writing
 
 MAX_GUARDED_BYTES = 64 << 20
+_READ_BYTES = 64 << 10
 # A mount needs a file to lie on. Any program can tell such a one by this time, and any write to
 # it makes it the person's.
 PLACEHOLDER_TIME_NS = 946_684_800 * 10**9
@@ -58,9 +59,12 @@ def state_of(tree: Beneath, entry: Entry | None) -> State:
     if not entry or entry.kind != "file":
         return entry and FileState.of(entry.mode, os.fsencode(entry.link))
     check_size(entry.size)
+    content = bytearray()
     with tree.open(entry.name) as file:
-        content = file.read(os.fstat(file.fileno()).st_size % (MAX_GUARDED_BYTES + 1))
-    return FileState.of(entry.mode, content or b"")
+        while piece := file.read(_READ_BYTES):  # to the end: it may have grown since `entry`
+            content += piece
+            check_size(len(content))
+    return FileState.of(entry.mode, bytes(content))
 
 
 def check_size(size: int) -> None:

@@ -1,6 +1,7 @@
 """Writes a sandbox's files in a host folder: each whole or not at all, and through no link."""
 
 import contextlib
+import itertools
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -56,7 +57,7 @@ def make_folders(tree: Beneath, name: str, mode: int = 0o755) -> list[str]:
     """Make a folder and those above it. Gives the ones that were missing."""
     if not name or tree.entry(name):
         return []
-    missing = [folder for folder in (name, *parents(name)) if not tree.entry(folder)]
+    missing = [name, *itertools.takewhile(lambda folder: not tree.entry(folder), parents(name))]
     for each in reversed(missing):
         with _parent_to_write(tree, each) as (folder, leaf), contextlib.suppress(FileExistsError):
             os.mkdir(leaf, mode, dir_fd=folder)

@@ -10,7 +10,7 @@ import posixpath
 import stat
 from collections.abc import Iterator
 
-from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace import git_files, roles, states, writing
 from fumehood.capabilities.workspace.brokered.shadows import Shadows
 from fumehood.capabilities.workspace.gate import Outcome
@@ -18,6 +18,7 @@ from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies.paths import within
 from fumehood.runtimes.broker.questions import DONE, PROCEED
+from fumehood.runtimes.hostfs.subtrees import add_parents
 
 Answer = int | str
 
@@ -175,7 +176,11 @@ class GuardedCalls:
             (self._gate.admit_name if source.kind == "directory" else self._admit)(other)
         if self._moves_freely(source, other):
             return PROCEED
-        if any(self._is_fixed_repository(each, name, other) for each in self._folders(source)):
+        if not all(
+            self._moves_freely(each, other + each.name[len(name) :])
+            for each in self._git_folders(source)
+        ):
+            # Moved file by file, a git folder would lose its shape, and its hooks their guard.
             raise OSError(errno.EXDEV, "mv will copy it")
         self._move(source, other)
         return DONE
@@ -192,30 +197,31 @@ class GuardedCalls:
         if any(within(pinned, name) for pinned in self._pinned):
             raise OSError(errno.EBUSY, name)
 
-    def _folders(self, top: Entry) -> Iterator[Entry]:
+    def _git_folders(self, top: Entry) -> Iterator[Entry]:
+        """The outermost git folders at or below `top`."""
         pending = [top]
         while pending:
-            if (entry := pending.pop()).kind == "directory":
+            if (entry := pending.pop()).kind != "directory":
+                continue
+            if roles.is_git_folder(self._tree, entry.name):
                 yield entry
+            else:
                 pending += self._children(entry.name)
 
-    def _is_fixed_repository(self, folder: Entry, name: str, other: str) -> bool:
-        """Moved file by file, a git folder would lose its shape, and its hooks their guard."""
-        if not roles.is_git_folder(self._tree, folder.name):
-            return False
-        return not self._moves_freely(folder, other + folder.name[len(name) :]) and not any(
-            roles.is_git_folder(self._tree, above)
-            for above in parents(folder.name)
-            if within(above, name)
-        )
-
     def _moves_freely(self, source: Entry, other: str) -> bool:
-        """Whether a rename on the host changes nothing that is guarded.
+        """Whether a rename on the host changes nothing that is guarded."""
+        return self._obstacle(source, other) is None
 
-        A whole repository that runs nothing may move, as its guards go with its shape.
+    def _obstacle(self, source: Entry, other: str) -> str | None:
+        """A name at or below `source` that rules out a plain rename on the host, if any.
+
+        A whole repository that runs nothing may move, since it is known by its shape anywhere.
         """
-        if any(within(n, source.name) or within(n, other) for n in self._shadows.names):
-            return False
+        for shadowed in self._shadows.names:
+            if within(shadowed, source.name):
+                return shadowed
+            if within(shadowed, other):
+                return source.name
         pending = [(source, False)]
         while pending:
             entry, in_repository = pending.pop()
@@ -233,31 +239,43 @@ class GuardedCalls:
                 continue
             state = states.state_of(self._tree, entry) if in_repository else None
             if not state or after not in (None, before):
-                return False
+                return entry.name
             if not git_files.is_inert(self._tree, entry.name, before, state):
-                return False
-        return True
+                return entry.name
+        return None
 
-    def _move(self, source: Entry, other: str) -> None:
-        name = source.name
-        if self._moves_freely(source, other):
-            self._gate.admit_name(other)
-            with (
-                self._tree.parent(name) as (old, leaf),
-                self._tree.parent(other) as (new, new_leaf),
-            ):
-                os.rename(leaf, new_leaf, src_dir_fd=old, dst_dir_fd=new)
-        elif source.kind != "directory":
-            if not self._seen(other):
-                self._admit(other)
-            self._write(other, self._content(name))
-            if self.unlink(name) == PROCEED:
-                writing.remove(self._tree, name)
-        else:
-            if not self._seen(other) and self.make_folder(other) == PROCEED:
-                writing.make_folders(self._tree, other)
-            for entry in self._children(name):
-                self._move(entry, other + entry.name[len(name) :])
-            writing.set_folder_mode(self._tree, other, source.mode)
-            if self.remove_folder(name) == PROCEED:
-                writing.remove(self._tree, name, is_folder=True)
+    def _move(self, top: Entry, destination: str) -> None:
+        """Move a tree in parts: guarded files go through the gate, and the rest is renamed."""
+        obstructed: set[str] = set()  # folders above a known obstacle, which need no new search
+        pending = [(top, False)]
+        while pending:
+            source, is_emptied = pending.pop()
+            name, other = source.name, destination + source.name[len(top.name) :]
+            if is_emptied:
+                writing.set_folder_mode(self._tree, other, source.mode)
+                if self.remove_folder(name) == PROCEED:
+                    writing.remove(self._tree, name, is_folder=True)
+                continue
+            obstacle = name if name in obstructed else self._obstacle(source, other)
+            if obstacle is None:
+                self._rename_on_host(name, other)
+            elif source.kind != "directory":
+                self._move_file(name, other)
+            else:
+                add_parents(obstructed, obstacle)
+                if not self._seen(other) and self.make_folder(other) == PROCEED:
+                    writing.make_folders(self._tree, other)
+                pending.append((source, True))
+                pending += ((entry, False) for entry in reversed(self._children(name)))
+
+    def _rename_on_host(self, name: str, other: str) -> None:
+        self._gate.admit_name(other)
+        with self._tree.parent(name) as (old, leaf), self._tree.parent(other) as (new, new_leaf):
+            os.rename(leaf, new_leaf, src_dir_fd=old, dst_dir_fd=new)
+
+    def _move_file(self, name: str, other: str) -> None:
+        if not self._seen(other):
+            self._admit(other)
+        self._write(other, self._content(name))
+        if self.unlink(name) == PROCEED:
+            writing.remove(self._tree, name)

@@ -27,7 +27,7 @@ from fumehood.state.registry import held
 
 _REFUSALS = (errno.EPERM, errno.EDQUOT, errno.EFBIG)  # a command is told why
 
-_MOST_CHECKED_ON_HUB = 32  # git configs, of which a command can make any number
+_MOST_CHECKED_ON_HUB = 32  # git configs, and hidden files; a worker checks any more than that
 
 
 class BrokeredFolders:
@@ -75,9 +75,7 @@ class BrokeredFolders:
 
     def start(self) -> None:
         for shadows in self._shadows.values():
-            for name, outcome in shadows.gate.restore().items():
-                with contextlib.suppress(OSError):
-                    shadows.show(name, outcome)
+            shadows.show_all(shadows.gate.restore())
         self._mounts.flush()
         self.settle()
 
@@ -87,8 +85,11 @@ class BrokeredFolders:
         self._counters[1] += 1
         questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
         return (
-            any(shadows.files or shadows.removed_folders for shadows in self._shadows.values())
+            any(
+                s.files or s.removed_folders or s.gate.has_conflicts for s in self._shadows.values()
+            )
             or len(self._shared.git_configs) > _MOST_CHECKED_ON_HUB
+            or sum(hidden.check_cost for hidden in self._hidden.values()) > _MOST_CHECKED_ON_HUB
             or any(map(self._has_changed, tuple(self._shared.git_configs)))
             or any(hidden.may_be_stale for hidden in self._hidden.values())
         )
@@ -137,7 +138,9 @@ class BrokeredFolders:
                 placeholders.remove(self._shared.db, self._site.sandbox_id)
 
     def _tell_failure(self, root: str, name: str, error: OSError) -> None:
-        self._shared.tell(root, name, "protected", f"could not be held: {error.strerror}")
+        self._shared.notices.add_path(
+            root, name, "protected", f"could not be held: {error.strerror}"
+        )
 
     def _cover_tokens(self) -> None:
         for config in filter(self._has_changed, self._shared.git_configs):
@@ -208,7 +211,7 @@ class BrokeredFolders:
         is_move = question.kind in (Ask.RENAME, Ask.LINK)
         bind, name = self._locate(question.other if is_move else question.path)
         if bind:
-            self._shared.tell(bind.source, name, "protected", f"was refused: {why}")
+            self._shared.notices.add_path(bind.source, name, "protected", f"was refused: {why}")
         else:
             self._shared.notices.add("broker", "protected", f"writes are refused: {why}")
 
@@ -275,7 +278,7 @@ class BrokeredFolders:
         """The host may save a config at any moment, so a command reads a copy without tokens."""
         role = roles.git_role(shadows.tree, name)
         if role is Role.CONFIG and self._has_changed(config := f"{shadows.gate.root}/{name}"):
-            self._shared.watch_config(config)
+            self._shared.git_configs.add(config)
             self._refresh_config(config)
         if file := shadows.file_of(name):
             return file

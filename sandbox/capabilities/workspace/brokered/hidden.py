@@ -4,11 +4,11 @@ import errno
 import os
 import stat
 
-from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
 from fumehood.capabilities.workspace.stand_ins import StandIns
 from fumehood.capabilities.workspace.states import FileState
 from fumehood.policies.spec import Bind
+from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 _EMPTY = FileState(stat.S_IFREG | 0o644, b"")
 
@@ -23,14 +23,19 @@ class HiddenFiles:
         mounts: Mounts,
     ) -> None:
         """`covers` holds the host's folder that stands in for a hidden one, by its path inside."""
-        self.names = names
+        self.names, self._subtrees = names, Subtrees(names)
         self._bind, self._stand_ins, self._covers, self._mounts = bind, stand_ins, covers, mounts
         self.unlisted = [f"{bind.source}/{name}" for name in stand_ins.untracked(names)]
         self._files: dict[str, str] = {}
         self._unlinked: set[str] = set()
 
     def holds(self, name: str) -> bool:
-        return not self.names.isdisjoint((name, *parents(name)))
+        return name in self._subtrees
+
+    @property
+    def check_cost(self) -> int:
+        """How many files `may_be_stale` looks at."""
+        return len(self.names) + self._stand_ins.index_count
 
     @property
     def may_be_stale(self) -> bool:

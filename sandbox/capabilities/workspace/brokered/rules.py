@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace import roles
 from fumehood.policies import protected
 from fumehood.runtimes.broker.questions import Rule
+from fumehood.runtimes.hostfs.subtrees import add_parents
 
 Rules = Iterator[tuple[Rule, str | int]]
 
@@ -25,5 +25,5 @@ def by_path(rule: Rule, paths: Iterable[str]) -> Rules:
     above: set[str] = set()
     for path in paths:
         yield rule, path
-        above.update(parents(path))
+        add_parents(above, path)
     yield from ((Rule.PARENT_PATH, folder) for folder in above)

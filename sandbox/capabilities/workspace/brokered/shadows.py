@@ -24,7 +24,7 @@ _TURNS: dict[Role | None, int] = {Role.POINTER: 0, Role.CONFIG: 1, Role.BRANCH: 
 _LAST_TURN = 2
 
 
-@dataclass
+@dataclass(frozen=True)
 class Shadow:
     file: str | None  # None for a whiteout
     base: State
@@ -43,9 +43,10 @@ class Shadows:
         self.landed: dict[str, tuple[Stamp, Stamp]] = {}  # since it was last emptied
         self._decided: dict[str, Outcome] = {}  # applied or discarded by the person
         self._uncovered: set[str] = set()
+        self._on_placeholders: set[str] = set()  # the shadowed files that the host lacks
         self._mounts, self._note = mounts, note
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.files or name in self.locks
 
     @property
@@ -54,7 +55,7 @@ class Shadows:
 
     @property
     def needs_placeholders(self) -> bool:
-        return any(shadow.file and not shadow.base for shadow in tuple(self.files.values()))
+        return bool(self._on_placeholders)
 
     def file_of(self, name: str) -> str | None:
         return self.locks.get(name) or (self.files[name].file if name in self.files else None)
@@ -86,8 +87,15 @@ class Shadows:
         # A copy keeps the file's time, or tools that go by it would see a change.
         is_copy = host is not None and shown == outcome.base
         file = shown and self._mounts.create(shown, host.modified_ns if host and is_copy else None)
-        self.files[name] = Shadow(file, outcome.base)
+        self._record(name, Shadow(file, outcome.base))
         self._mount(name, file)
+
+    def _record(self, name: str, shadow: Shadow) -> None:
+        self.files[name] = shadow
+        if shadow.file and not shadow.base:
+            self._on_placeholders.add(name)
+        else:
+            self._on_placeholders.discard(name)
 
     def make_lock(self, name: str, mode: int) -> str:
         """The placeholder is what keeps the host's git out."""
@@ -117,6 +125,25 @@ class Shadows:
     def settle(self, tell: Callable[[str, OSError], None], lands_named: bool = True) -> bool:
         """Offer every shadow to the gate, and show the outcome. True if some are left to do."""
         self._decided |= self.gate.take_decided()
+        while True:
+            is_unfinished = self._settle_files(tell, lands_named)
+            removed = sorted(self.removed_folders, reverse=True)
+            for folder in removed:
+                self._settle_folder(folder)
+            if not self.files or len(self.removed_folders) >= len(removed):
+                break
+            self._mounts.flush()  # a repository may have gone with those folders, so look again
+        if lands_named:
+            self.show_all(self.gate.take_resolved(busy=self))
+        return is_unfinished
+
+    def show_all(self, outcomes: dict[str, Outcome]) -> None:
+        """Show held files that the sandbox has not seen. One that cannot be shown stays held."""
+        for name, outcome in outcomes.items():
+            with contextlib.suppress(OSError):
+                self.show(name, outcome)
+
+    def _settle_files(self, tell: Callable[[str, OSError], None], lands_named: bool) -> bool:
         is_unfinished = False
         for name in sorted(self.files, key=self._turn):
             try:
@@ -128,12 +155,6 @@ class Shadows:
                 is_unfinished = True
             except OSError as error:
                 tell(name, error)
-        removed = sorted(self.removed_folders, reverse=True)
-        for folder in removed:
-            self._settle_folder(folder)
-        if self.files and len(self.removed_folders) < len(removed):
-            self._mounts.flush()
-            return self.settle(tell, lands_named)  # a repository may have gone with them
         return is_unfinished
 
     def _turn(self, name: str) -> int:
@@ -166,7 +187,7 @@ class Shadows:
         if outcome.shown != state or (is_spare and state == states.read_state(self.tree, name)):
             self.show(name, outcome)
             return True
-        shadow.base = outcome.base
+        self._record(name, Shadow(shadow.file, outcome.base))
         if self._mounts.are_possible and not self._is_mounted(name, shadow.file):
             self._mount(name, shadow.file)
         return not is_open
@@ -184,7 +205,7 @@ class Shadows:
             self.remove_folder(folder)
 
     def _is_mounted(self, name: str, file: str | None) -> bool:
-        if not self.removed_folders.isdisjoint(parents(name)):
+        if self._removed_parents(name):
             return True
         seen = self._mounts.identity_in_view(f"{self.targets[0]}/{name}")
         return seen == (file and identity(self._mounts.path(file)))
@@ -209,15 +230,19 @@ class Shadows:
 
     def _drop(self, name: str) -> None:
         if shadow := self.files.pop(name, None):
+            self._on_placeholders.discard(name)
             if shadow.file:
                 self._mounts.discard(shadow.file)
             if self._is_mounted(name, shadow.file):
                 self._uncover_parents(name)
                 self._in_each_target("uncover", name)
 
+    def _removed_parents(self, name: str) -> set[str]:
+        return self.removed_folders.intersection(parents(name)) if self.removed_folders else set()
+
     def _uncover_parents(self, name: str) -> None:
         """No mount can be reached through a whiteout. `settle` decides on these afresh."""
-        for folder in sorted(self.removed_folders.intersection(parents(name)) - self._uncovered):
+        for folder in sorted(self._removed_parents(name) - self._uncovered):
             self._uncovered.add(folder)
             self._in_each_target("uncover", folder)
 

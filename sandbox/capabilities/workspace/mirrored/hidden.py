@@ -3,13 +3,14 @@
 import os
 import stat
 
-from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace.gate import Gate
 from fumehood.capabilities.workspace.manifest import same
 from fumehood.capabilities.workspace.mirrored.ledger import Side
 from fumehood.capabilities.workspace.shared import SharedFolders
 from fumehood.capabilities.workspace.stand_ins import StandIns
 from fumehood.capabilities.workspace.states import FileState
+from fumehood.runtimes.hostfs.subtrees import all_parents
 
 
 class HiddenCopies:
@@ -25,7 +26,7 @@ class HiddenCopies:
         names = {p.removeprefix(prefix) for p in shared.spec.hidden if p.startswith(prefix)}
         self._absent = self._tracked.untracked(names)
         names -= self._absent
-        names -= {above for name in self._tracked.states for above in (name, *parents(name))}
+        names -= {*self._tracked.states, *all_parents(self._tracked.states)}
         self._empty = {
             name: FileState(stat.S_IFDIR | 0o555, b"")
             if os.path.isdir(f"{gate.root}/{name}")
@@ -33,10 +34,7 @@ class HiddenCopies:
             for name in names
         }
         self.unsent = {*self._empty, *self._tracked.states}
-
-        self.unwanted: set[str] = (
-            set()
-        )  # where there is to be nothing, and a command made something
+        self.unwanted: set[str] = set()  # hidden names that a command has created
 
     def due(self, listing: dict[str, Entry]) -> dict[str, FileState]:
         """The stand-ins to send, in place of whatever is there."""

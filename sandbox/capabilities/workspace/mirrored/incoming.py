@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.jobs import CHUNK
 from fumehood.capabilities.workspace import roles
 from fumehood.capabilities.workspace.gate import Gate
@@ -17,6 +17,7 @@ from fumehood.capabilities.workspace.mirrored.ledger import Side
 from fumehood.capabilities.workspace.mirrored.outgoing import Outgoing
 from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.states import FileState
+from fumehood.runtimes.hostfs.subtrees import all_parents
 
 
 class Sent(NamedTuple):
@@ -41,7 +42,7 @@ class Incoming:
         wanted = {n for n, e in changes.items() if shown.get(n, e)} | set(stand_ins)
         is_folder = {n for n, e in changes.items() if e and e.kind == "directory"}
         is_folder |= {name for name, state in stand_ins.items() if stat.S_ISDIR(state.mode)}
-        folders = sorted(is_folder | {above for name in wanted for above in parents(name)})
+        folders = sorted(is_folder | all_parents(wanted))
 
         for name in sorted(changes, reverse=True):
             old = self._inside.agreed.get(name)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace.manifest import same
 from fumehood.capabilities.workspace.states import is_placeholder
+from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 # Git's locks, and files on their way in. Each belongs to a program on its own side.
 _TRANSIENT = re.compile(r"(?s)(.*/)?(\.git/.*\.lock|\.fumehood-[0-9a-f]{12})")
@@ -17,7 +18,7 @@ class Side:
     def __init__(self, left_out: frozenset[str], prefix: str) -> None:
         """`prefix` is ".git/" for a folder that lies in git's data, and otherwise empty."""
         self.agreed: dict[str, Entry] = {}
-        self._left_out = {name.casefold() for name in left_out}  # as the host may ignore case
+        self._left_out = Subtrees(map(str.casefold, left_out))  # as the host may ignore case
         self._prefix = prefix
 
     def agree(self, name: str, entry: Entry | None) -> None:
@@ -37,12 +38,12 @@ class Side:
         changed |= dict.fromkeys(self.agreed.keys() - now.keys())
         if not changed:
             return {}
-        shut = {name for name, entry in now.items() if entry.error}
+        unreadable = Subtrees(name for name, entry in now.items() if entry.error)
         return {
             name: entry
             for name, entry in sorted(changed.items())
             if (entry or name in self.agreed)
             and not _TRANSIENT.fullmatch(self._prefix + name)
-            and self._left_out.isdisjoint(map(str.casefold, (name, *parents(name))))
-            and shut.isdisjoint(parents(name))
+            and name.casefold() not in self._left_out
+            and not unreadable.contains_parent_of(name)
         }

@@ -99,7 +99,7 @@ class Mirror:
         for name, entry in changes.items():
             if entry and entry.error:
                 why = "cannot be listed inside (chmod u+rx), so changes in it do not reach the host"
-                self._shared.tell(self._gate.root, name, "workspace", why)
+                self._shared.notices.add_path(self._gate.root, name, "workspace", why)
         return changes
 
     def _is_git_data(self, name: str) -> bool:
@@ -131,7 +131,9 @@ class Mirror:
         return batches
 
     def _leave_inside(self, name: str, entry: Entry | None, why: str) -> None:
-        self._shared.tell(self._gate.root, name, "workspace", f"did not reach the host: {why}")
+        self._shared.notices.add_path(
+            self._gate.root, name, "workspace", f"did not reach the host: {why}"
+        )
         self._inside.agree(name, entry)
 
     def _land(self, changes: dict[str, Entry | None]) -> None:
@@ -199,9 +201,10 @@ class Mirror:
             if name not in outgoing.corrections:
                 outgoing.offer_again(name)
                 changes.pop(name, None)
-        changes |= {name: states.real_entry(gate.tree, name) for name in outgoing.corrections}
         # What a command has changed too is for `bring_out` to judge.
         waiting = self._inside.changes(self._listing.values())
+        outgoing.corrections.update(gate.take_resolved(busy=waiting))
+        changes |= {name: states.real_entry(gate.tree, name) for name in outgoing.corrections}
         changes = {name: entry for name, entry in changes.items() if name not in waiting}
         changes |= dict.fromkeys(self._hidden.unwanted)
         return changes, self._hidden.due(self._listing)

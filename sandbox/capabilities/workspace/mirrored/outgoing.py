@@ -16,6 +16,7 @@ from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.shared import SharedFolders
 from fumehood.capabilities.workspace.states import UNKNOWN, FileState, State
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile
+from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 
 class _ConflictError(Exception):
@@ -60,12 +61,18 @@ class Outgoing:
     def _in_order(self, changes: dict[str, Version | None]) -> Iterable[str]:
         """A repository gets its shape first, so that what follows is known for what it is, and its
         objects before the branches that need them. Deletions go first only where in the way."""
-        replaced = {name for name, version in changes.items() if version}
+        replaced_folders = Subtrees(
+            name
+            for name, new in changes.items()
+            if new
+            and new.entry.kind != "directory"
+            and (old := self._inside.agreed.get(name))
+            and old.kind == "directory"
+        )
 
         def turn(name: str) -> tuple[int, str | int]:
             if not (version := changes[name]):
-                is_in_the_way = any(name.startswith(f"{each}/") for each in in_the_way)
-                return 0 if is_in_the_way else 7, -name.count("/")
+                return 0 if name in replaced_folders else 7, -name.count("/")
             if version.entry.kind == "directory":
                 return 1, name
             if posixpath.basename(name) == "HEAD" and name not in self._host.agreed:
@@ -76,14 +83,6 @@ class Outgoing:
                 return 6, name
             return 4 if roles.in_git_data(name) else 5, name
 
-        in_the_way = [
-            name
-            for name in replaced
-            if (old := self._inside.agreed.get(name))
-            and old.kind == "directory"
-            and (new := changes[name])
-            and new.entry.kind != "directory"
-        ]
         return sorted(changes, key=turn)
 
     def _land_one(self, name: str, version: Version | None, store: ContentStore) -> None:
@@ -231,7 +230,7 @@ class Outgoing:
             self.corrections.add(name)
         else:
             why = f"did not reach the host: {getattr(error, 'strerror', error)}"
-            self._shared.tell(self._gate.root, name, "workspace", why)
+            self._shared.notices.add_path(self._gate.root, name, "workspace", why)
 
 
 def _state(version: Version, store: ContentStore) -> FileState:

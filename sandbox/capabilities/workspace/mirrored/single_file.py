@@ -42,4 +42,4 @@ class MirroredFile:
         with Beneath(os.path.dirname(copy)) as folder:
             state = read_state(folder, os.path.basename(copy))
         held.hold(self._shared.db, held.HeldFile(source, state, UNKNOWN, False))
-        self._shared.tell(*os.path.split(source), "conflict")
+        self._shared.notices.add_path(*os.path.split(source), "conflict")

@@ -1,0 +1,1 @@
+"""Helpers for reading host files and folder trees that a sandbox may have written."""

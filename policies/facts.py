@@ -1,7 +1,6 @@
 """What the compiler is told about the host. Host paths here have no symbolic link in them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fumehood.policies.spec import Bind, Sharing, StandIn
@@ -16,32 +15,29 @@ class TimeZone(NamedTuple):
     rules: bytes = b""  # its file, where programs need one
 
 
-@dataclass(frozen=True)
-class System:
+class System(NamedTuple):
     """The host's own folders, for a sandbox with no image."""
 
     binds: tuple[Bind, ...] = ()
-    links: Mapping[str, str] = field(default_factory=dict)
-    network_files: Mapping[str, str] = field(default_factory=dict)  # for an open network
+    links: Mapping[str, str] = {}
+    network_files: Mapping[str, str] = {}  # for an open network
 
 
-@dataclass(frozen=True)
-class Toolchains:
+class Toolchains(NamedTuple):
     """The caller's compilers and interpreters that lie outside the system folders."""
 
     binds: tuple[Bind, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)  # PATH, RUSTUP_HOME, ...
+    env: Mapping[str, str] = {}  # PATH, RUSTUP_HOME, ...
 
 
-@dataclass(frozen=True)
-class HostFacts:
+class HostFacts(NamedTuple):
     """All that one start found out about the host."""
 
     machine: str
     uid: int
     gid: int
     home: str  # the caller's
-    environ: Mapping[str, str] = field(default_factory=dict)  # those that the policy passes
+    environ: Mapping[str, str] = {}  # those that the policy passes
     system: System = System()
     toolchains: Toolchains = Toolchains()
     workspace: str | None = None
@@ -49,7 +45,7 @@ class HostFacts:
     in_home: tuple[Bind, ...] = ()  # those written `~/...`, with a target relative to a home
     homes: tuple[str, ...] = ()  # to be hidden where a wider folder would show them
     hidden: tuple[str, ...] = ()  # to be hidden with all that lies under them
-    stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # at or under hidden paths
-    git_files: Mapping[str, str] = field(default_factory=dict)  # git's settings, by path inside
-    sharing: Sharing = field(default_factory=Sharing)
+    stand_ins: Mapping[str, StandIn] = {}  # at or under hidden paths
+    git_files: Mapping[str, str] = {}  # git's settings, by path inside
+    sharing: Sharing = Sharing()
     time_zone: TimeZone | None = None

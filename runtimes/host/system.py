@@ -3,7 +3,6 @@
 import functools
 import glob
 import os
-from dataclasses import replace
 
 from fumehood.policies.facts import System
 from fumehood.policies.paths import within_any
@@ -26,11 +25,11 @@ def system(*, open_network: bool, local_time: bool = False) -> System:
     """What a sandbox with no image is shown. Without `local_time`, its zone is UTC."""
     found = _layout(local_time)
     # An upgrade may have removed one since.
-    found = replace(found, binds=tuple(b for b in found.binds if os.access(b.source, os.F_OK)))
+    found = found._replace(binds=tuple(b for b in found.binds if os.access(b.source, os.F_OK)))
     if not open_network:
         return found
     files = {path: read_text(path) for path in ("/etc/hosts", "/etc/resolv.conf")}
-    return replace(found, network_files=files)
+    return found._replace(network_files=files)
 
 
 @functools.cache

@@ -3,8 +3,7 @@
 import contextlib
 import os
 import sys
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fumehood.base.settings.locations import config_file, configured_state_dir
 from fumehood.policies.compile import compile_policy, refuse_unsupported
@@ -16,8 +15,9 @@ from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
+    """What a runtime starts, and the policy that it was compiled from."""
+
     policy: Any
     spec: ContainerSpec
 
@@ -50,7 +50,7 @@ def prepare(settings: Any) -> Prepared:
         other_state_dirs=_default_state_dir(),
     )
     if facts.machine == "arm64":  # as macOS calls it
-        facts = replace(facts, machine="aarch64")
+        facts = facts._replace(machine="aarch64")
     return Prepared(policy, compile_policy(policy, facts, settings.image))
 
 

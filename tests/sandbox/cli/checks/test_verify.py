@@ -53,7 +53,7 @@ def spec_with(loosen):
 
     def loosely(config):
         prepared = prepare(config)
-        return replace(prepared, spec=loosen(prepared.spec))
+        return prepared._replace(spec=loosen(prepared.spec))
 
     @contextlib.contextmanager
     def open_box(config):

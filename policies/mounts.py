@@ -15,6 +15,7 @@ from fumehood.policies.paths import within
 from fumehood.policies.spec import Bind, ContainerSpec
 
 GUEST_PATH = "/.fumehood/guest"
+CGROUP_FOLDER = "/sys/fs/cgroup"
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _SCRATCH_BYTES_PER_FILE = 1024
 
@@ -99,7 +100,21 @@ class Devices:
     target: str = "/dev"
 
 
-Mount = HostBind | DiskCopy | Scratch | Overlay | KernelMount | HostSysfs | Devices
+class CgroupV1(NamedTuple):
+    controllers: tuple[str, ...]  # those of its hierarchy
+    source: str
+    is_own: bool  # if not, it is the caller's, and is covered so that only its mount entry shows
+
+
+@dataclass(frozen=True)
+class CgroupsV1:
+    """The v1 cgroups that the sandbox is in, read-only, where programs look for their limits."""
+
+    cgroups: tuple[CgroupV1, ...]
+    target: str = CGROUP_FOLDER
+
+
+Mount = HostBind | DiskCopy | Scratch | Overlay | KernelMount | HostSysfs | Devices | CgroupsV1
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The interface of a runtime: it starts the guest in a container and returns its stream."""
 
+import contextlib
 import mmap
 import socket
 from collections.abc import Iterable, Mapping
@@ -98,6 +99,7 @@ class Container(Protocol):
     # The guest then keeps commands just below it, so that it can always start one more.
     own_process_limit: int | None
     needs_heartbeat: bool  # the stream may stay open after the host program has died
+    held: contextlib.ExitStack  # what the container has to itself; `destroy` closes it last
 
     def oom_kills(self) -> int | None:
         """How many processes the memory limit has killed. Takes microseconds."""

@@ -12,6 +12,7 @@ from fumehood.policies.errors import EnforcementError, StartError, StateError, U
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Cause, Container, Runtime, RuntimeUnavailableError, Site
+from fumehood.runtimes.affinity import choose_cpus
 from fumehood.runtimes.controls import not_enforced
 from fumehood.runtimes.guest.handshake import GuestFacts, greet
 from fumehood.runtimes.images.errors import ImageError
@@ -61,7 +62,7 @@ def start(runtime: str | Runtime, spec: ContainerSpec, site: Site) -> tuple[Cont
         return _start_first_that_works(spec, site)
     container = _create(named(runtime) if isinstance(runtime, str) else runtime, spec, site)
     try:
-        facts = greet(container)
+        facts = greet(container, choose_cpus(spec.limits.cpus, site, container.held))
         controls = (*container.report, _process_tracking(facts))
         container.report = replace(container.report, controls=controls)
         container.report.require_all_but(spec.optional)

@@ -10,8 +10,8 @@ from docker.errors import APIError, DockerException, NotFound
 from fumehood.policies.errors import StartError
 from fumehood.runtimes.docker.causes import cannot_start, quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
-from fumehood.runtimes.images.fitting import DEFAULT_PATH
 from fumehood.runtimes.images.image import variables
+from fumehood.runtimes.images.image_spec import DEFAULT_PATH
 
 _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 

@@ -25,7 +25,7 @@ from fumehood.runtimes.docker.relay import Relay
 from fumehood.runtimes.docker.request import bind_mount, container_body
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host import copies
-from fumehood.runtimes.images.fitting import starting_in
+from fumehood.runtimes.images.image_spec import starting_in
 
 _SILENCE_MILLISECONDS = 30_000  # of a remote engine, before its sandboxes count as lost
 # With no keys named, Podman would take Ctrl-P Ctrl-Q in the stream for a wish to detach.

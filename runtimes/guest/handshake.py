@@ -15,10 +15,10 @@ HEARTBEAT_SECONDS = 5
 _MISSED_HEARTBEATS = 6
 
 
-def greet(container: Container) -> GuestFacts:
-    patience = HEARTBEAT_SECONDS * _MISSED_HEARTBEATS if container.needs_heartbeat else 0
+def greet(container: Container, cpus: tuple[int, int] = (0, 0)) -> GuestFacts:
+    silence_seconds = HEARTBEAT_SECONDS * _MISSED_HEARTBEATS if container.needs_heartbeat else 0
     path = os.fsencode(container.env.get("PATH", "") + ":/bin:/usr/bin")
-    hello = wire.hello_body(patience * 1000, container.own_process_limit or 0, path)
+    hello = wire.hello_body(silence_seconds * 1000, container.own_process_limit or 0, path, cpus)
     counts_kills = container.oom_kills() is None  # its cgroup is out of our reach
     stream, decoder = container.stream, wire.Decoder()
     frame = None

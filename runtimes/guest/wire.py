@@ -168,8 +168,11 @@ def encode(kind: Request, channel: int = 0, body: bytes = b"", detail: int = 0) 
     return HEADER.pack(len(body), kind, detail, channel) + body
 
 
-def hello_body(heartbeat_ms: int, process_limit: int, path: bytes) -> bytes:
-    return NUMBER.pack(heartbeat_ms) + NUMBER.pack(process_limit) + path
+def hello_body(
+    heartbeat_ms: int, process_limit: int, path: bytes, cpus: tuple[int, int] = (0, 0)
+) -> bytes:
+    """`cpus` are the first and the number of the CPUs to keep to; see runtimes/affinity.py."""
+    return b"".join(map(NUMBER.pack, (heartbeat_ms, process_limit, *cpus))) + path
 
 
 def spawn_body(

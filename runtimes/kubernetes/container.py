@@ -39,6 +39,7 @@ class PodContainer:
         self.workspace_access: WorkspaceAccess = mount_plan(spec).workspace_access
         self._cluster, self._spec, self._site = cluster, spec, site
         self._name = pod["metadata"]["name"]
+        self.held = contextlib.ExitStack()
         self._pump: Pump | None = None
         self._destroyed = threading.Lock()
         self._watcher = PodWatcher(cluster, pod, self._hang_up)
@@ -92,6 +93,7 @@ class PodContainer:
             logging.getLogger("fumehood").warning("pod %s is left: %s", self._name, error.cause)
         self._cluster.close()
         shutil.rmtree(self._site.folder, ignore_errors=True)
+        self.held.close()
 
     def _hang_up(self) -> None:
         with contextlib.suppress(OSError):

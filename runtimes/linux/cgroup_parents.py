@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fumehood.policies.paths import within
 
-CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
+CONTROLLERS = ("memory", "pids", "cpu", "cpuacct", "cpuset")
 _V2_CONTROLLERS = ("memory", "pids", "cpu")
 _HOLDER_LEAF = "fumehood-holder"
 
@@ -75,7 +75,8 @@ def places_of_process(pid: int | str) -> dict[str, Place]:
 
 
 def usable_parents(own: dict[str, Place]) -> dict[str, Place]:
-    parents = {n: p for n, p in own.items() if p.version == 1 and os.access(p.folder, os.W_OK)}
+    v1 = {name: place for name, place in own.items() if place.version == 1 and name != "cpuset"}
+    parents = {name: place for name, place in v1.items() if os.access(place.folder, os.W_OK)}
     unified = {name: place for name, place in own.items() if place.version == 2}
     if unified and (folder := _v2_parent(next(iter(unified.values())).folder)):
         enabled = _listed(folder / "cgroup.subtree_control")

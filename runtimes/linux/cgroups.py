@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from fumehood.policies.mounts import CGROUP_FOLDER, CgroupsV1, CgroupV1, KernelMount, Mount
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.spec import Limits
 from fumehood.runtimes.adapter import Cause, Totals
@@ -58,6 +59,27 @@ class Cgroups:
                 folder.mkdir()
             except OSError:  # its limits are reported as not enforced
                 self._places = {k: p for k, p in self._places.items() if p.folder != folder}
+
+    def mount(self, limits: Limits) -> Mount | None:
+        """The mount that lets the sandbox read its own limits. Call it after `create`."""
+        if (limits.memory, limits.cpus, limits.processes) == (None, None, None):
+            return None
+        versions = {name: place.version for name, place in self._places.items()}
+        if self.prefix or versions.get("memory", min(versions.values(), default=None)) == 2:
+            return KernelMount(CGROUP_FOLDER, "cgroup2")  # its root is the sandbox's cgroup
+        own = {name: place for name, place in self._places.items() if place.version == 1}
+        if not own:
+            return None
+        # The JVM reads no limit unless memory, cpu, cpuacct and cpuset are all in the mount table.
+        hierarchies: dict[Path, list[str]] = {}
+        for name, place in sorted(places_of_process("self").items()):
+            if place.version == 1:
+                hierarchies.setdefault(place.folder, []).append(name)
+        cgroups = []
+        for callers, names in hierarchies.items():
+            folder = next((own[name].folder for name in names if name in own), callers)
+            cgroups.append(CgroupV1(tuple(names), str(folder), is_own=folder != callers))
+        return CgroupsV1(tuple(cgroups))
 
     def fork_steps(self, clone_flags: int) -> list[Step]:
         """Join the cgroups and fork. In v1, a thread that moves itself skips a slow global lock."""

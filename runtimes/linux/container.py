@@ -36,7 +36,7 @@ class LocalContainer:
         self.env: Mapping[str, str] = plan.env
         self.cwd = plan.spec.cwd
         self.image_digest = plan.image.digest if plan.image else None
-        self._image = plan.image
+        self.held = contextlib.ExitStack()
         self.workspace_access: WorkspaceAccess = plan.mounts.workspace_access
         self.own_process_limit = own_process_limit
         self._counts_processes = counts_processes
@@ -67,8 +67,7 @@ class LocalContainer:
             if self._broker:
                 self._broker.close()
             leftovers.remove(self._site, search=False)
-            if self._image:
-                self._image.release()
+            self.held.close()  # only now, since no process is left that uses its ids or image
 
 
 def log_tail(site: Site) -> str:

@@ -1,5 +1,7 @@
 """Who the sandbox is on the host, and the user namespaces that make it so."""
 
+import contextlib
+import errno
 import os
 import pwd
 import shutil
@@ -8,13 +10,17 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import IdMaps, IdRange
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.claims import claim
 from fumehood.runtimes.linux.launcher import Step
 
 IDS_PER_SANDBOX = 65536
 # No distribution hands these out: above subordinate ids and systemd's containers, below 2**31.
 UNUSED_IDS = range(0x7000_0000, 0x7FFE_0000, IDS_PER_SANDBOX)
+ID_CLAIMS = Path("/run/fumehood-ids.lock")  # one for the machine; only root can open it
 _CAP_SYS_ADMIN = 21
 
 
@@ -56,11 +62,36 @@ class Identity:
         return IdMaps(_swap_one(owner.st_uid, self.uid), _swap_one(owner.st_gid, self.gid))
 
 
-def choose(spec: ContainerSpec, sandbox_id: str, unmappable: str | None) -> Identity:
-    """`unmappable` is a path that cannot be ID-mapped, so its owner's ids must be used."""
+def reserve_ids(site: Site, held: contextlib.ExitStack) -> int | None:
+    """The first of a range of host ids that no other sandbox has until `held` is closed.
+
+    None unless the caller is the host's root.
+    """
     if not is_host_root():
+        return None
+    # The search starts anywhere, so that a dead holder's ids are not at once the next sandbox's.
+    start, total = int(site.sandbox_id, 16), len(UNUSED_IDS)
+    order = ((start + step) % total for step in range(total))
+    try:
+        index = claim(ID_CLAIMS, order, held)
+    except OSError as error:
+        if error.errno not in (errno.EROFS, errno.EACCES, errno.ENOENT):
+            raise
+        message = "%s; so only the sandboxes of one state folder are sure to have different uids"
+        import logging  # noqa: PLC0415 (slow to load, and seldom needed)
+
+        logging.getLogger("fumehood").warning(message, error)
+        site.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        index = claim(site.state_dir / ID_CLAIMS.name, order, held)
+    if index is None:
+        raise StartError(f"all {total} ranges of host ids are in use. Fix: close some sandboxes")
+    return UNUSED_IDS[index]
+
+
+def choose(spec: ContainerSpec, first: int | None, unmappable: str | None) -> Identity:
+    """`first` is from `reserve_ids`. If a path is `unmappable`, commands run as its owner."""
+    if first is None:
         return _ordinary(wants_range=spec.user.uid == 0)
-    first = UNUSED_IDS[int(sandbox_id, 16) % len(UNUSED_IDS)]
     if unmappable is None:
         return Identity(True, first, first, first + 1, first)
     owner = os.stat(unmappable)

@@ -25,14 +25,22 @@ from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host.copies import copy_paths, stand_in_paths
-from fumehood.runtimes.images.fitting import fit
 from fumehood.runtimes.images.image import Image
+from fumehood.runtimes.images.image_spec import adapt_to_image
 from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.identity import Identity
 from fumehood.runtimes.linux.launcher import ROOT_FOLDER, StepError
 
 _TMPFS_TAKES_USER_XATTRS = (6, 6)  # which an ordinary user's overlayfs needs
 _WAITS_KILLABLY = (5, 19)  # before that, a signal could make the broker do a call twice
+
+
+@dataclass(frozen=True)
+class Reserved:
+    """What a sandbox holds from before its start until it is destroyed."""
+
+    image: Image | None
+    first_id: int | None  # of its range of host ids, if the caller is the host's root
 
 
 @dataclass(frozen=True)
@@ -86,8 +94,12 @@ def kernel_version() -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def make_plan(spec: ContainerSpec, site: Site, fallbacks: Fallbacks, image: Image | None) -> Plan:
-    spec, root = fit(spec, image) if image else (spec, cast(HostRoot, spec.root))
+def make_plan(
+    spec: ContainerSpec, site: Site, reserved: Reserved, fallbacks: Fallbacks, cgroups: Mount | None
+) -> Plan:
+    """`cgroups` is the mount that shows the sandbox its own cgroups, if there is one."""
+    image = reserved.image
+    spec, root = adapt_to_image(spec, image) if image else (spec, cast(HostRoot, spec.root))
     can_broker = not fallbacks.no_broker and kernel_version() >= _WAITS_KILLABLY
     brokered = can_broker and bool(spec.writable or spec.guards_reads)
     copied = [] if brokered else [path for path in spec.writable if not _is_special(path)]
@@ -96,7 +108,7 @@ def make_plan(spec: ContainerSpec, site: Site, fallbacks: Fallbacks, image: Imag
     owned = [*([spec.workspace.path] if spec.workspace else []), *spec.writable]
     owned = [path for path in owned if path not in copied]
     unmappable = next((path for path in owned if path in fallbacks.unmappable), None)
-    who = identity.choose(spec, site.sandbox_id, unmappable)
+    who = identity.choose(spec, reserved.first_id, unmappable)
     # An ordinary user could not remove what another of the sandbox's ids had left on disk.
     on_disk = {} if brokered else copy_paths(spec, site, who.privileged or who.spare is None)
     root_folders = (*root.system, *root.toolchains)
@@ -108,7 +120,10 @@ def make_plan(spec: ContainerSpec, site: Site, fallbacks: Fallbacks, image: Imag
     mapped = {path: ids for path, ids in mapped.items() if path not in fallbacks.unmappable}
     placement = Placement(
         root=_root(spec, root, who, image, fallbacks),
-        system_mounts=(*_kernel_mounts(spec), HostBind(GUEST_PATH, guest, mapped.get(guest))),
+        system_mounts=(
+            *_kernel_mounts(spec, cgroups),
+            HostBind(GUEST_PATH, guest, mapped.get(guest)),
+        ),
         root_folders=root_folders,
         overlaid=frozenset(bind.target for bind in overlaid),
         copies={path: on_disk.get(path) for path in copied},
@@ -119,10 +134,12 @@ def make_plan(spec: ContainerSpec, site: Site, fallbacks: Fallbacks, image: Imag
     return Plan(spec, site, who, mounts, env, image, mapped, on_disk, brokered)
 
 
-def _kernel_mounts(spec: ContainerSpec) -> Iterator[Mount]:
+def _kernel_mounts(spec: ContainerSpec, cgroups: Mount | None) -> Iterator[Mount]:
     yield KernelMount("/proc", "proc", read_only=False)
     yield Devices()
     yield KernelMount("/sys", "sysfs") if spec.network == "none" else HostSysfs()
+    if cgroups:
+        yield cgroups
 
 
 def _is_special(path: str) -> bool:

@@ -10,14 +10,14 @@ from fumehood.policies.spec import ContainerSpec, Limits
 from fumehood.runtimes.adapter import Cause, Container, RuntimeUnavailableError, Site
 from fumehood.runtimes.controls import Evidence, Reading, judge
 from fumehood.runtimes.host import copies
-from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import LocalContainer, log_tail
 from fumehood.runtimes.linux.evidence import local_evidence
+from fumehood.runtimes.linux.identity import reserve_ids
 from fumehood.runtimes.linux.launcher import ProgramError, Step, StepError, launch
-from fumehood.runtimes.linux.plan import Fallbacks, Plan, kernel_version, make_plan
+from fumehood.runtimes.linux.plan import Fallbacks, Plan, Reserved, kernel_version, make_plan
 from fumehood.runtimes.linux.rights import LibseccompMissingError
 
 _NPROC_COUNTS_BY_NAMESPACE = (5, 14)
@@ -27,6 +27,7 @@ class LocalRuntime(ABC):
     name: str
     cgroup_counts_processes = True
     can_have_broker = True
+    can_show_cgroups = True
 
     @abstractmethod
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterable[Step]:
@@ -62,22 +63,22 @@ class LocalRuntime(ABC):
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         self.check_host()
-        if not isinstance(spec.root, str):
-            return self._start_on(None, spec, site)
-        from fumehood.runtimes.images.library import acquire  # noqa: PLC0415 (slow to load)
+        with contextlib.ExitStack() as held:
+            image = None
+            if isinstance(spec.root, str):
+                from fumehood.runtimes.images.library import acquire  # noqa: PLC0415 (slow to load)
 
-        image = acquire(spec.root, site.state_dir)
-        try:
-            return self._start_on(image, spec, site)
-        except BaseException:
-            image.release()
-            raise
+                image = acquire(spec.root, site.state_dir)
+                held.callback(image.release)
+            container = self._start_with(spec, site, Reserved(image, reserve_ids(site, held)))
+            container.held.push(held.pop_all())
+        return container
 
-    def _start_on(self, image: Image | None, spec: ContainerSpec, site: Site) -> Container:
+    def _start_with(self, spec: ContainerSpec, site: Site, reserved: Reserved) -> Container:
         fallbacks = Fallbacks(no_broker=not self.can_have_broker)
         while True:
             try:
-                return self._try(make_plan(spec, site, fallbacks, image))
+                return self._try(spec, site, reserved, fallbacks)
             except StepError as error:
                 tried, fallbacks = fallbacks, fallbacks.after(error, spec)
                 if fallbacks == tried:
@@ -92,16 +93,20 @@ class LocalRuntime(ABC):
     def clear(self, site: Site) -> None:
         leftovers.remove(site, search=True)
 
-    def _try(self, plan: Plan) -> Container:
-        site, limits = plan.site, self.cgroup_limits(plan.spec.limits)
+    def _try(
+        self, spec: ContainerSpec, site: Site, reserved: Reserved, fallbacks: Fallbacks
+    ) -> Container:
+        limits = self.cgroup_limits(spec.limits)
         cgroups = Cgroups.choose(site.sandbox_id, limits)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._clear_if_made, site)
             leftovers.prepare_folder(site, cgroups.folders)
+            cgroups.create()
+            shown = cgroups.mount(limits) if self.can_show_cgroups else None
+            plan = make_plan(spec, site, reserved, fallbacks, shown)
             owner = (plan.identity.uid, plan.identity.gid) if plan.identity.privileged else None
             copies.make_copies(plan.spec, plan.disk_copies, owner)
             copies.make_stand_ins(plan.spec, site)
-            cgroups.create()
             steps = [mark_step(site), *self.steps(plan, cgroups)]
             try:
                 stream = launch(steps, site.folder / leftovers.LOG, cgroups.prefix)

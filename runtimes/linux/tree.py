@@ -11,6 +11,8 @@ from itertools import islice
 from typing import assert_never
 
 from fumehood.policies.mounts import (
+    CGROUP_FOLDER,
+    CgroupsV1,
     Devices,
     DiskCopy,
     EmptyRoot,
@@ -41,6 +43,7 @@ from fumehood.runtimes.linux.plan import Plan
 
 KERNEL_FOLDERS = ("/proc", "/sys")
 CONTAINER_SLOT = 1  # of the launcher's user namespaces: 0 is the stage's, the rest map mounts
+CGROUPS_IN_STAGE = "cgroups"  # for an OCI runtime to bind, once it has mounted /sys
 MAX_TERMINALS = 512  # the host's terminals are few, and shared
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {
@@ -149,7 +152,12 @@ class Tree:
                 yield ("mount", mount.kind, target, flags, "")
             case HostSysfs():
                 yield ("bind", "/sys", target, INERT | NOEXEC | READ_ONLY, "", may_make)
-                yield ("mask", f"{target}/fs/cgroup", "/dev/null")
+                if self._plan.identity.privileged:
+                    # The JVM would take the host's v1 cgroups for its own, even under a mask.
+                    yield ("detach", ROOT_FOLDER + CGROUP_FOLDER)
+                yield ("mask", ROOT_FOLDER + CGROUP_FOLDER, "/dev/null")
+            case CgroupsV1():
+                yield from _cgroup_steps(mount, target if self._kernel else CGROUPS_IN_STAGE)
             case Devices():
                 yield from mount_point
                 yield from _device_steps(target)
@@ -198,6 +206,18 @@ def _folders_of(top: str) -> Iterator[str]:
         if os.access(folder, os.R_OK | os.X_OK):
             with os.scandir(folder) as entries:
                 queue += sorted(e.path for e in entries if e.is_dir(follow_symlinks=False))
+
+
+def _cgroup_steps(mount: CgroupsV1, folder: str) -> Iterator[Step]:
+    yield ("mkdir", folder, 0o755)
+    yield ("mount", "tmpfs", folder, INERT | NOEXEC, "mode=755,size=64k")
+    for controllers, source, is_own in mount.cgroups:
+        name = ",".join(controllers)
+        yield ("bind", source, f"{folder}/{name}", INERT | NOEXEC | READ_ONLY, "", 1)
+        if not is_own:
+            yield ("mask", f"{folder}/{name}", "/dev/null")
+        yield from (("link", f"{folder}/{each}", name) for each in controllers if each != name)
+    yield ("seal", folder, 0)
 
 
 def _device_steps(folder: str) -> Iterator[Step]:

@@ -1,5 +1,6 @@
 """gVisor: a kernel of its own, which ignores parts of a config and stays resident."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -43,6 +44,7 @@ _NO_SIGNALS_TO_GUEST: dict[str, Any] = {
 class RunscRuntime(OciRuntime):
     name = "runsc"
     cgroup_counts_processes = False
+    can_show_cgroups = False  # gVisor has a /sys of its own
     can_have_broker = False  # gVisor has no seccomp listener
     # gVisor's helper processes outlive its kernel. In a pid namespace, they all end together.
     clone_flags = CLONE_FLAGS["mount"] | CLONE_FLAGS["pid"]
@@ -82,6 +84,7 @@ class RunscRuntime(OciRuntime):
     def last_steps(self, plan: Plan) -> list[Step]:
         return [
             ("mount", "proc", "/proc", INERT | NOEXEC, ""),
+            *_memory_size_steps(plan.spec.limits.memory),
             ("bind", self.program(), self.name, 0, "", 1),  # it may lie where only root can reach
             ("enter", CONTAINER_SLOT),
             ("unshare", CLONE_FLAGS["mount"]),
@@ -109,6 +112,19 @@ class RunscRuntime(OciRuntime):
             )
             limits["limits.processes"] = Reading(limit, how) if plan.spec.user.uid else per_user
         return replace(evidence, limits=limits, notes={**evidence.notes, **_NOTES})
+
+
+def _memory_size_steps(limit: int | None) -> Iterator[Step]:
+    """Make the limit the size of gVisor's memory, which runsc reads from /proc/meminfo."""
+    if limit is None or limit >= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        return
+    # runsc mounts proc too, which the kernel allows only while some proc mount has nothing covered.
+    # The file needs a tmpfs of its own, because nothing can be bound from the stage.
+    for kind in ("proc", "tmpfs"):
+        yield ("mkdir", kind, 0o755)
+        yield ("mount", kind, kind, INERT | NOEXEC, "")
+    yield ("file", "tmpfs/meminfo", f"MemTotal: {limit // 1024} kB\n")
+    yield ("mask", "/proc/meminfo", "tmpfs/meminfo")
 
 
 def _shared_memory(size: int | None) -> Json:

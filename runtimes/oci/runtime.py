@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fumehood.policies.mounts import CGROUP_FOLDER, CgroupsV1
 from fumehood.policies.oci import FirstProcess, Json, to_config
 from fumehood.runtimes.adapter import RuntimeUnavailableError
 from fumehood.runtimes.guest.binaries import program_path
@@ -20,7 +21,7 @@ from fumehood.runtimes.linux.container import log_tail
 from fumehood.runtimes.linux.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
-from fumehood.runtimes.linux.tree import Tree
+from fumehood.runtimes.linux.tree import CGROUPS_IN_STAGE, Tree
 from fumehood.runtimes.oci.bundle import (
     BUILT_ROOT,
     BUNDLE,
@@ -32,7 +33,6 @@ from fumehood.runtimes.oci.bundle import (
 from fumehood.runtimes.oci.reparenting import take_over
 
 START_SECONDS = 60
-_CGROUPS = "/sys/fs/cgroup"
 
 
 class OciRuntime(LocalRuntime):
@@ -62,9 +62,9 @@ class OciRuntime(LocalRuntime):
         yield ("file", "config.json", json.dumps(config, default=dict))
         yield ("mkdir", "state", 0o700)
         yield ("move", ".", BUNDLE)
-        if os.path.isdir(_CGROUPS):
-            yield ("seal", _CGROUPS, 1)
-            yield ("mask", f"{_CGROUPS}/unified", "/dev/null")  # crun refuses hybrid cgroups
+        if os.path.isdir(CGROUP_FOLDER):
+            yield ("seal", CGROUP_FOLDER, 1)
+            yield ("mask", f"{CGROUP_FOLDER}/unified", "/dev/null")  # crun refuses hybrid cgroups
         yield ("supervise", START_SECONDS)
         yield from self.last_steps(plan)
         yield ("clearenv",)
@@ -83,6 +83,9 @@ class OciRuntime(LocalRuntime):
         """The parts of the launcher's tree that the config must name."""
         # Given /dev as a bind, a runtime adds no devices of its own.
         yield built_mount("/dev", "ro", "noexec", source=f"{self.root_as_source}/dev")
+        if any(isinstance(mount, CgroupsV1) for mount in plan.mounts.mounts):
+            source = f"{self.root_as_source}/../{CGROUPS_IN_STAGE}"
+            yield built_mount(CGROUP_FOLDER, "ro", "nodev", "noexec", source=source)
 
     def program_in_stage(self) -> str:
         return self.program()

@@ -40,6 +40,24 @@ def test_the_next_command_works_after_a_memory_kill(open_box):
     assert shell.run("(exit 137)").reason == "exited"
 
 
+def test_the_memory_limit_can_be_read_and_not_changed(open_box):
+    box = limited(open_box, memory="256MiB")
+    if box.enforcement.runtime == "runsc":
+        assert box.run_command("head -1 /proc/meminfo").stdout.split()[1] == str(256 << 10)
+        return
+    files = "/sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes"
+    lower = f"for f in {files}; do [ -e $f ] && echo 128M >$f; done; cat {files}"
+    result = box.run_command(lower)
+    assert result.stdout == f"{256 << 20}\n"
+    assert "Read-only" in result.stderr or "Permission denied" in result.stderr
+
+
+def test_nproc_follows_the_cpu_limit(open_box):
+    every = int(open_box().run_command("nproc").stdout)
+    assert limited(open_box, cpus=0.5).run_command("nproc").stdout == "1\n"
+    assert int(limited(open_box, cpus=1.5).run_command("nproc").stdout) == min(every, 2)
+
+
 def test_cpu(open_box):
     box = limited(open_box, cpus=0.5)
     box.start()

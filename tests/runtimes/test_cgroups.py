@@ -75,7 +75,7 @@ def test_v2_limits_are_written_and_read_back(tmp_path, monkeypatch):
 
 
 @as_root
-@pytest.mark.parametrize("runtime", ["builtin", "runc"])
+@pytest.mark.parametrize("runtime", ["builtin", "runc", "crun"])
 def test_a_container_is_born_in_a_real_v2_cgroup(runtime, tmp_path, monkeypatch):
     line = Path("/proc/self/cgroup").read_text().splitlines()[-1]
     own = places_of(line, cgroup_parents.hierarchies()).get("pids")
@@ -87,6 +87,9 @@ def test_a_container_is_born_in_a_real_v2_cgroup(runtime, tmp_path, monkeypatch)
     with running(runtime, make_spec(memory=None), site) as box:
         assert (folder / "cgroup.procs").read_text() == f"{leftovers.marked(site)[-1].pid}\n"
         assert box.container.measure().cpu_seconds > 0
+        (folder / "cgroup.max.depth").write_text("7")  # tells this cgroup from all others
+        assert box.sh("cat /sys/fs/cgroup/cgroup.max.depth") == "7"
+        assert "Read-only" in box.sh("mkdir /sys/fs/cgroup/child")
     assert not folder.exists()
 
 

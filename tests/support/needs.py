@@ -31,6 +31,11 @@ NEEDS = {
     r"test_(secrets|proxy|forward|network|network_clients).py|test_an_incident": "curl",
     r"test_network_clients.py|test_mcp.py::.*node": "node npm",
     r"test_shell_input.py": "less vi",
+    r"test_own_limits.py": "limits",
+    r"test_own_limits.py::test_java": "java javac",
+    r"test_own_limits.py::test_node": "node",
+    r"test_own_limits.py::test_go": "go",
+    r"test_host_ids.py": "root",
     r"test_registry.py": "openssl docker-registry",
 }
 

@@ -101,7 +101,7 @@ long handle_access(const struct request *request, struct place *place, struct pl
     long result = act_as_caller(request, false) ?: locate_first(request, place, how);
     if (result || !place->tree || place->folder < 0) return result ?: CONTINUE;
     if (!place->exists) return -ENOENT;
-    /* The view's answer suits a shadow too. It says EROFS only once the mode has allowed it. */
+    /* The view's answer is right for a shadow too. EROFS means that the file's mode allows it. */
     int flags = AT_EACCESS | AT_SYMLINK_NOFOLLOW;
     result = result_of(syscall(439 /* faccessat2 */, place->view_folder, place->leaf, wanted, flags));
     if (result != -EROFS) return result;

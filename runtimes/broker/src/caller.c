@@ -72,7 +72,7 @@ static long copy_memory(bool writes, pid_t thread, uint64_t address, void *own, 
     return (writes ? process_vm_writev : process_vm_readv)(thread, &here, 1, &there, 1, 0);
 }
 
-/* A program that may be run but not read cannot be looked into. The kernel gets its calls back. */
+/* The broker cannot read the memory of an execute-only program, so the kernel makes its calls. */
 static long memory_error(long copied) { return copied < 0 && errno == EPERM ? CONTINUE : -EFAULT; }
 
 long read_memory(const struct request *request, uint64_t address, void *into, size_t size) {
@@ -133,7 +133,7 @@ static bool take_credentials(void) {
         if (end == list) break;
         count++;
     }
-    /* Where groups cannot be set, the caller has the very ones that the broker was born with. */
+    /* Where groups cannot be set, the caller has the ones that the broker started with. */
     if (syscall(SYS_setgroups, count, groups) && errno != EPERM) return false;
     long user = file_system_id(users), group = file_system_id(own_groups);
     syscall(SYS_setfsgid, group);

@@ -7,7 +7,7 @@
 
 #include "broker.h"
 
-/* The holder counts up here, so that a call costs no message while nothing has changed. */
+/* The holder increments these when something changes, so most calls need no message to it. */
 static const volatile struct counters { uint32_t rules, survey, git; } *counters;
 static struct counters seen;
 static bool uses_shadow;
@@ -20,7 +20,7 @@ static void transfer(bool sends, void *data, size_t size) {
     }
 }
 
-/* Takes the counters and the seccomp listener, and gives the listener. */
+/* Receives the counters and the seccomp listener from the holder. Returns the listener. */
 int connect_to_holder(void) {
     int fds[2];
     char byte;
@@ -36,7 +36,7 @@ int connect_to_holder(void) {
     return fds[1];
 }
 
-/* Gives the verdict. The answer's text, which the caller frees, has a NUL after it. */
+/* Asks the holder, and returns its verdict. The answer's text, which the caller frees, has a NUL after it. */
 static long exchange(enum question question, const char *path, const char *other, int flags,
                      mode_t mode, char **text, size_t *size) {
     static struct {
@@ -88,7 +88,7 @@ void update_rules(bool before_write) {
     }
 }
 
-/* The mount that hides a file goes with it when the host renames it. */
+/* When the host renames a hidden file, the mount that hides it moves along. */
 static bool is_covered(const struct place *place) {
     struct stat real;
     return place->exists && !S_ISDIR(place->facts.st_mode) &&
@@ -96,7 +96,7 @@ static bool is_covered(const struct place *place) {
            (real.st_ino != place->facts.st_ino || real.st_dev != place->facts.st_dev);
 }
 
-/* Gives an error, PROCEED or DONE, or USE_SHADOW with the place changed to that shadow. */
+/* Returns an error, PROCEED or DONE, or USE_SHADOW with the place changed to that shadow. */
 long ask(enum question question, struct place *place, const char *other, int flags, mode_t mode) {
     static char *text;
     size_t size;

@@ -13,7 +13,7 @@ struct listed {
     char name[];
 };
 
-/* Gives the size of what is left. */
+/* Corrects the entries in place, and returns their new size. */
 static size_t correct(int folder, const struct stat *own, char *entries, size_t size) {
     size_t kept = 0;
     for (size_t at = 0, length; at < size; at += length) {

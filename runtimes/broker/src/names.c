@@ -55,7 +55,7 @@ long handle_make(const struct request *request, struct place *place, struct plac
     return result_of(mknodat(place->folder, place->leaf, mode & ~SET_ID, 0));
 }
 
-/* Git deletes what it knows of a worktree whose folder it cannot see. */
+/* Git prunes the records of a worktree whose folder is not shown in the sandbox. */
 static bool is_guarded_against_removal(const struct place *place) {
     unsigned kinds = kinds_of(place);
     const char *extension = strrchr(place->leaf, '.');
@@ -79,7 +79,7 @@ long handle_remove(const struct request *request, struct place *place, struct pl
     return result_of(unlinkat(place->folder, place->leaf, flags));
 }
 
-/* A folder that cannot be searched counts as holding one. */
+/* A folder that cannot be searched is taken to hold a guarded name. */
 static bool holds_watched_name(int parent, const char *leaf, int depth) {
     int fd = depth ? openat(parent, leaf, O_RDONLY | O_DIRECTORY | O_NOFOLLOW) : -1;
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
@@ -171,7 +171,7 @@ long handle_bind(const struct request *request, struct place *place, struct plac
     if ((result = callers_descriptor(request, request->folder)) < 0) return result;
     other->object = result;
 
-    /* Programs pass a socket's name on, so a whole path stays whole where it fits. */
+    /* Programs pass a socket's name on, so an absolute path is kept if it fits. */
     bool is_whole = *path == '/' && strlen(place->path) < sizeof address->sun_path;
     const char *name = is_whole ? place->path : place->leaf;
     if (strlen(name) > sizeof address->sun_path) return -ENAMETOOLONG;

@@ -45,7 +45,7 @@ static bool drop_privileges(int fd, const struct stat *facts) {
     return fgetxattr(fd, "security.capability", NULL, 0) < 0 || !fchown(fd, -1, -1);
 }
 
-/* Never waits, and never gives anything but a regular file, whatever the host does meanwhile. */
+/* Never blocks, and opens nothing but a regular file, whatever the host does meanwhile. */
 static long open_regular(const struct request *request, int folder, const char *leaf, int flags,
                          mode_t mode) {
     bool is_new = has_all(flags, O_CREAT | O_EXCL) || has_all(flags, O_TMPFILE);
@@ -60,7 +60,7 @@ static long open_regular(const struct request *request, int folder, const char *
     return -EPERM;
 }
 
-/* The host's save may have just lifted the mount that hides a file, so its name decides. */
+/* A save on the host may have just removed the mount that hides a file, so check its name. */
 static long open_to_read(const struct request *request, struct place *place, int flags) {
     if (!serves_reads) return CONTINUE;
     if (!place->exists) return -ENOENT;

@@ -87,7 +87,7 @@ static void enter_tree(struct place *place) {
     place->tree = tree;
 }
 
-/* Takes `fd` over. One that the broker handed out needs no name, and gets no tree. */
+/* Takes ownership of `fd`. One that the broker handed out needs no name, and gets no tree. */
 long locate_descriptor(struct place *place, int fd) {
     replace(&place->object, fd);
     replace(&place->view_folder, -1);
@@ -159,7 +159,7 @@ static long skip_to_parent(struct walk *walk) {
     return 0;
 }
 
-/* The broker is not in the sandbox's /proc, so what lies below "self" is looked up by hand. */
+/* The broker is not in the sandbox's /proc, so what lies below "self" is looked up here. */
 static long open_below_self(struct walk *walk) {
     char *part = next_part(walk), *end;
     if (!strcmp(part, "root")) return result_of(dup(view_root));
@@ -172,7 +172,7 @@ static long open_below_self(struct walk *walk) {
     return fd == -EBADF ? -ENOENT : fd;
 }
 
-/* Gives the descriptor that a link of /proc stands for, or ORDINARY_LINK. */
+/* Returns the descriptor that a link of /proc stands for, or ORDINARY_LINK. */
 static long open_magic_link(struct walk *walk, const char *part) {
     int folder = walk->place->view_folder;
     struct statfs system;
@@ -233,8 +233,8 @@ static long follow(struct walk *walk) {
     return result;
 }
 
-/* Gives 0, CONTINUE, or the error of a failed look-up. That error is the broker's to give: the
- * kernel might find the folder made by then, and say EROFS. */
+/* Returns 0, CONTINUE, or the error of a failed look-up. The broker reports that error itself,
+ * because the kernel might find the folder made by then, and say EROFS. */
 long locate(const struct request *request, struct place *place, int folder, const char *path,
             unsigned how) {
     static struct walk walk;

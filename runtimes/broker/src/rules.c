@@ -1,4 +1,4 @@
-/* Which names must be put to the holder. This errs towards asking: the holder has the last word.
+/* Decides which names the holder is asked about. In doubt it asks, and the holder decides.
  * The rules come from the holder, as texts that each start with their kind; see questions.py. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +21,7 @@ static int compare(const void *one, const void *other) {
     return strcasecmp(*(const char *const *)one, *(const char *const *)other);
 }
 
-/* Takes `text` over. It holds the rules, each ended by NUL. */
+/* Takes ownership of `text`. It holds the rules, each ended by NUL. */
 void load_rules(char *text, size_t size) {
     free(all_text);
     free(rules);
@@ -125,7 +125,7 @@ static unsigned classify_as_git_part(struct part above, struct part part) {
     return is_listed(GIT_PART, part) ? GUARDED : 0;
 }
 
-/* Git also obeys a folder that only has a repository's shape. */
+/* Git takes any folder with a repository's files for one, whatever its name. */
 static unsigned classify_in_git(const char *path, struct part above, struct part part,
                                 unsigned so_far) {
     if (is(part, "HEAD") && !part.text[part.length]) return GUARDED;

@@ -8,7 +8,7 @@
 
 #include "broker.h"
 
-/* The kernel's structures and numbers, under own names: older headers lack some. */
+/* The kernel's structures and numbers, defined here because older headers lack some. */
 struct notification {
     uint64_t id;
     uint32_t thread, flags;
@@ -115,7 +115,7 @@ static void take_call(void) {
 }
 
 /* A signal interrupts a call that has not been taken yet, which few programs expect of a file. So
- * calls are taken at once even while the holder thinks, and then wait their turn. */
+ * calls are taken at once even while the holder is deciding, and then queued. */
 void await_holder(void) {
     struct pollfd watched[] = {{STDIN_FILENO, POLLIN, 0}, {listener, POLLIN, 0}};
     while (taken_count < MOST_TAKEN && poll(watched, 2, -1) > 0 && watched[1].revents == POLLIN) {

@@ -185,7 +185,10 @@ void step_stage(char **args) {
 
 void step_move(char **args) { must(mount(args[0], args[1], NULL, MS_MOVE, NULL), args[1]); }
 
-void step_detach(char **args) { must(umount2(args[0], MNT_DETACH), args[0]); }
+/* Does nothing where there is no mount, or where the kernel has locked it in place. */
+void step_detach(char **args) {
+    if (umount2(args[0], MNT_DETACH) && errno != EINVAL && errno != ENOENT) fail(args[0]);
+}
 
 void step_pivot(char **args) {
     must(chdir(args[0]), args[0]);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,6 +38,19 @@ static bool find_program(char *found, const char *name, const char *path, const 
     return false;
 }
 
+/* Narrows the affinity, which commands inherit, to `count` of the allowed CPUs. `first` is an
+ * index into those, and wraps around. A failure is harmless, since the cgroup is the limit. */
+static void keep_to_cpus(uint32_t first, uint32_t count) {
+    cpu_set_t cpus;
+    if (!count || sched_getaffinity(0, sizeof cpus, &cpus)) return;
+    uint32_t allowed = CPU_COUNT(&cpus), index = 0;
+    if (count >= allowed) return;
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &cpus) && (index++ + allowed - first % allowed) % allowed >= count)
+            CPU_CLR(cpu, &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
 static void greet(const struct header *header, const char *body) {
     struct hello hello;
     take(&hello, sizeof hello, header, body);
@@ -44,6 +58,7 @@ static void greet(const struct header *header, const char *body) {
     if (heartbeat_ms) fcntl(1, F_SETFL, O_NONBLOCK); /* so that a dead relay cannot hold us */
     counts_memory_kills = header->detail;
     limit_commands(hello.process_limit);
+    keep_to_cpus(hello.first_cpu, hello.cpu_count);
 
     struct {
         struct ready ready;

@@ -33,6 +33,7 @@ enum stream { STDIN, STDOUT, STDERR, CONTROL, SCRIPT };
 struct hello { /* followed by PATH; a detail of 1 asks for MEMORY_KILLS */
     uint32_t heartbeat_ms;
     uint32_t process_limit;
+    uint32_t first_cpu, cpu_count; /* the CPUs to keep to; a count of 0 means all */
 };
 
 enum { HAS_SUBREAPERS = 1, HAS_TAGS = 2, SEES_SYSCALLS = 4 };

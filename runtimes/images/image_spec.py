@@ -1,4 +1,4 @@
-"""Fits a spec to an image: its variables, its working folder, and accounts for the user."""
+"""Adapts a spec to an image: its variables, its working folder, and accounts for the user."""
 
 import os
 from dataclasses import replace
@@ -15,8 +15,8 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_ACCOUNT_FILE_BYTES = 1 << 20
 
 
-def fit(spec: ContainerSpec, image: Image) -> tuple[ContainerSpec, HostRoot]:
-    """The second is what is laid over the image."""
+def adapt_to_image(spec: ContainerSpec, image: Image) -> tuple[ContainerSpec, HostRoot]:
+    """Return the spec with the image's working folder, and the files and variables to add."""
     env = {"PATH": DEFAULT_PATH, **image.contents.env}
     if not spec.workspace:
         spec = starting_in(spec, resolve(image.root, image.contents.working_dir))
@@ -24,7 +24,10 @@ def fit(spec: ContainerSpec, image: Image) -> tuple[ContainerSpec, HostRoot]:
 
 
 def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
-    """A workspace comes first. `/` is no choice: builders write it for an image that names none."""
+    """Return the spec with an image's working folder as its cwd, unless it has a workspace.
+
+    `/` is ignored, because builders write it for an image that names no folder.
+    """
     if spec.workspace or not working_dir.strip("/"):
         return spec
     # The empty folder that stands in for a workspace must not cover the image's own.
@@ -52,7 +55,7 @@ def _etc_files(spec: ContainerSpec, root: str) -> dict[str, str]:
 
 
 def _with_account(theirs: str, made_up: str, own_id: int) -> str:
-    """The user's line goes first, where a look-up by id finds it. An image's root stays its own."""
+    """Put the user's line first, where a look-up by id finds it. An image's root line is kept."""
     own = next(line for line in made_up.splitlines() if line.split(":")[2] == str(own_id))
     name, lines = own.partition(":")[0] + ":", theirs.splitlines()
     others = [line for line in lines if not line.startswith(name)]

@@ -123,6 +123,6 @@ def test_endless_output(open_box):
 def test_the_policys_timeout_bounds_run_and_not_spawn(open_box):
     box = open_box({"limits": {"timeout": "0.5s"}})
     process = box.spawn("sleep 1; echo done")
-    result = box.run_command("sleep 600", timeout=300)
+    result = box.run_command("sleep 600")
     assert (result.reason, result.blocked[0].setting) == ("timeout", "limits.timeout")
     assert process.wait().stdout == "done\n"

@@ -12,12 +12,14 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fumehood.policies.hosts import as_address
 
-_LIFE = datetime.timedelta(days=3650)  # the key goes with the sandbox, however long that lives
+_LIFE = datetime.timedelta(days=3650)  # the key is destroyed with the sandbox anyway
 _CLOCK_SKEW = datetime.timedelta(days=1)
 _PEM = serialization.Encoding.PEM
 
 
 class Authority:
+    """Signs the certificates with which the proxy intercepts TLS to fill in secrets."""
+
     def __init__(self, sandbox_id: str) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name(f"fumehood sandbox {sandbox_id}")
@@ -27,7 +29,7 @@ class Authority:
         )
 
     def context_for(self, host: str) -> ssl.SSLContext:
-        """A server's settings for posing as `host`. Blocks."""
+        """A server context with a new certificate for `host`. Call it in a worker."""
         key, address = ec.generate_private_key(ec.SECP256R1()), as_address(host)
         names = [x509.DNSName(host) if address is None else x509.IPAddress(address)]
         uses = [

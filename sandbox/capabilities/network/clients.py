@@ -60,10 +60,10 @@ def controls(secrets: list[Secret]) -> list[Control]:
     return added
 
 
-async def equip(
+async def install_files(
     operations: FileOperations, env: Mapping[str, str], authority: "Authority | None"
 ) -> dict[str, str]:
-    """Write the files into the sandbox, and give the variables that name them."""
+    """Write the files into the sandbox, and return the variables that name them."""
     files = _Files(operations)
     script = Path(__file__).with_name("node-proxy.cjs").read_bytes()
     preload = await files.write("node-proxy.cjs", script)
@@ -79,7 +79,7 @@ async def equip(
 
 
 async def _system_certificates(files: "_Files") -> list[bytes]:
-    """The sandbox's own; the host's, if it has none."""
+    """The sandbox's trusted certificates, or the host's if the sandbox has none."""
     for path in _SYSTEM_BUNDLES:
         if found := await files.certificates(path):
             return found

@@ -6,28 +6,23 @@ import os
 import socket
 import ssl
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 import h11
 
 from fumehood.base.hub.loop import in_worker
-from fumehood.base.results import Blocked
-from fumehood.capabilities.network.refusal import ProxyError, RefusedError
+from fumehood.capabilities.network.connection_log import ConnectionLog
+from fumehood.capabilities.network.errors import ProxyError, RefusedError
 from fumehood.capabilities.network.streams import CHUNK, SocketStream
 from fumehood.capabilities.network.upstream import Upstream, Upstreams
 from fumehood.policies.hosts import Address, Destination, HostList, as_address
 
 CONNECT_SECONDS = 30.0
 
-_NEXT_ADDRESS_SECONDS = 4.0  # for one that is not the last
-_MOST_LOOKUPS = 4  # slow ones must not take all the hub's workers
+_NEXT_ADDRESS_SECONDS = 4.0  # the connect timeout while there are more addresses to try
+_MAX_LOOKUPS = 4  # slow ones must not take all the hub's workers
 
 
-class Recorder(Protocol):
-    def record(self, blocked: Blocked | None, **facts: object) -> None: ...
-
-
-class Server(SocketStream):
+class ServerConnection(SocketStream):
     """A connection to a destination or, if `relay` is set, to a proxy that takes whole URLs."""
 
     relay: Upstream | None = None
@@ -59,14 +54,14 @@ class Server(SocketStream):
 
 
 class Dialer:
-    def __init__(self, allow: Sequence[str], recorder: Recorder) -> None:
+    def __init__(self, allow: Sequence[str], log: ConnectionLog) -> None:
         self._allowed = HostList(allow)
-        self._recorder = recorder
+        self._log = log
         self._upstreams = Upstreams()
-        self._lookups = asyncio.Semaphore(_MOST_LOOKUPS)
+        self._lookups = asyncio.Semaphore(_MAX_LOOKUPS)
         self._trust: ssl.SSLContext | None = None
 
-    async def dial(self, destination: Destination, *, plain_http: bool = False) -> Server:
+    async def dial(self, destination: Destination, *, plain_http: bool = False) -> ServerConnection:
         host, port = destination
         if destination not in self._allowed:  # before any lookup, which could carry data out
             raise RefusedError(destination, f"{destination} is not listed in network.allow")
@@ -80,19 +75,21 @@ class Dialer:
             why = f"{host} has an address that is not public; list {needed} in network.allow too"
             raise RefusedError(destination, why, str(needed))
         facts = {"addresses": [str(address) for address in addresses], "upstream": bool(upstream)}
-        self._recorder.record(None, host=host, port=port, **facts)
+        self._log.record(None, host=host, port=port, **facts)
         if not upstream:
-            with _explained(str(destination)):
+            with _as_proxy_error(str(destination)):
                 return await _connect(addresses, port)
-        with _explained("the host's upstream proxy"):
+        with _as_proxy_error("the host's upstream proxy"):
             return await self._through(upstream, destination, plain_http)
 
-    async def secure(self, server: Server, name: str) -> None:
-        """Start TLS, verified as the host program would."""
+    async def secure(self, server: ServerConnection, name: str) -> None:
+        """Start TLS, and verify the server against the host's trusted authorities."""
         self._trust = self._trust or await in_worker(ssl.create_default_context)
         await server.secure(self._trust, name)
 
-    async def _through(self, upstream: Upstream, destination: Destination, plain: bool) -> Server:
+    async def _through(
+        self, upstream: Upstream, destination: Destination, plain: bool
+    ) -> ServerConnection:
         server = await _connect(await self._resolve(upstream.host), upstream.port)
         try:
             if upstream.secure:
@@ -122,22 +119,24 @@ def resolve(name: str) -> list[Address]:
     return list(dict.fromkeys(filter(None, (as_address(str(a[4][0])) for a in answers))))
 
 
-async def _connect(addresses: Sequence[Address], port: int) -> Server:
+async def _connect(addresses: Sequence[Address], port: int) -> ServerConnection:
     failure = OSError("its name does not resolve")
     for address in addresses:
-        patience = CONNECT_SECONDS if address == addresses[-1] else _NEXT_ADDRESS_SECONDS
+        timeout = CONNECT_SECONDS if address == addresses[-1] else _NEXT_ADDRESS_SECONDS
         try:
-            async with asyncio.timeout(patience):
-                return Server(*await asyncio.open_connection(str(address), port, limit=CHUNK))
+            async with asyncio.timeout(timeout):
+                return ServerConnection(
+                    *await asyncio.open_connection(str(address), port, limit=CHUNK)
+                )
         except OSError as error:
             failure = error
     raise failure
 
 
 @contextlib.contextmanager
-def _explained(whom: str) -> Iterator[None]:
+def _as_proxy_error(peer: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         why = os.strerror(error.errno) if error.errno else str(error) or "it did not answer in time"
-        raise ProxyError(f"cannot connect to {whom}: {why}") from None
+        raise ProxyError(f"cannot connect to {peer}: {why}") from None

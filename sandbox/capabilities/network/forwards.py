@@ -14,7 +14,7 @@ from fumehood.policies.errors import UsageError
 from fumehood.state.audit.recorder import Audit
 
 MAX_FORWARDS = 64
-MAX_CALLERS = 2 * MAX_EACH_WAY  # of one forward: those that are carried, and those that wait
+MAX_CALLERS = 2 * MAX_EACH_WAY  # connections to one forward, whether active or waiting
 
 
 class Forwards(ForwardOperations):
@@ -65,7 +65,7 @@ class _Forward:
         self._connections: set[asyncio.Task[None]] = set()
 
     async def listen(self, host_port: int) -> int:
-        """Gives the port, which is any free one for 0."""
+        """Listen on `host_port`, or on any free port if that is 0, and return the port."""
         try:
             self._listener = await asyncio.start_server(
                 self._accept, "127.0.0.1", host_port, limit=CHUNK, start_serving=False
@@ -83,7 +83,7 @@ class _Forward:
         if len(self._connections) >= MAX_CALLERS:
             caller.close()
             return
-        task = in_background(self._carry(caller))
+        task = in_background(self._forward(caller))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
         task.add_done_callback(lambda _: caller.close())
@@ -94,7 +94,7 @@ class _Forward:
         for task in self._connections:
             task.cancel()
 
-    async def _carry(self, caller: SocketStream) -> None:
+    async def _forward(self, caller: SocketStream) -> None:
         with contextlib.suppress(OSError):
             tunnel = await self._tunnels.dial(self._port)
             with contextlib.closing(tunnel):

@@ -1,4 +1,4 @@
-"""One sandbox's way out. Lives on the hub, and loads the proxy only when a command calls it."""
+"""Connects a sandbox to its proxy. Runs on the hub, and loads the proxy at the first connection."""
 
 import asyncio
 from collections.abc import Coroutine, Mapping
@@ -9,6 +9,7 @@ from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.rpc.operations import FileOperations
+from fumehood.capabilities.network.connection_log import ConnectionLog
 from fumehood.policies.errors import StartError
 from fumehood.policies.etc import HOSTNAME
 from fumehood.policies.report import Control
@@ -20,9 +21,6 @@ if TYPE_CHECKING:
     from fumehood.capabilities.network.proxy import Proxy
     from fumehood.capabilities.network.secrets import Secret
 
-MAX_BLOCKED = 64  # in one result
-
-_REMEMBERED = 1024
 _DIRECT = f"localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}"
 
 
@@ -37,16 +35,14 @@ class Gateway:
     ) -> None:
         self.controls: list[Control] = []  # for the enforcement report, once it is prepared
         self._policy, self._sandbox_id = policy, sandbox_id
-        self._tunnels, self._files, self._audit = tunnels, files, audit
+        self._tunnels, self._files, self._log = tunnels, files, ConnectionLog(audit)
         self._secrets: list[Secret] = []
         self._authority: Authority | None = None
         self._proxy: Proxy | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        self._refusals = 0
-        self._last_refused: dict[Blocked, int] = {}  # oldest first
 
     async def prepare(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
-        """Start listening inside, and give the variables that lead commands there."""
+        """Listen inside the sandbox, and return the variables that point commands at the proxy."""
         policy = self._policy
         if policy.network.mode != "allowlist":
             return {}
@@ -67,12 +63,11 @@ class Gateway:
         return env | added
 
     def mark(self) -> int:
-        return self._refusals
+        """A value to pass to `blocked_since` later."""
+        return self._log.refusals
 
     def blocked_since(self, mark: int) -> list[Blocked]:
-        if mark == self._refusals:
-            return []
-        return [blocked for blocked, at in self._last_refused.items() if at > mark][:MAX_BLOCKED]
+        return self._log.blocked_since(mark)
 
     def _run(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Start a task that ends with the sandbox."""
@@ -86,18 +81,18 @@ class Gateway:
             task.cancel()
 
     def _set_up_clients(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
-        """In a worker. Gives the variables for secrets and for trust in the proxy."""
+        """Runs in a worker. Returns the variables for secrets and for trusting the proxy."""
         from fumehood.capabilities.network import clients  # noqa: PLC0415 (it loads TLS)
 
         self._secrets, self._authority = clients.load_secrets(self._policy, self._sandbox_id)
         self.controls = clients.controls(self._secrets)
-        added = run_blocking(clients.equip(self._files, sandbox_env, self._authority))
+        added = run_blocking(clients.install_files(self._files, sandbox_env, self._authority))
         return added | {secret.name: secret.placeholder.decode() for secret in self._secrets}
 
     def _make_proxy(self) -> "Proxy":
         from fumehood.capabilities.network.proxy import Proxy  # noqa: PLC0415 (it loads h11)
 
-        return Proxy(self._policy.network.allow, self._secrets, self._authority, self)
+        return Proxy(self._policy.network.allow, self._secrets, self._authority, self._log)
 
     async def _serve(self, client: Tunnel) -> None:
         try:
@@ -107,13 +102,3 @@ class Gateway:
             await self._proxy.serve(client)
         finally:
             client.close()
-
-    def record(self, blocked: Blocked | None, **facts: object) -> None:
-        """Note a connection: refused if `blocked` is given, else allowed."""
-        if blocked:
-            self._refusals += 1
-            self._last_refused.pop(blocked, None)
-            self._last_refused[blocked] = self._refusals
-            if len(self._last_refused) > _REMEMBERED:
-                del self._last_refused[next(iter(self._last_refused))]
-        self._audit("connection", allowed=not blocked, **facts)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import h11
 
-from fumehood.capabilities.network.refusal import BadRequestError, ProxyError, check_name
-from fumehood.capabilities.network.streams import Lookahead, Stream
+from fumehood.capabilities.network.errors import BadRequestError, ProxyError, check_name
+from fumehood.capabilities.network.streams import ByteStream, PeekableStream
 from fumehood.policies.hosts import Destination
 
 MAX_HEAD = 128 << 10
@@ -17,7 +17,7 @@ Head = h11.Request | h11.Response | h11.InformationalResponse
 
 FRAMING = (b"host", b"content-length", b"transfer-encoding")
 
-_FOR_ONE_HOP = (
+_HOP_BY_HOP = (
     *(b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization"),
     *(b"proxy-authenticate", b"te", b"trailer", b"upgrade", b"alt-svc"),
 )
@@ -25,12 +25,16 @@ _URL = re.compile(r"(https?)://([^/?#]*)([^#]*)", re.IGNORECASE)
 
 
 class Origin(NamedTuple):
+    """A server, and whether it is reached over TLS."""
+
     destination: Destination
     secure: bool
 
 
-class Peer:
-    def __init__(self, stream: Stream, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+class HttpConnection:
+    """The proxy's HTTP connection with a client or a server."""
+
+    def __init__(self, stream: ByteStream, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD)
 
@@ -44,17 +48,17 @@ class Peer:
         await self.stream.write(b"".join(self.http.send(event) or b"" for event in events))
 
     def next_cycle(self) -> bool:
-        """False if the connection cannot carry another exchange."""
+        """Prepare for the next request. False if the connection cannot be reused."""
         if reusable := self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
             self.http.start_next_cycle()
         return reusable
 
-    def switched(self) -> Lookahead:
-        """The stream, from where HTTP left off."""
-        return Lookahead(self.stream, self.http.trailing_data[0])
+    def switched(self) -> PeekableStream:
+        """The raw stream after a CONNECT or an upgrade, with the bytes already read."""
+        return PeekableStream(self.stream, self.http.trailing_data[0])
 
-    async def complain(self, error: ProxyError, method: bytes | None) -> None:
-        # In the status line too, which is all that most clients show of a refused CONNECT.
+    async def send_error(self, error: ProxyError, method: bytes | None) -> None:
+        # The reason goes in the status line too, which is all that most clients show for CONNECT.
         why = f"fumehood: {error}".encode("ascii", "replace")
         headers = {"Content-Type": "text/plain", "Content-Length": str(len(why) + 1)}
         head = h11.Response(
@@ -71,9 +75,10 @@ def header(head: Head, name: bytes) -> bytes:
 
 
 def end_to_end(head: Head) -> Headers:
+    """The headers that a proxy passes on: all but the hop-by-hop ones."""
     named = {token.strip() for token in header(head, b"connection").lower().split(b",")}
-    dropped = {*_FOR_ONE_HOP, *named.difference(FRAMING)}
-    if header(head, b"transfer-encoding"):  # with both, the next hop might believe the other
+    dropped = {*_HOP_BY_HOP, *named.difference(FRAMING)}
+    if header(head, b"transfer-encoding"):  # sending both would allow request smuggling
         dropped.add(b"content-length")
     kept = [
         (name, value) for name, value in head.headers.raw_items() if name.lower() not in dropped

@@ -1,4 +1,4 @@
-"""The proxy: one client's connection, from its first byte to its end."""
+"""The HTTP and SOCKS5 proxy through which a sandbox reaches the allowed hosts."""
 
 import asyncio
 import contextlib
@@ -11,17 +11,18 @@ import h11
 
 from fumehood.base.hub.loop import in_worker
 from fumehood.capabilities.network import socks, tls
-from fumehood.capabilities.network.dialer import Dialer, Recorder, Server
-from fumehood.capabilities.network.exchange import ServerLostError, exchange, outgoing
-from fumehood.capabilities.network.messages import Origin, Peer, destination_in, locate
-from fumehood.capabilities.network.refusal import (
+from fumehood.capabilities.network.connection_log import ConnectionLog
+from fumehood.capabilities.network.dialer import Dialer, ServerConnection
+from fumehood.capabilities.network.errors import (
     BadRequestError,
     ProxyError,
     RefusedError,
     check_name,
 )
-from fumehood.capabilities.network.secrets import Courier, Secret
-from fumehood.capabilities.network.streams import Lookahead, Stream, race, splice
+from fumehood.capabilities.network.exchange import ServerLostError, exchange, request_to_server
+from fumehood.capabilities.network.messages import HttpConnection, Origin, destination_in, locate
+from fumehood.capabilities.network.secrets import Secret, SecretInjector
+from fumehood.capabilities.network.streams import ByteStream, PeekableStream, race, splice
 from fumehood.policies.hosts import DEFAULT_PORTS, Destination
 
 if TYPE_CHECKING:
@@ -35,17 +36,17 @@ _REQUEST_LINE = re.compile(rb"\s*[A-Z-]+ \S+ HTTP/")
 
 
 class Proxy:
-    """What the connections of one sandbox share."""
+    """One sandbox's proxy: the allowlist and secrets that all its connections share."""
 
     def __init__(
         self,
         allow: Sequence[str],
         secrets: Sequence[Secret],
         authority: "Authority | None",
-        recorder: Recorder,
+        log: ConnectionLog,
     ) -> None:
-        self.dialer = Dialer(allow, recorder)
-        self.recorder = recorder
+        self.dialer = Dialer(allow, log)
+        self.log = log
         self._secrets = secrets
         if authority:
             self.context_for = functools.lru_cache(_CACHED_CERTIFICATES)(authority.context_for)
@@ -53,21 +54,23 @@ class Proxy:
     def secrets_for(self, destination: Destination) -> list[Secret]:
         return [secret for secret in self._secrets if destination in secret.hosts]
 
-    async def serve(self, client: Stream) -> None:
-        """Unless it calls `client.finish`, the stream was cut short."""
+    async def serve(self, client: ByteStream) -> None:
+        """Serve one connection. It ends with `client.finish()` only if no data was cut off."""
         with contextlib.suppress(OSError, h11.ProtocolError):
-            with contextlib.closing(_Session(self)) as session:
-                await session.serve(Lookahead(client))
+            with contextlib.closing(_ClientSession(self)) as session:
+                await session.serve(PeekableStream(client))
             # Closing on unread data resets the connection, which could lose our answer.
             async with asyncio.timeout(_LINGER_SECONDS):
                 while await client.read():
                     pass
 
 
-class _Session:
+class _ClientSession:
+    """One client's connection, and the server connection that it is using."""
+
     def __init__(self, proxy: Proxy) -> None:
         self._proxy = proxy
-        self._server: Server | None = None
+        self._server: ServerConnection | None = None
         self._origin: Origin | None = None  # what `_server` is ready to take requests for
 
     def close(self) -> None:
@@ -75,9 +78,9 @@ class _Session:
             self._server.close()
         self._server = self._origin = None
 
-    async def serve(self, client: Lookahead) -> None:
+    async def serve(self, client: PeekableStream) -> None:
         async with asyncio.timeout(IDLE_SECONDS):
-            is_socks = (await client.look()).startswith(socks.VERSION)
+            is_socks = (await client.peek()).startswith(socks.VERSION)
         if not is_socks:
             return await self._serve_http(client, None)
         try:
@@ -85,14 +88,16 @@ class _Session:
                 destination = await socks.read_request(client)
             server = await self._dial(destination)
         except ProxyError as error:
-            return await self._turn_away(client, error, socks.reply(error))
+            return await self._reject(client, error, socks.reply(error))
         await client.write(socks.reply())
         return await self._serve_tunnel(client, server, destination)
 
-    async def _serve_tunnel(self, client: Lookahead, server: Server, to: Destination) -> None:
-        far = Lookahead(server)
-        await race(client.look(), far.look())
-        if far.ahead or not client.ahead:  # neither TLS nor HTTP: their servers never speak first
+    async def _serve_tunnel(
+        self, client: PeekableStream, server: ServerConnection, to: Destination
+    ) -> None:
+        far = PeekableStream(server)
+        await race(client.peek(), far.peek())
+        if far.ahead or not client.ahead:  # TLS and HTTP servers never speak first
             return await splice(client, far)
         if client.ahead.startswith(tls.HANDSHAKE):
             return await self._serve_tls(client, far, to)
@@ -102,7 +107,7 @@ class _Session:
             return await self._serve_http(client, self._origin)
         return await splice(client, far)
 
-    async def _serve_tls(self, client: Lookahead, server: Stream, to: Destination) -> None:
+    async def _serve_tls(self, client: PeekableStream, server: ByteStream, to: Destination) -> None:
         try:
             async with asyncio.timeout(IDLE_SECONDS):
                 name = await tls.server_name(client)
@@ -111,7 +116,7 @@ class _Session:
             if name:
                 check_name(to, name, "the TLS hello")
         except ProxyError as error:
-            return await self._turn_away(client, error, tls.ACCESS_DENIED)
+            return await self._reject(client, error, tls.ACCESS_DENIED)
         if not self._proxy.secrets_for(to):
             return await splice(client, server)
         opened = tls.TlsStream(client, await in_worker(self._proxy.context_for, to.host))
@@ -119,8 +124,8 @@ class _Session:
             await opened.handshake()
         return await self._serve_http(opened, Origin(to, secure=True))
 
-    async def _serve_http(self, stream: Stream, tunnel: Origin | None) -> None:
-        client = Peer(stream, h11.SERVER)
+    async def _serve_http(self, stream: ByteStream, tunnel: Origin | None) -> None:
+        client = HttpConnection(stream, h11.SERVER)
         while True:
             method = None
             try:
@@ -129,17 +134,17 @@ class _Session:
                 method = request.method
                 if method == b"CONNECT" and not tunnel:
                     return await self._connect(client, request)
-                await self._carry(client, request, *locate(request, tunnel))
+                await self._forward(client, request, *locate(request, tunnel))
             except ProxyError as error:
                 self._record(error)
                 if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
                     raise ConnectionError("too late to tell the client") from None
-                await client.complain(error, method)
+                await client.send_error(error, method)
             if not client.next_cycle():
                 break
         return await stream.finish()
 
-    async def _connect(self, client: Peer, request: h11.Request) -> None:
+    async def _connect(self, client: HttpConnection, request: h11.Request) -> None:
         destination = destination_in(request.target.decode())
         if not isinstance(await client.receive(), h11.EndOfMessage):
             raise BadRequestError("CONNECT takes no body")
@@ -147,35 +152,37 @@ class _Session:
         await client.send(h11.Response(status_code=200, reason=b"Connected", headers=[]))
         await self._serve_tunnel(client.switched(), server, destination)
 
-    async def _carry(self, client: Peer, request: h11.Request, origin: Origin, path: bytes) -> None:
+    async def _forward(
+        self, client: HttpConnection, request: h11.Request, origin: Origin, path: bytes
+    ) -> None:
         to, was_open = origin.destination, self._origin == origin
         server = self._server
-        # With no origin yet, it is a tunnel's connection, still waiting for our own TLS.
+        # A server with no origin was dialled for a tunnel, and the proxy has yet to start TLS.
         if not server or server.has_ended or not (was_open or self._origin is None):
             server, was_open = await self._dial(to, plain_http=not origin.secure), False
         if origin.secure and not was_open:
             await self._proxy.dialer.secure(server, to.host)
         self._origin = origin
-        courier = Courier(self._proxy.secrets_for(to) if origin.secure else ())
-        request = outgoing(request, origin, path, server, courier)
-        if courier.used:
-            self._proxy.recorder.record(None, **to._asdict(), secrets=sorted(courier.used))
-        peer = Peer(server, h11.CLIENT)
+        injector = SecretInjector(self._proxy.secrets_for(to) if origin.secure else ())
+        request = request_to_server(request, origin, path, server, injector)
+        if injector.used:
+            self._proxy.log.record(None, **to._asdict(), secrets=sorted(injector.used))
+        peer = HttpConnection(server, h11.CLIENT)
         try:
-            await exchange(client, peer, request, courier)
+            await exchange(client, peer, request, injector)
         except ServerLostError:
-            if was_open:  # it closed an idle connection just then: a client knows to try again
+            if was_open:  # the server closed an idle connection; a reset makes the client retry
                 raise ConnectionResetError from None
             raise
         if not peer.next_cycle() or peer.http.trailing_data[0]:
             self.close()
 
-    async def _dial(self, destination: Destination, plain_http: bool = False) -> Server:
+    async def _dial(self, destination: Destination, plain_http: bool = False) -> ServerConnection:
         self.close()
         self._server = await self._proxy.dialer.dial(destination, plain_http=plain_http)
         return self._server
 
-    async def _turn_away(self, client: Stream, error: ProxyError, answer: bytes) -> None:
+    async def _reject(self, client: ByteStream, error: ProxyError, answer: bytes) -> None:
         self._record(error)
         await client.write(answer)
         await client.finish()
@@ -183,10 +190,10 @@ class _Session:
     def _record(self, error: ProxyError) -> None:
         if isinstance(error, RefusedError):
             facts = error.destination._asdict()
-            self._proxy.recorder.record(error.blocked, **facts, reason=str(error))
+            self._proxy.log.record(error.blocked, **facts, reason=str(error))
 
 
-async def _next_request(client: Peer) -> h11.Request | None:
+async def _next_request(client: HttpConnection) -> h11.Request | None:
     try:
         async with asyncio.timeout(IDLE_SECONDS):
             event = await client.receive()

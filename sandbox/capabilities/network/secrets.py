@@ -15,11 +15,13 @@ from fumehood.policies.hosts import HostList
 
 MAX_VALUE = 16 << 10
 
-_LEAST_ENCODED = 8  # a shorter run of base64 would turn up by chance
+_MIN_ENCODED = 8  # a shorter run of base64 would turn up by chance
 
 
 @dataclass(frozen=True)
 class Secret:
+    """A secret's real value, the placeholder that the sandbox sees, and its allowed hosts."""
+
     name: str
     placeholder: bytes
     hosts: HostList
@@ -38,16 +40,17 @@ class Secret:
         raise StartError(f"secrets.{name} needs the variable {rule.from_env}, which {fault}.")
 
 
-class Courier:
-    """Carries one destination's secrets through one exchange. With none, it changes nothing."""
+class SecretInjector:
+    """Fills a destination's secrets into one request, and masks them in the response."""
 
     def __init__(self, secrets: Sequence[Secret]) -> None:
         self.secrets = secrets
         self.used: set[str] = set()
-        self._forms = {form for secret in secrets for form in _forms(secret.value)}
-        self._held = b""
+        self._encodings = {form for secret in secrets for form in _encodings(secret.value)}
+        self._buffered = b""
 
     def fill(self, header: bytes) -> bytes:
+        """Replace the placeholders in a header's value, also inside a Basic login."""
         scheme, _, token = header.partition(b" ")
         if scheme.lower() != b"basic":
             return self._replace(header)
@@ -58,30 +61,31 @@ class Courier:
         if (filled := self._replace(login)) == login:
             return header
         token = base64.b64encode(filled)
-        self._forms.add(token)
+        self._encodings.add(token)
         return scheme + b" " + token
 
     def mask(self, data: bytes) -> bytes:
-        """Lengths stay the same, so that Content-Length and other framing stay true."""
-        for form in sorted(self._forms, key=len, reverse=True):
+        """Replace each secret with as many stars, so that Content-Length stays correct."""
+        for form in sorted(self._encodings, key=len, reverse=True):
             data = data.replace(form, b"*" * len(form))
         return data
 
     def mask_part(self, data: bytes) -> bytes:
-        """For a body that comes in parts; `rest` gives its end.
+        """Mask one part of a body, and buffer its end, where a secret may begin.
 
-        What is held back depends on no secret's content, or its delay would give that away.
+        How much is buffered does not depend on any secret's content, or the delay would leak it.
         No secret spans lines, so an event stream is never delayed.
         """
-        if not self._forms:
+        if not self._encodings:
             return data
-        data = self.mask(self._held + data)
-        cut = max(len(data) - max(map(len, self._forms)) + 1, data.rfind(b"\n") + 1)
-        self._held = data[cut:]
+        data = self.mask(self._buffered + data)
+        cut = max(len(data) - max(map(len, self._encodings)) + 1, data.rfind(b"\n") + 1)
+        self._buffered = data[cut:]
         return data[:cut]
 
-    def rest(self) -> bytes:
-        return self._held
+    def flush(self) -> bytes:
+        """The buffered end of the body."""
+        return self._buffered
 
     def _replace(self, text: bytes) -> bytes:
         for secret in self.secrets:
@@ -91,7 +95,7 @@ class Courier:
         return text
 
 
-def _forms(value: bytes) -> Iterator[bytes]:
+def _encodings(value: bytes) -> Iterator[bytes]:
     """How a server that echoes a value is likely to write it."""
     in_json = json.dumps(value.decode(errors="replace"))[1:-1].encode()
     yield from (value, in_json, in_json.replace(b"/", b"\\/"))
@@ -99,5 +103,5 @@ def _forms(value: bytes) -> Iterator[bytes]:
     for skipped in range(3):  # base64 differs with where in a group of three the value starts
         groups = value[skipped:]
         encoded = base64.b64encode(groups[: len(groups) // 3 * 3])
-        if len(encoded) >= _LEAST_ENCODED:
+        if len(encoded) >= _MIN_ENCODED:
             yield encoded

@@ -2,8 +2,8 @@
 
 import ipaddress
 
-from fumehood.capabilities.network.refusal import BadRequestError, ProxyError, RefusedError
-from fumehood.capabilities.network.streams import Lookahead
+from fumehood.capabilities.network.errors import BadRequestError, ProxyError, RefusedError
+from fumehood.capabilities.network.streams import PeekableStream
 from fumehood.policies.hosts import Destination
 
 VERSION = b"\x05"
@@ -15,7 +15,7 @@ _ADDRESS_SIZES = {1: 4, 4: 16}
 _CODES = {type(None): 0, RefusedError: 2, ProxyError: 4, BadRequestError: 7}
 
 
-async def read_request(client: Lookahead) -> Destination:
+async def read_request(client: PeekableStream) -> Destination:
     if _NO_LOGIN not in await client.take((await client.take(2))[1]):
         await client.write(VERSION + _NO_METHOD)
         await client.finish()

@@ -7,11 +7,11 @@ from typing import Protocol
 CHUNK = 128 << 10
 
 
-class Stream(Protocol):
-    """Failures are OSError."""
+class ByteStream(Protocol):
+    """A two-way stream of bytes. Its methods raise OSError."""
 
     async def read(self) -> bytes:
-        """Empty at the end."""
+        """The next bytes, or none at the end of the stream."""
 
     async def write(self, data: bytes) -> None: ...
 
@@ -48,27 +48,27 @@ class SocketStream:
         self._writer.transport.abort()
 
 
-class Lookahead:
+class PeekableStream:
     """A stream whose next bytes can be seen before they are read."""
 
-    def __init__(self, stream: Stream, ahead: bytes = b"") -> None:
+    def __init__(self, stream: ByteStream, ahead: bytes = b"") -> None:
         self.ahead = ahead
         self._stream = stream
 
-    async def look(self, least: int = 1) -> bytes:
-        """At least that many bytes, unless the stream ends first."""
+    async def peek(self, least: int = 1) -> bytes:
+        """Return the next bytes without consuming them: `least` or more, unless it ends first."""
         while len(self.ahead) < least and (data := await self._stream.read()):
             self.ahead += data
         return self.ahead
 
     async def take(self, count: int) -> bytes:
-        if len(await self.look(count)) < count:
+        if len(await self.peek(count)) < count:
             raise ConnectionError("the stream ended early")
         data, self.ahead = self.ahead[:count], self.ahead[count:]
         return data
 
     async def read(self) -> bytes:
-        return await self.take(len(await self.look()))
+        return await self.take(len(await self.peek()))
 
     async def write(self, data: bytes) -> None:
         await self._stream.write(data)
@@ -82,7 +82,7 @@ async def forever() -> None:
 
 
 async def race(*work: Awaitable[object]) -> None:
-    """Until one ends, whose error is raised. The others are cancelled."""
+    """Wait for the first to end, cancel the others, and raise the first one's error, if any."""
     tasks = [asyncio.ensure_future(one) for one in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -95,11 +95,13 @@ async def race(*work: Awaitable[object]) -> None:
             task.result()
 
 
-async def splice(near: Stream, far: Stream, from_far: Callable[[bytes], bytes] = bytes) -> None:
+async def splice(
+    near: ByteStream, far: ByteStream, from_far: Callable[[bytes], bytes] = bytes
+) -> None:
     """Copy both ways, until both have ended or a read fails."""
     ended = asyncio.Barrier(2)
 
-    async def copy(source: Stream, sink: Stream, convert: Callable[[bytes], bytes]) -> None:
+    async def copy(source: ByteStream, sink: ByteStream, convert: Callable[[bytes], bytes]) -> None:
         while True:
             data = await source.read()
             try:

@@ -1,4 +1,4 @@
-"""A client's TLS: reading the name that it asks for, and ending it here."""
+"""Reads the server name (SNI) from a client's TLS hello, and terminates TLS in the proxy."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Callable
 from typing import TypeVar
 
-from fumehood.capabilities.network.streams import CHUNK, Lookahead, Stream
+from fumehood.capabilities.network.streams import CHUNK, ByteStream, PeekableStream
 
 T = TypeVar("T")
 
@@ -18,16 +18,16 @@ _CLIENT_HELLO = b"\x01"
 _SERVER_NAME = b"\x00\x00"
 
 
-async def server_name(client: Lookahead) -> str | None:
-    """The name in its hello, which stays unread: empty if it has none, None if it is no hello.
+async def server_name(client: PeekableStream) -> str | None:
+    """Peek at the server name in a ClientHello: empty if there is none, None if it is invalid.
 
     Not left to `ssl`, which prints a traceback of its own for a name that is not ASCII.
     """
     message, at = b"", 0
     while len(message) < 4 + int.from_bytes(message[1:4]):  # it may be spread over many records
-        header = (await client.look(at + 5))[at : at + 5]
+        header = (await client.peek(at + 5))[at : at + 5]
         end = at + 5 + int.from_bytes(header[3:])
-        if header[:1] != HANDSHAKE or end > MAX_HELLO or len(await client.look(end)) < end:
+        if header[:1] != HANDSHAKE or end > MAX_HELLO or len(await client.peek(end)) < end:
             return None
         message, at = message + client.ahead[at + 5 : end], end
     try:
@@ -62,7 +62,7 @@ def _field(data: bytes, size: int) -> tuple[bytes, bytes]:
 class TlsStream:
     """The server's end of a TLS connection over any stream."""
 
-    def __init__(self, stream: Stream, context: ssl.SSLContext) -> None:
+    def __init__(self, stream: ByteStream, context: ssl.SSLContext) -> None:
         self._stream = stream
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)

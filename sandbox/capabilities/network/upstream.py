@@ -1,4 +1,4 @@
-"""The proxies that the host program itself is told to use."""
+"""The upstream proxies that the host's own environment variables name."""
 
 import base64
 import contextlib
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from fumehood.capabilities.network.refusal import ProxyError
+from fumehood.capabilities.network.errors import ProxyError
 from fumehood.policies.hosts import Destination, HostList, HostRule
 
 _LOOPBACK = ("localhost", "127.0.0.0/8", "::1")
@@ -21,13 +21,15 @@ class Upstream(NamedTuple):
 
 
 class Upstreams:
-    """As the usual variables say now. False if they name no proxy."""
+    """The host's http_proxy, https_proxy, all_proxy and no_proxy. False if they name no proxy."""
 
     def __init__(self) -> None:
         self._urls = {scheme: _variable(scheme) or _variable("all") for scheme in ("http", "https")}
         direct = _variable("no").replace(",", " ").split()
         self._everything_direct = "*" in direct
-        self._direct = HostList(form for entry in (*_LOOPBACK, *direct) for form in _forms(entry))
+        self._direct = HostList(
+            form for entry in (*_LOOPBACK, *direct) for form in _allowlist_entries(entry)
+        )
 
     def __bool__(self) -> bool:
         return any(self._urls.values()) and not self._everything_direct
@@ -48,8 +50,8 @@ class Upstreams:
         raise ProxyError(f"the host's {scheme}_proxy or all_proxy must be an http or https URL")
 
 
-def _forms(entry: str) -> Iterator[str]:
-    """An entry of no_proxy as those of an allowlist: with its subdomains, and on any port."""
+def _allowlist_entries(entry: str) -> Iterator[str]:
+    """Allowlist entries that equal one entry of no_proxy: with subdomains, and on any port."""
     entry = entry.lstrip("*.")
     if entry.count(":") > 1 and not entry.startswith("["):
         entry = f"[{entry}]"

@@ -14,7 +14,7 @@ from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
 from fumehood.capabilities.network import messages, tls
 from fumehood.capabilities.network.proxy import Proxy
-from fumehood.capabilities.network.streams import Lookahead
+from fumehood.capabilities.network.streams import PeekableStream
 from fumehood.policies.hosts import Destination
 from fumehood.runtimes.guest.wire import NUMBER, TUNNEL_WINDOW, Event, Frame, ProtocolError
 
@@ -94,7 +94,7 @@ def hello(name):
 
 
 def name_in(data):
-    return asyncio.run(tls.server_name(Lookahead(Client(data, 7))))
+    return asyncio.run(tls.server_name(PeekableStream(Client(data, 7))))
 
 
 def test_a_damaged_hello_gives_a_name_or_none():

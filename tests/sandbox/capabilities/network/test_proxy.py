@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from fumehood.base.results import Blocked
-from fumehood.capabilities.network import gateway
+from fumehood.capabilities.network import connection_log
 from support.web import ADDRESS, NAMES, Handler, serving
 
 RAW = """
@@ -39,7 +39,7 @@ def test_baseline_reports_what_it_refused_to_that_command_alone(open_builtin, we
 
 def test_blocked_is_bounded(open_builtin, web):
     result = open_builtin().run_command("curl -s 'http://a[1-100].test'")
-    assert len(result.blocked) == gateway.MAX_BLOCKED
+    assert len(result.blocked) == connection_log.MAX_BLOCKED
 
 
 @pytest.mark.parametrize("policy", ["restricted", "privileged"])

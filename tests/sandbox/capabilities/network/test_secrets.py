@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood import FumehoodError
-from fumehood.capabilities.network.secrets import Courier, Secret
+from fumehood.capabilities.network.secrets import Secret, SecretInjector
 from fumehood.policies.hosts import HostList
 
 VALUE = 'real/"value"+0123456789'
@@ -92,24 +92,24 @@ def test_a_bad_variable_stops_the_start(open_builtin, monkeypatch, value, why):
     assert "two" not in str(error.value)
 
 
-def courier():
-    return Courier([Secret("T", b"placeholder", HostList([]), VALUE.encode())])
+def injector():
+    return SecretInjector([Secret("T", b"placeholder", HostList([]), VALUE.encode())])
 
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.binary(max_size=40), st.binary(max_size=40), st.integers(1, 30))
 def test_an_echo_is_masked_wherever_the_body_is_cut(before, after, size):
-    body, masking = before + VALUE.encode() + after, courier()
+    body, masking = before + VALUE.encode() + after, injector()
     parts = [masking.mask_part(body[at : at + size]) for at in range(0, len(body), size)]
-    assert b"".join(parts) + masking.rest() == before + b"*" * len(VALUE) + after
+    assert b"".join(parts) + masking.flush() == before + b"*" * len(VALUE) + after
 
 
 def test_encoded_echoes_are_masked():
     encoded = [base64.b64encode(b"x" * n + VALUE.encode()).decode() for n in range(3)]
     for echo in (json.dumps(VALUE), quote(VALUE), quote(VALUE, safe=""), *encoded):
-        assert b"*" * 20 in courier().mask(echo.encode())
+        assert b"*" * 20 in injector().mask(echo.encode())
 
 
 def test_what_is_held_back_tells_nothing_of_the_value():
-    assert len(courier().mask_part(b"." * 99 + b"real")) == len(courier().mask_part(b"." * 103))
-    assert courier().mask_part(b"data: 1\n\n") == b"data: 1\n\n"
+    assert len(injector().mask_part(b"." * 99 + b"real")) == len(injector().mask_part(b"." * 103))
+    assert injector().mask_part(b"data: 1\n\n") == b"data: 1\n\n"

@@ -15,7 +15,7 @@ class BadRequestError(ProxyError):
 
 
 class RefusedError(ProxyError):
-    """The policy's doing."""
+    """The policy does not allow the destination."""
 
     status = 403
 
@@ -26,9 +26,10 @@ class RefusedError(ProxyError):
 
 
 def check_name(destination: Destination, claimed: str, where: str) -> None:
-    """A listed name must not be a way to another site on the same server.
+    """Raise if the client claims another host than the one that it connected to.
 
-    A listed address grants whatever is served there.
+    Otherwise an allowed name would lead to every site on the same server. An allowed IP address
+    does grant whatever is served there.
     """
     if destination.address is None:
         try:

@@ -3,16 +3,23 @@ from fumehood.agents.extensions.errors import ExtensionError as ExtensionError
 from fumehood.agents.extensions.handler import (
     AsyncLazyExtensionHandler as AsyncLazyExtensionHandler,
 )
+from fumehood.agents.extensions.handler import OnEvent as OnEvent
+from fumehood.agents.extensions.lease import Health as Health
 from fumehood.agents.extensions.manager import AsyncLeaseManager as AsyncLeaseManager
+from fumehood.agents.extensions.shapes import JsonObject as JsonObject
 from fumehood.agents.extensions.sync import LazyExtensionHandler as LazyExtensionHandler
 from fumehood.agents.extensions.sync import LeaseManager as LeaseManager
+from fumehood.agents.plugin.plugin import ProcessPlugin as ProcessPlugin
 from fumehood.agents.sessions.session import AsyncSessionProcessAdmin as AsyncSessionProcessAdmin
+from fumehood.agents.sessions.session import MayCancel as MayCancel
 from fumehood.agents.sessions.sync_session import SessionProcessAdmin as SessionProcessAdmin
 from fumehood.agents.sessions.values import CancelDeniedError as CancelDeniedError
+from fumehood.agents.sessions.values import CancelRequest as CancelRequest
+from fumehood.agents.sessions.values import CancelSource as CancelSource
+from fumehood.agents.sessions.values import OutcomeType as OutcomeType
 from fumehood.agents.sessions.values import ProcessHandle as ProcessHandle
 from fumehood.agents.sessions.values import ProcessOutcome as ProcessOutcome
 from fumehood.agents.tools.definition import Tool as Tool
-from fumehood.agents.tools.plugin import ProcessPlugin as ProcessPlugin
 from fumehood.agents.tools.result import ToolResult as ToolResult
 from fumehood.api.arguments import PIPE as PIPE
 from fumehood.api.changes import AsyncChanges as AsyncChanges
@@ -76,3 +83,4 @@ from fumehood.policies.schema import NetworkPolicy as NetworkPolicy
 from fumehood.policies.schema import PolicyKeys as PolicyKeys
 from fumehood.policies.schema import SecretKeys as SecretKeys
 from fumehood.policies.schema import SecretPolicy as SecretPolicy
+from fumehood.state.registry.events import ProcessEvent as ProcessEvent

@@ -4,8 +4,9 @@ import errno
 import math
 import os
 import signal as signals
-from collections.abc import Mapping, Sequence
-from typing import IO
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import IO, Any
 
 from fumehood.base.file_errors import file_error
 from fumehood.base.timeouts import UNLIMITED
@@ -83,6 +84,16 @@ def count(what: str, value: int, least: int = 0, most: int = _LARGEST) -> int:
         bounds = f"{least} or more" if most == _LARGEST else f"from {least} to {most}"
         raise UsageError(f"{what} must be a whole number, {bounds}, not {value!r}")
     return value
+
+
+def items(what: str, value: object, most: int | None = None) -> list[Any]:
+    """A list, a set or their like. A string is refused, since it would pass as its characters."""
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise UsageError(f"{what} must be a list, not {value!r:.80}")
+    found = list(islice(value, None if most is None else most + 1))
+    if most is not None and len(found) > most:
+        raise UsageError(f"{what} must be a list of at most {most}")
+    return found
 
 
 def terminal_size(size: Sequence[int]) -> list[int]:

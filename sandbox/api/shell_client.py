@@ -71,9 +71,13 @@ class ShellClient:
         self.status.update({"cursor": step["end"], "cwd": step["cwd"]})
         return step
 
-    async def write(self, data: bytes) -> None:
+    async def approves(self, data: bytes) -> bool:
+        """Whether typing this needed the person's approval, and got it."""
         at_prompt = bool(self._on_ask) and (await self.look())["state"] == "idle"
-        approved = at_prompt and await is_approved(self.holder, decode(data), self._on_ask)
+        return at_prompt and await is_approved(self.holder, decode(data), self._on_ask)
+
+    async def write(self, data: bytes) -> None:
+        approved = await self.approves(data)
         await self.holder.shell_write(pid=self._pid, data=data, approved=approved)
 
     async def look(

@@ -58,14 +58,14 @@ def batch(
     finally:
         if junit is not None:
             name = "stdin" if file == "-" else Path(file).stem
-            _write_junit(junit, batch_reports.as_junit(job.outcomes, name))
+            _write_junit(junit, batch_reports.as_junit(job.reports, name))
         if as_json:
-            print_json(batch_reports.as_json(job.outcomes, policy.digest))
+            print_json(batch_reports.as_json(job.reports, policy.digest))
         else:
-            print_text("\n".join(batch_reports.as_lines(job.outcomes)))
-    if out and not any(outcome.collected for outcome in job.outcomes):
+            print_text("\n".join(batch_reports.as_lines(job.reports)))
+    if out and not any(outcome.collected for outcome in job.reports):
         say(f"no file was collected for {', '.join(collect)}")
-    return int(any(outcome.status != "passed" for outcome in job.outcomes))
+    return int(any(outcome.status != "passed" for outcome in job.reports))
 
 
 def _read(file: str, most: int) -> bytes:

@@ -1,21 +1,28 @@
 """`fumehood serve`: the tools, for an agent host that talks over stdin and stdout."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from fumehood.agents.plugin.groups import choose
+from fumehood.agents.servers import tau as tau_server
+from fumehood.agents.servers.service import ToolService, working_in
+from fumehood.agents.servers.synaps import manifest as plugin
+from fumehood.agents.servers.synaps import server as synaps_server
+from fumehood.api.sync_context import SandboxContext
+from fumehood.base.settings.config import SandboxConfig
+from fumehood.base.settings.prepare import refuse_unapproved
+from fumehood.cli import serve_stdio
 from fumehood.cli.options import SandboxOptions, sandbox_options
 from fumehood.cli.printing import print_text
 from fumehood.policies.errors import UsageError
-
-if TYPE_CHECKING:
-    from fumehood.agents.servers.toolset import Offer
-    from fumehood.base.settings.config import SandboxConfig
-    from fumehood.policies.model import Policy
+from fumehood.policies.load import PRESETS
+from fumehood.policies.model import Policy
 
 _SHARED = (
     click.option("--tools", metavar="GROUPS", default="", help="Add any of shell,files,handles."),
@@ -37,26 +44,21 @@ def _server(command: Callable[..., int | None]) -> click.Command:
 @_server
 def mcp(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> int:
     """Serve MCP, with a sandbox of its own or the detached sandbox NAME."""
-    from fumehood.agents.servers import stdio
-
-    offer = _offer(options, name, tools, manage_only)
+    service = _service(options, name, tools, manage_only)
     try:
-        from fumehood.agents.servers.mcp import serve
+        from fumehood.agents.servers.mcp import serve  # noqa: PLC0415 (the SDK is optional)
     except ImportError as error:
         raise UsageError(
             f"serving MCP needs version 2 of its SDK ({error}): pip install 'fumehood[mcp]'"
         ) from None
-    return stdio.run(partial(serve, offer), offer.close)
+    return serve_stdio.run(partial(serve, service), service.close)
 
 
 @_server
 def tau(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> int:
     """Be a plugin of tau, with a sandbox for each session or the detached sandbox NAME."""
-    from fumehood.agents.servers import stdio
-    from fumehood.agents.servers.tau import serve
-
-    offer = _offer(options, name, tools, manage_only)
-    return stdio.run(partial(serve, offer), offer.close)
+    service = _service(options, name, tools, manage_only)
+    return serve_stdio.run(partial(tau_server.serve, service), service.close)
 
 
 @_server
@@ -65,61 +67,48 @@ def synaps(
     options: SandboxOptions, name: str | None, tools: str, manage_only: bool, manifest: bool
 ) -> int:
     """Be an extension of synaps, with a sandbox of its own or the detached sandbox NAME."""
-    import json
-
-    from fumehood.agents.servers import stdio
-    from fumehood.agents.servers.synaps import manifest as plugin
-    from fumehood.agents.servers.synaps.server import serve
-    from fumehood.agents.servers.toolset import working_in
-
-    offer = _offer(options, name, tools, manage_only)
+    service = _service(options, name, tools, manage_only)
     if manifest:
         arguments = _arguments(options, tools=tools or None, manage_only=manage_only)
         print_text(json.dumps(plugin.manifest([*arguments, *([name] if name else [])]), indent=2))
         return 0
-    if offer.follows_host:
-        offer.config = working_in(offer.config, plugin.host_folder())
-    return stdio.run(partial(serve, offer, partial(_preset, options, name)), offer.close)
+    if service.follows_host:
+        service.config = working_in(service.config, plugin.host_folder())
+    return serve_stdio.run(
+        partial(synaps_server.serve, service, partial(_preset, options, name)), service.close
+    )
 
 
-def _offer(options: SandboxOptions, name: str | None, tools: str, manage_only: bool) -> "Offer":
+def _service(
+    options: SandboxOptions, name: str | None, tools: str, manage_only: bool
+) -> ToolService:
     """Starts no container, but finds what is wrong with the command line before the host waits."""
-    from fumehood.agents.servers.toolset import Offer
-    from fumehood.agents.tools.groups import GROUPS, choose
-    from fumehood.api.sync_context import SandboxContext
-    from fumehood.base.settings.config import SandboxConfig
-
-    needing = [group for group in choose(tools, True) if GROUPS[group].needs_sandbox]
+    needing = [key for key, group in choose(tools, True).items() if group.needs_sandbox]
     if manage_only and (extra := [group for group in needing if group in tools]):
         raise UsageError(f"--manage-only runs nothing; take {', '.join(extra)} out of --tools")
     if name is not None:
         if options.any_given:
             raise UsageError(f"{name!r} got its options from `fumehood create`; give none here")
         with SandboxContext.connect(name) as box:
-            return Offer(box.config, name, tools, manage_only)
+            return ToolService(box.config, name, tools, manage_only)
     if manage_only:
         raise UsageError("--manage-only needs the NAME of a sandbox from `fumehood create`")
-    return Offer(
+    return ToolService(
         _approved(options)[0],
         groups=tools,
         follows_host=not (options.no_workspace or options.workspace or SandboxConfig().workspace),
-        ready=options.forward_ports if options.forward else None,
+        prepare=options.forward_ports if options.forward else None,
     )
 
 
-def _approved(options: SandboxOptions) -> "tuple[SandboxConfig, Policy]":
-    from fumehood.base.settings.prepare import refuse_unapproved
-
+def _approved(options: SandboxOptions) -> tuple[SandboxConfig, Policy]:
     config, policy = options.resolve()
     refuse_unapproved(config, policy)
     return config, policy
 
 
-def _preset(options: SandboxOptions, name: str | None, preset: str) -> "Policy":
+def _preset(options: SandboxOptions, name: str | None, preset: str) -> Policy:
     """What the settings editor may choose: never a way round a policy that was set on purpose."""
-    from fumehood.base.settings.config import SandboxConfig
-    from fumehood.policies.load import PRESETS
-
     if name is not None:
         raise UsageError(f"the policy of {name!r} was fixed by `fumehood create`")
     if options.policy not in (None, preset):
@@ -131,16 +120,14 @@ def _preset(options: SandboxOptions, name: str | None, preset: str) -> "Policy":
 
 def _arguments(options: SandboxOptions, **more: object) -> list[str]:
     """The command line again, with paths that hold in any folder."""
-    from fumehood.policies.load import PRESETS
-
-    given: dict[str, Any] = vars(options) | more
+    values: dict[str, Any] = vars(options) | more
     for key in ("policy", "workspace", "image"):
-        value = given[key] and os.path.expanduser(given[key])
+        value = values[key] and os.path.expanduser(values[key])
         if value and os.path.exists(value) and not (key == "policy" and value in PRESETS):
-            given[key] = os.path.abspath(value) if key != "image" or value[0] in "./" else value
+            values[key] = os.path.abspath(value) if key != "image" or value[0] in "./" else value
     return [
         f"--{key.replace('_', '-')}" + ("" if each is True else f"={each}")
-        for key, value in given.items()
+        for key, value in values.items()
         for each in (value if isinstance(value, tuple) else [value])
         if each not in (None, False)
     ]

@@ -10,7 +10,7 @@ from deepagents.backends.sandbox import BaseSandbox
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.sync_context import SandboxContext
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.integrations.remarks import joined, with_remarks
+from fumehood.integrations.explanations import joined, with_explanation
 from fumehood.policies.errors import PolicyError, UsageError
 
 __all__ = ["FumehoodSandbox"]
@@ -57,7 +57,7 @@ class FumehoodSandbox(BaseSandbox):
             result = await self._box.run_command(command, timeout=timeout or None)
         except (UsageError, PolicyError) as error:  # the model made the call, so tell the model
             return ExecuteResponse(f"fumehood: {error}\n", exit_code=126)
-        output = with_remarks(joined(result.stdout, result.stderr), result)
+        output = with_explanation(joined(result.stdout, result.stderr), result)
         # Deep Agents takes a missing exit code for success.
         code = -1 if result.exit_code is None else result.exit_code
         return ExecuteResponse(output, code, result.truncated)

@@ -20,7 +20,7 @@ from inspect_ai.util import (
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.base.results import Result
 from fumehood.base.settings.config import SandboxConfig
-from fumehood.integrations.remarks import joined, with_remarks
+from fumehood.integrations.explanations import joined, with_explanation
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.policies.load import PRESETS
 
@@ -157,7 +157,7 @@ def _settings(config: SandboxEnvironmentConfigType | None) -> SandboxConfig:
 
 def _translated(program: str, result: Result) -> ExecResult[str]:
     if result.exit_code is None or result.reason == "cancelled":
-        raise SandboxUnavailableError(with_remarks("", result).strip())
+        raise SandboxUnavailableError(with_explanation("", result).strip())
     if result.timed_out:
         raise TimeoutError(f"the command was killed after {result.duration:.0f} seconds")
     most = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
@@ -171,5 +171,5 @@ def _translated(program: str, result: Result) -> ExecResult[str]:
     if result.exit_code == 126 and result.stderr == f"fumehood: {program}: {refusal}\n":
         raise PermissionError(errno.EACCES, refusal, program)
     return ExecResult(
-        result.ok, result.exit_code, result.stdout, with_remarks(result.stderr, result)
+        result.ok, result.exit_code, result.stdout, with_explanation(result.stderr, result)
     )

@@ -27,7 +27,7 @@ from fumehood.api.context import AsyncSandboxContext
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.capabilities.files.entries import FileInfo
-from fumehood.integrations.remarks import with_remarks
+from fumehood.integrations.explanations import with_explanation
 from fumehood.integrations.resolving import real_path
 from fumehood.policies.errors import SandboxClosedError, UsageError
 
@@ -102,7 +102,7 @@ class FumehoodWorkspaceBackend:
                 kept = max(len(result.stdout_bytes), len(result.stderr_bytes))
                 message = "the output passed the policy's limits.output; send it to a file"
                 raise WorkspaceOutputLimitError(message, limit=kept, **output)
-        stderr = with_remarks(result.stderr, result)
+        stderr = with_explanation(result.stderr, result)
         return CommandResult(exit_code=result.exit_code, stdout=result.stdout, stderr=stderr)
 
     async def read_bytes(self, path: str) -> bytes:

@@ -82,14 +82,14 @@ def _decode(line: bytes) -> Any:
     return value
 
 
-def _fill(call: Call, given: Any) -> None:
-    if not isinstance(given, dict):
+def _fill(call: Call, value: Any) -> None:
+    if not isinstance(value, dict):
         raise UsageError(f"each line must be one object, such as {_EXAMPLE}")
-    name, tool, arguments = map(given.get, _KEYS)
+    name, tool, arguments = map(value.get, _KEYS)
     if name is not None and (type(name) not in (str, int) or not 0 < len(str(name)) <= MAX_ID):
         raise UsageError(f'"id" must be a whole number, or a string of 1 to {MAX_ID} characters')
     call.id = name
-    for key in given:
+    for key in value:
         if key not in _KEYS:
             raise UsageError(f"{key!r:.60} is not a key of a call. {suggest(key, _KEYS)}")
     if not isinstance(tool, str) or not 0 < len(tool) <= MAX_ID:

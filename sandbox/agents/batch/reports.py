@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from fumehood.agents.batch.runner import Outcome
+from fumehood.agents.batch.runner import CallReport
 from fumehood.base.text import clean
 
 VERSION = 1
@@ -15,53 +15,53 @@ _LINES_SHOWN = 20
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
-def counts(outcomes: Sequence[Outcome]) -> dict[str, int]:
-    counted = Counter(outcome.status for outcome in outcomes)
+def counts(reports: Sequence[CallReport]) -> dict[str, int]:
+    counted = Counter(report.status for report in reports)
     return {status: counted[status] for status in ("passed", "failed", "error")}
 
 
-def as_json(outcomes: Sequence[Outcome], policy_digest: str) -> dict[str, Any]:
+def as_json(reports: Sequence[CallReport], policy_digest: str) -> dict[str, Any]:
     return {
         "version": VERSION,
-        "ok": all(outcome.status == "passed" for outcome in outcomes),
+        "ok": all(report.status == "passed" for report in reports),
         "policy": policy_digest,
-        "counts": counts(outcomes),
+        "counts": counts(reports),
         "results": [
             {
-                "line": outcome.call.line,
-                "id": outcome.call.id,
-                "tool": outcome.call.tool,
-                "status": outcome.status,
-                "error": outcome.error,
-                "duration": round(outcome.duration, 3),
-                "data": outcome.result and outcome.result.data,
-                "folder": outcome.folder and str(outcome.folder),
-                "collected": outcome.collected,
-                "not_collected": outcome.not_collected,
+                "line": report.call.line,
+                "id": report.call.id,
+                "tool": report.call.tool,
+                "status": report.status,
+                "error": report.error,
+                "duration": round(report.duration, 3),
+                "data": report.result and report.result.data,
+                "folder": report.folder and str(report.folder),
+                "collected": report.collected,
+                "not_collected": report.not_collected,
             }
-            for outcome in outcomes
+            for report in reports
         ],
     }
 
 
-def as_junit(outcomes: Sequence[Outcome], name: str) -> bytes:
-    counted = counts(outcomes)
+def as_junit(reports: Sequence[CallReport], name: str) -> bytes:
+    counted = counts(reports)
     totals = {
-        "tests": len(outcomes),
+        "tests": len(reports),
         "failures": counted["failed"],
         "errors": counted["error"],
-        "time": f"{sum(outcome.duration for outcome in outcomes):.3f}",
+        "time": f"{sum(report.duration for report in reports):.3f}",
     }
     root = ElementTree.Element("testsuites")
     suite = _add(root, "testsuite", name=name, skipped=0, **totals)
-    for outcome in outcomes:
-        call, time = outcome.call, f"{outcome.duration:.3f}"
+    for report in reports:
+        call, time = report.call, f"{report.duration:.3f}"
         case = _add(suite, "testcase", name=call.name, classname=name, time=time)
-        if outcome.status != "passed":
-            kind = "failure" if outcome.status == "failed" else "error"
-            message = f"line {call.line}: {_cause(outcome)}"
-            _add(case, kind, "\n".join(_details(outcome)), message=message)
-        for tag, text in zip(("system-out", "system-err"), _streams(outcome), strict=True):
+        if report.status != "passed":
+            kind = "failure" if report.status == "failed" else "error"
+            message = f"line {call.line}: {_cause(report)}"
+            _add(case, kind, "\n".join(_details(report)), message=message)
+        for tag, text in zip(("system-out", "system-err"), _streams(report), strict=True):
             if text:
                 _add(case, tag, text)
     ElementTree.indent(root)
@@ -69,37 +69,37 @@ def as_junit(outcomes: Sequence[Outcome], name: str) -> bytes:
     return document + b"\n"
 
 
-def as_lines(outcomes: Sequence[Outcome]) -> Iterator[str]:
+def as_lines(reports: Sequence[CallReport]) -> Iterator[str]:
     """No line starts with a sandbox's text, which a CI runner might take as an order."""
-    for outcome in outcomes:
-        call = outcome.call
+    for report in reports:
+        call = report.call
         title = f"line {call.line}" + ("" if call.id is None else f" ({call.id})")
-        cause = f"{outcome.duration:.2f} s" if outcome.status == "passed" else _cause(outcome)
-        yield f"{outcome.status:6} " + " ".join(clean(f"{title}: {cause}").split())
-        yield from (f"     | {line}" for line in _details(outcome))
-    yield ", ".join(f"{count} {status}" for status, count in counts(outcomes).items())
+        cause = f"{report.duration:.2f} s" if report.status == "passed" else _cause(report)
+        yield f"{report.status:6} " + " ".join(clean(f"{title}: {cause}").split())
+        yield from (f"     | {line}" for line in _details(report))
+    yield ", ".join(f"{count} {status}" for status, count in counts(reports).items())
 
 
-def _cause(outcome: Outcome) -> str:
-    if outcome.error or not outcome.result:
-        return outcome.error or ""
-    data = outcome.result.data
+def _cause(report: CallReport) -> str:
+    if report.error or not report.result:
+        return report.error or ""
+    data = report.result.data
     if data.get("reason") == "exited":
         return f"exit code {data['exit_code']}"
     return str(data.get("reason") or "the tool reported a failure")
 
 
-def _streams(outcome: Outcome) -> tuple[str, str]:
-    if not (result := outcome.result):
+def _streams(report: CallReport) -> tuple[str, str]:
+    if not (result := report.result):
         return "", ""
     return result.data.get("stdout", result.text), result.data.get("stderr", "")
 
 
-def _details(outcome: Outcome) -> list[str]:
-    texts = [f"not collected: {name}: {why}" for name, why in outcome.not_collected.items()]
-    if outcome.result and outcome.result.is_error:
-        blocked = outcome.result.data.get("blocked", ())
-        texts += _streams(outcome)
+def _details(report: CallReport) -> list[str]:
+    texts = [f"not collected: {name}: {why}" for name, why in report.not_collected.items()]
+    if report.result and report.result.is_error:
+        blocked = report.result.data.get("blocked", ())
+        texts += _streams(report)
         texts += ["blocked: {kind} {target} ({setting})".format(**entry) for entry in blocked]
     return [line for text in texts for line in clean(text).splitlines()[-_LINES_SHOWN:]]
 

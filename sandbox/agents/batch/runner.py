@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from fumehood.agents.batch.reading import Call
-from fumehood.agents.tools.plugin import ProcessPlugin
+from fumehood.agents.tools.context import ToolContext
+from fumehood.agents.tools.definition import call_tool
+from fumehood.agents.tools.groups import CORE_GROUPS, tools_in
 from fumehood.agents.tools.result import ToolResult, failure
+from fumehood.agents.tools.timeouts import MAX_SECONDS, DefaultTimeout
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.pool import Pool, Worker
 from fumehood.api.sync_context import SandboxContext, blocking_context
@@ -22,11 +24,11 @@ from fumehood.base.settings.prepare import refuse_unapproved
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.model import Policy
 
-_LONGEST_TIMEOUT = 3600  # that the run_command tool takes; the policy's limit still applies
+_TOOLS = tools_in(CORE_GROUPS[name] for name in ("processes", "commands", "files"))
 
 
 @dataclass
-class Outcome:
+class CallReport:
     call: Call
     result: ToolResult | None = None  # None if the call was not carried out
     error: str | None = None
@@ -55,18 +57,18 @@ def on_overlay(config: SandboxConfig, policy: Policy) -> tuple[SandboxConfig, Po
 
 
 class Batch:
-    """`outcomes` has one for each call, also after an interrupted `run`."""
+    """`reports` has one for each call, also after an interrupted `run`."""
 
     def __init__(
         self, calls: Sequence[Call], config: SandboxConfig, globs: Sequence[str], out: str | None
     ) -> None:
         self._calls, self._config, self._globs, self._out = calls, config, globs, out
         unfinished = "the batch was stopped before this call ended"
-        self.outcomes = [Outcome(call, error=call.fault or unfinished) for call in calls]
+        self.reports = [CallReport(call, error=call.fault or unfinished) for call in calls]
 
     def run(self, sandboxes: int) -> None:
-        async def keep(index: int, outcome: Outcome) -> None:
-            self.outcomes[index] = outcome
+        async def keep(index: int, report: CallReport) -> None:
+            self.reports[index] = report
 
         # `out` may be in the workspace, where later lines would see what earlier ones made.
         with tempfile.TemporaryDirectory(prefix="fumehood-batch-") as staging:
@@ -75,29 +77,31 @@ class Batch:
             try:
                 run_blocking(workers.run(keep, progress=True))
             finally:
-                for outcome in self.outcomes:
-                    self._deliver(outcome)
+                for report in self.reports:
+                    self._deliver(report)
 
-    def _carry_out(self, staging: Path, worker: Worker[AsyncSandboxContext], call: Call) -> Outcome:
-        outcome, began = Outcome(call, error=call.fault), time.monotonic()
+    def _carry_out(
+        self, staging: Path, worker: Worker[AsyncSandboxContext], call: Call
+    ) -> CallReport:
+        report, began = CallReport(call, error=call.fault), time.monotonic()
         if call.fault:
-            return outcome
+            return report
         try:
             box = blocking_context(worker.box)
             result = _call_tool(box, call)
             if result.data.keys() == {"error"}:
-                outcome.error = result.text
+                report.error = result.text
             else:
-                outcome.result = result
+                report.result = result
                 if self._out:
-                    self._collect(box, result, staging / _folder_name(call), outcome)
+                    self._collect(box, result, staging / _folder_name(call), report)
         finally:
             worker.discard()
-        outcome.duration = time.monotonic() - began
-        return outcome
+        report.duration = time.monotonic() - began
+        return report
 
     def _collect(
-        self, box: SandboxContext, result: ToolResult, folder: Path, outcome: Outcome
+        self, box: SandboxContext, result: ToolResult, folder: Path, report: CallReport
     ) -> None:
         try:
             if "pid" in result.data:  # children left behind may still write
@@ -105,36 +109,29 @@ class Batch:
             folder.mkdir()
             moved = box.files.download(".", folder, glob=list(self._globs))
         except (FumehoodError, OSError) as error:
-            outcome.error = f"its files cannot be fetched: {error}"
+            report.error = f"its files cannot be fetched: {error}"
         else:
-            outcome.folder = folder
-            outcome.collected, outcome.not_collected = moved.files, moved.skipped
+            report.folder = folder
+            report.collected, report.not_collected = moved.files, moved.skipped
 
-    def _deliver(self, outcome: Outcome) -> None:
-        if not (self._out and (staged := outcome.folder)):
+    def _deliver(self, report: CallReport) -> None:
+        if not (self._out and (staged := report.folder)):
             return
-        outcome.folder = folder = Path(self._out, staged.name)
+        report.folder = folder = Path(self._out, staged.name)
         try:
             if folder.is_dir() and not folder.is_symlink():
                 shutil.rmtree(folder)
             folder.unlink(missing_ok=True)
             shutil.move(staged, folder)
         except OSError as error:
-            outcome.error = f"its files cannot be put in {folder}: {error}"
+            report.error = f"its files cannot be put in {folder}: {error}"
 
 
 def _call_tool(box: SandboxContext, call: Call) -> ToolResult:
-    arguments: dict[str, Any] = call.arguments
-    if call.tool == "run_command":
-        if arguments.get("wait") not in (None, True):
-            return failure('a sandbox ends with its line, and would kill this; remove "wait"')
-        limit = run_blocking(run_blocking(box.aio.client.holder()).time_limit())
-        if arguments.get("timeout_secs") is None:
-            arguments = {
-                **arguments,
-                "timeout_secs": min(limit or _LONGEST_TIMEOUT, _LONGEST_TIMEOUT),
-            }
-    return ProcessPlugin.with_context(box, groups=["files"]).call(call.tool or "", arguments)
+    if call.tool == "run_command" and call.arguments.get("wait") not in (None, True):
+        return failure('a sandbox ends with its line, and would kill this; remove "wait"')
+    context = ToolContext(box.aio.scope, box.aio, default_timeout=DefaultTimeout(MAX_SECONDS))
+    return run_blocking(call_tool(_TOOLS, context, call.tool, call.arguments))
 
 
 def _folder_name(call: Call) -> str:

@@ -1,201 +1,75 @@
-"""One extension process in a sandbox of its own, and the JSON-RPC with it. On the hub."""
+"""One extension process, as its lease sees it. On the hub.
+
+All that touches the process or its output runs on a loop of the process's own. So neither a flood
+of messages nor a busy registry can hold up the hub, or another extension.
+"""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from fumehood.agents.extensions.declarations import check_greeting
-from fumehood.agents.extensions.errors import (
-    ExtensionError,
-    LostError,
-    RefusedError,
-    SilenceError,
-    UnsentError,
-)
-from fumehood.agents.extensions.inbox import Feed, Notices
+from fumehood.agents.extensions.connection import STOPPED, Connection
+from fumehood.agents.extensions.errors import UnsentError
+from fumehood.agents.extensions.inbox import Feed, Notifications
 from fumehood.agents.extensions.plugin import Plugin
-from fumehood.agents.extensions.shapes import Json, check_plain, quoted
-from fumehood.agents.jsonrpc import framing
-from fumehood.api.arguments import PIPE
-from fumehood.api.context import AsyncSandboxContext
-from fumehood.api.process import AsyncProcess
-from fumehood.base.hub.loop import Notifier, in_background, in_worker
-from fumehood.base.results import Chunk
-from fumehood.policies.errors import FumehoodError, UsageError
-
-SHUTDOWN_SECONDS = 0.5  # for the reply, and again for the exit
-LAST_CALL_SECONDS = 3.0
-MAX_UNREAD = 16 << 20
-LOG_BYTES = 4096
-_DECODED_ON_HUB = 8 << 10
+from fumehood.agents.own_loop import OwnLoop
+from fumehood.base.hub.loop import hub, in_background
 
 
 class Child:
-    def __init__(self, plugin: Plugin, notices: Notices, on_loss: Callable[[str], None]) -> None:
-        self.pid: int | None = None
+    def __init__(
+        self, plugin: Plugin, notifications: Notifications, on_loss: Callable[[str], None]
+    ) -> None:
         self.loss: str | None = None  # why it is no longer of use
         self.is_retired = False  # no new call may begin
-        self.log = b""
-        self._plugin, self._notices, self._on_loss = plugin, notices, on_loss
-        self._box = AsyncSandboxContext(plugin.config)
+        self._on_loss = on_loss
         self._closing: asyncio.Task[None] | None = None
-        self._decoder = framing.Decoder()
-        self._changed = Notifier()
-        self._turn = asyncio.Lock()
-        self._outbox = bytearray()
-        self._last_id = 0
-        self._reply: Json | None = None
-        self._feed: Feed | None = None
-        self._unanswered = 0
+        self._connection = Connection(
+            plugin, notifications, lambda cause: hub().loop.call_soon_threadsafe(self._lose, cause)
+        )
+        self._loop = OwnLoop("fumehood-extension")
+
+    @property
+    def pid(self) -> int | None:
+        return self._connection.pid
+
+    @property
+    def log(self) -> bytes:
+        return self._connection.log
 
     async def start(self, seconds: float) -> None:
-        plugin = self._plugin
-        await in_worker(self._box.client.source)  # opens the state folder
-        root = (await (await self._box.client.holder()).describe())["cwd"]
-        process = await self._box.spawn(plugin.command, stdin=PIPE, on_output=self._hear)
-        self.pid = process.pid
-        in_background(self._watch(process))
-        in_background(self._write(process))
-        answer = await self.request("initialize", plugin.introduction(root), seconds)
-        await in_worker(check_greeting, answer, plugin.extension.offer, plugin.permissions)
+        await self._loop.run(lambda: self._connection.start(seconds))
 
     async def request(
         self, method: str, params: object, seconds: float, feed: Feed | None = None
     ) -> Any:
-        """One at a time. `seconds` bounds the wait for its turn, and again for its answer."""
-        try:
-            async with asyncio.timeout(seconds):
-                await self._turn.acquire()
-        except TimeoutError:
-            raise ExtensionError(f"it was busy with other calls for {seconds:g} s") from None
-        try:
-            if self.loss or self.is_retired:
-                raise UnsentError(self.loss or "it was stopped")
-            return await self._exchange(method, params, seconds, feed)
-        finally:
-            self._feed = None
-            self._turn.release()
+        if self.loss or self.is_retired:
+            raise UnsentError(self.loss or STOPPED)
+        return await self._loop.run(lambda: self._connection.request(method, params, seconds, feed))
 
-    async def _exchange(
-        self, method: str, params: object, seconds: float, feed: Feed | None
-    ) -> Any:
-        self._last_id += 1
-        self._reply, self._feed = None, feed
-        try:
-            self._send(framing.request(self._last_id, method, params))
-        except ValueError as error:
-            raise UsageError(f"cannot send {method}: {error}. Pass less.") from None
-        if not await self._changed.until(lambda: self._reply or self.loss, seconds):
-            self._unanswered += 1
-            if self._unanswered > 1:
-                self._lose("it hung: two calls in a row went unanswered")
-            raise SilenceError(f"it did not answer {method} within {seconds:g} s")
-        return self._outcome(method)
+    async def stop(self) -> None:
+        """Let a running call finish, and ask the process to exit, before killing it."""
+        self.is_retired = True
+        if not self.loss:
+            await self._loop.run(self._connection.ask_to_exit)
+        await self.kill()
 
-    def _outcome(self, method: str) -> Any:
-        if not self._reply:
-            raise LostError(self.loss)
-        if (error := self._reply.get("error")) is None:
-            return self._reply.get("result")
-        words = str(error.get("message", "") if isinstance(error, dict) else error)
-        if method not in ("initialize", "tool.call"):
-            raise RefusedError(f"Extension error: {quoted(words)}")
-        # A tool's error reaches a model in the host's voice, so it holds none of these words.
-        self._log(f"{method}: {quoted(words)}\n".encode())
-        raise RefusedError(f"{method} failed, with a message of {len(words)} characters")
-
-    def _send(self, message: framing.Message) -> None:
-        self._outbox += framing.encode(message)
-        if len(self._outbox) > MAX_UNREAD:
-            self._lose("it stopped reading its input")
-        self._changed.notify()
-
-    async def _write(self, process: AsyncProcess) -> None:
-        """The only writer, so that a cancelled call never leaves half a frame."""
-        with contextlib.suppress(FumehoodError):  # `_watch` tells how it ended
-            while await self._changed.until(lambda: self._outbox or self.loss) and not self.loss:
-                data, self._outbox = self._outbox, bytearray()
-                await process.write(bytes(data))
-
-    async def _watch(self, process: AsyncProcess) -> None:
-        try:
-            result = await process.wait()
-            self._lose(f"it ended ({result.reason}, exit code {result.exit_code})")
-        except Exception as error:
-            self._lose(quoted(error))
-
-    def _log(self, data: bytes) -> None:
-        self.log = (self.log + data)[-LOG_BYTES:]
-
-    async def _hear(self, chunk: Chunk) -> None:
-        if chunk.stream == "stderr":
-            self._log(chunk.data)
-        elif not self.loss:
-            # The hub serves every sandbox, so a flood must not hold it.
-            is_small = len(chunk.data) <= _DECODED_ON_HUB
-            found = (
-                self._decode(chunk.data) if is_small else await in_worker(self._decode, chunk.data)
-            )
-            for message in found:
-                if self.loss:
-                    break
-                try:
-                    await self._receive(message)
-                except ExtensionError as error:
-                    self._lose(f"it broke the protocol: {error}")
-                await asyncio.sleep(0)
-
-    def _decode(self, data: bytes) -> list[framing.Message | framing.Fault]:
-        found = self._decoder.feed(data)
-        for index, message in enumerate(found):
-            try:
-                check_plain(message)
-            except ValueError as error:
-                found[index] = framing.Fault(str(error))
-        return found
-
-    async def _receive(self, message: framing.Message | framing.Fault) -> None:
-        if isinstance(message, framing.Fault):
-            raise ExtensionError(message.reason)
-        method, id, params = message.get("method"), message.get("id"), message.get("params")
-        if not isinstance(method, str):
-            if type(id) is int and id == self._last_id and not self._reply:
-                self._reply, self._feed, self._unanswered = message, None, 0
-                self._changed.notify()
-        elif framing.is_id(id):
-            self._send(await in_worker(self._plugin.services.answer, id, method, params))
-        else:
-            params = params if isinstance(params, dict) else {}
-            if self._feed and method == self._feed.method:
-                self._feed.add(params)
-            else:
-                self._notices.add(method, params)
+    async def kill(self) -> None:
+        """Returns when its sandbox and its thread are gone."""
+        self.is_retired = True
+        self._lose(STOPPED)
+        assert self._closing
+        await asyncio.shield(self._closing)
 
     def _lose(self, cause: str) -> None:
         if not self.loss:
             self.loss = cause
-            self._closing = in_background(self._box.close())
-            self._changed.notify()
+            self._closing = in_background(self._close())
             if not self.is_retired:
                 self._on_loss(cause)
 
-    async def kill(self) -> None:
-        """Returns when its sandbox is gone."""
-        self.is_retired = True
-        self._lose("it was stopped")
-        assert self._closing
-        await asyncio.shield(self._closing)
-
-    async def stop(self) -> None:
-        """Let a running call finish, and ask it to exit, before killing it."""
-        self.is_retired = True
-        with contextlib.suppress(ExtensionError, TimeoutError):
-            async with asyncio.timeout(LAST_CALL_SECONDS):
-                await self._turn.acquire()
-            try:
-                await self._exchange("shutdown", None, SHUTDOWN_SECONDS, None)
-                await self._changed.until(lambda: self.loss, SHUTDOWN_SECONDS)
-            finally:
-                self._turn.release()
-        await self.kill()
+    async def _close(self) -> None:
+        try:
+            await self._loop.run(self._connection.close)
+        finally:
+            await self._loop.close()

@@ -6,39 +6,47 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from fumehood.agents.extensions.errors import ExtensionError, MismatchError
-from fumehood.agents.extensions.shapes import Filled, Json, Name, Shape, at_most, canonical, checked
+from fumehood.agents.extensions.shapes import (
+    Filled,
+    JsonObject,
+    Name,
+    Shape,
+    at_most,
+    canonical,
+    checked,
+)
 
 PROTOCOL = 1
 
 _Label = Annotated[Filled, at_most(256)]
 _Description = Annotated[Filled, at_most(1024)]
-_Schema = Annotated[Json, at_most(64 << 10)]
+_Schema = Annotated[JsonObject, at_most(64 << 10)]
 
 
-class Tool(Shape):
+class DeclaredTool(Shape):
     name: Name
     description: _Description
     input_schema: _Schema
 
 
-class Model(Shape):
+class DeclaredModel(Shape):
     id: Name
     display_name: _Label | None = None
     capabilities: Annotated[Any, at_most(64 << 10)] = None
     context_window: int | None = None
 
 
-class Provider(Shape):
+class DeclaredProvider(Shape):
     id: Name
     display_name: _Label
     description: _Description
-    models: list[Model] = Field(min_length=1, max_length=64)
+    models: list[DeclaredModel] = Field(min_length=1, max_length=64)
     config_schema: _Schema | None = None
 
 
-class Offer(Shape):
-    tools: list[Tool] = Field(default=[], max_length=256)
-    providers: list[Provider] = Field(default=[], max_length=16)
+class Declarations(Shape):
+    tools: list[DeclaredTool] = Field(default=[], max_length=256)
+    providers: list[DeclaredProvider] = Field(default=[], max_length=16)
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
@@ -58,24 +66,26 @@ class _Capability(Shape):
     permissions: list[Name] = Field(default=[], max_length=64)
 
 
-class _Registered(Offer):
+class _Registered(Declarations):
     capabilities: list[_Capability] = Field(default=[], max_length=256)
 
 
-class _Greeting(Shape):
+class _InitializeResult(Shape):
     protocol_version: int
     capabilities: _Registered | None = None
 
 
-def check_greeting(answer: object, declared: Offer, permissions: Collection[str]) -> None:
+def check_initialize_result(
+    answer: object, declared: Declarations, permissions: Collection[str]
+) -> None:
     """Raise MismatchError unless the answer to `initialize` is exactly what was declared."""
     try:
-        greeting = checked(_Greeting, answer, "its answer to initialize is invalid")
+        result = checked(_InitializeResult, answer, "its answer to initialize is invalid")
     except ExtensionError as error:
         raise MismatchError(str(error)) from None
-    registered = greeting.capabilities or _Registered()
+    registered = result.capabilities or _Registered()
     faults = _differences(declared.listing(), registered.listing())
-    if greeting.protocol_version != PROTOCOL:
+    if result.protocol_version != PROTOCOL:
         faults = [f"speaks another protocol than version {PROTOCOL}"]
     needed = {name for capability in registered.capabilities for name in capability.permissions}
     faults = [*faults, *(f"claims the permission {p}" for p in sorted(needed - {*permissions}))]

@@ -15,7 +15,7 @@ class RefusedError(ExtensionError):
     """The extension answered with an error."""
 
 
-class SilenceError(ExtensionError):
+class NoAnswerError(ExtensionError):
     """The extension did not answer in time."""
 
 

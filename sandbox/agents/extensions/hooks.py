@@ -1,30 +1,30 @@
-"""Hook events: who hears them, what they are told, and what they may answer."""
+"""Hook events: which extensions get them, with which fields, and what they may answer."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 from pydantic import ConfigDict, model_validator
 
-from fumehood.agents.extensions.shapes import Json, Shape, canonical, cleaned, quoted
+from fumehood.agents.extensions.shapes import JsonObject, Shape, canonical, cleaned, quoted
 from fumehood.policies.document import suggest
 from fumehood.policies.errors import UsageError
 
 MAX_TOOL_OUTPUT = 256 << 10
 
 
-class Kind(NamedTuple):
+class HookKind(NamedTuple):
     permission: str
     actions: tuple[str, ...] = ()
 
 
 KINDS = {
-    "before_tool_call": Kind("tools.intercept", ("block", "confirm", "modify")),
-    "after_tool_call": Kind("tools.intercept", ("replace",)),
-    "before_message": Kind("privacy.llm_content", ("inject",)),
-    "on_message_complete": Kind("privacy.llm_content"),
-    "on_compaction": Kind("privacy.llm_content"),
-    "on_session_start": Kind("session.lifecycle"),
-    "on_session_end": Kind("session.lifecycle"),
+    "before_tool_call": HookKind("tools.intercept", ("block", "confirm", "modify")),
+    "after_tool_call": HookKind("tools.intercept", ("replace",)),
+    "before_message": HookKind("privacy.llm_content", ("inject",)),
+    "on_message_complete": HookKind("privacy.llm_content"),
+    "on_compaction": HookKind("privacy.llm_content"),
+    "on_session_start": HookKind("session.lifecycle"),
+    "on_session_end": HookKind("session.lifecycle"),
 }
 _PAYLOADS = {
     "block": "reason",
@@ -59,26 +59,26 @@ class Subscription(Shape):
             raise ValueError(f'{self.hook} is not about a tool; remove "tool"')
         return self
 
-    def hears(self, event: Json) -> bool:
+    def matches(self, event: JsonObject) -> bool:
         tools = (None, event["tool_name"], event["tool_runtime_name"])
         if event["kind"] != self.hook or self.tool not in tools:
             return False
         if not self.match:
             return True
-        given, equal = canonical(event["tool_input"]), self.match.input_equals
-        is_equal = equal is None or canonical(equal) == given
-        return is_equal and (self.match.input_contains or "") in given
+        tool_input, equal = canonical(event["tool_input"]), self.match.input_equals
+        is_equal = equal is None or canonical(equal) == tool_input
+        return is_equal and (self.match.input_contains or "") in tool_input
 
 
 def _unknown(kind: object) -> str:
     return f"{quoted(kind)} is not a hook. {suggest(kind, list(KINDS))}"
 
 
-def event_of(kind: str, fields: Json) -> Json:
+def event_of(kind: str, fields: JsonObject) -> JsonObject:
     if not isinstance(kind, str) or kind not in KINDS:
         raise UsageError(_unknown(kind))
-    if odd := [name for name in fields if name not in _FIELDS]:
-        raise UsageError(f"a hook event has no field {odd[0]}. {suggest(odd[0], _FIELDS)}")
+    if unknown := [name for name in fields if name not in _FIELDS]:
+        raise UsageError(f"a hook event has no field {unknown[0]}. {suggest(unknown[0], _FIELDS)}")
     event = {"kind": kind, **dict.fromkeys(_FIELDS), **fields}
     if isinstance(output := event["tool_output"], str):
         kept = output.encode(errors="replace")[:MAX_TOOL_OUTPUT]
@@ -86,16 +86,16 @@ def event_of(kind: str, fields: Json) -> Json:
     return event
 
 
-def as_told(event: Json, permissions: Collection[str]) -> Json:
+def redacted(event: JsonObject, permissions: Collection[str]) -> JsonObject:
     may_read = "privacy.llm_content" in permissions
     return event if may_read else event | dict.fromkeys(_CONVERSATION_FIELDS)
 
 
-def proceed() -> Json:
+def proceed() -> JsonObject:
     return {"action": "continue"}
 
 
-def permitted(answer: object, kind: str, permissions: Collection[str]) -> Json:
+def permitted(answer: object, kind: str, permissions: Collection[str]) -> JsonObject:
     """The action to take: the extension's own only if it is allowed and well formed."""
     action = answer.get("action") if isinstance(answer, dict) else None
     if not isinstance(answer, dict) or action not in KINDS[kind].actions:

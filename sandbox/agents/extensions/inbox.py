@@ -1,51 +1,70 @@
-"""What an extension announces, held within bounds until the caller takes it. On the hub."""
+"""What an extension announces, held within bounds until the caller takes it.
 
+`add` checks and cleans, on the extension's own loop. `take` and `end` are called on the hub.
+"""
+
+import threading
 from collections import deque
+from collections.abc import Sized
 
 from fumehood.agents.extensions import replies
 from fumehood.agents.extensions.errors import ExtensionError
-from fumehood.agents.extensions.shapes import Json, cleaned, size_of
-from fumehood.base.hub.loop import Notifier
+from fumehood.agents.extensions.shapes import JsonObject, cleaned, size_of
+from fumehood.base.hub.loop import Notifier, hub
 
-MAX_NOTICES, MAX_NOTICE_BYTES = 1024, 4 << 20
-LARGEST_NOTICE = 256 << 10
+MAX_NOTIFICATIONS, MAX_NOTIFICATION_BYTES = 1024, 4 << 20
+LARGEST_NOTIFICATION = 256 << 10
 
 
 class _Inbox:
+    _held: Sized
+
     def __init__(self) -> None:
         self._is_over = False
         self._changed = Notifier()
+        self._lock = threading.Lock()  # held only to move what is ready in or out
+
+    def _wake_taker(self) -> None:
+        """Call this only as the inbox stops being empty, so that a flood costs the hub nothing."""
+        hub().loop.call_soon_threadsafe(self._changed.notify)
+
+    def _is_ready(self) -> bool:
+        with self._lock:
+            return bool(self._held) or self._is_over
 
     def end(self) -> None:
         self._is_over = True
         self._changed.notify()
 
 
-class Notices(_Inbox):
-    """One session's notifications. The oldest make room."""
+class Notifications(_Inbox):
+    """One session's notifications. When it is full, the oldest are dropped."""
 
     def __init__(self) -> None:
         super().__init__()
         self.dropped = 0
-        self._held: deque[tuple[Json, int]] = deque()
+        self._held: deque[tuple[JsonObject, int]] = deque()
         self._bytes = 0
 
-    def add(self, method: str, params: Json) -> None:
-        if (size := len(method) + size_of(params)) > LARGEST_NOTICE:
+    def add(self, method: str, params: JsonObject) -> None:
+        if (size := len(method) + size_of(params)) > LARGEST_NOTIFICATION:
             self.dropped += 1
             return
-        notice = cleaned({"method": method, "params": replies.notice(method, params)})
-        self._held.append((notice, size))
-        self._bytes += size
-        while len(self._held) > MAX_NOTICES or self._bytes > MAX_NOTICE_BYTES:
-            self._bytes -= self._held.popleft()[1]
-            self.dropped += 1
-        self._changed.notify()
+        notification = cleaned({"method": method, "params": replies.notification(method, params)})
+        with self._lock:
+            if not self._held:
+                self._wake_taker()
+            self._held.append((notification, size))
+            self._bytes += size
+            while len(self._held) > MAX_NOTIFICATIONS or self._bytes > MAX_NOTIFICATION_BYTES:
+                self._bytes -= self._held.popleft()[1]
+                self.dropped += 1
 
-    async def take(self, timeout: float | None) -> list[Json]:
-        await self._changed.until(lambda: self._held or self._is_over, timeout)
-        held, self._held, self._bytes = self._held, deque(), 0
-        return [notice for notice, _ in held]
+    async def take(self, timeout: float | None) -> list[JsonObject]:
+        await self._changed.until(self._is_ready, timeout)
+        with self._lock:
+            held, self._held, self._bytes = self._held, deque(), 0
+        return [notification for notification, _ in held]
 
 
 class Feed(_Inbox):
@@ -59,29 +78,36 @@ class Feed(_Inbox):
         super().__init__()
         self.count = 0
         self._bytes = 0
-        self._held: list[Json] = []
+        self._held: list[JsonObject] = []
 
     @property
     def is_full(self) -> bool:
         return self.count > self.most_events or self._bytes > self.most_bytes
 
-    def add(self, params: Json) -> None:
+    def add(self, params: JsonObject) -> None:
         if not self.is_full and (event := self._read(params)):
             self.count += 1
             self._bytes += size_of(event)
-            self._held.append(self._overflow() if self.is_full else event)
-            self._changed.notify()
+            event = self._overflow() if self.is_full else self._shown(event)
+            with self._lock:
+                if not self._held:
+                    self._wake_taker()
+                self._held.append(event)
 
-    async def take(self) -> list[Json]:
+    async def take(self) -> list[JsonObject]:
         """Empty once the call is over and all is taken."""
-        await self._changed.until(lambda: self._held or self._is_over)
-        held, self._held = self._held, []
+        await self._changed.until(self._is_ready)
+        with self._lock:
+            held, self._held = self._held, []
         return held
 
-    def _read(self, params: Json) -> Json | None:
+    def _shown(self, event: JsonObject) -> JsonObject:
+        return event
+
+    def _read(self, params: JsonObject) -> JsonObject | None:
         raise NotImplementedError
 
-    def _overflow(self) -> Json:
+    def _overflow(self) -> JsonObject:
         raise NotImplementedError
 
 
@@ -92,24 +118,24 @@ class CommandFeed(Feed):
         super().__init__()
         self._request_id = request_id
 
-    def _read(self, params: Json) -> Json | None:
+    def _read(self, params: JsonObject) -> JsonObject | None:
         is_ours = params.get("request_id") == self._request_id
         return replies.command_event(params) if is_ours else None
 
-    async def take(self) -> list[Json]:
-        return [cleaned(event) for event in await super().take()]
+    def _shown(self, event: JsonObject) -> JsonObject:
+        return dict(cleaned(event))
 
-    def _overflow(self) -> Json:
+    def _overflow(self) -> JsonObject:
         return {"kind": "system", "content": "[the rest of the output was dropped]"}
 
 
 class StreamFeed(Feed):
     method, most_events, most_bytes = "provider.stream.event", 1 << 18, 16 << 20
 
-    def _read(self, params: Json) -> Json | None:
+    def _read(self, params: JsonObject) -> JsonObject | None:
         return replies.stream_event(params)
 
-    def _overflow(self) -> Json:
+    def _overflow(self) -> JsonObject:
         raise ExtensionError(
             f"its stream is over {self.most_events} events or {self.most_bytes >> 20} MiB"
         )

@@ -11,10 +11,10 @@ from fumehood.agents.extensions.errors import (
     ExtensionError,
     LostError,
     MismatchError,
-    SilenceError,
+    NoAnswerError,
     UnsentError,
 )
-from fumehood.agents.extensions.inbox import Feed, Notices
+from fumehood.agents.extensions.inbox import Feed, Notifications
 from fumehood.agents.extensions.plugin import Plugin
 from fumehood.base.hub.loop import hub, in_background, in_worker
 from fumehood.policies.errors import FumehoodError
@@ -28,6 +28,7 @@ Health = Literal[
     "failed_validation",
     "failed",
 ]
+"""The state of an extension's process in one session. See `AsyncLazyExtensionHandler.health`."""
 
 MAX_RESTARTS = 3  # in a row, with no call served
 FIRST_DELAY, LONGEST_DELAY = 0.25, 5.0
@@ -37,7 +38,7 @@ class Lease:
     def __init__(
         self,
         plugin: Plugin,
-        notices: Notices,
+        notifications: Notifications,
         timeouts: Mapping[str, float],
         idle_timeout: float | None,
         on_idle: Callable[[], object],
@@ -46,7 +47,7 @@ class Lease:
         self.restarts = 0
         self.last_error: str | None = None
         self.child: Child | None = None  # the latest, living or not
-        self._plugin, self._notices, self._timeouts = plugin, notices, timeouts
+        self._plugin, self._notifications, self._timeouts = plugin, notifications, timeouts
         self._idle_timeout, self._on_idle = idle_timeout, on_idle
         self._idle_timer: asyncio.TimerHandle | None = None
         self._starting: asyncio.Task[None] | None = None
@@ -54,13 +55,13 @@ class Lease:
         self._is_ended = False
 
     @property
-    def is_spent(self) -> bool:
+    def has_failed(self) -> bool:
         """It will start nothing more."""
         return self.health in ("failed", "failed_validation")
 
     @property
     def serving(self) -> Child | None:
-        child = None if self._starting or self._is_ended or self.is_spent else self.child
+        child = None if self._starting or self._is_ended or self.has_failed else self.child
         return child if child and not child.loss and not child.is_retired else None
 
     async def call(self, method: str, params: object, feed: Feed | None) -> Any:
@@ -76,7 +77,7 @@ class Lease:
                 self._idle_timer = hub().loop.call_later(self._idle_timeout, self._reap)
 
     def _reap(self) -> None:
-        if not self.is_spent:  # forgetting a failure would give it a new budget
+        if not self.has_failed:  # forgetting a failure would give it a new budget
             self._on_idle()
 
     async def _check_manifest(self) -> None:
@@ -84,7 +85,7 @@ class Lease:
             await in_worker(self._plugin.check_unchanged)
         except MismatchError as error:
             self.health, self.last_error = "failed_validation", str(error)
-            await asyncio.shield(in_background(self._halt()))
+            await asyncio.shield(in_background(self._stop()))
             raise
 
     async def _call(self, method: str, params: object, feed: Feed | None) -> Any:
@@ -101,7 +102,7 @@ class Lease:
                         f"{method} may have run, and is not repeated: {error}"
                     ) from None
                 may_resend = False
-            except SilenceError as error:
+            except NoAnswerError as error:
                 self.last_error = child.loss or str(error)
                 if self.health == "running":
                     self.health = "degraded"
@@ -114,7 +115,7 @@ class Lease:
         while not (child := self.serving):
             if self._is_ended:
                 raise ExtensionError("it was shut down before the call could begin")
-            if self.is_spent:
+            if self.has_failed:
                 raise ExtensionError(f"it has failed, and will not start again: {self.last_error}")
             if not self._starting:
                 self.health = "restarting" if self.child else "loaded"
@@ -157,7 +158,10 @@ class Lease:
     async def _launch(self) -> None:
         if self.child:
             await self.child.kill()
-        child = self.child = Child(self._plugin, self._notices, self._note_loss)
+        try:
+            child = self.child = Child(self._plugin, self._notifications, self._note_loss)
+        except FumehoodError as error:
+            raise LostError(str(error)) from None
         try:
             await child.start(self._timeouts["initialize"])
             if child.loss:
@@ -173,7 +177,7 @@ class Lease:
             self.last_error = cause
             self.health = "failed" if self._restarts_in_a_row >= MAX_RESTARTS else "degraded"
 
-    async def _halt(self) -> None:
+    async def _stop(self) -> None:
         if starting := self._starting:
             starting.cancel()
             await asyncio.wait([starting])
@@ -185,4 +189,4 @@ class Lease:
         self._is_ended = True
         if self._idle_timer:
             self._idle_timer.cancel()
-        return in_background(self._halt())
+        return in_background(self._stop())

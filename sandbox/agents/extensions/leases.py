@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fumehood.agents.extensions.errors import ExtensionError
-from fumehood.agents.extensions.inbox import Feed, Notices
+from fumehood.agents.extensions.inbox import Feed, Notifications
 from fumehood.agents.extensions.lease import Lease
 from fumehood.agents.extensions.plugin import Plugin
-from fumehood.agents.extensions.shapes import Json
+from fumehood.agents.extensions.shapes import JsonObject
 
 TIMEOUTS: Mapping[str, float] = {
     "initialize": 10,
@@ -32,7 +32,7 @@ class Leases:
     def __init__(self, timeouts: Mapping[str, float], idle_timeout: float | None, most: int):
         self.plugins: dict[str, Plugin] = {}
         self.held: dict[Key, Lease] = {}
-        self.notices: defaultdict[Key, Notices] = defaultdict(Notices)
+        self.notifications: defaultdict[Key, Notifications] = defaultdict(Notifications)
         self.timeouts = {**TIMEOUTS, **timeouts}
         self._idle_timeout, self._most = idle_timeout, most
         self._endings: set[asyncio.Task[None]] = set()
@@ -64,21 +64,25 @@ class Leases:
         except ExtensionError as error:
             raise ExtensionError(f"extension {key[1].id}: {error}") from None
 
-    async def take_notices(self, key: Key, timeout: float | None) -> list[Json]:
+    async def take_notifications(self, key: Key, timeout: float | None) -> list[JsonObject]:
         is_registered = self.plugins.get(key[1].id) is key[1]
-        return await self.notices[key].take(timeout) if is_registered else []
+        return await self.notifications[key].take(timeout) if is_registered else []
 
     def _acquire(self, key: Key) -> Lease:
         plugin = key[1]
         if self.plugins.get(plugin.id) is not plugin:
             raise ExtensionError("it was unloaded, or its manager closed. Register it again.")
         if key not in self.held:
-            if sum(not lease.is_spent for lease in self.held.values()) >= self._most:
+            if sum(not lease.has_failed for lease in self.held.values()) >= self._most:
                 raise ExtensionError(
                     f"all {self._most} leases are in use. End a session, or raise max_leases."
                 )
             self.held[key] = Lease(
-                plugin, self.notices[key], self.timeouts, self._idle_timeout, lambda: self._end(key)
+                plugin,
+                self.notifications[key],
+                self.timeouts,
+                self._idle_timeout,
+                lambda: self._end(key),
             )
         return self.held[key]
 
@@ -91,6 +95,6 @@ class Leases:
         """Returns when their sandboxes are gone."""
         for key in list(filter(is_chosen, self.held)):
             self._end(key)
-        for key in list(filter(is_chosen, self.notices)):
-            self.notices.pop(key).end()
+        for key in list(filter(is_chosen, self.notifications)):
+            self.notifications.pop(key).end()
         await asyncio.gather(*self._endings)

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from fumehood.agents.extensions import hooks, manifest
 from fumehood.agents.extensions.errors import ExtensionError
-from fumehood.agents.extensions.given import folder_path, listed, plain
 from fumehood.agents.extensions.handler import AsyncLazyExtensionHandler
 from fumehood.agents.extensions.leases import TIMEOUTS, Leases
 from fumehood.agents.extensions.plugin import Plugin
-from fumehood.agents.extensions.shapes import Json
+from fumehood.agents.extensions.shapes import JsonObject, json_copy
 from fumehood.api import arguments
+from fumehood.api.arguments import AnyPath
 from fumehood.base.hub.bridge import off_loop, on_hub
 from fumehood.base.settings.config import RuntimeName, SandboxConfig
 from fumehood.policies.document import suggest
@@ -20,11 +20,22 @@ from fumehood.policies.model import Policy
 
 DEFAULT_SESSION = "default"
 
-Path = str | os.PathLike[str]
-
 
 class AsyncLeaseManager:
-    """Holds at most one sandboxed process for each session and extension."""
+    """Runs third parties' synaps extensions, each in a sandbox, for asyncio and trio.
+
+    It holds at most one process for each session and extension, which starts at first use. `close`
+    or the end of its `async with` block ends them all. `LeaseManager` is the blocking form.
+
+    Args:
+        idle_timeout: The seconds without a call after which a process is ended. None is never.
+        max_leases: The most processes at once.
+        timeouts: Seconds by the protocol's method name, such as `{"tool.call": 600}`.
+        state_dir: The state folder. The default is the configured one.
+
+    Raises:
+        UsageError: An argument is out of range, or `timeouts` names no method.
+    """
 
     def __init__(
         self,
@@ -32,7 +43,7 @@ class AsyncLeaseManager:
         idle_timeout: float | None = 300,
         max_leases: int = 64,
         timeouts: Mapping[str, float] | None = None,
-        state_dir: Path | None = None,
+        state_dir: AnyPath | None = None,
     ) -> None:
         if not isinstance(timeouts, Mapping | None):
             raise UsageError(f"timeouts must be a dict, not {type(timeouts).__name__}")
@@ -54,39 +65,70 @@ class AsyncLeaseManager:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def discover(self, *roots: Path) -> list[str]:
-        """The folders in `roots` that hold a manifest. Of two with one name, the later wins."""
-        folders = [os.path.expanduser(folder_path("a folder", root)) for root in roots]
+    async def discover(self, *roots: AnyPath) -> list[str]:
+        """Find extensions' folders. Nothing is read from them, or registered.
+
+        Args:
+            *roots: Folders of extensions. One that is missing is skipped.
+
+        Returns:
+            Their subfolders that hold a manifest. Of two with one name, that of the later root
+            wins.
+
+        Raises:
+            ExtensionError: A root cannot be listed.
+        """
+        folders = [os.path.expanduser(arguments.path(root)) for root in roots]
         return await off_loop(lambda: _plugin_folders(folders))
 
     async def register(
         self,
-        folder: Path,
+        folder: AnyPath,
         *,
-        policy: Policy | Path = "restricted",
+        policy: Policy | AnyPath = "restricted",
         permissions: Collection[str] | None = None,
         settings: Mapping[str, Any] | None = None,
-        memory: Sequence[Json] = (),
+        memory: Sequence[JsonObject] = (),
         runtime: RuntimeName | None = None,
-        image: Path | None = None,
+        image: AnyPath | None = None,
     ) -> AsyncLazyExtensionHandler:
         """Check and pin an extension's manifest. Nothing starts.
 
-        Given `permissions`, a manifest that asks for any other is refused.
+        Args:
+            folder: The folder that holds `.synaps-plugin/plugin.json`. The extension can only read
+                it.
+            policy: The policy of its sandbox: a preset's name, a file or a `Policy`.
+            permissions: The most that its manifest may ask for. By default it gets what it asks
+                for.
+            settings: Values for the manifest's `config`.
+            memory: The records from an earlier handler's `memory`.
+            runtime: The runtime, as in `SandboxConfig`.
+            image: The image, as in `SandboxConfig`.
+
+        Returns:
+            Its handler, in the session `default`.
+
+        Raises:
+            ExtensionError: The manifest is invalid or asks for too much, a required setting is
+                missing, another folder's extension has its name, or the manager is closed.
+            PolicyError: The policy cannot be read.
+            UsageError: An argument has the wrong type.
         """
-        path = folder_path("an extension's folder", folder)
-        granted = None if permissions is None else listed("permissions", permissions)
-        records = listed("memory", memory)
+        path = arguments.path(folder)
+        granted = None if permissions is None else arguments.items("permissions", permissions)
+        records = arguments.items("memory", memory)
         if not isinstance(settings, Mapping | None):
             raise UsageError(f"settings must be a dict, not {type(settings).__name__}")
         chosen = {"runtime": runtime, "image": image, "state_dir": self._state_dir}
-        given = {name: value for name, value in chosen.items() if value is not None}
+        options = {name: value for name, value in chosen.items() if value is not None}
 
         def load() -> Plugin:
             config = SandboxConfig(
-                policy=policy, fresh_per_command=False, track_changes=False, **given
+                policy=policy, fresh_per_command=False, track_changes=False, **options
             )
-            return Plugin(path, config, granted, plain(dict(settings or {})), plain(records))
+            return Plugin(
+                path, config, granted, json_copy(dict(settings or {})), json_copy(records)
+            )
 
         plugin = await off_loop(load)
         await on_hub(lambda: self._leases.add(plugin), shield=True)
@@ -94,10 +136,23 @@ class AsyncLeaseManager:
 
     async def dispatch(
         self, kind: str, /, *, session: str = DEFAULT_SESSION, **fields: Any
-    ) -> Json:
-        """Offer a hook event to each extension, in the order of registration.
+    ) -> JsonObject:
+        """Give a hook event to each extension that subscribes, in the order of registration.
 
-        Injections are joined; any other action but `continue` ends the chain.
+        An extension that fails is logged and skipped.
+
+        Args:
+            kind: The hook, such as `before_tool_call`.
+            session: The session whose processes get it.
+            **fields: Any of `tool_name`, `tool_runtime_name`, `tool_input`, `tool_output`,
+                `message`, `transcript`, `session_id` and `data`.
+
+        Returns:
+            The first action other than `continue` and `inject`, which ends the chain. Otherwise all
+            the injections joined, or `continue`.
+
+        Raises:
+            UsageError: The hook or a field is unknown.
         """
         hooks.event_of(kind, fields)
         injected = []
@@ -112,16 +167,24 @@ class AsyncLeaseManager:
         return joined if injected else hooks.proceed()
 
     async def end_session(self, session: str) -> None:
-        """End that session's processes."""
+        """End a session's processes. A later call starts them again.
+
+        Args:
+            session: The session's name.
+        """
         await on_hub(lambda: self._leases.end(lambda key: key[0] == session), shield=True)
 
     async def unload(self, id: str) -> None:
-        """End an extension's processes, and let it start no more."""
+        """End an extension's processes, and let it start no more.
+
+        Args:
+            id: The name in its manifest. An unknown one is ignored.
+        """
         name = arguments.text("an extension's id", id)
         await on_hub(lambda: self._leases.remove(name), shield=True)
 
     async def close(self) -> None:
-        """Unload every extension."""
+        """Unload every extension. This returns when their sandboxes are gone."""
         await on_hub(self._leases.close, shield=True)
 
 

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fumehood.agents.extensions.declarations import Offer
+from fumehood.agents.extensions.declarations import Declarations
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.hooks import KINDS, Subscription
 from fumehood.agents.extensions.shapes import (
     Filled,
-    Json,
+    JsonObject,
     Name,
     Shape,
     at_most,
@@ -62,12 +62,12 @@ class _Setting(Shape):
     secret_env: Name | None = None
 
 
-class _Deferred(Offer):
-    context_providers: list[Json] = Field(default=[], max_length=16)
+class _Deferred(Declarations):
+    context_providers: list[JsonObject] = Field(default=[], max_length=16)
     lifecycle: Literal["hook", "user"] | None = None
 
 
-class _Extension(Shape):
+class _ExtensionTable(Shape):
     runtime: Literal["process"]
     command: Annotated[Filled, at_most(4096), AfterValidator(_argument)]
     args: list[_Argument] = Field(default=[], max_length=256)
@@ -80,24 +80,26 @@ class _Extension(Shape):
     deferred: _Deferred | None = None
 
     @property
-    def offer(self) -> _Deferred:
+    def declared(self) -> _Deferred:
         return self.deferred or _Deferred()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        offer = self.offer
-        needs = {KINDS[heard.hook].permission: heard.hook for heard in self.hooks}
+        declared = self.declared
+        needs = {
+            KINDS[subscription.hook].permission: subscription.hook for subscription in self.hooks
+        }
         for kind in ("tools", "providers", "context_providers"):
-            if getattr(offer, kind):
+            if getattr(declared, kind):
                 needs[f"{kind}.register"] = f"deferred.{kind}"
         for permission, user in needs.items():
             if permission not in self.permissions:
                 raise ValueError(f'{user} needs "{permission}" in permissions')
         if not self.hooks and not set(self.permissions) & set(_STANDALONE):
             raise ValueError(f"needs a hook, or one of the permissions {', '.join(_STANDALONE)}")
-        if offer.lifecycle == "hook" and not self.hooks:
+        if declared.lifecycle == "hook" and not self.hooks:
             raise ValueError('the lifecycle "hook" needs an entry in hooks')
-        if offer.lifecycle == "user" and offer.listing():
+        if declared.lifecycle == "user" and declared.listing():
             raise ValueError('the lifecycle "user" cannot go with tools or providers')
         return self
 
@@ -107,13 +109,13 @@ class _Command(Shape):
     interactive: bool = False
 
 
-class Manifest(Shape):
+class ExtensionManifest(Shape):
     name: Name
     version: Annotated[str, at_most(256)] | None = None
     description: Annotated[str, at_most(4096)] | None = None
     commands: list[_Command] = Field(default=[], max_length=256)
     settings: Any = None
-    extension: _Extension
+    extension: _ExtensionTable
 
     @property
     def interactive_commands(self) -> list[str]:
@@ -139,7 +141,7 @@ def read(folder: str) -> bytes:
         ) from None
 
 
-def parse(raw: bytes, folder: str) -> Manifest:
+def parse(raw: bytes, folder: str) -> ExtensionManifest:
     shown = printable(f"{folder}/{PLACE}")
     try:
         data = json.loads(raw, object_pairs_hook=without_repeats)
@@ -153,13 +155,13 @@ def parse(raw: bytes, folder: str) -> Manifest:
             f"{shown} is not valid JSON: {quoted(error)}. "
             "Write one object, with straight double quotes, no comments and no trailing commas."
         ) from None
-    manifest = checked(Manifest, data, shown)
-    for oversight in _ignored_subscriptions(data):
-        logging.getLogger("fumehood.extensions").warning("%s: %s", shown, oversight)
+    manifest = checked(ExtensionManifest, data, shown)
+    for mistake in _ignored_subscriptions(data):
+        logging.getLogger("fumehood.extensions").warning("%s: %s", shown, mistake)
     return manifest
 
 
-def _ignored_subscriptions(data: Json) -> Iterator[str]:
+def _ignored_subscriptions(data: JsonObject) -> Iterator[str]:
     """The protocol passes over unknown keys, but a hook may be someone's guard."""
     extension = data["extension"]
     deferred = extension.get("deferred") or {}
@@ -172,5 +174,5 @@ def _ignored_subscriptions(data: Json) -> Iterator[str]:
             yield f"{place} is ignored. Subscribe under extension.hooks."
     known = list(Subscription.model_fields)
     for index, subscription in enumerate(extension.get("hooks", ())):
-        if odd := next((key for key in subscription if key not in known), None):
-            yield f"extension.hooks.{index}.{quoted(odd)} is ignored. {suggest(odd, known)}"
+        if unknown := next((key for key in subscription if key not in known), None):
+            yield f"extension.hooks.{index}.{quoted(unknown)} is ignored. {suggest(unknown, known)}"

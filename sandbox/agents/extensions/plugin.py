@@ -10,7 +10,7 @@ from fumehood.agents.extensions import manifest
 from fumehood.agents.extensions.declarations import PROTOCOL
 from fumehood.agents.extensions.errors import ExtensionError, MismatchError
 from fumehood.agents.extensions.services import Remembered, Services
-from fumehood.agents.extensions.shapes import Json, checked
+from fumehood.agents.extensions.shapes import JsonObject, checked
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.policies.model import Policy
 
@@ -24,7 +24,7 @@ class Plugin:
         config: SandboxConfig,
         granted: Collection[str] | None,
         settings: Mapping[str, Any],
-        memory: Sequence[Json],
+        memory: Sequence[JsonObject],
     ) -> None:
         self.folder = os.path.realpath(os.path.expanduser(folder))
         self._pinned = manifest.read(self.folder)
@@ -40,16 +40,18 @@ class Plugin:
         policy = policy.extended({"filesystem": {"workspace": "read-only"}})
         self.config = SandboxConfig(**dict(config) | {"policy": policy, "workspace": self.folder})
         records = [checked(Remembered, record, "memory").model_dump() for record in memory]
-        self.services = Services(self.id, self.permissions, self._settle(settings, policy), records)
+        self.services = Services(
+            self.id, self.permissions, self._with_defaults(settings, policy), records
+        )
         program = self.extension.command
         is_own = "/" not in program and os.path.isfile(os.path.join(self.folder, program))
         self.command = [f"./{program}" if is_own else program, *self.extension.args]
         self._host_version = version("fumehood")
 
-    def _settle(self, given: Mapping[str, Any], policy: Policy) -> Json:
-        settings = dict(given)
+    def _with_defaults(self, chosen: Mapping[str, Any], policy: Policy) -> JsonObject:
+        settings = dict(chosen)
         for entry in self.extension.config:
-            value = given.get(entry.key, _passed(entry.secret_env, policy) or entry.default)
+            value = chosen.get(entry.key, _passed(entry.secret_env, policy) or entry.default)
             if value is not None:
                 settings[entry.key] = value
             elif entry.required:
@@ -65,7 +67,7 @@ class Plugin:
         except ExtensionError as error:
             raise MismatchError(str(error)) from None
 
-    def introduction(self, root: str) -> Json:
+    def initialize_params(self, root: str) -> JsonObject:
         return {
             "synaps_version": f"fumehood-{self._host_version}",
             "extension_protocol_version": PROTOCOL,

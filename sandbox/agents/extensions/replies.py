@@ -4,19 +4,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fumehood.agents.extensions.shapes import Filled, Json, Shape, at_most, checked
+from fumehood.agents.extensions.shapes import Filled, JsonObject, Shape, at_most, checked
 
 
 class Completion(Shape):
-    content: list[Json]
+    content: list[JsonObject]
     stop_reason: str | None = None
-    usage: Json | None = None
+    usage: JsonObject | None = None
 
 
 class Info(Shape):
-    build: Json | None = None
-    capabilities: list[Json] = Field(default=[], max_length=256)
-    models: list[Json] = Field(default=[], max_length=1024)
+    build: JsonObject | None = None
+    capabilities: list[JsonObject] = Field(default=[], max_length=256)
+    models: list[JsonObject] = Field(default=[], max_length=1024)
 
 
 class SidecarArguments(Shape):
@@ -24,7 +24,7 @@ class SidecarArguments(Shape):
     language: Annotated[str, at_most(64)] | None = None
 
 
-class _Text(Shape):
+class _TextEvent(Shape):
     content: str
 
 
@@ -40,7 +40,7 @@ class _Delta(Shape):
 class _ToolUse(Shape):
     id: Filled
     name: Filled
-    input: Json = Field(default={})
+    input: JsonObject = Field(default={})
 
 
 class _Failure(Shape):
@@ -92,9 +92,9 @@ class _Close(Shape):
 
 
 _OUTPUT: dict[str, type[Shape]] = {
-    "text": _Text,
-    "system": _Text,
-    "error": _Text,
+    "text": _TextEvent,
+    "system": _TextEvent,
+    "error": _TextEvent,
     "table": _Table,
     "done": Shape,
 }
@@ -106,7 +106,7 @@ _STREAM: dict[str, type[Shape]] = {
     "error": _Failure,
     "done": Shape,
 }
-_NOTICES: dict[str, type[Shape]] = {
+_NOTIFICATIONS: dict[str, type[Shape]] = {
     "task.start": _TaskStart,
     "task.update": _TaskUpdate,
     "task.log": _TaskLog,
@@ -117,21 +117,21 @@ _NOTICES: dict[str, type[Shape]] = {
 }
 
 
-def command_event(params: Json) -> Json | None:
+def command_event(params: JsonObject) -> JsonObject | None:
     return _event(params.get("event"), "kind", _OUTPUT)
 
 
-def stream_event(params: Json) -> Json | None:
+def stream_event(params: JsonObject) -> JsonObject | None:
     return _event(params.get("event", params), "type", _STREAM)
 
 
-def _event(event: object, tag: str, shapes: dict[str, type[Shape]]) -> Json | None:
+def _event(event: object, tag: str, shapes: dict[str, type[Shape]]) -> JsonObject | None:
     """None for a kind that this version does not know."""
     if not isinstance(event, dict) or not (shape := shapes.get(str(event.get(tag)))):
         return None
     return event | checked(shape, event, "an event is invalid").model_dump()
 
 
-def notice(method: str, params: Json) -> Json:
-    shape = _NOTICES.get(method)
+def notification(method: str, params: JsonObject) -> JsonObject:
+    shape = _NOTIFICATIONS.get(method)
     return checked(shape, params, f"{method} is invalid").model_dump() if shape else params

@@ -10,7 +10,7 @@ from pydantic import Field
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.shapes import (
     Filled,
-    Json,
+    JsonObject,
     Name,
     Shape,
     at_most,
@@ -48,7 +48,7 @@ class _Query(_Owned):
     until_ms: int | None = None
     limit: Annotated[int, Field(ge=0)] | None = None
 
-    def finds(self, record: Json) -> bool:
+    def finds(self, record: JsonObject) -> bool:
         at, prefix = record["timestamp_ms"], self.tag_prefix
         return (
             (self.since_ms or 0) <= at <= (at if self.until_ms is None else self.until_ms)
@@ -63,12 +63,16 @@ class Remembered(_Record):
 
 class Services:
     def __init__(
-        self, owner: str, permissions: Collection[str], settings: Json, memory: list[Json]
+        self,
+        owner: str,
+        permissions: Collection[str],
+        settings: JsonObject,
+        memory: list[JsonObject],
     ) -> None:
         self.settings, self.memory = settings, memory
         self._owner, self._permissions = owner, permissions
         self._lock = threading.Lock()  # every session shares them
-        self._methods: dict[str, tuple[str | None, Callable[[object], Json]]] = {
+        self._methods: dict[str, tuple[str | None, Callable[[object], JsonObject]]] = {
             "config.get": (None, self._get),
             "config.set": ("config.write", self._set),
             "config.subscribe": ("config.subscribe", lambda _: {"ok": True}),
@@ -89,17 +93,17 @@ class Services:
         except ExtensionError as error:
             return framing.error_response(id, framing.INVALID_PARAMS, str(error))
 
-    def _get(self, params: object) -> Json:
+    def _get(self, params: object) -> JsonObject:
         return {"value": self.settings.get(checked(_Key, params, "config.get").key)}
 
-    def _set(self, params: object) -> Json:
-        given = checked(_Assignment, params, "config.set")
-        if given.key not in self.settings and len(self.settings) >= MAX_SETTINGS:
+    def _set(self, params: object) -> JsonObject:
+        request = checked(_Assignment, params, "config.set")
+        if request.key not in self.settings and len(self.settings) >= MAX_SETTINGS:
             raise ExtensionError(f"there are {MAX_SETTINGS} settings already")
-        self.settings = self.settings | {given.key: given.value}
+        self.settings = self.settings | {request.key: request.value}
         return {"ok": True}
 
-    def _append(self, params: object) -> Json:
+    def _append(self, params: object) -> JsonObject:
         record = checked(_Record, params, "memory.append")
         self._check_owner(record)
         if len(self.memory) >= MAX_RECORDS:
@@ -108,10 +112,10 @@ class Services:
         self.memory.append(record.model_dump() | stamp | {"namespace": self._owner})
         return {"ok": True, **stamp}
 
-    def _query(self, params: object) -> Json:
+    def _query(self, params: object) -> JsonObject:
         query = checked(_Query, params, "memory.query")
         self._check_owner(query)
-        found: list[Json] = []
+        found: list[JsonObject] = []
         room = framing.MAX_BODY // 2
         for record in filter(query.finds, reversed(self.memory)):
             room -= size_of(record)
@@ -120,6 +124,6 @@ class Services:
             found.append(record)
         return {"records": found}
 
-    def _check_owner(self, given: _Owned) -> None:
-        if given.namespace not in (None, self._owner):
+    def _check_owner(self, request: _Owned) -> None:
+        if request.namespace not in (None, self._owner):
             raise ExtensionError(f"the namespace must be the extension's own, {self._owner}")

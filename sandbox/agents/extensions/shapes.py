@@ -8,12 +8,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.base.text import clean
+from fumehood.policies.errors import UsageError
 from fumehood.policies.escaping import printable
 
 MAX_DEPTH = 64
 MAX_SHOWN = 500  # characters of an extension's own words in an error
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
+"""A dict that is made of JSON's types."""
 
 
 class Shape(BaseModel):
@@ -94,3 +96,11 @@ def checked(shape: type[S], value: object, what: str) -> S:
             problem = "must be an object"
         place = ".".join(map(str, fault["loc"]))
         raise ExtensionError(f"{what}: {quoted(f'{place}: {problem}'.lstrip(': '))}") from None
+
+
+def json_copy(value: object) -> Any:
+    """A copy of what the host passes to an extension, which the host can then no longer change."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"an extension takes only JSON's types: {error}") from None

@@ -1,35 +1,50 @@
-"""The blocking faces of the lease manager and of an extension."""
+"""The blocking forms of the lease manager and of an extension."""
 
 from collections.abc import Mapping
 from typing import Self
 
 from fumehood.agents.extensions.handler import AsyncLazyExtensionHandler
-from fumehood.agents.extensions.manager import AsyncLeaseManager, Path
-from fumehood.agents.extensions.shapes import Json
+from fumehood.agents.extensions.manager import AsyncLeaseManager
+from fumehood.agents.extensions.shapes import JsonObject
+from fumehood.api.arguments import AnyPath
 from fumehood.api.blocking import Blocking, blocking, blocking_as
 
 
 class LazyExtensionHandler(Blocking[AsyncLazyExtensionHandler]):
-    """An extension that has no process until its first authorised use. Get one from `register`."""
+    """One registered extension, in one session.
+
+    It has no process until its first authorised use. Get one from `LeaseManager.register`.
+    """
 
     @property
     def id(self) -> str:
+        """The name in its manifest."""
         return self.aio.id
 
     @property
-    def manifest(self) -> Json:
+    def manifest(self) -> JsonObject:
+        """What it declares, with defaults filled in and escape codes removed."""
         return self.aio.manifest
 
     @property
-    def settings(self) -> Json:
+    def settings(self) -> JsonObject:
+        """A copy of its settings now, to save and give to `register` another time."""
         return self.aio.settings
 
     @property
-    def memory(self) -> list[Json]:
+    def memory(self) -> list[JsonObject]:
+        """A copy of its stored records, to save and give to `register` another time."""
         return self.aio.memory
 
     def for_session(self, session: str) -> "LazyExtensionHandler":
-        """The same extension, with a process of that session's own."""
+        """Use the same extension in another session, with a process of its own.
+
+        Args:
+            session: The session's name. The handler from `register` has `default`.
+
+        Returns:
+            A handler for that session.
+        """
         return LazyExtensionHandler(self.aio.for_session(session))
 
     handle = blocking(AsyncLazyExtensionHandler.handle)
@@ -50,7 +65,20 @@ class LazyExtensionHandler(Blocking[AsyncLazyExtensionHandler]):
 
 
 class LeaseManager(Blocking[AsyncLeaseManager]):
-    """Holds at most one sandboxed process for each session and extension."""
+    """Runs third parties' synaps extensions, each in a sandbox.
+
+    It holds at most one process for each session and extension, which starts at first use. `close`
+    or the end of its `with` block ends them all. `AsyncLeaseManager` is the async form.
+
+    Args:
+        idle_timeout: The seconds without a call after which a process is ended. None is never.
+        max_leases: The most processes at once.
+        timeouts: Seconds by the protocol's method name, such as `{"tool.call": 600}`.
+        state_dir: The state folder. The default is the configured one.
+
+    Raises:
+        UsageError: An argument is out of range, or `timeouts` names no method.
+    """
 
     def __init__(
         self,
@@ -58,7 +86,7 @@ class LeaseManager(Blocking[AsyncLeaseManager]):
         idle_timeout: float | None = 300,
         max_leases: int = 64,
         timeouts: Mapping[str, float] | None = None,
-        state_dir: Path | None = None,
+        state_dir: AnyPath | None = None,
     ) -> None:
         self.aio = AsyncLeaseManager(
             idle_timeout=idle_timeout, max_leases=max_leases, timeouts=timeouts, state_dir=state_dir

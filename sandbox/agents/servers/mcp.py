@@ -14,8 +14,8 @@ from mcp.server.stdio import stdio_server
 
 from fumehood.agents.jsonrpc import framing
 from fumehood.agents.servers.live_output import LiveText
-from fumehood.agents.servers.stdio import Wire
-from fumehood.agents.servers.toolset import GUIDANCE, Offer
+from fumehood.agents.servers.service import GUIDANCE, ToolService
+from fumehood.agents.servers.wire import Wire
 from fumehood.agents.tools.definition import Tool
 from fumehood.agents.tools.result import failure
 from fumehood.base.results import Chunk
@@ -25,18 +25,18 @@ _HEARTBEAT_SECONDS = 5.0  # clients may extend their timeout at each notificatio
 _PROGRESS_CHARACTERS = 1000
 
 
-async def serve(offer: Offer, wire: Wire) -> None:
-    network = offer.policy.network
-    reaches_out = network.mode == "open" or (network.mode == "allowlist" and bool(network.allow))
+async def serve(service: ToolService, wire: Wire) -> None:
+    network = service.policy.network
+    has_network = network.mode == "open" or (network.mode == "allowlist" and bool(network.allow))
 
     async def list_tools(*_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(tool, reaches_out) for tool in offer.tools])
+        return types.ListToolsResult(tools=[_listed(tool, has_network) for tool in service.tools])
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         progress = _Progress(context)
-        call = offer.call(params.name, params.arguments, progress.take)
+        call = service.call(params.name, params.arguments, progress.take)
         try:
             while not (await asyncio.wait([call], timeout=_PROGRESS_SECONDS))[0]:
                 await progress.report()
@@ -61,7 +61,7 @@ async def serve(offer: Offer, wire: Wire) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _listed(tool: Tool, reaches_out: bool) -> types.Tool:
+def _listed(tool: Tool, has_network: bool) -> types.Tool:
     return types.Tool(
         name=tool.name,
         title=tool.name.replace("_", " ").capitalize(),
@@ -71,7 +71,7 @@ def _listed(tool: Tool, reaches_out: bool) -> types.Tool:
         annotations=types.ToolAnnotations(
             read_only_hint=tool.read_only,
             destructive_hint=tool.destructive,
-            open_world_hint=reaches_out and not tool.read_only,
+            open_world_hint=has_network and not tool.read_only,
         ),
     )
 

@@ -11,12 +11,11 @@ import re
 
 from fumehood.agents.jsonrpc.framing import Fault, LineDecoder, Message, encode_line
 from fumehood.agents.servers.live_output import LiveText
-from fumehood.agents.servers.stdio import Wire
-from fumehood.agents.servers.toolset import GUIDANCE, Caller, Offer, explain
+from fumehood.agents.servers.service import GUIDANCE, Caller, ToolService, explain, log
+from fumehood.agents.servers.wire import Wire
 from fumehood.agents.tools.definition import Tool
 from fumehood.agents.tools.result import ToolResult, failure
 from fumehood.base.results import Chunk
-from fumehood.cli.printing import say
 
 MAX_STREAMED = 2**20  # characters of one call's output
 
@@ -28,20 +27,20 @@ _OPENING = re.compile(
 )
 
 
-async def serve(offer: Offer, wire: Wire) -> None:
-    offer.reports_endings = True
-    await _Plugin(offer, wire).serve()
+async def serve(service: ToolService, wire: Wire) -> None:
+    service.reports_endings = True
+    await _TauPlugin(service, wire).serve()
 
 
-class _Plugin:
-    def __init__(self, offer: Offer, wire: Wire) -> None:
-        self._offer, self._wire = offer, wire
+class _TauPlugin:
+    def __init__(self, service: ToolService, wire: Wire) -> None:
+        self._service, self._wire = service, wire
         self._last_caller = Caller()
         self._calls: dict[asyncio.Task[ToolResult], str] = {}
         self._answering: set[asyncio.Task[None]] = set()
 
     async def serve(self) -> None:
-        tools = [_listed(tool) for tool in self._offer.tools]
+        tools = [_listed(tool) for tool in self._service.tools]
         tools[0]["prompt_guidelines"] = [GUIDANCE]
         hooks = ["session_start", _TURN_HOOK]
         await self._send("register", name="fumehood", tools=tools, hooks=hooks, commands=[])
@@ -55,7 +54,7 @@ class _Plugin:
 
     def _has_nothing_to_lose(self) -> bool:
         """A sandbox's scratch files and overlay are work too, even with no process running."""
-        return not self._answering and bool(self._offer.name or not self._offer.seats)
+        return not self._answering and bool(self._service.name or not self._service.sandboxes)
 
     async def _take(self, request: Message) -> None:
         kind, call_id = request.get("type"), request.get("tool_call_id")
@@ -71,11 +70,13 @@ class _Plugin:
             self._last_caller = self._caller(request) or self._last_caller
             await self._send("hook_result")
         elif kind not in _UNANSWERED:
-            say(f"ignored a message of type {kind!r:.60}: it is unknown, or has no tool_call_id")
+            log.warning(
+                f"ignored a message of type {kind!r:.60}: it is unknown, or has no tool_call_id"
+            )
 
     async def _refuse(self, fault: Fault) -> None:
         """tau waits for ever, so answer whatever the start of the line still shows."""
-        say(f"ignored a line: {fault.reason}")
+        log.warning(f"ignored a line: {fault.reason}")
         opening = _OPENING.match(fault.head)
         if opening and opening[1].decode() in _ANSWERED_AS_HOOKS:
             await self._send("hook_result")
@@ -90,7 +91,9 @@ class _Plugin:
             return None
         last = self._last_caller
         if session not in (None, last.session):
-            known = (seated for seated in reversed(self._offer.seats) if seated.session == session)
+            known = (
+                other for other in reversed(self._service.sandboxes) if other.session == session
+            )
             last = next(known, Caller(session))
         return Caller(last.session, folder or last.folder)
 
@@ -99,13 +102,15 @@ class _Plugin:
         data = request.get("data")
         if request.get("name") != _TURN_HOOK or not isinstance(data, dict):
             return {}
-        seats = [s for c, s in self._offer.seats.items() if c.session == data.get("session_id")]
+        sandboxes = [
+            s for c, s in self._service.sandboxes.items() if c.session == data.get("session_id")
+        ]
         try:
-            told = await seats[-1].plugin.abefore_run() if seats else []
+            directives = await sandboxes[-1].plugin.abefore_run() if sandboxes else []
         except Exception as error:
-            say(explain(error))
+            log.warning(explain(error))
             return {}
-        text = "\n".join(directive["event"]["text"] for directive in told)
+        text = "\n".join(directive["event"]["text"] for directive in directives)
         return {"message": {"content": text}} if text else {}
 
     async def _start(self, call_id: str, request: Message) -> None:
@@ -122,7 +127,7 @@ class _Plugin:
                     text += "\n[... the rest is not streamed ...]\n"
                 await self._send("output_delta", tool_call_id=call_id, text=text)
 
-        call = self._offer.call(request.get("name"), request.get("arguments"), stream, caller)
+        call = self._service.call(request.get("name"), request.get("arguments"), stream, caller)
         self._calls[call] = call_id
         answering = asyncio.create_task(self._answer(call_id, call))
         self._answering.add(answering)

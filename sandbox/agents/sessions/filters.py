@@ -34,10 +34,10 @@ _FILTERS = {
 }
 
 
-def check(given: object) -> dict[str, Any]:
-    if not isinstance(given, Mapping):
+def check(conditions: object) -> dict[str, Any]:
+    if not isinstance(conditions, Mapping):
         raise UsageError("processes.list expects a record of process filters")
-    filters = {"status": "running"} | {k: v for k, v in given.items() if v is not None}
+    filters = {"status": "running"} | {k: v for k, v in conditions.items() if v is not None}
     if filters["status"] not in (*get_args(Status), "any"):
         raise UsageError(
             "processes.list status must be `running`, `completed`, `failed`, `cancelled`, "

@@ -1,20 +1,35 @@
-"""The blocking face of a session's admin."""
+"""The blocking form of a session's admin."""
 
-from fumehood.agents.sessions.session import AsyncSessionProcessAdmin, MayCancel, Source
+from fumehood.agents.sessions.session import AsyncSessionProcessAdmin, MayCancel
 from fumehood.api.arguments import Environment
 from fumehood.api.blocking import Blocking, blocking
+from fumehood.api.context import AsyncSandboxContext
+from fumehood.api.registry import ProcessRegistry
+from fumehood.api.sync_context import SandboxContext
 
 
 class SessionProcessAdmin(Blocking[AsyncSessionProcessAdmin]):
-    """Starts and manages the processes of one frame of a session. Safe to share between threads.
+    """Starts and manages the background work of one frame of a session.
 
-    `env` is the default environment of what it starts. `may_cancel` is asked before each cancel,
-    and allows it by returning True; a string is its reason for refusing.
+    Handles are rows of the process registry. Another program that gives the same registry, session
+    and frame finds them again. Threads may share one. `AsyncSessionProcessAdmin` is the async form.
+
+    Args:
+        source: The sandbox to run work in. With only a registry, the admin cannot start commands or
+            tool calls.
+        session: The session's name.
+        frame: The name of a part of the session that holds handles of its own.
+        env: The variables that all it starts gets.
+        may_cancel: Asked before each cancel. True allows it, and a string is the reason for
+            refusing.
+
+    Raises:
+        UsageError: An argument has the wrong type, or a name is empty, too long or not printable.
     """
 
     def __init__(
         self,
-        source: Source,
+        source: SandboxContext | AsyncSandboxContext | ProcessRegistry,
         session: str,
         *,
         frame: str | None = None,

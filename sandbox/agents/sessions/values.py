@@ -15,7 +15,9 @@ MAX_DEPTH = 64
 MAX_IDS = 10_000
 
 CancelSource = Literal["tool", "process", "host_api"]
+"""Who asks for a cancel: a model's tool call, another process, or the host's own code."""
 OutcomeType = Literal["success", "failure", "cancelled", "abandoned"]
+"""How a handle ended. It is `abandoned` if the program that held it died."""
 
 _TYPES: dict[Status, OutcomeType] = {
     "completed": "success",
@@ -26,28 +28,49 @@ _TYPES: dict[Status, OutcomeType] = {
 
 
 class CancelDeniedError(FumehoodError):
-    """The host's `may_cancel` refused."""
+    """The session admin's `may_cancel` refused a cancel."""
 
 
 @dataclass(frozen=True)
 class ProcessHandle:
-    """A process's record, as of the call that gave it."""
+    """The record of one piece of background work, as of the call that gave it.
+
+    Attributes:
+        process_id: The id that it was started with.
+        pid: Its number in the registry.
+        status: `running`, `completed`, `failed`, `cancelled` or `abandoned`.
+        kind: `command`, `tool` or `external`.
+        label: The label that it was started with, if any.
+        definition: The JSON object that describes it, if any.
+        signals: The names of the signals that it takes.
+        session: The session that started it.
+        caused_by: The `occurrence_id` and `subscription_id` that it was started with, if any.
+        started_at: When it started, in seconds since the epoch.
+    """
 
     process_id: str
     pid: int
     status: Status
-    kind: str  # "command", "tool" or "external"
+    kind: str
     label: str | None
     definition: dict[str, Any] | None
     signals: tuple[str, ...]
-    session: str  # that started it
+    session: str
     caused_by: dict[str, str]
     started_at: float
 
 
 @dataclass(frozen=True)
 class ProcessOutcome:
-    """How a handle ended. `result` is a command's; `value` a tool's data or an external's."""
+    """How a handle ended.
+
+    Attributes:
+        handle: Its last record.
+        type: `success`, `failure`, `cancelled` or `abandoned`.
+        message: The cause in a few words, such as "exited with code 1".
+        value: A tool call's data, or the value that external work was completed with.
+        result: A command's result, with its output. None for other work.
+    """
 
     handle: ProcessHandle
     type: OutcomeType
@@ -58,12 +81,20 @@ class ProcessOutcome:
 
 @dataclass(frozen=True)
 class CancelRequest:
+    """A cancel that is put to an admin's `may_cancel`.
+
+    Attributes:
+        handle: The work that would be cancelled.
+        source: Who asks: `tool`, `process` or `host_api`.
+        reason: The reason that was given.
+    """
+
     handle: ProcessHandle
     source: CancelSource
     reason: str
 
 
-def unseen(process_id: object) -> UnknownProcessError:
+def not_visible(process_id: object) -> UnknownProcessError:
     return UnknownProcessError(
         f"process handle `{process_id}` is not live or visible in this session"
     )
@@ -72,7 +103,7 @@ def unseen(process_id: object) -> UnknownProcessError:
 def handle_of(database: Database, info: ProcessInfo) -> ProcessHandle:
     details = handles.details(database, info.pid)
     if details is None:
-        raise unseen(info.process_id)
+        raise not_visible(info.process_id)
     return ProcessHandle(
         info.process_id,
         info.pid,
@@ -95,11 +126,11 @@ def outcome_of(database: Database, info: ProcessInfo, result: Result) -> Process
     elif info.status == "cancelled":
         message = stored.get("message") or events.cancel_reason(database, info.pid) or message
     elif info.kind == "command":
-        said = {
+        endings = {
             "exited": f"exited with code {result.exit_code}",
             "signaled": f"killed by signal {result.signal}",
         }
-        message = said.get(result.reason, f"ended by {result.reason}")
+        message = endings.get(result.reason, f"ended by {result.reason}")
     return ProcessOutcome(
         handle_of(database, info),
         _TYPES[info.status],
@@ -128,7 +159,5 @@ def as_json(what: str, value: object, most: int) -> str:
     raise UsageError(f"{what} is nested more than {MAX_DEPTH} deep; flatten it")
 
 
-def listed(what: str, given: Any, most: int = MAX_IDS) -> list[Any]:
-    if not isinstance(given, list | tuple | set | frozenset) or len(given) > most:
-        raise UsageError(f"{what} must be a list of at most {most}, not {given!r:.80}")
-    return list(given)
+def stored_outcome(value: Any, message: str | None) -> str:
+    return as_json("the outcome", {"value": value, "message": message}, MAX_VALUE_BYTES)

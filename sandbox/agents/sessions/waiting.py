@@ -4,9 +4,10 @@ import asyncio
 import os
 from collections.abc import Sequence
 
+from fumehood.agents.own_loop import on_own_loop
 from fumehood.api.process import AsyncProcess
 from fumehood.base.hub.bridge import on_hub
-from fumehood.base.hub.loop import Notifier, hub, in_background
+from fumehood.base.hub.loop import Notifier, hub
 from fumehood.base.rpc.stub import NO_HOLDER, unless_closed
 
 POLL_SECONDS = 0.1  # for work that another program ends, with no holder to ask
@@ -19,14 +20,14 @@ class _Changes:
 
     def __init__(self) -> None:
         self.mark = object()
-        self.pulse = Notifier()
+        self.notifier = Notifier()
 
     def announce(self) -> None:
         self.mark = object()
-        hub().loop.call_soon_threadsafe(self.pulse.notify)
+        hub().loop.call_soon_threadsafe(self.notifier.notify)
 
     def start_afresh(self) -> None:
-        self.pulse = Notifier()
+        self.notifier = Notifier()
 
 
 changes = _Changes()
@@ -45,9 +46,11 @@ async def await_change(
         if not await unless_closed(process.holder.wait(pid=process.pid, timeout=seconds)):
             await asyncio.sleep(POLL_SECONDS)  # its holder is gone, and the row is yet to say so
 
+    async def announcement() -> None:
+        await on_hub(lambda: changes.notifier.until(lambda: changes.mark is not mark, seconds))
+
     async def first() -> None:
-        announced = changes.pulse.until(lambda: changes.mark is not mark, seconds)
-        tasks = [in_background(announced), *(in_background(ending(p)) for p in watched)]
+        tasks = [asyncio.create_task(wait) for wait in (announcement(), *map(ending, watched))]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -55,4 +58,4 @@ async def await_change(
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    await on_hub(first)
+    await (on_own_loop(first) if watched else announcement())

@@ -1,1 +1,1 @@
-"""The tools that a model calls, and the plugin that offers them."""
+"""The tools that a model calls: their schemas, their handlers and their replies."""

@@ -5,16 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
 from fumehood.agents.tools.excerpts import REPLY_CHARACTERS, shorten
 from fumehood.agents.tools.patterns import await_match, compile_pattern
 from fumehood.agents.tools.processes import Signal
-from fumehood.agents.tools.reach import Reach
 from fumehood.agents.tools.terminal import (
     MAX_INPUT_CHARACTERS,
     MAX_WAIT_SECONDS,
     REACTION_SECONDS,
-    Session,
+    ShellArguments,
     shell_excerpt,
     type_at,
 )
@@ -26,7 +26,7 @@ from fumehood.policies.errors import FumehoodError
 Tag = Literal["ok", "fail", "needs_user", "continue", "next"]
 Pattern = Annotated[str, Field(min_length=1, max_length=1000, description="A regular expression.")]
 Seconds = Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)]
-Input = Annotated[str, Field(max_length=MAX_INPUT_CHARACTERS)]
+TypedText = Annotated[str, Field(max_length=MAX_INPUT_CHARACTERS)]
 
 _MOST_ROUNDS = 1000
 
@@ -34,7 +34,7 @@ _MOST_ROUNDS = 1000
 class Case(Arguments):
     pattern: Pattern
     tag: Tag
-    respond: Input | None = Field(
+    respond: TypedText | None = Field(
         default=None, description="Typed on a match; $0, $1... are captures."
     )
     label: str | None = Field(default=None, max_length=200)
@@ -94,7 +94,7 @@ def _filled(template: str, captures: list[str | None]) -> str:
     return re.sub(r"\$\d+", lambda name: known.get(name[0], name[0]), template)
 
 
-class Expect(Session):
+class Expect(ShellArguments):
     pattern: Pattern
     timeout_secs: Seconds = 30
 
@@ -104,13 +104,13 @@ class Expect(Session):
     was typed. Gives up early if the shell wants input or ends. A miss consumes nothing.""",
     read_only=True,
 )
-async def shell_expect(reach: Reach, given: Expect) -> Matched:
-    cases = [Case(pattern=given.pattern, tag="ok")]
-    found = await _match(await reach.shell(given.session_id), cases, given.timeout_secs)
+async def shell_expect(context: ToolContext, arguments: Expect) -> Matched:
+    cases = [Case(pattern=arguments.pattern, tag="ok")]
+    found = await _match(await context.shell(arguments.session_id), cases, arguments.timeout_secs)
     return found.model_copy(update={"matched_case": None, "tag": None})
 
 
-class ExpectCases(Session):
+class ExpectCases(ShellArguments):
     cases: Cases
     timeout_secs: Seconds = 30
 
@@ -121,13 +121,15 @@ class ExpectCases(Session):
     matching; next succeeds and leaves the output unread.""",
     destructive=True,
 )
-async def shell_expect_cases(reach: Reach, given: ExpectCases) -> Matched:
-    return await _match(await reach.shell(given.session_id), given.cases, given.timeout_secs)
+async def shell_expect_cases(context: ToolContext, arguments: ExpectCases) -> Matched:
+    return await _match(
+        await context.shell(arguments.session_id), arguments.cases, arguments.timeout_secs
+    )
 
 
-class Step(Arguments):
+class BatchStep(Arguments):
     type: Literal["send", "expect", "expect_cases", "signal"]
-    input: Input | None = None
+    input: TypedText | None = None
     pattern: Pattern | None = None
     cases: Cases | None = None
     signal: Signal | None = None
@@ -145,12 +147,12 @@ class Step(Arguments):
         return self
 
 
-class Batch(Session):
-    steps: list[Step] = Field(min_length=1, max_length=100)
+class ShellBatch(ShellArguments):
+    steps: list[BatchStep] = Field(min_length=1, max_length=100)
     timeout_secs: Seconds = Field(default=30, description="For each step that gives none.")
 
 
-class Done(Reply):
+class StepReport(Reply):
     index: int
     step_type: str
     success: bool
@@ -162,8 +164,8 @@ class Done(Reply):
     error: str | None = None
 
 
-class Batched(Reply):
-    steps: list[Done]
+class BatchReply(Reply):
+    steps: list[StepReport]
     completed: int
     total: int
 
@@ -176,16 +178,18 @@ class Batched(Reply):
     signal {signal}. Stops at the first that fails or is tagged needs_user.""",
     destructive=True,
 )
-async def shell_batch(reach: Reach, given: Batch) -> Batched:
-    shell, steps = await reach.shell(given.session_id), list[Done]()
-    most = REPLY_CHARACTERS // (sum(bool(step.cases) for step in given.steps) or 1)
-    for index, step in enumerate(given.steps):
-        done = Done(index=index, step_type=step.type, success=True)
+async def shell_batch(context: ToolContext, arguments: ShellBatch) -> BatchReply:
+    shell, steps = await context.shell(arguments.session_id), list[StepReport]()
+    most = REPLY_CHARACTERS // (sum(bool(step.cases) for step in arguments.steps) or 1)
+    for index, step in enumerate(arguments.steps):
+        done = StepReport(index=index, step_type=step.type, success=True)
         try:
             if step.cases:
-                seconds = given.timeout_secs if step.timeout_secs is None else step.timeout_secs
+                seconds = arguments.timeout_secs if step.timeout_secs is None else step.timeout_secs
                 found = await _match(shell, step.cases, seconds, most)
-                done = done.model_copy(update=found.model_dump(include=set(Done.model_fields)))
+                done = done.model_copy(
+                    update=found.model_dump(include=set(StepReport.model_fields))
+                )
                 done.success, done.error = not found.has_failed(), found.reason
             elif step.signal:
                 await shell.probe(REACTION_SECONDS)  # a program that is only starting may miss it
@@ -199,7 +203,7 @@ async def shell_batch(reach: Reach, given: Batch) -> Batched:
         steps.append(done)
         if not done.success or done.tag == "needs_user":
             break
-    return Batched(steps=steps, completed=len(steps), total=len(given.steps))
+    return BatchReply(steps=steps, completed=len(steps), total=len(arguments.steps))
 
 
 TOOLS = (shell_expect, shell_expect_cases, shell_batch)

@@ -1,23 +1,22 @@
 """The tool that runs one command."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 from pydantic import Field
 
 from fumehood.agents.tools import timeouts
+from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, tool
+from fumehood.agents.tools.endings import EndingReply, ending_fields
 from fumehood.agents.tools.excerpts import REPLY_CHARACTERS, excerpt
-from fumehood.agents.tools.outcome import Outcome, outcome_of
-from fumehood.agents.tools.reach import Reach
+from fumehood.api.output import Delivery
 from fumehood.api.process import AsyncProcess
 from fumehood.base.results import Result, Status, StreamName
 
 _NOT_FOUND = 127
 
 
-class Run(Arguments):
+class RunCommand(Arguments):
     command: str = Field(min_length=1, description="A shell script; with args, a program's name.")
     args: list[str] | None = Field(
         default=None, description="Run the program with exactly these arguments, and no shell."
@@ -39,7 +38,7 @@ class Run(Arguments):
     )
 
 
-class Ran(Outcome):
+class CommandReply(EndingReply):
     process_id: str
     status: Status
     stdout: str
@@ -72,29 +71,35 @@ class Ran(Outcome):
     read the rest.""",
     destructive=True,
 )
-async def run_command(reach: Reach, given: Run) -> Ran:
-    command = given.command if given.args is None else [given.command, *given.args]
-    options = given.model_dump(include={"cwd", "env", "stdin", "process_id"})
-    spawn, run = _starters(reach)
-    if given.wait:
-        options |= {"timeout": await reach.timeout(given), "on_output": reach.on_output}
-        result = await run(command, **options)
+async def run_command(context: ToolContext, arguments: RunCommand) -> CommandReply:
+    command = arguments.command if arguments.args is None else [arguments.command, *arguments.args]
+    request = context.box.client.request(
+        command,
+        cwd=arguments.cwd,
+        env={**context.env, **(arguments.env or {})},
+        stdin=arguments.stdin,
+        process_id=arguments.process_id,
+    )
+    if arguments.wait:
+        delivery = None if context.on_output is None else Delivery(context.on_output)
+        request["timeout"] = await context.timeout(timeouts.requested(arguments))
+        result = await context.run(request, delivery)
     else:
-        process = await spawn(command, **options)
+        process = await context.spawn(request)
         if not (ending := process.info.ending) or ending.reason != "denied":
             return _started(process)
         result = await process.wait()
-    return Ran(
-        process_id=given.process_id or f"process-{result.pid}",
+    return CommandReply(
+        process_id=arguments.process_id or f"process-{result.pid}",
         status="completed" if result.ok else _failed_status(result),
-        hint=_hint(given, result),
-        **outcome_of(result),
-        **_output(reach, result),
+        hint=_hint(arguments, result),
+        **ending_fields(result),
+        **_output(context, result),
     )
 
 
-def _started(process: AsyncProcess) -> Ran:
-    return Ran(
+def _started(process: AsyncProcess) -> CommandReply:
+    return CommandReply(
         pid=process.pid,
         process_id=process.process_id,
         status="running",
@@ -108,38 +113,27 @@ def _started(process: AsyncProcess) -> Ran:
     )
 
 
-def _starters(
-    reach: Reach,
-) -> tuple[Callable[..., Awaitable[AsyncProcess]], Callable[..., Awaitable[Result]]]:
-    """With an admin, what they start is a handle."""
-    if not reach.admin:
-        return reach.box.spawn, reach.box.run_command
-    from fumehood.agents.sessions import starting
-
-    return partial(starting.spawn, reach.admin), partial(starting.run, reach.admin)
-
-
 def _failed_status(result: Result) -> Status:
     return "cancelled" if result.reason == "cancelled" else "failed"
 
 
-def _output(reach: Reach, result: Result) -> dict[str, Any]:
+def _output(context: ToolContext, result: Result) -> dict[str, Any]:
     """Each stream gets half of a reply, and whatever the other leaves unused."""
     sizes: dict[StreamName, int] = {"stdout": result.stdout_size, "stderr": result.stderr_size}
     fields: dict[str, Any] = {"truncated": False}
     for stream, size in sizes.items():
         most = REPLY_CHARACTERS - min(sum(sizes.values()) - size, REPLY_CHARACTERS // 2)
-        spool = reach.box.registry.store.spool(result.pid, stream)
+        spool = context.box.registry.store.spool(result.pid, stream)
         text, rest = excerpt(spool, 0, size, most, f'pid={result.pid}, stream="{stream}"')
         fields |= {stream: text, f"{stream}_size": size, f"{stream}_offset": rest}
         fields["truncated"] |= rest is not None
     return fields
 
 
-def _hint(given: Run, result: Result) -> str | None:
+def _hint(arguments: RunCommand, result: Result) -> str | None:
     if result.timed_out and not any(blocked.kind == "time" for blocked in result.blocked):
         return "It was killed. Give a larger timeout_secs, or set wait=false."
-    if result.exit_code == _NOT_FOUND and given.args is not None and " " in given.command:
+    if result.exit_code == _NOT_FOUND and arguments.args is not None and " " in arguments.command:
         return "With args, command is a program's name alone. Leave args out to use the shell."
     return None
 

@@ -1,12 +1,10 @@
 """Cuts output down to a size for a model, reading little more of it than is shown."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fumehood.base.results import Blocked, Result
 from fumehood.base.text import clean, decode, whole_sequences
-
-if TYPE_CHECKING:
-    from fumehood.state.spool import Spool
+from fumehood.state.spool import Spool
 
 REPLY_CHARACTERS = 16_000  # of output in one reply: about 4,000 tokens
 MAX_PAGE_BYTES = 64_000
@@ -37,7 +35,7 @@ def first_blocked(result: Result) -> list[Blocked]:
     ]
 
 
-def excerpt(spool: "Spool", start: int, end: int, most: int, source: str) -> Excerpt:
+def excerpt(spool: Spool, start: int, end: int, most: int, source: str) -> Excerpt:
     """The head and tail of a range. `source` is the arguments that name it for reading on."""
     if end - start <= _CLEANED_WHOLE:
         pieces = spool.pieces(start, end)

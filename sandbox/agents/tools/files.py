@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
 from fumehood.agents.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS
-from fumehood.agents.tools.reach import Reach
 from fumehood.base.text import decode, whole_characters
 
 _ENTRIES_SHOWN = 200
@@ -12,7 +12,7 @@ _ENTRIES_SHOWN = 200
 _VISIBLE = {c: f"\\x{c:02x}" for c in (*range(32), *range(127, 160)) if chr(c) not in "\t\n\r"}
 
 
-class Read(Arguments):
+class ReadFile(Arguments):
     path: str
     offset: int = Field(default=0, ge=0, description="The byte to start at.")
     limit: int = Field(
@@ -20,7 +20,7 @@ class Read(Arguments):
     )
 
 
-class Content(Reply):
+class FilePage(Reply):
     content: str
     next_offset: int | None = Field(description="Null at the end of the file.")
 
@@ -30,36 +30,38 @@ class Content(Reply):
 
 
 @tool("Read a page of a text file. Relative paths start at the workspace.", read_only=True)
-async def read_file(reach: Reach, given: Read) -> Content:
-    data = await reach.box.files.read_bytes(given.path, offset=given.offset, limit=given.limit + 1)
-    if len(data) <= given.limit:
-        return Content(content=decode(data), next_offset=None)
+async def read_file(context: ToolContext, arguments: ReadFile) -> FilePage:
+    data = await context.box.files.read_bytes(
+        arguments.path, offset=arguments.offset, limit=arguments.limit + 1
+    )
+    if len(data) <= arguments.limit:
+        return FilePage(content=decode(data), next_offset=None)
     end = whole_characters(data[:-1])
-    return Content(content=decode(data[:end]), next_offset=given.offset + end)
+    return FilePage(content=decode(data[:end]), next_offset=arguments.offset + end)
 
 
-class Write(Arguments):
+class WriteFile(Arguments):
     path: str
     content: str = Field(max_length=16 << 20)
 
 
-class Written(Reply):
+class FileWritten(Reply):
     bytes_written: int
 
 
 @tool("Create or replace a text file in the sandbox, making its folders.", destructive=True)
-async def write_file(reach: Reach, given: Write) -> Written:
-    data = given.content.encode()
-    await reach.box.files.write(given.path, data)
-    return Written(bytes_written=len(data))
+async def write_file(context: ToolContext, arguments: WriteFile) -> FileWritten:
+    data = arguments.content.encode()
+    await context.box.files.write(arguments.path, data)
+    return FileWritten(bytes_written=len(data))
 
 
-class List(Arguments):
+class ListFiles(Arguments):
     path: str = "."
     offset: int = Field(default=0, ge=0, description="How many entries to skip.")
 
 
-class Entry(Reply):
+class FileRow(Reply):
     name: str
     kind: str
     size: int
@@ -67,25 +69,25 @@ class Entry(Reply):
     modified: int = Field(description="Seconds since the epoch.")
 
 
-class Entries(Reply):
-    entries: list[Entry]
+class FileRows(Reply):
+    entries: list[FileRow]
     next_offset: int | None = None
 
 
 @tool("List a folder in the sandbox, sorted by name, a page at a time.", read_only=True)
-async def list_files(reach: Reach, given: List) -> Entries:
-    found, end = await reach.box.files.list(given.path), given.offset + _ENTRIES_SHOWN
+async def list_files(context: ToolContext, arguments: ListFiles) -> FileRows:
+    found, end = await context.box.files.list(arguments.path), arguments.offset + _ENTRIES_SHOWN
     entries = [
-        Entry(
+        FileRow(
             name=decode(info.name.encode(errors="surrogateescape")).translate(_VISIBLE),
             kind=info.kind,
             size=info.size,
             mode=f"{info.mode:o}",
             modified=int(info.modified),
         )
-        for info in found[given.offset : end]
+        for info in found[arguments.offset : end]
     ]
-    return Entries(entries=entries, next_offset=end if end < len(found) else None)
+    return FileRows(entries=entries, next_offset=end if end < len(found) else None)
 
 
 TOOLS = (read_file, write_file, list_files)

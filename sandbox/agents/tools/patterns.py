@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import regex
+
 from fumehood.api.shell import AsyncShell
 from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import UsageError
@@ -15,8 +17,6 @@ _RECURSIVE_OR_VERBOSE = re.compile(r"(?<!\\)(?:\\\\)*\(\?(?:R|[-+]?\d|&|P[>&]|[a
 
 
 def compile_pattern(pattern: str) -> Any:
-    import regex
-
     of_groups = math.prod(int(n) or 1 for n in re.findall(r"\)\{(\d+)", pattern))
     of_atoms = max((int(n) or 1 for n in re.findall(r"(?<!\))\{(\d+)", pattern)), default=1)
     if of_groups * (of_atoms + len(pattern)) * (1 + pattern.count("{")) > _MOST_EXPANDED:

@@ -9,10 +9,10 @@ from typing import Literal, Self
 
 from pydantic import Field, StrictInt, model_validator
 
+from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
+from fumehood.agents.tools.endings import EndingReply, ending_fields
 from fumehood.agents.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS, shorten
-from fumehood.agents.tools.outcome import Outcome, outcome_of
-from fumehood.agents.tools.reach import Reach
 from fumehood.api.process import AsyncProcess
 from fumehood.base.results import STREAMS, ProcessInfo, Reason, StreamName
 from fumehood.base.text import clean, decode, whole_sequences
@@ -43,11 +43,11 @@ class Target(Arguments):
             raise UsageError("pid and process_id name different processes; give only one")
         return found[0]
 
-    def find_visible(self, reach: Reach) -> AsyncProcess:
-        return self.find(lambda key: reach.scope.get(key).aio)
+    def find_visible(self, context: ToolContext) -> AsyncProcess:
+        return self.find(lambda key: context.scope.get(key).aio)
 
 
-class Listed(Reply):
+class ProcessRow(Reply):
     pid: int
     process_id: str
     kind: str = Field(
@@ -60,8 +60,8 @@ class Listed(Reply):
     state: Literal["running"]
 
 
-class Listing(Reply):
-    processes: list[Listed]
+class ProcessRows(Reply):
+    processes: list[ProcessRow]
     omitted: int = Field(description="How many more are running.")
 
     def as_text(self) -> str:
@@ -74,14 +74,14 @@ class Listing(Reply):
     and memory use. A command that has ended is listed while children of it still run.""",
     read_only=True,
 )
-async def list_processes(reach: Reach, given: Arguments) -> Listing:
-    live, rows = await reach.scope.alist(), []
+async def list_processes(context: ToolContext, arguments: Arguments) -> ProcessRows:
+    live, rows = await context.scope.alist(), []
     for agent, info in live[:_PROCESSES_SHOWN]:
-        stats = await reach.scope.get(info.pid).aio.stats()
+        stats = await context.scope.get(info.pid).aio.stats()
         cpu, age = stats.cpu_seconds, max(time.time() - info.started_at, 0.01)
         command = info.command if isinstance(info.command, str) else shlex.join(info.command)
         rows.append(
-            Listed(
+            ProcessRow(
                 pid=info.pid,
                 process_id=info.process_id,
                 kind=info.kind,
@@ -92,7 +92,7 @@ async def list_processes(reach: Reach, given: Arguments) -> Listing:
                 state="running",
             )
         )
-    return Listing(processes=rows, omitted=len(live) - len(rows))
+    return ProcessRows(processes=rows, omitted=len(live) - len(rows))
 
 
 class Kill(Target):
@@ -113,19 +113,19 @@ class Killed(Reply):
     running.""",
     destructive=True,
 )
-async def kill_process(reach: Reach, given: Kill) -> Killed:
-    process = given.find(lambda key: reach.scope.registry.get(key).aio)
+async def kill_process(context: ToolContext, arguments: Kill) -> Killed:
+    process = arguments.find(lambda key: context.scope.registry.get(key).aio)
     if process.info.kind in ("tool", "external"):
         raise UsageError(f"process {process.pid} is no command; stop it with cancel_process")
-    if not await process.kill(given.signal):
-        elsewhere = " in this program, and its holder is out of reach"
+    if not await process.kill(arguments.signal):
+        elsewhere = " in this program, and its holder cannot be reached"
         raise ProcessEndedError(
             f"process {process.pid} is not running{elsewhere * (process.status == 'running')}"
         )
-    return Killed(pid=process.pid, signal=given.signal)
+    return Killed(pid=process.pid, signal=arguments.signal)
 
 
-class Measured(Reply):
+class StatsReply(Reply):
     pid: int
     process_id: str
     command: str
@@ -145,15 +145,15 @@ class Measured(Reply):
     Also works after it has ended.""",
     read_only=True,
 )
-async def process_stats(reach: Reach, given: Target) -> Measured:
-    process = given.find_visible(reach)
-    agent = reach.scope.find(process.pid)[0]
+async def process_stats(context: ToolContext, arguments: Target) -> StatsReply:
+    process = arguments.find_visible(context)
+    agent = context.scope.find(process.pid)[0]
     stats, info = await process.stats(), process.info
     words = [info.command] if isinstance(info.command, str) else info.command
     command, *args = (shorten(word, _LONGEST_COMMAND) for word in words[: _ARGUMENTS_SHOWN + 1])
     if len(words) > len(args) + 1:
         args.append(f"[... {len(words) - len(args) - 1} arguments omitted ...]")
-    return Measured(
+    return StatsReply(
         pid=info.pid,
         process_id=info.process_id,
         command=command,
@@ -180,15 +180,15 @@ class Wait(Target):
     timeout_ms: int = Field(default=30_000, ge=100, le=3_600_000)
 
 
-class Waited(Outcome):
+class WaitReply(EndingReply):
     def as_text(self) -> str:
-        said = {
+        text = {
             "exited": f"exited with code {self.exit_code}",
             "signaled": f"killed by signal {self.signal}",
             "sandbox_lost": "unknown status: its sandbox was lost",
         }.get(str(self.reason), f"ended by {self.reason}, with code {self.exit_code}")
         refused = (f"blocked: {b.kind} {b.target} (see {b.setting})" for b in self.blocked)
-        return "\n".join((said, *refused))
+        return "\n".join((text, *refused))
 
 
 @tool(
@@ -196,17 +196,17 @@ class Waited(Outcome):
     output with read_process_output.""",
     read_only=True,
 )
-async def wait_for_process(reach: Reach, given: Wait) -> Waited:
-    process = given.find_visible(reach)
+async def wait_for_process(context: ToolContext, arguments: Wait) -> WaitReply:
+    process = arguments.find_visible(context)
     try:
-        return Waited(**outcome_of(await process.wait(given.timeout_ms / 1000)))
+        return WaitReply(**ending_fields(await process.wait(arguments.timeout_ms / 1000)))
     except WaitTimeoutError:
         raise WaitTimeoutError(
-            f"timeout: process {process.pid} still running after {given.timeout_ms}ms"
+            f"timeout: process {process.pid} still running after {arguments.timeout_ms}ms"
         ) from None
 
 
-class Read(Target):
+class ReadOutput(Target):
     stream: StreamName = "stdout"
     offset: int = Field(
         default=0, description="The byte to start at. Negative counts back from the end."
@@ -241,19 +241,21 @@ class Page(Reply):
     offset of the next page when there is more. offset=-2000 shows the last 2000 bytes.""",
     read_only=True,
 )
-async def read_process_output(reach: Reach, given: Read) -> Page:
-    process = given.find_visible(reach)
+async def read_process_output(context: ToolContext, arguments: ReadOutput) -> Page:
+    process = arguments.find_visible(context)
     running = process.status == "running"  # asked first, so that "ended" means nothing is missed
-    spool = process.store.spool(process.pid, given.stream)
+    spool = process.store.spool(process.pid, arguments.stream)
     size = spool.size()
-    offset = max(0, size + given.offset) if given.offset < 0 else min(given.offset, size)
-    chunk = await process.read(offset, stream=given.stream, limit=given.limit)
+    offset = (
+        max(0, size + arguments.offset) if arguments.offset < 0 else min(arguments.offset, size)
+    )
+    chunk = await process.read(offset, stream=arguments.stream, limit=arguments.limit)
     data = chunk.data
     if running or chunk.next_offset < size:  # the next page gets what this one would cut in two
         data = data[: whole_sequences(data) or (len(data) if chunk.next_offset < size else 0)]
     return Page(
         pid=process.pid,
-        stream=given.stream,
+        stream=arguments.stream,
         output=clean(decode(data)),
         offset=chunk.offset,
         next_offset=chunk.offset + len(data),

@@ -10,7 +10,14 @@ _LONGEST_ERROR = 4000
 
 @dataclass(frozen=True)
 class ToolResult:
-    """`text` is for the model. `data` is valid against the tool's output schema."""
+    """What a tool call gives back.
+
+    Attributes:
+        is_error: Whether the call could not be carried out, or what it ran did not succeed.
+        data: The reply, valid against the tool's `output_schema`. It is `{"error": ...}` if the
+            call could not be carried out.
+        text: The same for a model to read, without escape codes.
+    """
 
     is_error: bool
     data: dict[str, Any]

@@ -3,13 +3,13 @@
 from pydantic import Field
 
 from fumehood.agents.tools import timeouts
+from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Reply, tool
-from fumehood.agents.tools.outcome import Outcome, outcome_of
+from fumehood.agents.tools.endings import EndingReply, ending_fields
 from fumehood.agents.tools.processes import Signal
-from fumehood.agents.tools.reach import Reach
 from fumehood.agents.tools.terminal import (
     MAX_INPUT_CHARACTERS,
-    Session,
+    ShellArguments,
     Unread,
     shell_excerpt,
     state_of,
@@ -19,7 +19,7 @@ from fumehood.base.results import Captured, Ending, Result
 from fumehood.base.rpc.operations import ShellStep
 
 
-class Timed(Session):
+class Timed(ShellArguments):
     timeout_secs: float = Field(
         default=timeouts.DEFAULT_SECONDS,
         ge=1,
@@ -28,15 +28,15 @@ class Timed(Session):
     )
 
 
-class Run(Timed):
+class ShellRun(Timed):
     command: str
 
 
-class Send(Timed):
+class ShellSend(Timed):
     input: str = Field(min_length=1, max_length=MAX_INPUT_CHARACTERS)
 
 
-class Stepped(Outcome):
+class StepReply(EndingReply):
     output: str
     output_offset: int | None = None
     shell_exited: bool = False
@@ -46,15 +46,17 @@ class Stepped(Outcome):
         return not self.ok and self.reason != "waiting_for_input"
 
 
-def _reply(shell: AsyncShell, told: ShellStep) -> Stepped:
+def _reply(shell: AsyncShell, step: ShellStep) -> StepReply:
     """Not through `Shell.run`, whose result holds the whole output."""
-    text, rest = shell_excerpt(shell, told["start"], told["end"])
-    return Stepped(
+    text, rest = shell_excerpt(shell, step["start"], step["end"])
+    return StepReply(
         output=text,
         output_offset=rest,
-        shell_exited=told["shell_exited"],
-        state_is_guess=told["is_guess"],
-        **outcome_of(Result(shell.pid, Ending.from_dict(told["ending"]), Captured(), Captured())),
+        shell_exited=step["shell_exited"],
+        state_is_guess=step["is_guess"],
+        **ending_fields(
+            Result(shell.pid, Ending.from_dict(step["ending"]), Captured(), Captured())
+        ),
     )
 
 
@@ -64,25 +66,27 @@ def _reply(shell: AsyncShell, told: ShellStep) -> Stepped:
     the command and keeps the shell.""",
     destructive=True,
 )
-async def shell_run(reach: Reach, given: Run) -> Stepped:
-    shell = await reach.shell(given.session_id)
-    return _reply(shell, await shell.client.run(given.command, await reach.timeout(given)))
+async def shell_run(context: ToolContext, arguments: ShellRun) -> StepReply:
+    shell = await context.shell(arguments.session_id)
+    timeout = await context.timeout(timeouts.requested(arguments))
+    return _reply(shell, await shell.client.run(arguments.command, timeout))
 
 
 @tool(
     "Answer a command that is waiting for input, and return as shell_run does. Adds no newline.",
     destructive=True,
 )
-async def shell_send(reach: Reach, given: Send) -> Stepped:
-    shell = await reach.shell(given.session_id)
-    return _reply(shell, await shell.client.send(given.input.encode(), await reach.timeout(given)))
+async def shell_send(context: ToolContext, arguments: ShellSend) -> StepReply:
+    shell = await context.shell(arguments.session_id)
+    timeout = await context.timeout(timeouts.requested(arguments))
+    return _reply(shell, await shell.client.send(arguments.input.encode(), timeout))
 
 
-class Interrupt(Session):
+class ShellSignal(ShellArguments):
     signal: Signal = "SIGINT"
 
 
-class Acted(Reply):
+class MessageReply(Reply):
     message: str
 
     def as_text(self) -> str:
@@ -90,23 +94,25 @@ class Acted(Reply):
 
 
 @tool("Signal the program in a shell's foreground. SIGINT acts like Ctrl-C.", destructive=True)
-async def shell_signal(reach: Reach, given: Interrupt) -> Acted:
-    shell = await reach.shell(given.session_id)
-    await shell.signal(given.signal)
-    return Acted(message=f"sent {given.signal} to session {shell.process_id} (pid {shell.pid})")
+async def shell_signal(context: ToolContext, arguments: ShellSignal) -> MessageReply:
+    shell = await context.shell(arguments.session_id)
+    await shell.signal(arguments.signal)
+    return MessageReply(
+        message=f"sent {arguments.signal} to session {shell.process_id} (pid {shell.pid})"
+    )
 
 
 @tool("Show a shell's screen as a person sees it, for editors and pagers.", read_only=True)
-async def shell_screen(reach: Reach, given: Session) -> Unread:
-    shell = await reach.shell(given.session_id)
+async def shell_screen(context: ToolContext, arguments: ShellArguments) -> Unread:
+    shell = await context.shell(arguments.session_id)
     return Unread(output=await shell.screen(), **await state_of(shell))
 
 
 @tool("Close a shell, and end everything that was started in it.", destructive=True)
-async def shell_close(reach: Reach, given: Session) -> Acted:
-    shell = await reach.shell(given.session_id)
+async def shell_close(context: ToolContext, arguments: ShellArguments) -> MessageReply:
+    shell = await context.shell(arguments.session_id)
     await shell.close()
-    return Acted(message=f"closed session {shell.process_id}")
+    return MessageReply(message=f"closed session {shell.process_id}")
 
 
 TOOLS = (shell_run, shell_send, shell_signal, shell_screen, shell_close)

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from fumehood.agents.own_loop import on_own_loop
+from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
 from fumehood.agents.tools.excerpts import REPLY_CHARACTERS, Excerpt, excerpt
-from fumehood.agents.tools.reach import Reach
 from fumehood.api.shell import AsyncShell
-from fumehood.base.hub.bridge import on_hub
 from fumehood.capabilities.shell.keys import key_bytes
 from fumehood.policies.errors import WaitTimeoutError
 
@@ -20,13 +20,13 @@ REACTION_SECONDS = 0.25  # so that the state told after an input is the state th
 TYPING_SECONDS = 10.0
 
 
-class Session(Arguments):
+class ShellArguments(Arguments):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     session_id: str = Field(description="As open_shell gave it.")
 
 
-class Stated(Reply):
+class StateReply(Reply):
     state: Literal["idle", "running", "waiting_for_input", "exited"]
     state_is_guess: bool = Field(
         default=False, description="The runtime hides what the shell is doing."
@@ -38,9 +38,9 @@ class Stated(Reply):
         return f"{lines}[state: {self.state}{guess}]"
 
 
-async def state_of(shell: AsyncShell, patience: float = 0) -> dict[str, Any]:
-    """The fields of `Stated`."""
-    state = await shell.probe(patience)
+async def state_of(shell: AsyncShell, wait: float = 0) -> dict[str, Any]:
+    """The fields of `StateReply`."""
+    state = await shell.probe(wait)
     return {"state": str(state), "state_is_guess": state.is_guess}
 
 
@@ -54,17 +54,19 @@ def shell_excerpt(shell: AsyncShell, start: int, end: int, most: int = REPLY_CHA
 
 async def type_at(shell: AsyncShell, text: str, keys: Sequence[str] = ()) -> int:
     """The count of bytes sent. A program that reads nothing cannot hold the call for ever."""
-    size = len(text.encode()) + sum(len(key_bytes(key, False)) for key in keys)
+    data = text.encode()
+    size = len(data) + sum(len(key_bytes(key, False)) for key in keys)
+    approved = await shell.client.approves(data)  # the person may take longer than typing may
 
     async def type_in_time() -> None:
         async with asyncio.timeout(TYPING_SECONDS):
             if text or not keys:
-                await shell.write(text)
+                await shell.client.holder.shell_write(pid=shell.pid, data=data, approved=approved)
             if keys:
                 await shell.press(*keys)
 
     try:
-        await on_hub(type_in_time)
+        await on_own_loop(type_in_time)
     except TimeoutError:
         raise WaitTimeoutError(
             f"session {shell.process_id} is not reading its input, so only a part may have been "
@@ -73,7 +75,7 @@ async def type_at(shell: AsyncShell, text: str, keys: Sequence[str] = ()) -> int
     return size
 
 
-class Open(Arguments):
+class OpenShell(Arguments):
     shell: str | None = Field(
         default=None, description="bash or sh; by default bash, where there is one."
     )
@@ -92,9 +94,8 @@ class Opened(Reply):
     prompt) or to keep a directory and variables between commands. For one command, prefer
     run_command."""
 )
-async def open_shell(reach: Reach, given: Open) -> Opened:
-    env = reach.admin._env if reach.admin else None
-    shell = await reach.box.open_shell(given.shell, cwd=given.cwd, env=env)
+async def open_shell(context: ToolContext, arguments: OpenShell) -> Opened:
+    shell = await context.box.open_shell(arguments.shell, cwd=arguments.cwd, env=context.env)
     return Opened(
         session_id=shell.process_id,
         pid=shell.pid,
@@ -103,7 +104,7 @@ async def open_shell(reach: Reach, given: Open) -> Opened:
     )
 
 
-class Write(Session):
+class ShellWrite(ShellArguments):
     input: str = Field(default="", max_length=MAX_INPUT_CHARACTERS, description="Text to type.")
     keys: list[str] = Field(
         default=[],
@@ -112,7 +113,7 @@ class Write(Session):
     )
 
 
-class Written(Stated):
+class ShellWritten(StateReply):
     session_id: str
     bytes_sent: int
 
@@ -126,14 +127,14 @@ class Written(Stated):
     shell_read for the output.""",
     destructive=True,
 )
-async def shell_write(reach: Reach, given: Write) -> Written:
-    shell = await reach.shell(given.session_id)
-    size = await type_at(shell, given.input, given.keys)
+async def shell_write(context: ToolContext, arguments: ShellWrite) -> ShellWritten:
+    shell = await context.shell(arguments.session_id)
+    size = await type_at(shell, arguments.input, arguments.keys)
     state = await state_of(shell, REACTION_SECONDS)
-    return Written(session_id=shell.process_id, bytes_sent=size, **state)
+    return ShellWritten(session_id=shell.process_id, bytes_sent=size, **state)
 
 
-class Read(Session):
+class ShellRead(ShellArguments):
     timeout_secs: float = Field(
         default=1,
         ge=0,
@@ -142,7 +143,7 @@ class Read(Session):
     )
 
 
-class Unread(Stated):
+class Unread(StateReply):
     output: str
     output_offset: int | None = Field(default=None, description="Where the part left out starts.")
 
@@ -156,10 +157,10 @@ class Unread(Stated):
     the output so far (running), and the command goes on.""",
     read_only=True,
 )
-async def shell_read(reach: Reach, given: Read) -> Unread:
-    shell = await reach.shell(given.session_id)
+async def shell_read(context: ToolContext, arguments: ShellRead) -> Unread:
+    shell = await context.shell(arguments.session_id)
     start = await read_position(shell)
-    await shell.read(given.timeout_secs)
+    await shell.read(arguments.timeout_secs)
     look = shell.client.status  # the state that goes with this output, and no later one
     text, rest = shell_excerpt(shell, start, look["cursor"])
     return Unread(

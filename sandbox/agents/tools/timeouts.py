@@ -1,10 +1,20 @@
 """The timeout of a tool's command. One that the model gives is a request; the default is not."""
 
+from pydantic import BaseModel
+
 from fumehood.api.client import Client
 
 DEFAULT_SECONDS = 30
 MAX_SECONDS = 3600
 DESCRIPTION = "More than the policy's limits.max_timeout is refused."
+
+
+def requested(arguments: BaseModel) -> float | None:
+    """The `timeout_secs` that the call gave, if it gave one."""
+    seconds: float | None = arguments.model_dump(include={"timeout_secs"}, exclude_unset=True).get(
+        "timeout_secs"
+    )
+    return seconds
 
 
 class DefaultTimeout:

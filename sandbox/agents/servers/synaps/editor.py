@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fumehood.agents.jsonrpc.framing import Message
-from fumehood.agents.servers.toolset import Offer
+from fumehood.agents.servers.service import ToolService
 from fumehood.policies.errors import FumehoodError, UsageError
 from fumehood.policies.load import PRESETS
 from fumehood.policies.model import Policy
@@ -18,8 +18,8 @@ _WARNING = "Enter chooses. A change ends the sandbox, with its processes and scr
 
 
 class PresetEditor:
-    def __init__(self, offer: Offer, policy_of: PolicyOf) -> None:
-        self._offer, self._policy_of = offer, policy_of
+    def __init__(self, service: ToolService, policy_of: PolicyOf) -> None:
+        self._service, self._policy_of = service, policy_of
         self._cursor = 0
 
     async def open(self, params: Message) -> Message:
@@ -46,13 +46,13 @@ class PresetEditor:
         if not isinstance(name, str) or name not in PRESETS:
             raise UsageError(f"{name!r:.60} is not a preset; choose from {', '.join(PRESETS)}")
         policy = self._policy_of(name)
-        if policy.digest != self._offer.policy.digest:
-            self._offer.config = self._offer.config.model_copy(update={"policy": policy})
-            await self._offer.close()
+        if policy.digest != self._service.policy.digest:
+            self._service.config = self._service.config.model_copy(update={"policy": policy})
+            await self._service.close()
 
     def _is_current(self, name: str) -> bool:
         return not self._objection(name) and (
-            self._policy_of(name).digest == self._offer.policy.digest
+            self._policy_of(name).digest == self._service.policy.digest
         )
 
     def _objection(self, name: str) -> str | None:

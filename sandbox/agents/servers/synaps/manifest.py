@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+import psutil
+
 from fumehood.agents.jsonrpc.framing import Message
 from fumehood.agents.servers.synaps.editor import FIELD
 from fumehood.agents.servers.synaps.slash import ACTIONS
@@ -49,8 +51,6 @@ def host_folder() -> str:
 
     That folder holds the manifest, and so the policy: it must not become the workspace.
     """
-    import psutil
-
     here = Path.cwd()
     if not (here / ".synaps-plugin").exists():
         return str(here)

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from fumehood.agents.jsonrpc.framing import Message
-from fumehood.agents.servers.toolset import Offer
+from fumehood.agents.servers.service import ToolService
 from fumehood.policies.commands import judge
 
 _HOST_TOOLS = ("bash", "shell_start")
@@ -19,8 +19,8 @@ Command = str | list[str]
 class RulesHook:
     """synaps makes a call that got `confirm` only if the user agrees, so its arrival is consent."""
 
-    def __init__(self, offer: Offer, plugin_id: str) -> None:
-        self._offer = offer
+    def __init__(self, service: ToolService, plugin_id: str) -> None:
+        self._service = service
         self.plugin_id = plugin_id
         self._asked: dict[str, float] = {}
 
@@ -33,7 +33,7 @@ class RulesHook:
         if event.get("kind") != "before_tool_call" or not command:
             return {"action": "continue"}
         self._asked.pop(repr(command), None)  # the user said no to that one
-        verdict = await asyncio.to_thread(judge, self._offer.policy.commands, command)
+        verdict = await asyncio.to_thread(judge, self._service.policy.commands, command)
         if verdict.decision == "allow":
             return {"action": "continue"}
         if verdict.decision == "deny":
@@ -50,8 +50,12 @@ class RulesHook:
         return asked is not None and time.monotonic() - asked < _CONSENT_SECONDS
 
 
-def _command(given: object, takes_args: bool) -> Command | None:
-    if not isinstance(given, dict) or not isinstance(command := given.get("command"), str):
+def _command(tool_input: object, takes_args: bool) -> Command | None:
+    if not isinstance(tool_input, dict) or not isinstance(
+        command := tool_input.get("command"), str
+    ):
         return None
-    arguments = given.get("args") if takes_args else None  # else a stray one would hide a script
+    arguments = (
+        tool_input.get("args") if takes_args else None
+    )  # else a stray one would hide a script
     return [command, *map(str, arguments)] if isinstance(arguments, list) else command

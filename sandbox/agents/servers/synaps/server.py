@@ -10,13 +10,12 @@ from importlib.metadata import version
 
 from fumehood.agents.jsonrpc import framing
 from fumehood.agents.jsonrpc.framing import Fault, Message
-from fumehood.agents.servers.stdio import Wire
+from fumehood.agents.servers.service import ToolService, explain, log
 from fumehood.agents.servers.synaps import slash
 from fumehood.agents.servers.synaps.editor import FIELD, PolicyOf, PresetEditor
 from fumehood.agents.servers.synaps.manifest import NAME, PROTOCOL
 from fumehood.agents.servers.synaps.rules import RulesHook
-from fumehood.agents.servers.toolset import Offer, explain
-from fumehood.cli.printing import say
+from fumehood.agents.servers.wire import Wire
 from fumehood.policies.errors import FumehoodError
 
 CALL_SECONDS = 115.0  # synaps stops waiting after 120, and has no way to cancel
@@ -25,15 +24,15 @@ CALL_SECONDS = 115.0  # synaps stops waiting after 120, and has no way to cancel
 _CONCURRENT = ("tool.call", "command.invoke")
 
 
-async def serve(offer: Offer, policy_of: PolicyOf, wire: Wire) -> None:
-    await _Extension(offer, policy_of, wire).serve()
+async def serve(service: ToolService, policy_of: PolicyOf, wire: Wire) -> None:
+    await _SynapsExtension(service, policy_of, wire).serve()
 
 
-class _Extension:
-    def __init__(self, offer: Offer, policy_of: PolicyOf, wire: Wire) -> None:
-        self._offer, self._wire = offer, wire
-        self._editor, self._rules = PresetEditor(offer, policy_of), RulesHook(offer, NAME)
-        offer.on_ask = self._rules.consents
+class _SynapsExtension:
+    def __init__(self, service: ToolService, policy_of: PolicyOf, wire: Wire) -> None:
+        self._service, self._wire = service, wire
+        self._editor, self._rules = PresetEditor(service, policy_of), RulesHook(service, NAME)
+        service.on_ask = self._rules.consents
         self._answering: set[asyncio.Task[None]] = set()
         self._methods: dict[str, Callable[[Message], Awaitable[object]]] = {
             "initialize": self._initialize,
@@ -89,16 +88,16 @@ class _Extension:
             try:
                 await self._editor.choose(config[FIELD])
             except FumehoodError as error:
-                say(f"the saved preset is not used: {error}")
+                log.warning(f"the saved preset is not used: {error}")
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
-            for tool in self._offer.tools
+            for tool in self._service.tools
         ]
         return {"protocol_version": PROTOCOL, "capabilities": {"tools": tools}}
 
     async def _call(self, params: Message) -> Message:
         """synaps reads no error flag, so the text has to say it."""
-        call = self._offer.call(params.get("name"), params.get("input"))
+        call = self._service.call(params.get("name"), params.get("input"))
         _, late = await asyncio.wait([call], timeout=CALL_SECONDS)
         if late:
             call.cancel()
@@ -118,7 +117,7 @@ class _Extension:
             return {"action": "block", "reason": f"fumehood cannot judge it: {explain(error)}"}
 
     async def _command(self, params: Message) -> Message:
-        events = await slash.invoke(self._offer, params.get("args"))
+        events = await slash.invoke(self._service, params.get("args"))
         request_id = str(params.get("request_id"))[: framing.HEAD]
         for event in (*events, {"kind": "done"}):
             output = {"request_id": request_id, "event": event}
@@ -126,8 +125,8 @@ class _Extension:
         return {"ok": all(event["kind"] != "error" for event in events)}
 
     async def _info(self, params: Message) -> Message:
-        build = {"backend": self._offer.config.runtime, "version": version("fumehood")}
-        features = [tool.name for tool in self._offer.tools]
+        build = {"backend": self._service.config.runtime, "version": version("fumehood")}
+        features = [tool.name for tool in self._service.tools]
         return {"build": {**build, "features": features}, "capabilities": [], "models": []}
 
     async def _send(self, message: Message) -> None:

@@ -72,9 +72,9 @@ def test_a_signalled_server_leaves_nothing_running(serve, kind, number, code):
 
 def test_a_stray_print_goes_to_stderr(serve, tmp_path):
     script = """
-import fumehood.cli.main as m, fumehood.agents.servers.toolset as o, os
-call = o.Offer.call
-o.Offer.call = lambda *given: os.system("echo stray") or call(*given)
+import fumehood.cli.main as m, fumehood.agents.servers.service as o, os
+call = o.ToolService.call
+o.ToolService.call = lambda *given: os.system("echo stray") or call(*given)
 m.main()"""
     tau = serve("tau", command=[sys.executable, "-c", script, "serve", "tau"])
     assert tau.call("list_processes") == (False, "[]")

@@ -113,8 +113,8 @@ def test_a_restarted_plugin_finds_its_sessions_jobs_in_a_detached_sandbox(serve,
 
 def test_the_least_used_idle_sandbox_makes_room(serve):
     script = (
-        "import fumehood.agents.servers.toolset as toolset, fumehood.cli.main as cli;"
-        "toolset.MAX_SANDBOXES = 2; cli.main()"
+        "import fumehood.agents.servers.service as service, fumehood.cli.main as cli;"
+        "service.MAX_SANDBOXES = 2; cli.main()"
     )
     tau = serve("tau", command=[PROGRAM[0], "-c", script, "serve", "tau"])
     tau.call("run_command", "busy", command="sleep 600", wait=False)

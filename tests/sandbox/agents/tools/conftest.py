@@ -1,8 +1,8 @@
 import jsonschema
 import pytest
 
-from fumehood.agents.tools.groups import GROUPS
-from fumehood.agents.tools.plugin import ProcessPlugin
+from fumehood.agents.plugin.groups import GROUPS
+from fumehood.agents.plugin.plugin import ProcessPlugin
 
 
 def _checked(plugin):

@@ -4,7 +4,7 @@ import tracemalloc
 import pytest
 
 from fumehood import ProcessRegistry, ProcessVisibilityScope
-from fumehood.agents.tools.plugin import ProcessPlugin
+from fumehood.agents.plugin.plugin import ProcessPlugin
 
 
 def test_the_nine_on_every_runtime(box, checked):

@@ -1,5 +1,5 @@
+from fumehood.agents.plugin.plugin import ProcessPlugin
 from fumehood.agents.tools import terminal
-from fumehood.agents.tools.plugin import ProcessPlugin
 
 
 def test_a_read_returns_when_input_is_wanted(session):

@@ -2,27 +2,29 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from fumehood.agents.tools.groups import choose, load
-from fumehood.agents.tools.plugin import ProcessPlugin
+from fumehood.agents.plugin.groups import choose
+from fumehood.agents.plugin.plugin import DEFAULT_SESSION, ProcessPlugin
+from fumehood.agents.sessions.session import AsyncSessionProcessAdmin
+from fumehood.agents.tools.definition import Tool
+from fumehood.agents.tools.groups import tools_in
 from fumehood.agents.tools.result import ToolResult, failure
 from fumehood.api.approval import OnAsk
 from fumehood.api.output import OnOutput
 from fumehood.api.registry import ProcessRegistry
 from fumehood.api.sync_context import SandboxContext
 from fumehood.base.settings.config import SandboxConfig
-from fumehood.cli.printing import say
 from fumehood.policies.errors import FumehoodError, UsageError
 from fumehood.policies.model import Policy
 from fumehood.runtimes.host.homes import all_homes
 
-if TYPE_CHECKING:
-    from fumehood.agents.tools.definition import Tool
+log = logging.getLogger("fumehood.servers")
 
 MAX_CALLS = 128  # at once
 MAX_SANDBOXES = 64
@@ -44,17 +46,17 @@ _ONLY_CALLER = Caller()
 
 
 @dataclass
-class Seat:
+class CallerSandbox:
     """One session's sandbox, which starts at the first tool that needs it."""
 
     box: SandboxContext
     plugin: ProcessPlugin
     calls: int = 0
-    readying: "asyncio.Future[None] | None" = None
+    preparing: "asyncio.Future[None] | None" = None
 
 
 @dataclass
-class Offer:
+class ToolService:
     """Serves the detached sandbox `name`, whose `config` this is; or else makes its own."""
 
     config: SandboxConfig
@@ -62,15 +64,16 @@ class Offer:
     groups: str = ""
     manage_only: bool = False
     follows_host: bool = False  # the workspace is the caller's folder
-    ready: Callable[[SandboxContext], None] | None = None  # blocks, before a sandbox's first call
+    prepare: Callable[[SandboxContext], None] | None = None  # blocks, before a sandbox's first call
     on_ask: OnAsk | None = None
     reports_endings: bool = False
-    seats: dict[Caller, Seat] = field(default_factory=dict)  # the last used comes last
+    sandboxes: dict[Caller, CallerSandbox] = field(default_factory=dict)  # the last used comes last
     calls: "set[asyncio.Task[ToolResult]]" = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.tools: list[Tool] = list(load(choose(self.groups, not self.manage_only)).values())
-        self._seating = asyncio.Lock()
+        chosen = choose(self.groups, has_sandbox=not self.manage_only)
+        self.tools: list[Tool] = list(tools_in(chosen.values()).values())
+        self._opening = asyncio.Lock()
         # A restarted server finds its sessions' processes again in a detached sandbox.
         self._salt = self.name or os.urandom(8).hex()
 
@@ -87,13 +90,13 @@ class Offer:
         caller: Caller = _ONLY_CALLER,
     ) -> "asyncio.Task[ToolResult]":
         """Start a call, which never raises. Cancelling its task kills the command."""
-        is_crowded = len(self.calls) >= MAX_CALLS
+        is_full = len(self.calls) >= MAX_CALLS
 
         async def carry_out() -> ToolResult:
-            if is_crowded:
+            if is_full:
                 return failure(f"{MAX_CALLS} calls are under way; wait for one to end")
             try:
-                return await self._call(await self.seat(caller), tool, arguments, on_output)
+                return await self._call(await self.sandbox_for(caller), tool, arguments, on_output)
             except Exception as error:
                 return failure(explain(error))
 
@@ -103,45 +106,49 @@ class Offer:
         return task
 
     async def _call(
-        self, seat: Seat, tool: Any, arguments: Any, on_output: OnOutput | None
+        self, sandbox: CallerSandbox, tool: Any, arguments: Any, on_output: OnOutput | None
     ) -> ToolResult:
-        seat.calls += 1
+        sandbox.calls += 1
         try:
-            if self.ready and not seat.readying:
-                seat.readying = asyncio.ensure_future(asyncio.to_thread(self.ready, seat.box))
-                await asyncio.shield(seat.readying)
-            return await seat.plugin.acall(tool, arguments, on_output)
+            if self.prepare and not sandbox.preparing:
+                sandbox.preparing = asyncio.ensure_future(
+                    asyncio.to_thread(self.prepare, sandbox.box)
+                )
+                await asyncio.shield(sandbox.preparing)
+            return await sandbox.plugin.acall(tool, arguments, on_output)
         finally:
-            seat.calls -= 1
+            sandbox.calls -= 1
 
     async def close(self) -> None:
         """End the calls under way and the sandboxes that it made. A later call starts afresh."""
-        seats, self.seats = self.seats, {}
+        sandboxes, self.sandboxes = self.sandboxes, {}
         for task in self.calls:
             task.cancel()
         await asyncio.gather(*self.calls, return_exceptions=True)
-        await asyncio.gather(*(seat.box.aio.close() for seat in seats.values()))
+        await asyncio.gather(*(sandbox.box.aio.close() for sandbox in sandboxes.values()))
 
-    async def seat(self, caller: Caller = _ONLY_CALLER) -> Seat:
+    async def sandbox_for(self, caller: Caller = _ONLY_CALLER) -> CallerSandbox:
         caller = Caller(
             None if self.manage_only else caller.session,
             caller.folder if self.follows_host else None,
         )
-        async with self._seating:
-            if caller not in self.seats and len(self.seats) >= MAX_SANDBOXES:
+        async with self._opening:
+            if caller not in self.sandboxes and len(self.sandboxes) >= MAX_SANDBOXES:
                 await self._make_room()
-            self.seats[caller] = seat = self.seats.pop(caller, None) or self._open(caller)
-            return seat
+            self.sandboxes[caller] = sandbox = self.sandboxes.pop(caller, None) or self._open(
+                caller
+            )
+            return sandbox
 
     async def _make_room(self) -> None:
-        for caller, seat in list(self.seats.items()):
-            if not seat.calls and not await seat.box.aio.processes():
-                self.seats.pop(caller, None)
-                await asyncio.shield(seat.box.aio.close())
+        for caller, sandbox in list(self.sandboxes.items()):
+            if not sandbox.calls and not await sandbox.box.aio.processes():
+                self.sandboxes.pop(caller, None)
+                await asyncio.shield(sandbox.box.aio.close())
                 return
         raise UsageError(f"{MAX_SANDBOXES} sessions have work running; end that of one first")
 
-    def _open(self, caller: Caller) -> Seat:
+    def _open(self, caller: Caller) -> CallerSandbox:
         registry = None
         if caller.session is not None:
             key = f"{self._salt}\0{caller.session}".encode(errors="backslashreplace")
@@ -154,11 +161,10 @@ class Offer:
             )
             box = SandboxContext(config, registry=registry, on_ask=self.on_ask)
         if self.manage_only:
-            return Seat(box, ProcessPlugin(box.registry, groups=self.groups))
-        plugin = ProcessPlugin.with_context(box, groups=self.groups)
-        if self.reports_endings:
-            plugin._session()  # from now on, what it starts is a handle
-        return Seat(box, plugin)
+            return CallerSandbox(box, ProcessPlugin(box.registry, groups=self.groups))
+        # Only the ending of a handle can be reported.
+        admin = AsyncSessionProcessAdmin(box, DEFAULT_SESSION) if self.reports_endings else None
+        return CallerSandbox(box, ProcessPlugin.with_context(box, groups=self.groups, admin=admin))
 
 
 def working_in(config: SandboxConfig, folder: str) -> SandboxConfig:
@@ -174,5 +180,5 @@ def explain(error: Exception) -> str:
     """For an error that must not end the server."""
     if isinstance(error, FumehoodError | OSError):
         return str(error)
-    say(message := f"internal error: {error!r:.500}")
+    log.warning(message := f"internal error: {error!r:.500}")
     return message

@@ -9,7 +9,7 @@ from fumehood.agents.tools.excerpts import first_blocked
 from fumehood.base.results import Blocked, Reason, Result, Usage
 
 
-class Outcome(Reply):
+class EndingReply(Reply):
     pid: int
     ok: bool = Field(description="True only for reason 'exited' with exit code 0.")
     exit_code: int | None
@@ -24,10 +24,10 @@ class Outcome(Reply):
         return not self.ok
 
 
-def outcome_of(result: Result) -> dict[str, Any]:
-    """The fields of an `Outcome`."""
+def ending_fields(result: Result) -> dict[str, Any]:
+    """The fields of an `EndingReply`."""
     return {
-        **{name: getattr(result, name) for name in Outcome.model_fields},
+        **{name: getattr(result, name) for name in EndingReply.model_fields},
         "duration": round(result.duration, 3),
         "blocked": first_blocked(result),
     }

@@ -6,10 +6,11 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 
 from fumehood.agents.sessions import filters
+from fumehood.agents.sessions.tool_context import SessionToolContext
 from fumehood.agents.sessions.values import ProcessHandle
 from fumehood.agents.tools.definition import Arguments, Reply, tool
 from fumehood.agents.tools.excerpts import shorten
-from fumehood.agents.tools.reach import Reach
+from fumehood.agents.tools.groups import Group
 from fumehood.base.results import Status
 
 _HANDLES_SHOWN = 100
@@ -30,9 +31,9 @@ class Filters(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _are_known(cls, given: Any) -> Any:
-        filters.check(given)
-        return given
+    def _are_known(cls, arguments: Any) -> Any:
+        filters.check(arguments)
+        return arguments
 
 
 class Descriptor(Reply):
@@ -48,7 +49,7 @@ class Definition(Reply):
     name: str
 
 
-class Handle(Reply):
+class HandleRow(Reply):
     model_config = Descriptor.model_config
 
     marker: Literal["process"] = Field(serialization_alias="__handle__")
@@ -59,8 +60,8 @@ class Handle(Reply):
     status: Status
 
 
-class Handles(Reply):
-    handles: list[Handle]
+class HandleRows(Reply):
+    handles: list[HandleRow]
     omitted: int = Field(description="How many older ones match too.")
 
     def as_data(self) -> dict[str, Any]:
@@ -71,9 +72,9 @@ class Handles(Reply):
         return rows + (f"\n[{self.omitted} older ones match too]" if self.omitted else "")
 
 
-def _shown(handle: ProcessHandle) -> Handle:
+def _shown(handle: ProcessHandle) -> HandleRow:
     name = (handle.definition or {}).get("name")
-    return Handle(
+    return HandleRow(
         marker="process",
         id=handle.process_id,
         process_id=handle.process_id,
@@ -88,10 +89,10 @@ def _shown(handle: ProcessHandle) -> Handle:
     status="any" includes those that have ended.""",
     read_only=True,
 )
-async def list_process_handles(reach: Reach, given: Filters) -> Handles:
-    found = await reach.session.list_handles_filtered(given.model_dump())
+async def list_process_handles(context: SessionToolContext, arguments: Filters) -> HandleRows:
+    found = await context.admin.list_handles_filtered(arguments.model_dump())
     shown = found[-_HANDLES_SHOWN:]
-    return Handles(handles=list(map(_shown, shown)), omitted=len(found) - len(shown))
+    return HandleRows(handles=list(map(_shown, shown)), omitted=len(found) - len(shown))
 
 
 class Cancel(Arguments):
@@ -99,10 +100,10 @@ class Cancel(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _names_a_process(cls, given: Any) -> Any:
-        if not isinstance(name := given.get("process_id"), str) or not name.strip():
+    def _names_a_process(cls, arguments: Any) -> Any:
+        if not isinstance(name := arguments.get("process_id"), str) or not name.strip():
             raise ValueError("cancel_process requires `process_id`")
-        return given
+        return arguments
 
 
 class Cancelled(Reply):
@@ -115,10 +116,10 @@ class Cancelled(Reply):
     refuse. Work that is owned elsewhere stays running until its owner ends it.""",
     destructive=True,
 )
-async def cancel_process(reach: Reach, given: Cancel) -> Cancelled:
-    process_id = given.process_id.strip()
-    handle = await reach.session.cancel(process_id, source="tool", reason="requested by tool")
+async def cancel_process(context: SessionToolContext, arguments: Cancel) -> Cancelled:
+    process_id = arguments.process_id.strip()
+    handle = await context.admin.cancel(process_id, source="tool", reason="requested by tool")
     return Cancelled(process_id=handle.process_id, status=handle.status)
 
 
-TOOLS = (list_process_handles, cancel_process)
+HANDLES_GROUP = Group((list_process_handles, cancel_process), needs_sandbox=False, is_default=False)

@@ -1,31 +1,41 @@
-"""One frame of one session, and the rows that it registers and holds."""
+"""The working part of a session admin: one frame of one session, and the rows that it holds.
+
+The plugin uses it through `admin.client`. It is no part of the public interface.
+"""
 
 import hashlib
 import json
 import re
 import sqlite3
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fumehood.agents.sessions.values import MAX_MESSAGE_BYTES, as_json, listed, unseen
+from fumehood.agents.sessions.values import MAX_IDS, MAX_MESSAGE_BYTES, as_json, not_visible
 from fumehood.agents.sessions.writing import write
+from fumehood.api import arguments
+from fumehood.api.context import AsyncSandboxContext
+from fumehood.api.registry import ProcessRegistry
 from fumehood.base.results import ProcessInfo
 from fumehood.policies.errors import UsageError
 from fumehood.state.registry import events, grants, handles, processes
 from fumehood.state.registry.database import Database
 from fumehood.state.registry.processes import check_name
 
-if TYPE_CHECKING:
-    from fumehood.api.registry import ProcessRegistry
-
 MAX_SIGNAL_NAMES = 100
 _SIGNAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CAUSES = {"occurrence_id", "subscription_id"}
 
 
-class Party:
-    def __init__(self, registry: "ProcessRegistry", session: str, frame: str | None) -> None:
-        self.registry = registry
+class SessionClient:
+    def __init__(
+        self,
+        registry: ProcessRegistry,
+        session: str,
+        frame: str | None,
+        sandbox: AsyncSandboxContext | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.registry, self.sandbox, self.env = registry, sandbox, dict(env or {})
         self.session = check_name("a session", session)
         self.frame = None if frame is None else check_name("a frame", frame)
         self.key = grants.party(registry.name, session, frame)
@@ -34,29 +44,40 @@ class Party:
     def db(self) -> Database:
         return self.registry.store.db
 
+    @property
+    def box(self) -> AsyncSandboxContext:
+        if not self.sandbox:
+            raise UsageError(
+                "this admin has only a registry; make it from a sandbox to run anything"
+            )
+        return self.sandbox
+
     def find(self, process_id: str) -> ProcessInfo | None:
         return processes.find(self.db, self.registry.name, process_id)
 
     def granted(self, process_id: str) -> ProcessInfo:
         info = self.find(process_id)
         if not info or not grants.holds(self.db, self.key, info.pid):
-            raise unseen(process_id)
+            raise not_visible(process_id)
         return info
 
     def running(self) -> list[ProcessInfo]:
         return grants.running(self.db, self.registry.name, self.key)
 
-    async def register(self, asked: handles.Registration) -> tuple[int, bool]:
+    async def register(self, row: handles.Registration) -> tuple[int, bool]:
         scope = self.registry.name
-        return await write(self.db, lambda db: handles.register(db, scope, self.key, asked))
+        return await write(self.db, lambda db: handles.register(db, scope, self.key, row))
 
-    async def transfer(self, target: "Party", process_ids: Collection[str]) -> None:
-        moved = {self.granted(name).pid: name for name in listed("process_ids", process_ids)}
+    async def transfer(self, target: "SessionClient", process_ids: Collection[str]) -> None:
+        moved = {
+            self.granted(name).pid: name
+            for name in arguments.items("process_ids", process_ids, MAX_IDS)
+        }
 
         def move(db: sqlite3.Connection) -> None:
             for pid, name in moved.items():
                 if not grants.revoke(db, self.key, pid):
-                    raise unseen(name)
+                    raise not_visible(name)
                 grants.add(db, target.key, pid)
 
         await write(self.db, move)
@@ -64,8 +85,10 @@ class Party:
     async def release_all_but(
         self, keep: Collection[str], source: str, reason: str
     ) -> list[ProcessInfo]:
-        """Gives those left running with no grant, whose cancel is logged in the same step."""
-        kept = {info.pid for name in listed("keep", keep) if (info := self.find(name))}
+        """Returns the running work that nobody holds now, and logs its cancel."""
+        kept = {
+            info.pid for name in arguments.items("keep", keep, MAX_IDS) if (info := self.find(name))
+        }
         others = [info for info in grants.held(self.db, self.key) if info.pid not in kept]
 
         def release(db: sqlite3.Connection) -> list[ProcessInfo]:
@@ -97,8 +120,8 @@ class Party:
         caused_by: Mapping[str, str] | None = None,
         rerunnable: bool = False,
     ) -> dict[str, Any]:
-        """The stored details of a handle that this party starts."""
-        for name in (names := listed("signals", signals, MAX_SIGNAL_NAMES)):
+        """The stored details of a handle that this frame starts."""
+        for name in (names := arguments.items("signals", signals, MAX_SIGNAL_NAMES)):
             if not (isinstance(name, str) and _SIGNAL_NAME.fullmatch(name)):
                 raise UsageError(f"a signal's name is 1 to 64 of A-Z a-z 0-9 _ -, not {name!r}")
         if not isinstance(definition, dict | None):

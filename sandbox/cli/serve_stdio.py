@@ -1,4 +1,4 @@
-"""This program's stdin and stdout, kept for a protocol alone, and a server's life on them."""
+"""Runs a server on this program's stdin and stdout, which it keeps for the protocol alone."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from fumehood.agents.jsonrpc.framing import Decoder, Fault, LineDecoder, Message
+from fumehood.agents.servers.wire import Wire
 from fumehood.cli.printing import STDERR, STDIN, STDOUT, write_all
 
 _READ_BYTES = 256 << 10
@@ -19,7 +20,7 @@ _FLUSH_SECONDS = 1.0
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Wire:
+class StdioWire:
     """Threads do the I/O: they take any kind of file, and never hold up the exit."""
 
     def __init__(self, on_broken: Callable[[], object]) -> None:
@@ -38,14 +39,12 @@ class Wire:
         threading.Thread(target=self._read, name="fumehood-stdin", daemon=True).start()
 
     async def messages(self, decoder: Decoder | LineDecoder) -> AsyncIterator[Message | Fault]:
-        """Until the host closes its end, or dies."""
         while data := await self._received.get():
             self._may_read.release()
             for message in decoder.feed(data):
                 yield message
 
     async def send(self, data: bytes) -> None:
-        """Sent whole and in order. Waits only while the host is far behind."""
         await self._room.acquire()
         self._unsent.put(data)
 
@@ -89,7 +88,7 @@ def run(
             code = code or (number and 128 + number)
             serving.cancel()
 
-        wire = Wire(stop)
+        wire = StdioWire(stop)
         serving = loop.create_task(serve(wire))
         for number in _ENDING_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:

@@ -10,14 +10,14 @@ _ENDINGS = {
 }
 
 
-def with_remarks(text: str, result: Result) -> str:
+def with_explanation(text: str, result: Result) -> str:
     """`text`, then a line for each cause that the sandbox knows. A success is left exact."""
     if result.ok or result.reason == "denied":  # a denial explains itself on stderr
         return text
-    remarks = [f"blocked ({b.kind}): {b.target}; see {b.setting}" for b in first_blocked(result)]
+    causes = [f"blocked ({b.kind}): {b.target}; see {b.setting}" for b in first_blocked(result)]
     if result.reason in _ENDINGS:
-        remarks.append(_ENDINGS[result.reason])
-    return joined(text, "".join(f"fumehood: {remark}\n" for remark in remarks))
+        causes.append(_ENDINGS[result.reason])
+    return joined(text, "".join(f"fumehood: {cause}\n" for cause in causes))
 
 
 def joined(first: str, second: str) -> str:

@@ -33,7 +33,7 @@ class GitConfig:
         self._reads = 0
 
     def last(self, key: str) -> str | None:
-        """The value of a key that has the last word, if there is one."""
+        """The last value of a key, which is the one that git uses, if it has any."""
         values = self.values.get(canonical_key(key))
         return values[-1] if values else None
 
@@ -45,13 +45,13 @@ class GitConfig:
         self._read(path, git_folder, ())
         return self
 
-    def _note(self, path: str) -> bool:
+    def _add_file(self, path: str) -> bool:
         if path not in self.files and len(self.files) < MAX_FILES:
             self.files.append(path)
         return path in self.files
 
     def _read(self, path: str, git_folder: str | None, including: tuple[str, ...]) -> None:
-        if not self._note(path) or path in including:
+        if not self._add_file(path) or path in including:
             return
         if self._reads >= MAX_FILES or len(including) > MAX_DEPTH:
             return
@@ -67,12 +67,12 @@ class GitConfig:
             if not is_include or not setting.value:
                 continue
             included = os.path.join(os.path.dirname(path), os.path.expanduser(setting.value))
-            if not self._note(included):
+            if not self._add_file(included):
                 continue
             if condition and git_folder is not None:
                 if urls is None and condition.startswith("hasconfig:"):
                     urls = _remote_urls([*self.settings, *settings], git_folder)
-                if not _holds(condition, path, git_folder, urls or set()):
+                if not _condition_holds(condition, path, git_folder, urls or set()):
                     continue
             self._read(included, git_folder, (*including, path))
 
@@ -120,7 +120,7 @@ def _remote_urls(known: list[Setting], git_folder: str) -> set[str]:
     return {s.value for s in known if s.section == "remote" and s.name == "url" and s.value}
 
 
-def _holds(condition: str, file: str, git_folder: str, urls: set[str]) -> bool:
+def _condition_holds(condition: str, file: str, git_folder: str, urls: set[str]) -> bool:
     """Whether the condition of an `includeIf` in `file` is true."""
     kind, _, pattern = condition.partition(":")
     if len(pattern) > MAX_CONDITION:

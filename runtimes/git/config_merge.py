@@ -25,12 +25,12 @@ _HostValues = list[tuple[str | None, Setting]]  # each as a sandbox sees it, and
 
 
 class Merged(NamedTuple):
-    """The outcome of `merge`. The baseline for the next one is `redacted(landed)`."""
+    """The outcome of `merge`. The baseline for the next one is `redacted(accepted)`."""
 
-    landed: str  # the host's file with the changes that need no approval
+    accepted: str  # the host's file with the changes that need no approval
     approved: str  # the host's file with all changes
     view: str  # what the sandbox sees next
-    risky: list[str]  # the keys that did not land
+    risky: list[str]  # the keys that need approval
 
 
 def merge(
@@ -40,7 +40,7 @@ def merge(
 
     `shown` is the redacted file that the sandbox started from, and `written` is what it made of
     that. Unless `allow_all` is set, a key does not land if it is not known to be harmless, or if
-    the person gave it another value meanwhile, or if the new value would replace a token.
+    the user gave it another value meanwhile, or if the new value would replace a token.
     `is_inner_folder` judges `core.worktree`.
     """
     if written == shown:
@@ -85,8 +85,8 @@ def merge(
         return with_values(host, {spellings.get(key, key): new for key, new in changes.items()})
 
     approved = host_with(wanted)
-    landed = host_with(key for key in wanted if key not in risky) if risky else approved
-    return Merged(landed, approved, redacted(approved), sorted(risky))
+    accepted = host_with(key for key in wanted if key not in risky) if risky else approved
+    return Merged(accepted, approved, redacted(approved), sorted(risky))
 
 
 def _parsed(text: str) -> list[Setting] | None:
@@ -104,7 +104,7 @@ def _by_key(settings: Iterable[Setting]) -> dict[str, _Values]:
 
 
 def _three_way(key: str, old: _Values, new: _Values, now: _Values) -> tuple[_Values, bool]:
-    """A key's values after the change from `old` to `new`, and whether that undoes the person's."""
+    """A key's values after the change from `old` to `new`, and whether that undoes the user's."""
     if now == old:
         return new, False
     if max(len(old), len(new)) <= 1 and split_key(key)[2] not in _LIST_NAMES:

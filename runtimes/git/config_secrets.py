@@ -51,7 +51,7 @@ _LABELLED_TOKEN = rf"""(?xi)(
   | [ ](?:-u|--user|--proxy-user)[ =]["']?[\w.@-]{{1,64}}:(?!/)
 )(?!(?:basic|bearer|token)[ ])(?:"[^"$][^"]{{0,512}}"|'[^']{{1,512}}'|[^\s"'$`][^\s"';&]*)"""
 _SECRET_COMMENT = rf"(?i)(?:{_SECRET_NAME})(?:[\w-]{{0,32}}\s{{0,8}}[=:]|.{{0,64}}\d\w{{5}})"
-# Their subsections are the person's own words, such as a branch `fix-token`.
+# Their subsections are the user's own words, such as a branch `fix-token`.
 _FREELY_NAMED = frozenset({"branch", "remote", "submodule", "url", "includeif", "filter", "diff"})
 
 

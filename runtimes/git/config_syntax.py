@@ -4,6 +4,7 @@ A *key* is `section.name` or `section.subsection.name`; only the subsection keep
 A *prefix* is a key without its name, so it ends in a dot. It is empty before the first header.
 """
 
+import functools
 import os
 import re
 from collections import deque
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+_MAX_CACHED_LENGTH = 16 << 10
 _BOM = os.fsdecode(b"\xef\xbb\xbf")
 _STATEMENT = re.compile(
     r"""[ \t\r\n]*
@@ -71,6 +73,21 @@ def statements(text: str) -> Iterator[Statement]:
 
     Stricter than git in one case: a NUL in a subsection, which would make git read another key.
     """
+    if len(text) <= _MAX_CACHED_LENGTH and (cached := _cached_statements(text)) is not None:
+        return iter(cached)
+    return _scan(text)
+
+
+@functools.lru_cache(maxsize=16)
+def _cached_statements(text: str) -> tuple[Statement, ...] | None:
+    """None for invalid text. A start reads each config for its settings, includes and tokens."""
+    try:
+        return tuple(_scan(text))
+    except ConfigSyntaxError:
+        return None
+
+
+def _scan(text: str) -> Iterator[Statement]:
     at, prefix, section, subsection = _first_position(text), "", "", None
     while match := _STATEMENT.match(text, at):
         at = match.end()

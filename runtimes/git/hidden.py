@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fumehood.runtimes.git import refs
-from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
-from fumehood.runtimes.host.folder_index import CacheFile, is_settled
+from fumehood.runtimes.git.errors import UnreadableError
+from fumehood.runtimes.git.objects import ObjectReader
+from fumehood.runtimes.hostfs.cache_file import CacheFile, has_stable_ctime
 
 
 class HiddenInGit(NamedTuple):
@@ -45,12 +46,12 @@ def describe(
     if (index, staged, tips, committed) != cached:
         file.write((index, staged, tips, committed))
 
-    held = set(committed)
+    known = set(committed)
     for name in staged:
         while name:
-            held.add(name)
+            known.add(name)
             name = name.rpartition("/")[0]
-    return HiddenInGit(staged, [name for name in wanted if name in held])
+    return HiddenInGit(staged, [name for name in wanted if name in known])
 
 
 def untracked(checkout: str, git_folder: str, names: Sequence[str], cache: Path) -> list[str]:
@@ -80,4 +81,4 @@ def _index_stamp(git_folder: str) -> tuple[int, ...] | None:
             f"cannot read the git repository {git_folder!r}: {error.strerror}"
         ) from None
     stamp = status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
-    return stamp if is_settled(status, now) else None
+    return stamp if has_stable_ctime(status, now) else None

@@ -12,15 +12,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from fumehood.runtimes.git.errors import UnreadableError
+
 REQUEST_SECONDS = 30.0
-MAX_ANSWER_BYTES = 128 * 2**20  # as in the program
+MAX_ANSWER_BYTES = 128 * 2**20  # the same as in object_reader.py
 
 _PROGRAM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "object_reader.py")
 _CHUNK_BYTES = 2**20
-
-
-class UnreadableError(Exception):
-    """A repository is damaged or forged, or reading it goes past a limit."""
 
 
 class ObjectReader:
@@ -110,8 +108,8 @@ class ObjectReader:
         if child:
             child.stop()
 
-    def _leave_to_parent(self) -> None:
-        """After a fork. This copy of the socket would keep the parent's child alive."""
+    def reset_after_fork(self) -> None:
+        """Close the inherited socket, which would keep the parent's reader process alive."""
         self._lock = threading.Lock()
         self._stop()
 
@@ -205,7 +203,7 @@ def _library_folders() -> list[str]:
 
 def _after_fork() -> None:
     for reader in _READERS:
-        reader._leave_to_parent()
+        reader.reset_after_fork()
 
 
 _READERS: weakref.WeakSet[ObjectReader] = weakref.WeakSet()

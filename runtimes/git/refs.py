@@ -6,7 +6,7 @@ import re
 import stat
 from collections.abc import Iterator
 
-from fumehood.runtimes.git.objects import UnreadableError
+from fumehood.runtimes.git.errors import UnreadableError
 
 MAX_PACKED_BYTES = 256 * 2**20  # some three million refs
 MAX_REF_BYTES = 8192  # "ref: " and a path

@@ -1,4 +1,4 @@
-"""Find what git would run or trust in a repository. Whatever a workspace says may be a lie."""
+"""Find what git would run or trust in a repository. The workspace's files are untrusted."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -36,10 +36,10 @@ def enclosing_checkout(folder: str) -> str | None:
     return folder if folder != "/" else None
 
 
-def vouched_folder(workspace: str, folder: str) -> str | None:
+def verified_git_folder(workspace: str, folder: str) -> str | None:
     """What to mount for a linked worktree or submodule whose git `folder` lies outside it.
 
-    The workspace's word is not enough: the outside folder must name the workspace in return.
+    A command could forge the workspace's `.git`, so that folder must point back at the workspace.
     """
     if within(folder, workspace) or os.path.islink(f"{workspace}/.git"):
         return None
@@ -47,16 +47,16 @@ def vouched_folder(workspace: str, folder: str) -> str | None:
     if os.path.basename(holder) == "worktrees" and os.path.exists(f"{folder}/commondir"):
         shared = os.path.dirname(holder)
         named = _named_in(f"{folder}/gitdir") == f"{workspace}/.git"
-        vouched = named and _named_in(f"{folder}/commondir") == shared
+        points_back = named and _named_in(f"{folder}/commondir") == shared
     else:
         shared = folder
-        vouched = configured_checkout(folder) == workspace
+        points_back = configured_checkout(folder) == workspace
     is_git = all(os.path.exists(f"{shared}/{part}") for part in ("HEAD", "objects", "refs"))
-    return shared if vouched and is_git else None
+    return shared if points_back and is_git else None
 
 
 def checkouts_inside(shared: str) -> Iterator[str]:
-    """Linked worktrees that lie in the git folder itself, as those of a bare one often do."""
+    """LinkedPaths worktrees that lie in the git folder itself, as those of a bare one often do."""
     for entry in entries(f"{shared}/worktrees"):
         marker = _named_in(f"{entry.path}/gitdir")
         if marker and (checkout := os.path.dirname(marker)).startswith(f"{shared}/"):
@@ -65,11 +65,7 @@ def checkouts_inside(shared: str) -> Iterator[str]:
 
 def own_configs(top: str) -> list[str]:
     """The config files in the git folders of a repository, its submodules and its worktrees."""
-    return [part for part in obeyed_parts(top) if os.path.basename(part).casefold() in GIT_CONFIGS]
-
-
-def included_configs(configs: Sequence[str]) -> list[str]:
-    return [path for config in configs for path in GitConfig().read(config).files[1:]]
+    return [part for part in control_paths(top) if os.path.basename(part).casefold() in GIT_CONFIGS]
 
 
 def named_by_configs(top: str, parts: Sequence[str], hooks: Sequence[str]) -> Iterator[str]:
@@ -86,7 +82,7 @@ def named_by_configs(top: str, parts: Sequence[str], hooks: Sequence[str]) -> It
                 yield os.path.join(checkout, os.path.expanduser(path))
 
 
-def obeyed_parts(top: str) -> Iterator[str]:
+def control_paths(top: str) -> Iterator[str]:
     """The configs, hooks and pointers in a checkout's or a bare repository's git folders."""
     own = git_folder(top) or top
     if not os.path.lexists(f"{own}/HEAD") and os.path.basename(own) != ".git":

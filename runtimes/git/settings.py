@@ -1,4 +1,4 @@
-"""The person's global git settings that change results, as files for the inside of a sandbox."""
+"""The user's global git settings that change results, as files for the inside of a sandbox."""
 
 import os
 import re
@@ -28,9 +28,9 @@ _KEYS = frozenset(
 _LEFT_OUT_SECTIONS = frozenset({"extensions", "http", "maintenance"})
 _LEFT_OUT_NAMES = frozenset(
     {
-        # Signing needs the person's keys.
+        # Signing needs the user's keys.
         *("gpgsign", "forcesignannotated", "showsignature", "signingkey", "verifysignatures"),
-        # Viewers, which are made for the person's screen.
+        # Viewers, which are made for the user's screen.
         *("external", "guitool", "tool"),
         *("bare", "fsmonitor", "repositoryformatversion", "worktree"),
     }

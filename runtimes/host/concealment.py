@@ -1,4 +1,4 @@
-"""What a sandbox is shown in place of a secret, so that git and other tools still work."""
+"""Stand-ins: what a sandbox is shown in place of a hidden file, so that git still works."""
 
 import os
 import stat
@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fumehood.policies.errors import StartError
+from fumehood.policies.escaping import short_list
 from fumehood.policies.paths import within_any
 from fumehood.policies.spec import StandIn
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_secrets import redacted
+from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.host.files import read_text
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def by_checkout(paths: Iterable[str], trees: Sequence[str]) -> dict[str, list[str]]:
@@ -30,8 +32,7 @@ def untracked(paths: Sequence[str], workspace: str, cache: Path) -> list[str]:
     """Those of the paths that git does not track. In a repository that cannot be read, all."""
     tracked: set[str] = set()
     for checkout, names in by_checkout(paths, [workspace]).items():
-        from fumehood.runtimes.git import hidden
-        from fumehood.runtimes.git.objects import UnreadableError
+        from fumehood.runtimes.git import hidden  # noqa: PLC0415 (few starts hide files in git)
 
         try:
             if folder := repository.git_folder(checkout):
@@ -45,9 +46,8 @@ def untracked(paths: Sequence[str], workspace: str, cache: Path) -> list[str]:
 def as_staged(
     checkout: str, names: list[str], cache: Path, warnings: list[str]
 ) -> dict[str, StandIn]:
-    """Hidden files that git tracks, as its index has them: no commit then records a change."""
-    from fumehood.runtimes.git import hidden
-    from fumehood.runtimes.git.objects import UnreadableError
+    """Stand-ins for hidden, tracked files: their staged content, so that git sees no change."""
+    from fumehood.runtimes.git import hidden  # noqa: PLC0415 (few starts hide files in git)
 
     if not (folder := repository.git_folder(checkout)):
         return {}
@@ -59,8 +59,7 @@ def as_staged(
             "mend the repository (`git fsck` says how), or hide nothing in it."
         ) from None
     if known.in_history:
-        listed = ", ".join(map(ascii, known.in_history[:_MOST_NAMED]))
-        listed += ", ..." * (len(known.in_history) > _MOST_NAMED)
+        listed = short_list(known.in_history, _MAX_NAMED)
         warnings.append(
             f"filesystem.hide cannot hide what git's history holds: commands can read the "
             f"committed and staged versions of {listed} in {checkout!r}. Only your unstaged "
@@ -74,7 +73,7 @@ def as_staged(
 
 
 def without_tokens(configs: Iterable[str]) -> dict[str, StandIn]:
-    """Those of git's config files that hold a token, each as a sandbox may see it."""
+    """A stand-in without tokens for each of these git configs that contains one."""
     texts = {path: read_text(path) for path in configs}
     return {
         path: StandIn(stat.S_IFREG | 0o644, os.fsencode(shown))

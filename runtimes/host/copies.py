@@ -23,7 +23,7 @@ def copy_paths(spec: ContainerSpec, site: Site, with_folders: bool) -> dict[str,
 
 
 def make_copies(spec: ContainerSpec, paths: dict[str, str], owner: tuple[int, int] | None) -> None:
-    """A folder's copy starts with nothing but mount points. The holder fills it."""
+    """Create the private copies. A folder gets only its mount points; the holder fills it."""
     for source, copy in paths.items():
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         if os.path.isfile(source):
@@ -48,7 +48,7 @@ def _make_mount_points(spec: ContainerSpec, source: str, copy: str) -> None:
 
 
 def stand_in_paths(spec: ContainerSpec, site: Site) -> dict[str, str]:
-    """Where the cover lies for each hidden path that is not simply to look empty."""
+    """For each hidden path that has a stand-in, the file or folder to mount over it."""
     if not spec.stand_ins:
         return {}
     folder = os.path.realpath(site.folder / _STAND_INS)
@@ -60,7 +60,7 @@ def stand_in_paths(spec: ContainerSpec, site: Site) -> dict[str, str]:
 
 
 def make_stand_ins(spec: ContainerSpec, site: Site) -> None:
-    """Any user may read them: the sandbox's is not always the caller."""
+    """Write the stand-ins, readable by all, since the sandbox's user may not be the caller."""
     for hidden, cover in stand_in_paths(spec, site).items():
         for path, (mode, content) in spec.stand_ins.items():
             file = Path(cover + path.removeprefix(hidden))
@@ -78,9 +78,9 @@ def make_stand_ins(spec: ContainerSpec, site: Site) -> None:
 
 
 def remove_copies(site: Site) -> None:
-    """A command may have nested them more deeply than Python can recurse, or shut a folder."""
+    """Remove the private copies with `rm`, which copes with trees too deep for shutil.rmtree."""
     if os.path.isdir(folder := site.folder / _COPIES):
-        import subprocess
+        import subprocess  # noqa: PLC0415 (slow to load, and most sandboxes have no copies)
 
         script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
         subprocess.run(["/bin/sh", "-c", script, folder], capture_output=True, cwd="/")

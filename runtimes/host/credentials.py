@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fumehood.policies.paths import outermost
 from fumehood.runtimes.host.files import trace
-from fumehood.runtimes.host.folder_index import UNLISTED, FolderIndex, Listing
+from fumehood.runtimes.host.folder_index import UNLISTED, FolderFindings, FolderIndex
 
 MAX_AGE_SECONDS = 300  # until a new file deep in a toolchain is noticed
 
@@ -91,7 +91,7 @@ def in_toolchains(roots: Iterable[str], cache: Path) -> dict[str, bytes]:
         roots = roots - {"/usr"} | {"/usr/local"}
     for root in outermost(roots):
         if os.path.isdir(root):
-            names = FolderIndex(root, cache, _KIND, _look).glance(MAX_AGE_SECONDS)
+            names = FolderIndex(root, cache, _KIND, _examine).cached(MAX_AGE_SECONDS)
             paths += (f"{root}/{name}" for name in names if not name.endswith(UNLISTED))
         else:
             paths.append(root)
@@ -104,10 +104,10 @@ def in_toolchains(roots: Iterable[str], cache: Path) -> dict[str, bytes]:
     }
 
 
-def _look(folder: str, entries: list[os.DirEntry[str]]) -> Listing:
+def _examine(folder: str, entries: list[os.DirEntry[str]]) -> FolderFindings:
     prefix = f"{folder}/" if folder else ""
     is_conda = folder.rpartition("/")[2] == _CONDA_FOLDER
-    listing = Listing([], [])
+    listing = FolderFindings([], [])
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
             if _is_worth_entering(folder, entry.name):

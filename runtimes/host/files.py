@@ -23,7 +23,7 @@ def read_text(path: str) -> str:
 
 
 def read_kernel_file(path: str) -> bytes:
-    """A short one, of a cgroup or a process. With no file object, as every command reads one."""
+    """Read a short file of /proc or a cgroup. Every command does, so it skips the file object."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, 1 << 14)
@@ -32,7 +32,7 @@ def read_kernel_file(path: str) -> bytes:
 
 
 def lasting_identity(folder: str) -> str:
-    """Stays the same when a folder is moved, and differs for a new one that reuses its inode."""
+    """An id that survives a move of the folder, and differs for a new folder on its inode."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         generation = bytes(8)
@@ -44,6 +44,7 @@ def lasting_identity(folder: str) -> str:
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
+    """A folder's entries, or none if it cannot be listed."""
     try:
         with os.scandir(folder) as found:
             return list(found)
@@ -77,7 +78,7 @@ def trace(path: str) -> tuple[str | None, list[str]]:
     return real or "/", links
 
 
-def passed_through(path: str) -> list[str]:
+def links_and_target(path: str) -> list[str]:
     """The links on the way to an absolute path, and where it ends, whether that exists or not."""
     try:
         real, links = trace(path)

@@ -1,40 +1,34 @@
 """A cached scan of a folder tree that may be hostile, so that a start need not scan it.
 
 Adding, removing or renaming an entry changes its folder's ctime, which a command cannot set. So
-a folder's listing holds for as long as its *stamp*, the inode and ctime, is the same.
+a folder's listing is valid for as long as its *stamp*, the inode and ctime, is the same.
 
 The cache is two files. The *table* has a record of every folder. The *summary* has all the
-findings, but records of the few *near* folders only. Neither file depends on the other.
+findings, but records of only a few *near* folders: the shallowest, and those most likely to gain
+a finding. Neither file depends on the other.
 """
 
-import contextlib
 import errno
 import heapq
 import itertools
 import marshal
 import os
-import stat
 import time
-import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fumehood.runtimes.host.scan import Scan
+from fumehood.runtimes.hostfs.cache_file import MARSHAL_VERSION, CacheFile, has_stable_ctime
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 # The last part of the finding for a folder that cannot be listed. No file has this name.
 UNLISTED = "\0unlisted"
 
-NEAR_FOLDERS = 32  # a glance costs one lstat for each
-SETTLE_NS = 20_000_000  # a second change within one tick of the kernel's clock has the same ctime
-COARSE_SETTLE_NS = 2_000_000_000  # for file systems that keep whole seconds
-PRUNE_SECONDS = 60  # often, so that no one start pays for many files
+NEAR_FOLDERS = 32  # `cached` costs one lstat for each
 
 _SETTINGS_FOLDERS = ("etc", "conf")
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-_MARSHAL_VERSION = 4  # that every supported Python reads
-_MAX_PATH_BYTES = 4096
 
 _Stamp = tuple[int, int] | None  # None matches no folder
 # The stamp, the findings, and each subfolder's inode. Plain types, for marshal.
@@ -43,7 +37,7 @@ _Table = dict[str, _Record]
 _EMPTY: _Record = (None, [], {})
 
 
-class Listing(NamedTuple):
+class FolderFindings(NamedTuple):
     """What one folder holds. Both lists are relative to the index's root."""
 
     findings: list[str]
@@ -59,10 +53,10 @@ class _Summary(NamedTuple):
 
 
 class FolderIndex:
-    """The findings of `look` in every folder under `root`, remembered in the folder `cache`.
+    """The findings of `examine` in every folder under `root`, remembered in the folder `cache`.
 
-    `look(folder, entries)` gets a folder relative to the root ("" for the root itself). It must
-    decide from the entries' names and types alone. `kind` names `look` and its version.
+    `examine(folder, entries)` gets a folder relative to the root ("" for the root itself). It must
+    decide from the entries' names and types alone. `kind` names `examine` and its version.
     """
 
     def __init__(
@@ -70,14 +64,14 @@ class FolderIndex:
         root: str,
         cache: Path,
         kind: str,
-        look: Callable[[str, list[os.DirEntry[str]]], Listing],
+        examine: Callable[[str, list[os.DirEntry[str]]], FolderFindings],
     ) -> None:
-        self._root, self._cache, self._kind, self._look = root, cache, kind, look
+        self._root, self._cache, self._kind, self._examine = root, cache, kind, examine
         self._prefix = root.rstrip("/") + "/"
         self._summary_file = CacheFile(cache, root, f"summary 1 {kind}")
         self._table: _Table | None = None
 
-    def glance(self, max_age: float | None = None) -> list[str]:
+    def cached(self, max_age: float | None = None) -> list[str]:
         """All findings, sorted: exact for the near folders, and as last seen for the others.
 
         With `max_age`, this is a `refresh` if the last one was more than that many seconds ago.
@@ -87,7 +81,9 @@ class FolderIndex:
             return self.refresh()
         if max_age is not None and not 0 <= time.time() - summary.refreshed <= max_age:
             return self._refresh(renew=True)
-        changed = [name for name, stamp in summary.stamps.items() if not self._holds(name, stamp)]
+        changed = [
+            name for name, stamp in summary.stamps.items() if not self._is_unchanged(name, stamp)
+        ]
         return self._update(summary, changed) if changed else summary.findings
 
     def refresh(self) -> list[str]:
@@ -115,7 +111,7 @@ class FolderIndex:
         near, far = marshal.loads(summary.details)
         scan, real_root, differs = self._scan(), os.path.realpath(self._root), False
         for folder in sorted(changed, key=len):
-            if (old := near.get(folder)) is None or self._holds(folder, old[0]):
+            if (old := near.get(folder)) is None or self._is_unchanged(folder, old[0]):
                 continue  # dealt with as part of a folder above it
             path = f"{real_root}/{folder}".replace("//", "/")
             if folder and (os.path.realpath(path) != path or not os.path.isdir(path)):
@@ -131,7 +127,7 @@ class FolderIndex:
         if not differs:
             return summary.findings
         updated = _summarise(summary.refreshed, near, far)
-        if self._read_summary() == summary:  # or a refresh ended meanwhile, and knows better
+        if self._read_summary() == summary:  # else a refresh has written a newer one
             self._summary_file.write(tuple(updated))
         return updated.findings
 
@@ -141,7 +137,7 @@ class FolderIndex:
         while pending:
             folder = pending.pop()
             record = known.get(folder, _EMPTY)
-            if self._holds(folder, record[0]):
+            if self._is_unchanged(folder, record[0]):
                 scan.count_folder(self._prefix + folder)
             else:
                 record = self._list(folder, scan)
@@ -149,7 +145,7 @@ class FolderIndex:
             pending += record[2]
         return table
 
-    def _holds(self, folder: str, stamp: _Stamp) -> bool:
+    def _is_unchanged(self, folder: str, stamp: _Stamp) -> bool:
         if stamp is None:
             return False
         try:
@@ -166,9 +162,11 @@ class FolderIndex:
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
                 status = os.fstat(descriptor)
-                stamp = (status.st_ino, status.st_ctime_ns) if is_settled(status, now) else None
+                stamp = (
+                    (status.st_ino, status.st_ctime_ns) if has_stable_ctime(status, now) else None
+                )
                 entries = scan.open_entries(descriptor, path)
-                listing = self._look(folder, entries)
+                listing = self._examine(folder, entries)
                 wanted = {name.rpartition("/")[2]: name for name in listing.folders}
                 inodes = {
                     wanted[entry.name]: entry.inode()
@@ -178,7 +176,7 @@ class FolderIndex:
             finally:
                 os.close(descriptor)
         except OSError as error:
-            if error.errno in _GONE or (error.errno == errno.EACCES and scan.is_shut(path)):
+            if error.errno in _GONE or (error.errno == errno.EACCES and scan.is_inaccessible(path)):
                 return _EMPTY
             return None, [f"{folder}/{UNLISTED}" if folder else UNLISTED], {}
         return stamp, list(listing.findings), inodes
@@ -203,17 +201,11 @@ class _OpenScan(Scan):
     def count_folder(self, path: str) -> None:
         self._spend(1, path)
 
-    def is_shut(self, folder: str) -> bool:
+    def is_inaccessible(self, folder: str) -> bool:
         """Whether a folder that refused to be listed is closed to a command as well."""
         if not os.path.lexists(folder):  # its parent can be listed, but not passed through
             folder = os.path.dirname(folder)
         return not self._could_open(folder)
-
-
-def is_settled(status: os.stat_result, now: int) -> bool:
-    """Whether any later change will alter the ctime. `now` is time_ns() from before the stat."""
-    margin = SETTLE_NS if status.st_ctime_ns % 10**9 else COARSE_SETTLE_NS
-    return not now - margin < status.st_ctime_ns < time.time_ns() + margin
 
 
 def _summarise(refreshed: float, table: _Table, far: dict[str, list[str]]) -> _Summary:
@@ -227,7 +219,7 @@ def _summarise(refreshed: float, table: _Table, far: dict[str, list[str]]) -> _S
         refreshed,
         sorted(itertools.chain.from_iterable(by_folder.values())),
         {folder: record[0] for folder, record in near.items()},
-        marshal.dumps((near, far), _MARSHAL_VERSION),
+        marshal.dumps((near, far), MARSHAL_VERSION),
     )
 
 
@@ -239,78 +231,3 @@ def _is_likely(folder: str, record: _Record) -> bool:
 
 def _depth(folder: str) -> tuple[int, str]:
     return folder.count("/"), folder
-
-
-class CacheFile:
-    """A value about the folder `root`, in a private file that is removed once that folder is gone.
-
-    The value is anything that marshal takes. Failing to read or write it is never an error.
-    """
-
-    def __init__(self, cache: Path, root: str, key: str) -> None:
-        self._cache = os.fspath(cache)
-        # The file starts with this, so its name needs no strong hash, nor hashlib's import.
-        self._header = os.fsencode(f"{root}\0{key}\0{os.geteuid()}\0")
-        name = f"{zlib.crc32(self._header):08x}{zlib.adler32(self._header):08x}"
-        self._path = f"{self._cache}/{name}.cache"
-
-    def read(self) -> Any:
-        """The value, or None if the file is missing or damaged."""
-        try:
-            descriptor = os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            try:
-                data = os.read(descriptor, os.fstat(descriptor).st_size)
-            finally:
-                os.close(descriptor)
-            body = memoryview(data)[len(self._header) : -4]
-            if data.startswith(self._header) and data[-4:] == zlib.crc32(body).to_bytes(4):
-                return marshal.loads(body)
-        except (OSError, EOFError, ValueError, TypeError):
-            pass
-        return None
-
-    def write(self, value: Any) -> None:
-        """Replace the value in one step, so that other programs see the old one or the new."""
-        body = marshal.dumps(value, _MARSHAL_VERSION)
-        draft = f"{self._path}.{os.urandom(6).hex()}.draft"
-        try:
-            if not os.path.isdir(self._cache):
-                os.makedirs(os.path.dirname(self._cache), 0o700, exist_ok=True)
-                os.makedirs(self._cache, 0o700, exist_ok=True)
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(self._header + body + zlib.crc32(body).to_bytes(4))
-            os.replace(draft, self._path)
-            _prune(self._cache)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
-
-
-def _prune(cache: str) -> None:
-    """Now and then, remove the files about folders that are gone, and those left half written."""
-    marker = f"{cache}/pruned"
-    with contextlib.suppress(FileNotFoundError):
-        if not _is_old(marker):
-            return
-    os.close(os.open(marker, os.O_WRONLY | os.O_CREAT, 0o600))
-    os.utime(marker)
-    for name in os.listdir(cache):
-        path = f"{cache}/{name}"
-        with contextlib.suppress(OSError):
-            if _is_orphan(path) if name.endswith(".cache") else _is_draft(path):
-                os.unlink(path)
-
-
-def _is_old(path: str) -> bool:
-    return abs(time.time() - os.lstat(path).st_mtime) > PRUNE_SECONDS
-
-
-def _is_draft(path: str) -> bool:
-    return path.endswith(".draft") and _is_old(path)
-
-
-def _is_orphan(path: str) -> bool:
-    if not stat.S_ISREG(os.lstat(path).st_mode):
-        return False
-    with open(path, "rb", buffering=0) as file:
-        return not os.path.isdir(file.read(_MAX_PATH_BYTES).partition(b"\0")[0])

@@ -14,6 +14,8 @@ from fumehood.runtimes.host.workspace import unmountable
 
 @dataclass(frozen=True)
 class Grant:
+    """One entry of `filesystem.read` or `filesystem.write`, resolved on the host."""
+
     key: str
     written: str
     path: str  # absolute, as written
@@ -37,14 +39,14 @@ def grants(filesystem: FilesystemPolicy, workspace: str | None, state_dir: str) 
         for folder in filter(None, untrusted):
             planted = [link for link in grant.links if within(link, folder)]
             if planted and not within(grant.real, folder):
-                raise _fault(
+                raise _error(
                     grant.key,
                     grant.written,
                     f"goes through the link {planted[0]!r}, which a sandbox can change. "
                     f"If you mean {grant.real!r}, write that.",
                 )
         if grant.real == workspace:
-            raise _fault(
+            raise _error(
                 grant.key, grant.written, "is the workspace. Set filesystem.workspace instead."
             )
     return found
@@ -70,7 +72,7 @@ def binds(found: list[Grant], workspace: str | None, is_writable: bool) -> tuple
 
 
 def in_home(found: list[Grant]) -> tuple[Bind, ...]:
-    """Programs look for `~/.cache/x` under the sandbox's own home."""
+    """Second mounts for `~/...` grants, since programs look for them in the sandbox's home."""
     by_target = {
         target: Bind(grant.real, target, grant.writable)
         for grant in found
@@ -84,17 +86,17 @@ def in_home(found: list[Grant]) -> tuple[Bind, ...]:
 def _resolved(key: str, written: str, workspace: str | None, state_dir: str) -> Grant:
     path = os.path.expanduser(written)
     if not path.startswith("/") and not workspace:
-        raise _fault(key, written, "is relative, and there is no workspace. Write it in full.")
+        raise _error(key, written, "is relative, and there is no workspace. Write it in full.")
     path = os.path.normpath("/" + os.path.join(workspace or "", path).lstrip("/"))
     real, links = trace(path)
     if real is None:
-        raise _fault(key, written, f"does not exist. Create {path!r}, or remove the entry.")
+        raise _error(key, written, f"does not exist. Create {path!r}, or remove the entry.")
     if problem := unmountable(real, state_dir):
-        raise _fault(key, written, f"{problem}. Name the folders that commands need.")
+        raise _error(key, written, f"{problem}. Name the folders that commands need.")
     if real == "/etc" or real in FOLDERS:
-        raise _fault(key, written, "would replace the sandbox's own. Name a path inside it.")
+        raise _error(key, written, "would replace the sandbox's own. Name a path inside it.")
     return Grant(key, written, path, real, links)
 
 
-def _fault(key: str, written: str, problem: str) -> PolicyError:
+def _error(key: str, written: str, problem: str) -> PolicyError:
     return PolicyError(f"filesystem.{key}: {written!r} {problem}")

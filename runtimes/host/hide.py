@@ -10,7 +10,7 @@ from fumehood.runtimes.host.scan import Scan
 
 
 def hidden_paths(patterns: Sequence[str], trees: Sequence[str], home: str) -> list[str]:
-    """Real paths. Patterns start from each of `trees`, or from the home if written `~/...`."""
+    """The real paths that match. A pattern applies in each of `trees`, or with `~/`, the home."""
     if not patterns:
         return []
     scan = Scan("match filesystem.hide", 'Start each pattern with "/", or show smaller folders.')
@@ -45,7 +45,7 @@ def _from(folder: str, pattern: str) -> str | None:
 def _matches(tree: str, patterns: Sequence[str], scan: Scan) -> Iterator[str]:
     if not patterns:
         return
-    from pathspec import GitIgnoreSpec
+    from pathspec import GitIgnoreSpec  # noqa: PLC0415 (most policies hide nothing)
 
     spec = GitIgnoreSpec.from_lines(patterns)
     if os.path.isfile(tree) and spec.match_file(os.path.basename(tree)):

@@ -8,7 +8,7 @@ import pwd
 from fumehood.runtimes.host.files import existing, read_text
 from fumehood.runtimes.host.system import FOLDERS
 
-_PEOPLE = range(1000, 60000)  # other accounts have homes such as /bin and /var/www
+_LOGIN_UIDS = range(1000, 60000)  # other accounts have homes such as /bin and /var/www
 
 # Hidden even when a home is granted by name.
 CREDENTIALS = (
@@ -31,7 +31,9 @@ def all_homes() -> tuple[str, ...]:
 def _account_homes(uid: int) -> list[str]:
     # pwd.getpwall() could list a whole company's directory service.
     rows = (line.split(":") for line in read_text("/etc/passwd").splitlines())
-    homes = [row[5] for row in rows if len(row) > 5 and row[2].isdigit() and int(row[2]) in _PEOPLE]
+    homes = [
+        row[5] for row in rows if len(row) > 5 and row[2].isdigit() and int(row[2]) in _LOGIN_UIDS
+    ]
     with contextlib.suppress(KeyError):  # common inside a container
         homes.append(pwd.getpwuid(uid).pw_dir)
     return existing("/root", *(home for home in homes if home.startswith("/")))

@@ -9,7 +9,7 @@ MAX_ENTRIES = 20_000_000  # up to a minute's work
 
 
 class Scan:
-    """Raises at the end of its budget: stopping early would leave paths unguarded in silence."""
+    """Lists folders, and raises after MAX_ENTRIES: stopping early would leave paths unguarded."""
 
     def __init__(self, purpose: str, fix: str) -> None:
         self._purpose, self._fix = purpose, fix
@@ -40,7 +40,7 @@ class Scan:
 
     @staticmethod
     def _could_open(folder: str) -> bool:
-        """A command can pass through a folder without listing it, or open up its own."""
+        """Whether a command could get in: it may have search permission, or chmod its own."""
         try:
             return os.access(folder, os.X_OK) or os.stat(folder).st_uid == os.geteuid()
         except OSError:

@@ -10,25 +10,26 @@ from fumehood.policies import protected
 from fumehood.policies.paths import between, within, within_any
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.host.credentials import WORKSPACE_CREDENTIAL_LEAF, is_workspace_credential
-from fumehood.runtimes.host.files import passed_through
-from fumehood.runtimes.host.folder_index import UNLISTED, CacheFile, FolderIndex, Listing
+from fumehood.runtimes.host.files import links_and_target
+from fumehood.runtimes.host.folder_index import UNLISTED, FolderFindings, FolderIndex
 from fumehood.runtimes.host.scan import Scan
+from fumehood.runtimes.hostfs.cache_file import CacheFile
 
-_KIND = "survey 1"  # a change to what `_look` finds needs a new number
+_KIND = "survey 1"  # a change to what `_examine` finds needs a new number
 _REPOSITORY, _PROTECTED, _CREDENTIAL = "r", "p", "c"
 
 
-class Found(NamedTuple):
-    """Absolute paths."""
+class SurveyResult(NamedTuple):
+    """What a survey found, as absolute paths."""
 
     repositories: list[str]  # checkouts, and bare ones
     protected: list[str]  # the outermost that are protected by their name
     credentials: list[str]
-    is_whole: bool  # False if a folder could not be listed
+    is_complete: bool  # False if a folder could not be listed
 
 
-class Linked(NamedTuple):
-    """What is protected although its own name is not."""
+class LinkedPaths(NamedTuple):
+    """The files that are protected because a protected link or a git setting leads to them."""
 
     paths: set[str]
     inodes: set[int]  # of protected files that have other names too
@@ -40,28 +41,31 @@ class Survey:
     def __init__(self, root: str, state_dir: str | Path) -> None:
         self._root, self._cache = root, Path(state_dir, "cache", "folders")
         self._context = protected.context_of(root)
-        self._index = FolderIndex(root, self._cache, _KIND, self._look)
+        self._index = FolderIndex(root, self._cache, _KIND, self._examine)
 
-    def glance(self) -> Found:
-        """Takes the same time for a folder of any size, but may miss what is new and deep."""
-        return self._sorted(self._index.glance())
+    def cached(self) -> SurveyResult:
+        """The last scan, updated near the top. Fast at any size, but may miss a new, deep path."""
+        return self._by_kind(self._index.cached())
 
-    def refresh(self) -> Found:
-        return self._sorted(self._index.refresh())
+    def refresh(self) -> SurveyResult:
+        """An exact result, which costs one lstat for each folder."""
+        return self._by_kind(self._index.refresh())
 
-    def linked(self, found: Found, hooks: Sequence[str], trees: Sequence[str]) -> Linked:
+    def linked(
+        self, found: SurveyResult, hooks: Sequence[str], trees: Sequence[str]
+    ) -> LinkedPaths:
         """Follow the protected paths' links, and git's settings, as far as they stay in `trees`.
 
         `hooks` holds the caller's own core.hooksPath.
         """
         scan = Scan("find protected paths", 'Use a smaller workspace, or make it "read-only".')
-        linked, seen = Linked(set(), set()), set[str]()
+        linked, seen = LinkedPaths(set(), set()), set[str]()
         by_name, pending = set(found.protected), list(found.protected)
         for top in found.repositories:
-            by_name.update(parts := list(repository.obeyed_parts(top)))
+            by_name.update(parts := list(repository.control_paths(top)))
             pending += (*parts, *repository.named_by_configs(top, parts, hooks))
         while pending:
-            for path in passed_through(pending.pop()):
+            for path in links_and_target(pending.pop()):
                 # A link to the workspace, or above it, must not make all of it protected.
                 if path in seen or within(self._root, path) or not within_any(path, trees):
                     continue
@@ -69,30 +73,30 @@ class Survey:
                 if by_name.isdisjoint((path, *between("", path))):
                     linked.paths.add(path)
                 pending += _links_below(path, linked.inodes, scan)
-        return self._with_earlier(linked, found.is_whole)
+        return self._with_earlier(linked, found.is_complete)
 
-    def _with_earlier(self, linked: Linked, is_whole: bool) -> Linked:
-        """A command must not lift a guard by shutting the folder that holds the link."""
+    def _with_earlier(self, linked: LinkedPaths, is_complete: bool) -> LinkedPaths:
+        """Keep earlier results while a folder is unreadable, or chmod could hide a link from us."""
         file = CacheFile(self._cache, self._root, f"linked {_KIND}")
         earlier = file.read() or set()
-        if not is_whole:
+        if not is_complete:
             linked.paths.update(earlier)
         if linked.paths != earlier:
             file.write(linked.paths)
         return linked
 
-    def _sorted(self, findings: Iterable[str]) -> Found:
+    def _by_kind(self, findings: Iterable[str]) -> SurveyResult:
         kinds: dict[str, list[str]] = {_REPOSITORY: [], _PROTECTED: [], _CREDENTIAL: []}
-        is_whole = True
+        is_complete = True
         for finding in findings:
             if finding.endswith(UNLISTED):
-                is_whole = False
+                is_complete = False
             else:
                 kinds[finding[0]].append(f"{self._root}/{finding[1:]}".rstrip("/"))
-        return Found(kinds[_REPOSITORY], kinds[_PROTECTED], kinds[_CREDENTIAL], is_whole)
+        return SurveyResult(kinds[_REPOSITORY], kinds[_PROTECTED], kinds[_CREDENTIAL], is_complete)
 
-    def _look(self, folder: str, entries: list[os.DirEntry[str]]) -> Listing:
-        prefix, listing = f"{folder}/" if folder else "", Listing([], [])
+    def _examine(self, folder: str, entries: list[os.DirEntry[str]]) -> FolderFindings:
+        prefix, listing = f"{folder}/" if folder else "", FolderFindings([], [])
         above = folder.rpartition("/")[2].casefold() or self._context
         shape = set()
         for entry in entries:

@@ -25,14 +25,14 @@ _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state"
 _SHARED = ("/etc", "/mnt", "/media", "/opt", "/run", "/srv", "/tmp", "/var/tmp", "/var/lib")
 
 
-class Selection:
+class ToolchainSelection:
     """Gathers folders to show read-only. `untrusted` are those that a sandbox may have written."""
 
     def __init__(self, home: str, homes: Sequence[str], untrusted: Sequence[str]) -> None:
         self._home, self._untrusted = home, untrusted
         shared = (f"{h}/{name}" for h in {home, *homes} for name in _SHARED_IN_HOME)
         # Ends in "/", so that one search finds a folder that is or holds any of them.
-        self._too_wide = "\0" + "/\0".join(("/home", *homes, *shared, *_SHARED)) + "/"
+        self._too_broad = "\0" + "/\0".join(("/home", *homes, *shared, *_SHARED)) + "/"
         self._sources: dict[str, str] = {}  # by target
         self._seen: set[str] = set()
         self._path: list[str] = []
@@ -101,7 +101,7 @@ class Selection:
             return
         self._seen.add(prefix)
         self._add_base_python(prefix)
-        if self._is_wide(prefix) or within_any(prefix, self._untrusted):
+        if self._is_too_broad(prefix) or within_any(prefix, self._untrusted):
             return
         names = {entry.name for entry in entries(prefix)}
         if names <= _PARTS | _HARMLESS or any(os.path.exists(f"{prefix}/{m}") for m in _INSTALLED):
@@ -143,7 +143,7 @@ class Selection:
         if path in self._sources:
             return True
         real, links = trace(path)
-        if real is None or self._is_wide(real) or self._is_wide(path):
+        if real is None or self._is_too_broad(real) or self._is_too_broad(path):
             return False
         if any(within_any(link, self._untrusted) for link in links):
             return False
@@ -154,8 +154,9 @@ class Selection:
                 self._sources[target] = real
         return True
 
-    def _is_wide(self, folder: str) -> bool:
-        return f"\0{folder.rstrip('/')}/" in self._too_wide
+    def _is_too_broad(self, folder: str) -> bool:
+        """Whether a folder is or contains a home or a shared folder, and so must not be shown."""
+        return f"\0{folder.rstrip('/')}/" in self._too_broad
 
 
 def _normal(path: str) -> str:

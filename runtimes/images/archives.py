@@ -21,7 +21,7 @@ from fumehood.runtimes.images import manifests
 from fumehood.runtimes.images.beneath import resolve
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.layers import CHUNK_BYTES, MAX_BYTES, too_large
-from fumehood.runtimes.images.manifests import Blob, Chunks, Parts, digest_of, document, parse
+from fumehood.runtimes.images.manifests import Blob, Chunks, ImageParts, digest_of, document, parse
 
 _FULL_NAME = "io.containerd.image.name"
 _DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RecursionError)
@@ -37,8 +37,8 @@ class _Saved(BaseModel):
 
 
 @contextlib.contextmanager
-def open_packed(path: str) -> Iterator[Parts]:
-    """A layout or an archive. Nothing is extracted by a name that it gives."""
+def open_packed(path: str) -> Iterator[ImageParts]:
+    """Open a layout or an archive. No name in it is ever used as a path to write to."""
     if os.path.isdir(path):
         yield _parts(functools.partial(_open_in_folder, path))
         return
@@ -54,9 +54,9 @@ def open_packed(path: str) -> Iterator[Parts]:
 
 
 @contextlib.contextmanager
-def open_root(path: str, spare_folder: Path) -> Iterator[Parts]:
+def open_root(path: str, temp_folder: Path) -> Iterator[ImageParts]:
     """A root folder, as an image of one layer."""
-    with tempfile.TemporaryFile(dir=spare_folder) as layer:
+    with tempfile.TemporaryFile(dir=temp_folder) as layer:
 
         def bounded(member: tarfile.TarInfo) -> tarfile.TarInfo:
             if layer.tell() + member.size > MAX_BYTES:
@@ -70,7 +70,7 @@ def open_root(path: str, spare_folder: Path) -> Iterator[Parts]:
         diff_id = f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}"
         layer.seek(0)
         config = json.dumps({"rootfs": {"diff_ids": [diff_id]}}).encode()
-        yield Parts(digest_of(config), config, [Blob(lambda: _chunks(layer), size)])
+        yield ImageParts(digest_of(config), config, [Blob(lambda: _chunks(layer), size)])
 
 
 def _open_in_folder(folder: str, name: str) -> IO[bytes] | None:
@@ -97,7 +97,7 @@ def _needed(opener: Opener, name: str) -> IO[bytes]:
     raise ImageError(f"it lacks {name!r:.200}. Fix: save it again, for this machine's platform")
 
 
-def _parts(opener: Opener) -> Parts:
+def _parts(opener: Opener) -> ImageParts:
     if index := opener("index.json"):
         return _of_layout(opener, document(_chunks(index)))
     if listing := opener("manifest.json"):
@@ -112,7 +112,7 @@ def _not_one(count: int) -> ImageError:
     return ImageError(f"it holds {count} images. Fix: save one image by itself")
 
 
-def _of_layout(opener: Opener, index: bytes) -> Parts:
+def _of_layout(opener: Opener, index: bytes) -> ImageParts:
     def read(digest: str) -> Chunks:
         return _chunks(_needed(opener, "blobs/" + digest.replace(":", "/")))
 
@@ -125,7 +125,7 @@ def _of_layout(opener: Opener, index: bytes) -> Parts:
     return replace(manifests.follow(top, first.digest, read, read), names=names)
 
 
-def _of_saved(opener: Opener, listing: bytes) -> Parts:
+def _of_saved(opener: Opener, listing: bytes) -> ImageParts:
     def blob(name: str, digest: str | None = None) -> Blob:
         with _needed(opener, name) as file:
             return Blob(lambda: _chunks(_needed(opener, name)), file.seek(0, os.SEEK_END), digest)
@@ -136,4 +136,4 @@ def _of_saved(opener: Opener, listing: bytes) -> Parts:
     saved = images[0]
     named = re.search("[0-9a-f]{64}", saved.config)
     config = document(manifests.verified(blob(saved.config, named and f"sha256:{named[0]}")))
-    return Parts(digest_of(config), config, list(map(blob, saved.layers)), saved.names or ())
+    return ImageParts(digest_of(config), config, list(map(blob, saved.layers)), saved.names or ())

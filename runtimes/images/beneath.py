@@ -32,7 +32,7 @@ def resolve(root: str, path: str) -> str:
 
 
 def read_file(root: str, path: str, limit: int) -> bytes | None:
-    """None, unless it is a readable, regular file. Gives up to `limit` bytes and one more."""
+    """Up to `limit` + 1 bytes of a regular file in the image, or None if it cannot be read."""
     try:
         real = root + resolve(root, path)
         # Opened by its handle, and checked there: a folder used in place may change meanwhile.

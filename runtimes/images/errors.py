@@ -4,4 +4,4 @@ from fumehood.policies.errors import StartError
 
 
 class ImageError(StartError):
-    """An image cannot be had. Another local runtime would fare no better."""
+    """An image cannot be fetched or used. No other local runtime is tried, as all would fail."""

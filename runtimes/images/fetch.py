@@ -11,20 +11,20 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 from fumehood.runtimes.images import archives, layers, manifests
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Contents, variables
-from fumehood.runtimes.images.manifests import Parts
+from fumehood.runtimes.images.manifests import ImageParts
 from fumehood.runtimes.images.reference import Reference
 from fumehood.runtimes.images.store import Entry, Store
 
 
 def from_registry(store: Store, reference: Reference) -> Entry:
-    from fumehood.runtimes.images.registry import open_remote
+    from fumehood.runtimes.images.registry import open_remote  # noqa: PLC0415 (requests)
 
     with open_remote(reference) as parts:
         return install(store, parts, str(reference))
 
 
 def from_packed(store: Store, path: str, name: str | None, stamp: str = "") -> Entry:
-    """With no name, it gets the first that it was saved with."""
+    """Import a layout or an archive. With no `name`, use the first that it was saved with."""
     with archives.open_packed(path) as parts:
         if not name and not parts.names:
             raise unnamed()
@@ -34,7 +34,7 @@ def from_packed(store: Store, path: str, name: str | None, stamp: str = "") -> E
 def from_root(store: Store, path: str, name: str | None) -> Entry:
     if not name:
         raise unnamed()
-    with store.workshop() as spare, archives.open_root(path, spare) as parts:
+    with store.workshop() as staging, archives.open_root(path, staging) as parts:
         return install(store, parts, name)
 
 
@@ -42,7 +42,7 @@ def unnamed() -> ImageError:
     return ImageError("it has no name of its own. Fix: give one after the path")
 
 
-def install(store: Store, parts: Parts, name: str, stamp: str = "") -> Entry:
+def install(store: Store, parts: ImageParts, name: str, stamp: str = "") -> Entry:
     entry = Entry(name, parts.digest, manifests.digest_of(parts.config).partition(":")[2], stamp)
     if not store.name(entry):
         with store.workshop() as workshop:
@@ -51,7 +51,7 @@ def install(store: Store, parts: Parts, name: str, stamp: str = "") -> Entry:
     return entry
 
 
-def _unpack(parts: Parts, folder: Path, name: str) -> Contents:
+def _unpack(parts: ImageParts, folder: Path, name: str) -> Contents:
     config = manifests.parse(manifests.Config, parts.config)
     diff_ids = config.rootfs.diff_ids or []
     if not config.runs_here:
@@ -73,12 +73,12 @@ def _unpack(parts: Parts, folder: Path, name: str) -> Contents:
                     bar.advance(task, file.write(chunk))
                 file.seek(0)
                 unpacker.apply(file, diff_id)
-    settings = config.config or manifests.Settings.model_validate({})
+    settings = config.config or manifests.RunSettings.model_validate({})
     return Contents(variables(settings.env), settings.working_dir or "", unpacker.size)
 
 
 def _progress_bar() -> Progress:
-    """Shown on a terminal only."""
+    """A progress bar that is shown only on a terminal."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

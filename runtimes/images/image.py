@@ -14,7 +14,7 @@ class Contents:
 
 @dataclass
 class Image:
-    """A root that stays until `release`."""
+    """An unpacked image, which the store keeps until `release` is called."""
 
     root: str
     contents: Contents = field(default_factory=Contents)
@@ -26,6 +26,6 @@ class Image:
 
 
 def variables(entries: Iterable[str] | None) -> dict[str, str]:
-    """From an image's `Env`."""
+    """Parse the NAME=VALUE entries of an image's `Env`."""
     pairs = (entry.partition("=") for entry in entries or ())
     return {name: value for name, equals, value in pairs if name and equals}

@@ -1,6 +1,6 @@
-"""Lays an image's layers over one another in a folder that nobody else writes to.
+"""Unpacks an image's layers in order, into a folder that nobody else writes to.
 
-Every file is the caller's. Set-id bits, devices and extended attributes are left out.
+The caller owns every file. Set-id bits, devices and extended attributes are left out.
 """
 
 import contextlib
@@ -31,10 +31,10 @@ def too_large(what: str) -> ImageError:
     return ImageError(f"it has over {what}. Fix: use a smaller image")
 
 
-class _Meter:
+class _LayerStream:
     """Hashes and bounds a layer's tar stream. tarfile holds each header whole in memory."""
 
-    def __init__(self, blob: IO[bytes], algorithm: str, room: int) -> None:
+    def __init__(self, blob: IO[bytes], algorithm: str, bytes_left: int) -> None:
         magic = blob.read(4)
         blob.seek(0)
         self._stream: IO[bytes] | gzip.GzipFile = blob
@@ -43,21 +43,21 @@ class _Meter:
         elif magic == zstandard.FRAME_HEADER:
             self._stream = zstandard.ZstdDecompressor().stream_reader(blob, read_across_frames=True)
         self.hash = hashlib.new(algorithm)
-        self.room = room
+        self.bytes_left = bytes_left
         self._header_ends: int | None = None
 
     def read(self, size: int) -> bytes:
         data = self._stream.read(size)
         self.hash.update(data)
-        self.room -= len(data)
-        if self.room < 0:
+        self.bytes_left -= len(data)
+        if self.bytes_left < 0:
             raise too_large(f"{MAX_BYTES} bytes, unpacked")
-        if self._header_ends is not None and self.room < self._header_ends:
+        if self._header_ends is not None and self.bytes_left < self._header_ends:
             raise too_large(f"{MAX_HEADER_BYTES} bytes in one file's header")
         return data
 
     def open_header(self) -> None:
-        self._header_ends = self.room - MAX_HEADER_BYTES
+        self._header_ends = self.bytes_left - MAX_HEADER_BYTES
 
     def close_header(self) -> None:
         self._header_ends = None
@@ -66,7 +66,7 @@ class _Meter:
 class Unpacker:
     def __init__(self, root: str) -> None:
         self._root = root
-        self._stream_room = MAX_BYTES
+        self._bytes_left = MAX_BYTES
         self._entries = 0
         self.size = 0  # of the files written; a sparse one is larger than its part of the stream
         self._written: set[str] = set()  # by this layer, whose whiteouts spare them
@@ -74,27 +74,27 @@ class Unpacker:
 
     def apply(self, blob: IO[bytes], diff_id: str) -> None:
         algorithm = diff_id.partition(":")[0]
-        meter = _Meter(blob, algorithm, self._stream_room)
+        stream = _LayerStream(blob, algorithm, self._bytes_left)
         self._written, self._folders = set(), {}
         try:
-            self._read(meter)
+            self._read(stream)
         except (*_DAMAGE, *_ODD_HEADER) as error:
             raise ImageError(f"a layer is damaged ({error}). Fix: build the image again") from None
-        self._stream_room = meter.room
-        if f"{algorithm}:{meter.hash.hexdigest()}" != diff_id:
+        self._bytes_left = stream.bytes_left
+        if f"{algorithm}:{stream.hash.hexdigest()}" != diff_id:
             raise ImageError(f"a layer does not match its digest, {diff_id}. Fix: get it again")
 
-    def _read(self, meter: _Meter) -> None:
-        meter.open_header()
-        with tarfile.open(fileobj=cast(IO[bytes], meter), mode="r|", encoding="utf-8") as archive:
+    def _read(self, stream: _LayerStream) -> None:
+        stream.open_header()
+        with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|", encoding="utf-8") as archive:
             while member := archive.next():
-                meter.close_header()
+                stream.close_header()
                 self._count(member)
                 self._add(archive, member)
                 archive.members.clear()  # type: ignore[attr-defined]
-                meter.open_header()
-        meter.close_header()
-        while meter.read(CHUNK_BYTES):
+                stream.open_header()
+        stream.close_header()
+        while stream.read(CHUNK_BYTES):
             pass
 
     def _count(self, member: tarfile.TarInfo) -> None:
@@ -127,7 +127,7 @@ class Unpacker:
             self._written.add(path)
 
     def _folder(self, name: str) -> str:
-        """Resolved, and made if the layer does not list it."""
+        """Resolve a folder inside the root, and make it if the layer does not list it."""
         if name not in self._folders:
             path = ""
             for part in resolve(self._root, name).split("/")[1:]:

@@ -1,4 +1,4 @@
-"""What can be done with images. The code that fetches one is loaded only when it is needed."""
+"""Acquire, pull, import and remove images. The code that fetches is loaded only when needed."""
 
 import contextlib
 import os
@@ -16,9 +16,9 @@ _SHORT_DIGEST = r"(?:sha256:)?([0-9a-f]{12,64})"
 
 
 def acquire(image: str, state_dir: Path) -> Image:
-    """Fetches it first, unless it is stored. The caller releases it."""
+    """Return an image for use as a root, fetched first if need be. The caller releases it."""
     name = stored_name(image)
-    with _about(image):
+    with _errors_naming(image):
         if is_path(image) and _is_root_folder(name, state_dir):
             return Image(name)
         store = Store(state_dir)
@@ -29,7 +29,7 @@ def acquire(image: str, state_dir: Path) -> Image:
             raise ImageError(
                 f"it could be a path or a registry's image. Fix: write ./{image} or {image}:latest"
             )
-        from fumehood.runtimes.images import fetch
+        from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
 
         with store.fetching(name):
             while not (found := store.use(name, stamp)):
@@ -41,19 +41,19 @@ def acquire(image: str, state_dir: Path) -> Image:
 
 
 def pull(image: str, state_dir: Path) -> Entry:
-    """Asks the registry even if the name is stored."""
-    from fumehood.runtimes.images import fetch
+    """Fetch an image from its registry, even if its name is stored."""
+    from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
 
-    with _about(image):
+    with _errors_naming(image):
         if is_path(image):
             raise ImageError("it is a path. Fix: use `fumehood image import`")
     reference = Reference.parse(image)
-    with _about(image), (store := Store(state_dir)).fetching(str(reference)):
+    with _errors_naming(image), (store := Store(state_dir)).fetching(str(reference)):
         return fetch.from_registry(store, reference)
 
 
 def import_path(path: str, name: str | None, state_dir: Path) -> Entry:
-    from fumehood.runtimes.images import fetch
+    from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
 
     real = os.path.realpath(path)
     if name is not None:
@@ -61,13 +61,13 @@ def import_path(path: str, name: str | None, state_dir: Path) -> Entry:
         if reference.digest or is_path(name):
             raise ImageError(f"{name!r} cannot name an import. Fix: write name[:TAG]")
         name = str(reference)
-    with _about(path), (store := Store(state_dir)).fetching(name or real):
+    with _errors_naming(path), (store := Store(state_dir)).fetching(name or real):
         read = fetch.from_root if _is_root_folder(real, state_dir) else fetch.from_packed
         return read(store, real, name)
 
 
 def remove(image: str, state_dir: Path) -> list[Entry]:
-    """By name, or by 12 or more digits of a digest. Files stay for as long as they are in use."""
+    """Remove by name, or by 12 or more digits of a digest. Files stay while they are in use."""
     store, name = Store(state_dir), stored_name(image)
     entries = store.entries()
     chosen = [entry for entry in entries if entry.name == name]
@@ -81,7 +81,7 @@ def remove(image: str, state_dir: Path) -> list[Entry]:
 
 
 @contextlib.contextmanager
-def _about(image: str) -> Iterator[None]:
+def _errors_naming(image: str) -> Iterator[None]:
     try:
         yield
     except ImageError as error:
@@ -99,7 +99,7 @@ def _is_root_folder(path: str, state_dir: Path) -> bool:
     names = set(os.listdir(path))
     if "oci-layout" in names or {"manifest.json", "repositories"} <= names:
         return False
-    # All of a root is the sandbox's to read, whoever owns it.
+    # A sandbox can read every file in its root, whoever owns it.
     if any(within(os.path.realpath(p), path) for p in (state_dir, os.path.expanduser("~"))):
         raise ImageError(
             "it holds your home or fumehood's state folder. Fix: name a folder that holds only "
@@ -109,6 +109,7 @@ def _is_root_folder(path: str, state_dir: Path) -> bool:
 
 
 def _stamp(path: str) -> str:
+    """A value that changes when the archive or layout at `path` does."""
     if os.path.isdir(path):
         listings = (f"{path}/{name}" for name in ("index.json", "manifest.json"))
         path = next(filter(os.path.exists, listings), path)

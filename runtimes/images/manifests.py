@@ -51,7 +51,7 @@ class Manifest(BaseModel):
     layers: list[Descriptor] | None = Field(None, max_length=MAX_LAYERS)
 
 
-class Settings(BaseModel):
+class RunSettings(BaseModel):
     env: list[_Text] | None = Field(None, alias="Env")
     working_dir: _Text | None = Field(None, alias="WorkingDir")
 
@@ -61,7 +61,7 @@ class RootFs(BaseModel):
 
 
 class Config(Platform):
-    config: Settings | None = None
+    config: RunSettings | None = None
     rootfs: RootFs
 
 
@@ -73,7 +73,9 @@ class Blob:
 
 
 @dataclass(frozen=True)
-class Parts:
+class ImageParts:
+    """An image that is ready to be unpacked, from a registry or from disk."""
+
     digest: str  # of the manifest or index that was asked for; of the config, if there is neither
     config: bytes  # verified
     layers: Sequence[Blob]
@@ -102,7 +104,7 @@ def parse(model: type[Model], data: bytes) -> Model:
 
 
 def verified(blob: Blob) -> Chunks:
-    """Raises at the end, so use nothing of it before then."""
+    """Yield a blob's chunks. A wrong digest raises only at the end, so use none before then."""
     algorithm = (blob.digest or "sha256").partition(":")[0]
     running, size = hashlib.new(algorithm), 0
     with contextlib.closing(blob.read()) as chunks:
@@ -117,6 +119,7 @@ def verified(blob: Blob) -> Chunks:
 
 
 def document(chunks: Iterable[bytes]) -> bytes:
+    """Join the chunks of a JSON document, within the size limit."""
     data = bytearray()
     for chunk in chunks:
         data += chunk
@@ -128,11 +131,11 @@ def document(chunks: Iterable[bytes]) -> bytes:
 
 
 def for_this_machine(choices: Sequence[Descriptor]) -> list[Descriptor]:
-    """The plainest variant first."""
-    fitting = [c for c in choices if c.platform is None or c.platform.runs_here]
-    if not fitting:
+    """The descriptors that run on this machine, with the baseline CPU variant first."""
+    matching = [c for c in choices if c.platform is None or c.platform.runs_here]
+    if not matching:
         raise wrong_platform(", ".join(dict.fromkeys(str(c.platform) for c in choices)))
-    return sorted(fitting, key=lambda c: (c.platform and c.platform.variant) or "")
+    return sorted(matching, key=lambda c: (c.platform and c.platform.variant) or "")
 
 
 def wrong_platform(offered: str) -> ImageError:
@@ -146,8 +149,8 @@ def follow(
     digest: str,
     read_manifest: Callable[[str], Chunks],
     read_blob: Callable[[str], Chunks],
-) -> Parts:
-    """From a verified manifest or index. Each reader takes a digest."""
+) -> ImageParts:
+    """Follow a verified manifest or index to this machine's image. Each reader takes a digest."""
 
     def blob(entry: Descriptor, read: Callable[[str], Chunks]) -> Blob:
         return Blob(lambda: read(entry.digest), entry.size, entry.digest)
@@ -156,7 +159,9 @@ def follow(
         manifest = parse(Manifest, data)
         if manifest.config:
             config = document(verified(blob(manifest.config, read_blob)))
-            return Parts(digest, config, [blob(part, read_blob) for part in manifest.layers or ()])
+            return ImageParts(
+                digest, config, [blob(part, read_blob) for part in manifest.layers or ()]
+            )
         if manifest.manifests is None:
             break
         data = document(verified(blob(for_this_machine(manifest.manifests)[0], read_manifest)))

@@ -46,7 +46,7 @@ class Reference:
 
 
 def is_path(image: str) -> bool:
-    """By its spelling alone, so that no file in the current folder can stand in for an image."""
+    """Decided by spelling alone, so that a file in the current folder cannot pose as an image."""
     is_archive = image.endswith(_ARCHIVE_ENDINGS) and ":" not in image
     return is_archive or image.startswith(("/", ".", "~"))
 

@@ -13,10 +13,17 @@ from pydantic import BaseModel, Field
 
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.layers import CHUNK_BYTES
-from fumehood.runtimes.images.manifests import Chunks, Parts, digest_of, document, follow, parse
+from fumehood.runtimes.images.manifests import (
+    Chunks,
+    ImageParts,
+    digest_of,
+    document,
+    follow,
+    parse,
+)
 from fumehood.runtimes.images.reference import DOCKER_HUB, Reference
 
-SILENCE_SECONDS = 30
+READ_TIMEOUT_SECONDS = 30
 MAX_REDIRECTS = 10
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -39,11 +46,11 @@ class _Token(BaseModel):
 
 class _Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
-        """Else requests reads a redirect's whole body, even one that it is not to follow."""
+        """Report no redirect, or requests would read its whole body even when not following."""
 
 
 @contextlib.contextmanager
-def open_remote(reference: Reference) -> Iterator[Parts]:
+def open_remote(reference: Reference) -> Iterator[ImageParts]:
     try:
         with _Session() as session:
             yield _Repository(reference, session).parts()
@@ -66,7 +73,7 @@ def is_loopback(url: str) -> bool:
 
 
 def may_visit(url: str, registry_url: str) -> bool:
-    """Only a registry on this machine may lead to this machine, which alone may lack TLS."""
+    """Whether a URL may be fetched: HTTPS, or loopback if the registry is on loopback too."""
     try:
         if is_loopback(url):
             return is_loopback(registry_url) and url.startswith(("http://", "https://"))
@@ -83,7 +90,7 @@ class _Repository:
         self._base = f"https://registry-1.{host}" if host == DOCKER_HUB else f"https://{host}"
         self._authorization: str | None = None
 
-    def parts(self) -> Parts:
+    def parts(self) -> ImageParts:
         wanted = self._reference.digest
         read_manifest = functools.partial(self._read, "manifests")
         try:
@@ -103,7 +110,7 @@ class _Repository:
         response = self._send(url, self._authorization)
         if response.status_code == requests.codes.unauthorized:  # also when a token has run out
             response.close()
-            self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
+            self._authorization = self._authenticate(response.headers.get("WWW-Authenticate", ""))
             response = self._send(url, self._authorization)
         for _ in range(MAX_REDIRECTS):
             if not response.is_redirect:
@@ -116,7 +123,7 @@ class _Repository:
 
     def _send(self, url: str, authorization: str | None, **fields: Any) -> requests.Response:
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            """Given even with nothing to add, or requests would look in ~/.netrc."""
+            """Passed even with no credentials, since requests would otherwise use ~/.netrc."""
             if authorization:
                 request.headers["Authorization"] = authorization
             return request
@@ -134,11 +141,11 @@ class _Repository:
             auth=authorize,
             allow_redirects=False,
             stream=True,
-            timeout=SILENCE_SECONDS,
+            timeout=READ_TIMEOUT_SECONDS,
             **fields,
         )
 
-    def _answer(self, challenge: str) -> str | None:
+    def _authenticate(self, challenge: str) -> str | None:
         scheme, _, rest = challenge.partition(" ")
         login, basic = _credentials(self._reference.registry), None
         if login.get("username"):
@@ -171,7 +178,7 @@ def _body(response: requests.Response) -> Chunks:
 
 def _credentials(registry: str) -> dict[str, str]:
     """From Docker's config.json, or the helper that it names. Keys are in lower case."""
-    from docker import auth, errors
+    from docker import auth, errors  # noqa: PLC0415 (only needed to log in)
 
     try:
         found = auth.load_config().resolve_authconfig(registry)

@@ -183,5 +183,5 @@ async def collect_held(settings: Settings, state: StateFolder) -> AsyncHeldChang
 def held_in(state: StateFolder, folders: Sequence[str]) -> AsyncHeldChanges:
     """Names are relative to the first folder. A linked worktree's git folder counts too."""
     git_folder = repository.git_folder(folders[0])
-    shared = git_folder and repository.vouched_folder(folders[0], git_folder)
+    shared = git_folder and repository.verified_git_folder(folders[0], git_folder)
     return AsyncHeldChanges(state, folders[0], [*folders, *filter(None, [shared])])

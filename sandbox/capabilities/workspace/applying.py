@@ -15,6 +15,7 @@ from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies import protected
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.escaping import short_list
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 
@@ -30,9 +31,7 @@ class ApplyError(FumehoodError):
     def __str__(self) -> str:
         causes = {"protected": self.protected, "changed on the host meanwhile": self.conflicts}
         listed = "; ".join(
-            f"{cause}: {', '.join(map(ascii, names[:10]))}" + ", ..." * (len(names) > 10)
-            for cause, names in causes.items()
-            if names
+            f"{cause}: {short_list(names)}" for cause, names in causes.items() if names
         )
         return f"nothing was applied ({listed}). {self.advice}"
 

@@ -1,4 +1,4 @@
-"""Names the commits that hold a version of a protected file which the person never had: a checkout
+"""Names the commits that hold a version of a protected file which the user never had: a checkout
 on the host would make it live."""
 
 import contextlib
@@ -11,11 +11,12 @@ from fumehood.capabilities.workspace.roots import WritableRoots
 from fumehood.capabilities.workspace.states import State
 from fumehood.capabilities.workspace.trust import Trust
 from fumehood.policies import protected
+from fumehood.policies.escaping import short_list
 from fumehood.runtimes.git import refs, repository
-from fumehood.runtimes.git.objects import UnreadableError
+from fumehood.runtimes.git.errors import UnreadableError
 
 MAX_EXAMINED = 100  # new tips after one command; past that, the result says so
-_MOST_NAMES = 5
+_MAX_NAMED = 5
 
 
 class Commits:
@@ -77,7 +78,7 @@ class Commits:
             return self._roots.protection.role(*found) in (Role.NAMED, Role.HOOK)
 
         if names := self._trust.unvouched(checkout, old, new, is_protected):
-            listed = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+            listed = short_list(names, _MAX_NAMED, quoted=False)
             where = "no branch" if branch == "HEAD" else branch.removeprefix("refs/heads/")
             risk = "a checkout, stash or reset on the host would make that live"
             target = f"commit {new} on {where}, which changes {listed}; {risk}"

@@ -27,8 +27,8 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.config_merge import merge
 from fumehood.runtimes.git.config_secrets import redacted
-from fumehood.runtimes.git.objects import UnreadableError
-from fumehood.runtimes.host.files import lasting_identity, passed_through
+from fumehood.runtimes.git.errors import UnreadableError
+from fumehood.runtimes.host.files import lasting_identity, links_and_target
 from fumehood.state.registry import held
 from fumehood.state.registry.database import Database
 
@@ -180,7 +180,7 @@ class Gate:
             return False
 
     def take_decided(self) -> dict[str, Outcome]:
-        """The held versions that the person has applied or discarded since."""
+        """The held versions that the user has applied or discarded since."""
         waiting = held.paths_under(self._db, self.root) if self.held else set()
         decided = [name for name in self.held if f"{self.root}/{name}" not in waiting]
         return {name: self.held.pop(name) for name in decided}
@@ -207,7 +207,7 @@ class Gate:
             self._land(each, role, state, state)
 
     def unseen_worktree(self, name: str) -> str:
-        """Git inside would prune a worktree of the person's whose folder it cannot see."""
+        """Git inside would prune a worktree of the user's whose folder it cannot see."""
         spec = self._spec
         shown = [bind.target for bind in spec.shown]
         if worktree := git_files.unseen_worktree(self.tree, name, shown, spec.hidden):
@@ -221,7 +221,7 @@ class Gate:
         if role is Role.POINTER:
             roots = list(self._roots.trees)
             if new and host and git_files.leaves_roots(self.tree, name, new, roots):
-                return False  # git on the host would prune the person's worktree
+                return False  # git on the host would prune the user's worktree
             return not self.unseen_worktree(name) and all(
                 git_files.is_harmless_pointer(self.tree, name, state, roots)
                 for state in (new, host)
@@ -242,10 +242,10 @@ class Gate:
         return not merged.risky and redacted(host.text) == host.text
 
     def _leads_to_vouched(self, name: str, text: str) -> bool:
-        """What the person's link leads to was a plain file until now, so a command may have
+        """What the user's link leads to was a plain file until now, so a command may have
         changed it."""
         start = os.path.join(self.root, posixpath.dirname(name), text)
-        for path in passed_through(start):
+        for path in links_and_target(start):
             if not (found := self._roots.locate(path)) or not os.path.lexists(path):
                 continue
             tree, inner = found
@@ -258,7 +258,7 @@ class Gate:
                     if not self._trust.vouches_for(target, state, state):
                         return False
                     self._trust.before_landing(target, state, None)
-        self._roots.protect(passed_through(start))
+        self._roots.protect(links_and_target(start))
         return True
 
     def _offer_config(self, name: str, new: FileState, base: State) -> Outcome:
@@ -266,7 +266,7 @@ class Gate:
         with self.git_lock(name):
             host = states.read_state(self.tree, name)
             merged = git_files.merge_config(self.tree, name, host, base, new, allow_all)
-            landed = FileState(host.mode if host else new.mode, os.fsencode(merged.landed))
+            landed = FileState(host.mode if host else new.mode, os.fsencode(merged.accepted))
             if allow_all and base and new.mode != base.mode:
                 landed = landed._replace(mode=new.mode)
             if landed != host and (host or landed.content or not merged.risky):
@@ -284,7 +284,7 @@ class Gate:
         return self._hold(name, Outcome(shown, current), is_config=True)
 
     def _is_unborn(self, config: str) -> bool:
-        """Whether a repository is only being made. One of the person's has an index or branches."""
+        """Whether a repository is only being made. One of the user's has an index or branches."""
         folder = posixpath.dirname(config)
         has_index = self.tree.entry(f"{folder}/index")
         return not has_index and not refs.branch_tips(f"{self.root}/{folder}")

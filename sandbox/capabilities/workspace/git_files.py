@@ -11,7 +11,7 @@ from fumehood.capabilities.workspace.roles import Role, View
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.git.config_merge import Merged, merge
-from fumehood.runtimes.host.files import passed_through, read_text
+from fumehood.runtimes.host.files import links_and_target, read_text
 
 
 def merge_config(
@@ -81,7 +81,7 @@ def obeyed_files(tree: Beneath, folder: str) -> Iterator[str]:
 
 
 def unseen_worktree(view: View, name: str, shown: Sequence[str], hidden: Sequence[str]) -> str:
-    """The person's worktree, if the name is git's record of one that the sandbox cannot see."""
+    """The user's worktree, if the name is git's record of one that the sandbox cannot see."""
     for folder in (name, *parents(name)) if "worktrees/" in name else ():
         if roles.is_worktree_folder(view, folder):
             named = read_text(f"{view.root}/{folder}/gitdir").removesuffix("\n")
@@ -94,5 +94,5 @@ def unseen_worktree(view: View, name: str, shown: Sequence[str], hidden: Sequenc
 
 
 def _resolved(view: View, file: str, named: str) -> str:
-    way = passed_through(os.path.join(view.root, posixpath.dirname(file), named))
+    way = links_and_target(os.path.join(view.root, posixpath.dirname(file), named))
     return way[-1] if way else "/"

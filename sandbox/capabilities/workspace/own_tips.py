@@ -1,4 +1,4 @@
-"""The commits that count as the person's own, and what they hold.
+"""The commits that count as the user's own, and what they hold.
 
 Those are the tips of local branches that no sandbox moved, and the commits at which such a tip
 pins its submodules. Old history and fetched branches do not count.
@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from fumehood.capabilities.workspace.states import State
 from fumehood.runtimes.git import refs, repository
-from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
+from fumehood.runtimes.git.errors import UnreadableError
+from fumehood.runtimes.git.objects import ObjectReader
 from fumehood.runtimes.host.files import lasting_identity, read_text
 from fumehood.state.registry import provenance
 from fumehood.state.registry.database import Database
@@ -51,7 +52,7 @@ class OwnTips:
         self._is_fresh: set[str] = set()
 
     def look_again(self) -> None:
-        """The person may have moved a branch since the last question."""
+        """The user may have moved a branch since the last question."""
         self._is_fresh.clear()
 
     def before_branch_moves(self, path: str, new: State) -> set[str]:
@@ -80,7 +81,7 @@ class OwnTips:
         return tips
 
     def of_current_branch(self, checkout: Checkout) -> str | None:
-        """Where the person last left the branch that is checked out."""
+        """Where the user last left the branch that is checked out."""
         self._of_branches(checkout.common)
         branch = read_text(f"{checkout.folder}/HEAD").removeprefix("ref: ").strip()
         left = self._left.get((checkout.common, branch))

@@ -1,4 +1,4 @@
-"""Removes what a sandbox put in the person's folders only to mount its own versions on."""
+"""Removes what a sandbox put in the user's folders only to mount its own versions on."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from fumehood.state.registry.database import Database
 
 
 def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
-    """One that the person has written in is theirs, and one that another sandbox uses stays.
+    """One that the user has written in is theirs, and one that another sandbox uses stays.
 
     A folder goes if it is empty, and was made for files that are held.
     """

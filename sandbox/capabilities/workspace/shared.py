@@ -65,7 +65,7 @@ class SharedFolders:
         return gate
 
     def survey(self) -> None:
-        """Find what the person's links and git settings have come to protect."""
+        """Find what the user's links and git settings have come to protect."""
         if (began := time.monotonic()) < self._next_survey:
             return
         for survey in self._surveys:

@@ -6,13 +6,14 @@ import stat
 from fumehood.capabilities.workspace.states import FileState
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import repository
-from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
+from fumehood.runtimes.git.errors import UnreadableError
+from fumehood.runtimes.git.objects import ObjectReader
 from fumehood.runtimes.host.concealment import by_checkout
 from fumehood.runtimes.hostfs.subtrees import all_parents
 
 
 class StandIns:
-    """Those below one place inside. Otherwise a commit inside would undo the person's own."""
+    """Those below one place inside. Otherwise a commit inside would undo the user's own."""
 
     def __init__(self, spec: ContainerSpec, source: str, target: str, reader: ObjectReader) -> None:
         self._source, self._reader = source, reader

@@ -13,7 +13,7 @@ from fumehood.capabilities.workspace import writing
 MAX_GUARDED_BYTES = 64 << 20
 _READ_BYTES = 64 << 10
 # A mount needs a file to lie on. Any program can tell such a one by this time, and any write to
-# it makes it the person's.
+# it makes it the user's.
 PLACEHOLDER_TIME_NS = 946_684_800 * 10**9
 
 

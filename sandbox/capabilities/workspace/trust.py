@@ -1,4 +1,4 @@
-"""Which versions of a protected file may land at once: those that the person has had, in their
+"""Which versions of a protected file may land at once: those that the user has had, in their
 working copy or at the tip of a branch of their own."""
 
 import contextlib
@@ -12,7 +12,8 @@ from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.workspace.own_tips import SUBMODULE_MODE, Checkout, OwnTips, Staged
 from fumehood.capabilities.workspace.states import FileState, State, read_state
 from fumehood.runtimes.git import refs
-from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
+from fumehood.runtimes.git.errors import UnreadableError
+from fumehood.runtimes.git.objects import ObjectReader
 from fumehood.state.registry import provenance
 from fumehood.state.registry.database import Database
 
@@ -51,7 +52,7 @@ class Trust:
             return False
 
     def before_landing(self, path: str, new: State, host: State) -> None:
-        """A stash takes the person's edit away, and must be able to bring it back."""
+        """A stash takes the user's edit away, and must be able to bring it back."""
         if host:
             provenance.add_state(self._db, path, _digest(host))
         if not new:
@@ -70,13 +71,13 @@ class Trust:
         return False
 
     def _made_in(self, path: str, host: FileState) -> str | None:
-        """The checkout for which a sandbox's git made this file, where the person had none."""
+        """The checkout for which a sandbox's git made this file, where the user had none."""
         return provenance.checked_out_in(self._db, path, _digest(host))
 
     def unvouched(
         self, checkout: Checkout, old: str | None, new: str, is_protected: Callable[[str], bool]
     ) -> list[str]:
-        """The protected names that a commit gives a state which none of the person's tips has."""
+        """The protected names that a commit gives a state which none of the user's tips has."""
         own = self.tips.of(checkout)
         if new in own:
             return []
@@ -124,7 +125,7 @@ class Trust:
         return self._is_persons_deletion(checkout, path, head)
 
     def _is_persons_deletion(self, checkout: Checkout, path: str, commit: str) -> bool:
-        """Whether a branch of the person's deleted it, or the commit builds on none that has it.
+        """Whether a branch of the user's deleted it, or the commit builds on none that has it.
 
         An old branch that never had the file is no reason to delete it from a newer one.
         """

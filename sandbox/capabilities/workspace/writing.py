@@ -75,7 +75,7 @@ def set_folder_mode(tree: Beneath, name: str, mode: int) -> None:
 
 
 def give_to_owner(folder: int, leaf: str, owner: os.stat_result) -> None:
-    """What root writes in a person's folder must be the person's."""
+    """What root writes in a user's folder must be the user's."""
     if os.geteuid() == 0:
         os.chown(leaf, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
 

@@ -61,16 +61,16 @@ def after_git(folder, text, script):
 )
 def test_ordinary_git_inside_gives_the_host_what_it_gives_outside(tmp_path, script):
     result = merged(after_git(tmp_path / "inside", SHOWN, script))
-    assert values(result.landed) == values(after_git(tmp_path / "outside", HOST, script))
-    assert (result.risky, result.approved) == ([], result.landed)
-    assert result.landed.startswith("# mine\n")
+    assert values(result.accepted) == values(after_git(tmp_path / "outside", HOST, script))
+    assert (result.risky, result.approved) == ([], result.accepted)
+    assert result.accepted.startswith("# mine\n")
     assert "HIDE" not in result.view
 
 
 def test_risky_keys_wait_while_harmless_ones_land():
     written = with_values(SHOWN, {"core.hookspath": [], "core.pager": ["x"], "user.name": ["A"]})
     result = merged(written + "# from inside\n")
-    assert result.landed == HOST + "[user]\n\tname = A\n"
+    assert result.accepted == HOST + "[user]\n\tname = A\n"
     assert result.risky == ["core.hookspath", "core.pager"]
     assert values(result.view) == values(written)
     assert "from inside" not in result.approved
@@ -84,9 +84,9 @@ def test_the_persons_edits_meanwhile_stay():
     )
     written = with_values(SHOWN, {"remote.origin.fetch": ["s"], "user.name": ["S"]})
     result = merged(written, host)
-    assert values(result.landed) == {**values(host), "remote.origin.fetch": ["p", "s"]}
+    assert values(result.accepted) == {**values(host), "remote.origin.fetch": ["p", "s"]}
     assert (result.risky, values(result.approved)["user.name"]) == (["user.name"], ["S"])
-    assert merged(written, result.landed).landed == result.landed
+    assert merged(written, result.accepted).accepted == result.accepted
 
 
 @pytest.mark.parametrize(
@@ -95,19 +95,19 @@ def test_the_persons_edits_meanwhile_stay():
 )
 def test_a_token_follows_only_the_same_url_to_another_remote(key, value):
     result = merged(with_values(SHOWN, {"remote.origin.url": [], key: [value]}))
-    assert values(result.landed)[key] == [value]
+    assert values(result.accepted)[key] == [value]
 
 
 def test_a_new_address_in_place_of_one_with_a_token_is_held():
     result = merged(with_values(SHOWN, {"remote.origin.url": ["https://other.invalid/a.git"]}))
-    assert (result.landed, result.risky) == (HOST, ["remote.origin.url"])
+    assert (result.accepted, result.risky) == (HOST, ["remote.origin.url"])
     assert values(result.approved)["remote.origin.url"] == ["https://other.invalid/a.git"]
 
 
 def test_hidden_settings_outlive_changes_beside_them():
     header, rewrite = "http.https://example.invalid/.extraheader", "url.https://example.invalid/"
     result = merged(with_values(SHOWN, {header: ["X: y"], f"{rewrite}.insteadof": ["ex:", "e:"]}))
-    assert result.landed == HOST
+    assert result.accepted == HOST
     assert values(result.approved) == {
         **values(HOST),
         header: ["Authorization: HIDE", "X: y"],
@@ -129,7 +129,7 @@ def test_a_new_server_waits_if_git_would_send_it_the_persons_header():
 def test_nothing_lands_from_or_in_a_broken_file(allow_all):
     assert merged("[oops", allow_all=allow_all) == (HOST, "[oops", "[oops", ["(not valid)"])
     result = merged("[user]\nname = A\n", "[oops", redacted("[oops"), allow_all)
-    assert (result.landed, result.risky) == ("[oops", ["(not valid)"])
+    assert (result.accepted, result.risky) == ("[oops", ["(not valid)"])
 
 
 def test_a_new_repositorys_config_lands_as_git_wrote_it(tmp_path):

@@ -5,8 +5,9 @@ import time
 import pytest
 
 from fumehood.runtimes.git import hidden
-from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
-from fumehood.runtimes.host.folder_index import SETTLE_NS
+from fumehood.runtimes.git.errors import UnreadableError
+from fumehood.runtimes.git.objects import ObjectReader
+from fumehood.runtimes.hostfs.cache_file import CTIME_MARGIN_NS
 from support.repositories import commit, git
 
 
@@ -23,7 +24,7 @@ def asked(monkeypatch):
 
 
 def describe(repo, *names):
-    time.sleep(2 * SETTLE_NS / 1e9)
+    time.sleep(2 * CTIME_MARGIN_NS / 1e9)
     return hidden.describe(str(repo), f"{repo}/.git", f"{repo}/.git", names, repo.parent / "cache")
 
 
@@ -68,7 +69,7 @@ def test_an_unreadable_repository_is_an_error(repo):
 
 def test_untracked_follows_the_index(repo, asked):
     def untracked():
-        time.sleep(2 * SETTLE_NS / 1e9)
+        time.sleep(2 * CTIME_MARGIN_NS / 1e9)
         return hidden.untracked(str(repo), f"{repo}/.git", ["z", ".env"], repo.parent / "cache")
 
     commit(repo, {".env": "1"})

@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from fumehood.runtimes.git import object_reader, objects
+from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile
-from fumehood.runtimes.git.objects import ObjectReader, UnreadableError
+from fumehood.runtimes.git.objects import ObjectReader
 from support.repositories import commit, git
 
 FILE = 0o100644

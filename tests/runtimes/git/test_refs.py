@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fumehood.runtimes.git import refs
-from fumehood.runtimes.git.objects import UnreadableError
+from fumehood.runtimes.git.errors import UnreadableError
 from support.repositories import git
 
 ID = "a" * 40

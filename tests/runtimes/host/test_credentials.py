@@ -63,7 +63,7 @@ def test_a_root_may_be_a_file_or_missing(work, put, found):
 def test_usr_is_not_scanned(found, monkeypatch):
     scanned = []
     monkeypatch.setattr(
-        credentials.FolderIndex, "glance", lambda index, _: scanned.append(index._root) or []
+        credentials.FolderIndex, "cached", lambda index, _: scanned.append(index._root) or []
     )
     found("/usr", "/usr/local", "/usr/local/bin")
     assert scanned == ["/usr/local"]

@@ -10,13 +10,14 @@ import pytest
 
 from fumehood.policies.errors import StartError
 from fumehood.runtimes.host import folder_index, scan
-from fumehood.runtimes.host.folder_index import UNLISTED, FolderIndex, Listing
+from fumehood.runtimes.host.folder_index import UNLISTED, FolderFindings, FolderIndex
+from fumehood.runtimes.hostfs import cache_file
 
 DEEP = "z/z/z/z"
 
 
 def settle():
-    time.sleep(2 * folder_index.SETTLE_NS / 1e9)
+    time.sleep(2 * cache_file.CTIME_MARGIN_NS / 1e9)
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def index(work, cache, listed):
     def look(folder, entries):
         listed.append(folder)
         paths = {os.path.join(folder, entry.name): entry for entry in entries}
-        return Listing(
+        return FolderFindings(
             [path for path, entry in paths.items() if entry.name == "mark"],
             [path for path, entry in paths.items() if entry.is_dir()],  # links too
         )
@@ -44,46 +45,46 @@ def index(work, cache, listed):
 
 @pytest.fixture
 def scanned(work, put, index, listed):
-    """A cached tree with more folders than a glance checks."""
+    """A cached tree with more folders than `cached` checks."""
     for number in range(2 * folder_index.NEAR_FOLDERS):
         put(work / f"d{number:02}/file")
     put(work / "d00/mark")
     put(work / DEEP / "file")
     (work / "y/y/etc").mkdir(parents=True)
     settle()
-    assert index().glance() == ["d00/mark"]
+    assert index().cached() == ["d00/mark"]
     listed.clear()
 
 
 def test_an_unchanged_tree_is_not_listed_again(scanned, index, listed):
-    assert index().glance() == index().refresh() == ["d00/mark"]
+    assert index().cached() == index().refresh() == ["d00/mark"]
     assert listed == []
 
 
-def test_a_glance_finds_changes_near_the_top(scanned, work, put, index, listed):
+def test_the_cached_view_finds_changes_near_the_top(scanned, work, put, index, listed):
     put(work / "new/a/mark")
     put(work / "y/y/etc/mark")
     shutil.rmtree(work / "d00")
     settle()
     for _ in range(2):
-        assert index().glance() == ["new/a/mark", "y/y/etc/mark"]
+        assert index().cached() == ["new/a/mark", "y/y/etc/mark"]
         assert sorted(listed) == ["", "new", "new/a", "y/y/etc"]
 
 
-def test_a_glance_finds_a_folder_that_replaced_another(scanned, tmp_path, work, put, index):
+def test_the_cached_view_finds_a_folder_that_replaced_another(scanned, tmp_path, work, put, index):
     put(tmp_path / "other/a/mark")
     (work / "z").rename(tmp_path / "old")
     (tmp_path / "other").rename(work / "z")
-    assert index().glance() == ["d00/mark", "z/a/mark"]
+    assert index().cached() == ["d00/mark", "z/a/mark"]
 
 
-@pytest.mark.parametrize("exact", [FolderIndex.refresh, lambda index: index.glance(max_age=0)])
+@pytest.mark.parametrize("exact", [FolderIndex.refresh, lambda index: index.cached(max_age=0)])
 def test_a_deep_change_waits_for_a_refresh(scanned, work, put, index, listed, exact):
     put(work / DEEP / "mark")
-    assert index().glance(max_age=3600) == ["d00/mark"]
+    assert index().cached(max_age=3600) == ["d00/mark"]
     assert exact(index()) == ["d00/mark", f"{DEEP}/mark"]
     assert listed == [DEEP]
-    assert index().glance() == ["d00/mark", f"{DEEP}/mark"]
+    assert index().cached() == ["d00/mark", f"{DEEP}/mark"]
 
 
 def test_a_refresh_writes_only_after_a_change(scanned, work, index, cache):
@@ -100,9 +101,9 @@ def test_a_refresh_writes_only_after_a_change(scanned, work, index, cache):
 
 
 def test_a_folder_changed_just_now_is_not_trusted(work, index, listed, monkeypatch):
-    monkeypatch.setattr(folder_index, "SETTLE_NS", 3600 * 10**9)
-    index().glance()
-    index().glance()
+    monkeypatch.setattr(cache_file, "CTIME_MARGIN_NS", 3600 * 10**9)
+    index().cached()
+    index().cached()
     index().refresh()
     assert listed == ["", "", ""]
 
@@ -114,7 +115,7 @@ def test_links_are_not_followed(scanned, tmp_path, work, put, index):
     (work / "y/y").rename(tmp_path / "moved")
     (work / "y/y").symlink_to(tmp_path / "moved")
     put(tmp_path / "moved/etc/mark")
-    assert index().glance() == index().refresh() == ["d00/mark"]
+    assert index().cached() == index().refresh() == ["d00/mark"]
 
 
 @pytest.mark.parametrize(
@@ -123,19 +124,19 @@ def test_links_are_not_followed(scanned, tmp_path, work, put, index):
 def test_a_damaged_cache_means_a_scan(scanned, index, cache, damage):
     for path in cache.iterdir():
         path.write_bytes(damage(path.read_bytes()))
-    assert index().glance() == ["d00/mark"]
+    assert index().cached() == ["d00/mark"]
 
 
 def test_a_cache_that_cannot_be_written_means_a_scan(work, put, index, cache):
     put(cache.parent)
     put(work / "mark")
-    assert index().glance() == index().refresh() == ["mark"]
+    assert index().cached() == index().refresh() == ["mark"]
 
 
 def test_the_cache_is_private_and_keyed_by_kind(scanned, index, cache, listed):
     assert cache.stat().st_mode & 0o777 == 0o700
     assert {path.stat().st_mode & 0o777 for path in cache.iterdir()} == {0o600}
-    index(kind="marks 2").glance()
+    index(kind="marks 2").cached()
     assert "" in listed
 
 
@@ -156,10 +157,10 @@ def test_a_folder_that_cannot_be_listed_is_a_finding(work, put, index, mode, unl
     put(work / "a/b/mark")
     (work / "a").chmod(mode)
     try:
-        assert index().glance() == [f"{unlisted}/{UNLISTED}"]
+        assert index().cached() == [f"{unlisted}/{UNLISTED}"]
     finally:
         (work / "a").chmod(0o700)
-    assert index().glance() == ["a/b/mark"]
+    assert index().cached() == ["a/b/mark"]
 
 
 def test_a_path_too_long_to_list_is_a_finding(work, index, monkeypatch):
@@ -181,12 +182,12 @@ def test_going_past_the_budget_is_an_error(scanned, index, monkeypatch):
 def test_the_files_of_a_root_that_is_gone_are_removed(tmp_path, index, cache):
     for name in "abc":
         (tmp_path / name).mkdir()
-    index(tmp_path / "a").glance()
+    index(tmp_path / "a").cached()
     gone = set(cache.glob("*.cache"))
-    index(tmp_path / "b").glance()
+    index(tmp_path / "b").cached()
     (tmp_path / "a").rmdir()
     os.utime(cache / "pruned", (0, 0))
-    index(tmp_path / "c").glance()
+    index(tmp_path / "c").cached()
     left = set(cache.glob("*.cache"))
     assert len(left) == 4
     assert left.isdisjoint(gone)
@@ -208,6 +209,6 @@ def test_random_changes_match_a_fresh_walk(work, put, index, seed):
         if step % 4 == 0:
             settle()
         expected = sorted(str(path.relative_to(work)) for path in work.rglob("mark"))
-        assert index().glance() == expected
+        assert index().cached() == expected
         if step % 7 == 0:
             assert kept.refresh() == expected

@@ -21,7 +21,7 @@ from fumehood.policies.spec import Bind
 from fumehood.runtimes.adapter import Broker, MountError, Site
 from fumehood.runtimes.broker import questions
 from fumehood.runtimes.broker.questions import DONE, PROCEED, Ask, Question, Rule
-from fumehood.runtimes.git.objects import UnreadableError
+from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.host.copies import stand_in_paths
 from fumehood.state.registry import held
 
@@ -96,7 +96,7 @@ class BrokeredFolders:
 
     @property
     def has_placeholders(self) -> bool:
-        """The person's git would stage them, so they stay only while something runs inside."""
+        """The user's git would stage them, so they stay only while something runs inside."""
         wanted = any(shadows.needs_placeholders for shadows in self._shadows.values())
         return wanted and not self._mounts.is_resting
 
@@ -108,7 +108,7 @@ class BrokeredFolders:
         return self._config_stamps.get(config, "") != stamp_of(config)
 
     def settle(self, lands_named: bool = True) -> None:
-        """Land or hold what commands wrote, and bring the view level with the person's edits."""
+        """Land or hold what commands wrote, and bring the view level with the user's edits."""
         self.is_unsettled = False
         self._shared.trust.tips.look_again()
         for root, shadows in self._shadows.items():

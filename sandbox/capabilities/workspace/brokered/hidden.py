@@ -1,4 +1,4 @@
-"""Keeps one folder's hidden files hidden, although the person's save lifts the mount over one."""
+"""Keeps one folder's hidden files hidden, although the user's save lifts the mount over one."""
 
 import errno
 import os

@@ -92,7 +92,7 @@ class OwnersIndexes:
                     self._flush_unless_saved(path)
 
     def _flush_unless_saved(self, path: str) -> None:
-        """The person's git may have replaced the index since it was read."""
+        """The user's git may have replaced the index since it was read."""
         self._mounts.flush()
         if self._stamps[path] != stamp_of(path):
             self.uncover(path)

@@ -41,7 +41,7 @@ class Shadows:
         self.removed_folders: set[str] = set()  # whiteouts; on the host they hold held deletions
         self.folders_made = 0  # one that is made again has another inode
         self.landed: dict[str, tuple[Stamp, Stamp]] = {}  # since it was last emptied
-        self._decided: dict[str, Outcome] = {}  # applied or discarded by the person
+        self._decided: dict[str, Outcome] = {}  # applied or discarded by the user
         self._uncovered: set[str] = set()
         self._on_placeholders: set[str] = set()  # the shadowed files that the host lacks
         self._mounts, self._note = mounts, note
@@ -197,7 +197,7 @@ class Shadows:
         inner = self.tree.children(folder) if entry and entry.kind == "directory" else []
         if not inner or not all(self.is_deleted(each.name) for each in inner):
             self._uncover_parents(folder)
-            self.restore_folder(folder)  # either it goes, or the person has put something in it
+            self.restore_folder(folder)  # either it goes, or the user has put something in it
             with contextlib.suppress(OSError):
                 writing.remove(self.tree, folder, is_folder=True)
         elif folder in self._uncovered:

@@ -123,7 +123,7 @@ class Outgoing:
         return bool(found) and f"{folder}/packed-refs"[1:] in self.corrections
 
     def _remove_folder(self, name: str, must: bool) -> bool:
-        """One that holds held deletions, or what the person has just made, stays."""
+        """One that holds held deletions, or what the user has just made, stays."""
         try:
             writing.remove(self._tree, name, is_folder=True)
         except OSError as error:

@@ -209,13 +209,16 @@ def _folders_of(top: str) -> Iterator[str]:
 
 
 def _cgroup_steps(mount: CgroupsV1, folder: str) -> Iterator[Step]:
-    yield ("mkdir", folder, 0o755)
-    yield ("mount", "tmpfs", folder, INERT | NOEXEC, "mode=755,size=64k")
+    # These are folders of scratch, because a new tmpfs costs more than a bind.
+    parent, cover = f"{SCRATCH_FOLDER}/cgroups", f"{SCRATCH_FOLDER}/no-cgroup"
+    yield ("mkdir", parent, 0o755)
+    yield ("mkdir", cover, 0o555)
+    yield ("bind", parent, folder, INERT | NOEXEC, "", 1)
     for controllers, source, is_own in mount.cgroups:
         name = ",".join(controllers)
         yield ("bind", source, f"{folder}/{name}", INERT | NOEXEC | READ_ONLY, "", 1)
         if not is_own:
-            yield ("mask", f"{folder}/{name}", "/dev/null")
+            yield ("mask", f"{folder}/{name}", cover)
         yield from (("link", f"{folder}/{each}", name) for each in controllers if each != name)
     yield ("seal", folder, 0)
 

@@ -14,6 +14,7 @@ static char chunk[MAX_OUTPUT];
 
 _Noreturn void give_up(const char *path) {
     dprintf(2, "%d %s", errno, path);
+    remove_temporary();
     _exit(1);
 }
 
@@ -33,12 +34,12 @@ uint64_t put_content(int fd, uint64_t most, const char *path) {
     return done;
 }
 
-uint64_t take_content(int fd, uint64_t most, const char *path) {
-    uint64_t done = 0;
-    for (size_t length; (length = fread(chunk, 1, next_size(most - done), stdin)); done += length)
+void take_content(int fd, uint64_t size, const char *path) {
+    for (size_t length; size; size -= length) {
+        if (!(length = fread(chunk, 1, next_size(size), stdin))) errno = EPROTO, give_up(path);
         for (ssize_t at = 0, written; at < (ssize_t)length; at += written)
             if ((written = write(fd, chunk + at, length - at)) <= 0) give_up(path);
-    return done;
+    }
 }
 
 /* Never waits, as opening a FIFO would. Anything but a file or a folder is ENXIO. */
@@ -76,13 +77,14 @@ static void read_one(const char *path, uint64_t offset, uint64_t most) {
     put_content(fd, most, path);
 }
 
+/* The content comes in pieces, each after its size, and a size of 0 ends it. The end of stdin
+ * proves nothing: it also comes when the sandbox dies. */
 static void write_one(char *path) {
-    struct stat facts;
     make_parents(path);
-    int fd = open_regular(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC, &facts);
-    if (fd < 0) give_up(path);
-    take_content(fd, UINT64_MAX, path);
-    if (close(fd)) give_up(path);
+    struct replacement file = begin_replacement(path, FOLLOW_LINKS);
+    for (uint32_t size = 1; size; take_content(file.fd, size, path))
+        if (!fread(&size, sizeof size, 1, stdin)) errno = EPROTO, give_up(path);
+    finish_replacement(&file, NULL);
 }
 
 /* The arguments are always a verb, a path and two numbers. */
@@ -90,6 +92,7 @@ _Noreturn void run_file_operation(const char *folder, char **argv) {
     static char input[64 << 10], output[64 << 10];
     setvbuf(stdin, input, _IOFBF, sizeof input);
     setvbuf(stdout, output, _IOFBF, sizeof output);
+    handle_cancellation();
     if (!argv[1] || !argv[2] || !argv[3]) errno = EINVAL, give_up(argv[0]);
     char *verb = argv[0], *path = argv[1];
     uint64_t first = strtoull(argv[2], NULL, 10), second = strtoull(argv[3], NULL, 10);

@@ -118,19 +118,20 @@ static void take_text(char *text, size_t length) {
     text[length] = '\0';
 }
 
-static void receive_file(const struct entry *entry) {
-    struct stat facts;
-    int flags = O_WRONLY | O_CREAT | O_TRUNC | (*name ? O_NOFOLLOW : 0);
-    int fd = open_regular(AT_FDCWD, path, flags, &facts);
-    bool in_the_way = fd < 0 && (errno == ELOOP || errno == EACCES);
-    if (in_the_way && !unlink(path)) fd = open_regular(AT_FDCWD, path, flags, &facts);
-    else if (in_the_way && errno == ENOENT) errno = EACCES;
-    if (fd < 0) give_up(path);
-    if (take_content(fd, entry->size, path) != entry->size) errno = EPROTO, give_up(path);
+struct timespec modified_time(const struct entry *entry) {
     int64_t time = entry->modified_ns < 0 ? 0 : entry->modified_ns;
-    fchmod(fd, entry->mode & 0777); /* these two fail on another's file, which keeps its own */
-    futimens(fd, (struct timespec[]){{0, UTIME_OMIT}, {time / BILLION, time % BILLION}});
-    if (close(fd)) give_up(path);
+    return (struct timespec){time / BILLION, time % BILLION};
+}
+
+static void receive_file(const struct entry *entry) {
+    struct replacement file = begin_replacement(path, REPLACE_READ_ONLY | (*name ? 0 : FOLLOW_LINKS));
+    take_content(file.fd, entry->size, path);
+    finish_replacement(&file, entry);
+}
+
+static void receive_link(const char *text) {
+    if (!symlink(text, path)) return;
+    if (errno != EEXIST || !stage_link(path, text) || !rename_staged(-1, path)) give_up(path);
 }
 
 void receive_tree(const char *root) {
@@ -143,7 +144,7 @@ void receive_tree(const char *root) {
         name[-1] = *name ? '/' : '\0';
         if (S_ISDIR(entry.mode)) make_folder(path, (entry.mode & 0777) | 0700);
         else if (S_ISREG(entry.mode)) receive_file(&entry);
-        else if (unlink(path), symlink(link, path)) give_up(path);
+        else receive_link(link);
     }
 }
 
@@ -154,26 +155,27 @@ static bool is_as_expected(const struct entry *entry) {
     return entry->changed_ns && nanoseconds(facts.st_ctim) == entry->changed_ns;
 }
 
-/* A file is written beside its place, so that it appears whole or not at all. */
+/* A file that cannot be made is passed over, unless the disk is full. */
 static void update_file(const struct entry *entry, const char *link) {
-    static char spare[2 * PATH_MAX + 32];
-    sprintf(spare, "%.*s/.fumehood-%012x", (int)(strrchr(path, '/') - path), path, getpid());
-    unlink(spare);
-    bool is_made;
+    int fd = -1;
+    bool is_staged;
     if (S_ISLNK(entry->mode)) {
-        is_made = !symlink(link, spare);
+        is_staged = stage_link(path, link);
     } else {
-        int fd = open(spare, O_WRONLY | O_CREAT | O_EXCL, 0600);
-        if (!(is_made = fd >= 0) && errno == ENOSPC) give_up(path);
-        if (!is_made) fd = open("/dev/null", O_WRONLY);
-        if (take_content(fd, entry->size, path) != entry->size) errno = EPROTO, give_up(path);
-        if (is_made) fchmod(fd, entry->mode & 0777);
-        close(fd);
+        fd = stage_file(path, 0600);
+        if (!(is_staged = fd >= 0) && errno == ENOSPC) give_up(path);
+        if (!is_staged) fd = open("/dev/null", O_WRONLY);
+        take_content(fd, entry->size, path);
+        if (is_staged) fchmod(fd, entry->mode & 0777);
     }
-    int64_t time = entry->modified_ns < 0 ? 0 : entry->modified_ns;
-    struct timespec times[] = {{0, UTIME_OMIT}, {time / BILLION, time % BILLION}};
-    utimensat(AT_FDCWD, spare, times, AT_SYMLINK_NOFOLLOW);
-    if (!is_made || !is_as_expected(entry) || rename(spare, path)) unlink(spare);
+    const char *staged = is_staged ? name_staged(fd, path) : NULL;
+    if (staged) {
+        struct timespec times[] = {{0, UTIME_OMIT}, modified_time(entry)};
+        utimensat(AT_FDCWD, staged, times, AT_SYMLINK_NOFOLLOW);
+        if (is_as_expected(entry)) rename_staged(fd, path);
+    }
+    remove_temporary();
+    if (fd >= 0) close(fd);
 }
 
 /* Brings in the host's edits. Mode 0 removes a name. What a command has changed since the host

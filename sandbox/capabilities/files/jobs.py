@@ -24,7 +24,7 @@ async def run_job(
     source: bytes | Source = b"",
     sink: Sink | None = None,
 ) -> None:
-    # The first piece is read before the job starts, so that a bad source truncates nothing.
+    # The first piece is read before the job starts, so that a bad source makes no folders.
     data = source if isinstance(source, bytes) else await source()
     more = callable(source) and bool(data)
     step = await files.file_start(

@@ -1,18 +1,18 @@
 """Writes a tree from a sandbox under one host folder, and nowhere else, whatever it sends."""
 
-import contextlib
 import errno
 import os
 import threading
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.rpc.operations import FileOperations
-from fumehood.capabilities.files.beneath import Beneath, spare_name
+from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry, EntryDecoder
 from fumehood.capabilities.files.jobs import run_job
 from fumehood.capabilities.files.sending import Transfer, why_left_out
+from fumehood.capabilities.files.staging import StagedFile
 from fumehood.runtimes.guest.wire import ProtocolError
 
 
@@ -65,15 +65,6 @@ def stays_inside(entry: Entry) -> bool:
     return entry.link[:1] not in ("", "/") and rises_first and ups <= entry.name.count("/")
 
 
-class _Arriving(NamedTuple):
-    """A file or link that lies under a spare name until it is whole."""
-
-    entry: Entry
-    folder: int
-    spare: str
-    file: int  # -1 for a link
-
-
 class Download:
     """With `single_name`, the root may be a file; otherwise the destination is a folder."""
 
@@ -86,7 +77,7 @@ class Download:
         self._tree: Beneath | None = None
         self._made: set[str] = {""}
         self._is_single = False
-        self._arriving: _Arriving | None = None
+        self._current: tuple[Entry, StagedFile] | None = None
         self._left = 0
 
     def begin(self, entry: Entry) -> None:
@@ -104,15 +95,14 @@ class Download:
                 self._make(entry if self._tree else self._open_tree(entry))
 
     def write(self, content: memoryview) -> None:
-        assert self._arriving
+        assert self._current
         self._left -= len(content)
         with on_host(self._destination):
-            while content:
-                content = content[os.write(self._arriving.file, content) :]
-            self._land_if_whole()
+            self._current[1].write(content)
+            self._commit_if_whole()
 
     def close(self) -> None:
-        self._let_go()
+        self._close_current()
         if self._tree:
             self._tree.close()
 
@@ -149,31 +139,22 @@ class Download:
         if entry.kind == "directory":
             os.close(self._tree.open_folder(entry.name, make=True))
             return
+        link = entry.link if entry.kind == "symlink" else None
         with self._tree.parent(entry.name, make=True) as (folder, _):
-            spare, file = spare_name(), -1
-            if entry.kind == "symlink":
-                os.symlink(entry.link, spare, dir_fd=folder)
-            else:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                file = os.open(spare, flags, entry.mode & 0o755 | 0o600, dir_fd=folder)
-            self._arriving = _Arriving(entry, os.dup(folder), spare, file)
-        self._left = entry.size if file >= 0 else 0
-        self._land_if_whole()
+            self._current = entry, StagedFile(folder, entry.mode & 0o755 | 0o600, link)
+        self._left = entry.size if link is None else 0
+        self._commit_if_whole()
 
-    def _land_if_whole(self) -> None:
-        if self._arriving and not self._left:
-            entry, folder, spare, file = self._arriving
-            if file >= 0:
-                os.utime(file, ns=(entry.modified_ns, entry.modified_ns))
-            os.rename(spare, os.path.basename(entry.name), src_dir_fd=folder, dst_dir_fd=folder)
+    def _commit_if_whole(self) -> None:
+        if self._current and not self._left:
+            entry, staged = self._current
+            if entry.kind == "file":
+                os.utime(staged.fd, ns=(entry.modified_ns, entry.modified_ns))
+            staged.commit(os.path.basename(entry.name))
             self.moved.files.append(entry.name)
-            self._let_go()
+            self._close_current()
 
-    def _let_go(self) -> None:
-        if self._arriving:
-            (_, folder, spare, file), self._arriving = self._arriving, None
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(spare, dir_fd=folder)
-            os.close(folder)
-            if file >= 0:
-                os.close(file)
+    def _close_current(self) -> None:
+        if self._current:
+            (_, staged), self._current = self._current, None
+            staged.close()

@@ -17,13 +17,17 @@ from fumehood.runtimes.guest import wire
 OnEnd = Callable[[], Awaitable[None]] | None
 
 STALL_SECONDS = 300.0  # a command can stop a job's process, and must not hang the caller
-_MOST_COMPLAINT = 8200
+_CANCEL_SECONDS = 30.0  # for a job to finish a copy that must not stop halfway
+_MAX_ERROR_BYTES = 8200
 
 
 class _Job:
-    def __init__(self, guest: GuestConnection, spawn: bytes, path: str, on_end: OnEnd) -> None:
+    def __init__(
+        self, guest: GuestConnection, spawn: bytes, verb: str, path: str, on_end: OnEnd
+    ) -> None:
         self.path, self.on_end = path, on_end
-        self._complaint = b""
+        self._verb = verb
+        self._error_text = b""
         self._exit: wire.Exit | None = None
         self.channel = guest.open_channel(spawn, self)
         self.follower = Follower(self.channel)
@@ -32,7 +36,7 @@ class _Job:
         if stream == wire.Stream.STDOUT:
             self.follower.hold(stream, data)
         else:  # given no credit, so a flood of it ends
-            self._complaint = (self._complaint + data)[:_MOST_COMPLAINT]
+            self._error_text = (self._error_text + data)[:_MAX_ERROR_BYTES]
 
     def on_exit(self, exit: wire.Exit | None) -> None:
         self._exit = exit
@@ -41,6 +45,9 @@ class _Job:
         pass
 
     async def feed(self, data: bytes, more: bool) -> None:
+        if self._verb == "write":  # each piece goes after its size, and a size of 0 is the end
+            size = wire.NUMBER.pack(len(data)) if data else b""
+            data = b"".join((size, data, b"" if more else wire.NUMBER.pack(0)))
         await self.channel.write(data)
         if not more:
             await self.channel.close_input()
@@ -53,7 +60,7 @@ class _Job:
             return [self._exit.start_errno, self.path]
         if not self._exit.code:
             return None
-        number, _, path = self._complaint.partition(b" ")
+        number, _, path = self._error_text.partition(b" ")
         if number.isdigit() and len(number) < 4:
             return [int(number), os.fsdecode(path)]
         return [errno.EIO, self.path, "The operation was killed (is limits.memory used up?)"]
@@ -82,7 +89,7 @@ class FileJobs(FileOperations):
         flags = wire.SpawnFlag.FILE_OPERATION | wire.SpawnFlag.WITH_STDIN
         spawn = wire.spawn_body(os.fsencode(self._cwd), argv, [], flags)
         number = next(self._numbers)
-        job = self._jobs[number] = _Job(self._guest, spawn, path, on_end)
+        job = self._jobs[number] = _Job(self._guest, spawn, verb, path, on_end)
         if verb == "pick":  # it answers while it reads, so neither side may wait for the other
             in_background(job.feed(data, more))
             return await self.file_step(job=number)
@@ -116,7 +123,7 @@ class FileJobs(FileOperations):
 
     async def file_cancel(self, *, job: int) -> None:
         if running := self._jobs.get(job):
-            running.channel.stop(grace=0)
+            running.channel.stop(grace=_CANCEL_SECONDS)
             try:
                 await running.channel.changed.until(lambda: running.channel.gone)
             finally:

@@ -67,6 +67,7 @@ from fumehood.policies.errors import UnknownProcessError as UnknownProcessError
 from fumehood.policies.errors import UsageError as UsageError
 from fumehood.policies.errors import WaitTimeoutError as WaitTimeoutError
 from fumehood.policies.model import Policy as Policy
+from fumehood.policies.report import Control as Control
 from fumehood.policies.report import EnforcementReport as EnforcementReport
 from fumehood.policies.schema import CommandsKeys as CommandsKeys
 from fumehood.policies.schema import CommandsPolicy as CommandsPolicy

@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from fumehood.runtimes.host.locks import LockWaiter
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Contents, Image
 
@@ -155,7 +156,15 @@ def _read_entry(path: Path) -> Entry | None:
 def _locked(path: Path, how: int) -> Iterator[None]:
     handle, taker = os.open(path, os.O_RDONLY), os.getpid()
     try:
-        fcntl.flock(handle, how)
+        what, is_exclusive = f"the image store ({path})", bool(how & fcntl.LOCK_EX)
+        waiter = LockWaiter(what, [str(path)], is_brief=False, readers_block=is_exclusive)
+        for _ in waiter.attempts():
+            try:
+                fcntl.flock(handle, how | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if how & fcntl.LOCK_NB:
+                    raise
         yield
     finally:
         if os.getpid() == taker:  # a child forked meanwhile shares the lock, and would keep it

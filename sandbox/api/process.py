@@ -4,7 +4,7 @@ import re
 
 from fumehood.api import arguments
 from fumehood.api.output import Delivery, check_stream, result_of
-from fumehood.api.routing import holder_by_id
+from fumehood.api.routing import check_reachable, holder_by_id
 from fumehood.base.hub.bridge import sleep
 from fumehood.base.results import (
     STREAMS,
@@ -94,6 +94,8 @@ class AsyncProcess:
         if await self._deliver_output(deadline):
             told = await unless_closed(self.holder.wait(pid=self.pid, timeout=deadline.left))
             ending = Ending.from_dict(told) if told else self.info.ending
+        if not ending and not deadline.passed:
+            await check_reachable(self.store, self.info.sandbox_id)
         while not ending and not deadline.passed:  # it has no holder to ask, or just lost it
             await sleep(min(_POLL_SECONDS, deadline.left or _POLL_SECONDS))
             ending = self.info.ending
@@ -259,7 +261,10 @@ class AsyncProcess:
             UsageError: That is no signal.
         """
         number = arguments.signal_number(signal)
-        return bool(await unless_closed(self.holder.kill(pid=self.pid, number=number)))
+        signalled = await unless_closed(self.holder.kill(pid=self.pid, number=number))
+        if signalled is None and self.holder is not NO_HOLDER and self.status == "running":
+            await check_reachable(self.store, self.info.sandbox_id)
+        return bool(signalled)
 
     async def stats(self) -> Stats:
         """Measure the command together with every process that it started.

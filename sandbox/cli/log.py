@@ -19,7 +19,8 @@ _LONGEST_VALUE = 200
 _EVENTS = (
     *("sandbox_started", "sandbox_ended", "command_started", "shell_started", "ended"),
     *("shell_command", "shell_command_ended", "input", "signalled", "file", "denied", "approved"),
-    *("connection", "forward", "changes_applied", "checkpoint", "entries_lost"),
+    *("connection", "forward", "changes_applied", "held_discarded"),
+    *("checkpoint", "entries_lost"),
 )
 
 
@@ -53,6 +54,7 @@ def log(
 ) -> int:
     """Show the audit log, or verify it. With --json, its lines are printed as stored."""
     audit_log = default_store().audit_log
+    audit_log.catch_up()
     if verify or head is not None:
         return _verify(audit_log, head, as_json)
     seconds = duration("--since", since)

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from fumehood.api.detached import find
 from fumehood.api.process import process_of
 from fumehood.api.registry import live_processes
 from fumehood.api.sync_process import Process
@@ -62,8 +63,6 @@ def _process(pid: int) -> Process:
 @click.argument("name", required=False)
 def ps(name: str | None, everything: bool, as_json: bool) -> None:
     """List running processes, of all sandboxes or of one."""
-    from fumehood.api.detached import find
-
     store = default_store()
     only = find(store, name).id if name else None
     live = {info.pid: info for info in run_blocking(live_processes(store, None))}
@@ -180,7 +179,7 @@ def kill(pid: int, signal: str, as_json: bool) -> None:
 @click.argument("target", metavar="PID|NAME")
 def stats(target: str, as_json: bool) -> None:
     """Show the CPU time, memory and process count of a process's tree, or of a sandbox."""
-    from fumehood.api.sync_context import SandboxContext
+    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415 (`ps` spares it)
 
     used = (_process(int(target)) if _is_pid(target) else SandboxContext.connect(target)).stats()
     if as_json:

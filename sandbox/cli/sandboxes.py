@@ -5,14 +5,18 @@ from typing import Any
 
 import click
 
+from fumehood.api.detached import end_sandbox, find
+from fumehood.api.routing import is_unreachable, unreachable_error
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.cli.options import SandboxOptions, duration, json_option, sandbox_options
 from fumehood.cli.printing import FAILED, age, print_json, print_table, print_text, say
-from fumehood.policies.errors import FumehoodError, SandboxClosedError
+from fumehood.policies.errors import FumehoodError, SandboxClosedError, StateError, UsageError
 from fumehood.policies.report import EnforcementReport
+from fumehood.runtimes.adapter import Site
+from fumehood.state import space
 from fumehood.state.folder import StateFolder, default_store
 from fumehood.state.registry import processes, sandboxes
-from fumehood.state.registry.identity import is_dead, pid_of
+from fumehood.state.registry.identity import is_dead, live_pid, state_of
 
 _EXIT_SECONDS = 5.0
 
@@ -29,7 +33,7 @@ def create(
     options: SandboxOptions, name: str, idle: str, track_changes: bool, as_json: bool
 ) -> None:
     """Start a sandbox that lasts until it is removed or idle."""
-    from fumehood.api.sync_context import SandboxContext
+    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415 (`ls` spares it)
 
     idle_timeout = duration("--idle", idle)
     tracking = {"track_changes": True} if track_changes else {}
@@ -72,19 +76,26 @@ def _shown(value: object) -> object:
 
 
 def _summary(record: sandboxes.SandboxRecord, running: int) -> dict[str, Any]:
-    status = "lost" if is_dead(record.holder) else "running" if record.details else "starting"
-    own = {"name": record.name, "id": record.id, "status": status, "processes": running}
-    return (
-        own
-        | {"created_at": record.created_at, "holder_pid": pid_of(record.holder)}
-        | record.details
-    )
+    state = state_of(record.holder)
+    shown = {"dead": "lost", "running": "running" if record.details else "starting"}
+    return {
+        "name": record.name,
+        "id": record.id,
+        "status": shown.get(state, state),
+        "processes": running,
+        "created_at": record.created_at,
+        "holder_pid": live_pid(record.holder),
+        **record.details,
+    }
 
 
 @click.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 def rm(names: tuple[str, ...]) -> int:
-    """End detached sandboxes. Their records and output stay; changes not applied are lost."""
+    """End detached sandboxes. Their records and output stay; changes not applied are lost.
+
+    A sandbox that has no name, and whose program is gone, is removed by its id.
+    """
     code = 0
     for name in names:
         try:
@@ -96,42 +107,65 @@ def rm(names: tuple[str, ...]) -> int:
 
 
 def _remove(store: StateFolder, name: str) -> None:
-    from fumehood.api.detached import find
-    from fumehood.api.sync_context import SandboxContext
+    by_id = sandboxes.select(store.db, "id = ?", name)
+    record = by_id[0] if by_id else find(store, name)
+    is_foreign = run_blocking(is_unreachable(store, record))
+    if not is_foreign and not is_dead(record.holder):
+        _end(store, record)
+    if not sandboxes.select(store.db, "id = ?", record.id):
+        return
+    from fumehood.holder.housekeeping import clear  # noqa: PLC0415 (it loads the runtimes)
 
-    record = find(store, name)
-    if not is_dead(record.holder):
-        SandboxContext.connect(name).remove()
+    try:
+        clear(store, record, "it was removed by request" if is_foreign else "its holder died")
+    except StateError as error:
+        if is_foreign or Site(store.path, record.id).folder.exists():
+            raise
+        say(f"{name!r} has ended, and stays listed as lost until the next start or `gc`: {error}")
+
+
+def _end(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
+    """Returns once its keeper has exited or, in another container, has deleted its row."""
+    if record.name is None:
+        raise UsageError(
+            f"the sandbox {record.id} is not detached, and ends with the program that opened it"
+        )
+    run_blocking(end_sandbox(store, record))
     deadline = time.monotonic() + _EXIT_SECONDS
-    while not is_dead(record.holder) and time.monotonic() < deadline:
-        time.sleep(0.005)
-    if sandboxes.select(store.db, "id = ?", record.id):
-        if not is_dead(record.holder):
+    while (state := state_of(record.holder)) != "dead":
+        if state == "elsewhere" and not sandboxes.select(store.db, "id = ?", record.id):
+            return
+        if time.monotonic() > deadline:
+            pid = live_pid(record.holder)
+            how = f"with `kill -KILL {pid}`" if pid else "where it runs"
             raise SandboxClosedError(
-                f"the keeper of {name!r} cannot be reached. End it with "
-                f"`kill {pid_of(record.holder)}`, then run `fumehood gc`."
+                f"the keeper of {record.name!r} does not exit. End it {how}, and try again."
             )
-        from fumehood.holder.housekeeping import clear
-
-        clear(store, record)
+        time.sleep(0.005)
 
 
 @click.command()
 @json_option
 def gc(as_json: bool) -> int:
-    """Clear away what dead programs left, and records past their retention."""
-    from fumehood.base.settings.config import SandboxConfig
-    from fumehood.holder.housekeeping import clear_abandoned
-    from fumehood.runtimes.select import sweep_engines
-    from fumehood.state import retention
+    """Clear away what dead programs left, and records past their retention.
 
-    config, store = SandboxConfig(), default_store()
-    cleared, failures = clear_abandoned(store)
-    names = [record.name or record.id for record in cleared] + sweep_engines(store.path)
-    pruned = retention.prune(store, config.keep_for, config.keep_size)
-    retention.remove_orphaned_output(store)
+    If the disk is nearly full, it also prunes ended processes, oldest first, until there is room.
+    """
+    from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 (it loads pydantic)
+    from fumehood.holder.housekeeping import collect_garbage  # noqa: PLC0415 (`ls` spares it)
+
+    store = default_store()
+    names, pruned, failures = collect_garbage(store, SandboxConfig())
     for failure in failures:
         say(failure)
+    for record in sandboxes.select(store.db):
+        if run_blocking(is_unreachable(store, record)):
+            say(str(unreachable_error(record)))
+    if space.is_low(store.path):
+        say(
+            f"the disk of {store.path} is still nearly full. Running commands keep their output, "
+            "and `fumehood image ls` lists the stored images."
+        )
     if as_json:
         print_json({"cleared": names, "pruned": pruned, "failures": failures})
     else:

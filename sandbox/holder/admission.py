@@ -11,6 +11,7 @@ from fumehood.capabilities.commands.command import Command
 from fumehood.holder.rules import explanation
 from fumehood.holder.sandbox import HeldSandbox
 from fumehood.policies.errors import FumehoodError
+from fumehood.state import hub_writes
 from fumehood.state.registry import processes
 from fumehood.state.registry.identity import this_program
 from fumehood.state.spool import SpoolWriter
@@ -75,9 +76,9 @@ async def _insert(sandbox: HeldSandbox, row: Row) -> tuple[int, bool]:
             return processes.take_over(db, row.reserved, *place, command)
         return processes.insert(db, row.scope, row.process_id, *place, row.kind, command)
 
-    return await sandbox.store.write_from_hub(record)
+    return await hub_writes.write(sandbox.store.db, record)
 
 
 async def _end(sandbox: HeldSandbox, row: Row, pid: int, ending: Ending) -> None:
     sandbox.audit("ended", scope=row.scope, pid=pid, **ending.on_record())
-    await sandbox.store.write_from_hub(lambda db: processes.end(db, pid, ending))
+    await hub_writes.write_eventually(sandbox.store.db, pid, processes.End(pid, ending))

@@ -1,25 +1,49 @@
-"""Clearing away what dead holders left, and what is past its retention."""
+"""Clears away what dead holders left, and what is past its retention."""
 
+import contextlib
 import logging
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.protocol import socket_path
 from fumehood.capabilities.workspace import placeholders
-from fumehood.policies.errors import FumehoodError
+from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
-from fumehood.state import retention
+from fumehood.state import retention, space
 from fumehood.state.audit.log import stamped
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held, processes, sandboxes
 from fumehood.state.registry.identity import is_dead, this_program
 
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
-
 _SLACK = 10  # prune whenever a tenth of the size limit has been written
 _log = logging.getLogger("fumehood")
+
+
+# The sandboxes of this program whose removal failed, as when it had no descriptors left.
+_uncleared: set[Site] = set()
+
+
+class Retention(Protocol):
+    """The settings that say how long records are kept."""
+
+    @property
+    def keep_for(self) -> float | None: ...
+
+    @property
+    def keep_size(self) -> int | None: ...
+
+
+def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], int, list[str]]:
+    """All that `gc` does. Gives the names cleared, the count of records pruned, and failures."""
+    pruned = retention.make_room(store)  # first, since the other steps need some space
+    cleared, failures = clear_abandoned(store)
+    names = [record.name or record.id for record in cleared] + select.sweep_engines(store.path)
+    retention.remove_orphaned_output(store)
+    pruned += retention.make_room(store)  # clearing has ended the dead holders' processes
+    pruned += retention.prune(store, config.keep_for, config.keep_size)
+    space.fill_reserve(store.path)
+    return names, pruned, failures
 
 
 def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], list[str]]:
@@ -35,25 +59,47 @@ def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], 
     return cleared, failures
 
 
-def clear(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
-    store.db.write(lambda db: processes.abandon(db, record.holder))
+def clear(
+    store: StateFolder, record: sandboxes.SandboxRecord, cause: str = "its holder died"
+) -> None:
+    """Remove a sandbox that its holder did not. Files go first, which makes room on a full disk."""
     select.clear(Site(store.path, record.id))
+    socket_path(store.path, record.holder).unlink(missing_ok=True)
+    store.db.write(lambda db: processes.abandon(db, record.holder), use_reserve=True)
     if held.placeholders(store.db, record.id):
         placeholders.remove(store.db, record.id)
-    socket_path(store.path, record.holder).unlink(missing_ok=True)
-    store.db.write(lambda db: sandboxes.delete(db, record.id))
+    store.db.write(lambda db: sandboxes.delete(db, record.id), use_reserve=True)
     whose = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}
-    store.audit_log.append([stamped("sandbox_ended", **whose, lost=True, cause="its holder died")])
+    store.audit_log.append_eventually([stamped("sandbox_ended", **whose, lost=True, cause=cause)])
 
 
-def tidy_before_start(store: StateFolder, config: "SandboxConfig") -> None:
+def delete_row(store: StateFolder, sandbox_id: str) -> None:
+    """If the registry is locked, this program's next write does it, or a start after its exit."""
+    store.db.deferred[sandbox_id] = lambda db: sandboxes.delete(db, sandbox_id)
+    with contextlib.suppress(StateError):
+        store.db.write(lambda _: None, use_reserve=True)
+
+
+def clear_later(site: Site) -> None:
+    """Try again at this program's next start. Others leave it alone while this program lives."""
+    _uncleared.add(site)
+
+
+def tidy_before_start(store: StateFolder, config: Retention) -> None:
+    for site in _uncleared.copy():
+        with contextlib.suppress(OSError, FumehoodError):
+            if site.state_dir == store.path:
+                select.clear(site)
+                _uncleared.discard(site)
+                delete_row(store, site.sandbox_id)
     for failure in clear_abandoned(store)[1]:
         _log.warning(failure)
     if retention.is_due(store):
         retention.prune(store, config.keep_for, config.keep_size)
+    space.fill_reserve(store.path)
 
 
-def note_growth(store: StateFolder, config: "SandboxConfig", stored_bytes: int) -> None:
+def note_growth(store: StateFolder, config: Retention, stored_bytes: int) -> None:
     """On the hub, as each command ends: a program that never restarts must prune as well."""
 
     async def prune() -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 import socket
 import struct
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fumehood.base.hub.loop import Notifier, despite_cancellation, hub, in_background
-from fumehood.base.rpc import protocol
+from fumehood.base.rpc import operations, protocol
 from fumehood.base.rpc.exchange import receive
 from fumehood.base.rpc.local import Handlers, LocalStub
 from fumehood.base.rpc.operations import Holder
@@ -77,6 +78,7 @@ class Server:
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             with protocol.address(self._path) as address:
                 self._listener.bind(address)
+            self._file = self._path.stat()
             self._listener.listen(socket.SOMAXCONN)
         except OSError as error:
             self._listener.close()
@@ -91,7 +93,15 @@ class Server:
         """Calls that are under way are still answered."""
         hub().loop.remove_reader(self._listener)
         self._listener.close()
-        self._path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # the state folder may be gone
+            self._path.unlink()
+
+    def is_unlinked(self) -> bool:
+        """Whether the socket's file has been deleted, moved or replaced."""
+        try:
+            return not os.path.samestat(self._file, self._path.stat())
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
 
     def disown(self) -> None:
         """In a forked child, whose copies would hide the holder's death from its clients."""
@@ -150,6 +160,8 @@ class Server:
                         f"not {request[0]}; remove it with the fumehood that made it"
                     )
                 _, sandbox_id, operation, arguments = request
+                if operation not in operations.UNINTERRUPTIBLE and _has_hung_up(connection):
+                    return  # it gave up while this program was stopped, and was told of a failure
                 served = self._served(sandbox_id, operation)
                 value = await served.handlers[operation](**arguments)
                 if clean_up := _on_client_disconnect(served.sandbox, operation, arguments, value):
@@ -195,6 +207,12 @@ async def _release_command(sandbox: HeldSandbox, pid: int, in_foreground: bool) 
         if not command.channel.exited and (in_foreground or command.has_terminal):
             command.stop("cancelled")
             await command.gone()
+
+
+def _has_hung_up(connection: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(connection, select.POLLHUP)
+    return bool(poll.poll(0))
 
 
 def _is_own_user(connection: socket.socket) -> bool:

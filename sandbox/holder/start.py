@@ -1,19 +1,20 @@
 """The blocking work at both ends of a sandbox's life. None of it runs on the hub."""
 
-import contextlib
 import errno
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fumehood.base import descriptors
 from fumehood.base.settings.prepare import prepare
-from fumehood.holder.housekeeping import tidy_before_start
+from fumehood.holder.housekeeping import clear_later, delete_row, tidy_before_start
 from fumehood.policies.errors import FumehoodError, StartError, StateError
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Container, Runtime, Site
 from fumehood.runtimes.guest.wire import GuestFacts
+from fumehood.state import space
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
 from fumehood.state.registry.identity import this_program
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from fumehood.policies.model import Policy
 
 _SHORTAGES = {
-    errno.EMFILE: "this program has no descriptors left. Close some sandboxes, or raise ulimit -n.",
+    **dict.fromkeys(descriptors.EXHAUSTED, descriptors.NONE_LEFT),
     errno.EAGAIN: "no more processes can be made. Close some sandboxes, or raise ulimit -u.",
 }
 
@@ -48,6 +49,11 @@ def start(
     except (OSError, FumehoodError) as error:
         if shortage := _shortage_behind(error):
             raise StartError(f"the sandbox could not start: {shortage}") from None
+        if isinstance(error, OSError | StartError) and space.is_full(store.path):
+            raise StartError(
+                f"the sandbox could not start ({error}): the state folder is {store.path}. "
+                f"{space.FULL_ADVICE}."
+            ) from None
         if isinstance(error, FumehoodError):
             raise
         raise StartError(
@@ -74,9 +80,10 @@ def _start(
     try:
         container, guest = select.start(runtime, prepared.spec, site)
     except BaseException:
-        with contextlib.suppress(StateError):  # the first failure is the one to tell
-            if not site.folder.exists():  # else the row stays, so that it is cleared later
-                store.db.write(lambda db: sandboxes.delete(db, site.sandbox_id))
+        if os.path.exists(site.folder):
+            clear_later(site)
+        else:
+            delete_row(store, site.sandbox_id)
         raise
     return Started(config, store, site, name, prepared.policy, prepared.spec, container, guest)
 
@@ -85,6 +92,7 @@ def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
     try:
         started.container.destroy()
     except (OSError, FumehoodError) as error:
+        clear_later(started.site)
         if shortage := _shortage_behind(error):
             raise StateError(
                 f"the sandbox has ended, but is not cleared away: {shortage}"
@@ -92,5 +100,4 @@ def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
         raise
     finally:
         once_dead()
-    with contextlib.suppress(StateError):  # a later start clears the row, once we have exited
-        started.store.db.write(lambda db: sandboxes.delete(db, started.site.sandbox_id))
+    delete_row(started.store, started.site.sandbox_id)

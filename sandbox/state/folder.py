@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from fumehood.base.settings.locations import configured_state_dir
 from fumehood.policies.errors import StateError
-from fumehood.state.registry.database import BusyError, Database, Work
+from fumehood.state import space
+from fumehood.state.registry.database import Database, Work
 from fumehood.state.spool import Spool
 
 if TYPE_CHECKING:
@@ -35,15 +36,17 @@ class StateFolder:
                 path.chmod(0o700)
             Path(self._output).mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
+            fix = "Set FUMEHOOD_STATE_DIR to a folder of your own"
+            if error.errno in space.FULL:
+                fix = "Its disk is full: free some space, or use another FUMEHOOD_STATE_DIR"
             raise StateError(
-                f"cannot use the state folder {path} ({error.strerror or error}). "
-                "Set FUMEHOOD_STATE_DIR to a folder of your own."
+                f"cannot use the state folder {path} ({error.strerror or error}). {fix}."
             ) from None
         self.db = Database(path / "registry.db")
 
     @cached_property
     def audit_log(self) -> "AuditLog":
-        from fumehood.state.audit.log import AuditLog
+        from fumehood.state.audit.log import AuditLog  # noqa: PLC0415 (`exec` spares it)
 
         return AuditLog(self.path)
 
@@ -51,20 +54,9 @@ class StateFolder:
         return Spool(f"{self._output}/{pid}.{stream}")
 
     async def write_from_hub(self, work: Work[T]) -> tuple[T, bool]:
-        """One statement. Most take microseconds, and run on the spot; the rest get a thread.
+        from fumehood.state import hub_writes  # noqa: PLC0415
 
-        It is seen through even if the caller is cancelled, and says whether that happened.
-        """
-        try:
-            return self.db.write_now(work), False
-        except BusyError:
-            from fumehood.base.hub.loop import despite_cancellation, in_worker, limited
-
-            async def in_turn() -> T:
-                async with limited(f"writes to {self.path}", 1):
-                    return await in_worker(self.db.write, work)
-
-            return await despite_cancellation(in_turn())
+        return await hub_writes.write(self.db, work)
 
 
 _open: "weakref.WeakValueDictionary[Path, StateFolder]" = weakref.WeakValueDictionary()
@@ -78,7 +70,7 @@ def open_store(path: str | os.PathLike[str]) -> StateFolder:
     resolved = Path(os.path.realpath(os.path.expanduser(path)))
     with _opening:
         store = _open.get(resolved)
-        if store is None or not resolved.is_dir():
+        if store is None or not resolved.is_dir() or store.db.is_replaced():
             store = _open[resolved] = StateFolder(resolved)
         return store
 

@@ -5,11 +5,16 @@ deleted to stay under the cap. So any program can read it at any moment, with no
 """
 
 import contextlib
+import errno
 import os
 from collections import deque
 
+from fumehood.base.descriptors import reports_shortage
+from fumehood.state import space
+
 _SEGMENTS_PER_CAP = 16
 _SMALLEST_SEGMENT = 64
+_SMALL_OUTPUT_BYTES = 16 << 10  # stored without a look at the free space
 
 
 class Spool:
@@ -17,6 +22,7 @@ class Spool:
         self.head = path
         self.tail = path + ".tail"
 
+    @reports_shortage
     def extents(self) -> list[tuple[int, int, str]]:
         """The start, end and file of each piece that is kept, in order."""
         pieces = [(0, self.head)]
@@ -36,6 +42,7 @@ class Spool:
     def kept(self, start: int, end: int) -> int:
         return sum(max(0, min(end, last) - max(start, first)) for first, last, _ in self.extents())
 
+    @reports_shortage
     def read(self, offset: int, limit: int) -> tuple[int, bytes]:
         """Up to `limit` unbroken bytes, and where they start: later than asked, past a gap."""
         parts: list[bytes] = []
@@ -69,11 +76,11 @@ class Spool:
         return pieces
 
     def remove(self) -> None:
-        import shutil
-
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self.head)
-        shutil.rmtree(self.tail, ignore_errors=True)
+        for _, _, path in self.extents():
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+        with contextlib.suppress(OSError):
+            os.rmdir(self.tail)
 
 
 class SpoolWriter:
@@ -94,14 +101,21 @@ class SpoolWriter:
         """Never fails: what cannot be stored becomes a gap, which readers are told of."""
         rest, end = memoryview(data), self.size + len(data)
         try:
+            if end > _SMALL_OUTPUT_BYTES:
+                self._leave_headroom(len(data))
             while rest:
                 if not self._room:
-                    rest = self._pass_over_doomed(rest)
+                    rest = self._skip_overwritten(rest)
                     self._begin_segment()
                 rest = rest[self._write(rest[: self._room]) :]
                 self._drop_oldest()
         except OSError as error:
             self.failure, self.size, self._room = error, end, 0
+
+    def _leave_headroom(self, size: int) -> None:
+        """Output must not take the last of the disk, or its command's end could not be recorded."""
+        if space.free_bytes(os.path.dirname(self.spool.head)) < space.HEADROOM_BYTES + size:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _write(self, data: memoryview) -> int:
         fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -121,16 +135,17 @@ class SpoolWriter:
             self._segments.append((self._path, written + (self._segments.pop()[1] if known else 0)))
         return written
 
-    def _pass_over_doomed(self, data: memoryview) -> memoryview:
-        """Segments that this same write would push out: under a small cap, thousands of files."""
+    def _skip_overwritten(self, data: memoryview) -> memoryview:
+        """Skip segments that this same write would push out. A small cap makes thousands."""
         excess = 0 if self._cap is None else max(0, len(data) - self._cap - 1)
-        doomed = excess - excess % self._segment_size
-        self.size += doomed
-        return data[doomed:]
+        skipped = excess - excess % self._segment_size
+        self.size += skipped
+        return data[skipped:]
 
     def _begin_segment(self) -> None:
         if not self._segments:
-            os.makedirs(self.spool.tail, mode=0o700, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(self.spool.tail, mode=0o700)
         self._path = f"{self.spool.tail}/{self.size}"
         self._room = self._segment_size
 

@@ -8,6 +8,8 @@ from typing import Any
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc import protocol
+from fumehood.base.rpc.watchdog import Watchdog
+from fumehood.policies.errors import FumehoodError
 
 
 async def receive(connection: socket.socket) -> Any:
@@ -32,27 +34,38 @@ async def exchange(
     connection: socket.socket,
     request: bytes,
     replies: list[Any],
-    patience: float | None,
+    watchdog: Watchdog,
     shield: bool,
 ) -> None:
     """A client's side of one request. If cancelled, it still waits for the reply, and adds it."""
-    await on_hub(lambda: _exchange(connection, request, replies, patience), shield=shield)
+    await on_hub(lambda: _exchange(connection, request, replies, watchdog), shield=shield)
 
 
 async def _exchange(
-    connection: socket.socket, request: bytes, replies: list[Any], patience: float | None
+    connection: socket.socket, request: bytes, replies: list[Any], watchdog: Watchdog
 ) -> None:
     connection.setblocking(False)
-    await hub().loop.sock_sendall(connection, request)
-    answer = in_background(receive(connection))
-    try:
-        if not (await asyncio.wait([answer], timeout=patience))[0]:
-            raise TimeoutError
+    is_sent = False
+
+    async def ask() -> Any:
+        nonlocal is_sent
+        await hub().loop.sock_sendall(connection, request)
+        is_sent = True
+        return await receive(connection)
+
+    async def await_answer() -> None:
+        while not (await asyncio.wait([answer], timeout=watchdog.interval))[0]:
+            watchdog.check()
         replies.append(answer.result())
+
+    answer = in_background(ask())
+    try:
+        await await_answer()
     except asyncio.CancelledError:
-        with contextlib.suppress(OSError):
-            await hub().loop.sock_sendall(connection, protocol.CANCEL)
-            replies.append(await answer)
+        if is_sent:
+            with contextlib.suppress(OSError, FumehoodError):
+                connection.send(protocol.CANCEL)
+                await await_answer()
         raise
     finally:
         answer.cancel()

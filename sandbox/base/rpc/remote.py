@@ -5,13 +5,18 @@ import errno
 import os
 import socket
 import weakref
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from fumehood.base import descriptors
 from fumehood.base.hub.blocking import is_blocking
 from fumehood.base.rpc import protocol
 from fumehood.base.rpc.stub import Stub
+from fumehood.base.rpc.watchdog import Watchdog
 from fumehood.policies.errors import FumehoodError, SandboxClosedError
+
+T = TypeVar("T")
 
 _GONE = (errno.ENOENT, errno.ECONNREFUSED, errno.ECONNRESET, errno.EPIPE, errno.EBADF, None)
 
@@ -19,10 +24,12 @@ _GONE = (errno.ENOENT, errno.ECONNREFUSED, errno.ECONNRESET, errno.EPIPE, errno.
 class RemoteStub(Stub):
     is_remote = True
 
-    def __init__(self, path: Path, sandbox_id: str, patience: float | None = None) -> None:
-        """With `patience`, a holder that is slower than that to answer is taken to be gone."""
+    def __init__(
+        self, path: Path, sandbox_id: str, patience: float | None = None, pid: int | None = None
+    ) -> None:
+        """`patience` and `pid` bound the wait for each answer: see `Watchdog`."""
         super().__init__(sandbox_id)
-        self._path, self._patience = path, patience
+        self._path, self._patience, self._pid = path, patience, pid
         # The holder ends what a client left unfinished when the client's connections close.
         self._spare: list[socket.socket] = []
         self._open: set[socket.socket] = set()
@@ -46,6 +53,8 @@ class RemoteStub(Stub):
         except OSError as error:
             if error.errno in _GONE:
                 raise SandboxClosedError("the sandbox's holder has gone; open a new one") from None
+            if error.errno in descriptors.EXHAUSTED:
+                raise FumehoodError(descriptors.NONE_LEFT) from None
             raise FumehoodError(f"cannot reach the holder at {self._path}: {error}") from None
         self._spare.append(connection)
         answers.append(protocol.outcome(replies[0]))
@@ -58,6 +67,7 @@ class RemoteStub(Stub):
         except IndexError:
             connection = socket.socket(socket.AF_UNIX)
         try:
+            connection.setblocking(False)  # a stopped holder's backlog may be full
             with protocol.address(self._path) as address:
                 connection.connect(address)
         except OSError:
@@ -69,24 +79,26 @@ class RemoteStub(Stub):
     async def _exchange(
         self, connection: socket.socket, request: bytes, replies: list[Any], shield: bool
     ) -> None:
+        watchdog = Watchdog(self._pid, self._patience)
         if not is_blocking():
             from fumehood.base.rpc.exchange import exchange  # noqa: PLC0415 (`exec` spares asyncio)
 
-            await exchange(connection, request, replies, self._patience, shield)
+            await exchange(connection, request, replies, watchdog, shield)
             return
-        connection.settimeout(self._patience)
-        connection.sendall(request)
+        unsent = memoryview(request)
+        while unsent:
+            unsent = unsent[_when_ready(connection, watchdog, connection.send, unsent) :]
         try:
-            connection.recv(1, socket.MSG_PEEK)
-        except OSError:
+            _when_ready(connection, watchdog, connection.recv, 1, socket.MSG_PEEK)
+        except (OSError, FumehoodError):
             raise
         except BaseException:  # Ctrl-C: the holder cleans up, and says when it has
             if not shield:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, FumehoodError):
                     connection.sendall(protocol.CANCEL)
-                    replies.append(_receive_message(connection))
+                    replies.append(_receive_message(connection, watchdog))
             raise
-        replies.append(_receive_message(connection))
+        replies.append(_receive_message(connection, watchdog))
 
     def forget_connections(self) -> None:
         """In a forked child, which must not share its parent's."""
@@ -95,16 +107,28 @@ class RemoteStub(Stub):
             self._open.pop().close()
 
 
-def _receive_message(connection: socket.socket) -> Any:
-    header = bytes(_receive(connection, protocol.HEADER.size))
-    return protocol.decode(header, _receive(connection, protocol.body_size(header)))
+def _when_ready(
+    connection: socket.socket, watchdog: Watchdog, transfer: Callable[..., T], *arguments: Any
+) -> T:
+    while True:
+        if connection.gettimeout() != watchdog.interval:
+            connection.settimeout(watchdog.interval)
+        try:
+            return transfer(*arguments)
+        except TimeoutError:
+            watchdog.check()
 
 
-def _receive(connection: socket.socket, size: int) -> bytearray:
+def _receive_message(connection: socket.socket, watchdog: Watchdog) -> Any:
+    header = bytes(_receive(connection, watchdog, protocol.HEADER.size))
+    return protocol.decode(header, _receive(connection, watchdog, protocol.body_size(header)))
+
+
+def _receive(connection: socket.socket, watchdog: Watchdog, size: int) -> bytearray:
     data = bytearray(size)
     missing = memoryview(data)
     while missing:
-        if not (count := connection.recv_into(missing)):
+        if not (count := _when_ready(connection, watchdog, connection.recv_into, missing)):
             raise ConnectionError
         missing = missing[count:]
     return data
@@ -121,9 +145,9 @@ def _close_all(connections: set[socket.socket]) -> None:
 _stubs: "weakref.WeakSet[RemoteStub]" = weakref.WeakSet()
 
 
-def _start_afresh() -> None:
+def _forget_all_connections() -> None:
     for stub in _stubs:
         stub.forget_connections()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_forget_all_connections)

@@ -17,6 +17,7 @@ from fumehood.holder.sandbox import HeldSandbox
 from fumehood.holder.signal_relay import SignalRelays
 from fumehood.policies.errors import ProcessEndedError, UsageError
 from fumehood.runtimes.guest.wire import SpawnFlag
+from fumehood.state.registry import processes
 
 
 class CommandHandler(CommandOperations):
@@ -85,7 +86,8 @@ class CommandHandler(CommandOperations):
 
     async def wait(self, *, pid: int, timeout: float | None) -> EndingData | None:
         command = self._commands.get(pid)
-        ending = command and await command.ended(timeout)
+        unwritten = processes.unwritten_ending(self._sandbox.store.db, pid)
+        ending = unwritten or (command and await command.ended(timeout))
         return ending.to_dict() if ending else None
 
     async def await_output(

@@ -1,5 +1,6 @@
 """A keeper's life: start one sandbox, serve it, and end when it is removed, lost or idle."""
 
+import asyncio
 import contextlib
 import os
 import pickle
@@ -19,6 +20,7 @@ from fumehood.holder.server import Server
 from fumehood.state.folder import open_store
 
 _LAST_ANSWERS_SECONDS = 5.0
+_FOLDER_CHECK_SECONDS = 5.0
 
 
 def main() -> None:
@@ -53,6 +55,7 @@ def _tell_creator(answer: dict[str, Any]) -> None:
 
 
 async def _keep(sandbox: HeldSandbox, server: Server, idle_timeout: float | None) -> None:
+    in_background(_close_when_unreachable(sandbox, server))
     wait, last_seen_busy = idle_timeout, time.monotonic()
     while not await sandbox.changed.until(lambda: sandbox.removed, wait):
         assert idle_timeout is not None
@@ -62,6 +65,13 @@ async def _keep(sandbox: HeldSandbox, server: Server, idle_timeout: float | None
         if (wait := last_used + idle_timeout - time.monotonic()) <= 0:
             await sandbox.close("idle")
     await server.changed.until(lambda: not server.calls, _LAST_ANSWERS_SECONDS)
+
+
+async def _close_when_unreachable(sandbox: HeldSandbox, server: Server) -> None:
+    """Without its registry and its socket, no program could ever find the sandbox or remove it."""
+    while not (sandbox.store.db.is_replaced() or server.is_unlinked()):
+        await asyncio.sleep(_FOLDER_CHECK_SECONDS)
+    await sandbox.close("its state folder was deleted or replaced")
 
 
 async def _has_work(sandbox: HeldSandbox) -> bool:

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fumehood.policies.errors import StateError
-from fumehood.state.audit import chain
-from fumehood.state.registry.database import PATIENCE_SECONDS, BusyError
+from fumehood.runtimes.host.locks import LockWaiter
+from fumehood.state import space
+from fumehood.state.audit import backlog, chain
+from fumehood.state.registry.database import BusyError, DiskFullError
 
 FILE_BYTES = 32 << 20
 FILES_KEPT = 16
@@ -47,6 +49,11 @@ class _End(NamedTuple):
 class AuditLog:
     def __init__(self, state_dir: Path) -> None:
         self.folder = f"{state_dir}/audit"
+        self._state_dir, self._backlog = state_dir, state_dir / "audit.backlog"
+        self._lock_path = f"{self.folder}.lock"
+        self._waiter = LockWaiter(
+            f"the audit log in {self.folder}", [self._lock_path], readers_block=True
+        )
         # Two entries are written for each command, so descriptors stay open between them.
         self._end: _End | None = None
         self._lock_file: io.FileIO | None = None
@@ -54,39 +61,76 @@ class AuditLog:
         _logs.add(self)
 
     def __del__(self) -> None:
-        self._let_go()
+        self._close_files()
 
-    def append(self, entries: Sequence[dict[str, Any]]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            with contextlib.suppress(BusyError):
-                return self.append_now(entries)
-            time.sleep(0.0005)
-        raise StateError(f"another program holds the audit log in {self.folder}; end or resume it")
+    def append(self, entries: Sequence[dict[str, Any]], *, use_reserve: bool = False) -> None:
+        """Wait for other writers. `use_reserve` is as for `Database.write`."""
+        for _ in self._waiter.attempts():
+            try:
+                self.append_now(entries)
+                return
+            except BusyError:
+                pass
+            except DiskFullError:
+                if not (use_reserve and space.release_reserve(self._state_dir)):
+                    raise
+
+    def append_eventually(self, entries: Sequence[dict[str, Any]]) -> None:
+        """Record what has happened already. If the log is locked, a later writer adds it."""
+        try:
+            self.append(entries, use_reserve=True)
+        except StateError:
+            if not self.set_aside(entries):
+                raise
+
+    def set_aside(self, entries: Sequence[dict[str, Any]]) -> bool:
+        """Leave entries for the next writer of the log. False if they cannot be stored."""
+        try:
+            backlog.add(self._backlog, entries)
+        except OSError:
+            return False
+        with self._turn:
+            self._close_files()  # the backlog is read when the log is opened
+        return True
+
+    def catch_up(self) -> None:
+        """Add the entries that were set aside, unless that would take a wait."""
+        with contextlib.suppress(OSError, BusyError, StateError):
+            if backlog.read(self._backlog):
+                self.append_now([])
 
     def append_now(self, entries: Sequence[dict[str, Any]]) -> None:
         """Raises BusyError rather than wait for another writer."""
         if not self._turn.acquire(blocking=False):
             raise BusyError
         try:
-            if not self._lock_file:
-                os.makedirs(self.folder, mode=0o700, exist_ok=True)
-                self._lock_file = _open_to_append(f"{self.folder}.lock")
+            self._lock_file = self._lock_file or _open_to_append(self._lock_path)
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             try:
-                self._write(entries)
+                self._write(self._lock_file, entries)
             finally:
                 fcntl.flock(self._lock_file, fcntl.LOCK_UN)
         except BlockingIOError:
             raise BusyError from None
+        except BusyError:
+            self._close_files()
+            raise
         except OSError as error:
-            self._let_go()
-            raise StateError(
-                f"cannot write the audit log in {self.folder} ({error.strerror}). Free some "
-                "space or descriptors, or use another FUMEHOOD_STATE_DIR."
+            self._close_files()
+            kind, fix = StateError, "Check the folder and the limit on open files (ulimit -n)"
+            if error.errno in space.FULL:
+                kind, fix = DiskFullError, space.FULL_ADVICE
+            raise kind(
+                f"cannot write the audit log in {self.folder} ({error.strerror}). {fix}, "
+                "or use another FUMEHOOD_STATE_DIR."
             ) from None
         finally:
             self._turn.release()
+
+    def reset_after_fork(self) -> None:
+        """A child that shared its parent's lock would not be kept out by it."""
+        self._turn = threading.Lock()
+        self._close_files()
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
         """Every line, oldest first, with its file's name and its number there."""
@@ -98,9 +142,13 @@ class AuditLog:
                         line += file.readline()
                     yield f"{name}:{number}", line
 
-    def _write(self, entries: Sequence[dict[str, Any]]) -> None:
-        end, data, expired = self._end, b"", []
+    def _write(self, lock_file: io.FileIO, entries: Sequence[dict[str, Any]]) -> None:
+        end, data, expired, waiting = self._end, b"", [], {}
         if not end or not self._is_current(end):
+            if not _is_at(lock_file, self._lock_path):  # the state folder was replaced
+                raise BusyError
+            waiting = backlog.read(self._backlog)
+            entries = [*(entry for batch in waiting.values() for entry in batch), *entries]
             name, size, tip, data = self._find_end()
             if size >= FILE_BYTES:
                 names = self._names()
@@ -109,7 +157,7 @@ class AuditLog:
                 name, size, data, entries = _name(tip.seq + 1), 0, b"", [checkpoint, *entries]
             if end:
                 end.file.close()
-            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            Path(self.folder).mkdir(mode=0o700, exist_ok=True)
             file = _open_to_append(self._path(name))
             end = self._end = _End(name, file, os.fstat(file.fileno()).st_ino, size, tip)
         tip, lines = end.tip, [data]
@@ -124,6 +172,8 @@ class AuditLog:
             end.file.truncate(end.size) if end.size else os.unlink(self._path(end.name))
             raise
         self._end = _End(end.name, end.file, end.inode, end.size + len(data), tip)
+        for added in waiting:
+            added.unlink()
         for old in expired:
             os.unlink(self._path(old))
 
@@ -134,7 +184,7 @@ class AuditLog:
             return False
         return now.st_ino == end.inode and now.st_size == end.size < FILE_BYTES
 
-    def _let_go(self) -> None:
+    def _close_files(self) -> None:
         for file in (self._lock_file, self._end and self._end.file):
             if file:
                 file.close()
@@ -169,6 +219,13 @@ def _name(first_seq: int) -> str:
     return f"audit-{first_seq:012}.jsonl"
 
 
+def _is_at(file: io.FileIO, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
 def _open_to_append(path: str) -> io.FileIO:
     return io.FileIO(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600))
 
@@ -176,11 +233,9 @@ def _open_to_append(path: str) -> io.FileIO:
 _logs: "weakref.WeakSet[AuditLog]" = weakref.WeakSet()
 
 
-def _start_afresh() -> None:
-    """A forked child would otherwise share its parent's lock, and so not be kept out by it."""
+def _reset_all() -> None:
     for log in _logs:
-        log._turn = threading.Lock()
-        log._let_go()
+        log.reset_after_fork()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_reset_all)

@@ -14,6 +14,7 @@ from fumehood.state.registry.sandboxes import own_scope
 
 MAX_TEXT_CHARACTERS = 1 << 20
 _MOST_UNWRITTEN = 10_000
+_log = logging.getLogger("fumehood")
 
 
 class Audit(Protocol):
@@ -45,7 +46,7 @@ class Recorder:
             self._log.append_now(self._unwritten)
             self._unwritten, self._failure = [], None
         except (BusyError, StateError):
-            self._writer = in_background(self._write_patiently())
+            self._writer = in_background(self._write_in_worker())
 
     async def written(self) -> None:
         """Raises StateError unless all is on record. What is not on record must not run."""
@@ -57,6 +58,12 @@ class Recorder:
     async def close(self) -> None:
         with contextlib.suppress(StateError):
             await self.written()
+        if entries := self._unwritten:
+            self._unwritten = []
+            try:
+                await in_worker(self._log.append_eventually, entries)
+            except StateError as error:
+                _log.warning("%d audit entries are lost: %s", len(entries), error)
 
     def redact(self, value: Any) -> Any:
         """A caller may put a secret's real value in a command; it must still reach no record."""
@@ -76,18 +83,19 @@ class Recorder:
         extra = len(text) - MAX_TEXT_CHARACTERS
         return text if extra <= 0 else f"{text[:MAX_TEXT_CHARACTERS]}[{extra} more characters]"
 
-    async def _write_patiently(self) -> None:
+    async def _write_in_worker(self) -> None:
         try:
+            self._failure = None
             while batch := self._unwritten[:]:
-                await in_worker(self._log.append, batch)
+                try:
+                    await in_worker(self._log.append, batch)
+                except StateError as error:
+                    self._failure = error
+                    if not await in_worker(self._log.set_aside, batch):
+                        return
                 del self._unwritten[: len(batch)]
                 if lost := self._lost:
                     self._lost = 0
                     self.note("entries_lost", count=lost)
-            self._failure = None
-        except StateError as error:
-            if not self._failure:
-                logging.getLogger("fumehood").warning("%s", error)
-            self._failure = error
         finally:
             self._writer = None

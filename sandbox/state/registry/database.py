@@ -1,21 +1,22 @@
 """One SQLite connection for each state folder, shared by this program's threads."""
 
+import contextlib
 import os
 import sqlite3
 import threading
-import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fumehood.policies.errors import StateError
+from fumehood.runtimes.host.locks import LockWaiter
+from fumehood.state import space
 from fumehood.state.registry.schema import MIGRATIONS, VERSION
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 
-PATIENCE_SECONDS = 120
 _LOG_BYTES = 4 << 20
 _WRITES_BETWEEN_LOG_CHECKS = 64
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
@@ -25,23 +26,43 @@ class BusyError(Exception):
     """The work could not be done without waiting, and was not done."""
 
 
+class DiskFullError(StateError):
+    """The state folder's disk has no blocks or no inodes left."""
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
+        # Work that could not be done in its time. It goes ahead of the next write.
+        self.deferred: dict[Hashable, Work[object]] = {}
         self._lock = threading.RLock()
+        self._waiter = LockWaiter(f"the registry {path}", [str(path), f"{path}-shm"])
         self._connection: sqlite3.Connection | None = None
+        self._file: os.stat_result | None = None
         self._writes_until_log_check = 0
         _databases.add(self)
 
     def __del__(self) -> None:
         self._disconnect()
 
-    def query(self, sql: str, *parameters: Any) -> list[Any]:
-        return self._patiently(lambda db: db.execute(sql, parameters).fetchall())
+    def is_replaced(self) -> bool:
+        """Whether the file that this program opened has been deleted, moved or replaced."""
+        try:
+            return bool(self._file and not os.path.samestat(self._file, os.stat(self.path)))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
 
-    def write(self, work: Work[T]) -> T:
-        """Do `work` in one transaction, waiting for other writers. It may be tried again."""
-        return self._patiently(lambda db: self._transact(db, work))
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
+        # Even a reader needs space, if it is the first to open the database.
+        return self._run(lambda db: db.execute(sql, parameters).fetchall(), use_reserve=True)
+
+    def write(self, work: Work[T], *, use_reserve: bool = False) -> T:
+        """Do `work` in one transaction, waiting for other writers. It may be tried again.
+
+        `use_reserve` is for work that ends or removes something. On a full disk it gets the space
+        that was set aside, which new work must not use up.
+        """
+        return self._run(lambda db: self._transact(db, work), use_reserve)
 
     def write_now(self, statement: Work[T]) -> T:
         """As `write`, but raises BusyError rather than wait for a lock or for the disk.
@@ -51,26 +72,36 @@ class Database:
         if not self._lock.acquire(blocking=False):
             raise BusyError
         try:
-            if self._connection is None or self._log_is_full():
+            if self._connection is None or self.deferred or self._log_is_full():
                 raise BusyError
             self._writes_until_log_check -= 1
             return self._attempt(statement)
+        except DiskFullError:  # `write` can make room, which takes time
+            raise BusyError from None
         finally:
             self._lock.release()
 
-    def _patiently(self, work: Work[T]) -> T:
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.0002
-        while time.monotonic() < deadline:
+    def empty_log(self) -> bool:
+        """Give the space of the write-ahead log back to the disk. False if that cannot be done."""
+        with self._lock, contextlib.suppress(sqlite3.Error):
+            if db := self._connection:
+                return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+        return False
+
+    def _run(self, work: Work[T], use_reserve: bool) -> T:
+        attempts, has_emptied_log = self._waiter.attempts(), False
+        while True:
+            next(attempts)
             try:
                 with self._lock:
                     return self._attempt(work)
             except BusyError:
-                time.sleep(pause)
-                pause = min(pause * 1.5, 0.01)
-        raise StateError(
-            f"another program has held the registry {self.path} for {PATIENCE_SECONDS} s. "
-            "End or resume it, or use another FUMEHOOD_STATE_DIR."
-        )
+                pass
+            except DiskFullError:
+                if not has_emptied_log and self.empty_log():
+                    has_emptied_log = True
+                elif not (use_reserve and space.release_reserve(self.path.parent)):
+                    raise
 
     def _attempt(self, work: Work[T]) -> T:
         try:
@@ -89,16 +120,20 @@ class Database:
         with db:
             db.execute("BEGIN IMMEDIATE")
             self._writes_until_log_check -= 1
-            return work(db)
+            deferred = self.deferred.copy()
+            for earlier in deferred.values():
+                earlier(db)
+            result = work(db)
+        for key in deferred:
+            del self.deferred[key]
+        return result
 
     def _log_is_full(self) -> bool:
         if self._writes_until_log_check > 0:
             return False
-        try:
+        with contextlib.suppress(OSError):
             if os.stat(f"{self.path}-wal").st_size > _LOG_BYTES:
                 return True
-        except FileNotFoundError:
-            pass
         self._writes_until_log_check = _WRITES_BETWEEN_LOG_CHECKS
         return False
 
@@ -114,6 +149,8 @@ class Database:
             )
             if version < VERSION:
                 self._migrate(db)
+            with contextlib.suppress(OSError):
+                self._file = os.stat(self.path)
         except BaseException:
             db.close()
             raise
@@ -140,16 +177,28 @@ class Database:
                 db.execute(f"PRAGMA user_version={version + 1}")
 
     def _explain(self, error: sqlite3.Error, code: int) -> StateError:
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            fix = "Its disk is full or failing: free some space"
+        may_be_full = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+        kind = StateError
+        if code == sqlite3.SQLITE_FULL or (may_be_full and space.is_full(self.path.parent)):
+            kind, fix = DiskFullError, space.FULL_ADVICE
+        elif code == sqlite3.SQLITE_IOERR:
+            fix = "Its disk is failing or over its quota: mend that"
         elif code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
             fix = "Check its permissions, free space and the limit on open files (ulimit -n)"
         else:
             fix = "It is damaged, and was left as it is: move the state folder aside"
-        return StateError(
+        return kind(
             f"cannot use the registry {self.path} ({error}). {fix}, "
             "or use another FUMEHOOD_STATE_DIR."
         )
+
+    def pause_for_fork(self) -> None:
+        """A child that inherited a connection would believe in file locks that it does not hold."""
+        self._lock.acquire()
+        self._disconnect()
+
+    def resume_after_fork(self) -> None:
+        self._lock.release()
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -162,16 +211,14 @@ _held_over_fork: list[Database] = []
 
 
 def _before_fork() -> None:
-    # A child that inherited a connection would believe in file locks that it does not hold.
     for database in list(_databases):
-        database._lock.acquire()
-        database._disconnect()
+        database.pause_for_fork()
         _held_over_fork.append(database)
 
 
 def _after_fork() -> None:
     while _held_over_fork:
-        _held_over_fork.pop()._lock.release()
+        _held_over_fork.pop().resume_after_fork()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

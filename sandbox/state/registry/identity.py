@@ -1,8 +1,20 @@
-"""Names a holder so exactly that its death can be proved."""
+"""Names the program that holds a sandbox, so exactly that its death can be proved.
+
+An identity is five words: the host name, the boot id, the pid namespace, the pid and the process's
+start time. Older releases read the same rows, so the form cannot change.
+"""
 
 import functools
 import os
 import sys
+from typing import Literal
+
+from fumehood.base.descriptors import reports_shortage
+from fumehood.runtimes.host.processes import status_of
+
+# `elsewhere` is another machine or container, or an earlier boot under another host name. Nothing
+# here can tell those apart, or say whether the holder lives.
+HolderState = Literal["running", "stopped", "dead", "elsewhere"]
 
 
 def this_program() -> str:
@@ -10,45 +22,49 @@ def this_program() -> str:
 
 
 @functools.cache
+@reports_shortage
 def _identify(pid: int) -> str:
-    return " ".join([os.uname().nodename.replace(" ", "_"), *_world(), str(pid), _birth(pid) or ""])
+    status = status_of(pid)
+    host = os.uname().nodename.replace(" ", "_")
+    return " ".join([host, *_boot_and_namespace(), str(pid), status.started if status else ""])
 
 
-def pid_of(holder: str) -> int:
-    return int(holder.split(" ")[3])
+def host_of(holder: str) -> str:
+    return holder.partition(" ")[0]
+
+
+def local_pid(holder: str) -> int | None:
+    """None unless the pid is one of this boot and pid namespace. Its process may have died."""
+    _, boot, namespace, pid, _ = holder.split(" ")
+    return int(pid) if [boot, namespace] == this_program().split(" ")[1:3] else None
+
+
+@reports_shortage
+def state_of(holder: str) -> HolderState:
+    if holder == this_program():
+        return "running"
+    host, boot, _, _, started = holder.split(" ")
+    if (pid := local_pid(holder)) is None:
+        own_host, own_boot, *_ = this_program().split(" ")
+        return "dead" if host == own_host and boot != own_boot else "elsewhere"
+    if not (status := status_of(pid)) or status.started != started:
+        return "dead"
+    return "stopped" if status.is_stopped else "running"
 
 
 def is_dead(holder: str) -> bool:
-    """True only on proof. A holder on another machine or in another container may be alive."""
-    if holder == this_program():
-        return False
-    machine, boot, namespace, pid, birth = holder.split(" ")
-    own_machine, own_boot, own_namespace, *_ = this_program().split(" ")
-    if boot != own_boot:
-        return machine == own_machine
-    return namespace == own_namespace and _birth(int(pid)) != birth
+    """True only on proof."""
+    return state_of(holder) == "dead"
 
 
-def _world() -> tuple[str, str]:
+def live_pid(holder: str) -> int | None:
+    """The holder's pid, only if that is its process now. No other may be shown or signalled."""
+    return local_pid(holder) if state_of(holder) in ("running", "stopped") else None
+
+
+def _boot_and_namespace() -> tuple[str, str]:
     if sys.platform == "linux":
         with open("/proc/sys/kernel/random/boot_id") as boot:
             return boot.read().strip(), str(os.stat("/proc/self/ns/pid").st_ino)
     else:
-        return "-", "-"  # birth times are absolute there, so they differ after a reboot
-
-
-def _birth(pid: int) -> str | None:
-    if sys.platform == "linux":
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as stat:
-                fields = stat.read().rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError):
-            return None
-        return None if not fields or fields[0] in b"ZX" else fields[19].decode()
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        return None if process.status() == "zombie" else str(process.create_time())
-    except psutil.NoSuchProcess:
-        return None
+        return "-", "-"  # start times are absolute there, so they differ after a reboot

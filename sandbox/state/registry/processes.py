@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import sqlite3
@@ -9,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from fumehood.policies.errors import ProcessEndedError, UsageError
+from fumehood.policies.errors import ProcessEndedError, StateError, UsageError
 from fumehood.state.registry.database import Database
 from fumehood.state.registry.identity import is_dead
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:  # loaded late, as `fumehood exec` can do without
     from fumehood.base.results import Ending, ProcessInfo, Status
 
 MAX_ID_LENGTH = 256
+UNMEASURED = -1  # stored_bytes of a row whose holder never said
 _DERIVED_ID = re.compile(r"(?:process-)?([0-9]{1,18})")
 _COLUMNS = (
     "pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, ending, holder"
@@ -88,6 +90,21 @@ def end(
     return cursor.rowcount == 1
 
 
+class End:
+    """The work of `end`. While it is deferred, under its pid, this program reads it as done."""
+
+    def __init__(self, pid: int, ending: Ending, stored_bytes: int = 0) -> None:
+        self.pid, self.ending, self._stored_bytes = pid, ending, stored_bytes
+
+    def __call__(self, db: sqlite3.Connection) -> bool:
+        return end(db, self.pid, self.ending, self._stored_bytes)
+
+
+def unwritten_ending(database: Database, pid: int) -> Ending | None:
+    work = database.deferred.get(pid)
+    return work.ending if isinstance(work, End) else None
+
+
 def note_stored(db: sqlite3.Connection, pid: int, stored_bytes: int) -> None:
     db.execute("UPDATE processes SET stored_bytes = ? WHERE pid = ?", (stored_bytes, pid))
 
@@ -124,7 +141,7 @@ def running(database: Database, scope: str | None = None) -> list[ProcessInfo]:
         found = select(database, "status = 'running'", source=rows)
     else:
         found = select(database, "status = 'running' AND scope = ?", scope, source=rows)
-    return sorted(found, key=lambda process: process.pid)
+    return sorted((info for info in found if not info.ending), key=lambda info: info.pid)
 
 
 def select(
@@ -132,17 +149,19 @@ def select(
 ) -> list[ProcessInfo]:
     """No row is given as running if its holder is known to have died."""
     sql = f"SELECT {_COLUMNS} FROM {source} WHERE {condition}"
+    unwritten = {w.pid: w.ending for w in database.deferred.copy().values() if isinstance(w, End)}
     rows = database.query(sql, *parameters)
     holders = {row[-1] for row in rows if row[6] == "running" and row[-1]}
-    if dead := list(filter(is_dead, holders)):
-        database.write(lambda db: abandon(db, *dead))
-        rows = database.query(sql, *parameters)
-    return [_info(*row[:-1]) for row in rows]
+    if dead := set(filter(is_dead, holders)):
+        with contextlib.suppress(StateError):  # a locked or full registry can still be read
+            database.write(lambda db: abandon(db, *dead))
+            rows = database.query(sql, *parameters)
+    return [_info(row, unwritten.get(row[0]), row[-1] in dead) for row in rows]
 
 
 def abandon(db: sqlite3.Connection, *holders: str) -> None:
-    """End the rows of holders that are proved dead. What became of them is not known."""
-    from fumehood.base.results import Ending
+    """End the rows of holders that have gone. What became of their processes is not known."""
+    from fumehood.base.results import Ending  # noqa: PLC0415 (`exec` spares it)
 
     rows = db.execute(
         "SELECT pid, holder FROM processes INDEXED BY running_processes WHERE status = 'running'"
@@ -151,22 +170,16 @@ def abandon(db: sqlite3.Connection, *holders: str) -> None:
         end(db, pid, Ending("sandbox_lost"), UNMEASURED, "abandoned")
 
 
-UNMEASURED = -1  # stored_bytes of a row whose holder never said
+def _info(row: Sequence[Any], unwritten: Ending | None, holder_is_dead: bool) -> ProcessInfo:
+    from fumehood.base.results import Ending, ProcessInfo  # noqa: PLC0415 (`exec` spares it)
 
-
-def _info(*row: Any) -> ProcessInfo:
-    from fumehood.base.results import Ending, ProcessInfo
-
-    pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, ending = row
+    pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, stored, _ = row
+    ending = Ending.from_dict(json.loads(stored)) if stored else None
+    if status == "running" and unwritten:
+        status, ended_at, ending = unwritten.status, time.time(), unwritten
+    elif status == "running" and holder_is_dead:
+        status, ended_at, ending = "abandoned", time.time(), Ending("sandbox_lost")
+    name, command = process_id or f"process-{pid}", json.loads(command)
     return ProcessInfo(
-        pid,
-        process_id or f"process-{pid}",
-        scope,
-        sandbox,
-        kind,
-        json.loads(command),
-        status,
-        started_at,
-        ended_at,
-        Ending.from_dict(json.loads(ending)) if ending else None,
+        pid, name, scope, sandbox, kind, command, status, started_at, ended_at, ending
     )

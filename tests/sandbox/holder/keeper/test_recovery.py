@@ -16,7 +16,7 @@ from fumehood import FumehoodError, ProcessRegistry, SandboxClosedError, Sandbox
 from fumehood.holder.housekeeping import clear_abandoned
 from fumehood.state.folder import open_store
 from fumehood.state.registry import processes, sandboxes
-from fumehood.state.registry.identity import is_dead, pid_of, this_program
+from fumehood.state.registry.identity import is_dead, local_pid, this_program
 from support import eventually
 from support.programs import fumehood, is_alive, reported, start_program, traces
 
@@ -94,7 +94,7 @@ def test_kills_at_seeded_points(state_dir):
         source = WORK + "work(SandboxContext.create(sys.argv[1]))"
         with start_program(source, name, stderr=subprocess.DEVNULL) as client:
             (record,) = eventually(lambda: sandboxes.select(store.db, "name = ?", name))  # noqa: B023
-            keeper = psutil.Process(pid_of(record.holder))
+            keeper = psutil.Process(local_pid(record.holder))
             seen.add(record.id)
             time.sleep(chance.choice([0.03, 0.4]) * chance.random())  # in its start, or its work
             waiters = [_waiter(store, info) for info in processes.running(store.db)]

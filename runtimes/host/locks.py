@@ -1,0 +1,111 @@
+"""Waits for a file lock that another program holds, but not for a program that is stuck."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+from fumehood.policies.errors import StateError
+from fumehood.runtimes.host import processes
+
+STOPPED_SECONDS = 0.5  # a tracer stops a program again and again, but only for moments
+_IDLE_SECONDS = 2.0
+_NOTICE_SECONDS = 2.0
+_LOOK_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 0.01
+BRIEF_LOCK_SECONDS = 60
+
+
+class LockWaiter:
+    """Paces the attempts to take one lock, and looks at who holds it meanwhile.
+
+    Args:
+        what: What the lock guards, for messages.
+        paths: The files that are locked.
+        is_brief: The lock is meant to be held for moments. Then a holder that sleeps is stuck
+            too, and no wait is longer than BRIEF_LOCK_SECONDS.
+        readers_block: Whether a shared lock on the files keeps this waiter out.
+    """
+
+    def __init__(
+        self, what: str, paths: Sequence[str], *, is_brief: bool = True, readers_block: bool = False
+    ) -> None:
+        self._what, self._paths = what, paths
+        self._is_brief, self._readers_block = is_brief, readers_block
+        # Since when each holder has done nothing. It outlasts one wait, so that calls which queue
+        # behind a stuck holder do not each take the time to find that out.
+        self._inactive: dict[tuple[int, processes.Status], float] = {}
+
+    def attempts(self) -> Iterator[None]:
+        """Yields whenever the lock should be tried. Raises StateError rather than end."""
+        yield
+        began, pause, has_told = time.monotonic(), 0.0002, False
+        next_look = began if self._inactive else began + _LOOK_SECONDS
+        while True:
+            if (now := time.monotonic()) >= next_look:
+                next_look, holders = now + _LOOK_SECONDS, self._check_holders(now)
+                if self._is_brief and now - began > BRIEF_LOCK_SECONDS:
+                    raise StateError(
+                        f"{self._what} has been locked for {BRIEF_LOCK_SECONDS} s, by "
+                        f"{_names(holders)}. End that, or use another FUMEHOOD_STATE_DIR."
+                    )
+                if not has_told and now - began > _NOTICE_SECONDS:
+                    import logging  # noqa: PLC0415 (`exec` spares it)
+
+                    has_told, log = True, logging.getLogger("fumehood")
+                    log.warning("waiting for %s, which has locked %s", _names(holders), self._what)
+            time.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+            yield
+
+    def _check_holders(self, now: float) -> list[int]:
+        """Gives the holders' pids, or raises StateError if one is stuck."""
+        holders: list[int] = []
+        inactive = {}
+        with contextlib.suppress(OSError):  # not Linux, or no descriptor to look with
+            holders = _holders(self._paths, self._readers_block)
+            for pid in holders:
+                status = processes.status_of(pid)
+                if status and (status.is_stopped or (self._is_brief and processes.is_asleep(pid))):
+                    inactive[pid, status] = self._inactive.get((pid, status), now)
+        self._inactive = inactive
+        for (pid, status), since in inactive.items():
+            if status.is_stopped and now - since >= STOPPED_SECONDS:
+                fix = f"is stopped. {processes.stopped_advice(pid)}"
+            elif now - since >= _IDLE_SECONDS:
+                fix = f"does nothing with it. Have it let go, or end it with `kill {pid}`."
+            else:
+                continue
+            raise StateError(f"{self._what} is locked by {processes.describe(pid)}, which {fix}")
+        return holders
+
+
+def _names(pids: list[int]) -> str:
+    return " and ".join(map(processes.describe, pids)) or "another program"
+
+
+def _holders(paths: Sequence[str], with_readers: bool) -> list[int]:
+    files = set()
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(path)
+            files.add((status.st_dev, status.st_ino))
+    inodes, pids = {str(inode) for _, inode in files}, set()
+    with open("/proc/locks") as table:
+        for line in table:
+            match line.split():  # the line of a lock that is only waited for has one more word
+                case [_, _, _, access, pid, place, _, _] if place.rpartition(":")[2] in inodes:
+                    if access == "WRITE" or with_readers:
+                        pids.add(int(pid))
+    return sorted(pid for pid in pids if _has_open(pid, files))
+
+
+def _has_open(pid: int, files: set[tuple[int, int]]) -> bool:
+    """/proc/locks is not enough: on btrfs and overlayfs it names another device than stat does."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                status = os.stat(f"/proc/{pid}/fd/{name}")
+                if (status.st_dev, status.st_ino) in files:
+                    return True
+    return False

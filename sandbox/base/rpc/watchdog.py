@@ -1,0 +1,45 @@
+"""Ends a client's wait for a holder that cannot answer."""
+
+import contextlib
+import time
+
+from fumehood.policies.errors import FumehoodError
+from fumehood.runtimes.host import processes
+from fumehood.runtimes.host.locks import STOPPED_SECONDS
+
+_FIRST_INTERVAL_SECONDS = 0.125
+_LONGEST_INTERVAL_SECONDS = 1.0
+
+
+class Watchdog:
+    """For one call. Its client calls `check` whenever `interval` has passed with no answer.
+
+    Args:
+        pid: The holder's, if it is a process of this system.
+        patience: A holder that is stopped, or slower than this many seconds, is taken to be gone.
+    """
+
+    def __init__(self, pid: int | None, patience: float | None) -> None:
+        self.interval = _FIRST_INTERVAL_SECONDS
+        self._pid = pid
+        self._deadline = None if patience is None else time.monotonic() + patience
+        self._stopped: tuple[processes.Status, float] | None = None  # as first seen, and when
+
+    def check(self) -> None:
+        """Raises TimeoutError when the patience ends, or FumehoodError if the holder is stopped."""
+        now, status = time.monotonic(), None
+        with contextlib.suppress(OSError):  # no descriptor to look with
+            status = processes.status_of(self._pid) if self._pid else None
+        is_stopped = bool(status and status.is_stopped)
+        if self._deadline is not None and (is_stopped or now >= self._deadline):
+            raise TimeoutError
+        if not (self._pid and status and is_stopped):
+            self.interval = min(self.interval * 2, _LONGEST_INTERVAL_SECONDS)
+            self._stopped = None
+        elif not self._stopped or self._stopped[0] != status:
+            self.interval, self._stopped = _FIRST_INTERVAL_SECONDS, (status, now)
+        elif now - self._stopped[1] >= STOPPED_SECONDS:
+            raise FumehoodError(
+                f"the program that holds the sandbox, {processes.describe(self._pid)}, is stopped. "
+                f"{processes.stopped_advice(self._pid)}"
+            )

@@ -1,0 +1,67 @@
+"""Writes to the registry from the hub, which must not wait for a lock or for the disk."""
+
+import asyncio
+import logging
+from collections.abc import Hashable
+from typing import TypeVar
+
+from fumehood.base.hub.loop import despite_cancellation, in_background, in_worker, limited
+from fumehood.policies.errors import StateError
+from fumehood.state.registry.database import BusyError, Database, Work
+
+T = TypeVar("T")
+
+_AWAITED_SECONDS = 1.0
+_RETRY_PAUSES = (0.25, 0.5, 1, *[2] * 30, *[30] * 120)  # an hour; later writes still take it along
+
+_retries: "dict[Database, asyncio.Task[None]]" = {}
+
+
+async def write(database: Database, work: Work[T]) -> tuple[T, bool]:
+    """One statement. Most take microseconds, and run on the spot; the rest get a thread.
+
+    It is seen through even if the caller is cancelled, and says whether that happened.
+    """
+    try:
+        return database.write_now(work), False
+    except BusyError:
+        return await despite_cancellation(_in_turn(database, work))
+
+
+async def write_eventually(database: Database, key: Hashable, work: Work[object]) -> None:
+    """Record what has happened already. This neither fails nor keeps a result waiting for long.
+
+    If the registry is locked or full, the work stays in `database.deferred` until it can be done.
+    """
+    database.deferred[key] = work
+    await asyncio.wait([in_background(_write_deferred(database))], timeout=_AWAITED_SECONDS)
+
+
+async def _in_turn(database: Database, work: Work[T], use_reserve: bool = False) -> T:
+    async with limited(f"writes to {database.path}", 1):
+        return await in_worker(lambda: database.write(work, use_reserve=use_reserve))
+
+
+async def _try_deferred(database: Database) -> StateError | None:
+    try:
+        if database.deferred:
+            await _in_turn(database, lambda _: None, use_reserve=True)
+    except StateError as error:
+        return error
+    return None
+
+
+async def _write_deferred(database: Database) -> None:
+    if (error := await _try_deferred(database)) and database not in _retries:
+        logging.getLogger("fumehood").warning("a command's end is not recorded yet: %s", error)
+        _retries[database] = in_background(_retry(database))
+
+
+async def _retry(database: Database) -> None:
+    try:
+        for pause in _RETRY_PAUSES:
+            await asyncio.sleep(pause)
+            if not await _try_deferred(database):
+                return
+    finally:
+        del _retries[database]

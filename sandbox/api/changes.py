@@ -15,10 +15,10 @@ from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.receiving import name_list, receive
 from fumehood.capabilities.workspace import writing
-from fumehood.capabilities.workspace.applying import ApplyError, Landing
+from fumehood.capabilities.workspace.applying import ApplyError, ApplyPlan
 from fumehood.capabilities.workspace.own_tips import OwnTips
-from fumehood.capabilities.workspace.patch import Side, patch
-from fumehood.capabilities.workspace.places import Places
+from fumehood.capabilities.workspace.patch import PatchFile, patch
+from fumehood.capabilities.workspace.places import SpecialPaths
 from fumehood.capabilities.workspace.review import Change, ContentStore, Version, compare, shown
 from fumehood.capabilities.workspace.roles import in_git_data
 from fumehood.policies.errors import UsageError
@@ -117,12 +117,12 @@ class AsyncChanges(abc.ABC):
             "".join(patch(name, self._side(old), self._side(new))) for name, old, new in sides
         )
 
-    def _side(self, version: Version | None) -> Side | None:
+    def _side(self, version: Version | None) -> PatchFile | None:
         if not version:
             return None
         mode = "100755" if version.entry.mode & 0o100 else "100644"
         content = b"".join(self._store.pieces(version))
-        return Side("120000" if version.entry.kind == "symlink" else mode, content)
+        return PatchFile("120000" if version.entry.kind == "symlink" else mode, content)
 
     def _names(self, paths: Any) -> set[str]:
         try:
@@ -156,18 +156,18 @@ class _WorkspaceChanges(AsyncChanges):
         self,
         client: Client,
         holder: Holder,
-        places: Places,
+        special: SpecialPaths,
         store: ContentStore,
         changes: list[Change],
         in_place: bool,
     ) -> None:
-        super().__init__(places.root, store, changes)
+        super().__init__(special.root, store, changes)
         self._state, self._scope, self._holder = client.store, client.registry.name, holder
-        self._places, self._in_place = places, in_place
+        self._special, self._in_place = special, in_place
         self._tips = OwnTips(client.store.db, ObjectReader())
         if not in_place:
-            with on_host(), Beneath(places.root) as tree:
-                self.protected = Landing(tree, store, changes).protected(places)
+            with on_host(), Beneath(special.root) as tree:
+                self.protected = ApplyPlan(tree, store, changes).protected(special)
 
     async def _apply(self, chosen: list[Change]) -> None:
         if self._in_place:
@@ -177,19 +177,19 @@ class _WorkspaceChanges(AsyncChanges):
             await off_loop(lambda: self._write(chosen, written))
         finally:
             self.decided.update(change.name for change in written)
-            await _settle(self._holder, written)
+            await _update_baseline(self._holder, written)
 
     def _write(self, chosen: list[Change], written: list[Change]) -> None:
-        with on_host(), Beneath(self._places.root) as tree:
-            landing = Landing(tree, self._store, chosen)
-            refused = landing.protected(self._places), landing.conflicts()
+        with on_host(), Beneath(self._special.root) as tree:
+            plan = ApplyPlan(tree, self._store, chosen)
+            refused = plan.protected(self._special), plan.conflicts()
             if any(refused):
                 raise ApplyError(*refused)
             self._log([change.name for change in chosen])
-            for name, new in landing.branches():
+            for name, new in plan.branches():
                 writing.make_folders(tree, os.path.dirname(name))  # its repository may be new
                 self._tips.before_branch_moves(f"{self._root}/{name}", new)
-            for change in landing.write():
+            for change in plan.write():
                 change.expected = tree.entry(change.name) if change.new else None
                 written.append(change)
 
@@ -199,7 +199,7 @@ class _WorkspaceChanges(AsyncChanges):
         self._state.audit_log.append([entry])
 
 
-async def _settle(holder: Holder, changes: list[Change]) -> None:
+async def _update_baseline(holder: Holder, changes: list[Change]) -> None:
     if changes:
         paths = [(change.name, change.inside, change.expected) for change in changes]
         await unless_closed(holder.changes_settle(paths=paths))
@@ -208,18 +208,18 @@ async def _settle(holder: Holder, changes: list[Change]) -> None:
 async def collect(client: Client) -> AsyncChanges:
     holder = await client.holder()
     found = await holder.changes_find()
-    places, originals = Places(*found["places"]), found["originals"]
-    suspects = [
+    special, originals = SpecialPaths(*found["places"]), found["originals"]
+    candidates = [
         Change(name, None, None, Entry.parse(now), Entry.parse(host))
         for name, now, host in found["suspects"]
         if not (originals and in_git_data(name))
     ]
     with on_host():
         store = ContentStore(client.store.path)
-    if names := name_list([change.name for change in suspects if change.inside]):
-        await receive(holder, store, "pick", places.root, names=names)
-    changes, touched = await off_loop(lambda: compare(store, places.root, originals, suspects))
-    await _settle(holder, touched)
+    if names := name_list([change.name for change in candidates if change.inside]):
+        await receive(holder, store, "pick", special.root, names=names)
+    changes, touched = await off_loop(lambda: compare(store, special.root, originals, candidates))
+    await _update_baseline(holder, touched)
     return await off_loop(
-        lambda: _WorkspaceChanges(client, holder, places, store, changes, bool(originals))
+        lambda: _WorkspaceChanges(client, holder, special, store, changes, bool(originals))
     )

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace import git_files, roles, states, writing
-from fumehood.capabilities.workspace.manifest import same
-from fumehood.capabilities.workspace.places import Places
+from fumehood.capabilities.workspace.places import SpecialPaths
 from fumehood.capabilities.workspace.protection import Protection
 from fumehood.capabilities.workspace.review import Change, ContentStore, Version
 from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.stamps import is_unchanged
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies import protected
 from fumehood.policies.errors import FumehoodError
@@ -20,7 +20,21 @@ from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 
 class ApplyError(FumehoodError):
-    """Changes were refused, and nothing was written."""
+    """`apply()` refused some of the chosen changes, so it wrote none of them.
+
+    To apply the rest, call it again with `exclude=error.protected + error.conflicts`.
+
+    Args:
+        protected: The paths that were refused as protected.
+        conflicts: The paths that were refused as conflicts.
+
+    Attributes:
+        protected: The chosen paths that the policy hides, or that the host would run unasked, such
+            as a git hook. They are relative to the workspace.
+        conflicts: The chosen paths that have changed on the host too, since the sandbox last
+            agreed with it. They are relative to the workspace.
+        advice: What to do next, as the message's last sentence.
+    """
 
     advice = "Leave those out with apply(exclude=[...])."
 
@@ -40,8 +54,8 @@ def _is_folder(version: Version | None) -> bool:
     return version is not None and version.entry.kind == "directory"
 
 
-class Landing:
-    """Also a view of the workspace as it would be afterwards."""
+class ApplyPlan:
+    """Checks and writes a set of changes. It is also a `TreeView` of the workspace afterwards."""
 
     def __init__(self, tree: Beneath, store: ContentStore, changes: Sequence[Change]) -> None:
         self.root, self._tree, self._store = tree.root, tree, store
@@ -60,9 +74,11 @@ class Landing:
         states.check_size(change.new.entry.size)
         return FileState.of(change.new.entry.mode, b"".join(self._store.pieces(change.new)))
 
-    def protected(self, places: Places) -> list[str]:
-        linked, lifted = ([f"{self.root}/{n}" for n in names] for names in places[1:3])
-        protection, hidden = Protection(linked, lifted), Subtrees(places.hidden)
+    def protected(self, special: SpecialPaths) -> list[str]:
+        """The changed names that must be refused, because they are hidden or could run."""
+        linked = [f"{self.root}/{name}" for name in special.protected]
+        lifted = [f"{self.root}/{name}" for name in special.lifted]
+        protection, hidden = Protection(linked, lifted), Subtrees(special.hidden)
         return sorted(
             name
             for name in self._changes
@@ -88,10 +104,10 @@ class Landing:
         if role is Role.CONFIG and host and all(not s or s.is_file for s in (new, host)):
             allow_all = protection.allows_any_key(self, name)
             return bool(git_files.merge_config(self, name, host, host, new, allow_all).risky)
-        return not all(git_files.is_inert(self, name, role, s) for s in (new, host) if s)
+        return not all(git_files.is_harmless(self, name, role, s) for s in (new, host) if s)
 
     def _completes_repository(self, name: str, protection: Protection) -> bool:
-        """What is there already may become the config or the hooks of a git folder."""
+        """Whether a new name makes a git folder of one that already has risky config or hooks."""
         folder, leaf = posixpath.split(name)
         if leaf.casefold() not in protected.GIT_SHAPE or self._tree.entry(name):
             return False
@@ -102,8 +118,8 @@ class Landing:
             each not in self._changes
             and not protection.role(self._tree, each)
             and (state := states.read_state(self._tree, each))
-            and not git_files.is_inert(self, each, protection.role(self, each), state)
-            for each in git_files.obeyed_files(self._tree, folder)
+            and not git_files.is_harmless(self, each, protection.role(self, each), state)
+            for each in git_files.control_files(self._tree, folder)
         )
 
     def branches(self) -> Iterator[tuple[str, State]]:
@@ -117,9 +133,10 @@ class Landing:
                 yield name, self._new_state(name)
 
     def conflicts(self) -> list[str]:
+        """The changed names that the host has changed too."""
         found = [name for name, change in self._changes.items() if self._conflicts(change)]
         git_changes = [name for name in self._changes if roles.in_git_data(name)]
-        # `git status` rewrites the index on both sides. With no other change, the host's stands.
+        # `git status` rewrites the index on both sides. If that is all, keep the host's.
         if all(name.endswith(".git/index") for name in git_changes):
             dropped = set(git_changes).intersection(found)
             for name in dropped:
@@ -139,10 +156,10 @@ class Landing:
             inner = self._tree.children(change.name)
             if change.new and any(self.entry(entry.name) for entry in inner):
                 return True
-        return not same(now, change.expected) and bool(now or change.new)
+        return not is_unchanged(now, change.expected) and bool(now or change.new)
 
     def write(self) -> Iterator[Change]:
-        """Yields each as it lands. What is only deleted goes last, and git's objects first."""
+        """Write the changes, yielding each when done. Git's objects go first, deletions last."""
         changes = sorted(self._changes.values(), key=lambda change: change.name)
         replaced = Subtrees(
             c.name for c in changes if c.new and _is_folder(c.old) != _is_folder(c.new)
@@ -170,7 +187,7 @@ class Landing:
                 return
             try:
                 writing.remove(self._tree, name, is_folder=True)
-            except OSError as error:  # one that the host has put something in stays
+            except OSError as error:  # keep a folder in which the user has put something
                 if new or error.errno != errno.ENOTEMPTY:
                     raise
         elif before and (not new or _is_folder(new)):

@@ -1,5 +1,7 @@
-"""Names the commits that hold a version of a protected file which the user never had: a checkout
-on the host would make it live."""
+"""Warns of commits that contain an untrusted version of a protected file.
+
+The file itself is held, but a checkout of that commit on the host would write it.
+"""
 
 import contextlib
 import os
@@ -19,7 +21,9 @@ MAX_EXAMINED = 100  # new tips after one command; past that, the result says so
 _MAX_NAMED = 5
 
 
-class Commits:
+class CommitWatcher:
+    """Notes the branches that a sandbox moves, and examines their new commits afterwards."""
+
     def __init__(
         self, roots: WritableRoots, trust: Trust, notices: Notices, workspace: str | None
     ) -> None:
@@ -29,11 +33,11 @@ class Commits:
         self._examined: set[str] = set()
 
     @property
-    def are_waiting(self) -> bool:
+    def has_work(self) -> bool:
         return bool(self._moved)
 
     def before_branch_moves(self, path: str, new: State, old: State) -> None:
-        """`path` is a branch's ref, or packed-refs."""
+        """Call before writing `path`, which is a branch's ref or packed-refs."""
         common, branch = split_ref(path)
         fresh = self._trust.tips.before_branch_moves(path, new)
         if new and "/" not in branch:
@@ -44,12 +48,13 @@ class Commits:
             self._moved.setdefault((common, branch), before if refs.is_object_id(before) else None)
 
     def before_head_moves(self, folder: str) -> None:
-        """A commit on no branch is checked out on the host as soon as it is made."""
+        """Call before writing a git folder's HEAD, since a commit may be on no branch."""
         if (folder, "HEAD") not in self._moved:
             with contextlib.suppress(UnreadableError):
                 self._moved[folder, "HEAD"] = refs.head(folder, repository.common_folder(folder))
 
     def examine(self) -> None:
+        """Add a notice for each moved branch whose commit has untrusted versions."""
         moved, self._moved = list(self._moved.items()), {}
         if len(moved) > MAX_EXAMINED:
             why = f"{len(moved) - MAX_EXAMINED} more branches moved, and were not examined"
@@ -77,7 +82,7 @@ class Commits:
                 return protected.is_protected(checkout.name_of(path))
             return self._roots.protection.role(*found) in (Role.NAMED, Role.HOOK)
 
-        if names := self._trust.unvouched(checkout, old, new, is_protected):
+        if names := self._trust.untrusted_changes(checkout, old, new, is_protected):
             listed = short_list(names, _MAX_NAMED, quoted=False)
             where = "no branch" if branch == "HEAD" else branch.removeprefix("refs/heads/")
             risk = "a checkout, stash or reset on the host would make that live"
@@ -85,7 +90,7 @@ class Commits:
             self._notices.add(f"{common}/{branch}", "protected", target)
 
     def _checkout_of(self, common: str) -> Checkout | None:
-        """Nobody checks out in a bare repository, unless the workspace is a worktree of it."""
+        """A git folder's checkout. A bare one has none, unless the workspace is its worktree."""
         candidates = [self._workspace] if self._workspace else []
         candidates.append(os.path.dirname(common))
         if worktree := repository.configured_checkout(common):

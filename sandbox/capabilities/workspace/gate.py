@@ -1,7 +1,7 @@
-"""Decides what becomes of a command's version of a guarded file: it lands on the host, or is held.
+"""Decides whether a command's version of a guarded file is written through to the host, or held.
 
-The broker and the mirror both offer versions here. What lands is a copy of the bytes that were
-judged, so no descriptor or link of a command's ever leads to a guarded file of the host.
+The broker and the mirror both offer versions here. The host gets a copy of the very bytes that
+were checked, so no descriptor or link that a command has ever leads to a guarded host file.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry, parents
 from fumehood.capabilities.workspace import git_files, roles, states
-from fumehood.capabilities.workspace.commits import Commits
+from fumehood.capabilities.workspace.commits import CommitWatcher
 from fumehood.capabilities.workspace.notices import Notices
 from fumehood.capabilities.workspace.own_tips import split_ref
 from fumehood.capabilities.workspace.roles import Role
@@ -36,7 +36,9 @@ MAX_HELD_FILES = 10_000  # that one sandbox adds in one folder
 MAX_HELD_BYTES = 512 << 20
 
 
-class Outcome(NamedTuple):
+class Decision(NamedTuple):
+    """The gate's answer for one file."""
+
     shown: State  # what the sandbox is to see
     base: State  # the host's version that this derives from, as the sandbox may see it
 
@@ -51,11 +53,11 @@ class Gate:
         spec: ContainerSpec,
         db: Database,
         trust: Trust,
-        commits: Commits,
+        commits: CommitWatcher,
         notices: Notices,
     ) -> None:
         self.tree, self.root = roots.trees[root], root
-        self.held: dict[str, Outcome] = {}  # the held versions that the sandbox sees
+        self.held: dict[str, Decision] = {}  # the held versions that the sandbox sees
         self._roots, self._spec, self._db = roots, spec, db
         self._trust, self._commits, self._notices = trust, commits, notices
         self._identity = lasting_identity(root)
@@ -79,30 +81,33 @@ class Gate:
         name: str,
         new: State,
         base: State,
-        may_land: bool = True,
+        may_write: bool = True,
         modified_ns: int | None = None,
-    ) -> Outcome:
-        """The sandbox has `new`, which it made from `base`. Raises OSError if it cannot be kept."""
+    ) -> Decision:
+        """Write through or hold `new`, which the sandbox made from the host's version `base`.
+
+        Raises OSError if it can be neither written nor held.
+        """
         try:
             role, current = self.role(name), self.current(name)
             if new in (base, current):
                 return self._release(name, current)
             is_config = role is Role.CONFIG and all(not s or s.is_file for s in (new, current))
-            if is_config and new and may_land:
+            if is_config and new and may_write:
                 return self._offer_config(name, new, base)
             if current != base and role is Role.BRANCH and self._keep_as_branch(name, new):
-                return Outcome(current, current)
+                return Decision(current, current)
             if current != base:
-                self.keep_aside(name, new, base)
-                return Outcome(current, current)
-            if may_land and self._may_land(name, role, new, current):
-                self._land(name, role, new, current, modified_ns)
+                self.hold_conflict(name, new, base)
+                return Decision(current, current)
+            if may_write and self._may_write(name, role, new, current):
+                self._write_through(name, role, new, current, modified_ns)
                 return self._release(name, new)
-        except (PermissionError, UnreadableError):  # as in a folder that a command has shut
+        except (PermissionError, UnreadableError):  # a command may have made its folder unreadable
             is_config = False
-        return self._hold(name, Outcome(new, base), is_config)
+        return self._hold(name, Decision(new, base), is_config)
 
-    def keep_aside(self, name: str, new: State, base: State) -> None:
+    def hold_conflict(self, name: str, new: State, base: State) -> None:
         """Both sides changed it. The host's version stands, and the sandbox's is held."""
         self._store(name, new, base, is_config=False)
         if base != states.UNKNOWN:
@@ -116,7 +121,7 @@ class Gate:
         if not refs.is_object_id(tip) or "/" not in branch:
             return False
         suffix, branch = f"-sandbox-{tip[:7]}", branch.removeprefix("refs/heads/")
-        self._land(name + suffix, Role.BRANCH, new, None)
+        self._write_through(name + suffix, Role.BRANCH, new, None)
         why = (
             f"you and a command both committed on {branch}. Yours stands, and the command's "
             f"commits are on the branch {branch}{suffix}, to be merged"
@@ -124,10 +129,11 @@ class Gate:
         self._notices.add(f"{self.root}/{name}", "conflict", why, "filesystem.workspace")
         return True
 
-    def restore(self) -> dict[str, Outcome]:
-        """What earlier sandboxes left held here and this one is to see, as git there expects it.
+    def restore(self) -> dict[str, Decision]:
+        """Load the versions that earlier sandboxes left held, and return those to show.
 
-        A new folder at the same path, such as the next job's checkout, starts clean.
+        Git inside expects the working tree that the last sandbox left. A new folder at the same
+        path, such as the next job's checkout, starts clean.
         """
         return self._load(None)
 
@@ -136,7 +142,7 @@ class Gate:
         """Whether `take_resolved` could find anything."""
         return bool(self._conflicts)
 
-    def take_resolved(self, busy: Container[str]) -> dict[str, Outcome]:
+    def take_resolved(self, busy: Container[str]) -> dict[str, Decision]:
         """Held versions to show again, since the host has their base again.
 
         That happens when the user switches to another branch and back. `busy` holds the names
@@ -154,7 +160,7 @@ class Gate:
             self._notices.withdraw(f"{self.root}/{name}")
         return self._load(due) if due else {}
 
-    def _load(self, names: set[str] | None) -> dict[str, Outcome]:
+    def _load(self, names: set[str] | None) -> dict[str, Decision]:
         """Read held versions from the registry, and return those that the sandbox is to see."""
         loaded = {}
         for file in held.under(self._db, self.root):
@@ -163,7 +169,7 @@ class Gate:
                 continue
             new, base = (side and FileState(*side) for side in (file.version, file.base))
             if self._fits(name, base, file.is_config):
-                loaded[name] = self.held[name] = Outcome(new, base)
+                loaded[name] = self.held[name] = Decision(new, base)
             elif base != states.UNKNOWN:
                 self._conflicts[name] = base
         return loaded
@@ -179,35 +185,38 @@ class Gate:
         except OSError:
             return False
 
-    def take_decided(self) -> dict[str, Outcome]:
+    def take_decided(self) -> dict[str, Decision]:
         """The held versions that the user has applied or discarded since."""
         waiting = held.paths_under(self._db, self.root) if self.held else set()
         decided = [name for name in self.held if f"{self.root}/{name}" not in waiting]
         return {name: self.held.pop(name) for name in decided}
 
-    def admit_name(self, name: str) -> None:
-        """Called before a name is made. Raises if that would make git obey what is there."""
+    def check_new_name(self, name: str) -> None:
+        """Call before a name is made. Raises if that would complete a risky git folder."""
         folder, leaf = posixpath.split(name)
         if leaf.casefold() not in protected.GIT_SHAPE or roles.is_git_folder(self.tree, folder):
             return
         if not roles.is_git_folder(self.tree, folder, adding=leaf):
             return
-        view = _WithShape(self.tree, folder)
+        view = _AsGitFolder(self.tree, folder)
         found = {
             each: (role, state)
-            for each in git_files.obeyed_files(self.tree, folder)
+            for each in git_files.control_files(self.tree, folder)
             if (role := roles.git_role(view, each))
             and (state := states.read_state(self.tree, each))
         }
         for each, (role, state) in found.items():
-            if not git_files.is_inert(view, each, role, state):
+            if not git_files.is_harmless(view, each, role, state):
                 obeyed = posixpath.relpath(each, folder or ".")
                 raise OSError(errno.EPERM, f"git would then obey {obeyed}")
-        for each, (role, state) in found.items():  # anew, as a command may have them open
-            self._land(each, role, state, state)
+        for each, (role, state) in found.items():  # new inodes: a command may have them open
+            self._write_through(each, role, state, state)
 
     def unseen_worktree(self, name: str) -> str:
-        """Git inside would prune a worktree of the user's whose folder it cannot see."""
+        """If `name` is git's record of a worktree that the sandbox cannot see, that worktree.
+
+        Git inside takes such a worktree for deleted, and must be kept from pruning it.
+        """
         spec = self._spec
         shown = [bind.target for bind in spec.shown]
         if worktree := git_files.unseen_worktree(self.tree, name, shown, spec.hidden):
@@ -215,7 +224,7 @@ class Gate:
             self._notices.add(worktree, "protected", why)
         return worktree
 
-    def _may_land(self, name: str, role: Role | None, new: State, host: State) -> bool:
+    def _may_write(self, name: str, role: Role | None, new: State, host: State) -> bool:
         if role is None or (role is Role.BRANCH and (not new or new.is_file)):
             return True
         if role is Role.POINTER:
@@ -228,12 +237,12 @@ class Gate:
                 if state
             )
         if role is Role.CONFIG:
-            return not new and self._goes_with_repository(name)
-        if not self._trust.vouches_for(f"{self.root}/{name}", new, host):
+            return not new and self._may_delete_config(name)
+        if not self._trust.trusts(f"{self.root}/{name}", new, host):
             return False
-        return not new or not stat.S_ISLNK(new.mode) or self._leads_to_vouched(name, new.text)
+        return not new or not stat.S_ISLNK(new.mode) or self._leads_to_trusted(name, new.text)
 
-    def _goes_with_repository(self, name: str) -> bool:
+    def _may_delete_config(self, name: str) -> bool:
         """Whether a config may be deleted: its repository is gone, and it held nothing special."""
         host = states.read_state(self.tree, name)
         if not host or self.tree.entry(posixpath.join(posixpath.dirname(name), "HEAD")):
@@ -241,9 +250,11 @@ class Gate:
         merged = merge("", "", host.text, allow_all=False, is_inner_folder=lambda value: True)
         return not merged.risky and redacted(host.text) == host.text
 
-    def _leads_to_vouched(self, name: str, text: str) -> bool:
-        """What the user's link leads to was a plain file until now, so a command may have
-        changed it."""
+    def _leads_to_trusted(self, name: str, text: str) -> bool:
+        """Whether a protected link leads only to trusted files, which are then protected too.
+
+        They were plain files until now, so a command may have changed them.
+        """
         start = os.path.join(self.root, posixpath.dirname(name), text)
         for path in links_and_target(start):
             if not (found := self._roots.locate(path)) or not os.path.lexists(path):
@@ -255,35 +266,39 @@ class Gate:
                     pending += tree.children(entry.name)
                 elif entry and not self._roots.protection.role(tree, entry.name):
                     target, state = f"{tree.root}/{entry.name}", states.state_of(tree, entry)
-                    if not self._trust.vouches_for(target, state, state):
+                    if not self._trust.trusts(target, state, state):
                         return False
-                    self._trust.before_landing(target, state, None)
+                    self._trust.before_write(target, state, None)
         self._roots.protect(links_and_target(start))
         return True
 
-    def _offer_config(self, name: str, new: FileState, base: State) -> Outcome:
+    def _offer_config(self, name: str, new: FileState, base: State) -> Decision:
         allow_all = self._roots.protection.allows_any_key(self.tree, name)
         with self.git_lock(name):
             host = states.read_state(self.tree, name)
             merged = git_files.merge_config(self.tree, name, host, base, new, allow_all)
-            landed = FileState(host.mode if host else new.mode, os.fsencode(merged.accepted))
+            accepted = FileState(host.mode if host else new.mode, os.fsencode(merged.accepted))
             if allow_all and base and new.mode != base.mode:
-                landed = landed._replace(mode=new.mode)
-            if landed != host and (host or landed.content or not merged.risky):
-                states.write_state(self.tree, name, landed)
-        if not host and posixpath.dirname(name) not in ("", ".git") and self._is_unborn(name):
+                accepted = accepted._replace(mode=new.mode)
+            if accepted != host and (host or accepted.content or not merged.risky):
+                states.write_state(self.tree, name, accepted)
+        if (
+            not host
+            and posixpath.dirname(name) not in ("", ".git")
+            and self._is_new_repository(name)
+        ):
             self._trust.clones.add(f"{self.root}/{posixpath.dirname(name)}")
         self._roots.git_configs.add(f"{self.root}/{name}")
         current = self.current(name)
         mode = new.mode if not current or (base and new.mode != base.mode) else current.mode
         shown = FileState(mode, os.fsencode(merged.view))
         if merged.risky and redacted(host.text if host else "") == (base.text if base else ""):
-            shown = shown._replace(content=new.content)  # its own secrets are none to the command
+            shown = shown._replace(content=new.content)  # the command may see its own tokens
         if shown == current:
             return self._release(name, current)
-        return self._hold(name, Outcome(shown, current), is_config=True)
+        return self._hold(name, Decision(shown, current), is_config=True)
 
-    def _is_unborn(self, config: str) -> bool:
+    def _is_new_repository(self, config: str) -> bool:
         """Whether a repository is only being made. One of the user's has an index or branches."""
         folder = posixpath.dirname(config)
         has_index = self.tree.entry(f"{folder}/index")
@@ -291,7 +306,10 @@ class Gate:
 
     @contextlib.contextmanager
     def git_lock(self, name: str) -> Iterator[None]:
-        """Raises BlockingIOError while the host's git has it. A placeholder is a sandbox's."""
+        """Take git's lock on a file. Raises BlockingIOError while the host's git has it.
+
+        A lock that is a placeholder belongs to a sandbox's git, and counts as ours.
+        """
         lock = f"{name}.lock"
         try:
             states.make_placeholder(self.tree, lock)
@@ -305,17 +323,17 @@ class Gate:
         finally:
             states.remove_placeholder(self.tree, lock)
 
-    def _land(
+    def _write_through(
         self, name: str, role: Role | None, new: State, host: State, modified_ns: int | None = None
     ) -> None:
         path = f"{self.root}/{name}"
         if role is Role.BRANCH:
             self._commits.before_branch_moves(path, new, host)
         elif role in (Role.NAMED, Role.HOOK):
-            self._trust.before_landing(path, new, host)
+            self._trust.before_write(path, new, host)
         states.write_state(self.tree, name, new, modified_ns)
 
-    def _hold(self, name: str, outcome: Outcome, is_config: bool) -> Outcome:
+    def _hold(self, name: str, outcome: Decision, is_config: bool) -> Decision:
         earlier = self.held.get(name)
         if earlier != outcome:
             self._store(name, *outcome, is_config)
@@ -337,16 +355,16 @@ class Gate:
         path = f"{self.root}/{name}"
         held.hold(self._db, held.HeldFile(path, new, base, is_config, self._identity))
 
-    def _release(self, name: str, current: State) -> Outcome:
+    def _release(self, name: str, current: State) -> Decision:
         if earlier := self.held.pop(name, None):
             held.release(self._db, [(f"{self.root}/{name}", earlier.shown)])
             self._stored_bytes -= self._stored_sizes.pop(name, 0)
             self._notices.withdraw(f"{self.root}/{name}")
-        return Outcome(current, current)
+        return Decision(current, current)
 
 
-class _WithShape:
-    """A tree in which one folder has a repository's shape."""
+class _AsGitFolder:
+    """A view of a tree in which one folder has HEAD, objects and refs, as a git folder does."""
 
     def __init__(self, tree: Beneath, folder: str) -> None:
         self.root, self._tree = tree.root, tree

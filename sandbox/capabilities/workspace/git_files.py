@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace import roles
-from fumehood.capabilities.workspace.roles import Role, View
+from fumehood.capabilities.workspace.roles import Role, TreeView
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.git.config_merge import Merged, merge
@@ -15,9 +15,9 @@ from fumehood.runtimes.host.files import links_and_target, read_text
 
 
 def merge_config(
-    view: View, name: str, host: State, shown: State, written: State, allow_all: bool = False
+    view: TreeView, name: str, host: State, shown: State, written: State, allow_all: bool = False
 ) -> Merged:
-    """See `merge`. A submodule's core.worktree must stay among the folder's plain names."""
+    """`merge` for the config at `name`. Its core.worktree may name only an unprotected folder."""
 
     def is_inner_folder(value: str) -> bool:
         target = _resolved(view, name, value)
@@ -29,8 +29,8 @@ def merge_config(
     return merge(*texts, allow_all=allow_all, is_inner_folder=is_inner_folder)
 
 
-def is_harmless_pointer(view: View, name: str, state: FileState, roots: Sequence[str]) -> bool:
-    """Whether it leads git only to folders whose config and hooks are guarded too."""
+def is_harmless_pointer(view: TreeView, name: str, state: FileState, roots: Sequence[str]) -> bool:
+    """Whether a `.git`, `commondir` or `gitdir` file leads git only to guarded folders."""
     folder, leaf = posixpath.split(name)
     if not state.is_file:
         return False
@@ -51,12 +51,12 @@ def is_harmless_pointer(view: View, name: str, state: FileState, roots: Sequence
     return within_any(worktree, roots) or not os.path.exists(worktree)
 
 
-def leaves_roots(view: View, name: str, pointer: FileState, roots: Sequence[str]) -> bool:
+def leaves_roots(view: TreeView, name: str, pointer: FileState, roots: Sequence[str]) -> bool:
     named = pointer.text.removeprefix("gitdir: ").removesuffix("\n")
     return not within_any(_resolved(view, name, named), roots)
 
 
-def is_inert(view: View, name: str, role: Role | None, state: FileState) -> bool:
+def is_harmless(view: TreeView, name: str, role: Role | None, state: FileState) -> bool:
     """Whether a new file that has this role can run nothing."""
     if role is Role.CONFIG:
         return state.is_file and not merge_config(view, name, None, None, state).risky
@@ -65,7 +65,7 @@ def is_inert(view: View, name: str, role: Role | None, state: FileState) -> bool
     return role is None or (role in (Role.BRANCH, Role.LOCK) and state.is_file)
 
 
-def obeyed_files(tree: Beneath, folder: str) -> Iterator[str]:
+def control_files(tree: Beneath, folder: str) -> Iterator[str]:
     """The files and links in a folder that would have a role if it were a git folder."""
     pending = [
         entry
@@ -80,7 +80,7 @@ def obeyed_files(tree: Beneath, folder: str) -> Iterator[str]:
             yield entry.name
 
 
-def unseen_worktree(view: View, name: str, shown: Sequence[str], hidden: Sequence[str]) -> str:
+def unseen_worktree(view: TreeView, name: str, shown: Sequence[str], hidden: Sequence[str]) -> str:
     """The user's worktree, if the name is git's record of one that the sandbox cannot see."""
     for folder in (name, *parents(name)) if "worktrees/" in name else ():
         if roles.is_worktree_folder(view, folder):
@@ -93,6 +93,6 @@ def unseen_worktree(view: View, name: str, shown: Sequence[str], hidden: Sequenc
     return ""
 
 
-def _resolved(view: View, file: str, named: str) -> str:
+def _resolved(view: TreeView, file: str, named: str) -> str:
     way = links_and_target(os.path.join(view.root, posixpath.dirname(file), named))
     return way[-1] if way else "/"

@@ -1,4 +1,4 @@
-"""Looks after one sandbox's writable host folders, from before its first command to its end."""
+"""Guards one sandbox's writable host folders, from before its first command to its end."""
 
 import errno
 import logging
@@ -9,8 +9,8 @@ from fumehood.base.hub.loop import in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.sending import pack_content, send_tree
-from fumehood.capabilities.workspace.notices import MOST_NAMED, Notices
-from fumehood.capabilities.workspace.sharing import Activity, Sharing
+from fumehood.capabilities.workspace.notices import MAX_NAMED, Notices
+from fumehood.capabilities.workspace.sharing import Activity, FolderSharing
 from fumehood.policies.errors import FumehoodError, StartError
 from fumehood.policies.spec import OWN_FOLDER, ContainerSpec
 from fumehood.runtimes.adapter import Broker, Site
@@ -21,6 +21,8 @@ _GIT_FAILED = (128, 129)
 
 
 class WorkspaceGuard:
+    """Starts the broker or the mirror, syncs around each command, and reports what was held."""
+
     def __init__(
         self,
         spec: ContainerSpec,
@@ -34,7 +36,7 @@ class WorkspaceGuard:
         self.notices = Notices(spec.workspace.path if spec.workspace else None)
         self._spec, self._site, self._db, self._broker = spec, site, db, broker
         self._files, self._activity, self._audit = files, activity, audit
-        self._sharing: Sharing | None = None
+        self._sharing: FolderSharing | None = None
 
     async def prepare(self, start_tracking: Callable[[], Awaitable[None]]) -> None:
         spec = self._spec
@@ -55,8 +57,8 @@ class WorkspaceGuard:
                 f"the {what} could not be prepared: {error}. {fix} a smaller workspace."
             ) from None
 
-    def _make_sharing(self) -> Sharing:
-        """In a worker. A sandbox loads only the way of sharing that it uses."""
+    def _make_sharing(self) -> FolderSharing:
+        """Runs in a worker. The imports are here so that a start loads only the one it uses."""
         common = self._spec, self._site, self._db, self.notices, self._activity
         if self._broker:
             from fumehood.capabilities.workspace.brokered import sharing as brokered  # noqa: PLC0415
@@ -81,18 +83,19 @@ class WorkspaceGuard:
 
     @property
     def is_unsettled(self) -> bool:
-        return self._sharing is not None and self._sharing.is_unsettled
+        """Whether a command that ends now must wait for `after_command`."""
+        return self._sharing is not None and self._sharing.needs_sync
 
     async def after_command(self) -> None:
-        if self._sharing and self._sharing.is_unsettled:
+        if self._sharing and self._sharing.needs_sync:
             await self._sharing.after_command()
 
     def blocked_since(self, mark: int, code: int | None) -> list[Blocked]:
-        """What a command that ended with `code` is told. Each goes in the audit log once."""
-        named, untold = self.notices.take(mark)
-        for blocked in untold[:MOST_NAMED]:
+        """The notices for a command that ended with `code`. Each is audited the first time."""
+        named, unreported = self.notices.take(mark)
+        for blocked in unreported[:MAX_NAMED]:
             self._audit("denied", **vars(blocked))
-        if others := [blocked.target for blocked in untold[MOST_NAMED:]]:
+        if others := [blocked.target for blocked in unreported[MAX_NAMED:]]:
             summary = Blocked("protected", f"and {len(others)} more", "filesystem.write")
             self._audit("denied", **vars(summary), targets=others)
         if code in _GIT_FAILED and (top := self._spec.sharing.unseen_repository):
@@ -108,7 +111,7 @@ class WorkspaceGuard:
             await self._sharing.before_close()
 
     async def finish(self) -> None:
-        """What background processes left has no command to be reported with, so it is logged."""
+        """Do the last sync, and log its notices, since no command's result is left for them."""
         log = logging.getLogger("fumehood")
         try:
             if self._sharing:

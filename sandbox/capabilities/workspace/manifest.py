@@ -10,30 +10,19 @@ from pathlib import Path
 from fumehood.base.file_errors import file_error
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import MAX_ENTRIES, Entry
+from fumehood.capabilities.workspace.stamps import is_unchanged
 from fumehood.policies.errors import StartError
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 
-CLOCK_TICK = 0.011  # two writes within one may leave the same time on a file
-
-
-def same(one: Entry | None, other: Entry | None) -> bool:
-    """Whether nothing was done to a path between two looks. No command can set its ctime."""
-    if one is None or other is None:
-        return one is other
-    if one.kind == "directory":
-        return one.mode == other.mode
-    return _stamp(one) == _stamp(other)
-
-
-def _stamp(entry: Entry) -> tuple[int, ...]:
-    return entry.mode, entry.size, entry.modified_ns, entry.changed_ns
-
 
 def original_at(folder: str | Path, entry: Entry) -> str:
+    """Where `keep_originals` put the copy of a file."""
     return f"{folder}/{entry.inode}-{entry.changed_ns}"
 
 
-class Manifest:
+class Baseline:
+    """Each path's entry on the host and in the sandbox, when the two last agreed."""
+
     def __init__(self, root: str, leave_out: Iterable[str]) -> None:
         self.root, self.leave_out = root, frozenset(leave_out)
         self.host: dict[str, Entry] = {}
@@ -49,7 +38,7 @@ class Manifest:
         self._lock = threading.Lock()  # each call has a worker of its own
 
     def keep_originals(self, folder: Path) -> None:
-        """For a workspace that is written in place. Git's own data is never compared."""
+        """Copy the files of a workspace that is written in place, except git's own data."""
         folder.mkdir(parents=True)
         with Beneath(self.root) as tree:
             for entry in self.host.values():
@@ -61,23 +50,25 @@ class Manifest:
                     ):
                         shutil.copyfileobj(source, copy)
 
-    def suspects(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
+    def candidates(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
         """For each path that was touched: its name, its entry now, and the host's at the start."""
         with self._lock:
-            return self._suspects(listing)
+            return self._candidates(listing)
 
-    def _suspects(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
+    def _candidates(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
         now = {entry.name: entry for entry in listing if entry.name}
         unreadable = [entry for entry in listing if entry.error]
         skipped = Subtrees((*self.leave_out, *(entry.name for entry in unreadable)))
         for entry in unreadable:
             if entry.name in self.leave_out or skipped.contains_parent_of(entry.name):
                 continue
-            if entry.mode and not same(entry, self.inside.get(entry.name)):
+            if entry.mode and not is_unchanged(entry, self.inside.get(entry.name)):
                 advice = "make it readable in the sandbox (chmod u+rx), or remove it"
                 why = f"{os.strerror(entry.error)}, so its changes are unknown; {advice}"
                 raise file_error(entry.error, entry.name, why)
-        touched = [name for name, entry in now.items() if not same(entry, self.inside.get(name))]
+        touched = [
+            name for name, entry in now.items() if not is_unchanged(entry, self.inside.get(name))
+        ]
         touched += self.inside.keys() - now.keys()
         return [
             (name, now.get(name), self.host.get(name))
@@ -85,8 +76,8 @@ class Manifest:
             if name not in skipped
         ]
 
-    def settle(self, paths: Iterable[tuple[str, Entry | None, Entry | None]]) -> None:
-        """Note that these paths are alike on both sides, with these entries inside and out."""
+    def update(self, paths: Iterable[tuple[str, Entry | None, Entry | None]]) -> None:
+        """Note that these paths are are_equal on both sides, with these entries inside and out."""
         with self._lock:
             for name, inside, host in paths:
                 for table, entry in ((self.inside, inside), (self.host, host)):

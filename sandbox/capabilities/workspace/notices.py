@@ -1,4 +1,4 @@
-"""What commands are to be told about their writes. Workers add to it, and the hub hands it out."""
+"""Messages about a command's writes, for its result's `blocked`. Workers add, and the hub takes."""
 
 import threading
 from typing import NamedTuple
@@ -6,18 +6,20 @@ from typing import NamedTuple
 from fumehood.base.results import Blocked
 from fumehood.policies.escaping import printable
 
-MOST_NAMED = 100  # in one result
-_MOST_REMEMBERED = 1000  # of those that were told, for commands that are still running
-_MOST_WAITING = 10_000  # further ones are only counted: the hub goes through all that wait
+MAX_NAMED = 100  # in one result
+_MAX_REMEMBERED = 1000  # of those already reported, for commands that are still running
+_MAX_WAITING = 10_000  # further ones are only counted: the hub goes through all that wait
 
 
 class _Notice(NamedTuple):
     blocked: Blocked
     number: int
-    is_told: bool
+    is_reported: bool
 
 
 class Notices:
+    """One sandbox's notices. Each has a key, usually a path, and a number that only rises."""
+
     def __init__(self, workspace: str | None) -> None:
         self._workspace = workspace
         self._lock = threading.Lock()
@@ -26,12 +28,12 @@ class Notices:
         self.count = 0
 
     def add(self, key: str, kind: str, target: str, setting: str = "filesystem.write") -> None:
-        """Replaces an earlier one with this key. The target may hold a command's own text."""
+        """Add a notice, in place of any with this key. The untrusted target is escaped."""
         blocked = Blocked(kind, printable(target), setting)
         with self._lock:
             self.count += 1
             self._notices.pop(key, None)
-            if len(self._notices) < _MOST_WAITING:
+            if len(self._notices) < _MAX_WAITING:
                 self._notices[key] = _Notice(blocked, self.count, False)
             else:
                 self._left_out += 1
@@ -48,15 +50,15 @@ class Notices:
             self._notices.pop(key, None)
 
     def take(self, since: int) -> tuple[list[Blocked], list[Blocked]]:
-        """For a command that began at the count `since`: its notices, and those never told yet."""
+        """The notices of a command that began at count `since`, and those not reported before."""
         with self._lock:
-            due = {k: n for k, n in self._notices.items() if n.number > since or not n.is_told}
-            self._notices.update({key: n._replace(is_told=True) for key, n in due.items()})
-            for key in list(self._notices)[:-_MOST_REMEMBERED]:
+            due = {k: n for k, n in self._notices.items() if n.number > since or not n.is_reported}
+            self._notices.update({key: n._replace(is_reported=True) for key, n in due.items()})
+            for key in list(self._notices)[:-_MAX_REMEMBERED]:
                 del self._notices[key]
             left_out, self._left_out = self._left_out, 0
         named = [notice.blocked for notice in due.values()]
-        if len(named) > MOST_NAMED:
-            more = f"and {len(named) + left_out - MOST_NAMED} more"
-            named[MOST_NAMED:] = [Blocked("protected", more, "filesystem.write")]
-        return named, [notice.blocked for notice in due.values() if not notice.is_told]
+        if len(named) > MAX_NAMED:
+            more = f"and {len(named) + left_out - MAX_NAMED} more"
+            named[MAX_NAMED:] = [Blocked("protected", more, "filesystem.write")]
+        return named, [notice.blocked for notice in due.values() if not notice.is_reported]

@@ -1,4 +1,4 @@
-"""The commits that count as the user's own, and what they hold.
+"""The commits that count as the user's own, and the files in them.
 
 Those are the tips of local branches that no sandbox moved, and the commits at which such a tip
 pins its submodules. Old history and fetched branches do not count.
@@ -24,9 +24,11 @@ Staged = tuple[int, str] | None  # git's mode and the object's id, or nothing
 
 
 class Checkout(NamedTuple):
+    """A working tree, with its git folders."""
+
     path: str
-    folder: str  # git's own
-    common: str  # the one with the objects and branches
+    folder: str  # its git folder
+    common: str  # the git folder with the objects and branches; differs for a linked worktree
 
     @classmethod
     def holding(cls, path: str) -> "Checkout | None":
@@ -43,6 +45,8 @@ class Checkout(NamedTuple):
 
 
 class OwnTips:
+    """Finds the user's own tips in each repository, and records those that a sandbox makes."""
+
     def __init__(self, db: Database, reader: ObjectReader) -> None:
         self._db, self._reader = db, reader
         self._tips: dict[str, set[str]] = {}  # by common folder; a deleted branch's stays here
@@ -51,16 +55,16 @@ class OwnTips:
         self._files: dict[tuple[str, str, str], Staged] = {}
         self._is_fresh: set[str] = set()
 
-    def look_again(self) -> None:
-        """The user may have moved a branch since the last question."""
+    def invalidate(self) -> None:
+        """Read the branches afresh next time, since the user may have moved one."""
         self._is_fresh.clear()
 
     def before_branch_moves(self, path: str, new: State) -> set[str]:
-        """Write down the ids that a sandbox is about to give to branches. Gives the new ones."""
+        """Record the commits that a sandbox is about to put on branches. Returns the new ones."""
         common, ref = split_ref(path)
         if not os.path.isdir(common):
             return set()
-        self.look_again()
+        self.invalidate()
         own = self._of_branches(common)
         if left := self._by_branch[common].get(ref):
             self._left.setdefault((common, ref), left)

@@ -10,17 +10,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _CONTEXT = 3
-_MOST_MATCHED = 10_000  # lines; matching can take quadratic time, so more are replaced whole
+_MAX_MATCHED = 10_000  # lines; matching can take quadratic time, so more are replaced whole
 _LINE_LENGTHS = string.ascii_uppercase + string.ascii_lowercase
 
 
-class Side(NamedTuple):
+class PatchFile(NamedTuple):
+    """A file before or after the change."""
+
     mode: str  # 100644, 100755 or 120000
     content: bytes
 
 
-def patch(name: str, old: Side | None, new: Side | None) -> Iterator[str]:
-    """Always valid UTF-8: other content is written as binary, and odd names are quoted."""
+def patch(name: str, old: PatchFile | None, new: PatchFile | None) -> Iterator[str]:
+    """Yield the patch. Content that is not UTF-8 is written as binary, and odd names are quoted."""
     if old == new:
         return
     if old and new and old.mode[:2] != new.mode[:2]:
@@ -60,7 +62,7 @@ def _quoted(name: str) -> str:
     return f'"{text}"' if text != name or name.endswith(" ") else name
 
 
-def _blob_id(side: Side | None) -> str:
+def _blob_id(side: PatchFile | None) -> str:
     if not side:
         return "0" * 40
     blob = b"blob %d\0" % len(side.content) + side.content
@@ -109,10 +111,10 @@ Step = tuple[str, int, int, int, int]
 
 
 def _groups(a: list[str], b: list[str], lead: int, trail: int) -> list[list[Step]]:
-    """The context at both ends is never matched away: git reads its absence as the file's edge."""
+    """Group the edits into hunks. Each keeps its context, or git would take it for a file's end."""
     a_end, b_end = len(a) - trail, len(b) - trail
     steps: list[Step] = [("replace", lead, a_end, lead, b_end)]
-    if max(len(a), len(b)) <= _MOST_MATCHED:
+    if max(len(a), len(b)) <= _MAX_MATCHED:
         found = difflib.SequenceMatcher(None, a[lead:a_end], b[lead:b_end]).get_opcodes()
         steps = [(tag, i + lead, j + lead, k + lead, m + lead) for tag, i, j, k, m in found]
     groups: list[list[Step]] = [[("equal", 0, lead, 0, lead)]]

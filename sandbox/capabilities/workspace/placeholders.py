@@ -1,4 +1,4 @@
-"""Removes what a sandbox put in the user's folders only to mount its own versions on."""
+"""Removes the empty files and folders that a sandbox made on the host as mount points."""
 
 import contextlib
 import os
@@ -12,9 +12,9 @@ from fumehood.state.registry.database import Database
 
 
 def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
-    """One that the user has written in is theirs, and one that another sandbox uses stays.
+    """Remove a sandbox's placeholders, except any that the user wrote in or another sandbox uses.
 
-    A folder goes if it is empty, and was made for files that are held.
+    A folder is removed if it is empty, and was made for files that are held.
     """
     made = [row for row in held.placeholders(db, sandbox_id) if with_folders or not row[1]]
     emptied: set[str] = set()
@@ -22,10 +22,10 @@ def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
         for path, is_folder in made:
             with contextlib.suppress(OSError):
                 if is_folder:
-                    is_spare = path in emptied or bool(held.paths_under(db, path))
+                    is_unused = path in emptied or bool(held.paths_under(db, path))
                 else:
-                    is_spare = is_placeholder(root.entry(path[1:]))
-                if is_spare and not held.is_placeholder_of_another(db, sandbox_id, path):
+                    is_unused = is_placeholder(root.entry(path[1:]))
+                if is_unused and not held.is_placeholder_of_another(db, sandbox_id, path):
                     writing.remove(root, path[1:], is_folder)
                     add_parents(emptied, path)
     held.forget_placeholders(db, sandbox_id, [path for path, _ in made])

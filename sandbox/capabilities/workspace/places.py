@@ -1,4 +1,4 @@
-"""The parts of a workspace that the policy treats apart, by their relative names."""
+"""The paths in a workspace that the policy treats specially, as relative names."""
 
 import os
 import re
@@ -8,10 +8,10 @@ from typing import NamedTuple
 from fumehood.policies.spec import ContainerSpec
 
 
-class Places(NamedTuple):
+class SpecialPaths(NamedTuple):
     root: str
-    protected: list[str]  # although their own names are not
-    lifted: list[str]  # named in filesystem.write
+    protected: list[str]  # by a link or a setting, rather than by name
+    lifted: list[str]  # exempt from protection, as filesystem.write names them
     hidden: list[str]
     mounted: list[str]  # shown from the host by a mount of their own
 
@@ -28,10 +28,10 @@ def _below(root: str, paths: Iterable[str]) -> list[str]:
     return [path[len(root) + 1 :] for path in paths if path.startswith(f"{root}/")]
 
 
-def places_of(spec: ContainerSpec, protected: Iterable[str] = ()) -> Places:
+def special_paths(spec: ContainerSpec, protected: Iterable[str] = ()) -> SpecialPaths:
     assert spec.workspace
     root = spec.workspace.path
-    return Places(
+    return SpecialPaths(
         root,
         _below(root, (*spec.sharing.protected, *protected)),
         _below(root, spec.sharing.lifted),

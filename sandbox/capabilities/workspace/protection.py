@@ -1,17 +1,21 @@
-"""Which paths of the host are protected for one sandbox: by name, by link, or not, as lifted."""
+"""Which host paths are protected for one sandbox, given its links and its policy."""
 
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fumehood.capabilities.workspace.roles import Role, View, git_role, has_protected_name
+from fumehood.capabilities.workspace.roles import Role, TreeView, git_role, has_protected_name
 from fumehood.policies import protected
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.hostfs.subtrees import Subtrees, add_parents
 
 
 class Protection:
-    """`linked` and `lifted` hold absolute paths; `inodes` are of hard links to protected files."""
+    """Gives each path its role.
+
+    `linked` holds the absolute paths that are protected although their names are not, and `inodes`
+    the hard links to protected files. `lifted` holds those that filesystem.write exempts.
+    """
 
     def __init__(self, linked: Iterable[str], lifted: Iterable[str]) -> None:
         self.linked: set[str] = set()
@@ -28,7 +32,7 @@ class Protection:
             for path in new:
                 add_parents(self._above, path.casefold())
 
-    def role(self, view: View, name: str) -> Role | None:
+    def role(self, view: TreeView, name: str) -> Role | None:
         """The role that a file or link of this name has, whether or not there is one."""
         lifted = self._lifted_above(view, name)
         if not lifted.by_name and self._is_named(view, name):
@@ -36,10 +40,10 @@ class Protection:
         role = git_role(view, name)
         return None if lifted.in_git and role in (Role.HOOK, Role.POINTER) else role
 
-    def allows_any_key(self, view: View, config: str) -> bool:
+    def allows_any_key(self, view: TreeView, config: str) -> bool:
         return f"{view.root}/{config}" in self._lifted
 
-    def _is_named(self, view: View, name: str) -> bool:
+    def _is_named(self, view: TreeView, name: str) -> bool:
         if has_protected_name(view.root, name):
             return True
         path = f"{view.root}/{name}".casefold()
@@ -48,8 +52,8 @@ class Protection:
         entry = view.entry(name) if self.inodes else None
         return entry is not None and entry.inode in self.inodes and not git_role(view, name)
 
-    def _lifted_above(self, view: View, name: str) -> "_Lifted":
-        """Naming a folder that merely holds protected paths lifts nothing."""
+    def _lifted_above(self, view: TreeView, name: str) -> "_Lifted":
+        """Which protections are lifted for a name. Naming a plain folder above it lifts none."""
         by_name = in_git = False
         for path in self._lifted:
             each = path.removeprefix(f"{view.root}/")

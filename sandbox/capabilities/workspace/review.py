@@ -1,4 +1,4 @@
-"""Both sides of every change, held on the host: what was reviewed is what gets applied."""
+"""Copies of each changed file before and after, so that what was reviewed is what is applied."""
 
 import errno
 import io
@@ -23,12 +23,16 @@ MAX_CHANGED_BYTES = 8 << 30
 
 
 class Version(NamedTuple):
+    """A file, link or folder at one moment."""
+
     entry: Entry
     offset: int = 0  # of a file's content in the store
 
 
 @dataclass
 class Change:
+    """One path, as it was on the host and as it is in the sandbox."""
+
     name: str
     old: Version | None
     new: Version | None
@@ -37,7 +41,7 @@ class Change:
 
 
 class ContentStore:
-    """Content in one nameless file, which is gone with this object or this program."""
+    """Keeps the content of many versions in one unnamed temporary file."""
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -82,7 +86,7 @@ class ContentStore:
             for at in range(version.offset, end, CHUNK):
                 yield os.pread(self._file.fileno(), min(CHUNK, end - at), at)
 
-    def alike(self, one: Version | None, other: Version | None) -> bool:
+    def are_equal(self, one: Version | None, other: Version | None) -> bool:
         if not one or not other:
             return one is other
         if len({(v.entry.kind, v.entry.mode & PERMISSIONS) for v in (one, other)}) > 1:
@@ -91,12 +95,12 @@ class ContentStore:
 
 
 def compare(
-    store: ContentStore, root: str, originals: str | None, suspects: list[Change]
+    store: ContentStore, root: str, originals: str | None, candidates: list[Change]
 ) -> tuple[list[Change], list[Change]]:
-    """Those that really differ, and those that were only touched."""
+    """Split the candidates into those that really differ, and those that were only touched."""
     changed, touched = list[Change](), list[Change]()
     with on_host(), Beneath(root) as tree:
-        for change in suspects:
+        for change in candidates:
             new = store.fetched.get(change.name)
             change.new = new if new and new.entry.kind != "other" else None
             old = change.expected if originals else tree.entry(change.name)
@@ -106,7 +110,7 @@ def compare(
                 change.old = store.keep(old, tree.open(change.name))
             elif old and old.kind != "other":
                 change.old = Version(old)
-            if store.alike(change.old, change.new):
+            if store.are_equal(change.old, change.new):
                 change.expected = old
                 touched.append(change)
             else:
@@ -115,7 +119,7 @@ def compare(
 
 
 def shown(change: Change) -> tuple[Version | None, Version | None]:
-    """Its two sides as a reviewer sees them: files and links, outside git's own data."""
+    """A change's two versions as a reviewer sees them: files and links, outside git's own data."""
     old, new = (
         side if side and side.entry.kind != "directory" and not in_git_data(change.name) else None
         for side in (change.old, change.new)

@@ -28,7 +28,7 @@ class Role(Enum):
     LOCK = auto()  # git renames it over a config or a branch
 
 
-class View(Protocol):
+class TreeView(Protocol):
     """A tree, seen without following links."""
 
     root: str
@@ -53,7 +53,7 @@ def has_protected_name(root: str, name: str) -> bool:
     return False
 
 
-def git_role(view: View, name: str) -> Role | None:
+def git_role(view: TreeView, name: str) -> Role | None:
     parts, folded = name.split("/"), name.casefold().split("/")
     # A submodule's git folder is filled before it has a repository's shape.
     may_be_module = "/.git/modules/" in f"/{protected.context_of(view.root)}/{name.casefold()}"
@@ -86,8 +86,8 @@ def _role_in_git_folder(part: str, rest: list[str]) -> Role | None:
     return {"packed-refs": Role.BRANCH, "commondir": Role.POINTER, "gitdir": Role.POINTER}.get(part)
 
 
-def is_git_folder(view: View, folder: str, adding: str = "") -> bool:
-    """By its shape too: git also obeys a bare repository that it finds itself in.
+def is_git_folder(view: TreeView, folder: str, adding: str = "") -> bool:
+    """Whether git would take a folder for a git folder, by its name or by what it contains.
 
     With `adding`, whether it would be one once it had an entry of that name.
     """
@@ -100,7 +100,7 @@ def is_git_folder(view: View, folder: str, adding: str = "") -> bool:
     return True
 
 
-def _has_git_shape(view: View, folder: str, adding: str) -> bool:
+def _has_git_shape(view: TreeView, folder: str, adding: str) -> bool:
     def has(leaf: str) -> bool:
         return leaf.casefold() == adding.casefold() or bool(
             view.entry(posixpath.join(folder, leaf))
@@ -114,7 +114,7 @@ def _has_git_shape(view: View, folder: str, adding: str) -> bool:
     return has("commondir") and has("HEAD")
 
 
-def is_worktree_folder(view: View, folder: str) -> bool:
+def is_worktree_folder(view: TreeView, folder: str) -> bool:
     """Whether it is where a repository keeps what belongs to one linked worktree."""
     above, leaf = posixpath.split(posixpath.dirname(folder))
     return leaf.casefold() == "worktrees" and is_git_folder(view, above)
@@ -125,6 +125,6 @@ def in_git_data(name: str) -> bool:
 
 
 def came_with_clone(name: str) -> str | None:
-    """The `.git` that, if it is new too, excuses `name`: a clone's own files run nothing here."""
+    """The `.git` whose being new would exempt `name`. A clone's CI files run only on its forge."""
     found = re.match(r"(?s)(.+?)/(\.github/|\.gitmodules\Z)", name)
     return f"{found[1]}/.git" if found and not protected.is_protected(found[1]) else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fumehood.base.hub.loop import in_worker
-from fumehood.capabilities.workspace.commits import Commits
+from fumehood.capabilities.workspace.commits import CommitWatcher
 from fumehood.capabilities.workspace.gate import Gate
 from fumehood.capabilities.workspace.notices import Notices
 from fumehood.capabilities.workspace.roots import WritableRoots
@@ -22,11 +22,11 @@ from fumehood.state.registry.database import Database
 T = TypeVar("T")
 
 _QUICK_SURVEY_SECONDS = 0.005  # one that takes longer is not repeated for every command
-_REST_PER_SURVEY = 20  # times as long as it took
+_PAUSE_FACTOR = 20  # the pause after a slow survey, as a multiple of its duration
 
 
 class SharedFolders:
-    """Whoever uses a gate holds `lock`, on a worker."""
+    """A gate for each writable folder. Use them only in a worker, and while holding `lock`."""
 
     def __init__(
         self, spec: ContainerSpec, db: Database, state_dir: Path, notices: Notices
@@ -38,7 +38,7 @@ class SharedFolders:
         self._roots = roots = WritableRoots(spec)
         self.protection, self.git_configs = roots.protection, roots.git_configs
         workspace = spec.workspace.path if spec.workspace else None
-        self.commits = Commits(roots, self.trust, notices, workspace)
+        self.commits = CommitWatcher(roots, self.trust, notices, workspace)
         self.gates = {
             root: Gate(root, roots, spec, db, self.trust, self.commits, notices)
             for root in roots.trees
@@ -47,7 +47,7 @@ class SharedFolders:
         self._next_survey = 0.0
 
     async def locked(self, work: Callable[[], T]) -> T:
-        """Do work with the gates, from the hub."""
+        """From the hub, run `work` in a worker that holds the lock."""
 
         def holding_the_lock() -> T:
             with self.lock:
@@ -76,7 +76,7 @@ class SharedFolders:
             configs = (c for top in found.repositories for c in repository.own_configs(top))
             self.git_configs.update(c for c in configs if self.gate_holding(c))
         if (took := time.monotonic() - began) > _QUICK_SURVEY_SECONDS:
-            self._next_survey = began + took * _REST_PER_SURVEY
+            self._next_survey = began + took * _PAUSE_FACTOR
 
     @cached_property
     def _surveys(self) -> list[Survey]:

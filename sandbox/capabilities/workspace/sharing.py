@@ -3,12 +3,12 @@
 from typing import Protocol
 
 
-class Sharing(Protocol):
+class FolderSharing(Protocol):
     """How edits cross between the host's folders and the sandbox. Its methods run on the hub, and
     only schedule: whatever reads a folder or grows with one is done in a worker."""
 
     @property
-    def is_unsettled(self) -> bool:
+    def needs_sync(self) -> bool:
         """Whether a command that ends now must wait for `after_command`."""
 
     async def start(self) -> None: ...
@@ -24,7 +24,7 @@ class Sharing(Protocol):
 
 
 class Activity(Protocol):
-    """What sharing needs of its sandbox."""
+    """What a `FolderSharing` needs to know of its sandbox, and a way to end it."""
 
     def has_processes(self) -> bool: ...
 

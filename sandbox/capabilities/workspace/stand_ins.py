@@ -1,8 +1,8 @@
 """Keeps the stand-ins of hidden files that git tracks equal to what its index has."""
 
-import os
 import stat
 
+from fumehood.capabilities.workspace.stamps import stamp_of
 from fumehood.capabilities.workspace.states import FileState
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import repository
@@ -13,7 +13,7 @@ from fumehood.runtimes.hostfs.subtrees import all_parents
 
 
 class StandIns:
-    """Those below one place inside. Otherwise a commit inside would undo the user's own."""
+    """The stand-ins below one mount. If one were stale, a commit inside would undo the user's."""
 
     def __init__(self, spec: ContainerSpec, source: str, target: str, reader: ObjectReader) -> None:
         self._source, self._reader = source, reader
@@ -52,7 +52,7 @@ class StandIns:
         return self._stamps != self._current_stamps()
 
     def refresh(self) -> list[str]:
-        """Gives the names whose stand-in has changed."""
+        """Read the indexes again if they changed, and return the names with a new stand-in."""
         if not self.may_be_stale:
             return []
         self._stamps, changed = self._current_stamps(), []
@@ -68,11 +68,3 @@ class StandIns:
                     self.states[name] = state
                     changed.append(name)
         return changed
-
-
-def stamp_of(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_ctime_ns

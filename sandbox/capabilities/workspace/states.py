@@ -1,4 +1,4 @@
-"""A guarded file as a whole value, and the placeholder that stands where only a sandbox has one."""
+"""A file's mode and content as one value, and placeholders: empty files that are mount points."""
 
 import contextlib
 import errno
@@ -12,8 +12,7 @@ from fumehood.capabilities.workspace import writing
 
 MAX_GUARDED_BYTES = 64 << 20
 _READ_BYTES = 64 << 10
-# A mount needs a file to lie on. Any program can tell such a one by this time, and any write to
-# it makes it the user's.
+# Marks an empty file as a placeholder. Any write changes the time, which makes it the user's.
 PLACEHOLDER_TIME_NS = 946_684_800 * 10**9
 
 
@@ -47,6 +46,7 @@ def is_placeholder(entry: Entry | None) -> bool:
 
 
 def real_entry(tree: Beneath, name: str) -> Entry | None:
+    """A name's entry, where a placeholder counts as nothing."""
     entry = tree.entry(name)
     return None if is_placeholder(entry) else entry
 
@@ -81,7 +81,7 @@ def write_state(tree: Beneath, name: str, state: State, modified_ns: int | None 
 
 
 def make_placeholder(tree: Beneath, name: str) -> None:
-    """Raises FileExistsError if anything is there."""
+    """Make a placeholder. Raises FileExistsError if anything has that name."""
     with tree.parent(name) as (folder, leaf):
         descriptor = os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
         try:

@@ -1,5 +1,7 @@
-"""Which versions of a protected file may land at once: those that the user has had, in their
-working copy or at the tip of a branch of their own."""
+"""Which versions of a protected file need no approval.
+
+Those are the ones that the user has had, in their working copy or at the tip of their own branch.
+"""
 
 import contextlib
 import hashlib
@@ -24,14 +26,14 @@ _FOR_THE_FORGE = re.compile(r"(?s)\.github/.+|\.gitlab-ci\.yml|\.gitmodules")
 
 
 class Trust:
-    """Paths are absolute. A repository that cannot be read vouches for nothing."""
+    """Judges versions of files by absolute path. Nothing in an unreadable repository is trusted."""
 
     def __init__(self, db: Database, reader: ObjectReader) -> None:
         self._db, self._reader = db, reader
         self.tips = OwnTips(db, reader)
         self.clones: set[str] = set()  # the git folders that this sandbox made below the top
 
-    def vouches_for(self, path: str, new: State, host: State) -> bool:
+    def trusts(self, path: str, new: State, host: State) -> bool:
         """Whether `new` may replace `host` at once."""
         checkout = Checkout.holding(path)
         try:
@@ -51,8 +53,8 @@ class Trust:
         except UnreadableError:
             return False
 
-    def before_landing(self, path: str, new: State, host: State) -> None:
-        """A stash takes the user's edit away, and must be able to bring it back."""
+    def before_write(self, path: str, new: State, host: State) -> None:
+        """Remember the version that is being replaced, so that `git stash pop` may restore it."""
         if host:
             provenance.add_state(self._db, path, _digest(host))
         if not new:
@@ -74,10 +76,10 @@ class Trust:
         """The checkout for which a sandbox's git made this file, where the user had none."""
         return provenance.checked_out_in(self._db, path, _digest(host))
 
-    def unvouched(
+    def untrusted_changes(
         self, checkout: Checkout, old: str | None, new: str, is_protected: Callable[[str], bool]
     ) -> list[str]:
-        """The protected names that a commit gives a state which none of the user's tips has."""
+        """The protected files that commit `new` changes to a version that the user never had."""
         own = self.tips.of(checkout)
         if new in own:
             return []
@@ -90,11 +92,11 @@ class Trust:
             and not self._came_with_clone(checkout, path)
             and not _is_on_host(path, staged)
             and not (staged and staged in self._own_versions(checkout, path))
-            and not (not staged and self._is_persons_deletion(checkout, path, new))
+            and not (not staged and self._is_users_deletion(checkout, path, new))
         ]
 
     def _own_versions(self, checkout: Checkout, path: str) -> Iterator[Staged]:
-        """A clone that the sandbox made may be one of the repository around it."""
+        """The file at each of the user's tips, and for a new clone, at the outer repository's."""
         yield from (staged for _, staged in self.tips.each_version(checkout, path))
         if checkout.common in self.clones and (outer := Checkout.holding(checkout.path)):
             same = f"{outer.path}/{checkout.name_of(path)}"
@@ -105,7 +107,7 @@ class Trust:
         return is_for_forge and checkout.common in self.clones
 
     def _may_delete(self, checkout: Checkout | None, path: str, host: FileState) -> bool:
-        """Only as git does it: with a checkout that it made, into a stash, or for a branch."""
+        """Whether git would delete it too: with its checkout, for a stash, or for a switch."""
         made_in = self._made_in(path, host)
         if made_in and not os.path.lexists(f"{made_in}/.git"):
             return True
@@ -122,9 +124,9 @@ class Trust:
             return False
         if at_head and self._reader.tracked(checkout.folder, [checkout.name_of(path)]):
             return False
-        return self._is_persons_deletion(checkout, path, head)
+        return self._is_users_deletion(checkout, path, head)
 
-    def _is_persons_deletion(self, checkout: Checkout, path: str, commit: str) -> bool:
+    def _is_users_deletion(self, checkout: Checkout, path: str, commit: str) -> bool:
         """Whether a branch of the user's deleted it, or the commit builds on none that has it.
 
         An old branch that never had the file is no reason to delete it from a newer one.

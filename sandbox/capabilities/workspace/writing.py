@@ -23,28 +23,28 @@ def put(
     """Make a file or link, and any folders above it. `last_check` may raise to stop that."""
     make_folders(tree, name.rpartition("/")[0])
     with _parent_to_write(tree, name) as (folder, leaf):
-        spare = spare_name()
+        temporary = spare_name()
         try:
             if stat.S_ISLNK(mode):
-                os.symlink(b"".join(content), spare, dir_fd=folder)
+                os.symlink(b"".join(content), temporary, dir_fd=folder)
             else:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with open(os.open(spare, flags, 0o600, dir_fd=folder), "wb") as file:
+                with open(os.open(temporary, flags, 0o600, dir_fd=folder), "wb") as file:
                     file.writelines(content)
                     os.fchmod(file.fileno(), mode & PERMISSIONS)
             if modified_ns is not None:
                 times = (modified_ns, modified_ns)
-                os.utime(spare, ns=times, dir_fd=folder, follow_symlinks=False)
+                os.utime(temporary, ns=times, dir_fd=folder, follow_symlinks=False)
             try:
                 owner = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
             except FileNotFoundError:
                 owner = os.fstat(folder)
-            give_to_owner(folder, spare, owner)
+            give_to_owner(folder, temporary, owner)
             last_check()
-            os.rename(spare, leaf, src_dir_fd=folder, dst_dir_fd=folder)
+            os.rename(temporary, leaf, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
             with contextlib.suppress(OSError):
-                os.unlink(spare, dir_fd=folder)
+                os.unlink(temporary, dir_fd=folder)
             raise
 
 
@@ -54,7 +54,7 @@ def remove(tree: Beneath, name: str, is_folder: bool = False) -> None:
 
 
 def make_folders(tree: Beneath, name: str, mode: int = 0o755) -> list[str]:
-    """Make a folder and those above it. Gives the ones that were missing."""
+    """Make a folder and those above it. Returns the ones that were missing."""
     if not name or tree.entry(name):
         return []
     missing = [name, *itertools.takewhile(lambda folder: not tree.entry(folder), parents(name))]
@@ -75,21 +75,21 @@ def set_folder_mode(tree: Beneath, name: str, mode: int) -> None:
 
 
 def give_to_owner(folder: int, leaf: str, owner: os.stat_result) -> None:
-    """What root writes in a user's folder must be the user's."""
+    """Under root, give a new file to `owner`, so that the user is not left with root's files."""
     if os.geteuid() == 0:
         os.chown(leaf, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
 
 
 @contextlib.contextmanager
 def _parent_to_write(tree: Beneath, name: str) -> Iterator[tuple[int, str]]:
-    """A command can open up its own read-only folder, write in it, and shut it again."""
+    """`tree.parent`, made writable for the moment if it is the caller's own read-only folder."""
     with tree.parent(name) as (folder, leaf):
         status = os.fstat(folder)
-        is_shut = status.st_uid == os.geteuid() != 0 and not status.st_mode & stat.S_IWUSR
-        if is_shut:
+        is_read_only = status.st_uid == os.geteuid() != 0 and not status.st_mode & stat.S_IWUSR
+        if is_read_only:
             os.chmod(reachable(folder), status.st_mode | stat.S_IWUSR)
         try:
             yield folder, leaf
         finally:
-            if is_shut:
+            if is_read_only:
                 os.chmod(reachable(folder), status.st_mode)

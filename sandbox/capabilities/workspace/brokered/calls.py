@@ -1,6 +1,6 @@
-"""Does what a command's call on a guarded name asks, to the sandbox's own version of the folder.
+"""Performs a command's system calls on guarded names, on the sandbox's own view of the folder.
 
-Each method gives the broker's verdict, or the shadow on which the broker is to make the call.
+Each method returns the broker's verdict, or the shadow on which the broker is to make the call.
 The broker has checked what the kernel would: that the names exist, and the rights to their folders.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace import git_files, roles, states, writing
 from fumehood.capabilities.workspace.brokered.shadows import Shadows
-from fumehood.capabilities.workspace.gate import Outcome
+from fumehood.capabilities.workspace.gate import Decision
 from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.policies.paths import within
@@ -23,14 +23,20 @@ from fumehood.runtimes.hostfs.subtrees import add_parents
 Answer = int | str
 
 _EXCHANGE = 2
-_AT_ONCE = (Role.CONFIG, Role.BRANCH, Role.POINTER)  # other programs wait for git's own files
+_OFFERED_AT_ONCE = (
+    Role.CONFIG,
+    Role.BRANCH,
+    Role.POINTER,
+)  # other programs wait for git's own files
 _NEW_FILE = stat.S_IFREG | 0o666  # the broker gives it its mode, once it has opened it
 
 
 class GuardedCalls:
-    def __init__(self, shadows: Shadows, pinned: set[str]) -> None:
-        """`pinned` holds the names at which something else is mounted."""
-        self._shadows, self._pinned = shadows, pinned
+    """The calls that the broker asks about, for one writable folder."""
+
+    def __init__(self, shadows: Shadows, mount_points: set[str]) -> None:
+        """`mount_points` holds the names at which something else is mounted."""
+        self._shadows, self._mount_points = shadows, mount_points
         self._gate, self._tree = shadows.gate, shadows.tree
 
     def _is_guarded(self, name: str) -> bool:
@@ -48,7 +54,7 @@ class GuardedCalls:
         if exists and flags & os.O_CREAT and flags & os.O_EXCL:
             raise OSError(errno.EEXIST, name)
         if not exists:
-            self._admit(name)
+            self._check_new_file(name)
         if not self._is_guarded(name):
             return PROCEED
         if exists:
@@ -63,13 +69,13 @@ class GuardedCalls:
         return self._shadows.file_of(name) or self._own_file(name, self._content(name))
 
     def _own_file(self, name: str, state: FileState) -> str:
-        self._shadows.show(name, Outcome(state, self._shadows.base(name)), keeps_file=True)
+        self._shadows.show(name, Decision(state, self._shadows.base(name)), keeps_file=True)
         file = self._shadows.file_of(name)
         assert file
         return file
 
     def _content(self, name: str) -> FileState:
-        """For a copy, which root's holder must not make of what the command could not read."""
+        """A file's state, for a copy. Refuses what the command could not read, though root can."""
         if name not in self._shadows:
             if self._gate.role(name) is Role.LOCK:
                 raise OSError(errno.EACCES, "the host's git holds this lock")
@@ -80,8 +86,8 @@ class GuardedCalls:
                 raise OSError(errno.EACCES, name)
         return self._shadows.state(name) or FileState(stat.S_IFREG | 0o644, b"")
 
-    def _admit(self, name: str) -> None:
-        """Before a name that is no folder is made."""
+    def _check_new_file(self, name: str) -> None:
+        """Raise if a file or link of this name must not be made."""
         folder, leaf = posixpath.split(name)
         if name in self._shadows.removed_folders:
             raise OSError(errno.EPERM, "the deletion of a folder of that name is held")
@@ -90,29 +96,29 @@ class GuardedCalls:
         )
         if is_stray and self._gate.role(name) is Role.POINTER:  # even its placeholder breaks git
             raise OSError(errno.EPERM, "it would send git to another folder's config and hooks")
-        self._gate.admit_name(name)
+        self._gate.check_new_name(name)
 
     def make_folder(self, name: str) -> Answer:
         if name in self._shadows.removed_folders:
             self._shadows.restore_folder(name)
             return DONE
         if name in self._shadows and not (
-            self._shadows.settle_one(name) and name not in self._shadows
+            self._shadows.sync_one(name) and name not in self._shadows
         ):
             raise OSError(errno.EPERM, "the deletion of a file of that name is held")
-        self._gate.admit_name(name)
+        self._gate.check_new_name(name)
         if self._gate.role(name) is Role.NAMED:
             self._shadows.note_folder(name)
         return PROCEED
 
     def make_special(self, name: str) -> Answer:
-        self._admit(name)
+        self._check_new_file(name)
         if self._is_guarded(name):
             raise OSError(errno.EPERM, "only files and links can be held")
         return PROCEED
 
     def make_link(self, name: str, text: str) -> Answer:
-        self._admit(name)
+        self._check_new_file(name)
         if not self._is_guarded(name):
             return PROCEED
         self._write(name, FileState.of(stat.S_IFLNK, os.fsencode(text)))
@@ -120,7 +126,7 @@ class GuardedCalls:
 
     def link(self, name: str, other: str) -> Answer:
         """A hard link would be a way round the guard, so it becomes a copy."""
-        self._admit(other)
+        self._check_new_file(other)
         if not self._is_guarded(name) and not self._is_guarded(other):
             return PROCEED
         self._write(other, self._content(name))
@@ -140,7 +146,7 @@ class GuardedCalls:
     def remove_folder(self, name: str) -> Answer:
         if self._gate.unseen_worktree(name):
             return DONE
-        self._refuse_pinned(name)
+        self._refuse_mount_point(name)
         if self._children(name) or not self._tree.children(name):
             return PROCEED
         self._shadows.remove_folder(name)
@@ -154,9 +160,9 @@ class GuardedCalls:
             states.write_state(self._tree, name, state)
             return
         base = self._shadows.base(name)
-        is_now = role in _AT_ONCE or state == base
+        at_once = role in _OFFERED_AT_ONCE or state == base
         self._shadows.show(
-            name, self._gate.offer(name, state, base) if is_now else Outcome(state, base)
+            name, self._gate.offer(name, state, base) if at_once else Decision(state, base)
         )
 
     def rename(self, name: str, other: str, flags: int) -> Answer:
@@ -164,7 +170,7 @@ class GuardedCalls:
         if name == other or not source:
             return PROCEED
         for each in (name, other):
-            self._refuse_pinned(each)
+            self._refuse_mount_point(each)
         if not name.endswith(".lock") and self._gate.unseen_worktree(name):
             raise OSError(errno.EBUSY, name)
         if flags & _EXCHANGE:
@@ -173,7 +179,9 @@ class GuardedCalls:
             raise OSError(errno.EINVAL, "guarded names cannot be exchanged")
         self._check_rename(source, target, other)
         if not target:
-            (self._gate.admit_name if source.kind == "directory" else self._admit)(other)
+            (self._gate.check_new_name if source.kind == "directory" else self._check_new_file)(
+                other
+            )
         if self._moves_freely(source, other):
             return PROCEED
         if not all(
@@ -193,8 +201,8 @@ class GuardedCalls:
         if target and target.kind == "directory" and self._children(other):
             raise OSError(errno.ENOTEMPTY, other)
 
-    def _refuse_pinned(self, name: str) -> None:
-        if any(within(pinned, name) for pinned in self._pinned):
+    def _refuse_mount_point(self, name: str) -> None:
+        if any(within(point, name) for point in self._mount_points):
             raise OSError(errno.EBUSY, name)
 
     def _git_folders(self, top: Entry) -> Iterator[Entry]:
@@ -240,7 +248,7 @@ class GuardedCalls:
             state = states.state_of(self._tree, entry) if in_repository else None
             if not state or after not in (None, before):
                 return entry.name
-            if not git_files.is_inert(self._tree, entry.name, before, state):
+            if not git_files.is_harmless(self._tree, entry.name, before, state):
                 return entry.name
         return None
 
@@ -269,13 +277,13 @@ class GuardedCalls:
                 pending += ((entry, False) for entry in reversed(self._children(name)))
 
     def _rename_on_host(self, name: str, other: str) -> None:
-        self._gate.admit_name(other)
+        self._gate.check_new_name(other)
         with self._tree.parent(name) as (old, leaf), self._tree.parent(other) as (new, new_leaf):
             os.rename(leaf, new_leaf, src_dir_fd=old, dst_dir_fd=new)
 
     def _move_file(self, name: str, other: str) -> None:
         if not self._seen(other):
-            self._admit(other)
+            self._check_new_file(other)
         self._write(other, self._content(name))
         if self.unlink(name) == PROCEED:
             writing.remove(self._tree, name)

@@ -11,10 +11,11 @@ from fumehood.capabilities.workspace.brokered.calls import Answer, GuardedCalls
 from fumehood.capabilities.workspace.brokered.hidden import HiddenFiles
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
 from fumehood.capabilities.workspace.brokered.shadows import Shadows
-from fumehood.capabilities.workspace.gate import Outcome
+from fumehood.capabilities.workspace.gate import Decision
 from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stand_ins import StandIns, stamp_of
+from fumehood.capabilities.workspace.stamps import stamp_of
+from fumehood.capabilities.workspace.stand_ins import StandIns
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.paths import within
 from fumehood.policies.spec import Bind
@@ -25,20 +26,22 @@ from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.host.copies import stand_in_paths
 from fumehood.state.registry import held
 
-_REFUSALS = (errno.EPERM, errno.EDQUOT, errno.EFBIG)  # a command is told why
+_REFUSALS = (errno.EPERM, errno.EDQUOT, errno.EFBIG)  # the result says why
 
-_MOST_CHECKED_ON_HUB = 32  # git configs, and hidden files; a worker checks any more than that
+_MAX_CHECKED_ON_HUB = 32  # git configs, and hidden files; a worker checks any more than that
 
 
 class BrokeredFolders:
+    """Only `expect_command`, `has_placeholders` and `mark_idle` run on the hub, in bounded time."""
+
     def __init__(self, shared: SharedFolders, broker: Broker, site: Site) -> None:
         spec = shared.spec
-        self.is_unsettled = False  # a command has touched a guarded name
+        self.needs_sync = False  # a command has touched a guarded name
         self._shared, self._broker, self._site = shared, broker, site
         self._mounts = Mounts(broker)
         self._binds = sorted(spec.shown, key=lambda bind: -len(bind.target))
         self._mount_points = {*(b.target for b in spec.shown), *spec.hidden, *spec.scratch}
-        self._noted: set[tuple[str, bool]] = set()
+        self._placeholders: set[tuple[str, bool]] = set()
         self._shadows = {
             root: Shadows(gate, spec.writable[root], self._mounts, self._note_placeholder)
             for root, gate in shared.gates.items()
@@ -58,9 +61,11 @@ class BrokeredFolders:
             for bind, names in hidden.items()
         }
         self._config_stamps: dict[str, object] = {}
-        self._indexes = indexes.OwnersIndexes(shared, self._mounts)
+        self._indexes = indexes.IndexOwners(shared, self._mounts)
+        # Shared with the broker: the rules' version, the commands started, and whether it is to
+        # ask before git runs.
         self._counters = [1, 1, self._indexes.are_needed]
-        self._ruled: object = None
+        self._published: object = None
         self._snapshot: str | None = None
         self._publish()
 
@@ -69,80 +74,83 @@ class BrokeredFolders:
         return bind, path[len(bind.target) + 1 :] if bind else ""
 
     def _note_placeholder(self, path: str, is_folder: bool) -> None:
-        if (path, is_folder) not in self._noted:
+        if (path, is_folder) not in self._placeholders:
             held.add_placeholder(self._shared.db, self._site.sandbox_id, path, is_folder)
-            self._noted.add((path, is_folder))
+            self._placeholders.add((path, is_folder))
 
     def start(self) -> None:
         for shadows in self._shadows.values():
             shadows.show_all(shadows.gate.restore())
         self._mounts.flush()
-        self.settle()
+        self.sync()
 
     def expect_command(self) -> bool:
-        """On the hub. Has the next write bring a survey. True if `settle` is needed first."""
-        self._mounts.is_resting = False
+        """Make the next write trigger a survey. True if the command must wait for `sync`."""
+        self._mounts.is_idle = False
         self._counters[1] += 1
         questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
         return (
             any(
                 s.files or s.removed_folders or s.gate.has_conflicts for s in self._shadows.values()
             )
-            or len(self._shared.git_configs) > _MOST_CHECKED_ON_HUB
-            or sum(hidden.check_cost for hidden in self._hidden.values()) > _MOST_CHECKED_ON_HUB
+            or len(self._shared.git_configs) > _MAX_CHECKED_ON_HUB
+            or sum(hidden.check_cost for hidden in self._hidden.values()) > _MAX_CHECKED_ON_HUB
             or any(map(self._has_changed, tuple(self._shared.git_configs)))
             or any(hidden.may_be_stale for hidden in self._hidden.values())
         )
 
     @property
     def has_placeholders(self) -> bool:
-        """The user's git would stage them, so they stay only while something runs inside."""
+        """Whether the host has placeholders, which must go when idle or git would stage them."""
         wanted = any(shadows.needs_placeholders for shadows in self._shadows.values())
-        return wanted and not self._mounts.is_resting
+        return wanted and not self._mounts.is_idle
 
-    def rest(self) -> None:
-        """On the hub, when nothing runs. The next `settle` takes the placeholders away."""
-        self._mounts.is_resting = True
+    def mark_idle(self) -> None:
+        """Note that nothing runs inside, so that the next `sync` removes the placeholders."""
+        self._mounts.is_idle = True
 
     def _has_changed(self, config: str) -> bool:
         return self._config_stamps.get(config, "") != stamp_of(config)
 
-    def settle(self, lands_named: bool = True) -> None:
-        """Land or hold what commands wrote, and bring the view level with the user's edits."""
-        self.is_unsettled = False
-        self._shared.trust.tips.look_again()
+    def sync(self, is_full: bool = True) -> None:
+        """Offer what commands wrote to the gates, and show the user's edits inside.
+
+        Without `is_full`, only git's pointers, configs and branches are offered.
+        """
+        self.needs_sync = False
+        self._shared.trust.tips.invalidate()
         for root, shadows in self._shadows.items():
-            self.is_unsettled |= shadows.settle(partial(self._tell_failure, root), lands_named)
-            indexes.note_landed(self._shared, shadows.landed)
-            shadows.landed.clear()
-        self._cover_tokens()
+            self.needs_sync |= shadows.sync(partial(self._report_failure, root), is_full)
+            indexes.note_written(self._shared, shadows.written)
+            shadows.written.clear()
+        self._hide_tokens()
         for hidden in self._hidden.values():
             hidden.refresh()
-        if lands_named:
+        if is_full:
             self._shared.commits.examine()
-            self._indexes.give_back()
+            self._indexes.restore_owners()
         else:
-            self.is_unsettled = True
+            self.needs_sync = True
         self._finish_step()
-        if self._mounts.is_resting and (files := {p for p in self._noted if not p[1]}):
-            self._noted -= files
+        if self._mounts.is_idle and (files := {p for p in self._placeholders if not p[1]}):
+            self._placeholders -= files
             placeholders.remove(self._shared.db, self._site.sandbox_id, with_folders=False)
 
     def close(self) -> None:
-        self._mounts.are_possible = False
+        self._mounts.can_mount = False
         try:
-            if self.is_unsettled:
-                self.settle()
+            if self.needs_sync:
+                self.sync()
         finally:
-            if self._noted:
+            if self._placeholders:
                 placeholders.remove(self._shared.db, self._site.sandbox_id)
 
-    def _tell_failure(self, root: str, name: str, error: OSError) -> None:
+    def _report_failure(self, root: str, name: str, error: OSError) -> None:
         self._shared.notices.add_path(
             root, name, "protected", f"could not be held: {error.strerror}"
         )
 
-    def _cover_tokens(self) -> None:
+    def _hide_tokens(self) -> None:
         for config in filter(self._has_changed, self._shared.git_configs):
             self._config_stamps[config] = stamp_of(config)
             shadows = self._shadows[self._shared.gate_of(config).root]
@@ -150,7 +158,7 @@ class BrokeredFolders:
             with contextlib.suppress(OSError):
                 if name not in shadows:
                     current = shadows.gate.current(name)
-                    shadows.show(name, Outcome(current, current))
+                    shadows.show(name, Decision(current, current))
 
     def _finish_step(self) -> None:
         try:
@@ -159,12 +167,13 @@ class BrokeredFolders:
             self._publish()
 
     def _publish(self) -> None:
+        """Make the broker fetch its rules again, if what they are made from has changed."""
         protection = self._shared.protection
         names = [
             (list(s.files), set(s.removed_folders), s.folders_made) for s in self._shadows.values()
         ]
-        if (ruled := (names, len(protection.linked), len(protection.inodes))) != self._ruled:
-            self._ruled = ruled
+        if (inputs := (names, len(protection.linked), len(protection.inodes))) != self._published:
+            self._published = inputs
             self._counters[0] += 1
             questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
 
@@ -198,16 +207,16 @@ class BrokeredFolders:
                 self._finish_step()
         except OSError as error:
             if error.errno in _REFUSALS or isinstance(error, MountError):
-                self._tell_refusal(question, error.strerror or "")
+                self._report_refusal(question, error.strerror or "")
             return -(error.errno or errno.EIO), b""
         except (FumehoodError, UnreadableError, RecursionError) as error:
-            self._tell_refusal(question, str(error))
+            self._report_refusal(question, str(error))
             return -errno.EIO, b""
         if isinstance(answer, str):
             return questions.USE_SHADOW, answer.encode()
         return answer, b""
 
-    def _tell_refusal(self, question: Question, why: str) -> None:
+    def _report_refusal(self, question: Question, why: str) -> None:
         is_move = question.kind in (Ask.RENAME, Ask.LINK)
         bind, name = self._locate(question.other if is_move else question.path)
         if bind:
@@ -217,18 +226,18 @@ class BrokeredFolders:
 
     def _answer(self, question: Question) -> Answer:
         kind = question.kind
-        self._mounts.is_resting = False
+        self._mounts.is_idle = False
         if self._snapshot:
             self._mounts.discard(self._snapshot)
             self._snapshot = None
         if kind == Ask.SURVEY:
             self._shared.survey()
             with contextlib.suppress(OSError):  # the next command tries again
-                self._cover_tokens()
+                self._hide_tokens()
                 self._mounts.flush()
             return DONE
         if kind == Ask.GIT:
-            self.is_unsettled = True
+            self.needs_sync = True
             self._indexes.cover()
             return DONE
         if kind == Ask.RECOVER:
@@ -248,14 +257,14 @@ class BrokeredFolders:
         shadows = self._shadows[bind.source]
         if kind == Ask.READ:
             return self._file_to_read(shadows, name)
-        self.is_unsettled = True
+        self.needs_sync = True
         self._indexes.uncover(question.path)
         folder, leaf = posixpath.split(other)
         if leaf == "HEAD" and roles.is_git_folder(shadows.tree, folder):
             self._shared.commits.before_head_moves(f"{bind.source}/{folder}".rstrip("/"))
         prefix = f"{bind.target}/"
-        pinned = {p.removeprefix(prefix) for p in self._mount_points if p.startswith(prefix)}
-        return _perform(GuardedCalls(shadows, pinned), question, name, other)
+        mount_points = {p.removeprefix(prefix) for p in self._mount_points if p.startswith(prefix)}
+        return _perform(GuardedCalls(shadows, mount_points), question, name, other)
 
     def _answer_hidden(self, hidden: HiddenFiles, question: Question, name: str) -> Answer:
         if question.kind == Ask.READ:
@@ -271,8 +280,8 @@ class BrokeredFolders:
         shadows = self._shadows[self._shared.gate_of(config).root]
         if (name := config[len(shadows.gate.root) + 1 :]) in shadows.files:
             with contextlib.suppress(BlockingIOError):
-                shadows.settle_one(name)
-        self._cover_tokens()
+                shadows.sync_one(name)
+        self._hide_tokens()
 
     def _file_to_read(self, shadows: Shadows, name: str) -> Answer:
         """The host may save a config at any moment, so a command reads a copy without tokens."""

@@ -1,4 +1,4 @@
-"""Keeps one folder's hidden files hidden, although the user's save lifts the mount over one."""
+"""Keeps hidden files hidden. When the user's editor replaces one, the mount over it is lost."""
 
 import errno
 import os
@@ -14,6 +14,8 @@ _EMPTY = FileState(stat.S_IFREG | 0o644, b"")
 
 
 class HiddenFiles:
+    """The hidden files below one mount."""
+
     def __init__(
         self,
         bind: Bind,
@@ -39,9 +41,9 @@ class HiddenFiles:
 
     @property
     def may_be_stale(self) -> bool:
-        return self._stand_ins.may_be_stale or any(map(self._lies_open, self.names))
+        return self._stand_ins.may_be_stale or any(map(self._is_exposed, self.names))
 
-    def _lies_open(self, name: str) -> bool:
+    def _is_exposed(self, name: str) -> bool:
         host = identity(f"{self._bind.source}/{name}")
         return bool(host) and host == self._mounts.identity_in_view(f"{self._bind.target}/{name}")
 
@@ -51,7 +53,7 @@ class HiddenFiles:
         self.cover_again()
 
     def cover_again(self) -> None:
-        for name in filter(self._lies_open, self.names):
+        for name in filter(self._is_exposed, self.names):
             inside = f"{self._bind.target}/{name}"
             if stat.S_ISDIR(os.lstat(f"{self._bind.source}/{name}").st_mode):
                 empty = self._mounts.path(self._mounts.create(FileState.of(stat.S_IFDIR)))

@@ -1,4 +1,4 @@
-"""Keeps git's index true on both sides of the broker.
+"""Keeps the stat data in git's index correct, both inside the sandbox and on the host.
 
 The index knows each file by its inode, ctime and owner. Where those differ, git takes the file for
 edited: `git merge --abort` refuses, and `git status` reads it again. All of this only spares git a
@@ -13,21 +13,20 @@ from functools import partial
 from fumehood.capabilities.workspace import states, writing
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
 from fumehood.capabilities.workspace.gate import Gate
-from fumehood.capabilities.workspace.manifest import same
 from fumehood.capabilities.workspace.own_tips import Checkout
 from fumehood.capabilities.workspace.roles import in_git_data
 from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stand_ins import stamp_of
+from fumehood.capabilities.workspace.stamps import is_unchanged, stamp_of
 from fumehood.policies.paths import within
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile, Stamp
 
 
-def note_landed(shared: SharedFolders, landed: dict[str, tuple[Stamp, Stamp]]) -> None:
-    """`landed` has each path's stamps: as the shadow that git wrote, and on the host."""
-    landed = {path: stamps for path, stamps in landed.items() if not in_git_data(path)}
-    copies = {shadow.as_recorded(): host for shadow, host in landed.values()}
-    for checkout in filter(None, set(map(Checkout.holding, landed))):
+def note_written(shared: SharedFolders, written: dict[str, tuple[Stamp, Stamp]]) -> None:
+    """Update the index for files written through, given the stamps of each shadow and its copy."""
+    written = {path: stamps for path, stamps in written.items() if not in_git_data(path)}
+    copies = {shadow.as_recorded(): host for shadow, host in written.values()}
+    for checkout in filter(None, set(map(Checkout.holding, written))):
         if gate := shared.gate_holding(path := f"{checkout.folder}/index"):
             _rewrite(gate, path, lambda index: index.for_copies(copies, None))
 
@@ -40,14 +39,17 @@ def _rewrite(gate: Gate, path: str, change: Callable[[IndexFile], bytes]) -> Non
             return
         if (new := change(IndexFile(old.content))) != old.content:
             with gate.git_lock(name):
-                if same(entry, gate.tree.entry(name)):
-                    # By the index's own time, git knows which entries to doubt.
+                if is_unchanged(entry, gate.tree.entry(name)):
+                    # Keep its time: git compares that with each file's to find racy entries.
                     writing.put(gate.tree, name, old.mode, [new], entry.modified_ns)
 
 
-class OwnersIndexes:
-    """For root, whose files have another owner inside. Before git runs there, each index is
-    covered by one with that owner. What git inside has written gets the host's owner back."""
+class IndexOwners:
+    """Translates the owner in git's indexes, for root, whose files have another owner inside.
+
+    Before git runs inside, a copy with that owner is mounted over each index. An index that git
+    inside has written gets the host's owner back.
+    """
 
     def __init__(self, shared: SharedFolders, mounts: Mounts) -> None:
         self._shared, self._mounts = shared, mounts
@@ -98,7 +100,7 @@ class OwnersIndexes:
             self.uncover(path)
 
     def uncover(self, top: str) -> None:
-        """Before a command changes `top`, which is an index or lies above some."""
+        """Unmount the copies of the indexes at or below `top`, which a command is to change."""
         for path in [path for path in self._covers if within(path, top)]:
             file = self._covers.pop(path)
             self._stamps.pop(path, None)
@@ -106,7 +108,7 @@ class OwnersIndexes:
                 self._mounts.add("uncover", path)
             self._mounts.discard(file)
 
-    def give_back(self) -> None:
+    def restore_owners(self) -> None:
         for gate, path in self._changed() if self._has_run else ():
             owner = self._owners[gate.root]
             _rewrite(gate, path, partial(IndexFile.for_owner, old=self._inside, new=owner))

@@ -13,14 +13,14 @@ from fumehood.runtimes.adapter import Broker
 
 
 class Mounts:
-    """A file is known by its name in the broker's folder of shadows."""
+    """Makes files in the broker's private folder, and queues mounts until `flush`."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker, self._numbers = broker, itertools.count()
         self._steps: list[tuple[str | int, ...]] = []
         self._discarded: list[str] = []
-        self.are_possible = True  # until the sandbox ends
-        self.is_resting = True  # nothing runs inside, so the host need not have placeholders
+        self.can_mount = True  # until the sandbox ends
+        self.is_idle = True  # nothing runs inside, so the host need not have placeholders
 
     def path(self, file: str) -> str:
         return f"{self._broker.shadows}/{file}"
@@ -51,26 +51,26 @@ class Mounts:
         with Beneath(self._broker.shadows) as tree:
             entry = tree.entry(file)
             assert entry
-            is_shut = entry.kind == "file" and not entry.mode & stat.S_IRUSR
-            if is_shut:
+            is_unreadable = entry.kind == "file" and not entry.mode & stat.S_IRUSR
+            if is_unreadable:
                 os.chmod(self.path(file), stat.S_IRUSR)
             try:
                 state = state_of(tree, entry)
             finally:
-                if is_shut:
+                if is_unreadable:
                     os.chmod(self.path(file), stat.S_IMODE(entry.mode))
         assert state
         return state
 
     def is_open_for_writing(self, file: str) -> bool:
-        """The kernel refuses a read lease on such a file."""
+        """Asks for a read lease, which the kernel refuses while any process may write."""
         try:
             with open(os.open(self.path(file), os.O_RDONLY | os.O_NOFOLLOW), "rb") as stream:
                 fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)  # ignored, unlike SIGIO
                 fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_RDLCK)
                 fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_UNLCK)
         except OSError as error:
-            return self.are_possible and isinstance(error, BlockingIOError)
+            return self.can_mount and isinstance(error, BlockingIOError)
         return False
 
     def discard(self, file: str) -> None:
@@ -90,7 +90,7 @@ class Mounts:
     def flush(self) -> None:
         steps, self._steps = self._steps, []
         try:
-            if steps and self.are_possible:
+            if steps and self.can_mount:
                 self._broker.mount(steps)
         finally:
             while self._discarded:

@@ -21,7 +21,7 @@ def by_name() -> Rules:
 
 
 def by_path(rule: Rule, paths: Iterable[str]) -> Rules:
-    """The folders above a path count too: moving one would move the path."""
+    """A rule for each path, and for the folders above it, as moving one would move the path."""
     above: set[str] = set()
     for path in paths:
         yield rule, path

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace import states, writing
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
-from fumehood.capabilities.workspace.gate import MAX_HELD_FILES, Gate, Outcome
+from fumehood.capabilities.workspace.gate import MAX_HELD_FILES, Decision, Gate
 from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.states import FileState, State
 from fumehood.runtimes.git.index_file import Stamp
 
-_TURNS: dict[Role | None, int] = {Role.POINTER: 0, Role.CONFIG: 1, Role.BRANCH: 1}
-_LAST_TURN = 2
+_ORDER: dict[Role | None, int] = {Role.POINTER: 0, Role.CONFIG: 1, Role.BRANCH: 1}
+_LAST = 2
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,22 @@ class Shadow:
 
 
 class Shadows:
+    """The shadows of one writable folder, mounted at each of its `targets` inside."""
+
     def __init__(
         self, gate: Gate, targets: list[str], mounts: Mounts, note: Callable[[str, bool], None]
     ) -> None:
-        """`note(path, is_folder)` writes a placeholder down before it is made."""
+        """`note(path, is_folder)` records a placeholder before it is made, for clean-up."""
         self.gate, self.tree, self.targets = gate, gate.tree, targets
         self.files: dict[str, Shadow] = {}
         self.locks: dict[str, str] = {}  # git's are written and renamed, so they need no mount
         self.removed_folders: set[str] = set()  # whiteouts; on the host they hold held deletions
         self.folders_made = 0  # one that is made again has another inode
-        self.landed: dict[str, tuple[Stamp, Stamp]] = {}  # since it was last emptied
-        self._decided: dict[str, Outcome] = {}  # applied or discarded by the user
+        self.written: dict[str, tuple[Stamp, Stamp]] = {}  # files written through, for the index
+        self._decided: dict[str, Decision] = {}  # applied or discarded by the user
         self._uncovered: set[str] = set()
         self._on_placeholders: set[str] = set()  # the shadowed files that the host lacks
-        self._mounts, self._note = mounts, note
+        self._mounts, self._record_placeholder = mounts, note
 
     def __contains__(self, name: object) -> bool:
         return name in self.files or name in self.locks
@@ -72,7 +74,7 @@ class Shadows:
     def is_deleted(self, name: str) -> bool:
         return name in self.removed_folders or (name in self.files and not self.files[name].file)
 
-    def show(self, name: str, outcome: Outcome, keeps_file: bool = False) -> None:
+    def show(self, name: str, outcome: Decision, keeps_file: bool = False) -> None:
         """Make the sandbox see `outcome.shown`, in a file of its own if it `keeps_file`."""
         shown, host = outcome.shown, states.real_entry(self.tree, name)
         if host and host.kind == "directory" and shown and not stat.S_ISDIR(shown.mode):
@@ -98,8 +100,8 @@ class Shadows:
             self._on_placeholders.discard(name)
 
     def make_lock(self, name: str, mode: int) -> str:
-        """The placeholder is what keeps the host's git out."""
-        self._note(f"{self.gate.root}/{name}", False)
+        """Make one of git's lock files. Its placeholder keeps the host's git out meanwhile."""
+        self._record_placeholder(f"{self.gate.root}/{name}", False)
         states.make_placeholder(self.tree, name)
         self.locks[name] = self._mounts.create(FileState.of(mode))
         return self.locks[name]
@@ -110,7 +112,7 @@ class Shadows:
 
     def note_folder(self, name: str) -> None:
         self.folders_made += 1
-        self._note(f"{self.gate.root}/{name}", True)
+        self._record_placeholder(f"{self.gate.root}/{name}", True)
 
     def remove_folder(self, name: str) -> None:
         self.removed_folders.add(name)
@@ -122,49 +124,49 @@ class Shadows:
             self._in_each_target("uncover", name)
         self._uncovered.discard(name)
 
-    def settle(self, tell: Callable[[str, OSError], None], lands_named: bool = True) -> bool:
+    def sync(self, report: Callable[[str, OSError], None], is_full: bool = True) -> bool:
         """Offer every shadow to the gate, and show the outcome. True if some are left to do."""
         self._decided |= self.gate.take_decided()
         while True:
-            is_unfinished = self._settle_files(tell, lands_named)
+            is_unfinished = self._sync_files(report, is_full)
             removed = sorted(self.removed_folders, reverse=True)
             for folder in removed:
-                self._settle_folder(folder)
+                self._sync_folder(folder)
             if not self.files or len(self.removed_folders) >= len(removed):
                 break
             self._mounts.flush()  # a repository may have gone with those folders, so look again
-        if lands_named:
+        if is_full:
             self.show_all(self.gate.take_resolved(busy=self))
         return is_unfinished
 
-    def show_all(self, outcomes: dict[str, Outcome]) -> None:
+    def show_all(self, outcomes: dict[str, Decision]) -> None:
         """Show held files that the sandbox has not seen. One that cannot be shown stays held."""
         for name, outcome in outcomes.items():
             with contextlib.suppress(OSError):
                 self.show(name, outcome)
 
-    def _settle_files(self, tell: Callable[[str, OSError], None], lands_named: bool) -> bool:
+    def _sync_files(self, report: Callable[[str, OSError], None], is_full: bool) -> bool:
         is_unfinished = False
-        for name in sorted(self.files, key=self._turn):
+        for name in sorted(self.files, key=self._order):
             try:
-                if lands_named or self._turn(name) < _LAST_TURN:
-                    is_unfinished |= not self.settle_one(name)
+                if is_full or self._order(name) < _LAST:
+                    is_unfinished |= not self.sync_one(name)
                 else:
                     is_unfinished = True
             except BlockingIOError:
                 is_unfinished = True
             except OSError as error:
-                tell(name, error)
+                report(name, error)
         return is_unfinished
 
-    def _turn(self, name: str) -> int:
+    def _order(self, name: str) -> int:
         """Git's pointers go first, as they say which repository the other files belong to."""
         with contextlib.suppress(OSError):
-            return _TURNS.get(self.gate.role(name), _LAST_TURN)
-        return _LAST_TURN
+            return _ORDER.get(self.gate.role(name), _LAST)
+        return _LAST
 
-    def settle_one(self, name: str) -> bool:
-        """False if a command is still writing it: it is then held as it is, and stays in place."""
+    def sync_one(self, name: str) -> bool:
+        """Offer one shadow to the gate. False if it is still open, and so is only held for now."""
         shadow = self.files[name]
         is_open = bool(shadow.file and self._mounts.is_open_for_writing(shadow.file))
         state = self.state(name)
@@ -182,17 +184,17 @@ class Shadows:
             and host.modified_ns == modified_ns
         ):
             stamps = Stamp(own.st_ino, own.st_ctime_ns), Stamp(host.inode, host.changed_ns)
-            self.landed[f"{self.gate.root}/{name}"] = stamps
-        is_spare = not is_open and name not in self.gate.held
-        if outcome.shown != state or (is_spare and state == states.read_state(self.tree, name)):
+            self.written[f"{self.gate.root}/{name}"] = stamps
+        is_unneeded = not is_open and name not in self.gate.held
+        if outcome.shown != state or (is_unneeded and state == states.read_state(self.tree, name)):
             self.show(name, outcome)
             return True
         self._record(name, Shadow(shadow.file, outcome.base))
-        if self._mounts.are_possible and not self._is_mounted(name, shadow.file):
+        if self._mounts.can_mount and not self._is_mounted(name, shadow.file):
             self._mount(name, shadow.file)
         return not is_open
 
-    def _settle_folder(self, folder: str) -> None:
+    def _sync_folder(self, folder: str) -> None:
         entry = self.tree.entry(folder)
         inner = self.tree.children(folder) if entry and entry.kind == "directory" else []
         if not inner or not all(self.is_deleted(each.name) for each in inner):
@@ -211,15 +213,15 @@ class Shadows:
         return seen == (file and identity(self._mounts.path(file)))
 
     def _mount(self, name: str, file: str | None) -> None:
-        if not self._mounts.are_possible:
+        if not self._mounts.can_mount:
             return
         self._uncover_parents(name)
         if not states.real_entry(self.tree, name):
-            if self._mounts.is_resting:
+            if self._mounts.is_idle:
                 return
             for folder in writing.make_folders(self.tree, posixpath.dirname(name)):
                 self.note_folder(folder)
-            self._note(f"{self.gate.root}/{name}", False)
+            self._record_placeholder(f"{self.gate.root}/{name}", False)
             with contextlib.suppress(FileExistsError):
                 states.make_placeholder(self.tree, name)
         for target in self.targets:
@@ -241,7 +243,7 @@ class Shadows:
         return self.removed_folders.intersection(parents(name)) if self.removed_folders else set()
 
     def _uncover_parents(self, name: str) -> None:
-        """No mount can be reached through a whiteout. `settle` decides on these afresh."""
+        """No mount can be reached through a whiteout. `sync` decides on these afresh."""
         for folder in sorted(self._removed_parents(name) - self._uncovered):
             self._uncovered.add(folder)
             self._in_each_target("uncover", folder)

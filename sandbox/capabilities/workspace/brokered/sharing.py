@@ -1,4 +1,4 @@
-"""Serves a sandbox's broker from the hub, and settles around each command and on a timer."""
+"""Serves a sandbox's broker from the hub, and syncs around each command and on a timer."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,15 @@ from fumehood.runtimes.broker.questions import Ask, Question
 from fumehood.state.registry.database import Database
 
 _TICK_SECONDS = 0.1
-# Landing gives a file a new inode, which git in the midst of a rebase would take for an edit.
+# A write through changes the inode, which git in the midst of a rebase would take for an edit.
 _QUIET_SECONDS = 1.0
 _LINGER_MILLISECONDS = 2  # questions come in bursts, and a new worker costs more than an answer
-_PATIENCE_SECONDS = 60
+_CHANNEL_TIMEOUT_SECONDS = 60
 
 
 class BrokeredSharing:
+    """The `FolderSharing` of a sandbox that has a write broker."""
+
     def __init__(
         self,
         spec: ContainerSpec,
@@ -37,7 +39,7 @@ class BrokeredSharing:
         activity: Activity,
         broker: Broker,
     ) -> None:
-        """Blocks: it opens the folders."""
+        """Opens the folders, so call it in a worker."""
         self._shared = shared = SharedFolders(spec, db, site.state_dir, notices)
         self._channel = broker.channel
         self._on_loss, self._is_idle = activity.abort, activity.is_idle
@@ -49,7 +51,7 @@ class BrokeredSharing:
         self._is_closed = False
 
     async def start(self) -> None:
-        self._channel.settimeout(_PATIENCE_SECONDS)
+        self._channel.settimeout(_CHANNEL_TIMEOUT_SECONDS)
         await self._shared.locked(self._folders.start)
         self._listen()
 
@@ -57,17 +59,17 @@ class BrokeredSharing:
         self._starts_begun += 1
         try:
             if not self._is_closed and self._folders.expect_command():
-                await self._settle()
+                await self._sync()
         finally:
             self._starts_done += 1
 
     @property
-    def is_unsettled(self) -> bool:
-        return self._has_news or (self._folders.has_placeholders and not self._is_closed)
+    def needs_sync(self) -> bool:
+        return self._has_writes or (self._folders.has_placeholders and not self._is_closed)
 
     @property
-    def _has_news(self) -> bool:
-        return self._folders.is_unsettled and not self._is_closed
+    def _has_writes(self) -> bool:
+        return self._folders.needs_sync and not self._is_closed
 
     async def after_command(self) -> None:
         starts = self._starts_done
@@ -76,11 +78,11 @@ class BrokeredSharing:
             and await self._is_idle()
             and starts == self._starts_begun
         ):
-            self._folders.rest()
-        await self._settle()
+            self._folders.mark_idle()
+        await self._sync()
 
     async def before_close(self) -> None:
-        """Nothing is left to cross."""
+        """Nothing to do: the host already has all that commands wrote."""
 
     async def close(self) -> None:
         self._is_closed = True
@@ -96,26 +98,24 @@ class BrokeredSharing:
         finally:
             await self._shared.locked(self._shared.close)
 
-    async def _settle(self, lands_named: bool = True) -> None:
+    async def _sync(self, is_full: bool = True) -> None:
         try:
             await self._shared.locked(
-                lambda: None if self._is_closed else self._folders.settle(lands_named)
+                lambda: None if self._is_closed else self._folders.sync(is_full)
             )
         except (OSError, FumehoodError) as error:
-            self._shared.notices.add(
-                "settling", "protected", f"held files are out of date: {error}"
-            )
+            self._shared.notices.add("sync", "protected", f"held files are out of date: {error}")
         self._set_timer()
 
     def _set_timer(self) -> None:
-        if self._has_news and not self._timer:
+        if self._has_writes and not self._timer:
             self._timer = hub().loop.call_later(_TICK_SECONDS, lambda: in_background(self._tick()))
 
     async def _tick(self) -> None:
         quiet = time.monotonic() - self._last_question
-        if self._has_news and quiet >= _TICK_SECONDS:
-            await self._settle(lands_named=quiet >= _QUIET_SECONDS)
-            if self._has_news:  # a file is still open, or its time has not come
+        if self._has_writes and quiet >= _TICK_SECONDS:
+            await self._sync(is_full=quiet >= _QUIET_SECONDS)
+            if self._has_writes:  # a file is still open, or its time has not come
                 await asyncio.sleep(_QUIET_SECONDS - min(quiet, _QUIET_SECONDS) or _QUIET_SECONDS)
         self._timer = None
         self._set_timer()

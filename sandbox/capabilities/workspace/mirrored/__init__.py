@@ -1,1 +1,1 @@
-"""Where no broker can run: a private copy, kept level with the host in both directions."""
+"""Where no broker can run: a private copy, synced with the host in both directions."""

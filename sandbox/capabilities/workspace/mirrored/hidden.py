@@ -5,21 +5,22 @@ import stat
 
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace.gate import Gate
-from fumehood.capabilities.workspace.manifest import same
-from fumehood.capabilities.workspace.mirrored.ledger import Side
+from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
 from fumehood.capabilities.workspace.shared import SharedFolders
+from fumehood.capabilities.workspace.stamps import is_unchanged
 from fumehood.capabilities.workspace.stand_ins import StandIns
 from fumehood.capabilities.workspace.states import FileState
 from fumehood.runtimes.hostfs.subtrees import all_parents
 
 
 class HiddenCopies:
-    """Each is read-only, so that a write fails while git can still replace a tracked one.
+    """The stand-ins in one private copy.
 
-    In a checkout, one that git does not track is left out altogether.
+    Each is read-only, so that a write fails while git can still replace a tracked one. In a
+    checkout, a hidden file that git does not track is left out altogether.
     """
 
-    def __init__(self, shared: SharedFolders, gate: Gate, target: str, inside: Side) -> None:
+    def __init__(self, shared: SharedFolders, gate: Gate, target: str, inside: Snapshot) -> None:
         self._shared, self._inside = shared, inside
         self._tracked = StandIns(shared.spec, gate.root, target, shared.reader)
         prefix = f"{target}/"
@@ -40,24 +41,24 @@ class HiddenCopies:
         """The stand-ins to send, in place of whatever is there."""
         self.unsent.update(self._tracked.refresh())
         for name in self.unsent:
-            self._inside.agree(name, listing.get(name))
+            self._inside.record(name, listing.get(name))
         states = {name: self._empty.get(name) or self._tracked.states[name] for name in self.unsent}
         return {name: state._replace(mode=state.mode & ~0o222) for name, state in states.items()}
 
-    def tell_of_writes(self, listing: dict[str, Entry]) -> None:
-        """A command can get round a mode, and must not think that the host has its write."""
+    def report_writes(self, listing: dict[str, Entry]) -> None:
+        """Report and undo writes to stand-ins, which a command can make after a chmod."""
         self.unsent.update(self._tracked.refresh())  # git has replaced those
         for name in self._absent.intersection(listing) - self.unwanted:
-            self._inside.agree(name, listing[name])
+            self._inside.record(name, listing[name])
             self.unwanted.add(name)
-            self._tell(name)
+            self._report(name)
         for name in {*self._empty, *self._tracked.states} - self.unsent:
-            if not same(now := listing.get(name), self._inside.agreed.get(name)):
+            if not is_unchanged(now := listing.get(name), self._inside.entries.get(name)):
                 self.unsent.add(name)
                 if now and now.kind == "file" and now.size != self._size_of(name):
-                    self._tell(name)
+                    self._report(name)
 
-    def _tell(self, name: str) -> None:
+    def _report(self, name: str) -> None:
         why = "is hidden, so what was written there is not kept"
         self._shared.notices.add(name, "hidden", f"{name} {why}", "filesystem.hide")
 

@@ -11,11 +11,11 @@ from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.jobs import CHUNK
 from fumehood.capabilities.workspace import roles
 from fumehood.capabilities.workspace.gate import Gate
-from fumehood.capabilities.workspace.manifest import CLOCK_TICK
 from fumehood.capabilities.workspace.mirrored.indexes import is_index
-from fumehood.capabilities.workspace.mirrored.ledger import Side
+from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
 from fumehood.capabilities.workspace.mirrored.outgoing import Outgoing
 from fumehood.capabilities.workspace.roles import Role
+from fumehood.capabilities.workspace.stamps import CLOCK_TICK
 from fumehood.capabilities.workspace.states import FileState
 from fumehood.runtimes.hostfs.subtrees import all_parents
 
@@ -28,7 +28,7 @@ class Sent(NamedTuple):
 class Incoming:
     """One update. `sent` says, name by name, what has gone into the stream so far."""
 
-    def __init__(self, gate: Gate, outgoing: Outgoing, inside: Side) -> None:
+    def __init__(self, gate: Gate, outgoing: Outgoing, inside: Snapshot) -> None:
         self._gate, self._outgoing, self._inside = gate, outgoing, inside
         self.sent: dict[str, Sent] = {}
 
@@ -45,7 +45,7 @@ class Incoming:
         folders = sorted(is_folder | all_parents(wanted))
 
         for name in sorted(changes, reverse=True):
-            old = self._inside.agreed.get(name)
+            old = self._inside.entries.get(name)
             if name not in wanted or (old and (old.kind == "directory") != (name in is_folder)):
                 self.sent[name] = Sent(changes[name], None)
                 yield self._header(name, 0, 0, 0).encode()
@@ -60,17 +60,17 @@ class Incoming:
                 yield from self._file(entry)
         for name in reversed(folders):
             header = self._header(name, modes[name], 0, 0)
-            if name in is_folder or name not in self._inside.agreed:
+            if name in is_folder or name not in self._inside.entries:
                 self.sent[name] = Sent(changes.get(name) or self._gate.tree.entry(name), header)
             yield header.encode()
 
     def _folder_mode(self, name: str, changes: dict[str, Entry | None]) -> int:
-        entry = changes.get(name) or self._inside.agreed.get(name)
+        entry = changes.get(name) or self._inside.entries.get(name)
         return entry.mode if entry and entry.kind == "directory" else stat.S_IFDIR | 0o755
 
     def _header(self, name: str, mode: int, size: int, modified_ns: int, link: str = "") -> Entry:
-        """Its ctime tells the guest which version it may replace."""
-        old = self._inside.agreed.get(name)
+        """An entry for the stream. Its ctime tells the guest which version it may replace."""
+        old = self._inside.entries.get(name)
         return Entry(name, mode, size, modified_ns, old.changed_ns if old else 0, 0, link)
 
     def _whole(self, name: str, state: FileState, host: Entry | None, at: int) -> Iterator[bytes]:

@@ -11,24 +11,24 @@ from collections.abc import Iterator
 
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace import roles, states
-from fumehood.capabilities.workspace.mirrored.ledger import Side
-from fumehood.capabilities.workspace.roles import View
+from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
+from fumehood.capabilities.workspace.roles import TreeView
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile, Stamp
 
 
-def is_index(view: View, entry: Entry | None) -> bool:
+def is_index(view: TreeView, entry: Entry | None) -> bool:
     if not entry or entry.kind != "file" or entry.size > states.MAX_GUARDED_BYTES:
         return False
     folder, leaf = posixpath.split(entry.name)
     return leaf == "index" and roles.is_git_folder(view, folder)
 
 
-class Indexes:
-    """One for all mirrors, since a worktree and its git folder may be in different ones."""
+class IndexTranslator:
+    """Shared by all mirrors, since a worktree and its git folder may be in different ones."""
 
     def __init__(self, owner_inside: tuple[int, int]) -> None:
         self._owner_inside = owner_inside
-        self.sides: list[tuple[Side, Side]] = []  # the host's, and the one inside
+        self.sides: list[tuple[Snapshot, Snapshot]] = []  # the host's, and the one inside
 
     def for_inside(self, index: bytes) -> bytes:
         return _translated(index, dict(self._copies()), self._owner_inside)
@@ -39,10 +39,10 @@ class Indexes:
         return _translated(index, copies, (owner.st_uid, owner.st_gid))
 
     def _copies(self) -> Iterator[tuple[Stamp, Stamp]]:
-        """Only an exact copy keeps both the size and the time; a held version does not."""
+        """The stamps of each host file and its exact copy, known by an equal size and time."""
         for host, inside in self.sides:
-            for name, one in host.agreed.items():
-                other = inside.agreed.get(name)
+            for name, one in host.entries.items():
+                other = inside.entries.get(name)
                 if other and (one.size, one.modified_ns) == (other.size, other.modified_ns):
                     yield _stamp(one), _stamp(other)
 

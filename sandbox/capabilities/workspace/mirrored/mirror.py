@@ -1,4 +1,4 @@
-"""Keeps one host folder and the sandbox's private copy of it alike. It blocks, in a worker."""
+"""Syncs one host folder with the sandbox's private copy of it. All of it runs in a worker."""
 
 import contextlib
 import errno
@@ -14,14 +14,14 @@ from fumehood.capabilities.files.receiving import name_list, receive
 from fumehood.capabilities.files.sending import send
 from fumehood.capabilities.workspace import roles, states
 from fumehood.capabilities.workspace.gate import Gate
-from fumehood.capabilities.workspace.manifest import CLOCK_TICK, same
 from fumehood.capabilities.workspace.mirrored.hidden import HiddenCopies
 from fumehood.capabilities.workspace.mirrored.incoming import Incoming, Sent
-from fumehood.capabilities.workspace.mirrored.indexes import Indexes, is_index
-from fumehood.capabilities.workspace.mirrored.ledger import Side
+from fumehood.capabilities.workspace.mirrored.indexes import IndexTranslator, is_index
+from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
 from fumehood.capabilities.workspace.mirrored.outgoing import Outgoing
 from fumehood.capabilities.workspace.review import MAX_CHANGED_BYTES, ContentStore, Version
 from fumehood.capabilities.workspace.shared import SharedFolders
+from fumehood.capabilities.workspace.stamps import CLOCK_TICK, is_unchanged
 from fumehood.capabilities.workspace.states import FileState
 from fumehood.policies.protected import context_of
 
@@ -30,7 +30,7 @@ _BATCH_BYTES = MAX_CHANGED_BYTES // 2
 
 
 class _Fetched(ContentStore):
-    """Goes on past a file that cannot be read."""
+    """A store that notes the files that cannot be read, rather than raising."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -44,6 +44,8 @@ class _Fetched(ContentStore):
 
 
 class Mirror:
+    """One host folder, and its copy at `target` in the sandbox."""
+
     def __init__(
         self,
         shared: SharedFolders,
@@ -51,13 +53,16 @@ class Mirror:
         target: str,
         files: FileOperations,
         scratch: Path,
-        indexes: Indexes,
+        indexes: IndexTranslator,
     ) -> None:
         spec, prefix = shared.spec, f"{target}/"
         mounted = (*spec.hidden, *spec.scratch, *(bind.target for bind in spec.shown))
         self._left_out = frozenset(p.removeprefix(prefix) for p in mounted if p.startswith(prefix))
         context = ".git/" * (context_of(gate.root) == ".git")
-        self._host, self._inside = Side(self._left_out, context), Side(self._left_out, context)
+        self._host, self._inside = (
+            Snapshot(self._left_out, context),
+            Snapshot(self._left_out, context),
+        )
         self._shared, self._gate, self._target = shared, gate, target
         self._files, self._scratch = files, scratch
         self._outgoing = Outgoing(shared, gate, self._host, self._inside, indexes)
@@ -73,13 +78,13 @@ class Mirror:
     def fill(self) -> None:
         self._outgoing.corrections.update(self._gate.restore())
         for name, entry in self._list().items():  # mount points, and the way to them
-            self._inside.agree(name, entry if name and name not in self._left_out else None)
-        self.bring_in(looks=True)
+            self._inside.record(name, entry if name and name not in self._left_out else None)
+        self.sync_to_sandbox(scans_host=True)
 
-    def bring_out(self, waits_for_git: bool) -> bool:
-        """With `waits_for_git`, git's data stays inside for as long as it is changing.
+    def sync_to_host(self, waits_for_git: bool) -> bool:
+        """Copy the commands' changes to the host, and return whether there were any.
 
-        False if nothing had changed.
+        With `waits_for_git`, git's data stays inside for as long as it is changing.
         """
         self._list()
         if not (changes := self._changed_inside()):
@@ -90,12 +95,12 @@ class Mirror:
             if self._is_git_busy(changes):
                 changes = {n: entry for n, entry in changes.items() if not self._is_git_data(n)}
         for batch in self._batches(changes):
-            self._land(batch)
+            self._fetch_and_write(batch)
         return True
 
     def _changed_inside(self) -> dict[str, Entry | None]:
         changes = self._inside.changes(self._listing.values())
-        self._hidden.tell_of_writes(self._listing)
+        self._hidden.report_writes(self._listing)
         for name, entry in changes.items():
             if entry and entry.error:
                 why = "cannot be listed inside (chmod u+rx), so changes in it do not reach the host"
@@ -106,11 +111,11 @@ class Mirror:
         return roles.in_git_data(f"{self._gate.root}/{name}")
 
     def _is_git_busy(self, earlier: dict[str, Entry | None]) -> bool:
-        """A branch must not reach the host before the objects that it needs."""
+        """Whether git is still writing. A branch must not reach the host before its objects."""
         later = self._inside.changes(self._listing.values())
         has_lock = any(name.endswith(".lock") and self._is_git_data(name) for name in self._listing)
         return has_lock or any(
-            self._is_git_data(name) and not same(entry, earlier.get(name))
+            self._is_git_data(name) and not is_unchanged(entry, earlier.get(name))
             for name, entry in later.items()
         )
 
@@ -134,9 +139,9 @@ class Mirror:
         self._shared.notices.add_path(
             self._gate.root, name, "workspace", f"did not reach the host: {why}"
         )
-        self._inside.agree(name, entry)
+        self._inside.record(name, entry)
 
-    def _land(self, changes: dict[str, Entry | None]) -> None:
+    def _fetch_and_write(self, changes: dict[str, Entry | None]) -> None:
         store = _Fetched(self._scratch)
         files = [name for name, entry in changes.items() if entry and entry.kind != "directory"]
         while files:
@@ -158,14 +163,14 @@ class Mirror:
                 versions[name] = now and Version(now)
             elif (fetched := store.fetched.get(name)) and fetched.entry.kind == now.kind:
                 versions[name] = fetched
-        self._outgoing.land(versions, store)
+        self._outgoing.write(versions, store)
 
-    def bring_in(self, looks: bool) -> None:
-        """Without `looks`, only what `bring_out` found to need correcting."""
+    def sync_to_sandbox(self, scans_host: bool) -> None:
+        """Copy the user's changes in. Without `scans_host`, send only the corrections."""
         for tries_left in reversed(range(_TRIES)):
-            if not looks and not self._outgoing.corrections:
+            if not scans_host and not self._outgoing.corrections:
                 return
-            changes, stand_ins = self._due(looks)
+            changes, stand_ins = self._due(scans_host)
             # An index goes last, once it is known what the files that it describes have become.
             indexes = {
                 name: entry
@@ -190,18 +195,18 @@ class Mirror:
             )
         finally:
             with contextlib.suppress(OSError):
-                self._agree(incoming.sent, self._list())
+                self._record_sent(incoming.sent, self._list())
 
-    def _due(self, looks: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
+    def _due(self, scans_host: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
         gate, outgoing = self._gate, self._outgoing
-        changes = self._host.changes(gate.tree.walk(self._left_out)) if looks else {}
+        changes = self._host.changes(gate.tree.walk(self._left_out)) if scans_host else {}
         outgoing.corrections.update(gate.take_decided())
-        self._shared.trust.tips.look_again()
+        self._shared.trust.tips.invalidate()
         for name in [name for name in gate.held if name in changes]:
             if name not in outgoing.corrections:
                 outgoing.offer_again(name)
                 changes.pop(name, None)
-        # What a command has changed too is for `bring_out` to judge.
+        # What a command has changed too is for `sync_to_host` to judge.
         waiting = self._inside.changes(self._listing.values())
         outgoing.corrections.update(gate.take_resolved(busy=waiting))
         changes |= {name: states.real_entry(gate.tree, name) for name in outgoing.corrections}
@@ -209,8 +214,8 @@ class Mirror:
         changes |= dict.fromkeys(self._hidden.unwanted)
         return changes, self._hidden.due(self._listing)
 
-    def _agree(self, sent: dict[str, Sent], listing: dict[str, Entry]) -> None:
-        """The guest has left alone whatever a command changed meanwhile."""
+    def _record_sent(self, sent: dict[str, Sent], listing: dict[str, Entry]) -> None:
+        """Record what arrived. The guest skips any name that a command changed meanwhile."""
         for name, (host, wanted) in sent.items():
             now = listing.get(name)
             if not _has_arrived(wanted, now):
@@ -219,8 +224,8 @@ class Mirror:
             self._hidden.unsent.discard(name)
             if not now:
                 self._hidden.unwanted.discard(name)
-            self._inside.agree(name, now)
-            self._host.agree(name, host)
+            self._inside.record(name, now)
+            self._host.record(name, host)
 
 
 def _has_arrived(wanted: Entry | None, now: Entry | None) -> bool:

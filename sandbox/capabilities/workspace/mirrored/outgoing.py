@@ -1,4 +1,4 @@
-"""Lands on the host what commands have changed in the private copy."""
+"""Writes on the host what commands have changed in the private copy."""
 
 import contextlib
 import errno
@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace import roles, states, writing
 from fumehood.capabilities.workspace.gate import Gate
-from fumehood.capabilities.workspace.manifest import same
-from fumehood.capabilities.workspace.mirrored.indexes import Indexes, is_index
-from fumehood.capabilities.workspace.mirrored.ledger import Side
+from fumehood.capabilities.workspace.mirrored.indexes import IndexTranslator, is_index
+from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
 from fumehood.capabilities.workspace.review import ContentStore, Version
 from fumehood.capabilities.workspace.roles import Role
 from fumehood.capabilities.workspace.shared import SharedFolders
+from fumehood.capabilities.workspace.stamps import is_unchanged
 from fumehood.capabilities.workspace.states import UNKNOWN, FileState, State
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile
 from fumehood.runtimes.hostfs.subtrees import Subtrees
@@ -24,37 +24,42 @@ class _ConflictError(Exception):
 
 
 class Outgoing:
-    """`corrections` collects the names at which the copy is to get another version instead."""
+    """Writes changes out. `corrections` collects the names that the host must send back in."""
 
     def __init__(
-        self, shared: SharedFolders, gate: Gate, host: Side, inside: Side, indexes: Indexes
+        self,
+        shared: SharedFolders,
+        gate: Gate,
+        host: Snapshot,
+        inside: Snapshot,
+        indexes: IndexTranslator,
     ) -> None:
         self._shared, self._gate, self._tree = shared, gate, gate.tree
         self._host, self._inside, self.indexes = host, inside, indexes
         self.bases: dict[str, State] = {}  # of git's configs and indexes, as last agreed
         self.corrections: set[str] = set()
 
-    def land(self, changes: dict[str, Version | None], store: ContentStore) -> None:
+    def write(self, changes: dict[str, Version | None], store: ContentStore) -> None:
         self._shared.survey()
         self.corrections.update(self._gate.take_decided())
-        self._shared.trust.tips.look_again()
+        self._shared.trust.tips.invalidate()
         for name in self._in_order(changes):
             version = changes[name]
             try:
-                self._land_one(name, version, store)
+                self._write_one(name, version, store)
             except BlockingIOError:  # the host's git is busy with it, so it waits for next time
                 continue
             except (OSError, _ConflictError) as error:
                 self._keep(name, version, store, error)
-            self._inside.agree(name, version and version.entry)
+            self._inside.record(name, version and version.entry)
         for name, version in reversed(changes.items()):  # last, as a mode may forbid writing
             if version and version.entry.kind == "directory" and name not in self.corrections:
                 with contextlib.suppress(OSError):
                     writing.set_folder_mode(self._tree, name, version.entry.mode)
-                    self._host.agree(name, self._tree.entry(name))
+                    self._host.record(name, self._tree.entry(name))
 
     def offer_held_again(self) -> None:
-        """What has landed since may vouch for one, as a new HEAD does for a deletion."""
+        """Offer the held files again: a new HEAD, for one, can make a deletion trusted."""
         for name in self._gate.held.keys() - self.corrections:
             self.offer_again(name)
 
@@ -66,16 +71,16 @@ class Outgoing:
             for name, new in changes.items()
             if new
             and new.entry.kind != "directory"
-            and (old := self._inside.agreed.get(name))
+            and (old := self._inside.entries.get(name))
             and old.kind == "directory"
         )
 
-        def turn(name: str) -> tuple[int, str | int]:
+        def rank(name: str) -> tuple[int, str | int]:
             if not (version := changes[name]):
                 return 0 if name in replaced_folders else 7, -name.count("/")
             if version.entry.kind == "directory":
                 return 1, name
-            if posixpath.basename(name) == "HEAD" and name not in self._host.agreed:
+            if posixpath.basename(name) == "HEAD" and name not in self._host.entries:
                 return 2, name
             if "objects/" in name or name.endswith("/config"):
                 return 3, name
@@ -83,16 +88,16 @@ class Outgoing:
                 return 6, name
             return 4 if roles.in_git_data(name) else 5, name
 
-        return sorted(changes, key=turn)
+        return sorted(changes, key=rank)
 
-    def _land_one(self, name: str, version: Version | None, store: ContentStore) -> None:
+    def _write_one(self, name: str, version: Version | None, store: ContentStore) -> None:
         now = states.real_entry(self._tree, name)
         is_folder = bool(version and version.entry.kind == "directory")
-        if not version and (self._gate.unseen_worktree(name) or self._needs_lost_pack(name)):
+        if not version and (self._gate.unseen_worktree(name) or self._awaits_packed_refs(name)):
             self.corrections.add(name)
             return
         if version and not now:
-            self._gate.admit_name(name)
+            self._gate.check_new_name(name)
         if now and now.kind == "directory":
             if is_folder:
                 return
@@ -105,39 +110,39 @@ class Outgoing:
         if role and (now or not is_folder):
             new = None if is_folder or not version else _state(version, store)
             self._offer(name, new, now, version.entry.modified_ns if version else None)
-        elif now and not same(now, self._host.agreed.get(name)):
+        elif now and not is_unchanged(now, self._host.entries.get(name)):
             self._resolve(name, version, store, now)
         elif version and not is_folder:
             self._put(name, version, store, now)
         elif now:
             writing.remove(self._tree, name)
-            self._host.agree(name, None)
+            self._host.record(name, None)
         if is_folder:
             writing.make_folders(self._tree, name, 0o700)
             if not (made := self._tree.entry(name)) or made.kind != "directory":
                 raise _ConflictError
 
-    def _needs_lost_pack(self, name: str) -> bool:
-        """Git deletes a loose ref once it is in packed-refs, so that file must have landed."""
+    def _awaits_packed_refs(self, name: str) -> bool:
+        """Git deletes a loose ref once it is in packed-refs, so that file must be written first."""
         folder, found, _ = f"/{name}".partition("/refs/")
         return bool(found) and f"{folder}/packed-refs"[1:] in self.corrections
 
     def _remove_folder(self, name: str, must: bool) -> bool:
-        """One that holds held deletions, or what the user has just made, stays."""
+        """False if the folder stays, as it has held deletions or the user's new files in it."""
         try:
             writing.remove(self._tree, name, is_folder=True)
         except OSError as error:
             if must or error.errno != errno.ENOTEMPTY:
                 raise _ConflictError from None
             return False
-        self._host.agree(name, None)
+        self._host.record(name, None)
         return True
 
     def _put(
         self, name: str, version: Version, store: ContentStore, expected: Entry | None
     ) -> None:
         def last_check() -> None:
-            if not same(states.real_entry(self._tree, name), expected):
+            if not is_unchanged(states.real_entry(self._tree, name), expected):
                 raise _ConflictError
 
         if expected and self._is_head(name):
@@ -147,31 +152,31 @@ class Outgoing:
             self.bases[name] = state = _state(version, store)
             content = iter([self.indexes.for_host(state.content, self._gate.root)])
         writing.put(self._tree, name, entry.mode, content, entry.modified_ns, last_check)
-        self._host.agree(name, self._tree.entry(name))
+        self._host.record(name, self._tree.entry(name))
 
     def _is_head(self, name: str) -> bool:
         folder, leaf = posixpath.split(name)
         return leaf == "HEAD" and roles.is_git_folder(self._tree, folder)
 
     def _resolve(self, name: str, version: Version | None, store: ContentStore, now: Entry) -> None:
-        """Both sides have touched a plain file."""
+        """Deal with an unguarded file that both sides have touched."""
         if not version or version.entry.kind == "directory":
             if version:
                 raise _ConflictError
             self.corrections.add(name)
             return
         ours = store.keep(now, self._tree.open(name)) if now.kind == "file" else Version(now)
-        if store.alike(ours, version):
-            self._host.agree(name, now)
+        if store.are_equal(ours, version):
+            self._host.record(name, now)
         elif is_index(self._tree, version.entry):
             self._resolve_index(name, version, store, now)
         elif roles.in_git_data(f"{self._gate.root}/{name}") and not self._is_head(name):
-            self.corrections.add(name)  # git's notes to itself, such as ORIG_HEAD
+            self.corrections.add(name)  # git's scratch files, such as ORIG_HEAD
         else:
             raise _ConflictError
 
     def _resolve_index(self, name: str, version: Version, store: ContentStore, now: Entry) -> None:
-        """`git status` rewrites the index on either side, with no change to what is staged."""
+        """Compare what is staged, since `git status` on either side rewrites the index too."""
         sides = (self.bases.get(name), states.state_of(self._tree, now), _state(version, store))
         try:
             base, ours, theirs = (s and IndexFile(s.content).digest() for s in sides)
@@ -189,7 +194,7 @@ class Outgoing:
     def _offer(self, name: str, new: State, now: Entry | None, modified_ns: int | None) -> None:
         if name in self._gate.held:
             base = self._gate.held[name].base
-        elif same(now, self._host.agreed.get(name)):
+        elif is_unchanged(now, self._host.entries.get(name)):
             base = self._gate.current(name)
         else:
             base = self.bases.get(name, UNKNOWN)
@@ -197,12 +202,12 @@ class Outgoing:
 
     def offer_again(self, name: str) -> None:
         with contextlib.suppress(BlockingIOError):
-            inside = self._inside.agreed.get(name)
+            inside = self._inside.entries.get(name)
             self._take(name, *self._gate.held[name], inside.modified_ns if inside else None)
 
     def _take(self, name: str, new: State, base: State, modified_ns: int | None) -> None:
         outcome = self._gate.offer(name, new, base, modified_ns=modified_ns)
-        self._host.agree(name, states.real_entry(self._tree, name))
+        self._host.record(name, states.real_entry(self._tree, name))
         if roles.git_role(self._tree, name) is Role.CONFIG:
             self.bases[name] = outcome.base
         if outcome.shown != new:
@@ -211,19 +216,19 @@ class Outgoing:
             self._remove_emptied_parents(name)
 
     def _remove_emptied_parents(self, name: str) -> None:
-        """They stayed on the host only for this file's sake."""
-        while (name := posixpath.dirname(name)) and name not in self._inside.agreed:
+        """Remove the folders that stayed on the host only while this deletion was held."""
+        while (name := posixpath.dirname(name)) and name not in self._inside.entries:
             if not self._tree.entry(name) or not self._remove_folder(name, must=False):
                 return
 
     def _keep(
         self, name: str, version: Version | None, store: ContentStore, error: Exception
     ) -> None:
-        """What cannot land is held, so that neither side's version is lost."""
+        """Hold a version that could not be written, so that neither side's is lost."""
         is_conflict = isinstance(error, _ConflictError | NotADirectoryError)
         try:
             if version and version.entry.kind != "directory":
-                self._gate.keep_aside(name, _state(version, store), UNKNOWN)
+                self._gate.hold_conflict(name, _state(version, store), UNKNOWN)
         except OSError as failure:
             error, is_conflict = failure, False
         if is_conflict:

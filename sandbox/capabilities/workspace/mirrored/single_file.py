@@ -1,4 +1,4 @@
-"""Keeps a file that is named in filesystem.write level with the copy that is mounted instead."""
+"""Syncs a single file that filesystem.write names with the copy that is mounted in its place."""
 
 import filecmp
 import os
@@ -6,13 +6,13 @@ import shutil
 
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stand_ins import stamp_of
+from fumehood.capabilities.workspace.stamps import stamp_of
 from fumehood.capabilities.workspace.states import UNKNOWN, read_state
 from fumehood.state.registry import held
 
 
 class MirroredFile:
-    """Both are written in place, as a mount stays with its inode. Only content crosses."""
+    """A host file and its copy. Both are written in place, as a mount stays with its inode."""
 
     def __init__(self, shared: SharedFolders, source: str, copy: str) -> None:
         self._shared, self._paths = shared, (source, copy)
@@ -21,7 +21,7 @@ class MirroredFile:
     def _stamps(self) -> list[object]:
         return [stamp_of(path) for path in self._paths]
 
-    def exchange(self) -> None:
+    def sync(self) -> None:
         source, copy = self._paths
         on_host, inside = (
             now != old for now, old in zip(self._stamps(), self._agreed, strict=True)
@@ -31,13 +31,13 @@ class MirroredFile:
         filecmp.clear_cache()
         if not filecmp.cmp(source, copy, shallow=False):
             if on_host and inside:
-                self._keep_aside()
+                self._hold_conflict()
             if not on_host and (mode := os.stat(source).st_mode) & 0o6000:
                 os.chmod(source, mode & 0o1777)  # root's write would leave those bits on
             shutil.copyfile(*(self._paths if on_host else (copy, source)))
         self._agreed = self._stamps()
 
-    def _keep_aside(self) -> None:
+    def _hold_conflict(self) -> None:
         source, copy = self._paths
         with Beneath(os.path.dirname(copy)) as folder:
             state = read_state(folder, os.path.basename(copy))

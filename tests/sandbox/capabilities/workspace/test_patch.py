@@ -21,8 +21,8 @@ def random_pair(chance):
         new[at : at + chance.randint(0, 2)] = random_lines(chance)[:2]
     for lines in (old, new):
         content = b"".join(lines) + chance.choice([b"", b"", b"", b"end", b"\0", b"\xff"])
-        link = patch.Side("120000", chance.choice([b"t", b"\xfe"]))
-        files = [patch.Side(mode, content) for mode in ["100644"] * 6 + ["100755"]]
+        link = patch.PatchFile("120000", chance.choice([b"t", b"\xfe"]))
+        files = [patch.PatchFile(mode, content) for mode in ["100644"] * 6 + ["100755"]]
         yield chance.choice([*files, link, None])
 
 
@@ -36,7 +36,7 @@ def put(path, side):
 
 @pytest.mark.parametrize("most_matched", [10_000, 5])
 def test_git_applies_any_patch(tmp_path, monkeypatch, most_matched):
-    monkeypatch.setattr(patch, "_MOST_MATCHED", most_matched)
+    monkeypatch.setattr(patch, "_MAX_MATCHED", most_matched)
     on_host(tmp_path, "mkdir old new")
     chance, text = random.Random(most_matched), ""
     for number in range(600):

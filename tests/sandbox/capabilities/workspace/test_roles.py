@@ -20,9 +20,9 @@ def tree(tmp_path):
         yield tree
 
 
-def is_inert(tree, name, text, mode=0o100644):
+def is_harmless(tree, name, text, mode=0o100644):
     role = roles.git_role(tree, name)
-    return git_files.is_inert(tree, name, role, FileState.of(mode, text.encode()))
+    return git_files.is_harmless(tree, name, role, FileState.of(mode, text.encode()))
 
 
 ROLES = {
@@ -64,7 +64,7 @@ def test_a_names_role(tree, name, role):
     ids=range(12),
 )
 def test_a_config_is_judged_by_what_it_can_run(tree, text, runs):
-    assert is_inert(tree, ".git/config", text) != runs
+    assert is_harmless(tree, ".git/config", text) != runs
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,9 @@ def test_a_config_is_judged_by_what_it_can_run(tree, text, runs):
     ],
 )
 def test_a_pointer_is_judged_by_where_it_leads(tree, name, text, runs):
-    assert is_inert(tree, name, text) != runs
+    assert is_harmless(tree, name, text) != runs
 
 
 @pytest.mark.parametrize("name", [".git/config", "m/.git", ".git/refs/heads/main", ".git/hooks"])
 def test_a_link_in_the_place_of_one_of_gits_files_is_never_inert(tree, name):
-    assert not is_inert(tree, name, "#", mode=0o120777)
+    assert not is_harmless(tree, name, "#", mode=0o120777)

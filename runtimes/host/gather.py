@@ -15,7 +15,7 @@ from fumehood.policies.spec import OWN_FOLDER, Bind, Sharing, StandIn
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_files import GitConfig, callers_config
 from fumehood.runtimes.git.settings import copied_paths, escaped_pattern, sandbox_files
-from fumehood.runtimes.host import concealment, credentials, grants, homes
+from fumehood.runtimes.host import credentials, grants, homes, stand_ins
 from fumehood.runtimes.host.files import existing, links_and_target
 from fumehood.runtimes.host.hide import hidden_paths
 from fumehood.runtimes.host.survey import Survey
@@ -59,9 +59,9 @@ class _Hidden:
         """Hide what filesystem.hide matches."""
         trees = self._folders.trees
         self.paths += (matches := hidden_paths(patterns, trees, self._folders.home))
-        for top, names in concealment.by_checkout(outermost(matches), trees).items():
+        for top, names in stand_ins.by_checkout(outermost(matches), trees).items():
             if within_any(top, trees):
-                self.stand_ins |= concealment.as_staged(top, names, self._folders.cache, warnings)
+                self.stand_ins |= stand_ins.as_staged(top, names, self._folders.cache, warnings)
 
     def add_state_folders(self, others: Sequence[str]) -> None:
         own, trees = self._folders.state_dir, self._folders.trees
@@ -79,22 +79,22 @@ class _Hidden:
         """Hide these files, unless git tracks them or the policy names them."""
         unnamed = [path for path in paths if path not in self._folders.trees]
         files = [path for path in unnamed if not os.path.islink(path) and os.path.isfile(path)]
-        self.paths += concealment.untracked(files, workspace, self._folders.cache)
+        self.paths += stand_ins.untracked(files, workspace, self._folders.cache)
 
     def add_git_tokens(self, callers: GitConfig, configs: list[str], writable: set[str]) -> bool:
         """Hide the tokens in git's configs, and return whether a `writable` one has any.
 
         A writable config gets no stand-in: the holder hides its tokens afresh as it changes.
         """
-        found = concealment.without_tokens(existing(*callers.files))
+        found = stand_ins.without_tokens(existing(*callers.files))
         for config in configs:  # one at a time, so that each is parsed once
-            found |= concealment.without_tokens(existing(*GitConfig().read(config).files))
+            found |= stand_ins.without_tokens(existing(*GitConfig().read(config).files))
         self.stand_ins |= {path: text for path, text in found.items() if path not in writable}
         return not writable.isdisjoint(found)
 
     def ignore_lines(self) -> list[str]:
         """Lines for git's ignore file that match the paths hidden so far."""
-        by_checkout = concealment.by_checkout(outermost(self.paths), self._folders.trees)
+        by_checkout = stand_ins.by_checkout(outermost(self.paths), self._folders.trees)
         return [escaped_pattern(name) for names in by_checkout.values() for name in names]
 
     def mount_points(self) -> tuple[str, ...]:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry
-from fumehood.capabilities.workspace import git_files, roles, states, writing
-from fumehood.capabilities.workspace.places import SpecialPaths
-from fumehood.capabilities.workspace.protection import Protection
-from fumehood.capabilities.workspace.review import Change, ContentStore, Version
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.stamps import is_unchanged
-from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.capabilities.workspace.host_files import states, writing
+from fumehood.capabilities.workspace.host_files.stamps import is_unchanged
+from fumehood.capabilities.workspace.host_files.states import FileState, State
+from fumehood.capabilities.workspace.protection import git_files, roles
+from fumehood.capabilities.workspace.protection.paths import Protection
+from fumehood.capabilities.workspace.protection.roles import Role
+from fumehood.capabilities.workspace.review.special_paths import SpecialPaths
+from fumehood.capabilities.workspace.review.versions import Change, ContentStore, Version
 from fumehood.policies import protected
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.escaping import short_list

@@ -4,8 +4,8 @@ import contextlib
 import os
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.workspace import writing
-from fumehood.capabilities.workspace.states import is_placeholder
+from fumehood.capabilities.workspace.host_files import writing
+from fumehood.capabilities.workspace.host_files.states import is_placeholder
 from fumehood.runtimes.hostfs.subtrees import add_parents
 from fumehood.state.registry import held
 from fumehood.state.registry.database import Database

@@ -2,13 +2,13 @@
 
 import stat
 
-from fumehood.capabilities.workspace.stamps import stamp_of
-from fumehood.capabilities.workspace.states import FileState
+from fumehood.capabilities.workspace.host_files.stamps import stamp_of
+from fumehood.capabilities.workspace.host_files.states import FileState
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.git.objects import ObjectReader
-from fumehood.runtimes.host.concealment import by_checkout
+from fumehood.runtimes.host.stand_ins import by_checkout
 from fumehood.runtimes.hostfs.subtrees import all_parents
 
 

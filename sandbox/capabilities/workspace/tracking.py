@@ -11,9 +11,13 @@ from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import ANY_DEPTH, Entry, parents
 from fumehood.capabilities.files.jobs import read_entries
 from fumehood.capabilities.files.sending import Transfer, pack_content, pack_entries, send_tree
-from fumehood.capabilities.workspace.manifest import Baseline
-from fumehood.capabilities.workspace.places import SpecialPaths, host_mounts, special_paths
-from fumehood.capabilities.workspace.stamps import CLOCK_TICK
+from fumehood.capabilities.workspace.host_files.stamps import CLOCK_TICK
+from fumehood.capabilities.workspace.review.baseline import Baseline
+from fumehood.capabilities.workspace.review.special_paths import (
+    SpecialPaths,
+    host_mounts,
+    special_paths,
+)
 from fumehood.policies.errors import UsageError
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Site, WorkspaceAccess

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.workspace.protection import Protection
+from fumehood.capabilities.workspace.protection.paths import Protection
 from fumehood.policies.errors import PolicyError, StartError
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.git import repository

@@ -11,11 +11,12 @@ import stat
 from collections.abc import Iterator
 
 from fumehood.capabilities.files.entries import Entry
-from fumehood.capabilities.workspace import git_files, roles, states, writing
 from fumehood.capabilities.workspace.brokered.shadows import Shadows
-from fumehood.capabilities.workspace.gate import Decision
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.capabilities.workspace.held.gate import Decision
+from fumehood.capabilities.workspace.host_files import states, writing
+from fumehood.capabilities.workspace.host_files.states import FileState, State
+from fumehood.capabilities.workspace.protection import git_files, roles
+from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.policies.paths import within
 from fumehood.runtimes.broker.questions import DONE, PROCEED
 from fumehood.runtimes.hostfs.subtrees import add_parents

@@ -5,16 +5,18 @@ import errno
 import posixpath
 from functools import partial
 
-from fumehood.capabilities.workspace import placeholders, roles, states
+from fumehood.capabilities.workspace import placeholders
 from fumehood.capabilities.workspace.brokered import indexes, rules
 from fumehood.capabilities.workspace.brokered.calls import Answer, GuardedCalls
 from fumehood.capabilities.workspace.brokered.hidden import HiddenFiles
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
 from fumehood.capabilities.workspace.brokered.shadows import Shadows
-from fumehood.capabilities.workspace.gate import Decision
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stamps import stamp_of
+from fumehood.capabilities.workspace.held.gate import Decision
+from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
+from fumehood.capabilities.workspace.host_files import states
+from fumehood.capabilities.workspace.host_files.stamps import stamp_of
+from fumehood.capabilities.workspace.protection import roles
+from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.capabilities.workspace.stand_ins import StandIns
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.paths import within

@@ -5,8 +5,8 @@ import os
 import stat
 
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
+from fumehood.capabilities.workspace.host_files.states import FileState
 from fumehood.capabilities.workspace.stand_ins import StandIns
-from fumehood.capabilities.workspace.states import FileState
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 

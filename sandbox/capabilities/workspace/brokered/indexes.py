@@ -10,13 +10,13 @@ import os
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from fumehood.capabilities.workspace import states, writing
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
-from fumehood.capabilities.workspace.gate import Gate
-from fumehood.capabilities.workspace.own_tips import Checkout
-from fumehood.capabilities.workspace.roles import in_git_data
-from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stamps import is_unchanged, stamp_of
+from fumehood.capabilities.workspace.held.gate import Gate
+from fumehood.capabilities.workspace.held.own_tips import Checkout
+from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
+from fumehood.capabilities.workspace.host_files import states, writing
+from fumehood.capabilities.workspace.host_files.stamps import is_unchanged, stamp_of
+from fumehood.capabilities.workspace.protection.roles import in_git_data
 from fumehood.policies.paths import within
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile, Stamp

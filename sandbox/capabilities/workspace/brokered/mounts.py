@@ -8,7 +8,7 @@ import signal
 import stat
 
 from fumehood.capabilities.files.beneath import Beneath, reachable
-from fumehood.capabilities.workspace.states import FileState, state_of
+from fumehood.capabilities.workspace.host_files.states import FileState, state_of
 from fumehood.runtimes.adapter import Broker
 
 

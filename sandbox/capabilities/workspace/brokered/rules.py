@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fumehood.capabilities.workspace import roles
+from fumehood.capabilities.workspace.protection import roles
 from fumehood.policies import protected
 from fumehood.runtimes.broker.questions import Rule
 from fumehood.runtimes.hostfs.subtrees import add_parents

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fumehood.capabilities.files.entries import parents
-from fumehood.capabilities.workspace import states, writing
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
-from fumehood.capabilities.workspace.gate import MAX_HELD_FILES, Decision, Gate
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.capabilities.workspace.held.gate import MAX_HELD_FILES, Decision, Gate
+from fumehood.capabilities.workspace.host_files import states, writing
+from fumehood.capabilities.workspace.host_files.states import FileState, State
+from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.runtimes.git.index_file import Stamp
 
 _ORDER: dict[Role | None, int] = {Role.POINTER: 0, Role.CONFIG: 1, Role.BRANCH: 1}

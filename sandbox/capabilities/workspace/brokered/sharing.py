@@ -10,8 +10,8 @@ import time
 
 from fumehood.base.hub.loop import hub, in_background, in_worker
 from fumehood.capabilities.workspace.brokered.folders import BrokeredFolders
+from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
 from fumehood.capabilities.workspace.notices import Notices
-from fumehood.capabilities.workspace.shared import SharedFolders
 from fumehood.capabilities.workspace.sharing import Activity
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.spec import ContainerSpec

@@ -4,12 +4,12 @@ import os
 import stat
 
 from fumehood.capabilities.files.entries import Entry
-from fumehood.capabilities.workspace.gate import Gate
-from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
-from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stamps import is_unchanged
+from fumehood.capabilities.workspace.held.gate import Gate
+from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
+from fumehood.capabilities.workspace.host_files.stamps import is_unchanged
+from fumehood.capabilities.workspace.host_files.states import FileState
+from fumehood.capabilities.workspace.mirrored.snapshot import Snapshot
 from fumehood.capabilities.workspace.stand_ins import StandIns
-from fumehood.capabilities.workspace.states import FileState
 from fumehood.runtimes.hostfs.subtrees import all_parents
 
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.jobs import CHUNK
-from fumehood.capabilities.workspace import roles
-from fumehood.capabilities.workspace.gate import Gate
+from fumehood.capabilities.workspace.held.gate import Gate
+from fumehood.capabilities.workspace.host_files.stamps import CLOCK_TICK
+from fumehood.capabilities.workspace.host_files.states import FileState
 from fumehood.capabilities.workspace.mirrored.indexes import is_index
-from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
 from fumehood.capabilities.workspace.mirrored.outgoing import Outgoing
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.stamps import CLOCK_TICK
-from fumehood.capabilities.workspace.states import FileState
+from fumehood.capabilities.workspace.mirrored.snapshot import Snapshot
+from fumehood.capabilities.workspace.protection import roles
+from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.runtimes.hostfs.subtrees import all_parents
 
 

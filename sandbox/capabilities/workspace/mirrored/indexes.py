@@ -10,9 +10,10 @@ import posixpath
 from collections.abc import Iterator
 
 from fumehood.capabilities.files.entries import Entry
-from fumehood.capabilities.workspace import roles, states
-from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
-from fumehood.capabilities.workspace.roles import TreeView
+from fumehood.capabilities.workspace.host_files import states
+from fumehood.capabilities.workspace.mirrored.snapshot import Snapshot
+from fumehood.capabilities.workspace.protection import roles
+from fumehood.capabilities.workspace.protection.roles import TreeView
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile, Stamp
 
 

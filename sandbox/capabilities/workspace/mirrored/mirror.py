@@ -12,17 +12,18 @@ from fumehood.capabilities.files.entries import ANY_DEPTH, Entry
 from fumehood.capabilities.files.jobs import read_entries
 from fumehood.capabilities.files.receiving import name_list, receive
 from fumehood.capabilities.files.sending import send
-from fumehood.capabilities.workspace import roles, states
-from fumehood.capabilities.workspace.gate import Gate
+from fumehood.capabilities.workspace.held.gate import Gate
+from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
+from fumehood.capabilities.workspace.host_files import states
+from fumehood.capabilities.workspace.host_files.stamps import CLOCK_TICK, is_unchanged
+from fumehood.capabilities.workspace.host_files.states import FileState
 from fumehood.capabilities.workspace.mirrored.hidden import HiddenCopies
 from fumehood.capabilities.workspace.mirrored.incoming import Incoming, Sent
 from fumehood.capabilities.workspace.mirrored.indexes import IndexTranslator, is_index
-from fumehood.capabilities.workspace.mirrored.ledger import Snapshot
 from fumehood.capabilities.workspace.mirrored.outgoing import Outgoing
-from fumehood.capabilities.workspace.review import MAX_CHANGED_BYTES, ContentStore, Version
-from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stamps import CLOCK_TICK, is_unchanged
-from fumehood.capabilities.workspace.states import FileState
+from fumehood.capabilities.workspace.mirrored.snapshot import Snapshot
+from fumehood.capabilities.workspace.protection import roles
+from fumehood.capabilities.workspace.review.versions import MAX_CHANGED_BYTES, ContentStore, Version
 from fumehood.policies.protected import context_of
 
 _TRIES = 3  # a file that shrinks while it is read ends the whole transfer

@@ -6,11 +6,11 @@ import time
 
 from fumehood.base.hub.loop import despite_cancellation, hub, in_background, in_worker
 from fumehood.base.rpc.operations import FileOperations
+from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
 from fumehood.capabilities.workspace.mirrored.indexes import IndexTranslator
 from fumehood.capabilities.workspace.mirrored.mirror import Mirror
 from fumehood.capabilities.workspace.mirrored.single_file import MirroredFile
 from fumehood.capabilities.workspace.notices import Notices
-from fumehood.capabilities.workspace.shared import SharedFolders
 from fumehood.capabilities.workspace.sharing import Activity
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.spec import ContainerSpec

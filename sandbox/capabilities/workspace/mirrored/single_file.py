@@ -5,9 +5,9 @@ import os
 import shutil
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.workspace.shared import SharedFolders
-from fumehood.capabilities.workspace.stamps import stamp_of
-from fumehood.capabilities.workspace.states import UNKNOWN, read_state
+from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
+from fumehood.capabilities.workspace.host_files.stamps import stamp_of
+from fumehood.capabilities.workspace.host_files.states import UNKNOWN, read_state
 from fumehood.state.registry import held
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from fumehood.capabilities.workspace import patch
+from fumehood.capabilities.workspace.review import patch
 from support.trees import on_host, tree_of
 
 NAMES = ["plain", "two words", "end ", 'q"\\', "tab\t", "new\nline", "é", "\udcff", "-x"]

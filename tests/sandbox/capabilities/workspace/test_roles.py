@@ -3,10 +3,10 @@
 import pytest
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.workspace import git_files, roles
-from fumehood.capabilities.workspace.protection import Protection
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.states import FileState
+from fumehood.capabilities.workspace.host_files.states import FileState
+from fumehood.capabilities.workspace.protection import git_files, roles
+from fumehood.capabilities.workspace.protection.paths import Protection
+from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.runtimes.host.files import MAX_TEXT_BYTES
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from fumehood.base.hub.loop import in_worker
-from fumehood.capabilities.workspace.commits import CommitWatcher
-from fumehood.capabilities.workspace.gate import Gate
+from fumehood.capabilities.workspace.held.commits import CommitWatcher
+from fumehood.capabilities.workspace.held.gate import Gate
+from fumehood.capabilities.workspace.held.roots import WritableRoots
+from fumehood.capabilities.workspace.held.trust import Trust
 from fumehood.capabilities.workspace.notices import Notices
-from fumehood.capabilities.workspace.roots import WritableRoots
-from fumehood.capabilities.workspace.trust import Trust
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.objects import ObjectReader

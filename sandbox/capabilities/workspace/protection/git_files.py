@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import parents
-from fumehood.capabilities.workspace import roles
-from fumehood.capabilities.workspace.roles import Role, TreeView
-from fumehood.capabilities.workspace.states import FileState, State
+from fumehood.capabilities.workspace.host_files.states import FileState, State
+from fumehood.capabilities.workspace.protection import roles
+from fumehood.capabilities.workspace.protection.roles import Role, TreeView
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.git.config_merge import Merged, merge
 from fumehood.runtimes.host.files import links_and_target, read_text

@@ -10,7 +10,7 @@ from pathlib import Path
 from fumehood.base.file_errors import file_error
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import MAX_ENTRIES, Entry
-from fumehood.capabilities.workspace.stamps import is_unchanged
+from fumehood.capabilities.workspace.host_files.stamps import is_unchanged
 from fumehood.policies.errors import StartError
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 

@@ -11,8 +11,8 @@ import stat
 from collections.abc import Callable, Iterator
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.workspace.own_tips import SUBMODULE_MODE, Checkout, OwnTips, Staged
-from fumehood.capabilities.workspace.states import FileState, State, read_state
+from fumehood.capabilities.workspace.held.own_tips import SUBMODULE_MODE, Checkout, OwnTips, Staged
+from fumehood.capabilities.workspace.host_files.states import FileState, State, read_state
 from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.git.objects import ObjectReader

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from fumehood.capabilities.files.entries import Entry
-from fumehood.capabilities.workspace.stamps import is_unchanged
-from fumehood.capabilities.workspace.states import is_placeholder
+from fumehood.capabilities.workspace.host_files.stamps import is_unchanged
+from fumehood.capabilities.workspace.host_files.states import is_placeholder
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 # Git's locks, and files on their way in. Each belongs to a program on its own side.

@@ -6,12 +6,12 @@ The file itself is held, but a checkout of that commit on the host would write i
 import contextlib
 import os
 
+from fumehood.capabilities.workspace.held.own_tips import Checkout, split_ref
+from fumehood.capabilities.workspace.held.roots import WritableRoots
+from fumehood.capabilities.workspace.held.trust import Trust
+from fumehood.capabilities.workspace.host_files.states import State
 from fumehood.capabilities.workspace.notices import Notices
-from fumehood.capabilities.workspace.own_tips import Checkout, split_ref
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.roots import WritableRoots
-from fumehood.capabilities.workspace.states import State
-from fumehood.capabilities.workspace.trust import Trust
+from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.policies import protected
 from fumehood.policies.escaping import short_list
 from fumehood.runtimes.git import refs, repository

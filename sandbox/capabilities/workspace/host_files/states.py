@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry
-from fumehood.capabilities.workspace import writing
+from fumehood.capabilities.workspace.host_files import writing
 
 MAX_GUARDED_BYTES = 64 << 20
 _READ_BYTES = 64 << 10

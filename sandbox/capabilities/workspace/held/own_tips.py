@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fumehood.capabilities.workspace.states import State
+from fumehood.capabilities.workspace.host_files.states import State
 from fumehood.runtimes.git import refs, repository
 from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.git.objects import ObjectReader

@@ -4,7 +4,12 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fumehood.capabilities.workspace.roles import Role, TreeView, git_role, has_protected_name
+from fumehood.capabilities.workspace.protection.roles import (
+    Role,
+    TreeView,
+    git_role,
+    has_protected_name,
+)
 from fumehood.policies import protected
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.hostfs.subtrees import Subtrees, add_parents

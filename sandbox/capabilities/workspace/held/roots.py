@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.workspace.protection import Protection
+from fumehood.capabilities.workspace.protection.paths import Protection
 from fumehood.policies.paths import within, within_any
 from fumehood.policies.spec import ContainerSpec
 

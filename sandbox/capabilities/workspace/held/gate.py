@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry, parents
-from fumehood.capabilities.workspace import git_files, roles, states
-from fumehood.capabilities.workspace.commits import CommitWatcher
+from fumehood.capabilities.workspace.held.commits import CommitWatcher
+from fumehood.capabilities.workspace.held.own_tips import split_ref
+from fumehood.capabilities.workspace.held.roots import WritableRoots
+from fumehood.capabilities.workspace.held.trust import Trust
+from fumehood.capabilities.workspace.host_files import states
+from fumehood.capabilities.workspace.host_files.states import FileState, State
 from fumehood.capabilities.workspace.notices import Notices
-from fumehood.capabilities.workspace.own_tips import split_ref
-from fumehood.capabilities.workspace.roles import Role
-from fumehood.capabilities.workspace.roots import WritableRoots
-from fumehood.capabilities.workspace.states import FileState, State
-from fumehood.capabilities.workspace.trust import Trust
+from fumehood.capabilities.workspace.protection import git_files, roles
+from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.policies import protected
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.git import refs

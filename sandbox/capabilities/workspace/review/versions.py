@@ -15,9 +15,9 @@ from fumehood.base.file_errors import file_error, on_host
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.jobs import CHUNK
-from fumehood.capabilities.workspace.manifest import original_at
-from fumehood.capabilities.workspace.roles import in_git_data
-from fumehood.capabilities.workspace.writing import PERMISSIONS
+from fumehood.capabilities.workspace.host_files.writing import PERMISSIONS
+from fumehood.capabilities.workspace.protection.roles import in_git_data
+from fumehood.capabilities.workspace.review.baseline import original_at
 
 MAX_CHANGED_BYTES = 8 << 30
 

@@ -1,0 +1,1 @@
+"""Reads and writes host files whole, and through no link."""

@@ -1,10 +1,13 @@
 """`fumehood batch`."""
 
+import argparse
 import os
 from pathlib import Path
 
 import click
 
+from fumehood.agents.batch import outputs
+from fumehood.api.pool import worker_count
 from fumehood.cli import artifacts
 from fumehood.cli.foreground import PASSED_ON, handling, leave
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
@@ -12,7 +15,24 @@ from fumehood.cli.printing import STDIN, print_json, print_text, say
 from fumehood.policies.errors import UsageError
 
 
-@click.command()
+class _BatchCommand(click.Command):
+    """Withdraws an earlier run's results first, so that no failure can leave them standing."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and not set(args) & set(ctx.help_option_names):
+            # click stops at the first wrong word, and this parser at none.
+            lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+            lenient.add_argument("--junit", nargs="?")
+            lenient.add_argument("--out", nargs="?")
+            found, others = lenient.parse_known_args(args)
+            if found.junit:
+                outputs.withdraw_junit(found.junit)
+            for word in filter(None, others if found.out else ()):  # one of them is FILE
+                outputs.withdraw_folders(found.out, word)
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_BatchCommand)
 @sandbox_options
 @click.option(
     "-j", "--jobs", type=int, metavar="N", help="Sandboxes at once. Default: the CPUs, up to 8."
@@ -36,36 +56,36 @@ def batch(
     Each line of FILE, or of stdin for -, is {"id": ..., "tool": ..., "arguments": {...}}.
     Writes to the workspace are thrown away. It exits with 0 if every line succeeds, else 1.
     """
-    from fumehood.agents.batch import reports as batch_reports
-    from fumehood.agents.batch.reading import MAX_BYTES, read_calls
-    from fumehood.agents.batch.runner import Batch, on_overlay
-    from fumehood.api.pool import worker_count
+    # They are slow to load, and Ctrl-C meanwhile must find the earlier results withdrawn.
+    from fumehood.agents.batch import reading, reports, runner  # noqa: PLC0415
 
     if options.forward:
         raise UsageError("a batch's sandboxes cannot share a port; remove --forward")
     sandboxes = worker_count("--jobs", jobs)
-    calls = read_calls(_read(file, MAX_BYTES + 1))
-    config, policy = on_overlay(*options.resolve())
+    calls = reading.read_calls(_read(file, reading.MAX_BYTES + 1))
     artifacts.prepare_collection(collect, out)
     if junit is not None:
         if os.path.realpath(junit) == os.path.realpath(file):
             raise UsageError("--junit names the batch itself; give another file")
-        _write_junit(junit, b"")  # fails before the work, and leaves no earlier run's report
-    job = Batch(calls, config, collect, out)
+        outputs.mark_unfinished(junit)  # a path that cannot be written fails before the work
+    if out:
+        outputs.reserve_folders(out, file, (call.folder_name for call in calls))
+    config, policy = runner.on_overlay(*options.resolve())
+    job = runner.Batch(calls, config, collect, out)
     try:
         with handling(PASSED_ON, leave):
             job.run(sandboxes)
     finally:
         if junit is not None:
             name = "stdin" if file == "-" else Path(file).stem
-            _write_junit(junit, batch_reports.as_junit(job.reports, name))
+            outputs.write_junit(junit, reports.as_junit(job.reports, name))
         if as_json:
-            print_json(batch_reports.as_json(job.reports, policy.digest))
+            print_json(reports.as_json(job.reports, policy.digest))
         else:
-            print_text("\n".join(batch_reports.as_lines(job.reports)))
-    if out and not any(outcome.collected for outcome in job.reports):
+            print_text("\n".join(reports.as_lines(job.reports)))
+    if out and not any(line.collected for line in job.reports):
         say(f"no file was collected for {', '.join(collect)}")
-    return int(any(outcome.status != "passed" for outcome in job.reports))
+    return int(any(line.status != "passed" for line in job.reports))
 
 
 def _read(file: str, most: int) -> bytes:
@@ -74,11 +94,3 @@ def _read(file: str, most: int) -> bytes:
             return stream.read(most)
     except OSError as error:
         raise UsageError(f"cannot read the batch {file!r}: {error.strerror}") from None
-
-
-def _write_junit(path: str, document: bytes) -> None:
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_bytes(document)
-    except OSError as error:
-        raise UsageError(f"--junit: cannot write {path!r}: {error.strerror}") from None

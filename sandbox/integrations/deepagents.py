@@ -28,7 +28,14 @@ _ERROR_CODES: dict[int | None, str] = {
 
 
 class FumehoodSandbox(BaseSandbox):
-    """Gives an agent a sandbox, which stays the caller's to close."""
+    """A Deep Agents backend that runs an agent's commands and file tools in a sandbox.
+
+    Args:
+        box: The sandbox, blocking or async. It stays the caller's to close.
+
+    Raises:
+        UsageError: `box` is no sandbox, or its config has `fresh_per_command`.
+    """
 
     def __init__(self, box: SandboxContext | AsyncSandboxContext) -> None:
         if not isinstance(box, SandboxContext | AsyncSandboxContext):
@@ -40,19 +47,57 @@ class FumehoodSandbox(BaseSandbox):
 
     @property
     def id(self) -> str:
+        """A random name for this backend."""
         return self._id
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        """Run a command.
+
+        Args:
+            command: A script for the sandbox's shell.
+            timeout: The seconds after which it is killed. None or 0 is the policy's
+                `limits.timeout`.
+
+        Returns:
+            Its stdout and then its stderr, with its exit code, which is -1 if the sandbox was lost.
+            A timeout above `limits.max_timeout` runs nothing, and gives 126 with the reason.
+        """
         return run_blocking(self.aexecute(command, timeout=timeout))
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        """Write files in the sandbox, making their folders.
+
+        Args:
+            files: An absolute path and the content, for each.
+
+        Returns:
+            A response for each, with an error code if it failed.
+        """
         return run_blocking(self.aupload_files(files))
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        """Read files from the sandbox.
+
+        Args:
+            paths: Their absolute paths.
+
+        Returns:
+            A response for each, with its content or an error code.
+        """
         return run_blocking(self.adownload_files(paths))
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        """A timeout of 0, like None, leaves the policy's limit."""
+        """Run a command, from asyncio.
+
+        Args:
+            command: A script for the sandbox's shell.
+            timeout: The seconds after which it is killed. None or 0 is the policy's
+                `limits.timeout`.
+
+        Returns:
+            Its stdout and then its stderr, with its exit code, which is -1 if the sandbox was lost.
+            A timeout above `limits.max_timeout` runs nothing, and gives 126 with the reason.
+        """
         try:
             result = await self._box.run_command(command, timeout=timeout or None)
         except (UsageError, PolicyError) as error:  # the model made the call, so tell the model
@@ -63,9 +108,25 @@ class FumehoodSandbox(BaseSandbox):
         return ExecuteResponse(output, code, result.truncated)
 
     async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        """Write files in the sandbox, making their folders, from asyncio.
+
+        Args:
+            files: An absolute path and the content, for each.
+
+        Returns:
+            A response for each, with an error code if it failed.
+        """
         return [await self._upload(path, content) for path, content in files]
 
     async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        """Read files from the sandbox, from asyncio.
+
+        Args:
+            paths: Their absolute paths.
+
+        Returns:
+            A response for each, with its content or an error code.
+        """
         return [await self._download(path) for path in paths]
 
     async def _upload(self, path: str, content: bytes) -> FileUploadResponse:

@@ -31,7 +31,16 @@ _LOWERED = "a timeout of %g s was lowered to %g s, the most that limits.max_time
 
 @sandboxenv(name="fumehood")
 class FumehoodSandboxEnvironment(SandboxEnvironment):
-    """Its config is a preset's name, a policy file or a `SandboxConfig`."""
+    """Inspect's sandbox provider `fumehood`, which gives each sample a container.
+
+    Its config is a preset's name, a policy file or a `SandboxConfig`. Inspect makes the instances.
+
+    Args:
+        box: The sample's sandbox.
+
+    Attributes:
+        box: That sandbox, for what Inspect's interface lacks.
+    """
 
     def __init__(self, box: AsyncSandboxContext) -> None:
         super().__init__()
@@ -41,16 +50,44 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
 
     @classmethod
     def default_concurrency(cls) -> int:
+        """Tell Inspect how many samples to run at once.
+
+        Returns:
+            Four for each CPU.
+        """
         return 4 * (os.cpu_count() or 1)
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> SandboxConfig:
+        """Rebuild a config from an evaluation's log.
+
+        Args:
+            config: The fields of a `SandboxConfig`.
+
+        Returns:
+            The config.
+        """
         return SandboxConfig(**config)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
+        """Start a sample's sandbox.
+
+        Args:
+            task_name: The task's name. It is not used.
+            config: A preset's name, a policy file, a `SandboxConfig`, or None for the default.
+            metadata: The sample's metadata. It is not used.
+
+        Returns:
+            The one environment, named `default`.
+
+        Raises:
+            UsageError: The config has another type, or has `fresh_per_command`.
+            PolicyError: The policy cannot be read.
+            StartError: The sandbox could not start.
+        """
         box = AsyncSandboxContext(_settings(config))
         try:
             await box.start()
@@ -67,6 +104,14 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
+        """Close a sample's sandbox, however the sample ended.
+
+        Args:
+            task_name: The task's name. It is not used.
+            config: The config that `sample_init` got. It is not used.
+            environments: What `sample_init` returned.
+            interrupted: Whether the sample was interrupted. It is not used.
+        """
         for environment in environments.values():
             await environment.as_type(cls).box.close()
 
@@ -81,7 +126,29 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        """Never retries: a timeout here is the command's own, and it may have had effects."""
+        """Run a program, and wait for its end.
+
+        Args:
+            cmd: The program and its arguments.
+            input: Its stdin.
+            cwd: The folder to run in. A relative one starts at the workspace.
+            env: Variables to add to the sandbox's own.
+            user: The sandbox's own user, by name or number. It has no other.
+            timeout: The seconds after which it is killed. The default is the policy's
+                `limits.timeout`. One above `limits.max_timeout` is lowered to that, with a warning.
+            timeout_retry: It is not used: a command that timed out may have had effects.
+            concurrency: It is not used.
+
+        Returns:
+            Its exit code and output. If it failed, stderr ends with what the policy blocked.
+
+        Raises:
+            TimeoutError: It ran out of time.
+            OutputLimitExceededError: Its output is over Inspect's limit or the policy's.
+            PermissionError: The program cannot be executed.
+            SandboxUserUnsupportedError: `user` is another user.
+            SandboxUnavailableError: The sandbox was closed or lost.
+        """
         try:
             if user is not None:
                 await self._require_user(user)
@@ -110,6 +177,15 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         return ceiling
 
     async def write_file(self, file: str, contents: str | bytes) -> None:
+        """Create or replace a file, making its folders.
+
+        Args:
+            file: The file's path. A relative one starts at the workspace.
+            contents: Bytes, or text to store as UTF-8.
+
+        Raises:
+            OSError: It cannot be written.
+        """
         await self.box.files.write(file, contents)
 
     @overload
@@ -119,6 +195,20 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False]) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True) -> str | bytes:
+        """Read a whole file.
+
+        Args:
+            file: The file's path. A relative one starts at the workspace.
+            text: Whether to decode it as UTF-8.
+
+        Returns:
+            Its content.
+
+        Raises:
+            OSError: It cannot be read.
+            UnicodeDecodeError: `text` is set, and it is not UTF-8.
+            OutputLimitExceededError: It is over Inspect's limit.
+        """
         most = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         content = await self.box.files.read_bytes(file, limit=most + 1)
         if len(content) > most:

@@ -39,9 +39,17 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 class FumehoodWorkspaceBackend:
-    """Makes a sandbox on first use, or attaches to the one that `ref` names.
+    """A Pydantic AI workspace in a detached sandbox, which it makes on first use.
 
-    It lasts until `destroy`, or until it has been idle for `idle_timeout` seconds.
+    The sandbox outlives this program, until `destroy` or its idle time.
+
+    Args:
+        config: The settings of a new sandbox. The default is `SandboxConfig()`.
+        ref: An earlier backend's `ref`, to attach to its sandbox instead.
+        idle_timeout: The seconds without use after which a new sandbox ends. None is never.
+
+    Raises:
+        UsageError: `ref` was not made by this backend.
     """
 
     def __init__(
@@ -60,6 +68,7 @@ class FumehoodWorkspaceBackend:
 
     @property
     def ref(self) -> WorkspaceRef | None:
+        """What names its sandbox to another backend. It is None until there is one."""
         return self._ref
 
     async def destroy(self) -> None:
@@ -70,6 +79,14 @@ class FumehoodWorkspaceBackend:
                     await box.remove()
 
     async def working_dir(self) -> str:
+        """Find the folder that commands start in.
+
+        Returns:
+            Its absolute path, with no links.
+
+        Raises:
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             if self._working_dir is None:
                 described = await (await box.client.holder()).describe()
@@ -84,6 +101,26 @@ class FumehoodWorkspaceBackend:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> CommandResult:
+        """Run a command, and wait for its end.
+
+        Args:
+            command: A program and its arguments or, with `shell`, a script.
+            shell: Whether `command` is a script for the sandbox's shell.
+            env: Variables to add to the sandbox's own.
+            timeout: The seconds after which it is killed. The default is the policy's
+                `limits.timeout`.
+
+        Returns:
+            Its exit code and output. If it failed, stderr ends with what the policy blocked.
+
+        Raises:
+            PolicyError: `timeout` is above `limits.max_timeout`. Nothing was run.
+            WorkspaceTimeoutError: It ran out of time.
+            WorkspaceOutputLimitError: Its output is over the policy's `limits.output`.
+            WorkspaceUnavailableError: The sandbox has ended.
+            TypeError: `command` does not go with `shell`.
+            UsageError: `timeout` is not a positive number.
+        """
         if isinstance(command, str) != shell:
             raise TypeError("give a string with shell=True, or a list of arguments without it")
         if timeout is not None and not (
@@ -106,26 +143,93 @@ class FumehoodWorkspaceBackend:
         return CommandResult(exit_code=result.exit_code, stdout=result.stdout, stderr=stderr)
 
     async def read_bytes(self, path: str) -> bytes:
+        """Read a whole file.
+
+        Args:
+            path: The path in the sandbox.
+
+        Returns:
+            Its content.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             return await box.files.read_bytes(path)
 
     async def write_bytes(self, path: str, data: bytes) -> None:
+        """Create or replace a file, making its folders.
+
+        Args:
+            path: The path in the sandbox.
+            data: Its content.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             await box.files.write(path, data)
 
     async def make_dir(self, path: str) -> None:
+        """Make a folder, and those above it.
+
+        Args:
+            path: The path in the sandbox.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             await box.files.mkdir(path)
 
     async def realpath(self, path: str) -> str:
+        """Follow the links in a path.
+
+        Args:
+            path: The path in the sandbox.
+
+        Returns:
+            An absolute path with no link, `.` or `..` in it. Missing names are kept.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             return await real_path(box.files, posixpath.join(await self.working_dir(), path))
 
     async def stat(self, path: str) -> FileEntry:
+        """Describe a file or folder, following links.
+
+        Args:
+            path: The path in the sandbox.
+
+        Returns:
+            Its name, path, kind and size.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             return _entry(path, await box.files.stat(path))
 
     async def exists(self, path: str) -> bool:
+        """Tell whether a path exists, following links.
+
+        Args:
+            path: The path in the sandbox.
+
+        Returns:
+            False for a broken link too.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         try:
             await self.stat(path)
         except OSError as error:
@@ -135,11 +239,33 @@ class FumehoodWorkspaceBackend:
         return True
 
     async def list_dir(self, path: str) -> Sequence[FileEntry]:
+        """List a folder.
+
+        Args:
+            path: The path in the sandbox.
+
+        Returns:
+            An entry for each name. A link is described by its target, if that exists.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             listed = await box.files.list(path)
         return [await self._followed(posixpath.join(path, info.name), info) for info in listed]
 
     async def remove(self, path: str) -> None:
+        """Remove a file, a link, or a folder with all that is in it.
+
+        Args:
+            path: The path in the sandbox.
+
+        Raises:
+            OSError: The sandbox refuses, as Linux would.
+            UsageError: The folder holds the working folder.
+            WorkspaceUnavailableError: The sandbox has ended.
+        """
         async with self._sandbox() as box:
             # Without its last slash, since a link is removed itself.
             found = await box.files.stat(path.rstrip("/") or path, follow_symlinks=False)
@@ -182,7 +308,12 @@ class FumehoodWorkspaceBackend:
 
 @dataclass
 class FumehoodWorkspace(AbstractCapability[Any]):
-    """Gives each run of an agent a sandbox: a new one, or the one that its history names."""
+    """A Pydantic AI capability that gives each run a sandbox: a new one, or its history's.
+
+    Attributes:
+        config: The settings of a new sandbox. The default is `SandboxConfig()`.
+        idle_timeout: The seconds without use after which a new sandbox ends. None is never.
+    """
 
     config: SandboxConfig | None = None
     _: KW_ONLY
@@ -191,13 +322,22 @@ class FumehoodWorkspace(AbstractCapability[Any]):
     def get_workspace(
         self, ctx: RunContext[Any], *, ref: WorkspaceRef | None
     ) -> FumehoodWorkspaceBackend | None:
+        """Make the backend for one run. Nothing starts until a tool uses it.
+
+        Args:
+            ctx: The run's context. It is not used.
+            ref: The workspace of an earlier run, if any.
+
+        Returns:
+            The backend, or None if `ref` belongs to another provider.
+        """
         if ref is not None and not _is_ours(ref):
             return None
         return FumehoodWorkspaceBackend(self.config, ref=ref, idle_timeout=self.idle_timeout)
 
 
 def _is_ours(ref: WorkspaceRef) -> bool:
-    """A ref may come from a client's message history, and must not reach the user's other boxes."""
+    """A ref may come from a client's message history, so it must not name the user's sandboxes."""
     return ref.provider == _PROVIDER and ref.id.startswith(_PREFIX)
 
 

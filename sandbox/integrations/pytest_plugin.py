@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @pytest.fixture
 def fumehood_config(tmp_path: Path) -> "SandboxConfig":
     """The settings of `fumehood_sandbox`: yours, with `tmp_path` as the workspace."""
-    from fumehood.base.settings.config import SandboxConfig
+    from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415
 
     return SandboxConfig(workspace=tmp_path)
 
@@ -22,7 +22,7 @@ def fumehood_config(tmp_path: Path) -> "SandboxConfig":
 @pytest.fixture
 def fumehood_sandbox(fumehood_config: "SandboxConfig") -> "Iterator[SandboxContext]":
     """A sandbox of the test's own, which is removed afterwards."""
-    from fumehood.api.sync_context import SandboxContext
+    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
 
     with SandboxContext(fumehood_config) as box:
         yield box

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ MAX_BYTES = 64 << 20
 MAX_CALLS = 100_000
 MAX_ID = 256
 
+_LONGEST_FOLDER = 100
 _KEYS = ("id", "tool", "arguments")
 _EXAMPLE = '{"id": "test", "tool": "run_command", "arguments": {"command": "make test"}}'
 
@@ -28,6 +30,12 @@ class Call:
     @property
     def name(self) -> str:
         return f"line {self.line}" if self.id is None else str(self.id)
+
+    @property
+    def folder_name(self) -> str:
+        """For its collected files. The number makes it unique, so the id is cut to plain words."""
+        words = re.findall(r"[A-Za-z0-9_]+", "" if self.id is None else str(self.id))
+        return "-".join(["line", str(self.line), *words])[:_LONGEST_FOLDER]
 
 
 def read_calls(data: bytes) -> list[Call]:

@@ -1,4 +1,4 @@
-"""A batch's outcomes as text, JSON and JUnit XML."""
+"""A batch's results as text, JSON and JUnit XML."""
 
 import re
 from collections import Counter
@@ -20,11 +20,17 @@ def counts(reports: Sequence[CallReport]) -> dict[str, int]:
     return {status: counted[status] for status in ("passed", "failed", "error")}
 
 
+def not_enforced(reports: Sequence[CallReport]) -> dict[str, str]:
+    """Each control that did not hold in some line's sandbox, with the reason and the fix."""
+    return {c.name: c.detail for report in reports for c in report.not_enforced}
+
+
 def as_json(reports: Sequence[CallReport], policy_digest: str) -> dict[str, Any]:
     return {
         "version": VERSION,
         "ok": all(report.status == "passed" for report in reports),
         "policy": policy_digest,
+        "not_enforced": not_enforced(reports),
         "counts": counts(reports),
         "results": [
             {
@@ -38,6 +44,7 @@ def as_json(reports: Sequence[CallReport], policy_digest: str) -> dict[str, Any]
                 "folder": report.folder and str(report.folder),
                 "collected": report.collected,
                 "not_collected": report.not_collected,
+                "not_enforced": [control.name for control in report.not_enforced],
             }
             for report in reports
         ],
@@ -54,6 +61,10 @@ def as_junit(reports: Sequence[CallReport], name: str) -> bytes:
     }
     root = ElementTree.Element("testsuites")
     suite = _add(root, "testsuite", name=name, skipped=0, **totals)
+    if missing := not_enforced(reports):
+        properties = _add(suite, "properties")
+        for control, detail in missing.items():
+            _add(properties, "property", name=f"not_enforced.{control}", value=detail)
     for report in reports:
         call, time = report.call, f"{report.duration:.3f}"
         case = _add(suite, "testcase", name=call.name, classname=name, time=time)
@@ -64,6 +75,8 @@ def as_junit(reports: Sequence[CallReport], name: str) -> bytes:
         for tag, text in zip(("system-out", "system-err"), _streams(report), strict=True):
             if text:
                 _add(case, tag, text)
+    if missing:  # many CI viewers show no properties
+        _add(suite, "system-err", "\n".join(_warnings(reports)))
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return document + b"\n"
@@ -77,7 +90,12 @@ def as_lines(reports: Sequence[CallReport]) -> Iterator[str]:
         cause = f"{report.duration:.2f} s" if report.status == "passed" else _cause(report)
         yield f"{report.status:6} " + " ".join(clean(f"{title}: {cause}").split())
         yield from (f"     | {line}" for line in _details(report))
+    yield from _warnings(reports)
     yield ", ".join(f"{count} {status}" for status, count in counts(reports).items())
+
+
+def _warnings(reports: Sequence[CallReport]) -> list[str]:
+    return [f"not enforced: {name}: {why}" for name, why in not_enforced(reports).items()]
 
 
 def _cause(report: CallReport) -> str:

@@ -1,6 +1,5 @@
 """Runs a batch's calls, each in a fresh sandbox on an overlay of its own."""
 
-import re
 import shutil
 import tempfile
 import time
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from fumehood.agents.batch import outputs
 from fumehood.agents.batch.reading import Call
 from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import call_tool
@@ -23,6 +23,7 @@ from fumehood.base.settings.config import SandboxConfig
 from fumehood.base.settings.prepare import refuse_unapproved
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.model import Policy
+from fumehood.policies.report import Control
 
 _TOOLS = tools_in(CORE_GROUPS[name] for name in ("processes", "commands", "files"))
 
@@ -36,6 +37,7 @@ class CallReport:
     folder: Path | None = None
     collected: list[str] = field(default_factory=list)
     not_collected: dict[str, str] = field(default_factory=dict)
+    not_enforced: tuple[Control, ...] = ()
 
     @property
     def status(self) -> str:
@@ -88,13 +90,17 @@ class Batch:
             return report
         try:
             box = blocking_context(worker.box)
-            result = _call_tool(box, call)
+            try:
+                report.not_enforced = box.enforcement.not_enforced
+                result = _call_tool(box, call)
+            except FumehoodError as error:  # the sandbox could not start
+                result = failure(str(error))
             if result.data.keys() == {"error"}:
                 report.error = result.text
             else:
                 report.result = result
                 if self._out:
-                    self._collect(box, result, staging / _folder_name(call), report)
+                    self._collect(box, result, staging / call.folder_name, report)
         finally:
             worker.discard()
         report.duration = time.monotonic() - began
@@ -119,9 +125,7 @@ class Batch:
             return
         report.folder = folder = Path(self._out, staged.name)
         try:
-            if folder.is_dir() and not folder.is_symlink():
-                shutil.rmtree(folder)
-            folder.unlink(missing_ok=True)
+            outputs.remove(folder)
             shutil.move(staged, folder)
         except OSError as error:
             report.error = f"its files cannot be put in {folder}: {error}"
@@ -132,9 +136,3 @@ def _call_tool(box: SandboxContext, call: Call) -> ToolResult:
         return failure('a sandbox ends with its line, and would kill this; remove "wait"')
     context = ToolContext(box.aio.scope, box.aio, default_timeout=DefaultTimeout(MAX_SECONDS))
     return run_blocking(call_tool(_TOOLS, context, call.tool, call.arguments))
-
-
-def _folder_name(call: Call) -> str:
-    """The number makes it unique. Only plain characters of the id are kept."""
-    words = re.findall(r"[A-Za-z0-9_]+", "" if call.id is None else str(call.id))
-    return "-".join(["line", str(call.line), *words])[:100]

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import time
 from xml.etree import ElementTree
@@ -6,9 +7,18 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from fumehood import Policy, PolicyError, SandboxConfig, UsageError
+from fumehood import (
+    EnforcementReport,
+    Policy,
+    PolicyError,
+    SandboxConfig,
+    SandboxContext,
+    UsageError,
+)
+from fumehood.agents.batch import reports
 from fumehood.agents.batch.reading import read_calls
-from fumehood.agents.batch.runner import on_overlay
+from fumehood.agents.batch.runner import Batch, on_overlay
+from fumehood.policies.report import Control
 from support.programs import is_alive
 
 
@@ -34,9 +44,10 @@ def test_every_line_is_reported_and_the_xml_is_valid(cli):
     assert (report["results"][2]["id"], report["results"][2]["data"]["stdout"]) == (7, "fine\n")
     suite = ElementTree.parse(cli.workspace / "new/j.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["5", "1", "3"]
-    assert suite[0].find("failure").get("message") == "line 1: exit code 3"
-    assert suite[0].find("system-out").text == "]]><&\ufffd\ufffd"
-    assert suite[1].find("error").get("message").startswith("line 2: not JSON")
+    cases = suite.findall("testcase")
+    assert cases[0].find("failure").get("message") == "line 1: exit code 3"
+    assert cases[0].find("system-out").text == "]]><&\ufffd\ufffd"
+    assert cases[1].find("error").get("message").startswith("line 2: not JSON")
 
 
 def test_lines_see_nothing_of_each_other_and_ids_are_not_paths(cli, tmp_path):
@@ -74,7 +85,71 @@ def test_a_stopped_batch_reports_and_leaves_nothing(cli, state_dir):
 def test_the_report_never_overwrites_the_batch(cli):
     (cli.workspace / "b").write_text(line("a", "true"))
     assert cli("batch", "b", "--junit", "./b").returncode == 125
+    assert cli("batch", "--junit", "b").returncode == 125
     assert (cli.workspace / "b").read_text() == line("a", "true")
+
+
+def errors_in(path):
+    return ElementTree.parse(path).find("testsuite").get("errors")
+
+
+def test_a_run_that_cannot_start_leaves_no_earlier_result(cli):
+    (cli.workspace / "b").write_text(line("a", "echo green >a.txt"))
+    (cli.workspace / "bad.toml").write_text("[nonesuch]")
+    report, out = cli.workspace / "j.xml", cli.workspace / "out"
+    (out / "line-1-of_another_batch").mkdir(parents=True)
+    options = ("--junit", "j.xml", "--collect", "*.txt", "--out", "out")
+    assert cli("batch", "b", *options).returncode == 0
+    assert cli("batch", "b", *options, "--help").returncode == 0
+    assert (errors_in(report), (out / "line-1-a/a.txt").exists()) == ("0", True)
+    green, collected = report.read_bytes(), shutil.copytree(out, cli.workspace.parent / "copy")
+    for wrong in (["--policy", "bad.toml"], ["--nonesuch"], ["--jobs", "x"], []):
+        report.write_bytes(green)
+        shutil.copytree(collected, out, dirs_exist_ok=True)
+        if not wrong:
+            (cli.workspace / "b").unlink()
+        assert cli("batch", *wrong, "b", *options).returncode == 125
+        assert errors_in(report) == "1"
+        assert [path.name for path in out.glob("line-*")] == ["line-1-of_another_batch"]
+
+
+def test_a_killed_batch_leaves_a_failing_report(cli):
+    (cli.workspace / "b").write_text(line("a", "exec sleep 600"))
+    report = cli.workspace / "j.xml"
+    program = cli.start("batch", "b", "--junit", report)
+    while not (report.exists() and report.stat().st_size):
+        assert program.poll() is None
+        time.sleep(0.02)
+    program.kill()
+    program.wait()
+    assert errors_in(report) == "1"
+
+
+def test_every_report_names_what_was_not_enforced(monkeypatch):
+    def run():
+        job = Batch(
+            read_calls(line("a", "true").encode()), SandboxConfig(runtime="builtin"), (), None
+        )
+        job.run(1)
+        junit = ElementTree.fromstring(reports.as_junit(job.reports, "b"))
+        return (
+            reports.as_json(job.reports, "")["not_enforced"].get("limits.memory"),
+            "not enforced: limits.memory: no cgroup" in reports.as_lines(job.reports),
+            junit.find(".//property[@name='not_enforced.limits.memory']") is not None,
+        )
+
+    for enforced, told in ((True, (None, False, False)), (False, ("no cgroup", True, True))):
+        found = EnforcementReport("builtin", (Control("limits.memory", enforced, "no cgroup"),))
+        monkeypatch.setattr(SandboxContext, "enforcement", found)
+        assert run() == told
+
+
+def test_a_line_gets_the_policys_timeout(cli):
+    lines = line("default", "sleep 30") + line("more", "true", timeout_secs=5)
+    done = cli("batch", "-", "--json", "--timeout", "0.5s", input=lines.encode())
+    default, more = json.loads(done.stdout)["results"]
+    assert [blocked["setting"] for blocked in default["data"]["blocked"]] == ["limits.timeout"]
+    assert "limits.max_timeout" in more["error"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -8,7 +8,7 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import SandboxIntegrationTests
 
-from fumehood import SandboxConfig, SandboxContext, UsageError
+from fumehood import Policy, SandboxConfig, SandboxContext, UsageError
 from fumehood.integrations.deepagents import FumehoodSandbox
 
 pytestmark = pytest.mark.anyio
@@ -68,3 +68,12 @@ def test_what_cannot_work_is_refused(open_builtin):
         FumehoodSandbox(SandboxConfig())
     with pytest.raises(UsageError, match="fresh_per_command"):
         FumehoodSandbox(open_builtin(fresh_per_command=True))
+
+
+def test_a_timeout_above_the_ceiling_is_told_to_the_model():
+    config = SandboxConfig(runtime="builtin", policy=Policy(limits={"timeout": "5s"}))
+    with SandboxContext(config) as box:
+        refused = FumehoodSandbox(box).execute("echo ran", timeout=6)
+        assert FumehoodSandbox(box).execute("echo ran").output == "ran\n"
+    assert refused.exit_code == 126
+    assert "limits.max_timeout" in refused.output

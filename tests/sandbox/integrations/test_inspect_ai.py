@@ -123,3 +123,13 @@ def test_inspect_eval_gives_each_sample_a_sandbox(tmp_path, monkeypatch):
     assert log.status == "success", log.error
     assert [s.output.completion.strip() for s in log.samples] == ["ab sandbox 0", "cd sandbox 0"]
     assert log.results.scores[0].metrics["accuracy"].value == 1
+
+
+async def test_a_timeout_above_the_ceiling_is_lowered_and_told(caplog):
+    config = SandboxConfig(runtime="builtin", policy=Policy(limits={"timeout": "1s"}))
+    async with AsyncSandboxContext(config) as box:
+        environment = FumehoodSandboxEnvironment(box)
+        assert (await environment.exec(["true"], timeout=300)).success
+        assert "300 s was lowered to 1 s" in caplog.text
+        with pytest.raises(TimeoutError, match=r"limits\.max_timeout"):
+            await environment.exec(["sleep", "30"], timeout=300)

@@ -8,7 +8,7 @@ from pydantic_ai.models.test import TestModel
 from pydantic_ai.workspaces import WorkspaceOutputLimitError, WorkspaceRef
 from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
 
-from fumehood import Policy, SandboxConfig, UsageError
+from fumehood import Policy, PolicyError, SandboxConfig, UsageError
 from fumehood.integrations.pydantic_ai import FumehoodWorkspace, FumehoodWorkspaceBackend
 
 pytestmark = pytest.mark.anyio
@@ -103,3 +103,14 @@ def test_a_ref_cannot_name_a_sandbox_made_elsewhere():
     assert FumehoodWorkspace().get_workspace(None, ref=ref) is None
     with pytest.raises(UsageError, match="not made by this backend"):
         FumehoodWorkspaceBackend(ref=ref)
+
+
+async def test_a_timeout_above_the_ceiling_is_refused():
+    config = SandboxConfig(runtime="builtin", policy=Policy(limits={"timeout": "5s"}))
+    backend = FumehoodWorkspaceBackend(config, idle_timeout=120)
+    try:
+        assert (await backend.run(["true"], timeout=5)).exit_code == 0
+        with pytest.raises(PolicyError, match=r"limits\.max_timeout"):
+            await backend.run(["true"], timeout=6)
+    finally:
+        await backend.destroy()

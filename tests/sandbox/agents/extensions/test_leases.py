@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import trio
 
 from fumehood.agents.extensions import lease
 from fumehood.agents.extensions.errors import ExtensionError
+from fumehood.agents.extensions.inbox import Notifications
 from fumehood.agents.extensions.manager import AsyncLeaseManager
 from fumehood.holder.sandbox import held
 from support.extensions import PROVIDER, TOOL, run, write_extension
@@ -243,3 +245,40 @@ def test_closing_in_mid_start_leaves_nothing(load, manager, heard):
     assert listening.result() == []
     assert "shut down" in str(call.exception())
     assert set(held) <= before
+
+
+def test_an_extension_that_blocks_its_loop_holds_up_nothing_else(load, monkeypatch):
+    entered, released, add = threading.Event(), threading.Event(), Notifications.add
+
+    def stuck(*arguments):
+        entered.set()
+        assert released.wait(20)
+        add(*arguments)
+
+    monkeypatch.setattr(Notifications, "add", stuck)
+    noisy, other = load(name="noisy"), load(name="other")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(run, noisy, "send(method='note', params={}) or 'late'")
+        assert entered.wait(20)
+        assert run(other, "'served'") == "served"
+        assert not waiting.done()
+        released.set()
+        assert waiting.result() == "late"
+    assert [note["method"] for note in noisy.notifications()] == ["note"]
+
+
+def test_a_cancelled_first_call_leaves_only_what_shutdown_ends(load, heard):
+    def threads():
+        return [thread for thread in threading.enumerate() if thread.name == "fumehood-extension"]
+
+    async def main():
+        call = asyncio.create_task(demo.aio.call_tool("run", {"code": "1"}))
+        while not threads():
+            await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+        await demo.aio.shutdown()
+
+    before, demo = set(held), load()
+    asyncio.run(main())
+    assert (threads(), set(held) - before, demo.health()) == ([], set(), "loaded")

@@ -122,8 +122,8 @@ def test_a_hosts_wrong_argument_is_named(open_manager, manager, path):
         (lambda: open_manager(timeouts=5), "timeouts must be a dict"),
         (lambda: manager.register(folder, permissions="tools.register"), "permissions must be"),
         (lambda: manager.register(folder, memory=None), "memory must be a list"),
-        (lambda: manager.register("\ud800"), "path|not valid Unicode"),
-        (lambda: manager.discover("a\0"), "path|not valid Unicode"),
+        (lambda: manager.register("\ud800"), "not valid Unicode"),
+        (lambda: manager.discover("a\0"), "cannot be a path"),
         (lambda: manager.unload(manager.register(folder)), "id must be a string"),
         (lambda: manager.register(folder).invoke_command("greet", None), "args must be a list"),
     ]:

@@ -1,3 +1,6 @@
+import threading
+
+from fumehood import Policy, SandboxConfig, SandboxContext
 from fumehood.agents.plugin.plugin import ProcessPlugin
 from fumehood.agents.tools import terminal
 
@@ -62,3 +65,18 @@ def test_a_program_that_reads_nothing_cannot_hold_a_write(session, monkeypatch):
     session("shell_write", input="stty raw -echo; sleep 60\n")
     writes = (session("shell_write", input="€" * 65_000) for _ in range(40))
     assert "not reading its input" in next(write for write in writes if write.is_error).text
+
+
+def test_the_person_is_asked_in_the_callers_thread(checked):
+    asked_in = []
+    config = SandboxConfig(runtime="builtin", policy=Policy(commands={"ask": ["echo"]}))
+
+    def on_ask(command, target):
+        asked_in.append(threading.current_thread())
+        return True
+
+    with SandboxContext(config, on_ask=on_ask) as box:
+        call = checked(ProcessPlugin.with_context(box))
+        session_id = call("open_shell").data["session_id"]
+        assert not call("shell_write", session_id=session_id, input="echo\n").is_error
+    assert asked_in == [threading.current_thread()]

@@ -12,7 +12,7 @@ from fumehood.runtimes.git.config_syntax import (
     canonical_key,
     statements,
 )
-from fumehood.runtimes.host.files import read_text
+from fumehood.runtimes.hostfs.files import read_text
 
 MAX_FILES = 64  # that one config may name or read
 MAX_DEPTH = 10  # of includes, as git

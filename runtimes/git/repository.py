@@ -7,7 +7,7 @@ from fumehood.policies.errors import StartError
 from fumehood.policies.paths import within
 from fumehood.policies.protected import GIT_CONFIGS, GIT_PARTS
 from fumehood.runtimes.git.config_files import GitConfig
-from fumehood.runtimes.host.files import entries, read_text, trace
+from fumehood.runtimes.hostfs.files import entries, read_text, trace
 
 MAX_GIT_FOLDERS = 10_000  # of one repository's submodules and worktrees, with those between
 

@@ -8,7 +8,7 @@ from fumehood.runtimes.git.config_files import GitConfig
 from fumehood.runtimes.git.config_keys import is_harmless, names_address
 from fumehood.runtimes.git.config_secrets import visible
 from fumehood.runtimes.git.config_syntax import Setting, with_values
-from fumehood.runtimes.host.files import read_text
+from fumehood.runtimes.hostfs.files import read_text
 
 # Carried beside the harmless keys. Programs that these name run inside, where they do no harm.
 _SECTIONS = frozenset(

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fumehood.policies.paths import outermost
-from fumehood.runtimes.host.files import trace
 from fumehood.runtimes.host.folder_index import UNLISTED, FolderFindings, FolderIndex
+from fumehood.runtimes.hostfs.files import trace
 
 MAX_AGE_SECONDS = 300  # until a new file deep in a toolchain is noticed
 

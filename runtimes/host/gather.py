@@ -16,13 +16,13 @@ from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_files import GitConfig, callers_config
 from fumehood.runtimes.git.settings import copied_paths, escaped_pattern, sandbox_files
 from fumehood.runtimes.host import credentials, grants, homes, stand_ins
-from fumehood.runtimes.host.files import existing, links_and_target
 from fumehood.runtimes.host.hide import hidden_paths
 from fumehood.runtimes.host.survey import Survey
 from fumehood.runtimes.host.system import system
 from fumehood.runtimes.host.time_zone import time_zone
 from fumehood.runtimes.host.toolchains import ToolchainSelection
 from fumehood.runtimes.host.workspace import checked_workspace
+from fumehood.runtimes.hostfs.files import existing, links_and_target
 
 MAX_HIDDEN_PATHS = 4096  # each is a mount
 

@@ -7,9 +7,9 @@ from fumehood.policies.errors import PolicyError
 from fumehood.policies.paths import within, within_any
 from fumehood.policies.schema import FilesystemPolicy
 from fumehood.policies.spec import Bind
-from fumehood.runtimes.host.files import trace
 from fumehood.runtimes.host.system import FOLDERS
 from fumehood.runtimes.host.workspace import unmountable
+from fumehood.runtimes.hostfs.files import trace
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Sequence
 
 from fumehood.policies.paths import within
-from fumehood.runtimes.host.files import existing
 from fumehood.runtimes.host.scan import Scan
+from fumehood.runtimes.hostfs.files import existing
 
 
 def hidden_paths(patterns: Sequence[str], trees: Sequence[str], home: str) -> list[str]:

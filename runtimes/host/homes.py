@@ -5,8 +5,8 @@ import functools
 import os
 import pwd
 
-from fumehood.runtimes.host.files import existing, read_text
 from fumehood.runtimes.host.system import FOLDERS
+from fumehood.runtimes.hostfs.files import existing, read_text
 
 _LOGIN_UIDS = range(1000, 60000)  # other accounts have homes such as /bin and /var/www
 

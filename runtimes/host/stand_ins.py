@@ -12,7 +12,7 @@ from fumehood.policies.spec import StandIn
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_secrets import redacted
 from fumehood.runtimes.git.errors import UnreadableError
-from fumehood.runtimes.host.files import read_text
+from fumehood.runtimes.hostfs.files import read_text
 
 _MAX_NAMED = 5
 

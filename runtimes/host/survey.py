@@ -10,10 +10,10 @@ from fumehood.policies import protected
 from fumehood.policies.paths import between, within, within_any
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.host.credentials import WORKSPACE_CREDENTIAL_LEAF, is_workspace_credential
-from fumehood.runtimes.host.files import links_and_target
 from fumehood.runtimes.host.folder_index import UNLISTED, FolderFindings, FolderIndex
 from fumehood.runtimes.host.scan import Scan
 from fumehood.runtimes.hostfs.cache_file import CacheFile
+from fumehood.runtimes.hostfs.files import links_and_target
 
 _KIND = "survey 1"  # a change to what `_examine` finds needs a new number
 _REPOSITORY, _PROTECTED, _CREDENTIAL = "r", "p", "c"

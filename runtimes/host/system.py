@@ -7,7 +7,7 @@ import os
 from fumehood.policies.facts import System
 from fumehood.policies.paths import within_any
 from fumehood.policies.spec import Bind
-from fumehood.runtimes.host.files import read_text, trace
+from fumehood.runtimes.hostfs.files import read_text, trace
 
 FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 _ETC = (

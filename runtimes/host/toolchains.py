@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from fumehood.policies.paths import outermost, within_any
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.host import managers
-from fumehood.runtimes.host.files import entries, existing, read_text, trace
 from fumehood.runtimes.host.system import FOLDERS
+from fumehood.runtimes.hostfs.files import entries, existing, read_text, trace
 
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 

@@ -18,8 +18,8 @@ from typing import IO
 from pydantic import BaseModel, Field, RootModel
 
 from fumehood.runtimes.images import manifests
-from fumehood.runtimes.images.beneath import resolve
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.in_root import resolve
 from fumehood.runtimes.images.layers import CHUNK_BYTES, MAX_BYTES, too_large
 from fumehood.runtimes.images.manifests import Blob, Chunks, ImageParts, digest_of, document, parse
 

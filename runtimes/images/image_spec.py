@@ -7,9 +7,9 @@ from fumehood.policies import etc
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.host.system import system
-from fumehood.runtimes.images.beneath import read_file, resolve
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Image
+from fumehood.runtimes.images.in_root import read_file, resolve
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_ACCOUNT_FILE_BYTES = 1 << 20

@@ -15,8 +15,8 @@ from typing import IO, cast
 
 import zstandard
 
-from fumehood.runtimes.images.beneath import resolve
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.in_root import resolve
 
 MAX_BYTES = 64 << 30  # of all layers together, unpacked
 MAX_ENTRIES = 4_000_000

@@ -14,10 +14,10 @@ from fumehood.base.rpc.stub import unless_closed
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.files.receiving import name_list, receive
-from fumehood.capabilities.workspace.applying import ApplyError, ApplyPlan
 from fumehood.capabilities.workspace.held.own_tips import OwnTips
 from fumehood.capabilities.workspace.host_files import writing
 from fumehood.capabilities.workspace.protection.roles import in_git_data
+from fumehood.capabilities.workspace.review.applying import ApplyError, ApplyPlan
 from fumehood.capabilities.workspace.review.patch import PatchFile, patch
 from fumehood.capabilities.workspace.review.special_paths import SpecialPaths
 from fumehood.capabilities.workspace.review.versions import (

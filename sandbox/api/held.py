@@ -11,11 +11,11 @@ from fumehood.base.hub.bridge import off_loop
 from fumehood.base.settings.resolved import Settings
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import Entry, parents
-from fumehood.capabilities.workspace.applying import ApplyError
 from fumehood.capabilities.workspace.host_files import states, writing
 from fumehood.capabilities.workspace.host_files.states import FileState, State
 from fumehood.capabilities.workspace.protection import git_files
 from fumehood.capabilities.workspace.protection.roles import has_protected_name
+from fumehood.capabilities.workspace.review.applying import ApplyError
 from fumehood.capabilities.workspace.review.versions import Change, ContentStore, Version
 from fumehood.policies.errors import UsageError
 from fumehood.runtimes.git import repository

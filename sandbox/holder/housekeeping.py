@@ -6,7 +6,7 @@ from typing import Protocol
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.protocol import socket_path
-from fumehood.capabilities.workspace import placeholders
+from fumehood.capabilities.workspace.brokered import placeholders
 from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site

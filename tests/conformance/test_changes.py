@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from fumehood import UsageError
-from fumehood.capabilities.workspace.applying import ApplyError
+from fumehood.capabilities.workspace.review.applying import ApplyError
 from support.targets import ENGINES
 from support.trees import GIT, on_host, tree_of
 

@@ -3,10 +3,10 @@
 import contextlib
 import errno
 import posixpath
+import re
 from functools import partial
 
-from fumehood.capabilities.workspace import placeholders
-from fumehood.capabilities.workspace.brokered import indexes, rules
+from fumehood.capabilities.workspace.brokered import indexes, placeholders, rules
 from fumehood.capabilities.workspace.brokered.calls import Answer, GuardedCalls
 from fumehood.capabilities.workspace.brokered.hidden import HiddenFiles
 from fumehood.capabilities.workspace.brokered.mounts import Mounts, identity
@@ -15,6 +15,7 @@ from fumehood.capabilities.workspace.held.gate import Decision
 from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
 from fumehood.capabilities.workspace.host_files import states
 from fumehood.capabilities.workspace.host_files.stamps import stamp_of
+from fumehood.capabilities.workspace.host_files.writing import TEMPORARY_NAME
 from fumehood.capabilities.workspace.protection import roles
 from fumehood.capabilities.workspace.protection.roles import Role
 from fumehood.capabilities.workspace.stand_ins import StandIns
@@ -219,6 +220,9 @@ class BrokeredFolders:
         return answer, b""
 
     def _report_refusal(self, question: Question, why: str) -> None:
+        leaf = posixpath.basename(question.path)
+        if question.kind == Ask.MKNOD and re.fullmatch(TEMPORARY_NAME, leaf):
+            return  # the guest's file calls then write the file in place, and that is held
         is_move = question.kind in (Ask.RENAME, Ask.LINK)
         bind, name = self._locate(question.other if is_move else question.path)
         if bind:

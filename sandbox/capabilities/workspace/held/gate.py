@@ -29,7 +29,7 @@ from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.config_merge import merge
 from fumehood.runtimes.git.config_secrets import redacted
 from fumehood.runtimes.git.errors import UnreadableError
-from fumehood.runtimes.host.files import lasting_identity, links_and_target
+from fumehood.runtimes.hostfs.files import lasting_identity, links_and_target
 from fumehood.state.registry import held
 from fumehood.state.registry.database import Database
 

@@ -14,7 +14,7 @@ from fumehood.capabilities.workspace.host_files.states import State
 from fumehood.runtimes.git import refs, repository
 from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.git.objects import ObjectReader
-from fumehood.runtimes.host.files import lasting_identity, read_text
+from fumehood.runtimes.hostfs.files import lasting_identity, read_text
 from fumehood.state.registry import provenance
 from fumehood.state.registry.database import Database
 

@@ -10,6 +10,8 @@ from fumehood.capabilities.files.beneath import Beneath, reachable, spare_name
 from fumehood.capabilities.files.entries import parents
 
 PERMISSIONS = 0o777  # never setuid, setgid or sticky
+# The name under which a file is written, on the host or by the guest, before it is renamed.
+TEMPORARY_NAME = r"\.fumehood-[0-9a-f]{12}"
 
 
 def put(

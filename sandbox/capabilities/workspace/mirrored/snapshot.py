@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from fumehood.capabilities.files.entries import Entry
 from fumehood.capabilities.workspace.host_files.stamps import is_unchanged
 from fumehood.capabilities.workspace.host_files.states import is_placeholder
+from fumehood.capabilities.workspace.host_files.writing import TEMPORARY_NAME
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 
 # Git's locks, and files on their way in. Each belongs to a program on its own side.
-_TRANSIENT = re.compile(r"(?s)(.*/)?(\.git/.*\.lock|\.fumehood-[0-9a-f]{12})")
+_TRANSIENT = re.compile(rf"(?s)(.*/)?(\.git/.*\.lock|{TEMPORARY_NAME})")
 
 
 class Snapshot:

@@ -11,7 +11,7 @@ from fumehood.capabilities.workspace.protection import roles
 from fumehood.capabilities.workspace.protection.roles import Role, TreeView
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.git.config_merge import Merged, merge
-from fumehood.runtimes.host.files import links_and_target, read_text
+from fumehood.runtimes.hostfs.files import links_and_target, read_text
 
 
 def merge_config(

@@ -7,7 +7,7 @@ from fumehood.capabilities.workspace.host_files.states import FileState
 from fumehood.capabilities.workspace.protection import git_files, roles
 from fumehood.capabilities.workspace.protection.paths import Protection
 from fumehood.capabilities.workspace.protection.roles import Role
-from fumehood.runtimes.host.files import MAX_TEXT_BYTES
+from fumehood.runtimes.hostfs.files import MAX_TEXT_BYTES
 
 
 @pytest.fixture

@@ -2,19 +2,19 @@
 
 
 class FumehoodError(Exception):
-    """The base of all of fumehood's errors."""
+    """The base of all of fumehood's errors. The message names the cause and the fix."""
 
 
 class UsageError(FumehoodError, ValueError):
-    """A call was made wrongly."""
+    """A call had a wrong argument, or came at the wrong time. It is also a ValueError."""
 
 
 class PolicyError(FumehoodError):
-    """A policy cannot be read, or asks for something impossible."""
+    """A policy cannot be read or asks for something impossible, or it refuses the call."""
 
 
 class StartError(FumehoodError):
-    """A sandbox could not start."""
+    """A sandbox could not start. Nothing was run, and nothing is left behind."""
 
 
 class EnforcementError(StartError):
@@ -22,15 +22,15 @@ class EnforcementError(StartError):
 
 
 class SandboxClosedError(FumehoodError):
-    """The sandbox was closed, or its container is gone."""
+    """The sandbox was closed, or was lost. It is never started again in silence."""
 
 
 class StateError(FumehoodError):
-    """The state folder cannot be read or written."""
+    """The state folder cannot be used: it is full, damaged, locked or from a newer version."""
 
 
 class UnknownProcessError(FumehoodError, LookupError):
-    """No such process is visible here."""
+    """No process with that pid or process_id is visible here. It is also a LookupError."""
 
 
 class ProcessEndedError(FumehoodError):
@@ -42,8 +42,8 @@ class ShellBusyError(FumehoodError):
 
 
 class WaitTimeoutError(FumehoodError, TimeoutError):
-    """A wait ran out of time. Nothing was killed."""
+    """A wait ran out of time, and nothing was killed. It is also a TimeoutError."""
 
 
 class EnforcementWarning(UserWarning):
-    """An optional control is not enforced."""
+    """The runtime does not enforce a control that the policy marks optional."""

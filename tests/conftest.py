@@ -5,11 +5,12 @@ import signal
 import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
-from support import cluster, needs, targets
+from support import cluster, hub_watch, needs, targets
 from support.engines import docker_engine, podman_engine  # noqa: F401 (fixtures)
 
 
 def pytest_configure(config):
+    hub_watch.install()
     # A run in the background inherits these as ignored, and so would the programs that it tests.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -79,6 +80,13 @@ def _private_settings(tmp_path_factory):
         patch.setenv("DOCKER_CONFIG", str(nowhere))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _nothing_blocks_the_hub():
+    yield
+    caught, hub_watch.caught[:] = hub_watch.caught[:], []
+    assert not caught, f"blocking work on the hub: {caught[0]}"
 
 
 @pytest.fixture(scope="session", params=targets.chosen())

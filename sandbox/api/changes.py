@@ -12,7 +12,7 @@ from fumehood.base.hub.bridge import off_loop
 from fumehood.base.rpc.operations import Holder
 from fumehood.base.rpc.stub import unless_closed
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.files.entries import Entry
+from fumehood.capabilities.files.entries import Entry, host_name
 from fumehood.capabilities.files.receiving import name_list, receive
 from fumehood.capabilities.workspace.held.own_tips import OwnTips
 from fumehood.capabilities.workspace.host_files import writing
@@ -136,7 +136,10 @@ class AsyncChanges(abc.ABC):
             if "" in given:  # as from an unset variable; it would stand for everything
                 raise UsageError('a path is empty; write "." for the whole workspace')
             root = self._root
-            return {os.path.relpath(os.path.join(root, path), root) for path in given}
+            return {
+                os.path.relpath(os.path.join(root, host_name(os.fspath(path))), root)
+                for path in given
+            }
         except TypeError:
             raise UsageError(f"give a path or a list of paths, not {paths!r}") from None
 
@@ -216,7 +219,7 @@ async def collect(client: Client) -> AsyncChanges:
     found = await holder.changes_find()
     special, originals = SpecialPaths(*found["places"]), found["originals"]
     candidates = [
-        Change(name, None, None, Entry.parse(now), Entry.parse(host))
+        Change(host_name(name), None, None, Entry.parse(now), Entry.parse(host))
         for name, now, host in found["suspects"]
         if not (originals and in_git_data(name))
     ]

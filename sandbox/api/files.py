@@ -13,7 +13,7 @@ from fumehood.api.arguments import AnyPath
 from fumehood.api.client import Client
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
-from fumehood.capabilities.files.entries import ANY_DEPTH, FileInfo
+from fumehood.capabilities.files.entries import ANY_DEPTH, FileInfo, host_name
 from fumehood.capabilities.files.globs import Glob
 from fumehood.capabilities.files.jobs import CHUNK, Source, read_entries, run_job
 from fumehood.capabilities.files.receiving import Download, name_list, receive
@@ -141,7 +141,7 @@ class AsyncFiles:
         """
         name = arguments.path(path)
         entries = await read_entries(await self._holder(), "stat", name, bool(follow_symlinks))
-        return entries[0].info(posixpath.basename(name.rstrip("/")) or "/")
+        return entries[0].info(host_name(posixpath.basename(name.rstrip("/")) or "/"))
 
     async def mkdir(self, path: AnyPath) -> None:
         """Make a folder and its parents, unless it is there already.
@@ -226,13 +226,13 @@ class AsyncFiles:
         """
         name, local = arguments.path(source), arguments.path(destination)
         limits = arguments.count("max_bytes", max_bytes), arguments.count("max_files", max_files)
-        download = Download(local, name if glob is None else None, *limits)
+        download = Download(local, host_name(name) if glob is None else None, *limits)
         holder = await self._holder()
         if glob is None:
             await receive(holder, download, "pack", name, ANY_DEPTH)
         else:
             patterns = glob if isinstance(glob, builtins.list | tuple) else [glob]
-            globs = [Glob(arguments.path(pattern)) for pattern in patterns]
+            globs = [Glob(host_name(arguments.path(pattern))) for pattern in patterns]
             names, download.moved.skipped = await search(holder, name, globs)
             await receive(holder, download, "pick", name, names=name_list(names))
         return download.moved

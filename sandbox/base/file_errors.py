@@ -19,7 +19,11 @@ _EXPLAINED = {
 
 
 class FileError(FumehoodError, OSError):
-    """A file operation failed. Also a FileNotFoundError, PermissionError and so on, by errno."""
+    """A file operation failed, in the sandbox or, if the message says so, on the host.
+
+    It is also the OSError that Python would raise, such as FileNotFoundError, with its `errno`
+    and `filename`.
+    """
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
         return file_error, (self.errno, self.filename, self.strerror)

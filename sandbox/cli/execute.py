@@ -4,6 +4,7 @@ import os
 
 import click
 
+from fumehood.base.timeouts import UNLIMITED
 from fumehood.cli.detached import run_in
 from fumehood.cli.foreground import PASSED_ON, handling, leave
 from fumehood.cli.options import duration, json_option
@@ -41,7 +42,7 @@ class _OptionsEndAtTheCommand(click.Command):
     multiple=True,
     help="Set a variable, or pass on your own. Repeatable.",
 )
-@click.option("--timeout", metavar="TIME", help="Such as 30s. It cannot lengthen the policy's.")
+@click.option("--timeout", metavar="TIME", help="Such as 30s, up to limits.max_timeout.")
 @script_option
 @json_option
 @click.argument("name")
@@ -58,10 +59,12 @@ def execute(
 ) -> int:
     """Run a command in a detached sandbox. Its streams, signals and exit code pass through."""
     command, seconds = chosen_command(script, argv), duration("--timeout", timeout)
+    if timeout is not None and seconds is None:
+        seconds = UNLIMITED
     variables = _variables(env)
     if not detach:
         return run_in(name, command, cwd, variables, seconds, as_json)
-    from fumehood.api.sync_context import SandboxContext
+    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415 (exec spares it)
 
     with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
         process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds)

@@ -12,6 +12,7 @@ from fumehood.policies.errors import EnforcementWarning, FumehoodError
 
 
 def main() -> NoReturn:
+    _use_utf8()
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # finding them reads every package
     _fill_closed_streams()
@@ -42,10 +43,10 @@ def _dispatch(words: list[str]) -> int:
     """Loading click takes longer than all the rest of an `exec` that has no options."""
     match words:
         case ["exec", name, *rest] if name[:1] != "-" and (command := plain_command(rest)):
-            from fumehood.cli.detached import run_in
+            from fumehood.cli.detached import run_in  # noqa: PLC0415
 
             os._exit(run_in(name, command))  # nothing is buffered, and nothing to clear away
-    from fumehood.cli.commands import parse_and_run
+    from fumehood.cli.commands import parse_and_run  # noqa: PLC0415
 
     return parse_and_run()
 
@@ -58,6 +59,12 @@ def plain_command(words: list[str]) -> str | list[str] | None:
         case ["-c", script]:
             return script
     return words if words and not words[0].startswith("-") else None
+
+
+def _use_utf8() -> None:
+    """Names in a sandbox and in policies are UTF-8, so start again in Python's mode for that."""
+    if sys.getfilesystemencoding() != "utf-8" and sys.orig_argv[1:3] != ["-X", "utf8"]:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def _fill_closed_streams() -> None:

@@ -8,6 +8,7 @@ import tty
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from fumehood.api.arguments import MAX_TERMINAL_SIZE
 from fumehood.cli.foreground import PASSED_ON, Foreground
 from fumehood.cli.printing import STDIN, STDOUT, write_all
 
@@ -69,7 +70,5 @@ def _make_raw() -> None:
 
 
 def _size() -> tuple[int, int]:
-    from fumehood.api.arguments import MAX_TERMINAL_SIZE
-
     columns, rows = os.get_terminal_size(STDIN)
     return min(rows or 24, MAX_TERMINAL_SIZE), min(columns or 80, MAX_TERMINAL_SIZE)

@@ -47,7 +47,10 @@ class Entry(NamedTuple):
     @classmethod
     def parse(cls, fields: Sequence[Any] | None) -> "Entry | None":
         """From the form in which it travels between programs."""
-        return cls(*fields) if fields else None
+        if not fields:
+            return None
+        entry = cls(*fields)
+        return entry._replace(name=host_name(entry.name), link=host_name(entry.link))
 
     @property
     def kind(self) -> Kind:
@@ -55,12 +58,21 @@ class Entry(NamedTuple):
 
     def info(self, name: str) -> FileInfo:
         mode, modified = stat.S_IMODE(self.mode), self.modified_ns / 1e9
-        return FileInfo(name, self.kind, self.size, mode, modified, self.link or None)
+        return FileInfo(_text(name), self.kind, self.size, mode, modified, _text(self.link) or None)
 
     def encode(self) -> bytes:
         name, link = os.fsencode(self.name), os.fsencode(self.link)
         facts = self.size, self.inode, self.modified_ns, self.changed_ns, self.mode, self.error
         return ENTRY.pack(*facts, len(name), len(link)) + name + link
+
+
+def host_name(text: str) -> str:
+    """A name in the sandbox, which is UTF-8, as this program's `os` functions take it."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def _text(name: str) -> str:
+    return os.fsencode(name).decode(errors="surrogateescape")
 
 
 def parents(name: str) -> Iterator[str]:
@@ -90,8 +102,8 @@ class EntryDecoder:
             size, inode, modified, changed, mode, error, named, linked = ENTRY.unpack_from(data, at)
             if (end := start + named + linked) > len(data):
                 break
-            name = data[start : start + named].decode(errors="surrogateescape")
-            link = data[start + named : end].decode(errors="surrogateescape")
+            name = os.fsdecode(data[start : start + named])
+            link = os.fsdecode(data[start + named : end])
             self._check(name, link)
             if self._with_content and stat.S_ISREG(mode) and not error:
                 self._content_left = size

@@ -62,7 +62,15 @@ def _launch(
     try:
         # Pickled, unlike all later calls: this pipe is ours, and both ends are the same code.
         done = subprocess.run(
-            [sys.executable, "-P", "-c", _MAIN, f"fumehood-keeper:{name}", *paths],
+            [
+                sys.executable,
+                *["-X", "utf8"] * sys.flags.utf8_mode,
+                "-P",
+                "-c",
+                _MAIN,
+                f"fumehood-keeper:{name}",
+                *paths,
+            ],
             input=pickle.dumps((name, config, runtime, idle_timeout)),
             capture_output=True,
             start_new_session=True,

@@ -22,6 +22,7 @@ _BLOCKING_EVENTS = {
 }
 # These make a few small calls for each command or sandbox, on files that no command can reach.
 _BOUNDED = ("state/spool.py", "state/audit/log.py", "holder/server.py", "linux/cgroups.py")
+_BOUNDED += ("<frozen importlib._bootstrap>",)  # and a module is read only once
 _WAITING_METHODS = {Database: ("query", "write"), AuditLog: ("append",)}
 
 caught = []

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import signal
 import sys
 import threading
@@ -89,7 +90,8 @@ def test_a_sandbox_lost_between_commands_costs_none(config, tmp_path, state_dir,
         if not killed:
             killed.extend(own_processes() - before)
             for process in killed:
-                process.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):  # it ended with the first
+                    process.kill()
             wait_for(lambda: not list(state_dir.glob("sandboxes/*")))
         return result
 

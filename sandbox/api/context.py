@@ -16,6 +16,7 @@ from fumehood.api.output import Delivery, OnOutput
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell
+from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import CommandError, ProcessInfo, Result, Stats
 from fumehood.base.settings.locations import configured_state_dir
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _LAST_PORT = 65535
 
 
+@methods_report_shortage
 class AsyncSandboxContext:
     """A container that runs commands and shells under a policy, for asyncio and trio.
 

@@ -11,6 +11,7 @@ from typing import IO, Any
 from fumehood.api import arguments
 from fumehood.api.arguments import AnyPath
 from fumehood.api.client import Client
+from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
 from fumehood.capabilities.files.entries import ANY_DEPTH, FileInfo, host_name
@@ -26,6 +27,7 @@ MAX_DOWNLOAD_BYTES = 4 << 30
 MAX_DOWNLOAD_FILES = 500_000
 
 
+@methods_report_shortage
 class AsyncFiles:
     """A sandbox's files, read and written as its own user, for asyncio and trio.
 

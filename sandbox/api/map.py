@@ -10,6 +10,7 @@ from fumehood.api.arguments import CommandLine, Environment, Folder
 from fumehood.api.blocking import blocking_maker
 from fumehood.api.client import Client, checked_config
 from fumehood.api.registry import ProcessRegistry
+from fumehood.base.descriptors import reports_shortage
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import Result
 from fumehood.policies.errors import FumehoodError, SandboxClosedError, UsageError
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from fumehood.runtimes.adapter import Runtime
 
 
+@reports_shortage
 async def amap_commands(
     commands: Iterable[CommandLine],
     config: "SandboxConfig | None" = None,

@@ -5,6 +5,7 @@ import re
 from fumehood.api import arguments
 from fumehood.api.output import Delivery, check_stream, result_of
 from fumehood.api.routing import check_reachable, holder_by_id
+from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.hub.bridge import sleep
 from fumehood.base.results import (
     STREAMS,
@@ -29,6 +30,7 @@ _LONGEST_MATCH = 64 << 10
 _POLL_SECONDS = 0.05
 
 
+@methods_report_shortage
 class AsyncProcess:
     """A command that runs, or ran, in a sandbox: much as `subprocess.Popen`, for asyncio and trio.
 

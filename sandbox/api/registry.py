@@ -7,6 +7,7 @@ from functools import cached_property
 from fumehood.api.process import AsyncProcess, process_of
 from fumehood.api.routing import holder_of
 from fumehood.api.sync_process import Process
+from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import ProcessInfo
 from fumehood.base.rpc.stub import unless_closed
@@ -20,6 +21,7 @@ _LISTING_SECONDS = 2.0  # a suspended holder must not hang everyone's listing
 _ROWS_SEARCHED = 1000  # beyond this, asking every sandbox is quicker than reading on
 
 
+@methods_report_shortage
 class ProcessRegistry:
     """A named list of processes, kept in the state folder.
 
@@ -112,6 +114,7 @@ def _worth_asking(store: StateFolder, scope: str | None) -> list[sandboxes.Sandb
     return records if used is None else [record for record in records if record.id in used]
 
 
+@methods_report_shortage
 class ProcessVisibilityScope:
     """An agent's own registry, and those of its sub-agents, which it sees but cannot kill.
 

@@ -9,6 +9,7 @@ from fumehood.api.approval import OnAsk
 from fumehood.api.output import captured
 from fumehood.api.process import AsyncProcess
 from fumehood.api.shell_client import ShellClient
+from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import Captured, Ending, Expectation, ShellResult, ShellState
 from fumehood.base.rpc.operations import ShellStep
@@ -26,6 +27,7 @@ Pattern = str | re.Pattern[str]
 _LATE_OUTPUT_SECONDS = 0.3  # a program that waits for keys may still print on a timer
 
 
+@methods_report_shortage
 class AsyncShell:
     """A bash or sh on a terminal, whose folder, variables and jobs last between commands.
 

@@ -2,8 +2,8 @@
 
 import errno
 import functools
-import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from fumehood.policies.errors import FumehoodError
@@ -13,6 +13,7 @@ Class = TypeVar("Class", bound=type)
 
 NONE_LEFT = "this program has no descriptors left. Close some sandboxes, or raise ulimit -n."
 EXHAUSTED = (errno.EMFILE, errno.ENFILE)
+_CO_COROUTINE = 0x80  # as in `inspect`, which is too slow to load for `exec`
 
 
 def _report(error: OSError) -> None:
@@ -37,17 +38,17 @@ def reports_shortage(function: Function) -> Function:
             _report(error)
             raise
 
-    wrapper = call_async if inspect.iscoroutinefunction(function) else call
+    wrapper = call_async if function.__code__.co_flags & _CO_COROUTINE else call
     return cast(Function, functools.wraps(function)(wrapper))
 
 
 def methods_report_shortage(kind: Class) -> Class:
-    """Applies `reports_shortage` to the public methods of a class."""
+    """Applies `reports_shortage` to the constructor and the public methods of a class."""
     for name, member in list(vars(kind).items()):
-        if name.startswith("_"):
+        if name.startswith("_") and name != "__init__":
             continue
         if isinstance(member, classmethod):
             setattr(kind, name, classmethod(reports_shortage(member.__func__)))
-        elif inspect.isfunction(member):
+        elif isinstance(member, FunctionType):
             setattr(kind, name, reports_shortage(member))
     return kind

@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import itertools
 import os
+import socket
 from collections.abc import Callable
 
+from fumehood.base import descriptors
 from fumehood.base.guest.tunnels import MAX_EACH_WAY, Tunnels
 from fumehood.base.hub.loop import in_background
 from fumehood.base.rpc.operations import ForwardOperations
 from fumehood.capabilities.network.streams import CHUNK, SocketStream, splice
-from fumehood.policies.errors import UsageError
+from fumehood.policies.errors import FumehoodError, UsageError
 from fumehood.state.audit.recorder import Audit
 
 MAX_FORWARDS = 64
@@ -67,11 +69,15 @@ class _Forward:
     async def listen(self, host_port: int) -> int:
         """Listen on `host_port`, or on any free port if that is 0, and return the port."""
         try:
+            # Made here, since asyncio would hide a failure to make it.
+            listening = socket.create_server(("127.0.0.1", host_port))
             self._listener = await asyncio.start_server(
-                self._accept, "127.0.0.1", host_port, limit=CHUNK, start_serving=False
+                self._accept, sock=listening, limit=CHUNK, start_serving=False
             )
             await self._listener.start_serving()
         except OSError as error:
+            if error.errno in descriptors.EXHAUSTED:
+                raise FumehoodError(descriptors.NONE_LEFT) from None
             raise UsageError(
                 f"cannot listen on the host's port {host_port}: {os.strerror(error.errno or 0)}. "
                 "Choose another, or 0 for any free one."

@@ -1,7 +1,7 @@
 """Short versions of the soak and scale runs in benchmarks/."""
 
 from support import eventually
-from support.programs import run_program
+from support.programs import run_program, traces
 from support.soak import MIX, held_resources, soak
 
 
@@ -33,3 +33,39 @@ def test_running_out_of_descriptors_is_a_clear_error(state_dir):
         assert first.run_command("echo still").stdout == "still\\n"
     """
     assert sorted(set(run_program(source).splitlines())) == ["True", "ran"]
+
+
+def test_any_call_may_be_the_one_that_finds_no_descriptor(state_dir, tmp_path):
+    source = """
+        import contextlib, resource
+        config = SandboxConfig(policy="restricted", workspace=sys.argv[1])
+        box = SandboxContext(config)
+        shell, ended = box.open_shell(), box.run_command("echo a")
+        calls = [
+            lambda: box.process(ended.pid).read(),
+            lambda: shell.screen(),
+            lambda: box.forward(80).close(),
+            lambda: box.held(),
+            lambda: SandboxContext.map(["true"], config),
+        ]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        for call in calls:
+            for spare in range(40):
+                taken = []
+                with contextlib.suppress(OSError):
+                    while True:
+                        taken.append(os.open(os.devnull, os.O_RDONLY))
+                for _ in range(spare):
+                    os.close(taken.pop())
+                try:
+                    call()
+                    print(spare > 0)
+                    break
+                except FumehoodError:
+                    pass
+                finally:
+                    list(map(os.close, taken))
+        box.close()
+    """
+    assert run_program(source, tmp_path).split() == ["True"] * 5
+    assert traces(state_dir, []) == []

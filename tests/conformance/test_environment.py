@@ -1,5 +1,6 @@
 """The variables and time zone that commands get, and where the values of variables do not go."""
 
+import os
 import secrets
 import shutil
 
@@ -90,3 +91,11 @@ def test_the_runtime_argument_decides_in_place_of_the_configs(target_settings, i
 
     config = SandboxConfig(**target_settings)
     assert seen(config.model_copy(update={"runtime": other}), runtime=runtime) == seen(config)
+
+
+@pytest.mark.parametrize("toolchains", [True, False])
+def test_the_hosts_zone_file_is_shown_only_with_toolchains(toolchains):
+    policy = {"filesystem": {"toolchains": toolchains}}
+    with SandboxContext(SandboxConfig(policy=policy, runtime="builtin")) as box:
+        is_shown = box.run_command("test -e /etc/localtime").ok
+    assert is_shown == (toolchains and os.path.exists("/etc/localtime"))

@@ -19,12 +19,11 @@ def greet(container: Container, cpus: tuple[int, int] = (0, 0)) -> GuestFacts:
     silence_seconds = HEARTBEAT_SECONDS * _MISSED_HEARTBEATS if container.needs_heartbeat else 0
     path = os.fsencode(container.env.get("PATH", "") + ":/bin:/usr/bin")
     hello = wire.hello_body(silence_seconds * 1000, container.own_process_limit or 0, path, cpus)
-    counts_kills = container.oom_kills() is None  # its cgroup is out of our reach
     stream, decoder = container.stream, wire.Decoder()
     frame = None
     try:
         stream.settimeout(GREETING_SECONDS)
-        stream.sendall(wire.encode(wire.Request.HELLO, body=hello, detail=counts_kills))
+        stream.sendall(wire.encode(wire.Request.HELLO, body=hello))
         while frame is None and (data := stream.recv(8192)):
             frame = next(decoder.feed(data), None)
         stream.settimeout(None)

@@ -3,6 +3,7 @@
 Whatever the guest sends is hostile: every size is bounded before anything is buffered.
 """
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from enum import IntEnum, IntFlag
@@ -15,6 +16,7 @@ MAX_OUTPUT = 256 << 10
 MAX_CHANNELS = 8192
 OUTPUT_WINDOW = 4 << 20
 INPUT_WINDOW = 1 << 20
+MAX_SUSPECTS = 64
 MAX_TUNNELS = 512
 TUNNEL_WINDOW = 256 << 10
 
@@ -24,7 +26,10 @@ ENTRY = struct.Struct("<QQqqHHHH")
 _SPAWN = struct.Struct("<HHHHII")
 _READY = struct.Struct("<16sI")
 _USAGE = struct.Struct("<QQQQ")
-_EXITED = struct.Struct("<IHH")
+_EXITED = struct.Struct("<IHHQ")
+_DEADLINE = struct.Struct("<QQ")
+_COUNT = struct.Struct("<Q")
+_SUSPECT = struct.Struct("<IIQQ")
 _TERMINAL = struct.Struct("<QQ")
 
 
@@ -45,6 +50,7 @@ class Request(IntEnum):
     RESIZE = 10
     PROBE = 11
     BEGIN_STEP = 12
+    DEADLINE = 13
     # These number tunnels, not jobs.
     LISTEN = 32
     ACCEPT = 33
@@ -64,6 +70,7 @@ class Event(IntEnum):
     USAGE = 69
     TERMINAL = 70
     MEMORY_KILLS = 71  # of the whole sandbox
+    STEP_TIMED_OUT = 72
     # These number tunnels, not jobs.
     LISTENING = 96
     CALLING = 97
@@ -116,7 +123,8 @@ _BODY_SIZES: dict[int, tuple[int, int]] = {
     Event.GONE: (0, 0),
     Event.USAGE: (_USAGE.size, _USAGE.size),
     Event.TERMINAL: (_TERMINAL.size, _TERMINAL.size),
-    Event.MEMORY_KILLS: (NUMBER.size, NUMBER.size),
+    Event.MEMORY_KILLS: (_COUNT.size, _COUNT.size + MAX_SUSPECTS * _SUSPECT.size),
+    Event.STEP_TIMED_OUT: (NUMBER.size, NUMBER.size),
     Event.LISTENING: (NUMBER.size, NUMBER.size),
     Event.CALLING: (0, 0),
     Event.CONNECTED: (0, 0),
@@ -141,6 +149,7 @@ class GuestFacts(NamedTuple):
     subreapers: bool
     tags: bool
     sees_syscalls: bool
+    counts_memory_kills: bool
 
 
 class TreeUsage(NamedTuple):
@@ -155,8 +164,19 @@ class Exit(NamedTuple):
     signal: int | None
     was_stopped: bool  # a STOP arrived while the first process still ran
     has_leftovers: bool
+    timed_out: bool  # the guest stopped it at its deadline
     start_errno: int
+    duration: float
     usage: TreeUsage
+
+
+class Suspect(NamedTuple):
+    """A job that lost a process at the time of a memory kill."""
+
+    channel: int
+    in_older_step: bool
+    seen: int
+    touched: int
 
 
 class Terminal(NamedTuple):
@@ -187,10 +207,16 @@ def spawn_body(
     return fixed + b"\0".join((cwd, *argv, *env, b""))
 
 
+def deadline_body(seconds: float | None, grace: float) -> bytes:
+    """None takes a deadline away."""
+    after_ms = 0 if seconds is None else max(1, math.ceil(min(seconds, 1e12) * 1000))
+    return _DEADLINE.pack(after_ms, int(grace * 1000))
+
+
 def parse_ready(body: bytes) -> GuestFacts:
     build_id, abilities = _READY.unpack_from(body)
     shell = body[_READY.size :].decode(errors="replace")
-    has = (bool(abilities & bit) for bit in (1, 2, 4))
+    has = (bool(abilities & bit) for bit in (1, 2, 4, 8))
     return GuestFacts(build_id.decode(errors="replace"), shell, *has)
 
 
@@ -200,11 +226,21 @@ def parse_usage(body: bytes) -> TreeUsage:
 
 
 def parse_exit(body: bytes) -> Exit:
-    status, flags, start_errno = _EXITED.unpack_from(body)
+    status, flags, start_errno, duration_us = _EXITED.unpack_from(body)
     signal = status & 0x7F or None
     code = 128 + signal if signal else status >> 8 & 0xFF
     usage = parse_usage(body[_EXITED.size :])
-    return Exit(code, signal, bool(flags & 1), bool(flags & 2), start_errno, usage)
+    stopped, leftovers, timed_out = bool(flags & 1), bool(flags & 2), bool(flags & 4)
+    return Exit(code, signal, stopped, leftovers, timed_out, start_errno, duration_us / 1e6, usage)
+
+
+def parse_memory_kills(body: bytes) -> tuple[int, list[Suspect]]:
+    """The sandbox's count of kills, and the suspects for the new ones."""
+    if (len(body) - _COUNT.size) % _SUSPECT.size:
+        raise ProtocolError("a report of memory kills that is cut short")
+    fields = _SUSPECT.iter_unpack(body[_COUNT.size :])
+    suspects = [Suspect(channel, bool(older), *sizes) for channel, older, *sizes in fields]
+    return _COUNT.unpack_from(body)[0], suspects
 
 
 def parse_terminal(body: bytes) -> Terminal:
@@ -222,11 +258,12 @@ class Decoder:
         self._held = b""  # part of a header, or of a body
         self._header: tuple[int, int, int] | None = None
         self._missing = HEADER.size
+        self.unread = memoryview(b"")  # the rest of the data, for a caller that stops early
 
     def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
-        rest = memoryview(data)
-        while rest:
-            piece, rest = bytes(rest[: self._missing]), rest[self._missing :]
+        self.unread = memoryview(data)
+        while rest := self.unread:
+            piece, self.unread = bytes(rest[: self._missing]), rest[self._missing :]
             self._missing -= len(piece)
             if self._missing and not (self._header and self._header[0] == Event.OUTPUT):
                 self._held += piece

@@ -13,9 +13,9 @@ from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import Notifier, hub, in_background, in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.rpc.local import LocalStub, handlers_in
-from fumehood.capabilities.commands.command import Command
+from fumehood.capabilities.commands.command import Command, Mark
 from fumehood.capabilities.commands.launch import Launcher
-from fumehood.capabilities.commands.memory_kills import Mark, MemoryKills
+from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.commands.time_zone import provide_time_zone
 from fumehood.capabilities.files.runner import FileJobs
 from fumehood.capabilities.network.forwards import Forwards
@@ -50,7 +50,9 @@ class HeldSandbox:
         self.output_cap = started.policy.limits.output
         self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
         self.guest = guest = GuestConnection(self._on_broken)
-        self.memory_kills = MemoryKills(lambda: (container.oom_kills() or 0) + guest.memory_kills)
+        self.memory_kills = MemoryKills(
+            guest, self.policy.limits.memory, container.oom_kills, started.guest.counts_memory_kills
+        )
         secrets = (os.environ.get(s.from_env, "").strip() for s in started.policy.secrets.values())
         self.recorder = Recorder(started.store.audit_log, self.id, secrets)
         self.audit = self.recorder.note
@@ -126,7 +128,7 @@ class HeldSandbox:
         await self.store.write_from_hub(lambda db: sandboxes.describe(db, self.id, details))
 
     def mark(self) -> Mark:
-        return Mark(self.memory_kills.mark(), self.gateway.mark(), self.workspace.notices.count)
+        return Mark(self.gateway.mark(), self.workspace.notices.count)
 
     def blocked_since(self, mark: Mark, code: int | None) -> list[Blocked]:
         """What the policy has to say to a command that has just ended with `code`."""
@@ -203,6 +205,7 @@ class HeldSandbox:
         try:
             if not self.closing and not fault:
                 self.end_cause = await in_worker(self.container.diagnose) or self.end_cause
+                self.memory_kills.check_outside()
         finally:
             self.guest.abandon_channels()
         try:

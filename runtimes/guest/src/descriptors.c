@@ -5,13 +5,13 @@
 
 static _Alignas(struct cmsghdr) char rights[CMSG_SPACE(MAX_PASSED * sizeof(int))];
 
-static struct msghdr parcel(struct iovec *parts, int part_count) {
+static struct msghdr new_message(struct iovec *parts, int part_count) {
     return (struct msghdr){.msg_iov = parts, .msg_iovlen = part_count,
                            .msg_control = rights, .msg_controllen = sizeof rights};
 }
 
 bool send_descriptors(int peer, struct iovec *parts, int part_count, const int *fds, int count) {
-    struct msghdr message = parcel(parts, part_count);
+    struct msghdr message = new_message(parts, part_count);
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     header->cmsg_len = CMSG_LEN(count * sizeof *fds);
     header->cmsg_level = SOL_SOCKET;
@@ -22,7 +22,7 @@ bool send_descriptors(int peer, struct iovec *parts, int part_count, const int *
 }
 
 int receive_descriptors(int peer, struct iovec *parts, int part_count, int *fds) {
-    struct msghdr message = parcel(parts, part_count);
+    struct msghdr message = new_message(parts, part_count);
     if (recvmsg(peer, &message, 0) <= 0) return -1;
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (!header) return 0;

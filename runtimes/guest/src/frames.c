@@ -15,12 +15,16 @@ int64_t heartbeat_ms, last_heard;
 static char *buffer;
 static size_t capacity, filled;
 
-/* After a write has failed. Waiting is brief: credit bounds what is in flight, and a live host
- * always reads. */
+/* After a write has failed. A host that is stopped does not read, and timeouts must still hold. */
 static void await_room(void) {
     struct pollfd host = {.fd = 1, .events = POLLOUT};
     if (errno != EAGAIN && errno != EINTR) _exit(0);
-    if (poll(&host, 1, heartbeat_ms ? (int)heartbeat_ms : -1) == 0) _exit(0);
+    int64_t give_up_at = heartbeat_ms ? now_ms() + heartbeat_ms : NEVER;
+    for (;;) {
+        int64_t wake_at = run_timers(false);
+        if (poll(&host, 1, wait_ms_until(wake_at < give_up_at ? wake_at : give_up_at))) return;
+        if (now_ms() >= give_up_at) _exit(0);
+    }
 }
 
 static void send_both(const void *head, size_t head_size, const void *body, size_t size) {
@@ -42,22 +46,22 @@ void send_frame(enum event kind, uint16_t detail, uint32_t channel, const void *
 }
 
 /* A command can empty its own pipe at any moment, so the pages are first moved to one of ours. */
-static int conduit[2] = {-1, -1};
+static int own_pipe[2] = {-1, -1};
 static bool cannot_splice;
 static char chunk[MAX_OUTPUT];
 
 static ssize_t take_pages(int fd, size_t most) {
-    if (*conduit < 0) {
-        if (pipe2(conduit, O_CLOEXEC)) return -1;
-        fcntl(*conduit, F_SETPIPE_SZ, MAX_OUTPUT);
+    if (*own_pipe < 0) {
+        if (pipe2(own_pipe, O_CLOEXEC)) return -1;
+        fcntl(*own_pipe, F_SETPIPE_SZ, MAX_OUTPUT);
     }
-    return splice(fd, NULL, conduit[1], NULL, most, SPLICE_F_NONBLOCK);
+    return splice(fd, NULL, own_pipe[1], NULL, most, SPLICE_F_NONBLOCK);
 }
 
 static void send_pages(size_t left) {
     while (left) {
-        ssize_t sent = cannot_splice ? read(*conduit, chunk, left)
-                                     : splice(*conduit, NULL, 1, NULL, left, 0);
+        ssize_t sent = cannot_splice ? read(*own_pipe, chunk, left)
+                                     : splice(*own_pipe, NULL, 1, NULL, left, 0);
         if (sent > 0 && cannot_splice) send_both(NULL, 0, chunk, sent);
         if (sent > 0) left -= sent;
         else if (errno == EAGAIN || cannot_splice) await_room();
@@ -65,10 +69,10 @@ static void send_pages(size_t left) {
     }
 }
 
-/* Sends what a descriptor holds, and answers as `read` does. A flood goes without being copied. */
+/* Sends what a descriptor holds, and answers as `read` does. Bulk output is not copied. */
 ssize_t send_output(const struct port *port, size_t most) {
     if (most > MAX_OUTPUT) most = MAX_OUTPUT;
-    ssize_t length = port->is_wide && !cannot_splice ? take_pages(port->fd, most) : -1;
+    ssize_t length = port->is_enlarged && !cannot_splice ? take_pages(port->fd, most) : -1;
     bool is_taken = length > 0;
     if (!is_taken && (length = read(port->fd, chunk, most)) <= 0) return length;
     struct header header = {length, OUTPUT, port->stream, port->job->channel};

@@ -12,16 +12,17 @@
 
 struct job;
 
-/* A descriptor that the event loop knows. */
+/* A descriptor that the event loop watches. */
 struct port {
     int fd; /* -1 when closed */
     uint32_t watched;
     enum stream stream;
-    bool is_wide; /* a pipe that was once full, and so was enlarged */
+    bool is_enlarged; /* a pipe that was once full, and so was enlarged */
     struct job *job;
     void (*on_ready)(struct port *);
 };
 
+/* A descriptor that the guest writes, with the bytes that wait for it. */
 struct inlet {
     struct port port;
     char *queued;
@@ -35,22 +36,40 @@ struct record {
     _Atomic pid_t first_pid;
     _Atomic int wait_status, start_errno;
     _Atomic bool exited, emptied; /* the first process has ended; so have all the others */
-    _Atomic uint64_t cpu_us, peak_memory;
+    _Atomic uint64_t cpu_us, peak_memory, page_faults; /* of the processes that were reaped */
+    _Atomic int64_t exited_us;                         /* when the first process ended */
+};
+
+/* What a scan shows of the processes that a job has lost, and of those that it may lose next. */
+struct tally {
+    uint64_t ended_faults; /* the page faults of all its processes that have ended */
+    uint64_t reaped_peak;  /* the record's `peak_memory` */
+    pid_t largest;
+    uint64_t largest_memory;
+    /* The same for the background jobs of a shell's earlier steps. */
+    uint64_t older_ended_faults, older_processes;
 };
 
 /* One command, with every process that it starts. */
 struct job {
     uint32_t channel;
     struct record *record;
-    pid_t reaper;  /* 0 once it has ended */
-    bool untended; /* its orphans go to PID 1, so only a scan can find them */
+    pid_t reaper;    /* 0 once it has ended */
+    bool needs_scan; /* its orphans go to PID 1, so only a scan can find them */
     rlim_t tag, step_tag;
     struct port outlets[3]; /* STDOUT, STDERR, CONTROL */
     struct inlet input, control;
     int terminal, script; /* the terminal's slave side; a shell's next command */
     int64_t credit;
     bool stopping, stopped_early, reported;
-    int64_t kill_at;
+    int64_t started_us, kill_at;
+    int64_t timeout_at; /* a command's deadline, or that of a shell's step */
+    uint32_t timeout_grace_ms;
+    int timeout_signal;
+    int timeout_signals_sent;
+    uint32_t overrun_ms;     /* from a step's deadline to the last of those signals */
+    struct tally baseline;   /* as of the last scan that came before any new memory kill */
+    uint64_t children_hash;  /* of a shell's children, when its last step began */
     uint64_t peak_memory;
     struct usage live; /* as of the last scan */
 };
@@ -64,15 +83,16 @@ struct order {
     size_t text_size;
 };
 
-/* A job's own ends. A persistent shell gets the last four, numbered from its `shell_fd`. */
+/* The descriptors that a job's first process gets. A persistent shell gets the last four, numbered from its `shell_fd`. */
 enum { IN, OUT, ERR, SHELL_CONTROL, SHELL_STATUS, SHELL_SCRIPT, SHELL_TERMINAL, CHILD_FDS };
 
 struct process {
     pid_t pid, parent, group, session;
     char state, name[16];
     uint64_t cpu_us, memory;
+    uint64_t faults, reaped_faults; /* its own page faults; those of its ended children */
     struct job *job;
-    bool placed;
+    bool placed, is_dying;
 };
 
 /* brokered.c */
@@ -80,7 +100,9 @@ void submit_to_broker(char **also);
 
 /* main.c */
 extern uint32_t abilities;
+int64_t now_us(void);
 int64_t now_ms(void);
+int wait_ms_until(int64_t time);
 _Noreturn void die(const char *what);
 void watch(struct port *port, uint32_t events);
 void close_port(struct port *port);
@@ -106,13 +128,15 @@ void spawn_job(uint32_t channel, const struct spawn *request, char *strings, siz
 void begin_step(struct job *job);
 
 /* reaper.c */
-void take_all_descriptors(void);
+void raise_descriptor_limit(void);
 void limit_commands(uint32_t processes);
 _Noreturn void become_reaper(struct order *order, char *text, int *fds, int orders);
 
 /* memory.c */
-extern bool counts_memory_kills;
+void open_memory_events(void);
 void report_memory_kills(void);
+void take_memory_baseline(void);
+void note_step_start(struct job *job);
 
 /* files.c */
 _Noreturn void run_file_operation(const char *folder, char **argv);
@@ -128,14 +152,20 @@ void signal_job(struct job *job, int signal, enum target target);
 void stop_job(struct job *job, int signal, uint32_t grace_ms);
 void await_first_process(const struct job *job);
 struct usage measure_job(const struct job *job);
-int64_t run_timers(void);
+void sample_soon(void);
+int64_t run_timers(bool may_send);
+
+/* timeouts.c */
+void set_deadline(struct job *job, int signal, const struct deadline *deadline);
+void enforce_deadline(struct job *job);
+void end_step(struct job *job);
 
 /* pipes.c */
 void open_outlet(struct job *job, enum stream stream, int fd);
 void open_inlet(struct job *job, enum stream stream, int fd);
 void grant_credit(struct job *job, uint32_t bytes);
 void drain_output(struct job *job);
-void let_floods_gather(void);
+void pause_for_bulk_output(void);
 void queue_input(struct inlet *inlet, const char *data, size_t size);
 void close_input(struct inlet *inlet);
 void close_pipes(struct job *job);
@@ -143,6 +173,7 @@ void close_pipes(struct job *job);
 /* processes.c */
 extern struct process *processes;
 extern size_t process_count;
+struct process *find_process(pid_t pid);
 void scan_processes(void);
 void scan_if_stale(void);
 void forget_scan(void);

@@ -11,6 +11,7 @@
 #include "guest.h"
 
 #define KILL_AGAIN_MS 20
+#define KILL_AGAIN_STALLED_MS 500
 #define FIRST_SAMPLE_MS 50
 #define LAST_SAMPLE_MS 1000
 
@@ -19,7 +20,14 @@ uint32_t channel_count;
 static struct record *records;
 static int64_t sample_at = NEVER, sample_every, sample_cost;
 
+void sample_soon(void) {
+    sample_every = FIRST_SAMPLE_MS;
+    int64_t first_sample = now_ms() + FIRST_SAMPLE_MS + 50 * sample_cost;
+    if (first_sample < sample_at) sample_at = first_sample;
+}
+
 struct job *new_job(uint32_t channel) {
+    if (channel_count) report_memory_kills(); /* so that it is no suspect for an earlier kill */
     if (!records)
         records = mmap(NULL, MAX_CHANNELS * sizeof *records, PROT_READ | PROT_WRITE,
                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -27,21 +35,21 @@ struct job *new_job(uint32_t channel) {
     if (!job || records == MAP_FAILED) die("new job");
     job->channel = channel;
     job->record = memset(&records[channel], 0, sizeof *records);
-    job->untended = !(abilities & HAS_SUBREAPERS);
+    job->needs_scan = !(abilities & HAS_SUBREAPERS);
     job->terminal = job->script = job->input.port.fd = job->control.port.fd = -1;
     for (int i = 0; i < 3; i++) job->outlets[i].fd = -1;
     job->credit = OUTPUT_WINDOW;
-    job->kill_at = NEVER;
+    job->started_us = now_us();
+    job->kill_at = job->timeout_at = NEVER;
     if (channel >= channel_count) channel_count = channel + 1;
-    sample_every = FIRST_SAMPLE_MS;
-    int64_t first_sample = now_ms() + FIRST_SAMPLE_MS + 50 * sample_cost;
-    if (first_sample < sample_at) sample_at = first_sample;
+    sample_soon();
     return jobs[channel] = job;
 }
 
 void add_usage(struct record *record, const struct rusage *used) {
     record->cpu_us += (used->ru_utime.tv_sec + used->ru_stime.tv_sec) * 1000000ull +
                       used->ru_utime.tv_usec + used->ru_stime.tv_usec;
+    record->page_faults += used->ru_minflt + used->ru_majflt;
     uint64_t peak = used->ru_maxrss * 1024ull;
     if (peak > record->peak_memory) record->peak_memory = peak;
 }
@@ -59,7 +67,7 @@ void settle(struct job *job) {
     struct record *record = job->record;
     if (record->emptied) job->reaper = 0;
     if (job->reaper && (job->reported || !record->exited || job->stopping)) return;
-    if (job->reaper || job->untended) scan_if_stale();
+    if (job->reaper || job->needs_scan) scan_if_stale();
     else job->live = (struct usage){0};
     bool empty = !job->reaper && !job->live.processes;
     if (!empty && (job->reported || !record->exited || job->stopping)) return;
@@ -67,12 +75,15 @@ void settle(struct job *job) {
 
     drain_output(job);
     if (job->reported) {
+        report_memory_kills();
         send_frame(GONE, 0, job->channel, NULL, 0);
     } else {
         struct exited end = {
             .wait_status = record->exited ? record->wait_status : SIGKILL,
-            .flags = (job->stopped_early ? WAS_STOPPED : 0) | (empty ? 0 : HAS_LEFTOVERS),
+            .flags = (job->stopped_early ? WAS_STOPPED : 0) | (empty ? 0 : HAS_LEFTOVERS) |
+                     (job->timeout_signals_sent && job->script < 0 ? TIMED_OUT : 0),
             .start_errno = record->start_errno,
+            .duration_us = (record->exited ? record->exited_us : now_us()) - job->started_us,
             .usage = usage_of(job),
         };
         report_memory_kills();
@@ -95,10 +106,11 @@ static void note_child(pid_t pid, int status, const struct rusage *used) {
             kill(pid, SIGCONT);
         } else if (pid == job->reaper) {
             job->reaper = 0;
-            if (status) job->untended = true;
+            if (status) job->needs_scan = true;
         } else if (pid == job->record->first_pid && !job->record->exited && !WIFSTOPPED(status)) {
             add_usage(job->record, used); /* its subreaper was killed, so it came to us */
             job->record->wait_status = status;
+            job->record->exited_us = now_us();
             job->record->exited = true;
         }
     }
@@ -174,31 +186,44 @@ void stop_job(struct job *job, int signal, uint32_t grace_ms) {
 }
 
 /* The kernel keeps a peak for each process but none for a tree, so running trees are sampled:
- * ever more rarely, and never for more than a fiftieth of the time. */
+ * ever more rarely, and never for more than a fiftieth of the time. Where several trees run, the
+ * samples also show which of them a memory kill has hit. */
 static void sample_memory(int64_t now) {
-    bool any_running = false;
-    for (uint32_t i = 0; i < channel_count; i++)
-        if (jobs[i] && !jobs[i]->reported && jobs[i]->terminal < 0) any_running = true;
     sample_at = NEVER;
     sample_cost = 0;
-    if (!any_running) return;
-    scan_processes();
+    if (!channel_count) return;
+    take_memory_baseline();
+    uint32_t count = 0;
+    bool any_command = false, any_busy = false;
+    for (uint32_t i = 0; i < channel_count; i++) {
+        const struct job *job = jobs[i];
+        if (!job) continue;
+        count++;
+        any_command |= !job->reported && job->terminal < 0;
+        any_busy |= job->live.processes > (job->script >= 0); /* a shell by itself is idle */
+    }
+    if (!any_command && !(any_busy && count > 1)) return;
     sample_cost = now_ms() - now;
     if (sample_every < LAST_SAMPLE_MS) sample_every += sample_every / 2;
     sample_at = now + sample_every + 50 * sample_cost;
 }
 
-int64_t run_timers(void) {
-    int64_t now = now_ms();
-    if (sample_at <= now) sample_memory(now);
-    int64_t next = sample_at;
+/* Gives the time of the next timer. Without `may_send`, the stream is in the middle of a frame,
+ * so processes are only signalled. */
+int64_t run_timers(bool may_send) {
+    int64_t now = now_ms(), next = NEVER;
+    if (may_send && sample_at <= now) sample_memory(now);
     for (uint32_t i = 0; i < channel_count; i++) {
-        if (jobs[i] && jobs[i]->kill_at <= now) {
-            signal_job(jobs[i], SIGKILL, WHOLE_TREE);
-            jobs[i]->kill_at = now_ms() + KILL_AGAIN_MS;
-            settle(jobs[i]);
+        struct job *job = jobs[i];
+        if (!job || (!may_send && job->record->emptied)) continue;
+        if (job->timeout_at <= now) enforce_deadline(job);
+        if (job->kill_at <= now) {
+            signal_job(job, SIGKILL, WHOLE_TREE);
+            job->kill_at = now_ms() + (may_send ? KILL_AGAIN_MS : KILL_AGAIN_STALLED_MS);
+            if (may_send) settle(job);
         }
-        if (jobs[i] && jobs[i]->kill_at < next) next = jobs[i]->kill_at;
+        if (jobs[i] && job->kill_at < next) next = job->kill_at;
+        if (jobs[i] && job->timeout_at < next) next = job->timeout_at;
     }
-    return next;
+    return may_send && sample_at < next ? sample_at : next;
 }

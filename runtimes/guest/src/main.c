@@ -21,10 +21,19 @@ static int poller;
 static struct epoll_event ready[64];
 static int ready_count;
 
-int64_t now_ms(void) {
+int64_t now_us(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    return time.tv_sec * 1000000 + time.tv_nsec / 1000;
+}
+
+int64_t now_ms(void) { return now_us() / 1000; }
+
+/* A timeout for poll or epoll_wait. A distant time is reached in several waits. */
+int wait_ms_until(int64_t time) {
+    if (time == NEVER) return -1;
+    int64_t left = time - now_ms();
+    return left < 0 ? 0 : left > INT32_MAX ? INT32_MAX : left;
 }
 
 _Noreturn void die(const char *what) {
@@ -73,7 +82,7 @@ static int take_all_signals(void) {
     return syscall(SYS_signalfd4, -1, &all, sizeof all, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
-/* Anywhere else it would run commands unconfined, and take strangers for its orphans. */
+/* Anywhere else it would run commands unconfined, and take unrelated processes for its orphans. */
 void require_pid_1(void) {
     errno = EPERM;
     if (getpid() != 1) die("refusing to run except as PID 1 of a container");
@@ -84,6 +93,7 @@ int main(int argc, char **argv) {
     if (argc > 1 && !is_brokered) take_pod_role(argc, argv);
     require_pid_1();
     prepare_spawning();
+    open_memory_events();
     if (is_brokered) submit_to_broker(argv + 2);
     if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
     struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};
@@ -91,21 +101,20 @@ int main(int argc, char **argv) {
     poller = epoll_create1(EPOLL_CLOEXEC);
     if (signals.fd < 0 || poller < 0) die("event loop");
     setsockopt(1, SOL_SOCKET, SO_SNDBUF, &(int){2 * MAX_OUTPUT}, sizeof(int)); /* if it is one */
+    fcntl(1, F_SETFL, O_NONBLOCK); /* so that a host that does not read cannot stop our timers */
     watch(&signals, EPOLLIN);
     watch(&host, EPOLLIN);
 
     for (;;) {
-        int64_t wake_at = run_timers();
+        int64_t wake_at = run_timers(true);
         if (heartbeat_ms && last_heard + heartbeat_ms < wake_at) wake_at = last_heard + heartbeat_ms;
-        int64_t delay = wake_at == NEVER ? -1 : wake_at - now_ms();
-        if (wake_at != NEVER && delay < 0) delay = 0;
-        ready_count = epoll_wait(poller, ready, sizeof ready / sizeof *ready, (int)delay);
+        ready_count = epoll_wait(poller, ready, sizeof ready / sizeof *ready, wait_ms_until(wake_at));
         for (int i = 0; i < ready_count; i++) {
             struct port *port = ready[i].data.ptr;
             if (port) port->on_ready(port);
         }
         ready_count = 0;
-        let_floods_gather();
+        pause_for_bulk_output();
         if (heartbeat_ms && now_ms() - last_heard >= heartbeat_ms) return 0;
     }
 }

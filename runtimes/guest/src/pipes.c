@@ -14,12 +14,12 @@
 #define GATHER_US 150
 #define TERMINAL_BUFFER (128 << 10) /* more than the kernel holds for one terminal */
 
-static bool flood_is_gathering;
+static bool saw_bulk_output;
 
-/* Every frame wakes the host, so a flood is cheaper in a few large ones. */
-void let_floods_gather(void) {
-    if (flood_is_gathering) usleep(GATHER_US);
-    flood_is_gathering = false;
+/* Every frame wakes the host, so bulk output is cheaper in a few large ones. */
+void pause_for_bulk_output(void) {
+    if (saw_bulk_output) usleep(GATHER_US);
+    saw_bulk_output = false;
 }
 
 static void watch_outlets(struct job *job) {
@@ -29,8 +29,8 @@ static void watch_outlets(struct job *job) {
 static ssize_t forward(struct port *port, size_t most) {
     ssize_t length = send_output(port, most);
     if (length > 0) {
-        if (length == DEFAULT_PIPE_SIZE && !port->is_wide)
-            port->is_wide = fcntl(port->fd, F_SETPIPE_SZ, 2 * MAX_OUTPUT) > 0;
+        if (length == DEFAULT_PIPE_SIZE && !port->is_enlarged)
+            port->is_enlarged = fcntl(port->fd, F_SETPIPE_SZ, 2 * MAX_OUTPUT) > 0;
         port->job->credit -= length;
     } else if (length == 0 || errno != EAGAIN) {
         close_port(port);
@@ -56,7 +56,7 @@ static void on_readable(struct port *port) {
     struct job *job = port->job;
     if (port->stream != CONTROL) {
         ssize_t length = job->credit > 0 ? forward(port, MAX_OUTPUT) : 0;
-        if (port->is_wide && length >= PIPE_BUF && length < MAX_OUTPUT) flood_is_gathering = true;
+        if (port->is_enlarged && length >= PIPE_BUF && length < MAX_OUTPUT) saw_bulk_output = true;
     } else {
         /* Whatever a command printed must reach the host before its status does. Only status
          * that was written before the drain may be sent after it. */
@@ -64,6 +64,7 @@ static void on_readable(struct port *port) {
         ioctl(port->fd, FIONREAD, &written);
         drain_output(job);
         report_memory_kills();
+        end_step(job);
         forward(port, written ? written : 1);
     }
     watch_outlets(job);

@@ -1,5 +1,6 @@
 /* Finding every process of the sandbox in /proc, and the job that it belongs to. */
 #include <dirent.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,8 @@
 #include "guest.h"
 
 #define FRESH_MS 20 /* one scan serves a burst of questions about many jobs */
+
+enum { PF_EXITING = 0x4, PF_SIGNALED = 0x400 }; /* the kernel's flags of a process */
 
 struct process *processes;
 size_t process_count;
@@ -21,13 +24,17 @@ static bool read_process(struct process *process, pid_t pid) {
     if (!name || !fields || !fields[1] || !fields[2]) return false;
     *process = (struct process){.pid = pid, .state = fields[2]};
     snprintf(process->name, sizeof process->name, "%.*s", (int)(fields - name - 1), name + 1);
-    long long field[25] = {0}; /* numbered as in proc(5) */
+    long long field[32] = {0}; /* numbered as in proc(5) */
     fields += 3;
-    for (int i = 4; i < 25; i++) field[i] = strtoll(fields, &fields, 10);
+    for (int i = 4; i < 32; i++) field[i] = strtoull(fields, &fields, 10);
     process->parent = field[4];
     process->group = field[5];
     process->session = field[6];
     process->cpu_us = (field[14] + field[15] + field[16] + field[17]) * 1000000 / sysconf(_SC_CLK_TCK);
+    process->faults = field[10] + field[12];
+    process->reaped_faults = field[11] + field[13];
+    process->is_dying = process->state == 'Z' || field[9] & (PF_EXITING | PF_SIGNALED) ||
+                        field[31] & 1 << (SIGKILL - 1); /* its flags; its pending signals */
     process->memory = field[24] * sysconf(_SC_PAGESIZE);
     return true;
 }
@@ -36,33 +43,33 @@ static int by_pid(const void *left, const void *right) {
     return ((const struct process *)left)->pid - ((const struct process *)right)->pid;
 }
 
-static struct process *find(pid_t pid) {
+struct process *find_process(pid_t pid) {
     return bsearch(&(struct process){.pid = pid}, processes, process_count, sizeof *processes, by_pid);
 }
 
 static struct job *owner_of_orphan(const struct process *orphan) {
     struct rlimit tag = {0};
     prlimit(orphan->pid, RLIMIT_RSS, NULL, &tag);
-    struct job *by_session = NULL, *bereaved = NULL;
+    struct job *by_session = NULL, *without_reaper = NULL;
     for (uint32_t i = 0; i < channel_count; i++) {
         struct job *job = jobs[i];
         if (!job) continue;
         if (job->tag == tag.rlim_max) return job;
         if (job->record->first_pid == orphan->session) by_session = job;
-        if (job->untended && (abilities & HAS_SUBREAPERS)) bereaved = job;
+        if (job->needs_scan && (abilities & HAS_SUBREAPERS)) without_reaper = job;
     }
-    /* One that shed both marks can only have come from a job that lost its subreaper. */
-    return by_session ? by_session : bereaved;
+    /* An orphan with neither mark can only have come from a job that lost its subreaper. */
+    return by_session ? by_session : without_reaper;
 }
 
 static void place(struct process *process) {
     struct process *top = process, *parent;
     for (size_t depth = 0; !top->placed && depth < process_count; depth++) {
-        if (!(parent = find(top->parent))) break;
+        if (!(parent = find_process(top->parent))) break;
         top = parent;
     }
     struct job *job = top->placed ? top->job : owner_of_orphan(top);
-    for (struct process *step = process; step && !step->placed; step = find(step->parent)) {
+    for (struct process *step = process; step && !step->placed; step = find_process(step->parent)) {
         step->job = job;
         step->placed = true;
     }
@@ -90,7 +97,7 @@ void scan_processes(void) {
     for (uint32_t i = 0; i < channel_count; i++) {
         if (!jobs[i]) continue;
         jobs[i]->live = (struct usage){0};
-        struct process *reaper = process_count ? find(jobs[i]->reaper) : NULL;
+        struct process *reaper = process_count ? find_process(jobs[i]->reaper) : NULL;
         if (!reaper) continue;
         reaper->job = jobs[i];
         reaper->placed = true;

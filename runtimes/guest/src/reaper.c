@@ -22,7 +22,7 @@
 static struct rlimit open_files, process_limit;
 
 /* For the guest alone: commands get the usual limit back. */
-void take_all_descriptors(void) {
+void raise_descriptor_limit(void) {
     getrlimit(RLIMIT_NOFILE, &open_files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){open_files.rlim_max, open_files.rlim_max});
 }
@@ -124,7 +124,7 @@ static pid_t start(const struct order *order, char *text) {
 }
 
 /* Returns once the tree is empty. */
-static void tend(struct record *record, pid_t first) {
+static void reap_tree(struct record *record, pid_t first) {
     for (bool announce = false;;) {
         /* Look before reaping: if we are killed in between, the status is not lost. */
         siginfo_t child = {0};
@@ -139,6 +139,7 @@ static void tend(struct record *record, pid_t first) {
         }
         if (child.si_pid == first) {
             record->wait_status = child.si_status << (child.si_code == CLD_EXITED ? 8 : 0);
+            record->exited_us = now_us();
             record->exited = announce = true;
             first = 0;
         }
@@ -148,32 +149,32 @@ static void tend(struct record *record, pid_t first) {
 }
 
 /* What a command can change in its parent, and the next command would inherit. */
-struct legacy {
+struct inherited {
     struct rlimit limits[RLIM_NLIMITS];
     cpu_set_t cpus;
     int niceness, scheduler, io_priority;
 };
 
-static void read_legacy(struct legacy *legacy) {
-    memset(legacy, 0, sizeof *legacy);
-    for (int i = 0; i < RLIM_NLIMITS; i++) getrlimit(i, &legacy->limits[i]);
-    sched_getaffinity(0, sizeof legacy->cpus, &legacy->cpus);
-    legacy->niceness = getpriority(PRIO_PROCESS, 0);
-    legacy->scheduler = syscall(SYS_sched_getscheduler, 0);
-    legacy->io_priority = syscall(SYS_ioprio_get, 1 /* of one process */, 0);
+static void read_inherited(struct inherited *state) {
+    memset(state, 0, sizeof *state);
+    for (int i = 0; i < RLIM_NLIMITS; i++) getrlimit(i, &state->limits[i]);
+    sched_getaffinity(0, sizeof state->cpus, &state->cpus);
+    state->niceness = getpriority(PRIO_PROCESS, 0);
+    state->scheduler = syscall(SYS_sched_getscheduler, 0);
+    state->io_priority = syscall(SYS_ioprio_get, 1 /* of one process */, 0);
 }
 
 _Noreturn void become_reaper(struct order *order, char *text, int *fds, int orders) {
     static char next_text[MAX_ORDER_TEXT];
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     keep_only(fds, order->request.shell_fd, orders);
-    struct legacy before, after;
-    read_legacy(&before);
+    struct inherited before, after;
+    read_inherited(&before);
     for (;; text = next_text) {
         before.limits[RLIMIT_RSS] = (struct rlimit){order->tag, order->tag};
         setrlimit(RLIMIT_RSS, &before.limits[RLIMIT_RSS]);
-        tend(order->record, start(order, text));
-        read_legacy(&after);
+        reap_tree(order->record, start(order, text));
+        read_inherited(&after);
         if (memcmp(&before, &after, sizeof before)) close(ORDERS); /* before PID 1 can send one */
         order->record->emptied = true;
         kill(1, SIGCHLD);

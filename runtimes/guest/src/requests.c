@@ -1,6 +1,5 @@
 /* What each request from the host does. */
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
@@ -55,8 +54,6 @@ static void greet(const struct header *header, const char *body) {
     struct hello hello;
     take(&hello, sizeof hello, header, body);
     heartbeat_ms = hello.heartbeat_ms;
-    if (heartbeat_ms) fcntl(1, F_SETFL, O_NONBLOCK); /* so that a dead relay cannot hold us */
-    counts_memory_kills = header->detail;
     limit_commands(hello.process_limit);
     keep_to_cpus(hello.first_cpu, hello.cpu_count);
 
@@ -92,6 +89,12 @@ static void handle_job_request(struct job *job, const struct header *header, con
         if (header->detail) tcflush(job->terminal, TCIFLUSH); /* an answer that nobody read */
         begin_step(job);
         break;
+    case DEADLINE: {
+        struct deadline deadline;
+        take(&deadline, sizeof deadline, header, body);
+        set_deadline(job, header->detail, &deadline);
+        break;
+    }
     case MEASURE: {
         struct usage usage = measure_job(job);
         send_frame(USAGE, 0, job->channel, &usage, sizeof usage);

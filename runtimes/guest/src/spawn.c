@@ -13,23 +13,24 @@
 #include "descriptors.h"
 #include "guest.h"
 
+/* The subreaper that stays for the next command. */
 static struct {
     pid_t pid;
     int socket;
-} resident = {.socket = -1};
+} kept_reaper = {.socket = -1};
 static rlim_t next_tag;
 static int oom_score = -1;
 static char own_oom_score[16];
 
 void prepare_spawning(void) {
     umask(022);
-    take_all_descriptors();
+    raise_descriptor_limit();
     /* Opened now, because it cannot be once the guest is not dumpable. */
     if (read_file(own_oom_score, sizeof own_oom_score, "/proc/self/oom_score_adj") > 0)
         oom_score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
 
     /* The kernel ignores RLIMIT_RSS, yet it survives fork, exec, setsid and `env -i`. So a huge,
-     * unique value marks whose an orphan is. */
+     * unique value shows which job an orphan belongs to. */
     struct rlimit rss;
     getrlimit(RLIMIT_RSS, &rss);
     next_tag = rss.rlim_max < (1ull << 62) ? rss.rlim_max : 1ull << 62;
@@ -46,6 +47,7 @@ void begin_step(struct job *job) {
     if (job->script < 0 || ftruncate(job->script, 0)) return;
     lseek(job->script, 0, SEEK_SET);
     job->step_tag = --next_tag;
+    note_step_start(job);
     prlimit(job->record->first_pid, RLIMIT_RSS, &(struct rlimit){job->step_tag, job->tag}, NULL);
 }
 
@@ -91,14 +93,14 @@ static void rank_for_oom_killer(const char *score) {
     if (oom_score >= 0 && pwrite(oom_score, score, strlen(score), 0) < 0) oom_score = -1;
 }
 
-static void dismiss_resident(void) {
-    if (resident.socket >= 0) close(resident.socket);
-    resident.socket = -1;
+static void release_kept_reaper(void) {
+    if (kept_reaper.socket >= 0) close(kept_reaper.socket);
+    kept_reaper.socket = -1;
 }
 
-static bool send_to_resident(struct order *order, char *text, const int *fds) {
+static bool send_to_kept_reaper(struct order *order, char *text, const int *fds) {
     struct iovec parts[2] = {{order, sizeof *order}, {text, order->text_size}};
-    return resident.socket >= 0 && send_descriptors(resident.socket, parts, 2, fds, 3);
+    return kept_reaper.socket >= 0 && send_descriptors(kept_reaper.socket, parts, 2, fds, 3);
 }
 
 /* A fork costs as much as a small command, so a subreaper stays for the next one. It does so only
@@ -106,8 +108,8 @@ static bool send_to_resident(struct order *order, char *text, const int *fds) {
 static pid_t find_reaper(struct order *order, char *text, int *fds, bool is_alone) {
     bool may_stay = is_alone && (abilities & HAS_SUBREAPERS) && !order->request.shell_fd &&
                     order->text_size <= MAX_ORDER_TEXT;
-    if (may_stay && send_to_resident(order, text, fds)) return resident.pid;
-    dismiss_resident();
+    if (may_stay && send_to_kept_reaper(order, text, fds)) return kept_reaper.pid;
+    release_kept_reaper();
     int ends[2] = {-1, -1};
     if (may_stay) socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
     rank_for_oom_killer("1000"); /* inherited, so commands are chosen before the guest */
@@ -116,8 +118,8 @@ static pid_t find_reaper(struct order *order, char *text, int *fds, bool is_alon
     if (pid < 0) order->record->start_errno = errno;
     rank_for_oom_killer(own_oom_score);
     if (ends[1] >= 0) close(ends[1]);
-    resident.socket = ends[0];
-    return resident.pid = pid < 0 ? 0 : pid;
+    kept_reaper.socket = ends[0];
+    return kept_reaper.pid = pid < 0 ? 0 : pid;
 }
 
 void spawn_job(uint32_t channel, const struct spawn *request, char *text, size_t size) {

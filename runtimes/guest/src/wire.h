@@ -7,6 +7,7 @@
 #define MAX_CHANNELS 8192u
 #define OUTPUT_WINDOW (4u << 20) /* bytes that a channel may send ahead of the host's credit */
 #define INPUT_WINDOW (1u << 20)
+#define MAX_SUSPECTS 64u
 #define MAX_TUNNELS 512u
 #define TUNNEL_WINDOW (256u << 10) /* each way */
 
@@ -19,24 +20,24 @@ struct header {
 
 enum request {
     HELLO = 1, PING, SPAWN, INPUT, CLOSE_INPUT, CREDIT, SIGNAL, STOP, MEASURE,
-    RESIZE, PROBE, BEGIN_STEP,
+    RESIZE, PROBE, BEGIN_STEP, DEADLINE,
     LISTEN = 32, ACCEPT, DIAL, SEND, WIDEN, FINISH, HANG_UP, /* these number tunnels, not jobs */
 };
 enum event {
-    READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL, MEMORY_KILLS,
+    READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL, MEMORY_KILLS, STEP_TIMED_OUT,
     LISTENING = 96, CALLING, CONNECTED, RECEIVED, SENT, FINISHED, FAILED, HUNG_UP, /* likewise */
 };
 
 /* CONTROL is a shell's command pipe going in, and its status pipe coming out. */
 enum stream { STDIN, STDOUT, STDERR, CONTROL, SCRIPT };
 
-struct hello { /* followed by PATH; a detail of 1 asks for MEMORY_KILLS */
+struct hello { /* followed by PATH */
     uint32_t heartbeat_ms;
     uint32_t process_limit;
     uint32_t first_cpu, cpu_count; /* the CPUs to keep to; a count of 0 means all */
 };
 
-enum { HAS_SUBREAPERS = 1, HAS_TAGS = 2, SEES_SYSCALLS = 4 };
+enum { HAS_SUBREAPERS = 1, HAS_TAGS = 2, SEES_SYSCALLS = 4, COUNTS_MEMORY_KILLS = 8 };
 struct ready { /* followed by the shell's path */
     char build_id[16];
     uint32_t abilities;
@@ -50,6 +51,11 @@ struct spawn { /* followed by the folder, arguments and variables, each ending i
     uint32_t argc, envc;
 };
 
+struct deadline { /* of a command, or of a shell's step; the detail is the first signal to send */
+    uint64_t after_ms; /* 0 for none */
+    uint64_t grace_ms;
+};
+
 enum target { WHOLE_TREE, FOREGROUND, CURRENT_STEP, FIRST_PROCESS };
 
 struct usage {
@@ -57,12 +63,21 @@ struct usage {
     uint64_t processes;
 };
 
-enum { WAS_STOPPED = 1, HAS_LEFTOVERS = 2 };
+enum { WAS_STOPPED = 1, HAS_LEFTOVERS = 2, TIMED_OUT = 4 };
 struct exited {
     uint32_t wait_status;
     uint16_t flags;
     uint16_t start_errno; /* not 0 if there was no room to start the command at all */
+    uint64_t duration_us;
     struct usage usage;
+};
+
+/* MEMORY_KILLS has a 64-bit count, and then these: the jobs that have just lost a process. */
+struct suspect {
+    uint32_t channel;
+    uint32_t in_older_step; /* the process was a background job of a shell's earlier step */
+    uint64_t seen;          /* the size of a lost process, where one was measured */
+    uint64_t touched;       /* the page faults of all the lost processes, in bytes */
 };
 
 enum {

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from signal import SIGTERM
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fumehood.base.hub.loop import Notifier, hub
 from fumehood.runtimes.guest import wire
@@ -18,7 +18,20 @@ _CREDIT_BATCH = 512 << 10
 _MOST_UNCONSUMED = wire.OUTPUT_WINDOW + (8 << 20)
 
 
+class Deadline(NamedTuple):
+    """A timeout that the guest keeps by itself, so that it holds while this program is stopped."""
+
+    seconds: float | None  # from now; None takes an earlier deadline away
+    first_signal: int = SIGTERM
+
+    def encode(self, channel: int) -> bytes:
+        body = wire.deadline_body(self.seconds, GRACE_SECONDS)
+        return wire.encode(Request.DEADLINE, channel, body, self.first_signal)
+
+
 class Listener(Protocol):
+    """Whoever started a job, and is told of its events."""
+
     def on_output(self, stream: int, data: bytes) -> None:
         """Must be answered, sooner or later, by `Channel.consumed`."""
 
@@ -26,7 +39,7 @@ class Listener(Protocol):
         """The first process has ended; None if the whole sandbox did."""
 
     def on_gone(self) -> None:
-        """So has every other process of the tree."""
+        """Every other process of the tree has ended too."""
 
 
 class Channel:
@@ -39,6 +52,7 @@ class Channel:
     ) -> None:
         self.exited = False
         self.gone = False
+        self.step_overrun: float | None = None  # set if the guest ended a shell's step
         self.changed = Notifier()
         self._number, self._send, self._abort = number, send, abort
         self._listener: Listener | None = listener
@@ -51,6 +65,12 @@ class Channel:
     def request(self, kind: Request, body: bytes = b"", detail: int = 0) -> None:
         if not self.gone:  # its number may be another's by now
             self._send(wire.encode(kind, self._number, body, detail))
+
+    def set_deadline(self, deadline: Deadline, control_line: bytes = b"") -> None:
+        """For a shell's step. `control_line` goes to the shell in the same write."""
+        if not self.gone:
+            line = wire.encode(Request.INPUT, self._number, control_line, Stream.CONTROL)
+            self._send(deadline.encode(self._number) + line)
 
     def consumed(self, size: int) -> None:
         self._unconsumed -= size
@@ -128,6 +148,8 @@ class Channel:
             self._input_in_flight -= wire.NUMBER.unpack(frame.body)[0]
             if self._input_in_flight < 0:
                 raise ProtocolError("more input taken than was sent")
+        elif kind == Event.STEP_TIMED_OUT:
+            self.step_overrun = wire.NUMBER.unpack(frame.body)[0] / 1000
         elif kind in (Event.USAGE, Event.TERMINAL):
             self._answers[kind] = (self._answers.get(kind, (0,))[0] + 1, frame.body)
         else:

@@ -1,18 +1,18 @@
-"""One guest's stream, shared out into channels."""
+"""One guest's stream, divided into one channel for each job."""
 
 import asyncio
 import heapq
-from collections import deque
 from collections.abc import Callable
+from itertools import islice
 
-from fumehood.base.guest.channel import Channel, Listener
+from fumehood.base.guest.channel import Channel, Deadline, Listener
 from fumehood.base.guest.tunnels import Tunnels
 from fumehood.base.hub.loop import hub
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.runtimes.guest import wire
 
 _FRAMES_PER_TURN = 64  # of the hub, so that a flood of small frames holds up no other sandbox
-# One for all connections: each read is decoded before the hub makes the next.
+# One for all connections: each read is decoded or copied before the hub makes the next.
 _READ_BUFFER = memoryview(bytearray(1 << 20))
 
 
@@ -21,14 +21,17 @@ class GuestConnection(asyncio.BufferedProtocol):
         """`on_broken` gets what the guest did wrong, or None if the stream just ended."""
         self.channels: dict[int, Channel] = {}
         self.tunnels = Tunnels(self.send)
-        self.memory_kills = 0  # as the guest tells it, where it was asked to
+        self.on_memory_kills: Callable[[int, list[wire.Suspect]], None] = lambda *_: None
         self._on_broken = on_broken
         self._free: list[int] = []
         self._decoder = wire.Decoder()
         self._transport: asyncio.Transport | None = None
-        self._unhandled: deque[wire.Frame] = deque()
+        self._unhandled = memoryview(b"")
 
-    def open_channel(self, spawn: bytes, listener: Listener) -> Channel:
+    def open_channel(
+        self, spawn: bytes, listener: Listener, deadline: Deadline | None = None
+    ) -> Channel:
+        """Start a job. The guest ends its tree at the `deadline`, unless it has ended by then."""
         if self._transport is None:
             raise SandboxClosedError("the sandbox has ended; open a new one")
         if len(self.channels) >= wire.MAX_CHANNELS:
@@ -38,7 +41,8 @@ class GuestConnection(asyncio.BufferedProtocol):
             )
         number = heapq.heappop(self._free) if self._free else len(self.channels)
         channel = self.channels[number] = Channel(number, self.send, self.abort, listener)
-        self.send(wire.encode(wire.Request.SPAWN, number, spawn))
+        request = wire.encode(wire.Request.SPAWN, number, spawn)
+        self.send(request + deadline.encode(number) if deadline else request)
         return channel
 
     def send(self, frames: bytes) -> None:
@@ -62,7 +66,7 @@ class GuestConnection(asyncio.BufferedProtocol):
         self._transport = transport
 
     def connection_lost(self, error: Exception | None) -> None:
-        while self._unhandled and self._transport:  # its last words may be a command's ending
+        while self._unhandled and self._transport:  # its last frames may hold a command's ending
             self._handle_frames()
         self.abort(None)
 
@@ -74,14 +78,14 @@ class GuestConnection(asyncio.BufferedProtocol):
 
     def _handle_frames(self, data: memoryview | None = None) -> None:
         try:
-            if data:
-                self._unhandled.extend(self._decoder.feed(data))
-            for _ in range(_FRAMES_PER_TURN):
-                if not (self._unhandled and self._transport):
+            for frame in islice(self._decoder.feed(data or self._unhandled), _FRAMES_PER_TURN):
+                if not self._transport:
                     break
-                self._receive(self._unhandled.popleft())
+                self._receive(frame)
         except wire.ProtocolError as error:
             self.abort(f"its guest broke the protocol: {error}")
+        rest = self._decoder.unread
+        self._unhandled = memoryview(bytes(rest)) if data else rest
         if self._transport and self._unhandled:
             self._transport.pause_reading()
             hub().loop.call_soon(self._handle_frames)
@@ -92,7 +96,7 @@ class GuestConnection(asyncio.BufferedProtocol):
         if frame.kind >= wire.Event.LISTENING:
             self.tunnels.receive(frame)
         elif frame.kind == wire.Event.MEMORY_KILLS:
-            (self.memory_kills,) = wire.NUMBER.unpack(frame.body)
+            self.on_memory_kills(*wire.parse_memory_kills(frame.body))
         elif channel := self.channels.get(frame.channel):
             channel.receive(frame)
             if channel.gone:

@@ -1,22 +1,38 @@
 """Output held for one reader, who sets the pace: the guest gets credit only as it is taken."""
 
+from collections import deque
+
 from fumehood.base.guest.channel import Channel
+
+_JOIN_BELOW = 64 << 10  # smaller pieces of one stream are joined, so that they stay few
+_PIECES_PER_TAKE = 1024  # bounds the hub's work; more than one stream alone can have waiting
 
 
 class Follower:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._held: list[tuple[int, bytes]] = []
+        self._held: deque[tuple[int, bytes]] = deque()
+        self._size = 0
 
     def hold(self, stream: int, data: bytes) -> None:
+        self._size += len(data)
+        last_stream, last = self._held[-1] if self._held else (None, b"")
+        if last_stream == stream and len(last) + len(data) < _JOIN_BELOW:
+            data = self._held.pop()[1] + data
         self._held.append((stream, data))
 
     async def take(self, timeout: float | None = None) -> list[tuple[int, bytes]]:
         """Empty once the first process has ended and all is taken, or if the time runs out."""
         await self._channel.changed.until(lambda: self._held or self._channel.exited, timeout)
-        return self.release()
+        taken = [self._held.popleft() for _ in range(min(len(self._held), _PIECES_PER_TAKE))]
+        self._give_credit(sum(len(data) for _, data in taken))
+        return taken
 
-    def release(self) -> list[tuple[int, bytes]]:
-        held, self._held = self._held, []
-        self._channel.consumed(sum(len(data) for _, data in held))
-        return held
+    def release(self) -> None:
+        """Drop what is held, as its reader has gone."""
+        self._held.clear()
+        self._give_credit(self._size)
+
+    def _give_credit(self, size: int) -> None:
+        self._size -= size
+        self._channel.consumed(size)

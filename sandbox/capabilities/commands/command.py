@@ -8,14 +8,14 @@ import signal
 import time
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from fumehood.base.guest.channel import GRACE_SECONDS, Channel
+from fumehood.base.guest.channel import GRACE_SECONDS, Channel, Deadline
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.results import STREAMS, Blocked, Ending, Reason, Usage
-from fumehood.capabilities.commands.memory_kills import Mark, MemoryKills
+from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.guest import wire
@@ -27,13 +27,26 @@ from fumehood.state.registry.database import BusyError
 from fumehood.state.spool import SpoolWriter
 
 _RETRY_SECONDS = 2.0
+_LATE_SECONDS = 0.1  # an ending that is read this late was waiting while the holder was stalled
 _NO_ROOM = {
     errno.EAGAIN: Blocked("processes", "the sandbox's process table is full", "limits.processes"),
     errno.ENOMEM: Blocked("memory", "the sandbox's memory is full", "limits.memory"),
 }
 
 
-class Home(Protocol):
+class Mark(NamedTuple):
+    """The sandbox's counts when a command began."""
+
+    refusals: int
+    notices: int
+
+
+class TimeLimit(NamedTuple):
+    seconds: float
+    blocked: Blocked | None  # what to tell if it runs out: set where the limit is the policy's
+
+
+class CommandContext(Protocol):
     """What a command needs of its sandbox."""
 
     store: StateFolder
@@ -53,26 +66,38 @@ class Home(Protocol):
 
 
 class Command:
+    """A command in the guest, from its start until its whole tree has ended."""
+
     channel: Channel
     scope: str
 
-    def __init__(self, home: Home, pid: int, has_terminal: bool = False) -> None:
-        self.home = home
+    def __init__(
+        self,
+        sandbox: CommandContext,
+        pid: int,
+        has_terminal: bool = False,
+        time_limit: TimeLimit | None = None,
+    ) -> None:
+        self.sandbox = sandbox
         self.pid = pid
         self.ending: Ending | None = None  # set once it is in the registry too
         self.follower: Follower | None = None
         self.stdin_open = False
         self.has_terminal = has_terminal
         self.spools = {
-            number: SpoolWriter(home.store.spool(pid, stream), home.output_cap)
+            number: SpoolWriter(sandbox.store.spool(pid, stream), sandbox.output_cap)
             for number, stream in enumerate(STREAMS, wire.Stream.STDOUT)
         }
         self._blocked: list[Blocked] = []
         self._stopped_for: Reason | None = None
+        self._time_limit = time_limit
+        # Programs on a terminal, shells above all, ignore TERM but respect a hang-up.
+        self._stop_signal = signal.SIGHUP if has_terminal else signal.SIGTERM
         self._timer: asyncio.TimerHandle | None = None
-        self._mark = home.mark()
+        self._mark = sandbox.mark()
         self._began = time.monotonic()
         self._recorded_bytes = 0
+        self._left_processes = False
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -83,25 +108,28 @@ class Command:
         return TypingRecord(self.spools[1], partial(self.audit, "input"))
 
     def audit(self, event: str, **fields: Any) -> None:
-        self.home.recorder.note(event, scope=self.scope, pid=self.pid, **fields)
+        self.sandbox.recorder.note(event, scope=self.scope, pid=self.pid, **fields)
 
     def begin(self, scope: str, spawn: bytes, follow: bool) -> None:
         self.scope = scope
-        self.channel = self.home.guest.open_channel(spawn, self)
+        self.sandbox.memory_kills.catch_up()
+        deadline = (
+            Deadline(self._time_limit.seconds, self._stop_signal) if self._time_limit else None
+        )
+        self.channel = self.sandbox.guest.open_channel(spawn, self, deadline)
         self.follower = Follower(self.channel) if follow else None
+        if self._time_limit:  # the guest is not trusted, so the limit is also enforced from here
+            self._timer = hub().loop.call_later(self._time_limit.seconds, self.stop, "timeout")
 
     def limit_time(self, seconds: float, blocked: Blocked | None) -> None:
-        def expire() -> None:
-            self._blocked += [blocked] if blocked else []
-            self.stop("timeout")
-
-        self._timer = hub().loop.call_later(seconds, expire)
+        self._time_limit = TimeLimit(seconds, blocked)
+        self.channel.set_deadline(Deadline(seconds, self._stop_signal))
+        self._timer = hub().loop.call_later(seconds, self.stop, "timeout")
 
     def stop(self, reason: Reason | None, grace: float = GRACE_SECONDS) -> None:
-        """End the whole tree. With no `reason`, the process's own status tells the story."""
+        """End the whole tree. With no `reason`, the process's own status gives the reason."""
         self._stopped_for = self._stopped_for or reason
-        # Programs on a terminal, shells above all, ignore TERM but respect a hang-up.
-        self.channel.stop(signal.SIGHUP if self.has_terminal else signal.SIGTERM, grace)
+        self.channel.stop(self._stop_signal, grace)
 
     def resize(self, rows: int, columns: int) -> None:
         self.channel.resize(rows, columns)
@@ -135,8 +163,9 @@ class Command:
             self._timer.cancel()
         if self.has_terminal:
             self.typing.flush()
+        self._left_processes = bool(exit and exit.has_leftovers)
         ending = self._judge(exit)
-        if exit and self.home.workspace.is_unsettled:
+        if exit and self.sandbox.workspace.is_unsettled:
             in_background(self._end_once_settled(ending))
         else:
             self._end(ending)
@@ -144,34 +173,38 @@ class Command:
     async def _end_once_settled(self, ending: Ending) -> None:
         """Nobody hears of the end before the command's writes have landed or are held."""
         try:
-            await self.home.workspace.after_command()
+            await self.sandbox.workspace.after_command()
         finally:
             self._end(ending)
             self.channel.changed.notify()
             self._forget_if_over()
 
     def _end(self, ending: Ending) -> None:
-        told = self.home.blocked_since(self._mark, ending.code)
+        told = self.sandbox.blocked_since(self._mark, ending.code)
         ending = replace(ending, blocked=(*ending.blocked, *told))
         self.audit("ended", **ending.on_record())
         self._recorded_bytes = stored = self.stored_bytes
         try:
-            self.home.store.db.write_now(lambda db: processes.end(db, self.pid, ending, stored))
+            self.sandbox.store.db.write_now(lambda db: processes.end(db, self.pid, ending, stored))
         except (BusyError, StateError):
-            in_background(self._record_patiently(ending))
+            in_background(self._record_with_retries(ending))
         else:
             self.ending = ending
 
     def on_gone(self) -> None:
+        if self._left_processes:
+            _, blocked = self.sandbox.memory_kills.judge(self.channel, "exited", None)
+            if blocked:  # the command's result is out, so only the log can tell
+                self.audit("background_killed", blocked=list(map(vars, blocked)))
         if (stored := self.stored_bytes) != self._recorded_bytes:
             in_background(self._record_late_output(stored))
         self._forget_if_over()
 
     def _judge(self, exit: wire.Exit | None) -> Ending:
         code = number = None
-        usage = Usage()
+        usage, duration = Usage(), time.monotonic() - self._began
         if exit is None:
-            reason = self._stopped_for or ("cancelled" if self.home.closing else "sandbox_lost")
+            reason = self._stopped_for or ("cancelled" if self.sandbox.closing else "sandbox_lost")
         elif exit.start_errno:
             reason, code = "denied", 126
             self._explain_failed_start(exit.start_errno)
@@ -179,16 +212,22 @@ class Command:
             code, number = exit.code, exit.signal
             usage = Usage(exit.usage.cpu_us / 1e6, exit.usage.peak_memory)
             reason = "signaled" if number else "exited"
-            if exit.was_stopped and self._stopped_for:
-                reason = self._stopped_for
-        blocked = self._blocked if reason in ("timeout", "denied") else []
-        if not (exit and exit.was_stopped):
-            reason, at_limit = self.home.memory_kills.judge(self._mark.memory_kills, reason, code)
-            blocked += at_limit
+            if exit.was_stopped:
+                reason = "timeout" if exit.timed_out else self._stopped_for or reason
+            if duration - exit.duration > _LATE_SECONDS:
+                duration = exit.duration
+        blocked = self._blocked
+        if reason == "timeout" and self._time_limit:
+            duration = max(duration, self._time_limit.seconds)
+            blocked += [self._time_limit.blocked] if self._time_limit.blocked else []
+        # A KILL that was sent from here is not the kernel's.
+        own_code = None if exit and exit.was_stopped else code
+        peak = usage.peak_memory_bytes
+        reason, at_limit = self.sandbox.memory_kills.judge(self.channel, reason, own_code, peak)
+        blocked += at_limit
         for failure in {spool.failure.strerror for spool in self.spools.values() if spool.failure}:
             blocked.append(Blocked("output", f"some could not be stored: {failure}", "state_dir"))
-        duration = time.monotonic() - self._began
-        lost_to = self.home.end_cause if reason == "sandbox_lost" else None
+        lost_to = self.sandbox.end_cause if reason == "sandbox_lost" else None
         return Ending(reason, code, number, duration, usage, self.sizes, tuple(blocked), lost_to)
 
     def _explain_failed_start(self, number: int) -> None:
@@ -201,9 +240,9 @@ class Command:
     def stored_bytes(self) -> int:
         return self.spools[1].stored + self.spools[2].stored
 
-    async def _record_patiently(self, ending: Ending) -> None:
+    async def _record_with_retries(self, ending: Ending) -> None:
         """On a full disk the caller still gets the result, and the row follows when it can."""
-        stored, write = self._recorded_bytes, self.home.store.write_from_hub
+        stored, write = self._recorded_bytes, self.sandbox.store.write_from_hub
         while True:
             try:
                 await write(lambda db: processes.end(db, self.pid, ending, stored))
@@ -219,7 +258,7 @@ class Command:
 
     async def _record_late_output(self, stored: int) -> None:
         try:
-            await self.home.store.write_from_hub(
+            await self.sandbox.store.write_from_hub(
                 lambda db: processes.note_stored(db, self.pid, stored)
             )
         except StateError as error:
@@ -227,4 +266,4 @@ class Command:
 
     def _forget_if_over(self) -> None:
         if self.ending and self.channel.gone and not self.follower:
-            self.home.forget(self)
+            self.sandbox.forget(self)

@@ -1,42 +1,139 @@
-"""Why a command ended: from what was done to it and from the kernel, never from its code alone."""
+"""Decides which command a kill at the memory limit has hit. An exit code is never the evidence.
 
-import signal
-from collections.abc import Callable
-from typing import NamedTuple
+The kernel kills the largest process, and counts kills only for the whole sandbox. With each new
+count, the guest names the *suspects*: the commands that have just lost a process, and how large
+that process was. A command is blamed if it is the only suspect, or clearly the largest.
+"""
 
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from signal import SIGKILL
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+from fumehood.base.guest.channel import Channel
+from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.results import Blocked, Reason
+from fumehood.runtimes.guest import wire
 
-KILLED = 128 + signal.SIGKILL
-MEMORY_BLOCKED = Blocked("memory", "a process was killed at the memory limit", "limits.memory")
+KILLED = Blocked("memory", "a process was killed at the memory limit", "limits.memory")
+MAYBE_KILLED = Blocked(
+    "memory",
+    "a process in the sandbox was killed at the memory limit; it may have been another command's",
+    "limits.memory",
+)
+_MAX_UNJUDGED = 16  # reports that are kept for one command; the newest count
+
+Verdict = Literal["victim", "unknown", "bystander"]
 
 
-class Mark(NamedTuple):
-    """The sandbox's counts when a command began."""
+@dataclass(eq=False)
+class Suspect:
+    """One command's part in one report of kills. Sizes are in bytes."""
 
-    memory_kills: int
-    refusals: int
-    notices: int
+    seen: int = 0  # the measured size of a process that it lost
+    touched: int = 0  # the memory that all its lost processes touched, by their page faults
+    peak: int | None = None  # no process of the command was ever larger; known once it has ended
+    in_older_step: bool = False  # what a shell lost was not its current command's
+    from_outside: bool = False  # the guest saw nothing: this is only the container's count
+    kills: int = 1
+    suspects: Sequence["Suspect"] = field(default=(), repr=False)  # the report's, with itself
+
+    def size(self, limit: float) -> float:
+        """The best estimate of the largest process that it lost."""
+        if self.peak is not None:
+            return max(self.seen, min(self.touched, self.peak))
+        # No process outgrows the limit, so a larger sum is of many processes of unknown size.
+        return max(self.seen, self.touched if self.touched <= 1.25 * limit else limit / 2)
+
+    def verdict(self, limit: float) -> Verdict:
+        if len(self.suspects) == 1:
+            return "victim"
+        if self.from_outside or not (self.seen or self.touched):
+            return "unknown"
+        others = [other for other in self.suspects if other is not self]
+        # Of the processes that live at one time, one with over half the limit is the largest.
+        if sum(other.seen > max(self.seen, limit / 2) for other in others) >= self.kills:
+            return "bystander"
+        size, sizes = self.size(limit), [other.size(limit) for other in others]
+        is_among_largest = sum(other >= size for other in sizes) < self.kills and size >= limit / 4
+        if self.seen > limit / 2 or size >= 2 * max(sizes) or is_among_largest:
+            return "victim"
+        # A huge page is one fault, so `touched` may be far too low for a command that was large.
+        is_small = 2 * size <= max(sizes) and (self.peak or 0) <= limit / 2
+        return "bystander" if is_small else "unknown"
 
 
 class MemoryKills:
-    """Shares out the sandbox's count of memory kills among its commands, each kill once."""
+    """One sandbox's kills, kept for each suspect until its command or step is judged."""
 
-    def __init__(self, count: Callable[[], int]) -> None:
-        self._count = count
-        self._claimed = 0
+    def __init__(
+        self,
+        guest: GuestConnection,
+        limit: int | None,
+        count_outside: Callable[[], int | None],
+        guest_counts: bool,
+    ) -> None:
+        """`count_outside` reads the container's count, and gives None where that is hidden."""
+        self._guest, self._limit = guest, limit or math.inf
+        self._count_outside, self._guest_counts = count_outside, guest_counts
+        self._count = 0
+        self._unjudged: WeakKeyDictionary[Channel, deque[Suspect]] = WeakKeyDictionary()
+        guest.on_memory_kills = self._on_report
 
-    def mark(self) -> int:
-        return self._count()
+    def _on_report(self, count: int, reported: Sequence[wire.Suspect]) -> None:
+        outside, channels = self._count_outside(), self._guest.channels
+        suspects = {
+            channels[each.channel]: Suspect(each.seen, each.touched, None, each.in_older_step)
+            for each in reported
+            if each.channel in channels
+        }
+        count = count if outside is None else min(count, outside)
+        if count > self._count:
+            self._record(count, suspects or {channel: Suspect() for channel in channels.values()})
 
-    def judge(self, mark: int, reason: Reason, code: int | None) -> tuple[Reason, list[Blocked]]:
-        """The true reason for a command that began at `mark`, and what it should be told."""
-        if code == 0 or reason not in ("exited", "signaled", "sandbox_lost"):
-            return reason, []
-        accounted_for = max(mark, self._claimed)
-        if self.mark() <= accounted_for:
-            return reason, []
-        if code not in (KILLED, None):  # it outlived the kill, of its own child or of another's
-            return reason, [MEMORY_BLOCKED]
-        if code == KILLED:
-            self._claimed = accounted_for + 1
-        return "out_of_memory", [MEMORY_BLOCKED]
+    def check_outside(self) -> None:
+        """Take note of kills that the guest could not report, as when they ended the sandbox."""
+        if (count := self._count_outside() or 0) > self._count:
+            channels = self._guest.channels.values()
+            self._record(count, {channel: Suspect(from_outside=True) for channel in channels})
+
+    def catch_up(self) -> None:
+        """Call it before a command starts, so that it is no suspect for an earlier kill."""
+        if not self._guest_counts:
+            self.check_outside()
+
+    def _record(self, count: int, suspects: dict[Channel, Suspect]) -> None:
+        kills, self._count, everyone = count - self._count, count, list(suspects.values())
+        for channel, suspect in suspects.items():
+            suspect.kills, suspect.suspects = kills, everyone
+            self._unjudged.setdefault(channel, deque(maxlen=_MAX_UNJUDGED)).append(suspect)
+
+    def judge(
+        self, channel: Channel, reason: Reason, code: int | None, peak: int | None = None
+    ) -> tuple[Reason, list[Blocked]]:
+        """The true reason for an ending, and what to tell of the kills since the last one."""
+        self.catch_up()
+        blocked: list[Blocked] = []
+        for suspect in self._unjudged.pop(channel, ()):
+            suspect.peak = peak
+            verdict = suspect.verdict(self._limit)
+            if verdict == "unknown":
+                blocked = blocked or [MAYBE_KILLED]
+            elif verdict == "victim":
+                blocked = [KILLED]
+                if peak is not None:  # this clears the other suspects
+                    suspect.seen = int(suspect.size(self._limit))
+                was_killed = reason in ("exited", "signaled") and code == 128 + SIGKILL
+                took_the_sandbox = reason == "sandbox_lost" and suspect.from_outside
+                if (was_killed and not suspect.in_older_step) or took_the_sandbox:
+                    reason = "out_of_memory"
+        return reason, blocked
+
+    def begin_step(self, channel: Channel) -> None:
+        """A kill before a shell's step is still told, but cannot be why that step ends."""
+        self.catch_up()
+        for suspect in self._unjudged.get(channel, ()):
+            suspect.in_older_step = True

@@ -19,11 +19,19 @@ from fumehood.capabilities.files.jobs import CHUNK, run_job
 
 @dataclass
 class Transfer:
-    """What an upload or a download moved. Names are relative; a single file's is its own."""
+    """What an upload or a download copied.
+
+    Names are relative to the tree that was copied. A single file goes by its own name.
+
+    Attributes:
+        files: The names of the files and links that were copied. Folders are not listed.
+        size: The total size of those files, in bytes.
+        skipped: The names that were not copied, each with the reason.
+    """
 
     files: list[str] = field(default_factory=list)
     size: int = 0
-    skipped: dict[str, str] = field(default_factory=dict)  # name: why
+    skipped: dict[str, str] = field(default_factory=dict)
 
 
 async def send(

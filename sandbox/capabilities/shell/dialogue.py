@@ -14,6 +14,7 @@ BEGUN = 0  # the serial of the report that a command is about to run
 MARK = b"__fumehood"
 
 _LONGEST_REPORT = 1 << 16
+_MOST_REPORTS = 16  # of one read; a shell has at most a few on their way
 _BOURNE_SHELLS = ("sh", "dash", "ash")
 
 
@@ -70,7 +71,10 @@ class Dialogue:
         return b"\x05\x15" * erase_line + b" __fumehood_drive $? && :\n"
 
     def read(self, data: bytes) -> list[Report]:
-        *records, unread = (self._unread + data).split(b"\0")
+        """The newest reports in the status pipe's bytes, which a command can flood."""
+        *records, unread = (self._unread + data).rsplit(b"\0", _MOST_REPORTS)
+        if records:
+            records[0] = records[0].rpartition(b"\0")[2]
         self._unread = unread[:_LONGEST_REPORT]
         reports = []
         for record in records:

@@ -5,15 +5,17 @@ import re
 import signal
 import time
 
+from fumehood.base.guest.channel import Deadline
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc.operations import ShellStateName
-from fumehood.capabilities.commands.command import Command, Home
+from fumehood.capabilities.commands.command import Command, CommandContext
 from fumehood.capabilities.shell import reading
 from fumehood.capabilities.shell.dialogue import BEGUN, MARK, Dialogue, Report
 from fumehood.policies.errors import ProcessEndedError
 from fumehood.runtimes.guest.wire import Request, Stream, Target, Terminal, TerminalFact
 
 ANSWER_SECONDS = 30.0
+GUEST_DELAY_SECONDS = 0.25  # the guest ends a step this much later, if the holder has not
 _SCRIPT_FRAME = 1 << 20
 _HELD_BYTES = 1 << 16
 _LINE_END = re.compile(rb"[\n\r\x03\x04\x15]")
@@ -21,19 +23,22 @@ _KEY_SIGNALS = {0x03: signal.SIGINT, 0x1C: signal.SIGQUIT}
 
 
 class ShellSession(Command):
-    def __init__(self, home: Home, pid: int, dialogue: Dialogue, size: tuple[int, int]) -> None:
-        super().__init__(home, pid, has_terminal=True)
+    def __init__(
+        self, sandbox: CommandContext, pid: int, dialogue: Dialogue, size: tuple[int, int]
+    ) -> None:
+        super().__init__(sandbox, pid, has_terminal=True)
         self.size = size
         self.cursor = 0  # output before it has been handed to a caller
         self.cwd = ""
         self.driven = True
         self.awaited = 0  # the serial of the report that will say that the shell is free; or 0
         self.status = 0
+        self.deadline: float | None = None  # of the running command, on the monotonic clock
         self.finished_at = 0  # the output's length when the last report came
         self.terminal: Terminal | None = None  # as last probed
         self.application_cursor = False
         self.last_input_at = self.last_output_at = 0.0
-        self.turn = asyncio.Lock()  # held while the shell changes hands
+        self.turn = asyncio.Lock()  # held while the shell switches between driven and typed at
         self._dialogue = dialogue
         self._serial = 0
         self._prompt: Terminal | None = None
@@ -71,6 +76,11 @@ class ShellSession(Command):
         self._line_is_open = self._typed_ahead = self.typing_at_prompt = False
         self._say(self._dialogue.run())
 
+    def send_deadline(self, control_line: bytes = b"") -> None:
+        """Give `deadline` to the guest, which forgets it when the shell next reports a status."""
+        left = self.deadline and self.deadline + GUEST_DELAY_SECONDS - time.monotonic()
+        self.channel.set_deadline(Deadline(left, signal.SIGINT), control_line)
+
     async def type(self, data: bytes, *, ahead: bool = False, at_prompt: bool = False) -> None:
         """With `ahead`, what the running command leaves unread goes on to the shell's prompt."""
         self.check_alive()
@@ -102,8 +112,8 @@ class ShellSession(Command):
 
     async def observe(self) -> tuple[ShellStateName, bool]:
         """Its state, and whether that is a guess."""
-        is_between_hands = self._held is not None
-        if not self.channel.exited and (self.awaited or not self.driven) and not is_between_hands:
+        is_switching = self._held is not None
+        if not self.channel.exited and (self.awaited or not self.driven) and not is_switching:
             was_awaiting = self.awaited
             self.terminal = await self.channel.probe()
             if self.terminal and (self.awaited or not self.driven) and not self.channel.exited:
@@ -179,7 +189,7 @@ class ShellSession(Command):
     def _on_report(self, report: Report) -> None:
         if report.serial == BEGUN and self.awaited and self.driven:
             # Only now: plain sh reads ahead, and forgets what it has read when interrupted.
-            self._say(self._dialogue.report(self.awaited))
+            self.send_deadline(self._dialogue.report(self.awaited))
         elif report.serial == self.awaited != BEGUN:
             self.awaited, self.status, self.cwd = 0, report.status, report.cwd
             if self.driven:  # what a command left half read is not the start of the next

@@ -10,9 +10,9 @@ from fumehood.base.hub.loop import despite_cancellation
 from fumehood.base.results import Blocked, Ending, Reason
 from fumehood.base.rpc.operations import ShellStateName, ShellStep
 from fumehood.base.text import decode
-from fumehood.capabilities.commands.memory_kills import Mark
+from fumehood.capabilities.commands.command import Mark
 from fumehood.capabilities.shell import reading
-from fumehood.capabilities.shell.session import ShellSession
+from fumehood.capabilities.shell.session import GUEST_DELAY_SECONDS, ShellSession
 from fumehood.policies.errors import ShellBusyError, UsageError, WaitTimeoutError
 from fumehood.runtimes.guest.wire import Target
 
@@ -28,26 +28,29 @@ class _Step:
     mark: Mark
     began: float = field(default_factory=time.monotonic)
     stopped_for: Reason | None = None
+    deadline: float | None = None
     echo: bytes = b""
 
 
 class SteppedShell(ShellSession):
     _step: _Step | None = None
     _last: ShellStep | None = None
-    _attended = False
+    _has_waiter = False
 
     async def run(self, script: bytes, timeout: float | None, blocked: Blocked | None) -> ShellStep:
         async with self.turn:
-            is_free = self.driven and not (self.awaited or self._attended or self.channel.exited)
+            is_free = self.driven and not (self.awaited or self._has_waiter or self.channel.exited)
             if not is_free and (await despite_cancellation(self._claim()))[1]:
                 raise asyncio.CancelledError
-            self.audit("shell_command", command=self.home.recorder.excerpt(decode(script)))
-            await self.home.recorder.written()
-            await self.home.workspace.before_command()
+            self.audit("shell_command", command=self.sandbox.recorder.excerpt(decode(script)))
+            await self.sandbox.recorder.written()
+            await self.sandbox.workspace.before_command()
             self.cursor = self.written
-            step = self._step = _Step(timeout, blocked, self.home.mark())
+            step = self._step = _Step(timeout, blocked, self.sandbox.mark())
+            self.sandbox.memory_kills.begin_step(self.channel)
+            self.channel.step_overrun = None
             self.begin_command(script)
-        return await self._attend(step)
+        return await self._wait_for_step(step)
 
     async def is_at_rest(self) -> bool:
         if not self.driven or self.awaited:
@@ -59,11 +62,11 @@ class SteppedShell(ShellSession):
     def refuse(self, ending: Ending, why: str) -> ShellStep:
         """The outcome of a command that was never given to the shell."""
         self.check_alive()
-        if self.awaited or self._attended:
+        if self.awaited or self._has_waiter:
             raise ShellBusyError(f"the shell is busy, and besides: {why.strip()}")
         self.cursor = self.written
         self.spools[1].append(why.replace("\n", "\r\n").encode(errors="replace"))
-        return self._outcome(_Step(None, None, self.home.mark()), ending, self.written, False)
+        return self._outcome(_Step(None, None, self.sandbox.mark()), ending, self.written, False)
 
     async def send(
         self, data: bytes, timeout: float | None, blocked: Blocked | None, inherit: bool
@@ -75,7 +78,7 @@ class SteppedShell(ShellSession):
         if not inherit:
             step.timeout, step.blocked = timeout, blocked
         step.echo = reading.echo_of(data, self.terminal)
-        return await self._attend(step, data)
+        return await self._wait_for_step(step, data)
 
     async def wait(self, timeout: float | None) -> ShellStep:
         if not self._step and (self.driven or self.channel.exited):
@@ -120,10 +123,10 @@ class SteppedShell(ShellSession):
     async def _claim(self) -> None:
         state = (await self.observe())[0]
         reacting_for = self.last_input_at + _REACTION_SECONDS - time.monotonic()
-        if state != "idle" and reacting_for > 0 and not self._attended:
+        if state != "idle" and reacting_for > 0 and not self._has_waiter:
             state = (await self.settle(reacting_for, ("idle", "exited")) or (state,))[0]
         self.check_alive()
-        if self._attended or state != "idle":
+        if self._has_waiter or state != "idle":
             doing = "is waiting for input" if state == "waiting_for_input" else "is still running"
             raise ShellBusyError(
                 f"the shell is busy: its last command {doing}. Answer it with send, wait for it, "
@@ -135,24 +138,30 @@ class SteppedShell(ShellSession):
 
     async def type_raw(self, data: bytes, at_prompt: bool) -> None:
         """As a person would: to the running command, or else at the shell's prompt."""
-        if self.driven and not self.awaited and not self._attended:
+        if self.driven and not self.awaited and not self._has_waiter:
             self._step = None  # its result was never asked for, and what follows is another's
         await self.hand_to_terminal()
         if at_prompt and (b"\n" in data or b"\r" in data):
-            await self.home.workspace.before_command()
+            await self.sandbox.workspace.before_command()
         await self.type(data, ahead=True, at_prompt=at_prompt)
 
     def _current_step(self, timeout: float | None, blocked: Blocked | None) -> _Step:
         """A command that was typed at the prompt gets its step only now."""
-        self._step = self._step or _Step(timeout, blocked, self.home.mark())
+        self._step = self._step or _Step(timeout, blocked, self.sandbox.mark())
         return self._step
 
-    async def _attend(self, step: _Step, answer: bytes = b"") -> ShellStep:
-        self._attended = True
+    async def _wait_for_step(self, step: _Step, answer: bytes = b"") -> ShellStep:
+        self._has_waiter = True
         try:
             if answer:
                 await self.type(answer)
+            self.deadline = None if step.timeout is None else time.monotonic() + step.timeout
+            step.deadline = self.deadline
+            if answer and self.driven and self.awaited:
+                self.send_deadline()
             seen = await self.settle(step.timeout, ("idle", "exited", "waiting_for_input"))
+            if answer or not seen or seen[0] == "waiting_for_input":
+                self._drop_deadline()
             if seen and seen[0] == "waiting_for_input":
                 ending = Ending("waiting_for_input", duration=time.monotonic() - step.began)
                 return self._outcome(step, ending, self.written, seen[1])
@@ -160,11 +169,16 @@ class SteppedShell(ShellSession):
                 await self._interrupt(step, "timeout")
             return await self._conclude(step)
         except asyncio.CancelledError:
+            self._drop_deadline()
             await self._interrupt(step, "cancelled")
             await self._conclude(step)
             raise
         finally:
-            self._attended = False
+            self._has_waiter = False
+
+    def _drop_deadline(self) -> None:
+        self.deadline = None
+        self.send_deadline()
 
     async def _interrupt(self, step: _Step, reason: Reason) -> None:
         """As Ctrl-C, then by force. Whatever this command started ends; older jobs go on."""
@@ -178,7 +192,7 @@ class SteppedShell(ShellSession):
                 self.channel.signal(signal.SIGKILL, Target.CURRENT_STEP)
                 await self.channel.measure()  # a round trip: the signals have been sent
                 return
-        self.stop(reason, grace=0)  # the shell itself is looping, deaf to interrupts
+        self.stop(reason, grace=0)  # the shell itself is looping, and ignores interrupts
         await self.ended()
 
     async def _conclude(self, step: _Step) -> ShellStep:
@@ -193,18 +207,23 @@ class SteppedShell(ShellSession):
             own = await self.ended()
             assert own
             reason, code, number, end = own.reason, own.code, own.signal, self.written
+            blocked = [each for each in own.blocked if each.kind == "memory"]
         else:
             reason, code, number = "exited", self.status, None
+            blocked = []
         duration = time.monotonic() - step.began
-        if self.home.workspace.is_unsettled:
-            await despite_cancellation(self.home.workspace.after_command())
+        if (overrun := self.channel.step_overrun) is not None and step.deadline:
+            step.stopped_for = "timeout"  # the guest ended it, while the holder was stalled
+            duration = min(duration, step.deadline + GUEST_DELAY_SECONDS + overrun - step.began)
+        if self.sandbox.workspace.is_unsettled:
+            await despite_cancellation(self.sandbox.workspace.after_command())
         if self._step is not step and self._last:  # another waiter got there first
             return self._last
-        reason, blocked = self.home.memory_kills.judge(step.mark.memory_kills, reason, code)
-        reason = step.stopped_for or reason
+        reason, at_limit = self.sandbox.memory_kills.judge(self.channel, reason, code)
+        reason, blocked = step.stopped_for or reason, blocked or at_limit
         blocked += [step.blocked] if reason == "timeout" and step.blocked else []
-        blocked += self.home.blocked_since(step.mark, code)
-        cause = self.home.end_cause if reason == "sandbox_lost" else None
+        blocked += self.sandbox.blocked_since(step.mark, code)
+        cause = self.sandbox.end_cause if reason == "sandbox_lost" else None
         ending = Ending(reason, code, number, duration, blocked=tuple(blocked), cause=cause)
         self.audit("shell_command_ended", **ending.on_record())
         self._step, self._last = None, self._outcome(step, ending, max(end, self.cursor), False)

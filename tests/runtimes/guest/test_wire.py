@@ -10,9 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood.base.guest.connection import Link
+from fumehood.base.guest.channel import Channel
+from fumehood.base.guest.connection import GuestConnection
+from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
+from fumehood.capabilities.shell.dialogue import Dialogue
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.wire import Event
 
@@ -52,7 +55,7 @@ def test_both_ends_have_the_same_limits():
         assert getattr(wire, name) == int(number) << int(shift or 0)
 
 
-class Witness:
+class Listener:
     def __init__(self):
         self.told = ""
 
@@ -66,24 +69,28 @@ class Witness:
         self.told += "g"
 
 
-def hear(frames):
-    """What two commands are told, and the offences noted, when a guest sends these frames."""
+def hear(frames, heard_at_once=None):
+    """What two commands are told, and the faults noted, when a guest sends these frames."""
 
-    class Deaf(asyncio.WriteTransport):
-        is_closing = abort = lambda self: True
+    class NullTransport(asyncio.Transport):
+        is_closing = abort = pause_reading = resume_reading = lambda self: True
+
+    heard_at_once = [] if heard_at_once is None else heard_at_once
 
     async def listen():
-        offences, witnesses = [], [Witness(), Witness()]
-        link = Link(offences.append)
-        link.connection_made(Deaf())
-        for witness in witnesses:
-            link.open_channel(b"", witness)
+        faults, listeners = [], [Listener(), Listener()]
+        connection = GuestConnection(faults.append)
+        connection.connection_made(NullTransport())
+        for listener in listeners:
+            connection.open_channel(b"", listener)
         for data in frames:
-            if not offences:
-                link.get_buffer(-1)[: len(data)] = data
-                link.buffer_updated(len(data))
-        link.abandon_channels()
-        return [witness.told for witness in witnesses], offences
+            if not faults:
+                connection.get_buffer(-1)[: len(data)] = data
+                connection.buffer_updated(len(data))
+                heard_at_once.append(len(listeners[0].told))
+        connection.connection_lost(None)
+        connection.abandon_channels()
+        return [listener.told for listener in listeners], [*filter(None, faults)]
 
     return run_blocking(on_hub(listen))
 
@@ -92,7 +99,7 @@ plausible_frames = st.builds(
     frame,
     st.sampled_from(list(Event)),
     st.integers(0, 2),
-    st.sampled_from([0, 4, 16, 32, 40]).flatmap(lambda n: st.binary(min_size=n, max_size=n)),
+    st.sampled_from([0, 4, 8, 16, 32, 48]).flatmap(lambda n: st.binary(min_size=n, max_size=n)),
     st.integers(0, 4),
 )
 
@@ -100,12 +107,43 @@ plausible_frames = st.builds(
 @seeded
 @given(st.lists(plausible_frames | st.binary(min_size=1, max_size=30), max_size=8))
 def test_whatever_a_guest_says_each_command_ends_exactly_once(frames):
-    told, offences = hear(frames)
+    told, faults = hear(frames)
     assert all(re.fullmatch("o*eo*g", story) for story in told)
-    assert len(offences) <= 1
+    assert len(faults) <= 1
 
 
 def test_output_beyond_the_window_ends_the_sandbox():
     full = frame(Event.OUTPUT, 0, bytes(wire.MAX_OUTPUT), 1)
     assert hear([full] * 16)[1] == []
     assert "beyond its window" in hear([full] * 64)[1][0]
+
+
+def test_a_flood_of_small_frames_is_handled_a_few_at_a_time():
+    heard_at_once = []
+    told, faults = hear([frame(Event.OUTPUT, 0, b"x", 1) * 5000], heard_at_once)
+    assert heard_at_once[0] < 100
+    assert (told[0], faults) == ("o" * 5000 + "eg", [])
+
+
+@pytest.mark.parametrize("streams", [[1], [1, 2]])
+def test_a_follower_hands_over_few_pieces_at_a_time(streams):
+    async def take_all():
+        channel = Channel(0, len, len, Listener())
+        follower, takes = Follower(channel), []
+        for stream in streams * 5000:
+            follower.hold(stream, b"x")
+        channel.lose()
+        while pieces := await follower.take():
+            takes.append(pieces)
+        return takes
+
+    takes = run_blocking(on_hub(take_all))
+    assert max(map(len, takes)) <= (1 if streams == [1] else 1024)
+    assert [s for pieces in takes for s, data in pieces for _ in data] == streams * 5000
+
+
+def test_only_the_newest_of_a_flood_of_shell_reports_are_read():
+    dialogue = Dialogue("bash")
+    reports = dialogue.read(b"0 0 /\0" * 40_000 + b"7 1 /a\08 2")
+    assert len(reports) <= 16
+    assert [reports[-1], *dialogue.read(b" /b\0")] == [(7, 1, "/a"), (8, 2, "/b")]

@@ -39,7 +39,7 @@ def merge(
     """Apply the difference between `shown` and `written` to `host`, the host's file now.
 
     `shown` is the redacted file that the sandbox started from, and `written` is what it made of
-    that. Unless `allow_all` is set, a key does not land if it is not known to be harmless, or if
+    that. Unless `allow_all` is set, a key is left out if it is not known to be harmless, or if
     the user gave it another value meanwhile, or if the new value would replace a token.
     `is_inner_folder` judges `core.worktree`.
     """

@@ -6,7 +6,7 @@ from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.workspace.protection.paths import Protection
 from fumehood.policies.errors import PolicyError, StartError
 from fumehood.policies.spec import Bind
-from fumehood.runtimes.git import repository
+from fumehood.runtimes.git import config_syntax, repository
 from fumehood.runtimes.host import gather, scan
 from fumehood.runtimes.host.survey import Survey
 
@@ -250,3 +250,12 @@ def test_a_grant_cannot_be_redirected_by_a_link_in_the_workspace(spec, work, hom
     assert Bind(str(home), f"{tmp_path}/out", True) in spec(filesystem={"write": ["../out"]}).binds
     with pytest.raises(PolicyError, match="goes through the link"):
         spec(filesystem={"write": ["out"]})
+
+
+def test_a_start_parses_each_git_config_once(spec, repo, git, monkeypatch):
+    git(repo, "config", "user.name", str(repo))  # a text that no earlier test has cached
+    parsed, parse = [], config_syntax._scan
+    monkeypatch.setattr(config_syntax, "_scan", lambda text: parsed.append(text) or parse(text))
+    spec(repo)
+    assert parsed.count((repo / ".git/config").read_text()) == 1
+    assert len(parsed) == len(set(parsed))

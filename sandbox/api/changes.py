@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fumehood.api.client import Client
+from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.rpc.operations import Holder
@@ -38,6 +39,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 """One path or several, relative to the workspace. A folder stands for all that it holds."""
 
 
+@methods_report_shortage
 class AsyncChanges(abc.ABC):
     """What commands changed in the workspace, at one moment, for asyncio and trio.
 

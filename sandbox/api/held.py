@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from fumehood.api.changes import AsyncChanges, Paths
+from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.file_errors import on_host
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.settings.resolved import Settings
@@ -25,6 +26,7 @@ from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held
 
 
+@methods_report_shortage
 class AsyncHeldChanges(AsyncChanges):
     """Versions of protected files that commands wrote and that wait for approval, for async code.
 

@@ -19,6 +19,7 @@ from fumehood.base.results import (
 )
 from fumehood.base.rpc.operations import Holder
 from fumehood.base.rpc.stub import NO_HOLDER, unless_closed
+from fumehood.base.rpc.watchdog import HolderStoppedError
 from fumehood.base.text import decode, whole_characters
 from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import ProcessEndedError, UnknownProcessError, WaitTimeoutError
@@ -94,8 +95,7 @@ class AsyncProcess:
         deadline = Deadline(arguments.seconds(timeout))
         ending = None
         if await self._deliver_output(deadline):
-            told = await unless_closed(self.holder.wait(pid=self.pid, timeout=deadline.left))
-            ending = Ending.from_dict(told) if told else self.info.ending
+            ending = await self._await_ending(deadline.left)
         if not ending and not deadline.passed:
             await check_reachable(self.store, self.info.sandbox_id)
         while not ending and not deadline.passed:  # it has no holder to ask, or just lost it
@@ -104,6 +104,15 @@ class AsyncProcess:
         if not ending:
             raise WaitTimeoutError(f"process {self.pid} is still running after {timeout:g} s")
         return result_of(self.store, self.pid, ending)
+
+    async def _await_ending(self, timeout: float | None) -> Ending | None:
+        try:
+            told = await unless_closed(self.holder.wait(pid=self.pid, timeout=timeout))
+        except HolderStoppedError:
+            if ending := self.info.ending:
+                return ending
+            raise
+        return Ending.from_dict(told) if told else self.info.ending
 
     async def _deliver_output(self, deadline: Deadline) -> bool:
         """False if the time ran out first."""
@@ -120,7 +129,12 @@ class AsyncProcess:
     async def _await_output(self, seen: list[int | None], timeout: float | None) -> bool:
         """False if no more can come."""
         grown = self.holder.await_output(pid=self.pid, seen=seen, timeout=timeout)
-        return bool(await unless_closed(grown))
+        try:
+            return bool(await unless_closed(grown))
+        except HolderStoppedError:
+            if timeout != 0:
+                raise
+            return True  # what is stored can be read without the holder
 
     async def read(
         self,

@@ -11,6 +11,10 @@ _FIRST_INTERVAL_SECONDS = 0.125
 _LONGEST_INTERVAL_SECONDS = 1.0
 
 
+class HolderStoppedError(FumehoodError):
+    """The program that holds the sandbox is stopped, so it answers nothing until it is resumed."""
+
+
 class Watchdog:
     """For one call. Its client calls `check` whenever `interval` has passed with no answer.
 
@@ -26,7 +30,7 @@ class Watchdog:
         self._stopped: tuple[processes.Status, float] | None = None  # as first seen, and when
 
     def check(self) -> None:
-        """Raises TimeoutError when the patience ends, or FumehoodError if the holder is stopped."""
+        """Raises TimeoutError when the patience ends, or else HolderStoppedError."""
         now, status = time.monotonic(), None
         with contextlib.suppress(OSError):  # no descriptor to look with
             status = processes.status_of(self._pid) if self._pid else None
@@ -39,7 +43,7 @@ class Watchdog:
         elif not self._stopped or self._stopped[0] != status:
             self.interval, self._stopped = _FIRST_INTERVAL_SECONDS, (status, now)
         elif now - self._stopped[1] >= STOPPED_SECONDS:
-            raise FumehoodError(
+            raise HolderStoppedError(
                 f"the program that holds the sandbox, {processes.describe(self._pid)}, is stopped. "
                 f"{processes.stopped_advice(self._pid)}"
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from fumehood.api import arguments
 from fumehood.api.approval import OnAsk
@@ -111,8 +111,8 @@ class AsyncSandboxContext:
             raise UsageError("a detached sandbox is one container; turn fresh_per_command off")
         from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415 (it loads asyncio)
 
-        settings: Any = resolved_settings(config, runtime)
-        await start_keeper(name, settings, settings.runtime, arguments.seconds(idle_timeout))
+        settings = resolved_settings(config, runtime)
+        await start_keeper(name, settings, arguments.seconds(idle_timeout))
         return await cls.connect(name, state_dir=config.state_dir)
 
     @classmethod

@@ -7,18 +7,17 @@ from typing import Any
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import despite_cancellation, in_worker, limited
+from fumehood.base.settings.resolved import Settings
 from fumehood.holder import server
 from fumehood.holder.sandbox import HeldSandbox, held
 from fumehood.holder.start import start
-from fumehood.runtimes.adapter import Runtime
 from fumehood.state.folder import StateFolder
 
 MOST_STARTING = 32  # at once; each takes a thread
 
 
 async def open_sandbox(
-    config: Any,
-    runtime: str | Runtime,
+    settings: Settings,
     store: StateFolder,
     name: str | None = None,
     details: dict[str, Any] | None = None,
@@ -27,7 +26,7 @@ async def open_sandbox(
 
     async def start_and_connect() -> server.Served:
         async with limited("starts", MOST_STARTING):
-            sandbox = HeldSandbox(await in_worker(start, config, runtime, store, name))
+            sandbox = HeldSandbox(await in_worker(start, settings, store, name))
         try:
             await sandbox.connect()
             served = server.serve(sandbox)

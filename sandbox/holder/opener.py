@@ -64,9 +64,7 @@ class Opener:
             return self._shared
 
     async def _open(self, closes_with_command: bool) -> Served:
-        served = await open_sandbox(
-            self._settings, self._settings.runtime, self._store, None, {"scope": self._scope}
-        )
+        served = await open_sandbox(self._settings, self._store, None, {"scope": self._scope})
         if self._closed:
             await served.sandbox.close()
             raise SandboxClosedError("the sandbox was closed while it was starting")

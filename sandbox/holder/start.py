@@ -4,24 +4,21 @@ import errno
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fumehood.base import descriptors
 from fumehood.base.settings.prepare import prepare
+from fumehood.base.settings.resolved import Settings
 from fumehood.holder.housekeeping import clear_later, delete_row, tidy_before_start
 from fumehood.policies.errors import FumehoodError, StartError, StateError
+from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes import select
-from fumehood.runtimes.adapter import Container, Runtime, Site
+from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.guest.wire import GuestFacts
 from fumehood.state import space
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
 from fumehood.state.registry.identity import this_program
-
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
-    from fumehood.policies.model import Policy
 
 _SHORTAGES = {
     **dict.fromkeys(descriptors.EXHAUSTED, descriptors.NONE_LEFT),
@@ -31,21 +28,19 @@ _SHORTAGES = {
 
 @dataclass(frozen=True)
 class Started:
-    config: "SandboxConfig"
+    config: Settings
     store: StateFolder
     site: Site
     name: str | None
-    policy: "Policy"
+    policy: ResolvedPolicy
     spec: ContainerSpec
     container: Container
     guest: GuestFacts
 
 
-def start(
-    config: "SandboxConfig", runtime: str | Runtime, store: StateFolder, name: str | None
-) -> Started:
+def start(settings: Settings, store: StateFolder, name: str | None) -> Started:
     try:
-        return _start(config, runtime, store, name)
+        return _start(settings, store, name)
     except (OSError, FumehoodError) as error:
         if shortage := _shortage_behind(error):
             raise StartError(f"the sandbox could not start: {shortage}") from None
@@ -70,22 +65,20 @@ def _shortage_behind(error: BaseException | None) -> str | None:
     return None
 
 
-def _start(
-    config: "SandboxConfig", runtime: str | Runtime, store: StateFolder, name: str | None
-) -> Started:
-    prepared = prepare(config)
-    tidy_before_start(store, config)
+def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
+    prepared = prepare(settings)
+    tidy_before_start(store, settings)
     site = Site(store.path, os.urandom(8).hex())
     store.db.write(lambda db: sandboxes.insert(db, site.sandbox_id, name, this_program()))
     try:
-        container, guest = select.start(runtime, prepared.spec, site)
+        container, guest = select.start(settings.runtime, prepared.spec, site)
     except BaseException:
         if os.path.exists(site.folder):
             clear_later(site)
         else:
             delete_row(store, site.sandbox_id)
         raise
-    return Started(config, store, site, name, prepared.policy, prepared.spec, container, guest)
+    return Started(settings, store, site, name, prepared.policy, prepared.spec, container, guest)
 
 
 def tear_down(started: Started, once_dead: Callable[[], None]) -> None:

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import sys
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from fumehood.base.settings.locations import config_file, configured_state_dir
+from fumehood.base.settings.resolved import Settings
 from fumehood.policies.compile import compile_policy, refuse_unsupported
 from fumehood.policies.errors import UsageError
 from fumehood.policies.pinning import require_digest
@@ -14,11 +15,14 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
+if TYPE_CHECKING:
+    from fumehood.base.settings.config import SandboxConfig
+
 
 class Prepared(NamedTuple):
     """What a runtime starts, and the policy that it was compiled from."""
 
-    policy: Any
+    policy: ResolvedPolicy
     spec: ContainerSpec
 
 
@@ -31,9 +35,9 @@ def refuse_unapproved(config: _Pinned, policy: ResolvedPolicy) -> None:
     require_digest(config.expect_policy, policy)
 
 
-def prepare(settings: Any) -> Prepared:
+def prepare(settings: "Settings | SandboxConfig") -> Prepared:
     """Check the pinned digest, look at the host as it is now, and compile."""
-    if not isinstance(settings, tuple):
+    if not isinstance(settings, Settings):
         from fumehood.base.settings.config import settings_of  # noqa: PLC0415 - loads pydantic
 
         settings = settings_of(settings)

@@ -22,9 +22,7 @@ class SandboxHandler(SandboxOperations):
         }
 
     async def settings(self) -> dict[str, Any]:
-        settings: Any = self._sandbox.started.config
-        arguments: dict[str, Any] = settings.to_arguments()
-        return arguments
+        return self._sandbox.started.config.to_arguments()
 
     async def time_limit(self) -> float | None:
         return self._sandbox.policy.limits.timeout

@@ -5,41 +5,35 @@ import pickle
 import re
 import subprocess
 import sys
-from typing import TYPE_CHECKING
 
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import despite_cancellation, in_worker
 from fumehood.base.rpc import protocol
 from fumehood.base.rpc.remote import RemoteStub
 from fumehood.base.rpc.stub import unless_closed
+from fumehood.base.settings.resolved import Settings
 from fumehood.policies.errors import StartError, UsageError
 from fumehood.state.folder import open_store
 from fumehood.state.registry import sandboxes
-
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
-    from fumehood.runtimes.adapter import Runtime
 
 # The keeper imports what we import, and nothing from its current folder.
 _MAIN = "import sys; sys.path[:] = sys.argv[2:]; import fumehood.holder.keeper.main as m; m.main()"
 
 
-async def start_keeper(
-    name: str, config: "SandboxConfig", runtime: "str | Runtime", idle_timeout: float | None
-) -> None:
+async def start_keeper(name: str, settings: Settings, idle_timeout: float | None) -> None:
     """Return when the sandbox is ready. If the caller is interrupted, no sandbox is left."""
     _check_name(name)
     started: list[bool] = []
 
     async def launch() -> None:
-        await in_worker(_launch, name, config, runtime, idle_timeout)
+        await in_worker(_launch, name, settings, idle_timeout)
         started.append(True)
 
     try:
         await on_hub(lambda: despite_cancellation(launch()))
     except BaseException:
         if started:
-            store = open_store(config.state_dir)
+            store = open_store(settings.state_dir)
             for record in sandboxes.select(store.db, "name = ?", name):
                 stub = RemoteStub(protocol.socket_path(store.path, record.holder), record.id)
                 await unless_closed(stub.holder.close())
@@ -54,9 +48,7 @@ def _check_name(name: object) -> None:
         )
 
 
-def _launch(
-    name: str, config: "SandboxConfig", runtime: "str | Runtime", idle_timeout: float | None
-) -> None:
+def _launch(name: str, settings: Settings, idle_timeout: float | None) -> None:
     """Raises what kept the sandbox from starting."""
     paths = [os.path.abspath(path) for path in sys.path if path]
     try:
@@ -71,7 +63,7 @@ def _launch(
                 f"fumehood-keeper:{name}",
                 *paths,
             ],
-            input=pickle.dumps((name, config, runtime, idle_timeout)),
+            input=pickle.dumps((name, settings, idle_timeout)),
             capture_output=True,
             start_new_session=True,
         )

@@ -24,12 +24,12 @@ _FOLDER_CHECK_SECONDS = 5.0
 
 
 def main() -> None:
-    name, config, runtime, idle_timeout = pickle.load(sys.stdin.buffer)
+    name, settings, idle_timeout = pickle.load(sys.stdin.buffer)
     if os.fork():  # so that the creator has no child to reap
         os._exit(0)
     try:
-        store, details = open_store(config.state_dir), {"idle_timeout": idle_timeout}
-        served = run_blocking(on_hub(lambda: open_sandbox(config, runtime, store, name, details)))
+        store, details = open_store(settings.state_dir), {"idle_timeout": idle_timeout}
+        served = run_blocking(on_hub(lambda: open_sandbox(settings, store, name, details)))
     except Exception as error:
         _tell_creator(protocol.failure(error))
         return

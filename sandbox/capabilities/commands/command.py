@@ -121,11 +121,6 @@ class Command:
         if self._time_limit:  # the guest is not trusted, so the limit is also enforced from here
             self._timer = hub().loop.call_later(self._time_limit.seconds, self.stop, "timeout")
 
-    def limit_time(self, seconds: float, blocked: Blocked | None) -> None:
-        self._time_limit = TimeLimit(seconds, blocked)
-        self.channel.set_deadline(Deadline(seconds, self._stop_signal))
-        self._timer = hub().loop.call_later(seconds, self.stop, "timeout")
-
     def stop(self, reason: Reason | None, grace: float = GRACE_SECONDS) -> None:
         """End the whole tree. With no `reason`, the process's own status gives the reason."""
         self._stopped_for = self._stopped_for or reason

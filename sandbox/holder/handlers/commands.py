@@ -9,7 +9,7 @@ from fumehood.base.guest.channel import GRACE_SECONDS, Channel
 from fumehood.base.hub.loop import in_background
 from fumehood.base.results import Ending
 from fumehood.base.rpc.operations import CommandOperations, CommandRequest, EndingData
-from fumehood.capabilities.commands.command import Command
+from fumehood.capabilities.commands.command import Command, TimeLimit
 from fumehood.capabilities.commands.launch import TERMINAL_ENV
 from fumehood.holder import rules
 from fumehood.holder.admission import Row, admit, deny
@@ -60,6 +60,7 @@ class CommandHandler(CommandOperations):
         seconds, at_limit = rules.time_limit(
             sandbox, scope, request.get("timeout"), request.get("bounded", False)
         )
+        time_limit = None if seconds is None else TimeLimit(seconds, at_limit)
         row = Row(scope, request.get("process_id"), "command", command, request.get("reserved"))
         if denial := await rules.refusal(sandbox, scope, command, request.get("approved", False)):
             return await deny(sandbox, row, denial)
@@ -71,14 +72,12 @@ class CommandHandler(CommandOperations):
         launched = await admit(
             sandbox,
             row,
-            lambda pid: Command(sandbox, pid, bool(terminal)),
+            lambda pid: Command(sandbox, pid, bool(terminal), time_limit),
             sandbox.launcher.spawn_body(command, cwd, env, flags, terminal or (0, 0)),
             request.get("follow", False),
             cwd=cwd,
             variables=list(env or ()),
         )
-        if seconds is not None:
-            launched.limit_time(seconds, at_limit)
         launched.stdin_open = keep_stdin or bool(terminal)
         if stdin is not None:
             in_background(_feed(launched.channel, stdin))

@@ -320,7 +320,8 @@ def test_they_are_seen_again_when_the_user_switches_back(open_box, project, star
 
 def test_a_refusal_is_named_once(open_box, work):
     box = open_box(workspace=work)
-    result = attempt(box, "put x/hooks/post-update evil; mkdir x/objects x/refs; echo >x/HEAD")
+    run(box, "put x/hooks/post-update evil; mkdir x/objects x/refs")
+    result = attempt(box, "echo >x/HEAD")
     (refusal,) = (blocked.target for blocked in result.blocked)
     assert refusal.endswith(": git would then obey hooks/post-update")
     assert ": was refused" not in refusal

@@ -92,7 +92,8 @@ def remove(engine: Engine, site: Site, search: bool = True) -> None:
     """
     try:
         if search:
-            _remove_labelled(engine, site.state_dir, lambda found: found == site.sandbox_id)
+            # By its id alone, which is random: the state folder may have gone, with its label.
+            _remove_labelled(engine, f"{SANDBOX_LABEL}={site.sandbox_id}", lambda _: True)
         else:
             _remove_container(engine, name_of(site))
     except ENGINE_ERRORS as error:
@@ -158,12 +159,13 @@ def sweep_once(engine: Engine, state_dir: Path) -> None:
 
 def _remove_unrecorded(engine: Engine, state_dir: Path) -> list[str]:
     """Remove what this state folder made and has no record of: a site's folder is made first."""
-    return _remove_labelled(engine, state_dir, lambda id_: not Site(state_dir, id_).folder.exists())
+    ours = f"{OWNER_LABEL}={_owner(state_dir)}"
+    return _remove_labelled(engine, ours, lambda id_: not Site(state_dir, id_).folder.exists())
 
 
-def _remove_labelled(engine: Engine, state_dir: Path, chosen: Callable[[str], bool]) -> list[str]:
+def _remove_labelled(engine: Engine, label: str, chosen: Callable[[str], bool]) -> list[str]:
     removed = set()
-    api, ours = engine.api, {"label": f"{OWNER_LABEL}={_owner(state_dir)}"}
+    api, ours = engine.api, {"label": label}
     for container in retrying(lambda: api.containers(all=True, filters=ours)):
         if chosen(sandbox := container["Labels"].get(SANDBOX_LABEL, "")):
             _remove_container(engine, container["Id"])

@@ -42,6 +42,7 @@ class LocalContainer:
         self._counts_processes = counts_processes
         self._site = plan.site
         self._cgroups = cgroups
+        self._processes = leftovers.marked(plan.site)
         self._destroying = threading.Lock()
 
     def oom_kills(self) -> int | None:
@@ -66,7 +67,9 @@ class LocalContainer:
             self.stream.close()
             if self._broker:
                 self._broker.close()
-            leftovers.remove(self._site, search=False)
+            leftovers.remove(
+                self._site, search=False, processes=self._processes, cgroups=self._cgroups.folders
+            )
             self.held.close()  # only now, since no process is left that uses its ids or image
 
 

@@ -9,7 +9,7 @@ import select
 import shutil
 import signal
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,10 +90,19 @@ def marked(site: Site) -> list[Process]:
     return processes
 
 
-def remove(site: Site, search: bool) -> None:
-    """`search` also looks for processes that a start cut short had not yet written down."""
+def remove(
+    site: Site, search: bool, processes: Sequence[Process] = (), cgroups: Sequence[Path] = ()
+) -> None:
+    """`search` also looks for processes that a start cut short had not yet written down.
+
+    `processes` and `cgroups` are what the caller remembers, since the record may have been deleted.
+    """
     try:
         end(site, search)
+        for process in reversed(processes):
+            _kill(process)
+        for folder in cgroups:
+            _remove_cgroup(folder)
         remove_copies(site)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(site.folder)

@@ -30,6 +30,7 @@ from fumehood.policies.spec import HostRoot
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
 from fumehood.runtimes.select import ENGINE_RUNTIMES
+from fumehood.state import hub_writes
 from fumehood.state.audit.recorder import Recorder
 from fumehood.state.registry import sandboxes
 
@@ -125,7 +126,7 @@ class HeldSandbox:
             uid=os.geteuid(),
         )
         await self.recorder.written()
-        await self.store.write_from_hub(lambda db: sandboxes.describe(db, self.id, details))
+        await hub_writes.write(self.store.db, lambda db: sandboxes.describe(db, self.id, details))
 
     def mark(self) -> Mark:
         return Mark(self.gateway.mark(), self.workspace.notices.count)

@@ -52,6 +52,7 @@ from fumehood.base.results import Stats as Stats
 from fumehood.base.results import Usage as Usage
 from fumehood.base.settings.config import SandboxConfig as SandboxConfig
 from fumehood.capabilities.files.entries import FileInfo as FileInfo
+from fumehood.capabilities.files.entries import FileKind as FileKind
 from fumehood.capabilities.files.sending import Transfer as Transfer
 from fumehood.capabilities.workspace.review.applying import ApplyError as ApplyError
 from fumehood.policies.errors import EnforcementError as EnforcementError

@@ -16,7 +16,7 @@ from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
 from fumehood.capabilities.files.entries import ANY_DEPTH, FileInfo, host_name
 from fumehood.capabilities.files.globs import Glob
-from fumehood.capabilities.files.jobs import CHUNK, Source, read_entries, run_job
+from fumehood.capabilities.files.jobs import CHUNK, ChunkReader, read_entries, run_job
 from fumehood.capabilities.files.receiving import Download, name_list, receive
 from fumehood.capabilities.files.searching import search
 from fumehood.capabilities.files.sending import Transfer, pack_path, send
@@ -96,6 +96,8 @@ class AsyncFiles:
 
     async def write(self, path: AnyPath, content: str | bytes | IO[str] | IO[bytes]) -> None:
         """Write a file, and make its parent folders. An existing one keeps its mode and owner.
+
+        If the write fails or is cancelled, the old file stays whole.
 
         Args:
             path: The file in the sandbox.
@@ -250,7 +252,7 @@ class NotTextError(UnicodeDecodeError, FumehoodError):
     """A file is not text in the encoding that was asked for."""
 
 
-def _source(content: Any) -> bytes | Source:
+def _source(content: Any) -> bytes | ChunkReader:
     if not hasattr(content, "read"):
         if len(data := arguments.data(content)) <= CHUNK:
             return data

@@ -43,26 +43,26 @@ static _Noreturn void install(char **paths) {
     _exit(0);
 }
 
-void hand_over(int peer, const int *fds, int count) {
+void pass_descriptors(int peer, const int *fds, int count) {
     if (!send_descriptors(peer, &one_byte, 1, fds, count)) die("handing over descriptors");
 }
 
-static void leave(int signal) { _exit(128 + signal); }
+static void exit_on_signal(int signal) { _exit(128 + signal); }
 
 /* Stays as long as the guest does: an exec's stream ends with its process. */
-static _Noreturn void accompany(bool with_stream) {
-    signal(SIGTERM, leave);
+static _Noreturn void connect_to_guest(bool with_stream) {
+    signal(SIGTERM, exit_on_signal);
     int guest = socket(AF_UNIX, SOCK_STREAM, 0);
     while (connect(guest, (const struct sockaddr *)&address, sizeof address)) {
         if (errno != ECONNREFUSED || now_ms() > deadline) die("connecting to the guest");
         usleep(20000);
     }
-    hand_over(guest, (int[]){0, 1}, with_stream ? 2 : 0);
-    int asking[MAX_PASSED];
-    if (receive_descriptors(guest, &one_byte, 1, asking) != 1) _exit(0);
-    struct pollfd ends[] = {{.fd = guest, .events = POLLIN}, {.fd = *asking, .events = POLLIN}};
+    pass_descriptors(guest, (int[]){0, 1}, with_stream ? 2 : 0);
+    int notifier[MAX_PASSED];
+    if (receive_descriptors(guest, &one_byte, 1, notifier) != 1) _exit(0);
+    struct pollfd ends[] = {{.fd = guest, .events = POLLIN}, {.fd = *notifier, .events = POLLIN}};
     while (!ends[0].revents)
-        if (poll(ends, 2, -1) > 0 && ends[1].revents & POLLIN) answer_socket_call(*asking);
+        if (poll(ends, 2, -1) > 0 && ends[1].revents & POLLIN) answer_socket_call(*notifier);
     _exit(0);
 }
 
@@ -79,7 +79,7 @@ static int take_stream(void) {
     if (bind(listener, (const struct sockaddr *)&address, sizeof address) || listen(listener, 2))
         die("listening for the relay");
     int stream[MAX_PASSED] = {-1, -1}, hold = -1;
-    for (int companions = 0; companions < 2; companions++) {
+    for (int peers = 0; peers < 2; peers++) {
         await_input(listener);
         int peer = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         await_input(peer);
@@ -93,10 +93,10 @@ static int take_stream(void) {
 
 /* What only the inside knows: a line of findings, then the image's variables, each ending in
  * NUL, then one more NUL. No command has run yet, so the host can believe it. */
-static void introduce(bool filtered, enum reach reach) {
+static void introduce(bool filtered, enum network_access network_access) {
     struct statvfs scratch = {0};
     statvfs("/dev/shm", &scratch);
-    dprintf(1, "%d %d %llu%c", filtered, reach,
+    dprintf(1, "%d %d %llu%c", filtered, network_access,
             (unsigned long long)scratch.f_blocks * scratch.f_frsize, 0);
     for (char **variable = environ; *variable; variable++)
         if (**variable) dprintf(1, "%s%c", *variable, 0);
@@ -107,8 +107,8 @@ void take_pod_role(int argc, char **argv) {
     const char *role = argc > 2 ? argv[1] : "";
     if (!strcmp(role, "install")) install(argv + 2);
     if (*role) deadline = now_ms() + atoi(argv[2]) * 1000ll;
-    if (!strcmp(role, "hold")) accompany(false);
-    if (!strcmp(role, "relay")) accompany(true);
+    if (!strcmp(role, "hold")) connect_to_guest(false);
+    if (!strcmp(role, "relay")) connect_to_guest(true);
     errno = EINVAL;
     if (strcmp(role, "serve") || argc != 4) die("unknown arguments");
     require_pid_1();

@@ -6,10 +6,10 @@ void require_pid_1(void);
 
 /* relay.c */
 void take_pod_role(int argc, char **argv); /* returns once descriptors 0 and 1 are the stream */
-void hand_over(int peer, const int *fds, int count);
+void pass_descriptors(int peer, const int *fds, int count);
 
 /* relay_filters.c */
 void refuse_fake_input(void);
-enum reach { ANYWHERE, LOOPBACK, NOWHERE };
-enum reach deny_network(int hold);
-void answer_socket_call(int asking);
+enum network_access { ANYWHERE, LOOPBACK, NOWHERE };
+enum network_access deny_network(int hold);
+void answer_socket_call(int notifier);

@@ -1,6 +1,6 @@
 /* The seccomp filters that a pod's guest adds to its runtime's.
  *
- * A pod has no right to leave its network namespace, so a filter stops commands from making IP
+ * A pod has no right to exit_on_signal its network namespace, so a filter stops commands from making IP
  * sockets. For TCP over IPv4 it asks `hold`, which makes one that is bound to the loopback device:
  * undoing that takes CAP_NET_RAW. UDP and IPv6 have ways to name another device, and are refused. */
 #include <errno.h>
@@ -99,16 +99,16 @@ static bool has_loopback_to_itself(void) {
     return true;
 }
 
-enum reach deny_network(int hold) {
+enum network_access deny_network(int hold) {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) return ANYWHERE;
-    int asking = -1;
+    int notifier = -1;
     if (has_loopback_to_itself()) {
-        asking = set_filter(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER | WAIT_KILLABLE);
-        if (asking < 0) asking = set_filter(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+        notifier = set_filter(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER | WAIT_KILLABLE);
+        if (notifier < 0) notifier = set_filter(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
     }
-    if (asking >= 0) {
-        hand_over(hold, &asking, 1);
-        close(asking);
+    if (notifier >= 0) {
+        pass_descriptors(hold, &notifier, 1);
+        close(notifier);
     } else if (set_filter(REFUSE(ENETUNREACH), 0)) {
         return ANYWHERE;
     }
@@ -120,9 +120,9 @@ enum reach deny_network(int hold) {
     return strcmp(device, "lo") ? ANYWHERE : LOOPBACK;
 }
 
-void answer_socket_call(int asking) {
+void answer_socket_call(int notifier) {
     struct seccomp_notif call = {0};
-    if (ioctl(asking, SECCOMP_IOCTL_NOTIF_RECV, &call)) return;
+    if (ioctl(notifier, SECCOMP_IOCTL_NOTIF_RECV, &call)) return;
     int type = call.data.args[1], protocol = call.data.args[2], fd = -1;
     errno = ENETUNREACH;
     if (call.data.nr == SYS_socket && (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
@@ -132,9 +132,9 @@ void answer_socket_call(int asking) {
     if (fd >= 0) setsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &(int){2}, sizeof(int));
     struct gift gift = {call.id, AS_ANSWER, fd, 0, type & SOCK_CLOEXEC ? O_CLOEXEC : 0};
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo") ||
-        ioctl(asking, GIVE_FD, &gift) < 0) {
+        ioctl(notifier, GIVE_FD, &gift) < 0) {
         struct seccomp_notif_resp refusal = {.id = call.id, .error = -errno};
-        ioctl(asking, SECCOMP_IOCTL_NOTIF_SEND, &refusal);
+        ioctl(notifier, SECCOMP_IOCTL_NOTIF_SEND, &refusal);
     }
     if (fd >= 0) close(fd);
 }

@@ -28,7 +28,7 @@ static void show_status(int fd) {
 }
 
 /* Whether any socket could use another device, even after an attempt to untie it. */
-static int has_loose_socket(void) {
+static int has_unbound_socket(void) {
     static const int kinds[][2] = {{AF_INET, SOCK_STREAM},  {AF_INET, SOCK_DGRAM}, {AF_PACKET, SOCK_RAW},
                                    {AF_INET6, SOCK_STREAM}, {AF_INET6, SOCK_DGRAM}};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
@@ -50,7 +50,7 @@ void dial(char **arguments) {
         for (; each; each = each->ifa_next)
             if ((each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP)
                 printf("interface %s\n", each->ifa_name);
-    printf("loose %d\n", has_loose_socket());
+    printf("loose %d\n", has_unbound_socket());
     int fd = connect_to_loopback(arguments[0]);
     if (fd < 0) return;
     dprintf(fd, "GET %s HTTP/1.0\r\n\r\n", arguments[1]);

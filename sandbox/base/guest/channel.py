@@ -18,7 +18,7 @@ _CREDIT_BATCH = 512 << 10
 _MOST_UNCONSUMED = wire.OUTPUT_WINDOW + (8 << 20)
 
 
-class Deadline(NamedTuple):
+class JobDeadline(NamedTuple):
     """A timeout that the guest keeps by itself, so that it holds while this program is stopped."""
 
     seconds: float | None  # from now; None takes an earlier deadline away
@@ -29,7 +29,7 @@ class Deadline(NamedTuple):
         return wire.encode(Request.DEADLINE, channel, body, self.first_signal)
 
 
-class Listener(Protocol):
+class JobListener(Protocol):
     """Whoever started a job, and is told of its events."""
 
     def on_output(self, stream: int, data: bytes) -> None:
@@ -48,14 +48,14 @@ class Channel:
         number: int,
         send: Callable[[bytes], None],
         abort: Callable[[str], None],
-        listener: Listener,
+        listener: JobListener,
     ) -> None:
         self.exited = False
         self.gone = False
         self.step_overrun: float | None = None  # set if the guest ended a shell's step
         self.changed = Notifier()
         self._number, self._send, self._abort = number, send, abort
-        self._listener: Listener | None = listener
+        self._listener: JobListener | None = listener
         self._unconsumed = self._uncredited = self._input_in_flight = 0
         self._writing = asyncio.Lock()
         self._asked = {Event.USAGE: 0, Event.TERMINAL: 0}
@@ -66,7 +66,7 @@ class Channel:
         if not self.gone:  # its number may be another's by now
             self._send(wire.encode(kind, self._number, body, detail))
 
-    def set_deadline(self, deadline: Deadline, control_line: bytes = b"") -> None:
+    def set_deadline(self, deadline: JobDeadline, control_line: bytes = b"") -> None:
         """For a shell's step. `control_line` goes to the shell in the same write."""
         if not self.gone:
             line = wire.encode(Request.INPUT, self._number, control_line, Stream.CONTROL)

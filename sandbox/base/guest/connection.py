@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Callable
 from itertools import islice
 
-from fumehood.base.guest.channel import Channel, Deadline, Listener
+from fumehood.base.guest.channel import Channel, JobDeadline, JobListener
 from fumehood.base.guest.tunnels import Tunnels
 from fumehood.base.hub.loop import hub
 from fumehood.policies.errors import SandboxClosedError, UsageError
@@ -29,7 +29,7 @@ class GuestConnection(asyncio.BufferedProtocol):
         self._unhandled = memoryview(b"")
 
     def open_channel(
-        self, spawn: bytes, listener: Listener, deadline: Deadline | None = None
+        self, spawn: bytes, listener: JobListener, deadline: JobDeadline | None = None
     ) -> Channel:
         """Start a job. The guest ends its tree at the `deadline`, unless it has ended by then."""
         if self._transport is None:

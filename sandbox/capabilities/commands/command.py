@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
-from fumehood.base.guest.channel import GRACE_SECONDS, Channel, Deadline
+from fumehood.base.guest.channel import GRACE_SECONDS, Channel, JobDeadline
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import hub, in_background
@@ -114,7 +114,7 @@ class Command:
         self.scope = scope
         self.sandbox.memory_kills.catch_up()
         deadline = (
-            Deadline(self._time_limit.seconds, self._stop_signal) if self._time_limit else None
+            JobDeadline(self._time_limit.seconds, self._stop_signal) if self._time_limit else None
         )
         self.channel = self.sandbox.guest.open_channel(spawn, self, deadline)
         self.follower = Follower(self.channel) if follow else None

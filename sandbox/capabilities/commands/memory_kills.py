@@ -26,11 +26,11 @@ MAYBE_KILLED = Blocked(
 )
 _MAX_UNJUDGED = 16  # reports that are kept for one command; the newest count
 
-Verdict = Literal["victim", "unknown", "bystander"]
+Blame = Literal["victim", "unknown", "bystander"]
 
 
 @dataclass(eq=False)
-class Suspect:
+class KillEvidence:
     """One command's part in one report of kills. Sizes are in bytes."""
 
     seen: int = 0  # the measured size of a process that it lost
@@ -39,7 +39,7 @@ class Suspect:
     in_older_step: bool = False  # what a shell lost was not its current command's
     from_outside: bool = False  # the guest saw nothing: this is only the container's count
     kills: int = 1
-    suspects: Sequence["Suspect"] = field(default=(), repr=False)  # the report's, with itself
+    suspects: Sequence["KillEvidence"] = field(default=(), repr=False)  # the report's, with itself
 
     def size(self, limit: float) -> float:
         """The best estimate of the largest process that it lost."""
@@ -48,7 +48,7 @@ class Suspect:
         # No process outgrows the limit, so a larger sum is of many processes of unknown size.
         return max(self.seen, self.touched if self.touched <= 1.25 * limit else limit / 2)
 
-    def verdict(self, limit: float) -> Verdict:
+    def blame(self, limit: float) -> Blame:
         if len(self.suspects) == 1:
             return "victim"
         if self.from_outside or not (self.seen or self.touched):
@@ -80,32 +80,34 @@ class MemoryKills:
         self._guest, self._limit = guest, limit or math.inf
         self._count_outside, self._guest_counts = count_outside, guest_counts
         self._count = 0
-        self._unjudged: WeakKeyDictionary[Channel, deque[Suspect]] = WeakKeyDictionary()
+        self._unjudged: WeakKeyDictionary[Channel, deque[KillEvidence]] = WeakKeyDictionary()
         guest.on_memory_kills = self._on_report
 
     def _on_report(self, count: int, reported: Sequence[wire.Suspect]) -> None:
         outside, channels = self._count_outside(), self._guest.channels
         suspects = {
-            channels[each.channel]: Suspect(each.seen, each.touched, None, each.in_older_step)
+            channels[each.channel]: KillEvidence(each.seen, each.touched, None, each.in_older_step)
             for each in reported
             if each.channel in channels
         }
         count = count if outside is None else min(count, outside)
         if count > self._count:
-            self._record(count, suspects or {channel: Suspect() for channel in channels.values()})
+            self._record(
+                count, suspects or {channel: KillEvidence() for channel in channels.values()}
+            )
 
     def check_outside(self) -> None:
         """Take note of kills that the guest could not report, as when they ended the sandbox."""
         if (count := self._count_outside() or 0) > self._count:
             channels = self._guest.channels.values()
-            self._record(count, {channel: Suspect(from_outside=True) for channel in channels})
+            self._record(count, {channel: KillEvidence(from_outside=True) for channel in channels})
 
     def catch_up(self) -> None:
         """Call it before a command starts, so that it is no suspect for an earlier kill."""
         if not self._guest_counts:
             self.check_outside()
 
-    def _record(self, count: int, suspects: dict[Channel, Suspect]) -> None:
+    def _record(self, count: int, suspects: dict[Channel, KillEvidence]) -> None:
         kills, self._count, everyone = count - self._count, count, list(suspects.values())
         for channel, suspect in suspects.items():
             suspect.kills, suspect.suspects = kills, everyone
@@ -119,10 +121,10 @@ class MemoryKills:
         blocked: list[Blocked] = []
         for suspect in self._unjudged.pop(channel, ()):
             suspect.peak = peak
-            verdict = suspect.verdict(self._limit)
-            if verdict == "unknown":
+            blame = suspect.blame(self._limit)
+            if blame == "unknown":
                 blocked = blocked or [MAYBE_KILLED]
-            elif verdict == "victim":
+            elif blame == "victim":
                 blocked = [KILLED]
                 if peak is not None:  # this clears the other suspects
                     suspect.seen = int(suspect.size(self._limit))

@@ -1,4 +1,4 @@
-"""A host folder whose entries are reached without following any link, whoever races with us."""
+"""A host folder whose entries are opened without following any link, even under a race."""
 
 import contextlib
 import os
@@ -84,7 +84,7 @@ class Beneath:
         return found
 
     def walk(self, leave_out: frozenset[str] = frozenset()) -> Iterator[Entry]:
-        """Everything in it, a folder before what it holds. One that is shut has `error`."""
+        """Everything in it, a folder before what it holds. An unreadable folder has `error`."""
         folders = [self.children("")]
         while folders:
             for entry in folders.pop():

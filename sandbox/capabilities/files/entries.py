@@ -12,24 +12,41 @@ MAX_ENTRIES = 2_000_000
 MAX_NAME_BYTES = 256 << 20  # all of one stream's names together
 ANY_DEPTH = 4096
 
-Kind = Literal["file", "directory", "symlink", "other"]
-_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+FileKind = Literal["file", "directory", "symlink", "other"]
+_KINDS: dict[int, FileKind] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "directory",
+    stat.S_IFLNK: "symlink",
+}
 _BAD_PARTS = frozenset({"", ".", ".."})
 
 
 @dataclass(frozen=True, slots=True)
 class FileInfo:
-    """One entry of a folder. Its name and target were chosen inside the sandbox."""
+    """A file, folder or link in a sandbox, as `files.list` and `files.stat` describe it.
+
+    Its name and target were chosen inside the sandbox, so treat them as untrusted.
+
+    Attributes:
+        name: Its path below the folder that was listed; from `stat`, the path's last part.
+        kind: "file", "directory", "symlink", or "other" for a FIFO, socket or device.
+        size: Its size in bytes.
+        mode: Its permission bits, such as 0o644.
+        modified: When its content last changed, in seconds since the epoch.
+        target: Where a link points. None for anything else.
+    """
 
     name: str
-    kind: Kind
+    kind: FileKind
     size: int
-    mode: int  # permission bits, such as 0o644
-    modified: float  # seconds since the epoch
-    target: str | None = None  # of a symlink
+    mode: int
+    modified: float
+    target: str | None = None
 
 
 class Entry(NamedTuple):
+    """One name in a tree, with its status, on the host or in a sandbox."""
+
     name: str  # below the root, which is ""
     mode: int
     size: int
@@ -53,7 +70,7 @@ class Entry(NamedTuple):
         return entry._replace(name=host_name(entry.name), link=host_name(entry.link))
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> FileKind:
         return _KINDS.get(self.mode & 0o170000, "other")
 
     def info(self, name: str) -> FileInfo:

@@ -10,8 +10,8 @@ from fumehood.capabilities.files.entries import Entry, EntryDecoder
 
 CHUNK = 1 << 20
 
-Source = Callable[[], Awaitable[bytes]]  # gives b"" at its end
-Sink = Callable[[bytes], Awaitable[object]]
+ChunkReader = Callable[[], Awaitable[bytes]]  # gives b"" at its end
+ChunkWriter = Callable[[bytes], Awaitable[object]]
 
 
 async def run_job(
@@ -21,8 +21,8 @@ async def run_job(
     first: int = 0,
     second: int = 0,
     *,
-    source: bytes | Source = b"",
-    sink: Sink | None = None,
+    source: bytes | ChunkReader = b"",
+    sink: ChunkWriter | None = None,
 ) -> None:
     # The first piece is read before the job starts, so that a bad source makes no folders.
     data = source if isinstance(source, bytes) else await source()

@@ -17,6 +17,8 @@ from fumehood.runtimes.guest.wire import ProtocolError
 
 
 class Receiver(Protocol):
+    """Takes a tree from a sandbox: each entry, and after a file's entry its content."""
+
     def begin(self, entry: Entry) -> None: ...
 
     def write(self, content: memoryview) -> None: ...
@@ -33,10 +35,10 @@ async def receive(
     names: bytes = b"",
 ) -> None:
     decoder = EntryDecoder(with_content=True)
-    turn = threading.Lock()  # a cancelled caller's last piece may still be being written
+    lock = threading.Lock()  # a cancelled caller's last piece may still be being written
 
     def feed(data: bytes) -> None:
-        with turn:
+        with lock:
             for item in decoder.feed(data):
                 if isinstance(item, Entry):
                     receiver.begin(item)
@@ -49,7 +51,7 @@ async def receive(
         )
         decoder.finish()
     finally:
-        with turn:
+        with lock:
             receiver.close()
 
 
@@ -58,7 +60,7 @@ def name_list(names: list[str]) -> bytes:
 
 
 def stays_inside(entry: Entry) -> bool:
-    """`..` counts only at the start: after a name, that name could itself be a link."""
+    """Whether a link stays in its tree. `..` after a name is refused: that name may be a link."""
     parts = [part for part in entry.link.split("/") if part not in ("", ".")]
     ups = parts.count("..")
     rises_first = ".." not in parts[ups:]
@@ -66,7 +68,7 @@ def stays_inside(entry: Entry) -> bool:
 
 
 class Download:
-    """With `single_name`, the root may be a file; otherwise the destination is a folder."""
+    """Writes a tree under `destination`. With `single_name`, the tree may be that one file."""
 
     def __init__(
         self, destination: str, single_name: str | None, max_bytes: int, max_files: int

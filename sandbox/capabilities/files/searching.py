@@ -26,9 +26,9 @@ async def search(
     # A link that a pattern spells out was followed, so it must not also come as a link.
     followed = {name for glob in globs for name in (glob.base, *parents(glob.base))}
     names -= {above for above in followed if any(n.startswith(f"{above}/") for n in names)}
-    shut = {
+    unreadable = {
         name: why_left_out(entry)
         for name, entry in found.items()
         if entry.error and any(glob.may_match_in(name) for glob in globs)
     }
-    return sorted(names - shut.keys()), shut
+    return sorted(names - unreadable.keys()), unreadable

@@ -5,7 +5,7 @@ import re
 import signal
 import time
 
-from fumehood.base.guest.channel import Deadline
+from fumehood.base.guest.channel import JobDeadline
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc.operations import ShellStateName
 from fumehood.capabilities.commands.command import Command, CommandContext
@@ -58,7 +58,7 @@ class ShellSession(Command):
 
     async def set_up(self) -> bool:
         self._held = b""
-        self._say(self._dialogue.setup())
+        self._send_line(self._dialogue.setup())
         self._ask_for_report()
         answered = await self._report_arrives(ANSWER_SECONDS)
         if not answered:  # what it said instead is the explanation
@@ -74,12 +74,12 @@ class ShellSession(Command):
             )
         self.awaited = self._serial = self._serial + 1
         self._line_is_open = self._typed_ahead = self.typing_at_prompt = False
-        self._say(self._dialogue.run())
+        self._send_line(self._dialogue.run())
 
     def send_deadline(self, control_line: bytes = b"") -> None:
         """Give `deadline` to the guest, which forgets it when the shell next reports a status."""
         left = self.deadline and self.deadline + GUEST_DELAY_SECONDS - time.monotonic()
-        self.channel.set_deadline(Deadline(left, signal.SIGINT), control_line)
+        self.channel.set_deadline(JobDeadline(left, signal.SIGINT), control_line)
 
     async def type(self, data: bytes, *, ahead: bool = False, at_prompt: bool = False) -> None:
         """With `ahead`, what the running command leaves unread goes on to the shell's prompt."""
@@ -149,7 +149,7 @@ class ShellSession(Command):
     def _stop_driving(self) -> None:
         self.driven = False
         self.channel.request(Request.BEGIN_STEP)
-        self._say(self._dialogue.hand_to_terminal())
+        self._send_line(self._dialogue.hand_to_terminal())
 
     async def take_from_terminal(self) -> bool:
         """From its prompt. Call it holding `turn`."""
@@ -215,20 +215,20 @@ class ShellSession(Command):
 
         def ask_again() -> None:
             if serial == self.awaited:
-                self._say(self._dialogue.report(serial))
+                self._send_line(self._dialogue.report(serial))
 
         if serial and self.driven:
             hub().loop.call_later(0.25, ask_again)
 
     def _ask_for_report(self) -> None:
         self.awaited = self._serial = self._serial + 1
-        self._say(self._dialogue.report(self.awaited))
+        self._send_line(self._dialogue.report(self.awaited))
 
     async def _report_arrives(self, timeout: float) -> bool:
         await self.channel.changed.until(lambda: not self.awaited or self.channel.exited, timeout)
         return not self.awaited
 
-    def _say(self, line: bytes) -> None:
+    def _send_line(self, line: bytes) -> None:
         self.channel.request(Request.INPUT, line, Stream.CONTROL)
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from fumehood.runtimes.adapter import Totals
-from fumehood.runtimes.host.files import read_kernel_file
+from fumehood.runtimes.host.kernel_files import read_kernel_file
 
 _ROOT = Path("/sys/fs/cgroup")
 

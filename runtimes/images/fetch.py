@@ -34,7 +34,7 @@ def from_packed(store: Store, path: str, name: str | None, stamp: str = "") -> E
 def from_root(store: Store, path: str, name: str | None) -> Entry:
     if not name:
         raise unnamed()
-    with store.workshop() as staging, archives.open_root(path, staging) as parts:
+    with store.staging_folder() as staging, archives.open_root(path, staging) as parts:
         return install(store, parts, name)
 
 
@@ -44,9 +44,9 @@ def unnamed() -> ImageError:
 
 def install(store: Store, parts: ImageParts, name: str, stamp: str = "") -> Entry:
     entry = Entry(name, parts.digest, manifests.digest_of(parts.config).partition(":")[2], stamp)
-    if not store.name(entry):
-        with store.workshop() as workshop:
-            folder = workshop / "image"
+    if not store.add_name(entry):
+        with store.staging_folder() as staging:
+            folder = staging / "image"
             store.add(entry, folder, _unpack(parts, folder, name))
     return entry
 

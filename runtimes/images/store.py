@@ -30,6 +30,8 @@ _FORMAT = "v1"
 
 @dataclass(frozen=True)
 class Entry:
+    """A name in the store, and the image that it stands for."""
+
     name: str
     digest: str
     root_id: str  # the hash of the image's config, which covers its layers
@@ -38,6 +40,8 @@ class Entry:
 
 
 class Store:
+    """The image store of one state folder."""
+
     def __init__(self, state_dir: Path) -> None:
         self._folder = Path(os.path.realpath(state_dir), "images", _FORMAT)
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -61,6 +65,7 @@ class Store:
             raise ImageError(f"{self._root(root_id)} is damaged. Fix: remove that folder") from None
 
     def use(self, name: str, stamp: str) -> Image | None:
+        """The image of that name and stamp, locked against removal until it is released."""
         with _locked(self._folder, fcntl.LOCK_SH):
             entry = self.find(name)
             contents = entry and entry.stamp == stamp and self.contents(entry.root_id)
@@ -74,6 +79,7 @@ class Store:
 
     @contextlib.contextmanager
     def fetching(self, name: str) -> Iterator[None]:
+        """Hold the lock for fetching one name."""
         lock = self._keyed("locks", name)
         lock.touch()
         with _locked(lock, fcntl.LOCK_EX):
@@ -82,8 +88,8 @@ class Store:
             self.sweep()
 
     @contextlib.contextmanager
-    def workshop(self) -> Iterator[Path]:
-        """An empty folder. If its maker dies, a later sweep removes it."""
+    def staging_folder(self) -> Iterator[Path]:
+        """An empty, temporary folder. If this program dies, a later sweep removes it."""
         with contextlib.ExitStack() as stack:
             with _locked(self._folder, fcntl.LOCK_SH):
                 folder = Path(tempfile.mkdtemp(dir=self._folder / "partial"))
@@ -91,15 +97,15 @@ class Store:
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             yield folder
 
-    def name(self, entry: Entry) -> bool:
-        """False if its root is not here."""
+    def add_name(self, entry: Entry) -> bool:
+        """Give a name to an image that is already unpacked. False if it is not."""
         with _locked(self._folder, fcntl.LOCK_EX):
             if is_here := self._root(entry.root_id).exists():
                 self._write(entry)
             return is_here
 
     def add(self, entry: Entry, folder: Path, contents: Contents) -> None:
-        """Take over `folder`, which lies in a workshop and holds `root`."""
+        """Take over `folder`, which lies in a staging folder and contains `root`."""
         with (folder / "image.json").open("w") as file:
             json.dump(asdict(contents), file)
             file.flush()
@@ -117,8 +123,8 @@ class Store:
         self.sweep()
 
     def sweep(self) -> None:
-        """Remove what has no name and no user."""
-        with self.workshop() as bin_, _locked(self._folder, fcntl.LOCK_EX):
+        """Remove the roots and staging folders that have no name and are not in use."""
+        with self.staging_folder() as trash, _locked(self._folder, fcntl.LOCK_EX):
             named = {entry.root_id for entry in self.entries()}
             for folder in (*self._folder.glob("roots/*"), *self._folder.glob("partial/*")):
                 if folder.name not in named:
@@ -126,7 +132,7 @@ class Store:
                         contextlib.suppress(BlockingIOError, FileNotFoundError),
                         _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB),
                     ):
-                        folder.rename(bin_ / folder.name)
+                        folder.rename(trash / folder.name)
 
     def _sweep_if_dropped(self, entry: Entry) -> None:
         with contextlib.suppress(OSError):  # a later sweep tries again

@@ -13,7 +13,7 @@ from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.spec import Limits
 from fumehood.runtimes.adapter import Cause, Totals
 from fumehood.runtimes.controls import Reading
-from fumehood.runtimes.host.files import read_kernel_file
+from fumehood.runtimes.host.kernel_files import read_kernel_file
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroup_parents import Place, places_of_process, usable_parents
 from fumehood.runtimes.linux.launcher import Step

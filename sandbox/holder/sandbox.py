@@ -21,7 +21,7 @@ from fumehood.capabilities.files.runner import FileJobs
 from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
-from fumehood.capabilities.workspace.tracking import ChangeTracker
+from fumehood.capabilities.workspace.review.tracking import ChangeTracker
 from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
 from fumehood.policies.errors import SandboxClosedError

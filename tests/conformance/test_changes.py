@@ -193,7 +193,9 @@ def test_applying_equals_running_directly(overlay, work, tmp_path, seed):
 
 
 def test_a_mount_that_the_overlay_does_not_show_is_not_deleted(overlay, work, monkeypatch):
-    monkeypatch.setattr("fumehood.capabilities.workspace.tracking.host_mounts", lambda root: ["d"])
+    monkeypatch.setattr(
+        "fumehood.capabilities.workspace.review.tracking.host_mounts", lambda root: ["d"]
+    )
     box = overlay()
     sh(box, "rm d/c")
     is_copy = "a copy" in box.enforcement["filesystem.workspace"].detail

@@ -41,7 +41,14 @@ class HiddenFiles:
 
     @property
     def may_be_stale(self) -> bool:
-        return self._stand_ins.may_be_stale or any(map(self._is_exposed, self.names))
+        """Whether `refresh` may have work. It opens nothing, so the hub may ask."""
+        return self._stand_ins.may_be_stale or any(map(self._may_be_exposed, self.names))
+
+    def _may_be_exposed(self, name: str) -> bool:
+        """As `_is_exposed`, but a link on the way can give a false alarm."""
+        host = identity(f"{self._bind.source}/{name}")
+        inside = self._mounts.path_in_view(f"{self._bind.target}/{name}")
+        return bool(host) and host == identity(inside)
 
     def _is_exposed(self, name: str) -> bool:
         host = identity(f"{self._bind.source}/{name}")

@@ -76,6 +76,10 @@ class Mounts:
     def discard(self, file: str) -> None:
         self._discarded.append(file)
 
+    def path_in_view(self, path: str) -> str:
+        """A host path that leads to what the sandbox has at `path`."""
+        return f"{self._broker.view}{path}"
+
     def identity_in_view(self, path: str) -> tuple[int, int] | None:
         """The device and inode of what the sandbox has at a path, if anything."""
         try:

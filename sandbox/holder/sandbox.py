@@ -60,7 +60,7 @@ class HeldSandbox:
         self.file_jobs = FileJobs(guest, container.cwd)
         # The holder's own use of files is not audited, and works until the very end.
         self._files = files = LocalStub(self.id, handlers_in(self.file_jobs)).holder
-        spec, site, config = started.spec, started.site, started.config
+        spec, site, settings = started.spec, started.site, started.settings
         self.workspace = WorkspaceGuard(
             spec, site, self.store.db, container.broker, files, self, self.audit
         )
@@ -69,7 +69,7 @@ class HeldSandbox:
             site,
             container.workspace_access,
             files,
-            is_asked_for=config.track_changes and not config.fresh_per_command,
+            is_asked_for=settings.track_changes and not settings.fresh_per_command,
             sync=self.workspace.before_command,
         )
         self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit)
@@ -108,12 +108,12 @@ class HeldSandbox:
 
     async def announce(self, details: dict[str, Any]) -> None:
         """Tell other programs that it is ready, and what it is."""
-        config = self.started.config
+        settings = self.started.settings
         details = details | {
             "runtime": self.container.report.runtime,
             "policy": self.policy.digest,
-            "image": config.image,
-            "workspace": config.workspace and str(config.workspace),
+            "image": settings.image,
+            "workspace": settings.workspace and str(settings.workspace),
         }
         self.recorder.scope = details.pop("scope", self.recorder.scope)
         self.audit(
@@ -166,7 +166,7 @@ class HeldSandbox:
 
     def forget(self, command: Command) -> None:
         if self.commands.pop(command.pid, None):
-            note_growth(self.store, self.started.config, command.stored_bytes)
+            note_growth(self.store, self.started.settings, command.stored_bytes)
         self.last_ending_at = time.monotonic()
         self.changed.notify()
         self.close_if_spent()

@@ -28,7 +28,7 @@ _SHORTAGES = {
 
 @dataclass(frozen=True)
 class Started:
-    config: Settings
+    settings: Settings
     store: StateFolder
     site: Site
     name: str | None

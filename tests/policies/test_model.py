@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood.policies.errors import PolicyError
-from fumehood.policies.load import MAX_CHAIN, PRESETS
+from fumehood.policies.load import MAX_CHAIN
 from fumehood.policies.model import Policy
+from fumehood.policies.presets import PRESETS
 
 SAMPLE = Path(__file__).with_name("sample.toml")
 

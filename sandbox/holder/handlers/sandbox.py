@@ -22,7 +22,7 @@ class SandboxHandler(SandboxOperations):
         }
 
     async def settings(self) -> dict[str, Any]:
-        return self._sandbox.started.config.to_arguments()
+        return self._sandbox.started.settings.to_arguments()
 
     async def time_limit(self) -> float | None:
         return self._sandbox.policy.limits.timeout

@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.host import processes
+
+T = TypeVar("T")
 
 STOPPED_SECONDS = 0.5  # a tracer stops a program again and again, but only for moments
 _IDLE_SECONDS = 2.0
@@ -14,6 +18,25 @@ _NOTICE_SECONDS = 2.0
 _LOOK_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 0.01
 BRIEF_LOCK_SECONDS = 60
+
+
+class _Caller(threading.local):
+    gives_up: Callable[[], bool] | None = None
+
+
+_caller = _Caller()
+
+
+def waiting_until(gives_up: Callable[[], bool], work: Callable[[], T]) -> T:
+    """Do `work`. Once `gives_up` is true, any wait for a lock in it ends with a StateError.
+
+    This is how a cancellation reaches a worker thread, which nothing can interrupt.
+    """
+    outer, _caller.gives_up = _caller.gives_up, gives_up
+    try:
+        return work()
+    finally:
+        _caller.gives_up = outer
 
 
 class LockWaiter:
@@ -44,10 +67,11 @@ class LockWaiter:
         while True:
             if (now := time.monotonic()) >= next_look:
                 next_look, holders = now + _LOOK_SECONDS, self._check_holders(now)
-                if self._is_brief and now - began > BRIEF_LOCK_SECONDS:
+                is_late = self._is_brief and now - began > BRIEF_LOCK_SECONDS
+                if is_late or (_caller.gives_up and _caller.gives_up()):
                     raise StateError(
-                        f"{self._what} has been locked for {BRIEF_LOCK_SECONDS} s, by "
-                        f"{_names(holders)}. End that, or use another FUMEHOOD_STATE_DIR."
+                        f"{self._what} is still locked by {_names(holders)}. "
+                        "End that, or use another FUMEHOOD_STATE_DIR."
                     )
                 if not has_told and now - began > _NOTICE_SECONDS:
                     import logging  # noqa: PLC0415 (`exec` spares it)

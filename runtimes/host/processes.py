@@ -6,6 +6,7 @@ import sys
 from typing import NamedTuple
 
 _COMMAND_CHARACTERS = 100
+_PROGRAM_WORDS = 2  # an interpreter and its script; later paths say little
 
 
 class Status(NamedTuple):
@@ -43,12 +44,13 @@ def is_asleep(pid: int) -> bool:
 
 def describe(pid: int) -> str:
     """Its pid and command, for a message. Scripts and values, which may be secret, are left out."""
-    words = []
+    words: list[str] = []
     with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
         for word in os.fsdecode(file.read(4096)).rstrip("\0").split("\0"):
             name, equals, _ = word.partition("=")
             is_plain = name.isprintable() and " " not in name
-            words.append(f"{os.path.basename(name) or name}{equals}" if is_plain else "...")
+            if len(words) < _PROGRAM_WORDS or not name.startswith("/"):
+                words.append(f"{os.path.basename(name) or name}{equals}" if is_plain else "...")
     command = " ".join(words)[:_COMMAND_CHARACTERS]
     return f"pid {pid} ({command})" if command else f"pid {pid}"
 

@@ -77,7 +77,7 @@ def delete_row(store: StateFolder, sandbox_id: str) -> None:
     """If the registry is locked, this program's next write does it, or a start after its exit."""
     store.db.deferred[sandbox_id] = lambda db: sandboxes.delete(db, sandbox_id)
     with contextlib.suppress(StateError):
-        store.db.write(lambda _: None, use_reserve=True)
+        store.db.write_deferred()
 
 
 def clear_later(site: Site) -> None:

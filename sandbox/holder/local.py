@@ -2,15 +2,20 @@
 
 import asyncio
 import atexit
+import contextlib
+import threading
+from collections.abc import Awaitable
+from functools import partial
 from typing import Any
 
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
-from fumehood.base.hub.loop import despite_cancellation, in_worker, limited
+from fumehood.base.hub.loop import despite_cancellation, in_background, in_worker, limited
 from fumehood.base.settings.resolved import Settings
 from fumehood.holder import server
 from fumehood.holder.sandbox import HeldSandbox, held
 from fumehood.holder.start import start
+from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.folder import StateFolder
 
 MOST_STARTING = 32  # at once; each takes a thread
@@ -24,23 +29,33 @@ async def open_sandbox(
 ) -> server.Served:
     """Start a sandbox, on the hub. If cancelled, nothing is left running."""
 
+    cancelled = threading.Event()
+
     async def start_and_connect() -> server.Served:
         async with limited("starts", MOST_STARTING):
-            sandbox = HeldSandbox(await in_worker(start, settings, store, name))
+            work = partial(start, settings, store, name)
+            sandbox = HeldSandbox(await in_worker(waiting_until, cancelled.is_set, work))
         try:
             await sandbox.connect()
-            served = server.serve(sandbox)
-            await sandbox.announce(details or {})
+            return server.serve(sandbox)
         except Exception:
             await sandbox.close()
             raise
-        return served
 
-    served, cancelled = await despite_cancellation(start_and_connect())
-    if cancelled:
-        await served.sandbox.close()
-        raise asyncio.CancelledError
+    starting = in_background(start_and_connect())
+    try:
+        served = await asyncio.shield(starting)
+        await served.sandbox.announce(details or {})
+    except BaseException:
+        cancelled.set()
+        await despite_cancellation(_close_once_started(starting))
+        raise
     return served
+
+
+async def _close_once_started(starting: Awaitable[server.Served]) -> None:
+    with contextlib.suppress(Exception):  # the caller is told of the first failure
+        await (await starting).sandbox.close()
 
 
 @atexit.register

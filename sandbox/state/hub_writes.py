@@ -1,12 +1,16 @@
 """Writes to the registry from the hub, which must not wait for a lock or for the disk."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Hashable
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import TypeVar
 
 from fumehood.base.hub.loop import despite_cancellation, in_background, in_worker, limited
 from fumehood.policies.errors import StateError
+from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.registry.database import BusyError, Database, Work
 
 T = TypeVar("T")
@@ -20,12 +24,21 @@ _retries: "dict[Database, asyncio.Task[None]]" = {}
 async def write(database: Database, work: Work[T]) -> tuple[T, bool]:
     """One statement. Most take microseconds, and run on the spot; the rest get a thread.
 
-    It is seen through even if the caller is cancelled, and says whether that happened.
+    A cancellation ends a wait for the lock, and then nothing is written. If it comes too late for
+    that, this returns and says that it came.
     """
-    try:
+    with contextlib.suppress(BusyError):
         return database.write_now(work), False
-    except BusyError:
-        return await despite_cancellation(_in_turn(database, work))
+    cancelled = threading.Event()
+    writing = in_background(_in_turn(database, partial(database.write, work), cancelled.is_set))
+    try:
+        return await asyncio.shield(writing), False
+    except asyncio.CancelledError:
+        cancelled.set()
+        await despite_cancellation(asyncio.wait([writing]))
+        if writing.exception():
+            raise
+        return writing.result(), True
 
 
 async def write_eventually(database: Database, key: Hashable, work: Work[object]) -> None:
@@ -37,15 +50,15 @@ async def write_eventually(database: Database, key: Hashable, work: Work[object]
     await asyncio.wait([in_background(_write_deferred(database))], timeout=_AWAITED_SECONDS)
 
 
-async def _in_turn(database: Database, work: Work[T], use_reserve: bool = False) -> T:
+async def _in_turn(database: Database, write: Callable[[], T], gives_up: Callable[[], bool]) -> T:
     async with limited(f"writes to {database.path}", 1):
-        return await in_worker(lambda: database.write(work, use_reserve=use_reserve))
+        return await in_worker(waiting_until, gives_up, write)
 
 
 async def _try_deferred(database: Database) -> StateError | None:
     try:
         if database.deferred:
-            await _in_turn(database, lambda _: None, use_reserve=True)
+            await _in_turn(database, database.write_deferred, lambda: False)
     except StateError as error:
         return error
     return None

@@ -6,7 +6,7 @@ import socket
 from typing import Any
 
 from fumehood.base.hub.bridge import on_hub
-from fumehood.base.hub.loop import hub, in_background
+from fumehood.base.hub.loop import hub, in_background, in_worker
 from fumehood.base.rpc import protocol
 from fumehood.base.rpc.watchdog import Watchdog
 from fumehood.policies.errors import FumehoodError
@@ -55,7 +55,7 @@ async def _exchange(
 
     async def await_answer() -> None:
         while not (await asyncio.wait([answer], timeout=watchdog.interval))[0]:
-            watchdog.check()
+            await in_worker(watchdog.check)
         replies.append(answer.result())
 
     answer = in_background(ask())

@@ -3,17 +3,21 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Protocol
 
 from fumehood.base.hub.loop import in_background, in_worker
+from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import StateError
+from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.audit.log import AuditLog, stamped
 from fumehood.state.registry.database import BusyError
 from fumehood.state.registry.sandboxes import own_scope
 
 MAX_TEXT_CHARACTERS = 1 << 20
 _MOST_UNWRITTEN = 10_000
+_CLOSING_SECONDS = 2.0
 _log = logging.getLogger("fumehood")
 
 
@@ -30,6 +34,7 @@ class Recorder:
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._unwritten: list[dict[str, Any]] = []
         self._lost = 0
+        self._last_chance = Deadline(None)
         self._writer: asyncio.Task[None] | None = None
         self._failure: StateError | None = None
 
@@ -46,7 +51,7 @@ class Recorder:
             self._log.append_now(self._unwritten)
             self._unwritten, self._failure = [], None
         except (BusyError, StateError):
-            self._writer = in_background(self._write_in_worker())
+            self._writer = in_background(self._write_waiting())
 
     async def written(self) -> None:
         """Raises StateError unless all is on record. What is not on record must not run."""
@@ -56,12 +61,14 @@ class Recorder:
             raise self._failure
 
     async def close(self) -> None:
+        """What cannot be written within moments is set aside, for the log's next writer."""
+        self._last_chance = Deadline(_CLOSING_SECONDS)
         with contextlib.suppress(StateError):
             await self.written()
         if entries := self._unwritten:
             self._unwritten = []
             try:
-                await in_worker(self._log.append_eventually, entries)
+                await self._in_worker(partial(self._log.append_eventually, entries))
             except StateError as error:
                 _log.warning("%d audit entries are lost: %s", len(entries), error)
 
@@ -83,12 +90,15 @@ class Recorder:
         extra = len(text) - MAX_TEXT_CHARACTERS
         return text if extra <= 0 else f"{text[:MAX_TEXT_CHARACTERS]}[{extra} more characters]"
 
-    async def _write_in_worker(self) -> None:
+    async def _in_worker(self, write: Callable[[], None]) -> None:
+        await in_worker(waiting_until, lambda: self._last_chance.passed, write)
+
+    async def _write_waiting(self) -> None:
         try:
             self._failure = None
             while batch := self._unwritten[:]:
                 try:
-                    await in_worker(self._log.append, batch)
+                    await self._in_worker(partial(self._log.append, batch))
                 except StateError as error:
                     self._failure = error
                     if not await in_worker(self._log.set_aside, batch):

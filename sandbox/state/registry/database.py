@@ -9,14 +9,16 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import StateError
-from fumehood.runtimes.host.locks import LockWaiter
+from fumehood.runtimes.host.locks import LockWaiter, waiting_until
 from fumehood.state import space
 from fumehood.state.registry.schema import MIGRATIONS, VERSION
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 
+_DEFERRED_WAIT_SECONDS = 3
 _LOG_BYTES = 4 << 20
 _WRITES_BETWEEN_LOG_CHECKS = 64
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
@@ -63,6 +65,11 @@ class Database:
         that was set aside, which new work must not use up.
         """
         return self._run(lambda db: self._transact(db, work), use_reserve)
+
+    def write_deferred(self) -> None:
+        """Try the deferred work. It can be tried again later, so this does not wait for long."""
+        deadline = Deadline(_DEFERRED_WAIT_SECONDS)
+        waiting_until(lambda: deadline.passed, lambda: self.write(lambda _: None, use_reserve=True))
 
     def write_now(self, statement: Work[T]) -> T:
         """As `write`, but raises BusyError rather than wait for a lock or for the disk.

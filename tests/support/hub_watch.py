@@ -21,7 +21,8 @@ _BLOCKING_EVENTS = {
     *("os.fork", "os.posix_spawn", "subprocess.Popen", "socket.getaddrinfo", "sqlite3.connect"),
 }
 # These make a few small calls for each command or sandbox, on files that no command can reach.
-_BOUNDED = ("state/spool.py", "state/audit/log.py", "holder/server.py", "linux/cgroups.py")
+_BOUNDED = ("state/spool.py", "state/audit/log.py", "holder/server.py")
+_BOUNDED += ("linux/cgroups.py", "docker/cgroup.py")
 _BOUNDED += ("<frozen importlib._bootstrap>",)  # and a module is read only once
 _WAITING_METHODS = {Database: ("query", "write"), AuditLog: ("append",)}
 

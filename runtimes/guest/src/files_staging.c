@@ -75,12 +75,16 @@ bool stage_link(const char *path, const char *text) {
     return temporary_exists;
 }
 
+static bool link_unnamed(int fd, const char *name) {
+    char own[32];
+    sprintf(own, "/proc/self/fd/%d", fd);
+    return !linkat(AT_FDCWD, own, AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+}
+
 /* Gives the name of what is staged, which an unnamed file gets only now; or NULL. */
 const char *name_staged(int fd, const char *path) {
     if (temporary_exists) return temporary;
-    char own[32];
-    sprintf(own, "/proc/self/fd/%d", fd);
-    temporary_exists = !linkat(AT_FDCWD, own, AT_FDCWD, temporary_beside(path), AT_SYMLINK_FOLLOW);
+    temporary_exists = link_unnamed(fd, temporary_beside(path));
     return temporary_exists ? temporary : NULL;
 }
 
@@ -183,8 +187,9 @@ void finish_replacement(const struct replacement *file, const struct entry *entr
     if (close(dup(file->fd))) give_up(file->path);
     bool may_rename = file->is_beside && (!file->overwrites || take_over_identity(file));
     if (may_rename) set_mode_and_time(file->fd, entry);
+    bool is_linked = !file->old.st_mode && !temporary_exists && link_unnamed(file->fd, file->target);
     /* A rename is refused at a mount point, and by the write broker in a protected folder. */
-    if (!may_rename || !rename_staged(file->fd, file->target)) {
+    if (!is_linked && !(may_rename && rename_staged(file->fd, file->target))) {
         if (!file->overwrites && file->old.st_mode) unlink(file->target);
         copy_into_target(file, entry);
     }

@@ -59,9 +59,10 @@ class KillEvidence:
             return "bystander"
         size, sizes = self.size(limit), [other.size(limit) for other in others]
         is_among_largest = sum(other >= size for other in sizes) < self.kills and size >= limit / 4
-        if self.seen > limit / 2 or size >= 2 * max(sizes) or is_among_largest:
-            return "victim"
         # A huge page is one fault, so `touched` may be far too low for a command that was large.
+        largest = max(*sizes, *(o.peak for o in others if o.peak and o.peak > limit / 2), 0)
+        if self.seen > limit / 2 or size >= 2 * largest or is_among_largest:
+            return "victim"
         is_small = 2 * size <= max(sizes) and (self.peak or 0) <= limit / 2
         return "bystander" if is_small else "unknown"
 

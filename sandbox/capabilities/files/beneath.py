@@ -101,8 +101,3 @@ class Beneath:
 def _entry_at(fd: int, leaf: str, name: str) -> Entry:
     entry = Entry.of(name, os.stat(leaf, dir_fd=fd, follow_symlinks=False))
     return entry._replace(link=os.readlink(leaf, dir_fd=fd)) if entry.kind == "symlink" else entry
-
-
-def spare_name() -> str:
-    """For an entry that is made beside its place and then renamed, so it lands whole or not."""
-    return f".fumehood-{os.urandom(6).hex()}"

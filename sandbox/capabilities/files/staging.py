@@ -4,8 +4,6 @@ import contextlib
 import os
 from typing import Self
 
-from fumehood.capabilities.files.beneath import spare_name
-
 _UNNAMED: int = getattr(os, "O_TMPFILE", 0)  # macOS lacks it
 
 
@@ -20,7 +18,7 @@ class StagedFile:
         """It is a symbolic link if `link` is given, and otherwise an empty file, open as `fd`."""
         self.fd = -1
         self._folder = os.dup(folder)
-        self._name = spare_name()
+        self._name = f".fumehood-{os.urandom(6).hex()}"
         self._is_named = True
         try:
             if link is None:
@@ -60,6 +58,8 @@ class StagedFile:
 
     def commit(self, leaf: str) -> None:
         """Replace whatever is called `leaf` in the folder."""
+        if self.fd >= 0:
+            os.close(os.dup(self.fd))  # a network file system reports a failed write only now
         os.rename(self.temporary_name(), leaf, src_dir_fd=self._folder, dst_dir_fd=self._folder)
         self._is_named = False
 

@@ -6,8 +6,9 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 
-from fumehood.capabilities.files.beneath import Beneath, reachable, spare_name
+from fumehood.capabilities.files.beneath import Beneath, reachable
 from fumehood.capabilities.files.entries import parents
+from fumehood.capabilities.files.staging import StagedFile
 
 PERMISSIONS = 0o777  # never setuid, setgid or sticky
 # The name under which a file is written, on the host or by the guest, before it is renamed.
@@ -24,30 +25,23 @@ def put(
 ) -> None:
     """Make a file or link, and any folders above it. `last_check` may raise to stop that."""
     make_folders(tree, name.rpartition("/")[0])
-    with _parent_to_write(tree, name) as (folder, leaf):
-        temporary = spare_name()
+    link = b"".join(content) if stat.S_ISLNK(mode) else None
+    with _parent_to_write(tree, name) as (folder, leaf), StagedFile(folder, link=link) as staged:
+        if link is None:
+            for piece in content:
+                staged.write(piece)
+            os.fchmod(staged.fd, mode & PERMISSIONS)
+        temporary = staged.temporary_name()
+        if modified_ns is not None:
+            times = (modified_ns, modified_ns)
+            os.utime(temporary, ns=times, dir_fd=folder, follow_symlinks=False)
         try:
-            if stat.S_ISLNK(mode):
-                os.symlink(b"".join(content), temporary, dir_fd=folder)
-            else:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with open(os.open(temporary, flags, 0o600, dir_fd=folder), "wb") as file:
-                    file.writelines(content)
-                    os.fchmod(file.fileno(), mode & PERMISSIONS)
-            if modified_ns is not None:
-                times = (modified_ns, modified_ns)
-                os.utime(temporary, ns=times, dir_fd=folder, follow_symlinks=False)
-            try:
-                owner = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
-            except FileNotFoundError:
-                owner = os.fstat(folder)
-            give_to_owner(folder, temporary, owner)
-            last_check()
-            os.rename(temporary, leaf, src_dir_fd=folder, dst_dir_fd=folder)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(temporary, dir_fd=folder)
-            raise
+            owner = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+        except FileNotFoundError:
+            owner = os.fstat(folder)
+        give_to_owner(folder, temporary, owner)
+        last_check()
+        staged.commit(leaf)
 
 
 def remove(tree: Beneath, name: str, is_folder: bool = False) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from fumehood.agents.jsonrpc.framing import Message
 from fumehood.agents.servers.service import ToolService, explain
-from fumehood.cli.printing import one_line
 from fumehood.policies.errors import UsageError
+from fumehood.policies.escaping import printable
 
 Events = list[Message]
 
@@ -67,7 +67,7 @@ async def _data(service: ToolService, tool: str, arguments: Message) -> Message:
 
 
 def _table(headers: list[str], rows: list[Any]) -> Message:
-    cells = [[one_line(cell) for cell in row] for row in rows]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     return {"kind": "table", "headers": headers, "rows": cells}
 
 

@@ -160,7 +160,7 @@ class Command:
             self.typing.flush()
         self._left_processes = bool(exit and exit.has_leftovers)
         ending = self._judge(exit)
-        if exit and self.sandbox.workspace.is_unsettled:
+        if exit and self.sandbox.workspace.needs_sync:
             in_background(self._end_once_settled(ending))
         else:
             self._end(ending)

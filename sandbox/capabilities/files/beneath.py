@@ -9,6 +9,7 @@ from fumehood.capabilities.files.entries import Entry
 
 _PATH_ONLY: int = getattr(os, "O_PATH", 0)  # macOS lacks it, so there a folder must be readable
 _FOLDER = _PATH_ONLY | os.O_DIRECTORY
+_DEEP = 16  # levels; with a call for each, walking a much deeper tree would take minutes
 
 
 def reachable(fd: int) -> str | int:
@@ -32,6 +33,11 @@ class Beneath:
 
     def open_folder(self, name: str, make: bool = False) -> int:
         """Raises NotADirectoryError at a link."""
+        if not make and name.count("/") > _DEEP:
+            from fumehood.runtimes.hostfs import openat2  # noqa: PLC0415 (it loads ctypes)
+
+            if (fd := openat2.open_without_links(self._fd, name.lstrip("/"), _FOLDER)) is not None:
+                return fd
         fd = os.dup(self._fd)
         for part in filter(None, name.split("/")):
             try:

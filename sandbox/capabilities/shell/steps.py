@@ -215,7 +215,7 @@ class SteppedShell(ShellSession):
         if (overrun := self.channel.step_overrun) is not None and step.deadline:
             step.stopped_for = "timeout"  # the guest ended it, while the holder was stalled
             duration = min(duration, step.deadline + GUEST_DELAY_SECONDS + overrun - step.began)
-        if self.sandbox.workspace.is_unsettled:
+        if self.sandbox.workspace.needs_sync:
             await despite_cancellation(self.sandbox.workspace.after_command())
         if self._step is not step and self._last:  # another waiter got there first
             return self._last

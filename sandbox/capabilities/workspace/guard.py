@@ -82,7 +82,7 @@ class WorkspaceGuard:
             await self._sharing.before_command()
 
     @property
-    def is_unsettled(self) -> bool:
+    def needs_sync(self) -> bool:
         """Whether a command that ends now must wait for `after_command`."""
         return self._sharing is not None and self._sharing.needs_sync
 

@@ -5,19 +5,17 @@ import threading
 import weakref
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from fumehood.base.settings.locations import configured_state_dir
 from fumehood.policies.errors import StateError
 from fumehood.state import space
-from fumehood.state.registry.database import Database, Work
+from fumehood.state.registry.database import Database
 from fumehood.state.spool import Spool
 
 if TYPE_CHECKING:
     from fumehood.base.results import StreamName
     from fumehood.state.audit.log import AuditLog
-
-T = TypeVar("T")
 
 
 class StateFolder:
@@ -52,11 +50,6 @@ class StateFolder:
 
     def spool(self, pid: int, stream: "StreamName") -> Spool:
         return Spool(f"{self._output}/{pid}.{stream}")
-
-    async def write_from_hub(self, work: Work[T]) -> tuple[T, bool]:
-        from fumehood.state import hub_writes  # noqa: PLC0415
-
-        return await hub_writes.write(self.db, work)
 
 
 _open: "weakref.WeakValueDictionary[Path, StateFolder]" = weakref.WeakValueDictionary()

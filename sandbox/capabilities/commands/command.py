@@ -19,6 +19,7 @@ from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.guest import wire
+from fumehood.state import hub_writes
 from fumehood.state.audit.recorder import Recorder
 from fumehood.state.audit.typing_record import TypingRecord
 from fumehood.state.folder import StateFolder
@@ -26,7 +27,6 @@ from fumehood.state.registry import processes
 from fumehood.state.registry.database import BusyError
 from fumehood.state.spool import SpoolWriter
 
-_RETRY_SECONDS = 2.0
 _LATE_SECONDS = 0.1  # an ending that is read this late was waiting while the holder was stalled
 _NO_ROOM = {
     errno.EAGAIN: Blocked("processes", "the sandbox's process table is full", "limits.processes"),
@@ -182,7 +182,7 @@ class Command:
         try:
             self.sandbox.store.db.write_now(lambda db: processes.end(db, self.pid, ending, stored))
         except (BusyError, StateError):
-            in_background(self._record_with_retries(ending))
+            in_background(self._record_late(ending))
         else:
             self.ending = ending
 
@@ -235,26 +235,20 @@ class Command:
     def stored_bytes(self) -> int:
         return self.spools[1].stored + self.spools[2].stored
 
-    async def _record_with_retries(self, ending: Ending) -> None:
-        """On a full disk the caller still gets the result, and the row follows when it can."""
-        stored, write = self._recorded_bytes, self.sandbox.store.write_from_hub
-        while True:
-            try:
-                await write(lambda db: processes.end(db, self.pid, ending, stored))
-                break
-            except StateError as error:
-                if not self.ending:
-                    logging.getLogger("fumehood").warning("process %d ended: %s", self.pid, error)
-            finally:
-                self.ending = ending
-                self.channel.changed.notify()
-            await asyncio.sleep(_RETRY_SECONDS)
-        self._forget_if_over()
+    async def _record_late(self, ending: Ending) -> None:
+        """If the registry is locked or full, the caller still gets the result. The row follows."""
+        work = processes.End(self.pid, ending, self._recorded_bytes)
+        try:
+            await hub_writes.write_eventually(self.sandbox.store.db, self.pid, work)
+        finally:
+            self.ending = ending
+            self.channel.changed.notify()
+            self._forget_if_over()
 
     async def _record_late_output(self, stored: int) -> None:
         try:
-            await self.sandbox.store.write_from_hub(
-                lambda db: processes.note_stored(db, self.pid, stored)
+            await hub_writes.write(
+                self.sandbox.store.db, lambda db: processes.note_stored(db, self.pid, stored)
             )
         except StateError as error:
             logging.getLogger("fumehood").warning("process %d: %s", self.pid, error)

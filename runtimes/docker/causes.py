@@ -1,5 +1,6 @@
 """The wording of an engine's failures."""
 
+from fumehood.policies.escaping import one_line
 from fumehood.runtimes.adapter import Cause, RuntimeUnavailableError
 
 _MAX_QUOTE = 600
@@ -11,5 +12,4 @@ def cannot_start(runtime: str, detail: str, fix: str) -> RuntimeUnavailableError
 
 def quoted(text: object) -> str:
     """A text on one printable line: a registry or a sandbox may have written it."""
-    line = " ".join(str(text).split())[-_MAX_QUOTE:]
-    return "".join(c if c.isprintable() else "?" for c in line)
+    return one_line(text)[-_MAX_QUOTE:]

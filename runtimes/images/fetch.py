@@ -13,17 +13,17 @@ from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Contents, variables
 from fumehood.runtimes.images.manifests import ImageParts
 from fumehood.runtimes.images.reference import Reference
-from fumehood.runtimes.images.store import Entry, Store
+from fumehood.runtimes.images.store import ImageStore, StoredImage
 
 
-def from_registry(store: Store, reference: Reference) -> Entry:
+def from_registry(store: ImageStore, reference: Reference) -> StoredImage:
     from fumehood.runtimes.images.registry import open_remote  # noqa: PLC0415 (requests)
 
     with open_remote(reference) as parts:
         return install(store, parts, str(reference))
 
 
-def from_packed(store: Store, path: str, name: str | None, stamp: str = "") -> Entry:
+def from_packed(store: ImageStore, path: str, name: str | None, stamp: str = "") -> StoredImage:
     """Import a layout or an archive. With no `name`, use the first that it was saved with."""
     with archives.open_packed(path) as parts:
         if not name and not parts.names:
@@ -31,7 +31,7 @@ def from_packed(store: Store, path: str, name: str | None, stamp: str = "") -> E
         return install(store, parts, name or str(Reference.parse(parts.names[0])), stamp)
 
 
-def from_root(store: Store, path: str, name: str | None) -> Entry:
+def from_root(store: ImageStore, path: str, name: str | None) -> StoredImage:
     if not name:
         raise unnamed()
     with store.staging_folder() as staging, archives.open_root(path, staging) as parts:
@@ -42,8 +42,10 @@ def unnamed() -> ImageError:
     return ImageError("it has no name of its own. Fix: give one after the path")
 
 
-def install(store: Store, parts: ImageParts, name: str, stamp: str = "") -> Entry:
-    entry = Entry(name, parts.digest, manifests.digest_of(parts.config).partition(":")[2], stamp)
+def install(store: ImageStore, parts: ImageParts, name: str, stamp: str = "") -> StoredImage:
+    entry = StoredImage(
+        name, parts.digest, manifests.digest_of(parts.config).partition(":")[2], stamp
+    )
     if not store.add_name(entry):
         with store.staging_folder() as staging:
             folder = staging / "image"

@@ -10,7 +10,7 @@ from fumehood.policies.paths import within
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.reference import Reference, is_path, stored_name
-from fumehood.runtimes.images.store import Entry, Store
+from fumehood.runtimes.images.store import ImageStore, StoredImage
 
 _SHORT_DIGEST = r"(?:sha256:)?([0-9a-f]{12,64})"
 
@@ -21,7 +21,7 @@ def acquire(image: str, state_dir: Path) -> Image:
     with _errors_naming(image):
         if is_path(image) and _is_root_folder(name, state_dir):
             return Image(name)
-        store = Store(state_dir)
+        store = ImageStore(state_dir)
         stamp = _stamp(name) if is_path(image) else ""
         if found := store.use(name, stamp):
             return found
@@ -40,7 +40,7 @@ def acquire(image: str, state_dir: Path) -> Image:
             return found
 
 
-def pull(image: str, state_dir: Path) -> Entry:
+def pull(image: str, state_dir: Path) -> StoredImage:
     """Fetch an image from its registry, even if its name is stored."""
     from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
 
@@ -48,11 +48,11 @@ def pull(image: str, state_dir: Path) -> Entry:
         if is_path(image):
             raise ImageError("it is a path. Fix: use `fumehood image import`")
     reference = Reference.parse(image)
-    with _errors_naming(image), (store := Store(state_dir)).fetching(str(reference)):
+    with _errors_naming(image), (store := ImageStore(state_dir)).fetching(str(reference)):
         return fetch.from_registry(store, reference)
 
 
-def import_path(path: str, name: str | None, state_dir: Path) -> Entry:
+def import_path(path: str, name: str | None, state_dir: Path) -> StoredImage:
     from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
 
     real = os.path.realpath(path)
@@ -61,14 +61,14 @@ def import_path(path: str, name: str | None, state_dir: Path) -> Entry:
         if reference.digest or is_path(name):
             raise ImageError(f"{name!r} cannot name an import. Fix: write name[:TAG]")
         name = str(reference)
-    with _errors_naming(path), (store := Store(state_dir)).fetching(name or real):
+    with _errors_naming(path), (store := ImageStore(state_dir)).fetching(name or real):
         read = fetch.from_root if _is_root_folder(real, state_dir) else fetch.from_packed
         return read(store, real, name)
 
 
-def remove(image: str, state_dir: Path) -> list[Entry]:
+def remove(image: str, state_dir: Path) -> list[StoredImage]:
     """Remove by name, or by 12 or more digits of a digest. Files stay while they are in use."""
-    store, name = Store(state_dir), stored_name(image)
+    store, name = ImageStore(state_dir), stored_name(image)
     entries = store.entries()
     chosen = [entry for entry in entries if entry.name == name]
     if not chosen and (digits := re.fullmatch(_SHORT_DIGEST, image)):

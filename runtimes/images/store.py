@@ -29,7 +29,7 @@ _FORMAT = "v1"
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredImage:
     """A name in the store, and the image that it stands for."""
 
     name: str
@@ -39,7 +39,7 @@ class Entry:
     stored: float = field(default_factory=time.time)
 
 
-class Store:
+class ImageStore:
     """The image store of one state folder."""
 
     def __init__(self, state_dir: Path) -> None:
@@ -49,11 +49,11 @@ class Store:
         for part in ("names", "roots", "partial", "locks"):
             (self._folder / part).mkdir(parents=True, exist_ok=True)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[StoredImage]:
         found = map(_read_entry, (self._folder / "names").iterdir())
         return sorted(filter(None, found), key=lambda entry: entry.name)
 
-    def find(self, name: str) -> Entry | None:
+    def find(self, name: str) -> StoredImage | None:
         return _read_entry(self._keyed("names", name))
 
     def contents(self, root_id: str) -> Contents | None:
@@ -97,14 +97,14 @@ class Store:
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             yield folder
 
-    def add_name(self, entry: Entry) -> bool:
+    def add_name(self, entry: StoredImage) -> bool:
         """Give a name to an image that is already unpacked. False if it is not."""
         with _locked(self._folder, fcntl.LOCK_EX):
             if is_here := self._root(entry.root_id).exists():
                 self._write(entry)
             return is_here
 
-    def add(self, entry: Entry, folder: Path, contents: Contents) -> None:
+    def add(self, entry: StoredImage, folder: Path, contents: Contents) -> None:
         """Take over `folder`, which lies in a staging folder and contains `root`."""
         with (folder / "image.json").open("w") as file:
             json.dump(asdict(contents), file)
@@ -134,12 +134,12 @@ class Store:
                     ):
                         folder.rename(trash / folder.name)
 
-    def _sweep_if_dropped(self, entry: Entry) -> None:
+    def _sweep_if_dropped(self, entry: StoredImage) -> None:
         with contextlib.suppress(OSError):  # a later sweep tries again
             if self.find(entry.name) != entry:
                 self.sweep()
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: StoredImage) -> None:
         draft = self._folder / "name.new"
         draft.write_text(json.dumps(asdict(entry)))
         draft.replace(self._keyed("names", entry.name))
@@ -151,9 +151,9 @@ class Store:
         return self._folder / kind / hashlib.sha256(os.fsencode(name)).hexdigest()
 
 
-def _read_entry(path: Path) -> Entry | None:
+def _read_entry(path: Path) -> StoredImage | None:
     try:
-        return Entry(**json.loads(path.read_bytes()))
+        return StoredImage(**json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
         return None
 

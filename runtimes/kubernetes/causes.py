@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fumehood.policies.escaping import printable
+from fumehood.policies.escaping import one_line
 from fumehood.runtimes.adapter import Cause, RuntimeUnavailableError
 
 Pod = dict[str, Any]
@@ -43,7 +43,7 @@ class ClusterError(RuntimeUnavailableError):
 
 def cause_of(detail: str, fix: str = "") -> Cause:
     """The detail is cut short and made printable, because a command may have written it."""
-    return Cause(printable(" ".join(detail.split())[:_MAX_DETAIL]).rstrip(".:"), fix)
+    return Cause(one_line(detail)[:_MAX_DETAIL].rstrip(".:"), fix)
 
 
 def of_refusal(status: int, reason: str, message: str) -> ClusterError:

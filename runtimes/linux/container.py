@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 
+from fumehood.policies.escaping import one_line
 from fumehood.policies.report import EnforcementReport
 from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.linux import causes, leftovers
@@ -81,4 +82,4 @@ def log_tail(site: Site) -> str:
             text = log.read(_LOG_TAIL_BYTES).decode(errors="replace")
     except OSError:
         return ""
-    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
+    return one_line(text)

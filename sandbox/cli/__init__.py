@@ -1,1 +1,1 @@
-"""The `fumehood` command. Each file imports what is heavy only when its command runs."""
+"""The `fumehood` command. A command's file is imported only when that command runs."""

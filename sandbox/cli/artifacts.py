@@ -1,21 +1,19 @@
 """What a command leaves behind: `--diff`, and `--collect GLOB --out DIR`."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from fumehood.cli.printing import STDOUT, one_line, print_bytes, say
+from fumehood.capabilities.files.globs import Glob
+from fumehood.cli.printing import STDOUT, print_bytes, say
 from fumehood.policies.errors import UsageError
+from fumehood.policies.escaping import escape_controls, one_line
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
     from fumehood.base.settings.resolved import Settings
-
-# Control characters, text direction overrides and bytes that are not UTF-8.
-_UNSAFE_ON_A_TERMINAL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]"
 
 collect_option = click.option(
     "--collect",
@@ -35,7 +33,7 @@ def tracking_changes(settings: "Settings") -> "Settings":
 def print_diff(patch: str, is_mid_line: bool = False) -> None:
     """Exact, except on a terminal: there nothing may hide from the reader, or act."""
     if os.isatty(STDOUT):
-        patch = re.sub(_UNSAFE_ON_A_TERMINAL, lambda found: ascii(found[0])[1:-1], patch)
+        patch = escape_controls(patch)
     if patch:
         print_bytes(b"\n" * is_mid_line + patch.encode(errors="surrogateescape"))
 
@@ -46,8 +44,6 @@ def prepare_collection(globs: Sequence[str], out: str | None) -> None:
         raise click.UsageError("--collect GLOB and --out DIR go together; give both")
     if not out:
         return
-    from fumehood.capabilities.files.globs import Glob
-
     for glob in globs:
         Glob(glob)
     try:

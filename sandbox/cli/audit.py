@@ -2,20 +2,24 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from importlib.metadata import version
+from typing import Any
 
 import click
 
+from fumehood.base.settings.config import SandboxConfig
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_table, print_text, say
+from fumehood.policies.audit import sources
+from fumehood.policies.audit.findings import Finding, judge, ranked
+from fumehood.policies.audit.loosening import loosened
 from fumehood.policies.audit.model import Source
 from fumehood.policies.audit.rules import SEVERITIES, STANDARDS
+from fumehood.policies.audit.sarif import to_sarif
 from fumehood.policies.errors import PolicyError, UsageError
+from fumehood.policies.escaping import printable
+from fumehood.policies.model import Policy
 from fumehood.policies.pinning import explain_preset_change
-
-if TYPE_CHECKING:
-    from fumehood.policies.audit.findings import Finding
-    from fumehood.policies.model import Policy
 
 CLEAN, FOUND, UNREADABLE = 0, 1, 2
 JSON_VERSION = 1
@@ -26,13 +30,11 @@ NEVER = "never"
 class _Audit:
     sources: list[Source] = field(default_factory=list)
     old: Source | None = None
-    findings: "list[Finding]" = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
     def read(self, name: str, options: SandboxOptions | None = None) -> Source | None:
-        from fumehood.policies.audit import sources
-
-        def effective(policy: "Policy") -> "Policy":
+        def effective(policy: Policy) -> Policy:
             if options is None:
                 return policy
             alone = replace(options, policy=None, workspace=None, no_workspace=True)
@@ -45,13 +47,10 @@ class _Audit:
         try:
             return sources.read(name, effective)
         except PolicyError as error:
-            self.errors.append(_plain(str(error).replace("\n", " ")))
+            self.errors.append(printable(str(error).replace("\n", " ")))
             return None
 
     def judge(self, standards: tuple[str, ...]) -> None:
-        from fumehood.policies.audit.findings import judge, ranked
-        from fumehood.policies.audit.loosening import loosened
-
         subjects = [subject for source in self.sources for subject in source.subjects]
         if not subjects and not self.errors:
             self.errors.append("nothing here describes a container. Give the workloads too")
@@ -123,8 +122,6 @@ def audit(
 
 
 def _names(files: tuple[str, ...], options: SandboxOptions) -> list[str]:
-    from fumehood.base.settings.config import SandboxConfig
-
     names = [*files, *([] if options.policy is None else [options.policy])]
     return list(dict.fromkeys(names)) or [str(SandboxConfig().policy)]
 
@@ -136,10 +133,6 @@ def _print(result: _Audit, form: str | None, standards: tuple[str, ...], code: i
         "against": result.old and _described(result.old),
     }
     if form == "sarif":
-        from importlib.metadata import version
-
-        from fumehood.policies.audit.sarif import to_sarif
-
         print_json(to_sarif(result.findings, result.errors, scope, version("fumehood")))
     elif form == "json":
         findings = [finding.to_dict() for finding in result.findings]
@@ -151,14 +144,23 @@ def _print(result: _Audit, form: str | None, standards: tuple[str, ...], code: i
 
 
 def _described(source: Source) -> dict[str, Any]:
-    return {"file": _plain(source.name), "subjects": len(source.subjects), "digest": source.digest}
+    return {
+        "file": printable(source.name),
+        "subjects": len(source.subjects),
+        "digest": source.digest,
+    }
 
 
-def _print_findings(findings: "list[Finding]") -> None:
+def _print_findings(findings: list[Finding]) -> None:
     if not findings:
         return
     rows = (
-        (f.severity, f.rule.id, f"{_plain(f.place.file)}:{f.place.line}", f"{f.subject}: {f.found}")
+        (
+            f.severity,
+            f.rule.id,
+            f"{printable(f.place.file)}:{f.place.line}",
+            f"{f.subject}: {f.found}",
+        )
         for f in findings
     )
     print_table(("SEVERITY", "ID", "WHERE", "FOUND"), rows)
@@ -170,7 +172,7 @@ def _print_findings(findings: "list[Finding]") -> None:
 def _print_summary(result: _Audit) -> None:
     for source in (result.old, *result.sources):
         if source and source.digest:
-            print_text(f"digest: {source.digest}  {_plain(source.name)}")
+            print_text(f"digest: {source.digest}  {printable(source.name)}")
     counts = Counter(finding.severity for finding in result.findings)
     found = ", ".join(f"{count} {severity}" for severity, count in counts.items())
     if result.errors:
@@ -179,9 +181,3 @@ def _print_summary(result: _Audit) -> None:
         print_text(f"findings: {found}")
     else:
         print_text("clean: nothing is loosened" if result.old else "clean: no findings")
-
-
-def _plain(text: str) -> str:
-    from fumehood.policies.escaping import printable
-
-    return printable(text)

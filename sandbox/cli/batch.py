@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from fumehood.agents.batch import outputs
+from fumehood.agents.batch import outputs, reading, reports, runner
 from fumehood.api.pool import worker_count
 from fumehood.cli import artifacts
 from fumehood.cli.foreground import PASSED_ON, handling, leave
@@ -57,8 +57,6 @@ def batch(
     Writes to the workspace are thrown away. It exits with 0 if every line succeeds, else 1.
     """
     # They are slow to load, and Ctrl-C meanwhile must find the earlier results withdrawn.
-    from fumehood.agents.batch import reading, reports, runner  # noqa: PLC0415
-
     if options.forward:
         raise UsageError("a batch's sandboxes cannot share a port; remove --forward")
     sandboxes = worker_count("--jobs", jobs)

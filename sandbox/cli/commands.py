@@ -9,38 +9,39 @@ import click
 
 from fumehood.cli.printing import FAILED, say
 
-# A command's words, and its "module:function" in this package. A group's words start with its name.
+# A command's words, its "module:function" in this package, and its line in --help, which so needs
+# to load no command. A group's commands start with the group's name.
 COMMANDS = {
-    "run": "run:run",
-    "shell": "shell:shell",
-    "create": "sandboxes:create",
-    "exec": "execute:execute",
-    "ls": "sandboxes:ls",
-    "cp": "transfer:cp",
-    "diff": "transfer:diff",
-    "apply": "transfer:apply",
-    "held": "held:held",
-    "rm": "sandboxes:rm",
-    "ps": "processes:ps",
-    "logs": "processes:logs",
-    "wait": "processes:wait",
-    "kill": "processes:kill",
-    "stats": "processes:stats",
-    "gc": "sandboxes:gc",
-    "log": "log:log",
-    "batch": "batch:batch",
-    "policy show": "policy:show",
-    "policy check": "policy:check",
-    "policy audit": "audit:audit",
-    "policy verify": "verify:verify",
-    "image pull": "image:pull",
-    "image import": "image:import_",
-    "image ls": "image:ls",
-    "image rm": "image:rm",
-    "serve mcp": "serve:mcp",
-    "serve tau": "serve:tau",
-    "serve synaps": "serve:synaps",
-    "doctor": "doctor:doctor",
+    "run": ("run:run", "Run one command in a new sandbox."),
+    "shell": ("shell:shell", "Open an interactive shell in a sandbox."),
+    "create": ("sandboxes:create", "Start a sandbox that lasts until it is removed or idle."),
+    "exec": ("execute:execute", "Run a command in a detached sandbox."),
+    "ls": ("sandboxes:ls", "List sandboxes."),
+    "cp": ("transfer:cp", "Copy a file or folder into or out of a sandbox."),
+    "diff": ("transfer:diff", "Print a sandbox's changes as a patch."),
+    "apply": ("transfer:apply", "Write a sandbox's changes to the host's workspace."),
+    "held": ("held:held", "Review the files that the host would run and that commands wrote."),
+    "rm": ("sandboxes:rm", "End detached sandboxes."),
+    "ps": ("processes:ps", "List running processes."),
+    "logs": ("processes:logs", "Print a process's stdout and stderr."),
+    "wait": ("processes:wait", "Wait for a process to end, and exit with its code."),
+    "kill": ("processes:kill", "Signal a process and everything that it started."),
+    "stats": ("processes:stats", "Show what a process or a sandbox uses."),
+    "gc": ("sandboxes:gc", "Clear away what dead programs left, and old records."),
+    "log": ("log:log", "Show the audit log, or verify it."),
+    "batch": ("batch:batch", "Run a file of tool calls, each in a fresh sandbox."),
+    "policy show": ("policy:show", "Print the effective policy."),
+    "policy check": ("policy:check", "Check that a policy is valid and fits this host."),
+    "policy audit": ("audit:audit", "Find what policies and containers leave open."),
+    "policy verify": ("verify:verify", "Try each control in a real sandbox."),
+    "image pull": ("image:pull", "Fetch an image from a registry."),
+    "image import": ("image:import_", "Store a root folder, an OCI layout or an archive."),
+    "image ls": ("image:ls", "List the stored images."),
+    "image rm": ("image:rm", "Remove images, by name or digest."),
+    "serve mcp": ("serve:mcp", "Serve the Model Context Protocol."),
+    "serve tau": ("serve:tau", "Be a plugin of tau."),
+    "serve synaps": ("serve:synaps", "Be an extension of synaps."),
+    "doctor": ("doctor:doctor", "Start each runtime, and say how to mend those that fail."),
 }
 GROUPS = {
     "policy": "Read, check, audit and verify policies.",
@@ -62,13 +63,19 @@ class LazyGroup(click.Group):
         )
         return list(dict.fromkeys(name.split()[0] for name in own))
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        summaries = GROUPS | {words: summary for words, (_, summary) in COMMANDS.items()}
+        rows = [(name, summaries[self._prefix + name]) for name in self.list_commands(ctx)]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         words = self._prefix + cmd_name
         if words in GROUPS:
             return LazyGroup(cmd_name, prefix=f"{words} ", help=GROUPS[words])
         if words not in COMMANDS:
             return None
-        module, _, function = COMMANDS[words].partition(":")
+        module, _, function = COMMANDS[words][0].partition(":")
         command: click.Command = getattr(
             importlib.import_module(f"fumehood.cli.{module}"), function
         )
@@ -79,7 +86,7 @@ class LazyGroup(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         names = self.list_commands(ctx)
         if args[0] not in names and not ctx.resilient_parsing:
-            from fumehood.policies.document import suggest
+            from fumehood.policies.document import suggest  # noqa: PLC0415 (it loads a parser)
 
             ctx.fail(f"{args[0]!r:.60} is not a command. {suggest(args[0], names)}")
         return super().resolve_command(ctx, args)

@@ -73,7 +73,7 @@ def run_in(
 
 
 def _process(store: StateFolder, pid: int, holder: Holder) -> "Process":
-    from fumehood.api.process import AsyncProcess
-    from fumehood.api.sync_process import Process
+    from fumehood.api.process import AsyncProcess  # noqa: PLC0415
+    from fumehood.api.sync_process import Process  # noqa: PLC0415
 
     return Process(AsyncProcess(store, pid, None, holder))

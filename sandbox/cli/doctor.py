@@ -2,6 +2,7 @@
 
 import click
 
+from fumehood.cli.checks.doctor import diagnose
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_table
 
@@ -14,8 +15,6 @@ def doctor(options: SandboxOptions, as_json: bool) -> int:
 
     Exits with 1 if the chosen runtime cannot run the policy; for auto, if none can.
     """
-    from fumehood.cli.checks.doctor import diagnose
-
     config, _ = options.resolve()
     checks = diagnose(config)
     ok = any(check.ok for check in checks if config.runtime in ("auto", check.runtime))

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from fumehood.cli.printing import FAILED, one_line, say
+from fumehood.cli.printing import FAILED, say
 from fumehood.cli.streams import OwnInput, OwnOutput
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.escaping import one_line
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext

@@ -9,8 +9,9 @@ from fumehood.api.sync_changes import HeldChanges
 from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
-from fumehood.cli.printing import one_line, print_json, print_text, say
+from fumehood.cli.printing import print_json, print_text, say
 from fumehood.policies.errors import UsageError
+from fumehood.policies.escaping import one_line, short_list
 from fumehood.policies.paths import within, within_any
 from fumehood.state.folder import StateFolder, default_store
 from fumehood.state.registry import held as held_files
@@ -80,7 +81,7 @@ def _refuse_unreviewed(store: StateFolder, changes: HeldChanges, paths: tuple[st
         return
     chosen = changes.aio.digests(paths or None)
     if unseen := [os.path.relpath(path) for path in chosen if shown.get(path) != chosen[path]]:
-        listed = ", ".join(map(ascii, unseen[:10])) + ", ..." * (len(unseen) > 10)
+        listed = short_list(unseen)
         raise UsageError(
             f"nothing was applied: the last --diff did not show this version of {listed}. "
             "Look at it with `fumehood held --diff`, and then apply."

@@ -2,14 +2,15 @@
 
 import time
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
+from fumehood.base.settings.locations import configured_state_dir
 from fumehood.cli.options import json_option
-from fumehood.cli.printing import one_line, print_json, print_table, print_text
+from fumehood.cli.printing import print_json, print_table, print_text
+from fumehood.policies.escaping import one_line
 from fumehood.runtimes.images import library
-from fumehood.runtimes.images.store import Entry, Store
+from fumehood.runtimes.images.store import ImageStore, StoredImage
 
 _SHORT_DIGEST_LENGTH = len("sha256:") + 12
 
@@ -19,7 +20,7 @@ _SHORT_DIGEST_LENGTH = len("sha256:") + 12
 @json_option
 def pull(reference: str, as_json: bool) -> None:
     """Fetch an image from a registry, or bring its tag up to date."""
-    _print_stored(library.pull(reference, _state_dir()), as_json)
+    _print_stored(library.pull(reference, configured_state_dir()), as_json)
 
 
 @click.command("import")
@@ -31,14 +32,14 @@ def import_(path: str, name: str | None, as_json: bool) -> None:
 
     NAME defaults to the one that the image was saved with.
     """
-    _print_stored(library.import_path(path, name, _state_dir()), as_json)
+    _print_stored(library.import_path(path, name, configured_state_dir()), as_json)
 
 
 @click.command()
 @json_option
 def ls(as_json: bool) -> None:
     """List the stored images."""
-    store = Store(_state_dir())
+    store = ImageStore(configured_state_dir())
     images = [(e, contents) for e in store.entries() if (contents := store.contents(e.root_id))]
     if as_json:
         print_json([{**_plain(entry), **asdict(contents)} for entry, contents in images])
@@ -60,21 +61,15 @@ def ls(as_json: bool) -> None:
 def rm(images: tuple[str, ...]) -> None:
     """Remove images, by name or digest. Sandboxes that run on one keep it until they close."""
     for image in images:
-        for entry in library.remove(image, _state_dir()):
+        for entry in library.remove(image, configured_state_dir()):
             print_text(one_line(entry.name))
 
 
-def _state_dir() -> Path:
-    from fumehood.base.settings.config import SandboxConfig
-
-    return SandboxConfig().state_dir
-
-
-def _plain(entry: Entry) -> dict[str, object]:
+def _plain(entry: StoredImage) -> dict[str, object]:
     return {"name": entry.name, "digest": entry.digest, "stored": entry.stored}
 
 
-def _print_stored(entry: Entry, as_json: bool) -> None:
+def _print_stored(entry: StoredImage, as_json: bool) -> None:
     if as_json:
         print_json(_plain(entry))
     else:

@@ -10,8 +10,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
+from fumehood.base.settings.cache import cached_settings
 from fumehood.cli.printing import STDERR, say
 from fumehood.policies.errors import PolicyError, UsageError
+from fumehood.policies.units import parse_duration
+from fumehood.runtimes.host.homes import all_homes
+from fumehood.state.folder import default_store
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
@@ -81,8 +85,6 @@ class SandboxOptions:
 
     def settings(self, **fixed: bool) -> "Settings":
         """As `resolve`, but as plain data. Settings that were checked before load no pydantic."""
-        from fumehood.base.settings.cache import cached_settings  # noqa: PLC0415 - only for `run`
-        from fumehood.state.folder import default_store  # noqa: PLC0415 - as above
 
         def check() -> "Settings":
             from fumehood.base.settings.config import settings_of  # noqa: PLC0415 - loads pydantic
@@ -171,8 +173,6 @@ def sandbox_options(command: Callable[..., int | None]) -> Callable[..., int | N
 def duration(flag: str, text: str | None) -> float | None:
     if text is None:
         return None
-    from fumehood.policies.units import parse_duration
-
     try:
         return parse_duration(text)
     except ValueError as error:
@@ -187,8 +187,6 @@ def _ports(text: str) -> tuple[int, int]:
 
 
 def _current_folder() -> Path | None:
-    from fumehood.runtimes.host.homes import all_homes
-
     try:
         here = Path.cwd()
     except FileNotFoundError:

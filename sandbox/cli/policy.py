@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fumehood.base.settings.config import settings_of
+from fumehood.base.settings.prepare import prepare, refuse_unapproved
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_text, say
 from fumehood.policies.errors import PolicyError, StartError, UsageError
+from fumehood.policies.secret_hosts import unsendable_secrets
 
 if TYPE_CHECKING:
     from fumehood.policies.model import Policy
@@ -27,8 +30,6 @@ def with_policy(options: SandboxOptions, named: str | None) -> SandboxOptions:
 @policy_argument
 def show(options: SandboxOptions, named: str | None, as_json: bool) -> None:
     """Print the effective policy, as a file that needs no other."""
-    from fumehood.base.settings.prepare import refuse_unapproved
-
     config, policy = with_policy(options, named).resolve()
     refuse_unapproved(config, policy)
     if as_json:
@@ -46,9 +47,6 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
 
     Starts nothing. Exits with 1 if it is not valid.
     """
-    from fumehood.base.settings.config import settings_of
-    from fumehood.base.settings.prepare import prepare
-
     digest = problem = None
     warnings = []
     try:
@@ -71,8 +69,6 @@ def check(options: SandboxOptions, named: str | None, as_json: bool) -> int:
 
 
 def _warnings(policy: "Policy") -> list[str]:
-    from fumehood.policies.secret_hosts import unsendable_secrets
-
     return [
         f"secrets.{name} is never sent, because network.allow matches none of its hosts. "
         "Add them there, with the same ports."

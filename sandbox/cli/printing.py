@@ -1,11 +1,14 @@
 """What fumehood itself prints: messages, JSON and tables."""
 
 import contextlib
+import json
 import os
 import select
 import signal
 import time
 from collections.abc import Iterable, Sequence
+
+from fumehood.policies.escaping import escape_controls, one_line
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 FAILED = 125  # fumehood's own failure, as opposed to a command's
@@ -22,12 +25,12 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def say(message: str) -> None:
-    """On stderr, without escape codes."""
-    from fumehood.base.text import clean
-
+    """Print a message of fumehood's own on stderr. Nothing in it can act on the terminal."""
     end = "\r\n" if os.isatty(STDERR) else "\n"  # the terminal may be in raw mode
     with contextlib.suppress(OSError):
-        write_all(STDERR, f"fumehood: {clean(message)}{end}".encode(errors="backslashreplace"))
+        write_all(
+            STDERR, f"fumehood: {escape_controls(message)}{end}".encode(errors="backslashreplace")
+        )
 
 
 def print_text(text: str) -> None:
@@ -43,16 +46,7 @@ def print_bytes(data: bytes) -> None:
 
 
 def print_json(value: object) -> None:
-    import json
-
     print_text(json.dumps(value, indent=2 if os.isatty(STDOUT) else None))
-
-
-def one_line(value: object) -> str:
-    """Safe to show, whoever wrote it."""
-    from fumehood.base.text import clean
-
-    return " ".join(clean(str(value).replace("\r", " ")).split())
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
+from fumehood.api.sync_context import SandboxContext
 from fumehood.cli import artifacts
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
@@ -39,8 +40,6 @@ def run(
     """
     command = chosen_command(script, argv)
     with handling(PASSED_ON, leave):
-        from fumehood.api.sync_context import SandboxContext
-
         settings = options.settings(fresh_per_command=False)
         if diff:
             settings = artifacts.tracking_changes(settings)

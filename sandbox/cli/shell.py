@@ -1,16 +1,14 @@
 """`fumehood shell`."""
 
 import os
-from typing import TYPE_CHECKING
 
 import click
 
+from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.options import SandboxOptions, sandbox_options
 from fumehood.cli.printing import STDIN
-
-if TYPE_CHECKING:
-    from fumehood.api.sync_context import SandboxContext
+from fumehood.cli.terminal import Attached
 
 # $0 is the sandbox's own shell: bash, or sh where there is none.
 # An image's bashrc may set its own prompt, so the mark is put back once, after it has run.
@@ -30,8 +28,6 @@ def shell(options: SandboxOptions, name: str | None) -> int:
     It has no time limit unless you give --timeout. If stdin is not a terminal, it is the script.
     """
     with handling(PASSED_ON, leave):
-        from fumehood.api.sync_context import SandboxContext
-
         if name is not None:
             if options.any_given:
                 raise click.UsageError("give NAME or OPTIONS: a sandbox's are set when it is made")
@@ -43,11 +39,9 @@ def shell(options: SandboxOptions, name: str | None) -> int:
             return converse(box, policy.limits.timeout if options.timeout else None)
 
 
-def converse(box: "SandboxContext", timeout: float | None = None) -> int:
+def converse(box: SandboxContext, timeout: float | None = None) -> int:
     """Give the user a shell in `box` until it ends. Returns the exit code."""
     if os.isatty(STDIN):
-        from fumehood.cli.terminal import Attached
-
         foreground: Foreground = Attached()
         command = _INTERACTIVE
     else:

@@ -9,7 +9,8 @@ import click
 from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
-from fumehood.cli.printing import one_line, print_json, print_text, say
+from fumehood.cli.printing import print_json, print_text, say
+from fumehood.policies.escaping import one_line
 
 _INSIDE = re.compile(r"([A-Za-z0-9][A-Za-z0-9_.-]*):(.*)", re.DOTALL)
 

@@ -6,6 +6,8 @@ from dataclasses import astuple
 
 import click
 
+from fumehood.base.settings.prepare import refuse_unapproved
+from fumehood.cli.checks import verify as checks
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.policy import policy_argument, with_policy
 from fumehood.cli.printing import print_json, print_table, print_text
@@ -21,9 +23,6 @@ def verify(named: str | None, options: SandboxOptions, as_json: bool) -> int:
 
     Your workspace is not touched. Exits with 1 if a control fails or a probe breaks down.
     """
-    from fumehood.base.settings.prepare import refuse_unapproved
-    from fumehood.cli.checks import verify as checks
-
     if options.forward:
         raise UsageError("verify runs no server of yours; leave out --forward")
     config, policy = with_policy(options, named).resolve()

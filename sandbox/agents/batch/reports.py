@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from fumehood.agents.batch.runner import CallReport
 from fumehood.base.text import clean
+from fumehood.policies.escaping import one_line
 
 VERSION = 1
 _LINES_SHOWN = 20
@@ -88,7 +89,7 @@ def as_lines(reports: Sequence[CallReport]) -> Iterator[str]:
         call = report.call
         title = f"line {call.line}" + ("" if call.id is None else f" ({call.id})")
         cause = f"{report.duration:.2f} s" if report.status == "passed" else _cause(report)
-        yield f"{report.status:6} " + " ".join(clean(f"{title}: {cause}").split())
+        yield f"{report.status:6} " + one_line(clean(f"{title}: {cause}"))
         yield from (f"     | {line}" for line in _details(report))
     yield from _warnings(reports)
     yield ", ".join(f"{count} {status}" for status, count in counts(reports).items())

@@ -6,10 +6,9 @@ from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
 from fumehood.agents.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS
 from fumehood.base.text import decode, whole_characters
+from fumehood.policies.escaping import escape_controls
 
 _ENTRIES_SHOWN = 200
-# Shown as escapes rather than dropped, so that a model knows what a file really holds.
-_VISIBLE = {c: f"\\x{c:02x}" for c in (*range(32), *range(127, 160)) if chr(c) not in "\t\n\r"}
 
 
 class ReadFile(Arguments):
@@ -26,7 +25,8 @@ class FilePage(Reply):
 
     def as_text(self) -> str:
         more = f"\n[read on with offset={self.next_offset}]" if self.next_offset else ""
-        return self.content.translate(_VISIBLE) + more
+        # Escaped rather than dropped, so that a model knows what the file really holds.
+        return escape_controls(self.content, keep="\t\n\r") + more
 
 
 @tool("Read a page of a text file. Relative paths start at the workspace.", read_only=True)
@@ -79,7 +79,7 @@ async def list_files(context: ToolContext, arguments: ListFiles) -> FileRows:
     found, end = await context.box.files.list(arguments.path), arguments.offset + _ENTRIES_SHOWN
     entries = [
         FileRow(
-            name=decode(info.name.encode(errors="surrogateescape")).translate(_VISIBLE),
+            name=escape_controls(decode(info.name.encode(errors="surrogateescape")), keep=""),
             kind=info.kind,
             size=info.size,
             mode=f"{info.mode:o}",

@@ -6,6 +6,7 @@ import ssl
 from http.client import HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
+from fumehood.capabilities.network.authority import Authority
 from fumehood.cli.checks.canaries import Listener
 from fumehood.cli.checks.trial import (
     PATIENCE,
@@ -69,8 +70,6 @@ def _heard(trial: Trial, listener: Listener, path: str, token: str = "none") -> 
 
 def _heard_over_tls(trial: Trial, listener: Listener, token: str) -> str:
     """The probe program has no TLS, so this enters the proxy's port through a forward."""
-    from fumehood.capabilities.network.authority import Authority
-
     listener.tls = Authority(trial.canaries.token).context_for("127.0.0.1")  # trusted by nobody
     trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE

@@ -119,7 +119,7 @@ def test_a_killed_import_leaves_no_image_and_is_swept(state, tmp_path):
     path = saved(tmp_path / "app.tar", ONE)
     program = (
         "import os, sys, pathlib; from fumehood.runtimes.images import library, store\n"
-        "store.Store.add = lambda *_: os.kill(os.getpid(), 9)\n"
+        "store.ImageStore.add = lambda *_: os.kill(os.getpid(), 9)\n"
         "library.acquire(sys.argv[1], pathlib.Path(sys.argv[2]))"
     )
     assert subprocess.run([sys.executable, "-c", program, path, state]).returncode == -9

@@ -37,4 +37,5 @@ def test_doctor_judges_the_chosen_runtime(cli, tmp_path):
 
 def test_a_cell_cannot_act_on_the_terminal_or_forge_a_row(capfd):
     print_table(("A", "B"), [("x\x1b[2J\x1b]0;title\x07y", "one\ntwo\rthree")])
-    assert capfd.readouterr().out == "A   B\nxy  one two three\n"
+    _, row = capfd.readouterr().out.splitlines()
+    assert row == r"x\x1b[2J\x1b]0;title\x07y  one two three"

@@ -114,7 +114,13 @@ class Container(Protocol):
 
 
 class Runtime(Protocol):
-    """Starts containers. Each one is listed in `RUNTIMES` in select.py."""
+    """An adapter that starts containers. Pass one as `runtime=` to give it settings of its own.
+
+    Each of fumehood's own is listed in `RUNTIMES` in runtimes/select.py.
+
+    Attributes:
+        name: What reports and errors call it.
+    """
 
     name: str
 

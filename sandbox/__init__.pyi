@@ -100,3 +100,4 @@ from fumehood.policies.schema import SecretKeys as SecretKeys
 from fumehood.policies.schema import SecretPolicy as SecretPolicy
 from fumehood.runtimes.adapter import Runtime as Runtime
 from fumehood.state.registry.events import ProcessEvent as ProcessEvent
+from fumehood.policies.spec import WorkspaceMode as WorkspaceMode

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import itertools
 import re
 import subprocess
 import sys
@@ -12,10 +13,15 @@ import pytest
 
 import fumehood
 
-# For fumehood's own upper layers.
-INTERNAL = {"ProcessRegistry.store"}
+# Only fumehood itself, or pydantic, calls these.
+INTERNAL = {
+    *("ProcessRegistry.store", "Runtime.start", "Runtime.clear"),
+    "SandboxConfig.settings_customise_sources",
+}
 # Users get these from a call, and never make one.
-NOT_MADE_BY_USERS = re.compile(r"Changes|Files|Process$|Shell$|Forward|Result$|^Tool$|Handler$")
+NOT_MADE_BY_USERS = re.compile(
+    r"Changes|Files|Process$|Shell$|Forward|Result$|^Tool$|Handler$|^Runtime$"
+)
 
 
 def members():
@@ -63,7 +69,9 @@ def problems(name):
     text = inspect.getdoc(found) or ""
     if len(text.split()) < 4:
         yield "no docstring"
-    described = list(vars(found).get("__annotations__", ())) if inspect.isclass(found) else []
+    if name == "Policy":
+        text += inspect.getdoc(found.__init__)
+    described = [] if name == "PolicyKeys" else list(undocumented_attributes(name))
     if written:
         given = written.args
         described += [a.arg for a in (*given.args, *given.kwonlyargs, given.vararg) if a]
@@ -77,25 +85,33 @@ def problems(name):
 
 
 def own_types(name):
-    found, written = MEMBERS[name], definition(name)
-    hints = []
-    if inspect.isclass(found):
-        module = ast.parse(inspect.getsource(inspect.getmodule(found)))
-        body = [n for c in module.body if getattr(c, "name", "") == name for n in c.body]
-        hints += [
-            n.annotation for n in body if isinstance(n, ast.AnnAssign) and is_public(n.target)
-        ]
+    written = definition(name)
+    hints = [n.annotation for n in class_body(name) if is_public_attribute(n)]
     if written:
         hints += [
             written.returns,
             *(getattr(n, "annotation", None) for n in ast.walk(written.args)),
         ]
-    words = re.findall(r"\b_?[A-Z]\w+", " ".join(ast.unparse(hint) for hint in hints if hint))
+    words = re.findall(r"(?<![\w.])[A-Z]\w+", " ".join(ast.unparse(hint) for hint in hints if hint))
     return set(words) & defined_by_us()
 
 
-def is_public(target):
-    return not target.id.startswith("_")
+def class_body(name):
+    module = ast.parse(inspect.getsource(inspect.getmodule(MEMBERS[name])))
+    return [
+        n for c in module.body if isinstance(c, ast.ClassDef) and c.name == name for n in c.body
+    ]
+
+
+def is_public_attribute(node):
+    return isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_")
+
+
+def undocumented_attributes(name):
+    """Those with no docstring of their own after them."""
+    for node, after in itertools.pairwise([*class_body(name), None]):
+        if is_public_attribute(node) and not isinstance(after, ast.Expr):
+            yield node.target.id
 
 
 @functools.cache

@@ -47,6 +47,7 @@ class HeldChanges(Changes):
     """
 
     aio: AsyncHeldChanges
+    """Its async twin."""
 
     def __init__(self, aio: AsyncHeldChanges) -> None:
         super().__init__(aio)

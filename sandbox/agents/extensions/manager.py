@@ -13,7 +13,7 @@ from fumehood.agents.extensions.shapes import JsonObject, json_copy
 from fumehood.api import arguments
 from fumehood.api.arguments import AnyPath
 from fumehood.base.hub.bridge import off_loop, on_hub
-from fumehood.base.settings.config import RuntimeName, SandboxConfig
+from fumehood.base.settings.config import SandboxConfig
 from fumehood.policies.document import suggest
 from fumehood.policies.errors import UsageError
 from fumehood.policies.model import Policy
@@ -89,7 +89,7 @@ class AsyncLeaseManager:
         permissions: Collection[str] | None = None,
         settings: Mapping[str, Any] | None = None,
         memory: Sequence[JsonObject] = (),
-        runtime: RuntimeName | None = None,
+        runtime: str | None = None,
         image: AnyPath | None = None,
     ) -> AsyncLazyExtensionHandler:
         """Check and pin an extension's manifest. Nothing starts.

@@ -11,7 +11,7 @@ from fumehood.policies import values
 from fumehood.policies.document import Document, suggest
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
-from fumehood.policies.presets import PRESETS as PRESETS
+from fumehood.policies.presets import PRESETS
 from fumehood.policies.resolved import (
     NO_BASE,
     PolicyFile,

@@ -98,6 +98,6 @@ from fumehood.policies.schema import NetworkPolicy as NetworkPolicy
 from fumehood.policies.schema import PolicyKeys as PolicyKeys
 from fumehood.policies.schema import SecretKeys as SecretKeys
 from fumehood.policies.schema import SecretPolicy as SecretPolicy
+from fumehood.policies.spec import WorkspaceMode as WorkspaceMode
 from fumehood.runtimes.adapter import Runtime as Runtime
 from fumehood.state.registry.events import ProcessEvent as ProcessEvent
-from fumehood.policies.spec import WorkspaceMode as WorkspaceMode

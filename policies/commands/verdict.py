@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 from fumehood.policies.commands.calls import Call, Deadline, Script, Step, Unknown, Word
 from fumehood.policies.commands.matching import Match, parse_rule
 from fumehood.policies.commands.wrappers import only_wraps, steps_within
+from fumehood.policies.escaping import one_line
 
 MAX_CHARACTERS = 2**20
 MAX_DEPTH = 32  # of wrappers and scripts within scripts
@@ -132,5 +133,5 @@ def _undecidable(source: str, why: str) -> Verdict:
 
 
 def _short(source: str) -> str:
-    line = "".join(c if c.isprintable() else " " for c in source.strip()[: MAX_TARGET + 1])
+    line = one_line(source.strip()[: MAX_TARGET + 1])
     return line if len(line) <= MAX_TARGET else line[: MAX_TARGET - 1] + "…"

@@ -21,8 +21,8 @@ from fumehood.cli import serve_stdio
 from fumehood.cli.options import SandboxOptions, sandbox_options
 from fumehood.cli.printing import print_text
 from fumehood.policies.errors import UsageError
-from fumehood.policies.load import PRESETS
 from fumehood.policies.model import Policy
+from fumehood.policies.presets import PRESETS
 
 _SHARED = (
     click.option("--tools", metavar="GROUPS", default="", help="Add any of shell,files,handles."),

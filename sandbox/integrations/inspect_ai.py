@@ -22,7 +22,7 @@ from fumehood.base.results import Result
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.integrations.explanations import joined, with_explanation
 from fumehood.policies.errors import SandboxClosedError, UsageError
-from fumehood.policies.load import PRESETS
+from fumehood.policies.presets import PRESETS
 
 __all__ = ["FumehoodSandboxEnvironment"]
 

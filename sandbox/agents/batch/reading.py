@@ -62,10 +62,11 @@ def read_calls(data: bytes) -> list[Call]:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data
+    """Bad bytes in UTF-8 are kept, so that they spoil only their own line."""
     try:
-        return data.decode("utf-16").encode()
+        return data.decode(json.detect_encoding(data), "surrogateescape").encode(
+            errors="surrogateescape"
+        )
     except UnicodeError:
         raise UsageError("the batch is not valid UTF-16; save it as UTF-8") from None
 

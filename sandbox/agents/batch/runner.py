@@ -20,9 +20,9 @@ from fumehood.api.pool import Pool, Worker
 from fumehood.api.sync_context import SandboxContext, blocking_context
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.config import SandboxConfig
-from fumehood.base.settings.prepare import refuse_unapproved
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.model import Policy
+from fumehood.policies.pinning import require_digest
 from fumehood.policies.report import Control
 
 _TOOLS = tools_in(CORE_GROUPS[name] for name in ("processes", "commands", "files"))
@@ -51,8 +51,7 @@ def on_overlay(config: SandboxConfig, policy: Policy) -> tuple[SandboxConfig, Po
     used = policy
     if policy.filesystem.workspace == "read-write":
         used = policy.extended({"filesystem": {"workspace": "overlay"}})
-    if config.expect_policy != used.digest:
-        refuse_unapproved(config, policy)
+    require_digest(config.expect_policy, policy, used)
     changed = {"fresh_per_command": False, "track_changes": False, "policy": used}
     expected = config.expect_policy and used.digest
     return config.model_copy(update={**changed, "expect_policy": expected}), used

@@ -120,7 +120,9 @@ class AsyncLeaseManager:
         if not isinstance(settings, Mapping | None):
             raise UsageError(f"settings must be a dict, not {type(settings).__name__}")
         chosen = {"runtime": runtime, "image": image, "state_dir": self._state_dir}
-        options = {name: value for name, value in chosen.items() if value is not None}
+        options: dict[str, Any] = {
+            name: value for name, value in chosen.items() if value is not None
+        }
 
         def load() -> Plugin:
             config = SandboxConfig(

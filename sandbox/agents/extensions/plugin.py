@@ -38,7 +38,8 @@ class Plugin:
             )
         policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
         policy = policy.extended({"filesystem": {"workspace": "read-only"}})
-        self.config = SandboxConfig(**dict(config) | {"policy": policy, "workspace": self.folder})
+        arguments: dict[str, Any] = dict(config) | {"policy": policy, "workspace": self.folder}
+        self.config = SandboxConfig(**arguments)
         records = [checked(Remembered, record, "memory").model_dump() for record in memory]
         self.services = Services(
             self.id, self.permissions, self._with_defaults(settings, policy), records

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, overload
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
 from pydantic_settings import (
@@ -71,7 +71,6 @@ def _digest(value: object) -> str | None:
     return f"sha256:{found[1]}"
 
 
-RuntimeName = str
 _Folder = Annotated[Path, BeforeValidator(absolute_path)]
 _Policy = Annotated[Policy | str | Path, PlainValidator(_policy), PlainSerializer(_written_policy)]
 
@@ -109,10 +108,6 @@ class SandboxConfig(BaseSettings):
     keep_for: Annotated[float | None, BeforeValidator(units.parse_duration)] = KEEP_FOR
     keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = KEEP_SIZE
 
-    @overload
-    def __init__(self, /) -> None: ...
-    @overload
-    def __init__(self, /, **arguments: Any) -> None: ...
     def __init__(
         self,
         /,

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from fumehood.base.settings.locations import config_file, configured_state_dir
 from fumehood.base.settings.resolved import Settings
@@ -14,9 +14,6 @@ from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
-
-if TYPE_CHECKING:
-    from fumehood.base.settings.config import SandboxConfig
 
 
 class Prepared(NamedTuple):
@@ -35,12 +32,8 @@ def refuse_unapproved(config: _Pinned, policy: ResolvedPolicy) -> None:
     require_digest(config.expect_policy, policy)
 
 
-def prepare(settings: "Settings | SandboxConfig") -> Prepared:
+def prepare(settings: Settings) -> Prepared:
     """Check the pinned digest, look at the host as it is now, and compile."""
-    if not isinstance(settings, Settings):
-        from fumehood.base.settings.config import settings_of  # noqa: PLC0415 - loads pydantic
-
-        settings = settings_of(settings)
     policy = settings.policy
     require_digest(settings.expect_policy, policy)
     refuse_unsupported(policy)

@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass, replace
 
-from fumehood.base.settings.config import SandboxConfig
+from fumehood.base.settings.config import SandboxConfig, settings_of
 from fumehood.base.settings.prepare import prepare
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.report import CONTROLS, EnforcementReport
@@ -30,7 +30,7 @@ def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
     ]
     checks = []
     for names in (select.LOCAL_RUNTIMES, engines):
-        spec = prepare(config.model_copy(update={"runtime": names[0]})).spec
+        spec = prepare(settings_of(config)._replace(runtime=names[0])).spec
         for name in names:
             checks.append(_check(name, spec, Site(config.state_dir, secrets.token_hex(8))))
     return checks

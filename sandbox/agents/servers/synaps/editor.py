@@ -5,8 +5,8 @@ from collections.abc import Callable
 from fumehood.agents.jsonrpc.framing import Message
 from fumehood.agents.servers.service import ToolService
 from fumehood.policies.errors import FumehoodError, UsageError
-from fumehood.policies.load import PRESETS
 from fumehood.policies.model import Policy
+from fumehood.policies.presets import PRESETS
 
 FIELD = "preset"
 

@@ -54,3 +54,13 @@ def test_the_example_extension(tmp_path):
     (folder.parent / "main.py").write_text(program)
     host += '    print(weather.call_tool("forecast", {}))'
     assert b"rain" in subprocess.check_output([sys.executable, "-c", host], cwd=tmp_path)
+
+
+def test_the_paths_on_the_architecture_page_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    named = re.findall(r"`([\w/]+(?:/|\.py|\.pyi|\.h))`", page)
+    folders = ("sandbox", "runtimes", "policies", "tests")
+    paths = [f"/{p.relative_to(ROOT)}" for top in folders for p in (ROOT / top).rglob("*")]
+    known = "\n".join([*paths, *(f"/{top}" for top in folders), ""])
+    assert len(named) > 50
+    assert [name for name in named if f"/{name.rstrip('/')}\n" not in known] == []

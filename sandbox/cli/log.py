@@ -10,6 +10,7 @@ import click
 
 from fumehood.cli.options import duration, json_option
 from fumehood.cli.printing import print_bytes, print_json, print_text, say
+from fumehood.policies.escaping import printable
 from fumehood.state.audit import chain
 from fumehood.state.audit.log import AuditLog
 from fumehood.state.folder import default_store
@@ -93,7 +94,7 @@ def _show(line: bytes, entry: dict[str, Any], as_json: bool) -> None:
         if value not in ("null", "[]")
     )
     shown = f"{entry['time'][:19]}  {entry.get('sandbox', '-')!s:16}  {entry['event']:16} {details}"
-    print_text("".join(character for character in shown if character.isprintable()))
+    print_text(printable(shown))
 
 
 def _verify(audit_log: AuditLog, head: str | None, as_json: bool) -> int:

@@ -38,7 +38,7 @@ class SessionClient:
         self.registry, self.sandbox, self.env = registry, sandbox, dict(env or {})
         self.session = check_name("a session", session)
         self.frame = None if frame is None else check_name("a frame", frame)
-        self.key = grants.party(registry.name, session, frame)
+        self.key = grants.grantee_of(registry.name, session, frame)
 
     @property
     def db(self) -> Database:

@@ -19,7 +19,17 @@ _COLUMNS = "sequence, type, id, payload, created_at"
 
 @dataclass(frozen=True)
 class ProcessEvent:
-    sequence: int  # from 1, in each process
+    """A signal or a cancel request in a handle's log.
+
+    Attributes:
+        sequence: Its place in that log, from 1.
+        type: What it is: a cancel request, or a signal with its name.
+        id: The sender's id for it. An event with the same type and id is logged only once.
+        payload: What the sender gave with it, in JSON's types.
+        created_at: When it was logged, in seconds since the epoch.
+    """
+
+    sequence: int
     type: str
     id: str
     payload: Any

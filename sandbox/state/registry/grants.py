@@ -1,4 +1,4 @@
-"""Who holds which process. A party is one frame of one session of one scope."""
+"""Who may use which process. A grantee (the column `party`) is one frame of a scope's session."""
 
 import json
 import sqlite3
@@ -8,33 +8,35 @@ from fumehood.state.registry import processes
 from fumehood.state.registry.database import Database
 
 
-def party(scope: str, session: str, frame: str | None) -> str:
+def grantee_of(scope: str, session: str, frame: str | None) -> str:
     return json.dumps([scope, session, frame])
 
 
-def add(db: sqlite3.Connection, party: str, pid: int) -> None:
-    db.execute("INSERT OR IGNORE INTO grants VALUES (?, ?)", (party, pid))
+def add(db: sqlite3.Connection, grantee: str, pid: int) -> None:
+    db.execute("INSERT OR IGNORE INTO grants VALUES (?, ?)", (grantee, pid))
 
 
-def revoke(db: sqlite3.Connection, party: str, pid: int) -> bool:
+def revoke(db: sqlite3.Connection, grantee: str, pid: int) -> bool:
     """False if there was no such grant."""
-    return db.execute("DELETE FROM grants WHERE party = ? AND pid = ?", (party, pid)).rowcount == 1
+    return (
+        db.execute("DELETE FROM grants WHERE party = ? AND pid = ?", (grantee, pid)).rowcount == 1
+    )
 
 
 def is_held(db: sqlite3.Connection, pid: int) -> bool:
     return bool(db.execute("SELECT 1 FROM grants WHERE pid = ?", (pid,)).fetchone())
 
 
-def holds(database: Database, party: str, pid: int) -> bool:
-    return bool(database.query("SELECT 1 FROM grants WHERE party = ? AND pid = ?", party, pid))
+def holds(database: Database, grantee: str, pid: int) -> bool:
+    return bool(database.query("SELECT 1 FROM grants WHERE party = ? AND pid = ?", grantee, pid))
 
 
-def held(database: Database, party: str) -> list[ProcessInfo]:
+def held(database: Database, grantee: str) -> list[ProcessInfo]:
     granted = "pid IN (SELECT pid FROM grants WHERE party = ?) ORDER BY pid"
-    return processes.select(database, granted, party)
+    return processes.select(database, granted, grantee)
 
 
-def running(database: Database, scope: str, party: str) -> list[ProcessInfo]:
+def running(database: Database, scope: str, grantee: str) -> list[ProcessInfo]:
     """Costs the same however many have ended."""
     live = processes.running(database, scope)
-    return [info for info in live if holds(database, party, info.pid)]
+    return [info for info in live if holds(database, grantee, info.pid)]

@@ -24,7 +24,7 @@ class Registration:
 
 
 def register(
-    db: sqlite3.Connection, scope: str, party: str, asked: Registration
+    db: sqlite3.Connection, scope: str, grantee: str, asked: Registration
 ) -> tuple[int, bool]:
     """The pid, and whether it is new. The one caller who is told so must start it."""
     found = db.execute(
@@ -41,7 +41,7 @@ def register(
                 "work. Repeat the first call exactly, or choose another id."
             )
         if status != "abandoned" or not asked.details["rerunnable"]:
-            grants.add(db, party, pid)
+            grants.add(db, grantee, pid)
             return pid, False
         lost = pid  # its record and output stay, under its pid
         db.execute("UPDATE processes SET process_id = NULL WHERE pid = ?", (lost,))
@@ -49,10 +49,16 @@ def register(
     pid = processes.insert(db, scope, asked.process_id, None, holder, asked.kind, asked.command)
     db.execute(
         "INSERT INTO handles (pid, digest, details, starter, wake_target) VALUES (?, ?, ?, ?, ?)",
-        (pid, asked.digest or "", json.dumps(asked.details), party, party if asked.wake else None),
+        (
+            pid,
+            asked.digest or "",
+            json.dumps(asked.details),
+            grantee,
+            grantee if asked.wake else None,
+        ),
     )
     db.execute("UPDATE grants SET pid = ? WHERE pid = ?", (pid, lost))
-    grants.add(db, party, pid)
+    grants.add(db, grantee, pid)
     return pid, True
 
 
@@ -86,9 +92,9 @@ def complete(db: sqlite3.Connection, pid: int, status: Status, outcome: str) -> 
     return bool(db.execute(same, (pid, status, outcome)).fetchone())
 
 
-def unwoken(database: Database, party: str) -> list[ProcessInfo]:
+def unwoken(database: Database, grantee: str) -> list[ProcessInfo]:
     pending = "pid IN (SELECT pid FROM handles WHERE wake_target = ?) ORDER BY ended_at"
-    return processes.select(database, pending, party)
+    return processes.select(database, pending, grantee)
 
 
 def claim_wake(db: sqlite3.Connection, pid: int) -> bool:
@@ -97,15 +103,15 @@ def claim_wake(db: sqlite3.Connection, pid: int) -> bool:
     return db.execute(sql, (pid,)).rowcount == 1
 
 
-def begin_run(db: sqlite3.Connection, party: str) -> None:
+def begin_run(db: sqlite3.Connection, grantee: str) -> None:
     sql = "INSERT OR REPLACE INTO runs SELECT ?, coalesce(max(pid), 0) FROM processes"
-    db.execute(sql, (party,))
+    db.execute(sql, (grantee,))
 
 
-def end_run(db: sqlite3.Connection, party: str) -> None:
-    db.execute("DELETE FROM runs WHERE party = ?", (party,))
+def end_run(db: sqlite3.Connection, grantee: str) -> None:
+    db.execute("DELETE FROM runs WHERE party = ?", (grantee,))
 
 
-def started_in_run(database: Database, party: str) -> set[int]:
+def started_in_run(database: Database, grantee: str) -> set[int]:
     sql = "SELECT pid FROM runs JOIN handles ON pid > after_pid AND starter = party WHERE party = ?"
-    return {pid for (pid,) in database.query(sql, party)}
+    return {pid for (pid,) in database.query(sql, grantee)}

@@ -29,7 +29,7 @@ def test_a_failure_is_the_exit_code(monkeypatch, capfd):
     )
     monkeypatch.setattr(checks, "verify", lambda *_: failed)
     assert verify.main(["--no-workspace"], standalone_mode=False) == 1
-    assert "network  failed   out\n0 held, 1 failed" in capfd.readouterr().out
+    assert "network  failed   \\x1b[2Jout\n0 held, 1 failed" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -97,9 +97,9 @@ def _common_start(a: list[str], b: list[str]) -> int:
 def _hunks(a: list[str], b: list[str]) -> Iterator[str]:
     head = _common_start(a, b)
     tail = _common_start(a[head:][::-1], b[head:][::-1])
-    skip, lead, trail = max(head - _CONTEXT, 0), min(head, _CONTEXT), min(tail, _CONTEXT)
-    a, b = a[skip : len(a) - tail + trail], b[skip : len(b) - tail + trail]
-    for group in _groups(a, b, lead, trail):
+    skip, leading, trailing = max(head - _CONTEXT, 0), min(head, _CONTEXT), min(tail, _CONTEXT)
+    a, b = a[skip : len(a) - tail + trailing], b[skip : len(b) - tail + trailing]
+    for group in _groups(a, b, leading, trailing):
         first, last = group[0], group[-1]
         yield f"@@ -{_span(skip, first[1], last[2])} +{_span(skip, first[3], last[4])} @@\n"
         for tag, a_from, a_to, b_from, b_to in group:
@@ -110,14 +110,16 @@ def _hunks(a: list[str], b: list[str]) -> Iterator[str]:
 Step = tuple[str, int, int, int, int]
 
 
-def _groups(a: list[str], b: list[str], lead: int, trail: int) -> list[list[Step]]:
+def _groups(a: list[str], b: list[str], leading: int, trailing: int) -> list[list[Step]]:
     """Group the edits into hunks. Each keeps its context, or git would take it for a file's end."""
-    a_end, b_end = len(a) - trail, len(b) - trail
-    steps: list[Step] = [("replace", lead, a_end, lead, b_end)]
+    a_end, b_end = len(a) - trailing, len(b) - trailing
+    steps: list[Step] = [("replace", leading, a_end, leading, b_end)]
     if max(len(a), len(b)) <= _MAX_MATCHED:
-        found = difflib.SequenceMatcher(None, a[lead:a_end], b[lead:b_end]).get_opcodes()
-        steps = [(tag, i + lead, j + lead, k + lead, m + lead) for tag, i, j, k, m in found]
-    groups: list[list[Step]] = [[("equal", 0, lead, 0, lead)]]
+        found = difflib.SequenceMatcher(None, a[leading:a_end], b[leading:b_end]).get_opcodes()
+        steps = [
+            (tag, i + leading, j + leading, k + leading, m + leading) for tag, i, j, k, m in found
+        ]
+    groups: list[list[Step]] = [[("equal", 0, leading, 0, leading)]]
     for at, (tag, i, j, k, m) in enumerate(steps):
         if tag == "equal" and j - i > 2 * _CONTEXT and 0 < at < len(steps) - 1:
             groups[-1].append((tag, i, i + _CONTEXT, k, k + _CONTEXT))

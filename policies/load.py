@@ -1,5 +1,6 @@
 """Follow a policy's `extends` chain, and lay each file over the one before."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping
@@ -36,13 +37,20 @@ class _Chain(NamedTuple):
 def load(source: str | os.PathLike[str]) -> ResolvedPolicy:
     """Read a preset or a file. A preset's name means the preset, whatever files exist."""
     if isinstance(source, str) and source in PRESETS:
-        return policy_from(_preset(source).values)
+        preset = _resolved_preset(source)  # shared, so the caller gets its own dicts
+        environment = preset.environment._replace(set=dict(preset.environment.set))
+        return dataclasses.replace(preset, environment=environment, secrets=dict(preset.secrets))
     if not isinstance(source, str | os.PathLike):
         raise PolicyError(f"a policy is a preset's name or a path, not {type(source).__name__}")
     path = os.path.expanduser(source)
     if not os.path.exists(path):
         raise PolicyError(printable(_not_found(os.fspath(source), path)))
     return _finished(_load_file(path, ()))
+
+
+@functools.cache
+def _resolved_preset(name: str) -> ResolvedPolicy:
+    return policy_from(_preset(name).values)
 
 
 def resolve(document: Document, folder: str = "") -> ResolvedPolicy:

@@ -8,7 +8,6 @@ at each renderer that must handle it.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from fumehood.policies.paths import within
@@ -36,8 +35,7 @@ class IdMaps(NamedTuple):
     gids: tuple[IdRange, ...]
 
 
-@dataclass(frozen=True)
-class HostBind:
+class HostBind(NamedTuple):
     """A file or folder of the host, always read-only."""
 
     target: str
@@ -45,16 +43,14 @@ class HostBind:
     ids: IdMaps | None = None  # makes it an ID-mapped mount
 
 
-@dataclass(frozen=True)
-class DiskCopy:
+class DiskCopy(NamedTuple):
     """The sandbox's private, writable copy of a host path. It lies in the state folder."""
 
     target: str
     source: str
 
 
-@dataclass(frozen=True)
-class Scratch:
+class Scratch(NamedTuple):
     """A writable folder in memory that starts empty."""
 
     target: str
@@ -66,8 +62,7 @@ class Scratch:
         return 0o1777 if self.target in _SHARED_FOLDERS else 0o755
 
 
-@dataclass(frozen=True)
-class Overlay:
+class Overlay(NamedTuple):
     """A folder of the host under overlayfs. Writes go to scratch."""
 
     target: str
@@ -77,8 +72,7 @@ class Overlay:
     source_may_change: bool = False  # the host may edit it while it is mounted
 
 
-@dataclass(frozen=True)
-class KernelMount:
+class KernelMount(NamedTuple):
     """A file system that shows the namespaces of the process that mounts it."""
 
     target: str
@@ -86,15 +80,13 @@ class KernelMount:
     read_only: bool = True
 
 
-@dataclass(frozen=True)
-class HostSysfs:
+class HostSysfs(NamedTuple):
     """The host's /sys, read-only. Only the owner of a network namespace may mount a new one."""
 
     target: str = "/sys"
 
 
-@dataclass(frozen=True)
-class Devices:
+class Devices(NamedTuple):
     """A read-only /dev with a few harmless devices, and terminals of its own in /dev/pts."""
 
     target: str = "/dev"
@@ -106,8 +98,7 @@ class CgroupV1(NamedTuple):
     is_own: bool  # if not, it is the caller's, and is covered so that only its mount entry shows
 
 
-@dataclass(frozen=True)
-class CgroupsV1:
+class CgroupsV1(NamedTuple):
     """The v1 cgroups that the sandbox is in, read-only, where programs look for their limits."""
 
     cgroups: tuple[CgroupV1, ...]
@@ -117,24 +108,21 @@ class CgroupsV1:
 Mount = HostBind | DiskCopy | Scratch | Overlay | KernelMount | HostSysfs | Devices | CgroupsV1
 
 
-@dataclass(frozen=True)
-class Mask:
+class Mask(NamedTuple):
     """Covers a hidden path, after all mounts are made."""
 
     target: str
     stand_in: str | None = None  # the host path to show there; without one it looks empty
 
 
-@dataclass(frozen=True)
-class EmptyRoot:
+class EmptyRoot(NamedTuple):
     """A root that has only these files and links. The host's system folders are mounted in it."""
 
     files: Mapping[str, str]  # path -> content
     links: Mapping[str, str]  # path -> link text
 
 
-@dataclass(frozen=True)
-class ImageRoot:
+class ImageRoot(NamedTuple):
     """An unpacked image under overlayfs, with `files` laid over it. Writes go to scratch."""
 
     source: str
@@ -142,16 +130,14 @@ class ImageRoot:
     ids: IdMaps | None = None
 
 
-@dataclass(frozen=True)
-class EngineRoot:
+class EngineRoot(NamedTuple):
     """An engine makes the root from an image, and mounts /proc, /sys and /dev itself."""
 
 
 Root = EmptyRoot | ImageRoot | EngineRoot
 
 
-@dataclass(frozen=True)
-class MountPlan:
+class MountPlan(NamedTuple):
     root: Root
     root_writable: bool
     mounts: tuple[Mount, ...]  # in the order of mounting: a folder comes before what lies in it
@@ -166,8 +152,7 @@ class MountPlan:
         return next((m for m in reversed(self.mounts) if within(path, m.target)), None)
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """What a runtime has chosen for one sandbox, given what its host can do."""
 
     root: Root = EngineRoot()
@@ -175,9 +160,9 @@ class Placement:
     root_folders: tuple[Bind, ...] = ()  # the host's system folders and toolchains
     overlaid: frozenset[str] = frozenset()  # the targets of the root folders that take writes
     # The host paths that are replaced by a copy: where that lies on disk, or None for scratch.
-    copies: Mapping[str, str | None] = field(default_factory=dict)
-    id_mapped: Mapping[str, IdMaps] = field(default_factory=dict)  # by source
-    stand_ins: Mapping[str, str] = field(default_factory=dict)  # by hidden path
+    copies: Mapping[str, str | None] = {}
+    id_mapped: Mapping[str, IdMaps] = {}  # by source
+    stand_ins: Mapping[str, str] = {}  # by hidden path
 
 
 def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:

@@ -9,7 +9,8 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+    folders = tuple(folders)
+    return path.startswith(folders) and any(within(path, folder) for folder in folders)
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:

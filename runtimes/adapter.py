@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import WorkspaceAccess as WorkspaceAccess
@@ -18,8 +18,7 @@ DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"  # for an engine that is gi
 SYNC_SECONDS = 1  # the least time between two updates of a private copy while a command runs
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(NamedTuple):
     """Why something failed, and what mends it."""
 
     detail: str
@@ -59,8 +58,7 @@ class Site:
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     """What the whole sandbox uses, measured from outside. None if it cannot be measured."""
 
     cpu_seconds: float | None
@@ -99,7 +97,7 @@ class Container(Protocol):
     # The guest then keeps commands just below it, so that it can always start one more.
     own_process_limit: int | None
     needs_heartbeat: bool  # the stream may stay open after the host program has died
-    held: contextlib.ExitStack  # what the container has to itself; `destroy` closes it last
+    resources: contextlib.ExitStack  # what the container has to itself; `destroy` closes it last
 
     def oom_kills(self) -> int | None:
         """How many processes the memory limit has killed. Takes microseconds."""

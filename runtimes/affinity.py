@@ -13,7 +13,7 @@ import zlib
 from typing import NamedTuple
 
 from fumehood.runtimes.adapter import Site
-from fumehood.runtimes.claims import claim
+from fumehood.runtimes.number_locks import claim
 
 _CLAIMS_FILE = "cpus.lock"  # in the state folder's cache
 _MAX_CPUS = 1024  # the size of the guest's CPU set
@@ -26,14 +26,14 @@ class CpuRange(NamedTuple):
     size: int  # 0 for all of them
 
 
-def choose_cpus(limit: float | None, site: Site, held: contextlib.ExitStack) -> CpuRange:
+def choose_cpus(limit: float | None, site: Site, resources: contextlib.ExitStack) -> CpuRange:
     """Take the lowest free range until `held` is closed, so that sandboxes spread over the CPUs."""
     if limit is None or limit >= _MAX_CPUS:
         return CpuRange(0, 0)
     size, folder = math.ceil(limit), site.state_dir / "cache"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        first = claim(folder / _CLAIMS_FILE, itertools.count(), held, size) or 0
+        first = claim(folder / _CLAIMS_FILE, itertools.count(), resources, size) or 0
     except OSError:  # such as a full disk; the spread is only a matter of speed
         first = int(site.sandbox_id[:4], 16)
     # Other state folders and other machines may share the CPUs, so each starts at another.

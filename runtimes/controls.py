@@ -4,7 +4,7 @@ A runtime only collects `Evidence`: what it set up, what it read back, and what 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fumehood.policies.mounts import WorkspaceAccess
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
@@ -30,8 +30,7 @@ _MIRRORED = (
 )
 
 
-@dataclass(frozen=True)
-class HostUser:
+class HostUser(NamedTuple):
     """Who commands are outside the sandbox."""
 
     uid: int
@@ -40,8 +39,7 @@ class HostUser:
     is_remapped: bool = False  # the uid is one of a user namespace, so 0 is not the host's root
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A limit as it was read back, in the unit of `Limits`."""
 
     amount: float
@@ -49,8 +47,7 @@ class Reading:
     fix: str = "check the runtime's own settings"  # used if it is above the policy's
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     runtime: str
     namespaces: str  # which ones, in words
     user: HostUser
@@ -61,8 +58,8 @@ class Evidence:
     is_brokered: bool = False
     root_writes_go_to: str | None = None  # None for scratch, where its limit counts them
     needs_image: bool = False
-    faults: Mapping[str, Cause] = field(default_factory=dict)  # by control: why it does not hold
-    notes: Mapping[str, str] = field(default_factory=dict)  # added to a control that holds
+    faults: Mapping[str, Cause] = {}  # by control: why it does not hold
+    notes: Mapping[str, str] = {}  # added to a control that holds
 
 
 def judge(spec: ContainerSpec, evidence: Evidence) -> EnforcementReport:

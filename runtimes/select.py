@@ -62,7 +62,7 @@ def start(runtime: str | Runtime, spec: ContainerSpec, site: Site) -> tuple[Cont
         return _start_first_that_works(spec, site)
     container = _create(named(runtime) if isinstance(runtime, str) else runtime, spec, site)
     try:
-        facts = greet(container, choose_cpus(spec.limits.cpus, site, container.held))
+        facts = greet(container, choose_cpus(spec.limits.cpus, site, container.resources))
         controls = (*container.report, _process_tracking(facts))
         container.report = replace(container.report, controls=controls)
         container.report.require_all_but(spec.optional)

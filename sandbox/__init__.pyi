@@ -4,9 +4,9 @@ from fumehood.agents.extensions.handler import (
     AsyncLazyExtensionHandler as AsyncLazyExtensionHandler,
 )
 from fumehood.agents.extensions.handler import OnEvent as OnEvent
+from fumehood.agents.extensions.json_checks import JsonObject as JsonObject
 from fumehood.agents.extensions.lease import Health as Health
 from fumehood.agents.extensions.manager import AsyncLeaseManager as AsyncLeaseManager
-from fumehood.agents.extensions.shapes import JsonObject as JsonObject
 from fumehood.agents.extensions.sync import LazyExtensionHandler as LazyExtensionHandler
 from fumehood.agents.extensions.sync import LeaseManager as LeaseManager
 from fumehood.agents.plugin.plugin import ProcessPlugin as ProcessPlugin

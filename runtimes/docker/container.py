@@ -38,7 +38,7 @@ class EngineContainer:
         self.workspace_access: WorkspaceAccess = evidence.workspace_access
         self._site, self._relay = site, relay
         self._engine, self._cgroup = engine, cgroup
-        self.held = contextlib.ExitStack()
+        self.resources = contextlib.ExitStack()
         self._destroying = threading.Lock()
         self._destroyed = False
 
@@ -71,7 +71,7 @@ class EngineContainer:
         return "its container was stopped from outside, or ran out of memory"
 
     def destroy(self) -> None:
-        with self._destroying, self.held:
+        with self._destroying, self.resources:
             with contextlib.suppress(OSError):
                 self.stream.shutdown(socket.SHUT_RDWR)
             self.stream.close()

@@ -12,7 +12,7 @@ from fumehood.policies.errors import FumehoodError
 from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.spec import Bind, ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
-from fumehood.runtimes.docker import additions, images, leftovers
+from fumehood.runtimes.docker import extra_files, images, leftovers
 from fumehood.runtimes.docker.accounts import account_files
 from fumehood.runtimes.docker.causes import cannot_start
 from fumehood.runtimes.docker.cgroup import Cgroup
@@ -81,9 +81,9 @@ def _create(
         owner = (layout.uid, layout.gid) if os.geteuid() == 0 and not engine.is_rootless else None
         copies.make_copies(spec, layout.disk_copies, owner)
         copies.make_stand_ins(spec, site)
-        added = list(additions.as_binds(site, files))
+        added = list(extra_files.as_binds(site, files))
     else:
-        added = additions.as_volumes(site, engine, image, files)
+        added = extra_files.as_volumes(site, engine, image, files)
     taken = {bind.target for bind in layout.binds}
     body["HostConfig"]["Mounts"][:0] = (mount for mount in added if mount["Target"] not in taken)
     refuse_moved(layout)

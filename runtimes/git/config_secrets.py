@@ -1,5 +1,6 @@
 """Take the tokens and passwords out of a git config, so that a sandbox may read it."""
 
+import functools
 import re
 
 from fumehood.runtimes.git.config_syntax import (
@@ -55,6 +56,7 @@ _SECRET_COMMENT = rf"(?i)(?:{_SECRET_NAME})(?:[\w-]{{0,32}}\s{{0,8}}[=:]|.{{0,64
 _FREELY_NAMED = frozenset({"branch", "remote", "submodule", "url", "includeif", "filter", "diff"})
 
 
+@functools.lru_cache(maxsize=8)  # every start meets the same few configs
 def redacted(text: str) -> str:
     """A repository's config as a sandbox may see it: `text` itself if it has nothing to hide."""
     try:

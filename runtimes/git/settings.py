@@ -1,5 +1,6 @@
 """The user's global git settings that change results, as files for the inside of a sandbox."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -81,7 +82,14 @@ def sandbox_files(callers: GitConfig, folder: str, excluded: Sequence[str]) -> d
             values[key] = [value for value in values.get(key, [])[-1:] if not _host_path(value)]
 
     # A repository may seem to belong to another user here, and it can harm only the sandbox.
-    return {f"{folder}/gitconfig": with_values("", {"safe.directory": ["*"], **values}), **files}
+    settings = {"safe.directory": ["*"], **values}
+    text = _config_text(tuple((key, tuple(each)) for key, each in settings.items()))
+    return {f"{folder}/gitconfig": text, **files}
+
+
+@functools.lru_cache(maxsize=8)  # most starts have the same settings as the last
+def _config_text(settings: tuple[tuple[str, tuple[str | None, ...]], ...]) -> str:
+    return with_values("", dict(settings))
 
 
 def copied_paths(callers: GitConfig) -> list[str]:

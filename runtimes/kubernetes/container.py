@@ -13,7 +13,7 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
-from fumehood.runtimes.kubernetes import causes, introduction
+from fumehood.runtimes.kubernetes import causes, preamble
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
 from fumehood.runtimes.kubernetes.cluster import Cluster
 from fumehood.runtimes.kubernetes.evidence import pod_evidence
@@ -39,7 +39,7 @@ class PodContainer:
         self.workspace_access: WorkspaceAccess = mount_plan(spec).workspace_access
         self._cluster, self._spec, self._site = cluster, spec, site
         self._name = pod["metadata"]["name"]
-        self.held = contextlib.ExitStack()
+        self.resources = contextlib.ExitStack()
         self._pump: Pump | None = None
         self._destroyed = threading.Lock()
         self._watcher = PodWatcher(cluster, pod, self._hang_up)
@@ -50,7 +50,7 @@ class PodContainer:
         self._pump = Pump(self._cluster.execute(self._name, RELAY, argv), self._near)
         threading.Thread(target=self._pump.run, name="fumehood-relay", daemon=True).start()
         try:
-            inside = introduction.read(self.stream, GREETING_SECONDS)
+            inside = preamble.read(self.stream, GREETING_SECONDS)
         except (OSError, ValueError) as error:
             raise ClusterError(f"the guest did not answer ({error}): {self.diagnose()}") from None
         pod = self._watcher.pod
@@ -93,7 +93,7 @@ class PodContainer:
             logging.getLogger("fumehood").warning("pod %s is left: %s", self._name, error.cause)
         self._cluster.close()
         shutil.rmtree(self._site.folder, ignore_errors=True)
-        self.held.close()
+        self.resources.close()
 
     def _hang_up(self) -> None:
         with contextlib.suppress(OSError):

@@ -8,8 +8,8 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.controls import Evidence, HostUser, Reading
 from fumehood.runtimes.kubernetes.causes import NO_PROCESS_LIMIT, Pod
-from fumehood.runtimes.kubernetes.introduction import Introduction, IpAccess
 from fumehood.runtimes.kubernetes.manifest import INSTALL, RELAY, SANDBOX, mount_plan
+from fumehood.runtimes.kubernetes.preamble import Introduction, IpAccess
 
 _EXEMPT = "exempt the namespace from that webhook"
 _OTHER_CLASS = "use another runtime class"

@@ -2,8 +2,8 @@
 
 import errno
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.guest.binaries import program_path
@@ -18,8 +18,7 @@ _CONTAINER_FIX = (
 )
 
 
-@dataclass(frozen=True)
-class HostFacts:
+class HostFacts(NamedTuple):
     is_root: bool = False
     in_container: bool = False
     max_user_namespaces: str | None = None

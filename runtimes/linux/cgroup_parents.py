@@ -5,8 +5,8 @@ import functools
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fumehood.policies.paths import within
 
@@ -15,14 +15,12 @@ _V2_CONTROLLERS = ("memory", "pids", "cpu")
 _HOLDER_LEAF = "fumehood-holder"
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     folder: Path
     version: int
 
 
-@dataclass(frozen=True)
-class Hierarchy:
+class Hierarchy(NamedTuple):
     version: int
     root: str
     mount_point: Path

@@ -4,7 +4,6 @@ import contextlib
 import socket
 import threading
 from collections.abc import Mapping
-from dataclasses import replace
 
 from fumehood.policies.escaping import one_line
 from fumehood.policies.report import EnforcementReport
@@ -37,7 +36,7 @@ class LocalContainer:
         self.env: Mapping[str, str] = plan.env
         self.cwd = plan.spec.cwd
         self.image_digest = plan.image.digest if plan.image else None
-        self.held = contextlib.ExitStack()
+        self.resources = contextlib.ExitStack()
         self.workspace_access: WorkspaceAccess = plan.mounts.workspace_access
         self.own_process_limit = own_process_limit
         self._counts_processes = counts_processes
@@ -51,7 +50,7 @@ class LocalContainer:
 
     def measure(self) -> Totals:
         totals = self._cgroups.measure()
-        return totals if self._counts_processes else replace(totals, processes=None)
+        return totals if self._counts_processes else totals._replace(processes=None)
 
     def diagnose(self) -> str:
         if output := log_tail(self._site):
@@ -71,7 +70,7 @@ class LocalContainer:
             leftovers.remove(
                 self._site, search=False, processes=self._processes, cgroups=self._cgroups.folders
             )
-            self.held.close()  # only now, since no process is left that uses its ids or image
+            self.resources.close()  # only now, since no process is left that uses its ids or image
 
 
 def log_tail(site: Site) -> str:

@@ -14,8 +14,8 @@ from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import IdMaps, IdRange
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Site
-from fumehood.runtimes.claims import claim
 from fumehood.runtimes.linux.launcher import Step
+from fumehood.runtimes.number_locks import claim
 
 IDS_PER_SANDBOX = 65536
 # No distribution hands these out: above subordinate ids and systemd's containers, below 2**31.
@@ -62,7 +62,7 @@ class Identity:
         return IdMaps(_swap_one(owner.st_uid, self.uid), _swap_one(owner.st_gid, self.gid))
 
 
-def reserve_ids(site: Site, held: contextlib.ExitStack) -> int | None:
+def reserve_ids(site: Site, resources: contextlib.ExitStack) -> int | None:
     """The first of a range of host ids that no other sandbox has until `held` is closed.
 
     None unless the caller is the host's root.
@@ -73,7 +73,7 @@ def reserve_ids(site: Site, held: contextlib.ExitStack) -> int | None:
     start, total = int(site.sandbox_id, 16), len(UNUSED_IDS)
     order = ((start + step) % total for step in range(total))
     try:
-        index = claim(ID_CLAIMS, order, held)
+        index = claim(ID_CLAIMS, order, resources)
     except OSError as error:
         if error.errno not in (errno.EROFS, errno.EACCES, errno.ENOENT):
             raise
@@ -82,7 +82,7 @@ def reserve_ids(site: Site, held: contextlib.ExitStack) -> int | None:
 
         logging.getLogger("fumehood").warning(message, error)
         site.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        index = claim(site.state_dir / ID_CLAIMS.name, order, held)
+        index = claim(site.state_dir / ID_CLAIMS.name, order, resources)
     if index is None:
         raise StartError(f"all {total} ranges of host ids are in use. Fix: close some sandboxes")
     return UNUSED_IDS[index]

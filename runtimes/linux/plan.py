@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 from fumehood.policies.mounts import (
     GUEST_PATH,
@@ -35,16 +34,14 @@ _TMPFS_TAKES_USER_XATTRS = (6, 6)  # which an ordinary user's overlayfs needs
 _WAITS_KILLABLY = (5, 19)  # before that, a signal could make the broker do a call twice
 
 
-@dataclass(frozen=True)
-class Reserved:
+class Reserved(NamedTuple):
     """What a sandbox holds from before its start until it is destroyed."""
 
     image: Image | None
     first_id: int | None  # of its range of host ids, if the caller is the host's root
 
 
-@dataclass(frozen=True)
-class Fallbacks:
+class Fallbacks(NamedTuple):
     """What earlier tries at this start showed that the host cannot do."""
 
     unmappable: frozenset[str] = frozenset()  # paths that cannot be ID-mapped
@@ -54,15 +51,14 @@ class Fallbacks:
     def after(self, error: StepError, spec: ContainerSpec) -> "Fallbacks":
         """The fallbacks for the next try. They are unchanged if none avoids this failure."""
         if error.verb == "idmap":
-            return replace(self, unmappable=self.unmappable | {error.subject})
+            return self._replace(unmappable=self.unmappable | {error.subject})
         workspace = ROOT_FOLDER + spec.workspace.path if spec.workspace else None
         if (error.verb, error.subject) == ("mount", workspace):
-            return replace(self, no_overlay=True)
-        return replace(self, no_broker=True) if error.verb == "broker" else self
+            return self._replace(no_overlay=True)
+        return self._replace(no_broker=True) if error.verb == "broker" else self
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """All that is decided before the launcher runs."""
 
     spec: ContainerSpec

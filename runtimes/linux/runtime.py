@@ -4,7 +4,6 @@ import contextlib
 import resource
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import replace
 
 from fumehood.policies.spec import ContainerSpec, Limits
 from fumehood.runtimes.adapter import Cause, Container, RuntimeUnavailableError, Site
@@ -59,19 +58,19 @@ class LocalRuntime(ABC):
         if not (limit and has_one_id and isinstance(evidence.limits[name], Cause)):
             return evidence
         reading = Reading(limit, f"RLIMIT_NPROC = {limit}, in its user namespace")
-        return replace(evidence, limits={**evidence.limits, name: reading})
+        return evidence._replace(limits={**evidence.limits, name: reading})
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         self.check_host()
-        with contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as resources:
             image = None
             if isinstance(spec.root, str):
                 from fumehood.runtimes.images.library import acquire  # noqa: PLC0415 (slow to load)
 
                 image = acquire(spec.root, site.state_dir)
-                held.callback(image.release)
-            container = self._start_with(spec, site, Reserved(image, reserve_ids(site, held)))
-            container.held.push(held.pop_all())
+                resources.callback(image.release)
+            container = self._start_with(spec, site, Reserved(image, reserve_ids(site, resources)))
+            container.resources.push(resources.pop_all())
         return container
 
     def _start_with(self, spec: ContainerSpec, site: Site, reserved: Reserved) -> Container:

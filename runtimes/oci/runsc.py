@@ -111,7 +111,7 @@ class RunscRuntime(OciRuntime):
                 f"{how}, holds for each user that root becomes", 'set user = "default"'
             )
             limits["limits.processes"] = Reading(limit, how) if plan.spec.user.uid else per_user
-        return replace(evidence, limits=limits, notes={**evidence.notes, **_NOTES})
+        return evidence._replace(limits=limits, notes={**evidence.notes, **_NOTES})
 
 
 def _memory_size_steps(limit: int | None) -> Iterator[Step]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from fumehood.base.results import Blocked, Ending
 from fumehood.capabilities.commands.command import Command
 from fumehood.holder.rules import explanation
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import FumehoodError
 from fumehood.state import hub_writes
 from fumehood.state.registry import processes
@@ -29,7 +29,7 @@ class Row:
 
 
 async def admit(
-    sandbox: HeldSandbox,
+    sandbox: RunningSandbox,
     row: Row,
     make: Callable[[int], AnyCommand],
     spawn: bytes,
@@ -58,7 +58,7 @@ async def admit(
     return command
 
 
-async def deny(sandbox: HeldSandbox, row: Row, blocked: Blocked) -> tuple[int, Ending]:
+async def deny(sandbox: RunningSandbox, row: Row, blocked: Blocked) -> tuple[int, Ending]:
     pid, _ = await _insert(sandbox, row)
     stderr = SpoolWriter(sandbox.store.spool(pid, "stderr"), None)
     stderr.append(explanation(blocked).encode(errors="replace"))
@@ -67,7 +67,7 @@ async def deny(sandbox: HeldSandbox, row: Row, blocked: Blocked) -> tuple[int, E
     return pid, ending
 
 
-async def _insert(sandbox: HeldSandbox, row: Row) -> tuple[int, bool]:
+async def _insert(sandbox: RunningSandbox, row: Row) -> tuple[int, bool]:
     sandbox.check_open()
     command, place = sandbox.recorder.redact(row.command), (sandbox.id, this_program())
 
@@ -79,6 +79,6 @@ async def _insert(sandbox: HeldSandbox, row: Row) -> tuple[int, bool]:
     return await hub_writes.write(sandbox.store.db, record)
 
 
-async def _end(sandbox: HeldSandbox, row: Row, pid: int, ending: Ending) -> None:
+async def _end(sandbox: RunningSandbox, row: Row, pid: int, ending: Ending) -> None:
     sandbox.audit("ended", scope=row.scope, pid=pid, **ending.on_record())
     await hub_writes.write_eventually(sandbox.store.db, pid, processes.End(pid, ending))

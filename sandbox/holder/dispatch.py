@@ -5,10 +5,10 @@ from fumehood.holder.handlers.commands import CommandHandler
 from fumehood.holder.handlers.files import FileHandler
 from fumehood.holder.handlers.sandbox import SandboxHandler
 from fumehood.holder.handlers.shells import ShellHandler
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 
 
-def handlers_of(sandbox: HeldSandbox) -> Handlers:
+def handlers_of(sandbox: RunningSandbox) -> Handlers:
     return handlers_in(
         SandboxHandler(sandbox),
         CommandHandler(sandbox),

@@ -13,7 +13,7 @@ from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import despite_cancellation, in_background, in_worker, limited
 from fumehood.base.settings.resolved import Settings
 from fumehood.holder import server
-from fumehood.holder.sandbox import HeldSandbox, held
+from fumehood.holder.sandbox import RunningSandbox, own_sandboxes
 from fumehood.holder.start import start
 from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.folder import StateFolder
@@ -34,7 +34,7 @@ async def open_sandbox(
     async def start_and_connect() -> server.Served:
         async with limited("starts", MOST_STARTING):
             work = partial(start, settings, store, name)
-            sandbox = HeldSandbox(await in_worker(waiting_until, cancelled.is_set, work))
+            sandbox = RunningSandbox(await in_worker(waiting_until, cancelled.is_set, work))
         try:
             await sandbox.connect()
             return server.serve(sandbox)
@@ -61,8 +61,8 @@ async def _close_once_started(starting: Awaitable[server.Served]) -> None:
 @atexit.register
 def _close_all() -> None:
     async def close_all() -> None:
-        closings = [sandbox.close() for sandbox in held.values()]
+        closings = [sandbox.close() for sandbox in own_sandboxes.values()]
         await asyncio.gather(*closings, return_exceptions=True)
 
-    if held:
+    if own_sandboxes:
         run_blocking(on_hub(close_all))

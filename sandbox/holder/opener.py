@@ -10,7 +10,7 @@ from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc.operations import Holder
 from fumehood.base.settings.resolved import Settings
 from fumehood.holder.local import open_sandbox
-from fumehood.holder.sandbox import HeldSandbox, held
+from fumehood.holder.sandbox import RunningSandbox, own_sandboxes
 from fumehood.holder.server import Served
 from fumehood.policies.errors import EnforcementWarning, SandboxClosedError
 from fumehood.state.folder import StateFolder
@@ -69,7 +69,7 @@ class Opener:
             await served.sandbox.close()
             raise SandboxClosedError("the sandbox was closed while it was starting")
         served.sandbox.closes_with_command = closes_with_command
-        for sandbox_id in [known for known in self._opened if known not in held]:
+        for sandbox_id in [known for known in self._opened if known not in own_sandboxes]:
             del self._opened[sandbox_id]
         self._opened[served.sandbox.id] = served
         return served
@@ -81,11 +81,11 @@ class Opener:
 
 def _close_soon(opened: dict[str, Served]) -> None:
     """Safe in a finaliser, on any thread: it takes no lock and waits for nothing."""
-    for sandbox in filter(None, map(held.get, list(opened))):  # a forked child holds none
+    for sandbox in filter(None, map(own_sandboxes.get, list(opened))):  # a forked child holds none
         hub().loop.call_soon_threadsafe(_begin_closing, sandbox)
 
 
-def _begin_closing(sandbox: HeldSandbox) -> None:
+def _begin_closing(sandbox: RunningSandbox) -> None:
     in_background(sandbox.close())
 
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from fumehood.base.hub.loop import in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.timeouts import refuse_above
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import PolicyError
 
 if TYPE_CHECKING:
     from fumehood.policies.commands import Verdict
 
 
-async def judge(sandbox: HeldSandbox, command: str | Sequence[str]) -> "Verdict | None":
+async def judge(sandbox: RunningSandbox, command: str | Sequence[str]) -> "Verdict | None":
     """What the [commands] rules say, if there are any."""
     rules = sandbox.policy.commands
     if not (rules.allow or rules.deny or rules.ask):
@@ -28,7 +28,7 @@ async def judge(sandbox: HeldSandbox, command: str | Sequence[str]) -> "Verdict 
 
 
 async def refusal(
-    sandbox: HeldSandbox, scope: str, command: str | Sequence[str], approved: bool
+    sandbox: RunningSandbox, scope: str, command: str | Sequence[str], approved: bool
 ) -> Blocked | None:
     """Why the command may not run, if it may not. Refusals and approvals go in the audit log."""
     verdict = await judge(sandbox, command)
@@ -52,7 +52,7 @@ def explanation(blocked: Blocked) -> str:
 
 
 def time_limit(
-    sandbox: HeldSandbox, scope: str, asked: float | None, in_foreground: bool = True
+    sandbox: RunningSandbox, scope: str, asked: float | None, in_foreground: bool = True
 ) -> tuple[float | None, Blocked | None]:
     """The command's timeout and, if the policy chose that, what to report when it strikes."""
     limits = sandbox.policy.limits

@@ -13,7 +13,7 @@ from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import Notifier, hub, in_background, in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.rpc.local import LocalStub, handlers_in
-from fumehood.capabilities.commands.command import Command, Mark
+from fumehood.capabilities.commands.command import Command, CountsAtStart
 from fumehood.capabilities.commands.launch import Launcher
 from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.commands.time_zone import provide_time_zone
@@ -36,10 +36,10 @@ from fumehood.state.registry import sandboxes
 
 _LAST_OUTPUT_SECONDS = 2.0  # for killed commands to report their usage and last output
 
-held: dict[str, "HeldSandbox"] = {}  # all of this program's, by id
+own_sandboxes: dict[str, "RunningSandbox"] = {}  # all of this program's, by id
 
 
-class HeldSandbox:
+class RunningSandbox:
     """Puts a container's capabilities together, and gives each the parts that it needs."""
 
     def __init__(self, started: Started) -> None:
@@ -88,7 +88,7 @@ class HeldSandbox:
         self._removal: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        held[self.id] = self
+        own_sandboxes[self.id] = self
         # The loop gets the descriptor for itself: the adapter closes its own from other threads.
         self._stream = socket.socket(fileno=self.container.stream.detach())
         await hub().loop.create_connection(lambda: self.guest, sock=self._stream)
@@ -128,10 +128,10 @@ class HeldSandbox:
         await self.recorder.written()
         await hub_writes.write(self.store.db, lambda db: sandboxes.describe(db, self.id, details))
 
-    def mark(self) -> Mark:
-        return Mark(self.gateway.mark(), self.workspace.notices.count)
+    def mark(self) -> CountsAtStart:
+        return CountsAtStart(self.gateway.mark(), self.workspace.notices.count)
 
-    def blocked_since(self, mark: Mark, code: int | None) -> list[Blocked]:
+    def blocked_since(self, mark: CountsAtStart, code: int | None) -> list[Blocked]:
         """What the policy has to say to a command that has just ended with `code`."""
         of_files = self.workspace.blocked_since(mark.notices, code)
         return [*of_files, *self.gateway.blocked_since(mark.refusals)]
@@ -190,7 +190,7 @@ class HeldSandbox:
         try:
             await asyncio.shield(self._removal)
         finally:
-            held.pop(self.id, None)
+            own_sandboxes.pop(self.id, None)
 
     def _all_are_gone(self) -> bool:
         return all(command.channel.gone for command in self.commands.values())
@@ -231,9 +231,9 @@ class HeldSandbox:
 
 
 def _disown_all() -> None:
-    for sandbox in held.values():
+    for sandbox in own_sandboxes.values():
         sandbox.disown()
-    held.clear()
+    own_sandboxes.clear()
 
 
 os.register_at_fork(after_in_child=_disown_all)

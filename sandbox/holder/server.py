@@ -20,7 +20,7 @@ from fumehood.base.rpc.exchange import receive
 from fumehood.base.rpc.local import Handlers, LocalStub
 from fumehood.base.rpc.operations import Holder
 from fumehood.holder.dispatch import handlers_of
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import FumehoodError, SandboxClosedError, StateError, UsageError
 from fumehood.state.registry.identity import this_program
 
@@ -33,7 +33,7 @@ _PAUSE_SECONDS = 0.1  # when out of descriptors
 class Served(NamedTuple):
     """A sandbox that this program holds, with the ways to call it."""
 
-    sandbox: HeldSandbox
+    sandbox: RunningSandbox
     handlers: Handlers
     holder: Holder
     server: "Server"
@@ -42,7 +42,7 @@ class Served(NamedTuple):
 _servers: "dict[Path, Server]" = {}
 
 
-def serve(sandbox: HeldSandbox) -> Served:
+def serve(sandbox: RunningSandbox) -> Served:
     """Take calls for the sandbox until it ends."""
     folder, handlers = sandbox.store.path, handlers_of(sandbox)
     server = _servers[folder] = _servers.get(folder) or Server(folder)
@@ -190,7 +190,7 @@ class Server:
 
 
 def _on_client_disconnect(
-    sandbox: HeldSandbox, operation: str, arguments: dict[str, Any], answer: Any
+    sandbox: RunningSandbox, operation: str, arguments: dict[str, Any], answer: Any
 ) -> CleanUp | None:
     """What to do if the client that made this call goes away."""
     if operation == "spawn" and (arguments.get("follow") or arguments.get("bounded")):
@@ -200,7 +200,7 @@ def _on_client_disconnect(
     return None
 
 
-async def _release_command(sandbox: HeldSandbox, pid: int, in_foreground: bool) -> None:
+async def _release_command(sandbox: RunningSandbox, pid: int, in_foreground: bool) -> None:
     """A background command runs on. One in the foreground, or on the client's terminal, ends."""
     if command := sandbox.commands.get(pid):
         command.unfollow()

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fumehood.base import descriptors
 from fumehood.base.settings.prepare import prepare
@@ -26,8 +26,7 @@ _SHORTAGES = {
 }
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     settings: Settings
     store: StateFolder
     site: Site

@@ -14,7 +14,7 @@ from unittest import mock
 from fumehood import EnforcementWarning, SandboxContext
 from fumehood.base.settings.prepare import Prepared, prepare
 from fumehood.base.settings.resolved import Settings
-from fumehood.holder.sandbox import held
+from fumehood.holder.sandbox import own_sandboxes
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.schema import NetworkPolicy
 from fumehood.runtimes import select
@@ -70,7 +70,7 @@ def running(runtime, spec, site):
         container.destroy()
 
 
-class HeldBox:
+class RunningBox:
     def __init__(self, context, started):
         self._context, self.container, self.site = context, started.container, started.site
 
@@ -82,15 +82,15 @@ class HeldBox:
 @contextlib.contextmanager
 def holding(runtime, spec, state_dir):
     """As `running`, with a holder that answers the broker, or keeps the copies level."""
-    policy, before = ResolvedPolicy(network=NetworkPolicy(spec.network)), set(held)
+    policy, before = ResolvedPolicy(network=NetworkPolicy(spec.network)), set(own_sandboxes)
     with SandboxContext(Settings(policy, Path(state_dir), runtime)) as context:
         with (
             mock.patch("fumehood.holder.start.prepare", return_value=Prepared(policy, spec)),
             warnings.catch_warnings(action="ignore", category=EnforcementWarning),
         ):
             context.start()
-        (new,) = held.keys() - before
-        yield HeldBox(context, held[new].started)
+        (new,) = own_sandboxes.keys() - before
+        yield RunningBox(context, own_sandboxes[new].started)
 
 
 def traces(site):

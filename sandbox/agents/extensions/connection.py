@@ -14,8 +14,8 @@ from fumehood.agents.extensions.errors import (
     UnsentError,
 )
 from fumehood.agents.extensions.inbox import Feed, Notifications
+from fumehood.agents.extensions.json_checks import JsonObject, check_plain, quoted
 from fumehood.agents.extensions.plugin import Plugin
-from fumehood.agents.extensions.shapes import JsonObject, check_plain, quoted
 from fumehood.agents.jsonrpc import framing
 from fumehood.api.arguments import PIPE
 from fumehood.api.context import AsyncSandboxContext

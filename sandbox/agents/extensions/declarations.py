@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from fumehood.agents.extensions.errors import ExtensionError, MismatchError
-from fumehood.agents.extensions.shapes import (
+from fumehood.agents.extensions.json_checks import (
     Filled,
     JsonObject,
     Name,

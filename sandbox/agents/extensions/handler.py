@@ -12,10 +12,10 @@ from typing import Any
 from fumehood.agents.extensions import hooks, replies
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.inbox import CommandFeed, Feed, StreamFeed
+from fumehood.agents.extensions.json_checks import JsonObject, S, checked, cleaned, json_copy
 from fumehood.agents.extensions.lease import Health
-from fumehood.agents.extensions.leases import Leases
+from fumehood.agents.extensions.lease_table import Leases
 from fumehood.agents.extensions.plugin import Plugin
-from fumehood.agents.extensions.shapes import JsonObject, S, checked, cleaned, json_copy
 from fumehood.api import arguments
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import in_background

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import ConfigDict, model_validator
 
-from fumehood.agents.extensions.shapes import JsonObject, Shape, canonical, cleaned, quoted
+from fumehood.agents.extensions.json_checks import JsonObject, Shape, canonical, cleaned, quoted
 from fumehood.policies.document import suggest
 from fumehood.policies.errors import UsageError
 

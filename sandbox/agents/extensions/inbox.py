@@ -9,7 +9,7 @@ from collections.abc import Sized
 
 from fumehood.agents.extensions import replies
 from fumehood.agents.extensions.errors import ExtensionError
-from fumehood.agents.extensions.shapes import JsonObject, cleaned, size_of
+from fumehood.agents.extensions.json_checks import JsonObject, cleaned, size_of
 from fumehood.base.hub.loop import Notifier, hub
 
 MAX_NOTIFICATIONS, MAX_NOTIFICATION_BYTES = 1024, 4 << 20

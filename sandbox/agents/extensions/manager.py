@@ -7,9 +7,9 @@ from typing import Any, Self
 from fumehood.agents.extensions import hooks, manifest
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.handler import AsyncLazyExtensionHandler
-from fumehood.agents.extensions.leases import TIMEOUTS, Leases
+from fumehood.agents.extensions.json_checks import JsonObject, json_copy
+from fumehood.agents.extensions.lease_table import TIMEOUTS, Leases
 from fumehood.agents.extensions.plugin import Plugin
-from fumehood.agents.extensions.shapes import JsonObject, json_copy
 from fumehood.api import arguments
 from fumehood.api.arguments import AnyPath
 from fumehood.base.hub.bridge import off_loop, on_hub

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from fumehood.agents.extensions.declarations import Declarations
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.hooks import KINDS, Subscription
-from fumehood.agents.extensions.shapes import (
+from fumehood.agents.extensions.json_checks import (
     Filled,
     JsonObject,
     Name,

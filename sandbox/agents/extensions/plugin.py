@@ -9,8 +9,8 @@ from typing import Any
 from fumehood.agents.extensions import manifest
 from fumehood.agents.extensions.declarations import PROTOCOL
 from fumehood.agents.extensions.errors import ExtensionError, MismatchError
+from fumehood.agents.extensions.json_checks import JsonObject, checked
 from fumehood.agents.extensions.services import Remembered, Services
-from fumehood.agents.extensions.shapes import JsonObject, checked
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.policies.model import Policy
 

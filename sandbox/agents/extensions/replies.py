@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fumehood.agents.extensions.shapes import Filled, JsonObject, Shape, at_most, checked
+from fumehood.agents.extensions.json_checks import Filled, JsonObject, Shape, at_most, checked
 
 
 class Completion(Shape):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from fumehood.agents.extensions.errors import ExtensionError
-from fumehood.agents.extensions.shapes import (
+from fumehood.agents.extensions.json_checks import (
     Filled,
     JsonObject,
     Name,

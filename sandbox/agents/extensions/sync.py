@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Self
 
 from fumehood.agents.extensions.handler import AsyncLazyExtensionHandler
+from fumehood.agents.extensions.json_checks import JsonObject
 from fumehood.agents.extensions.manager import AsyncLeaseManager
-from fumehood.agents.extensions.shapes import JsonObject
 from fumehood.api.arguments import AnyPath
 from fumehood.api.blocking import Blocking, blocking, blocking_as
 

@@ -1,4 +1,4 @@
-"""Output held for one reader, who sets the pace: the guest gets credit only as it is taken."""
+"""Output buffered for one reader, who sets the pace: the guest gets credit only as it is taken."""
 
 from collections import deque
 
@@ -11,26 +11,28 @@ _PIECES_PER_TAKE = 1024  # bounds the hub's work; more than one stream alone can
 class Follower:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._held: deque[tuple[int, bytes]] = deque()
+        self._buffered: deque[tuple[int, bytes]] = deque()
         self._size = 0
 
-    def hold(self, stream: int, data: bytes) -> None:
+    def buffer(self, stream: int, data: bytes) -> None:
         self._size += len(data)
-        last_stream, last = self._held[-1] if self._held else (None, b"")
+        last_stream, last = self._buffered[-1] if self._buffered else (None, b"")
         if last_stream == stream and len(last) + len(data) < _JOIN_BELOW:
-            data = self._held.pop()[1] + data
-        self._held.append((stream, data))
+            data = self._buffered.pop()[1] + data
+        self._buffered.append((stream, data))
 
     async def take(self, timeout: float | None = None) -> list[tuple[int, bytes]]:
         """Empty once the first process has ended and all is taken, or if the time runs out."""
-        await self._channel.changed.until(lambda: self._held or self._channel.exited, timeout)
-        taken = [self._held.popleft() for _ in range(min(len(self._held), _PIECES_PER_TAKE))]
+        await self._channel.changed.until(lambda: self._buffered or self._channel.exited, timeout)
+        taken = [
+            self._buffered.popleft() for _ in range(min(len(self._buffered), _PIECES_PER_TAKE))
+        ]
         self._give_credit(sum(len(data) for _, data in taken))
         return taken
 
     def release(self) -> None:
-        """Drop what is held, as its reader has gone."""
-        self._held.clear()
+        """Drop what is buffered, as its reader has gone."""
+        self._buffered.clear()
         self._give_credit(self._size)
 
     def _give_credit(self, size: int) -> None:

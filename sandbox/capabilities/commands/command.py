@@ -34,7 +34,7 @@ _NO_ROOM = {
 }
 
 
-class Mark(NamedTuple):
+class CountsAtStart(NamedTuple):
     """The sandbox's counts when a command began."""
 
     refusals: int
@@ -58,9 +58,9 @@ class CommandContext(Protocol):
     recorder: Recorder
     workspace: WorkspaceGuard
 
-    def mark(self) -> Mark: ...
+    def mark(self) -> CountsAtStart: ...
 
-    def blocked_since(self, mark: Mark, code: int | None) -> list[Blocked]: ...
+    def blocked_since(self, mark: CountsAtStart, code: int | None) -> list[Blocked]: ...
 
     def forget(self, command: "Command") -> None: ...
 
@@ -149,7 +149,7 @@ class Command:
         if stream in self.spools:
             self.spools[stream].append(data)
         if self.follower and stream in self.spools and not self.channel.exited:
-            self.follower.hold(stream, data)
+            self.follower.buffer(stream, data)
         else:
             self.channel.consumed(len(data))
 
@@ -176,7 +176,8 @@ class Command:
 
     def _end(self, ending: Ending) -> None:
         told = self.sandbox.blocked_since(self._mark, ending.code)
-        ending = replace(ending, blocked=(*ending.blocked, *told))
+        if told:
+            ending = replace(ending, blocked=(*ending.blocked, *told))
         self.audit("ended", **ending.on_record())
         self._recorded_bytes = stored = self.stored_bytes
         try:

@@ -34,7 +34,7 @@ class _Job:
 
     def on_output(self, stream: int, data: bytes) -> None:
         if stream == wire.Stream.STDOUT:
-            self.follower.hold(stream, data)
+            self.follower.buffer(stream, data)
         else:  # given no credit, so a flood of it ends
             self._error_text = (self._error_text + data)[:_MAX_ERROR_BYTES]
 

@@ -19,7 +19,7 @@ from fumehood.policies.hosts import Address, Destination, HostList, as_address
 CONNECT_SECONDS = 30.0
 
 _NEXT_ADDRESS_SECONDS = 4.0  # the connect timeout while there are more addresses to try
-_MAX_LOOKUPS = 4  # slow ones must not take all the hub's workers
+_MAX_LOOKUPS = 4  # at once in a sandbox: each takes a thread
 
 
 class ServerConnection(SocketStream):

@@ -9,7 +9,7 @@ from fumehood.base.guest.channel import JobDeadline
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc.operations import ShellStateName
 from fumehood.capabilities.commands.command import Command, CommandContext
-from fumehood.capabilities.shell import reading
+from fumehood.capabilities.shell import state_detection
 from fumehood.capabilities.shell.dialogue import BEGUN, MARK, Dialogue, Report
 from fumehood.policies.errors import ProcessEndedError
 from fumehood.runtimes.guest.wire import Request, Stream, Target, Terminal, TerminalFact
@@ -119,16 +119,16 @@ class ShellSession(Command):
             if self.terminal and (self.awaited or not self.driven) and not self.channel.exited:
                 if was_awaiting and not self.awaited:  # the facts are of a command that is over
                     return await self.observe()
-                return self._read(self.terminal), reading.is_guess(self.terminal)
+                return self._read(self.terminal), state_detection.is_guess(self.terminal)
         return ("exited" if self.channel.exited else "idle"), False
 
     def _read(self, terminal: Terminal) -> ShellStateName:
-        if not self.driven and reading.shell_is_reading(terminal):
+        if not self.driven and state_detection.shell_is_reading(terminal):
             self._prompt = self._prompt or terminal
-            if reading.is_at_prompt(terminal, self._prompt):
+            if state_detection.is_at_prompt(terminal, self._prompt):
                 return "idle"
         quiet_for = time.monotonic() - max(self.last_output_at, self.last_input_at)
-        wanted = reading.wants_input(terminal, quiet_for, self._line_is_open)
+        wanted = state_detection.wants_input(terminal, quiet_for, self._line_is_open)
         return "waiting_for_input" if wanted else "running"
 
     async def hand_to_terminal(self) -> None:

@@ -10,8 +10,8 @@ from fumehood.base.hub.loop import despite_cancellation
 from fumehood.base.results import Blocked, Ending, Reason
 from fumehood.base.rpc.operations import ShellStateName, ShellStep
 from fumehood.base.text import decode
-from fumehood.capabilities.commands.command import Mark
-from fumehood.capabilities.shell import reading
+from fumehood.capabilities.commands.command import CountsAtStart
+from fumehood.capabilities.shell import state_detection
 from fumehood.capabilities.shell.session import GUEST_DELAY_SECONDS, ShellSession
 from fumehood.policies.errors import ShellBusyError, UsageError, WaitTimeoutError
 from fumehood.runtimes.guest.wire import Target
@@ -25,7 +25,7 @@ _REACTION_SECONDS = 1.0  # for a shell to come free after a key or a signal
 class _Step:
     timeout: float | None
     blocked: Blocked | None  # what to say if that timeout strikes
-    mark: Mark
+    mark: CountsAtStart
     began: float = field(default_factory=time.monotonic)
     stopped_for: Reason | None = None
     deadline: float | None = None
@@ -77,7 +77,7 @@ class SteppedShell(ShellSession):
         step = self._current_step(timeout, blocked)
         if not inherit:
             step.timeout, step.blocked = timeout, blocked
-        step.echo = reading.echo_of(data, self.terminal)
+        step.echo = state_detection.echo_of(data, self.terminal)
         return await self._wait_for_step(step, data)
 
     async def wait(self, timeout: float | None) -> ShellStep:

@@ -51,6 +51,8 @@ class Notices:
 
     def take(self, since: int) -> tuple[list[Blocked], list[Blocked]]:
         """The notices of a command that began at count `since`, and those not reported before."""
+        if not self._notices:
+            return [], []
         with self._lock:
             due = {k: n for k, n in self._notices.items() if n.number > since or not n.is_reported}
             self._notices.update({key: n._replace(is_reported=True) for key, n in due.items()})

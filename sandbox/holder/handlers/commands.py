@@ -13,7 +13,7 @@ from fumehood.capabilities.commands.command import Command, TimeLimit
 from fumehood.capabilities.commands.launch import TERMINAL_ENV
 from fumehood.holder import rules
 from fumehood.holder.admission import Row, admit, deny
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 from fumehood.holder.signal_relay import SignalRelays
 from fumehood.policies.errors import ProcessEndedError, UsageError
 from fumehood.runtimes.guest.wire import SpawnFlag
@@ -21,7 +21,7 @@ from fumehood.state.registry import processes
 
 
 class CommandHandler(CommandOperations):
-    def __init__(self, sandbox: HeldSandbox) -> None:
+    def __init__(self, sandbox: RunningSandbox) -> None:
         self._sandbox, self._commands = sandbox, sandbox.commands
         self._relays = SignalRelays(sandbox.store.db)
 

@@ -1,13 +1,13 @@
 """A client's file operations: each is audited, and its writes reach the host as a command's do."""
 
 from fumehood.base.rpc.operations import FileOperations, FileStep
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 
 _WRITING = ("write", "unpack", "mkdir", "remove")
 
 
 class FileHandler(FileOperations):
-    def __init__(self, sandbox: HeldSandbox) -> None:
+    def __init__(self, sandbox: RunningSandbox) -> None:
         self._sandbox, self._jobs = sandbox, sandbox.file_jobs
 
     async def file_start(

@@ -5,11 +5,11 @@ from typing import Any
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.operations import Description, SandboxOperations
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 
 
 class SandboxHandler(SandboxOperations):
-    def __init__(self, sandbox: HeldSandbox) -> None:
+    def __init__(self, sandbox: RunningSandbox) -> None:
         self._sandbox = sandbox
 
     async def describe(self) -> Description:

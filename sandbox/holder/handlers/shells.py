@@ -13,7 +13,7 @@ from fumehood.capabilities.shell.session import ended_error
 from fumehood.capabilities.shell.steps import SteppedShell
 from fumehood.holder import rules
 from fumehood.holder.admission import Row, admit
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.runtimes.guest.wire import SpawnFlag
 
@@ -21,7 +21,7 @@ MAX_SCRIPT_BYTES = 32 << 20
 
 
 class ShellHandler(ShellOperations):
-    def __init__(self, sandbox: HeldSandbox) -> None:
+    def __init__(self, sandbox: RunningSandbox) -> None:
         self._sandbox = sandbox
 
     def _shell(self, pid: int) -> SteppedShell:

@@ -15,7 +15,7 @@ from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.rpc import protocol
 from fumehood.capabilities.shell.session import ShellSession
 from fumehood.holder.local import open_sandbox
-from fumehood.holder.sandbox import HeldSandbox
+from fumehood.holder.sandbox import RunningSandbox
 from fumehood.holder.server import Server
 from fumehood.state.folder import open_store
 
@@ -54,7 +54,7 @@ def _tell_creator(answer: dict[str, Any]) -> None:
     os.close(nothing)
 
 
-async def _keep(sandbox: HeldSandbox, server: Server, idle_timeout: float | None) -> None:
+async def _keep(sandbox: RunningSandbox, server: Server, idle_timeout: float | None) -> None:
     in_background(_close_when_unreachable(sandbox, server))
     wait, last_seen_busy = idle_timeout, time.monotonic()
     while not await sandbox.changed.until(lambda: sandbox.removed, wait):
@@ -67,14 +67,14 @@ async def _keep(sandbox: HeldSandbox, server: Server, idle_timeout: float | None
     await server.changed.until(lambda: not server.calls, _LAST_ANSWERS_SECONDS)
 
 
-async def _close_when_unreachable(sandbox: HeldSandbox, server: Server) -> None:
+async def _close_when_unreachable(sandbox: RunningSandbox, server: Server) -> None:
     """Without its registry and its socket, no program could ever find the sandbox or remove it."""
     while not (sandbox.store.db.is_replaced() or server.is_unlinked()):
         await asyncio.sleep(_FOLDER_CHECK_SECONDS)
     await sandbox.close("its state folder was deleted or replaced")
 
 
-async def _has_work(sandbox: HeldSandbox) -> bool:
+async def _has_work(sandbox: RunningSandbox) -> bool:
     """A shell that sits at its prompt with no jobs is not work."""
     for command in list(sandbox.commands.values()):
         if not isinstance(command, ShellSession) or (await command.observe())[0] != "idle":

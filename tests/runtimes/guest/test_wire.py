@@ -131,7 +131,7 @@ def test_a_follower_hands_over_few_pieces_at_a_time(streams):
         channel = Channel(0, len, len, Listener())
         follower, takes = Follower(channel), []
         for stream in streams * 5000:
-            follower.hold(stream, b"x")
+            follower.buffer(stream, b"x")
         channel.lose()
         while pieces := await follower.take():
             takes.append(pieces)

@@ -9,7 +9,7 @@ from fumehood.policies.spec import Bind
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.kubernetes import manifest
 from fumehood.runtimes.kubernetes.evidence import pod_evidence
-from fumehood.runtimes.kubernetes.introduction import Introduction, IpAccess
+from fumehood.runtimes.kubernetes.preamble import Introduction, IpAccess
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 from support.containers import make_spec
 

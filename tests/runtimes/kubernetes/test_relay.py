@@ -10,8 +10,8 @@ import pytest
 
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.guest.handshake import greet
-from fumehood.runtimes.kubernetes import introduction
-from fumehood.runtimes.kubernetes.introduction import IpAccess
+from fumehood.runtimes.kubernetes import preamble
+from fumehood.runtimes.kubernetes.preamble import IpAccess
 from support import eventually
 from support.containers import Box
 
@@ -59,7 +59,7 @@ def pod(network, stranger=False):
             started(*beside, "relay", "20", stdin=theirs, stdout=theirs) as relay,
         ):
             theirs.close()
-            inside = introduction.read(ours, 20)
+            inside = preamble.read(ours, 20)
             container = types.SimpleNamespace(
                 stream=ours, env=inside.env, cwd="/", needs_heartbeat=True, own_process_limit=None
             )

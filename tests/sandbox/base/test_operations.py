@@ -6,7 +6,7 @@ import pytest
 
 from fumehood.base.rpc import operations
 from fumehood.holder.dispatch import handlers_of
-from fumehood.holder.sandbox import held
+from fumehood.holder.sandbox import own_sandboxes
 
 COMMAND = (
     "scope command process_id cwd env stdin keep_stdin timeout "
@@ -61,4 +61,4 @@ def test_an_operation_keeps_its_name_and_arguments(name):
 def test_a_holder_handles_every_operation(open_builtin):
     box = open_builtin()
     sandbox_id = box.process(box.run_command("true").pid).info.sandbox_id
-    assert handlers_of(held[sandbox_id]).keys() == operations.NAMES
+    assert handlers_of(own_sandboxes[sandbox_id]).keys() == operations.NAMES

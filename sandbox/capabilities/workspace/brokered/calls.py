@@ -108,7 +108,7 @@ class GuardedCalls:
         ):
             raise OSError(errno.EPERM, "the deletion of a file of that name is held")
         self._gate.check_new_name(name)
-        if self._gate.role(name) is Role.NAMED:
+        if self._gate.role(name) is Role.PROTECTED:
             self._shadows.note_folder(name)
         return PROCEED
 

@@ -80,7 +80,7 @@ class CommitWatcher:
         def is_protected(path: str) -> bool:
             if not (found := self._roots.locate(path)):
                 return protected.is_protected(checkout.name_of(path))
-            return self._roots.protection.role(*found) in (Role.NAMED, Role.HOOK)
+            return self._roots.protection.role(*found) in (Role.PROTECTED, Role.HOOK)
 
         if names := self._trust.untrusted_changes(checkout, old, new, is_protected):
             listed = short_list(names, _MAX_NAMED, quoted=False)

@@ -330,7 +330,7 @@ class Gate:
         path = f"{self.root}/{name}"
         if role is Role.BRANCH:
             self._commits.before_branch_moves(path, new, host)
-        elif role in (Role.NAMED, Role.HOOK):
+        elif role in (Role.PROTECTED, Role.HOOK):
             self._trust.before_write(path, new, host)
         states.write_state(self.tree, name, new, modified_ns)
 

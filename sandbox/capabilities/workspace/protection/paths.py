@@ -41,7 +41,7 @@ class Protection:
         """The role that a file or link of this name has, whether or not there is one."""
         lifted = self._lifted_above(view, name)
         if not lifted.by_name and self._is_named(view, name):
-            return Role.NAMED
+            return Role.PROTECTED
         role = git_role(view, name)
         return None if lifted.in_git and role in (Role.HOOK, Role.POINTER) else role
 

@@ -20,7 +20,7 @@ _HOOK = re.compile(r"update|(pre|post|prepare|commit|applypatch|push|reference|f
 class Role(Enum):
     """The role of a file or link. A folder has none of its own."""
 
-    NAMED = auto()  # by a protected name, or as what a protected link leads to
+    PROTECTED = auto()  # by a protected name, or as what a protected link leads to
     HOOK = auto()
     CONFIG = auto()  # git's
     POINTER = auto()  # a `.git` file, `commondir` or `gitdir`

@@ -96,7 +96,7 @@ class ApplyPlan:
         marker = self._changes.get(roles.came_with_clone(name) or "")
         if role is None or (marker and not marker.old):
             return False
-        if role in (Role.NAMED, Role.HOOK):
+        if role in (Role.PROTECTED, Role.HOOK):
             return True
         try:
             new, host = self._new_state(name), states.read_state(self._tree, name)

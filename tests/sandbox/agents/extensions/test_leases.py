@@ -10,7 +10,7 @@ from fumehood.agents.extensions import lease
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.inbox import Notifications
 from fumehood.agents.extensions.manager import AsyncLeaseManager
-from fumehood.holder.sandbox import held
+from fumehood.holder.sandbox import own_sandboxes
 from support.extensions import PROVIDER, TOOL, run, write_extension
 
 
@@ -27,7 +27,7 @@ def until(condition):
 
 
 def test_looking_starts_nothing(load, manager, heard, tmp_path):
-    before = set(held)
+    before = set(own_sandboxes)
     demo = load(
         hooks=[{"hook": "before_tool_call", "tool": "bash"}], permissions=["tools.intercept"]
     )
@@ -43,7 +43,7 @@ def test_looking_starts_nothing(load, manager, heard, tmp_path):
     ):
         with pytest.raises(ExtensionError, match="declares no"):
             use()
-    assert set(held) <= before
+    assert set(own_sandboxes) <= before
     demo.shutdown()
     assert heard() == []
 
@@ -146,12 +146,12 @@ def test_a_failed_start_is_shared_then_retried_within_the_budget(load, heard, qu
 
 
 def test_a_hang_at_the_start(load, open_manager):
-    before = set(held)
+    before = set(own_sandboxes)
     demo = load({"initialize": "sleep(60)"}, into=open_manager(timeouts={"initialize": 0.2}))
     with pytest.raises(ExtensionError, match="did not answer initialize"):
         run(demo, "1")
     assert demo.health() == "failed_initialize"
-    assert set(held) <= before
+    assert set(own_sandboxes) <= before
 
 
 def test_a_slow_call_keeps_the_process_and_a_hang_loses_it(load, open_manager, heard, quick):
@@ -182,13 +182,13 @@ def test_a_slow_call_keeps_the_process_and_a_hang_loses_it(load, open_manager, h
     ],
 )
 def test_one_that_differs_from_its_manifest_is_stopped_uncalled(load, heard, changes, cause):
-    before = set(held)
+    before = set(own_sandboxes)
     demo = load({"initialize": f"dict(protocol_version=1, capabilities=declared | {changes})"})
     for _ in range(2):
         with pytest.raises(ExtensionError, match=cause):
             run(demo, "1")
     assert (demo.health(), heard()) == ("failed_validation", ["initialize"])
-    assert set(held) <= before
+    assert set(own_sandboxes) <= before
 
 
 def test_a_changed_manifest_ends_the_lease_until_registered_again(load, heard, tmp_path):
@@ -221,7 +221,7 @@ def test_sessions_have_their_own_processes_up_to_the_limit(load, open_manager):
 
 
 def test_unloading_lets_a_running_call_finish_and_begins_no_other(load, manager, heard):
-    before = set(held)
+    before = set(own_sandboxes)
     demo = load({"shutdown": "sleep(60)"})
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run, demo, "sleep(0.3) or 1")
@@ -231,11 +231,11 @@ def test_unloading_lets_a_running_call_finish_and_begins_no_other(load, manager,
     assert running.result() == "1"
     assert isinstance(waiting.exception(), ExtensionError)
     assert heard() == ["initialize", "tool.call", "shutdown"]
-    assert set(held) <= before
+    assert set(own_sandboxes) <= before
 
 
 def test_closing_in_mid_start_leaves_nothing(load, manager, heard):
-    before = set(held)
+    before = set(own_sandboxes)
     demo = load({"initialize": "sleep(60)"})
     with ThreadPoolExecutor() as pool:
         listening = pool.submit(demo.notifications, None)
@@ -244,7 +244,7 @@ def test_closing_in_mid_start_leaves_nothing(load, manager, heard):
         manager.close()
     assert listening.result() == []
     assert "shut down" in str(call.exception())
-    assert set(held) <= before
+    assert set(own_sandboxes) <= before
 
 
 def test_an_extension_that_blocks_its_loop_holds_up_nothing_else(load, monkeypatch):
@@ -279,6 +279,6 @@ def test_a_cancelled_first_call_leaves_only_what_shutdown_ends(load, heard):
         await asyncio.wait([call])
         await demo.aio.shutdown()
 
-    before, demo = set(held), load()
+    before, demo = set(own_sandboxes), load()
     asyncio.run(main())
-    assert (threads(), set(held) - before, demo.health()) == ([], set(), "loaded")
+    assert (threads(), set(own_sandboxes) - before, demo.health()) == ([], set(), "loaded")

@@ -26,7 +26,7 @@ def is_harmless(tree, name, text, mode=0o100644):
 
 
 ROLES = {
-    Role.NAMED: ".envrc .VSCode/tasks.json a/b/c/d/e/.envrc .claude .github/workflows/ci.yml",
+    Role.PROTECTED: ".envrc .VSCode/tasks.json a/b/c/d/e/.envrc .claude .github/workflows/ci.yml",
     Role.HOOK: ".git/hooks .GIT/Hooks/pre-commit bare/hooks/update .git/modules/new/hooks/update",
     Role.CONFIG: ".git/config new/.git/config bare/config .git/modules/m/config "
     ".git/modules/new/config .git/worktrees/w/config.worktree node_modules/p/.git/config",

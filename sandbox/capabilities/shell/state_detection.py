@@ -18,8 +18,8 @@ def wants_input(terminal: Terminal, quiet_for: float, line_is_open: bool) -> boo
     facts = terminal.facts
     if not is_guess(terminal):
         return TerminalFact.READER_BLOCKED in facts and TerminalFact.INPUT_UNREAD not in facts
-    took_the_keyboard = (TerminalFact.READS_LINES | TerminalFact.ECHOES) not in facts
-    return _is_still(facts) and quiet_for >= QUIET_SECONDS and (took_the_keyboard or line_is_open)
+    is_raw_or_no_echo = (TerminalFact.READS_LINES | TerminalFact.ECHOES) not in facts
+    return _is_still(facts) and quiet_for >= QUIET_SECONDS and (is_raw_or_no_echo or line_is_open)
 
 
 def shell_is_reading(terminal: Terminal) -> bool:

@@ -26,7 +26,7 @@ _lock = threading.Lock()
 
 
 def claim(
-    path: Path, candidates: Iterable[int], held: contextlib.ExitStack, count: int = 1
+    path: Path, candidates: Iterable[int], resources: contextlib.ExitStack, count: int = 1
 ) -> int | None:
     """Take `count` numbers in a row until `held` is closed.
 
@@ -42,7 +42,7 @@ def claim(
         finally:
             _close_if_unused(path)
     if first is not None:
-        held.callback(_release, path, file, first, count)
+        resources.callback(_release, path, file, first, count)
     return first
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from fumehood.agents.extensions.errors import ExtensionError
 from fumehood.agents.extensions.inbox import Feed, Notifications
+from fumehood.agents.extensions.json_checks import JsonObject
 from fumehood.agents.extensions.lease import Lease
 from fumehood.agents.extensions.plugin import Plugin
-from fumehood.agents.extensions.shapes import JsonObject
 
 TIMEOUTS: Mapping[str, float] = {
     "initialize": 10,

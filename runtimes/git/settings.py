@@ -82,7 +82,7 @@ def sandbox_files(callers: GitConfig, folder: str, excluded: Sequence[str]) -> d
             values[key] = [value for value in values.get(key, [])[-1:] if not _host_path(value)]
 
     # A repository may seem to belong to another user here, and it can harm only the sandbox.
-    settings = {"safe.directory": ["*"], **values}
+    settings: dict[str, Sequence[str | None]] = {"safe.directory": ["*"], **values}
     text = _config_text(tuple((key, tuple(each)) for key, each in settings.items()))
     return {f"{folder}/gitconfig": text, **files}
 

@@ -42,7 +42,7 @@ class Guards:
         """Every place where these host paths appear."""
         for path in host_paths:
             for bind in self._shown:
-                if within(path, bind.source):
+                if path.startswith(bind.source) and within(path, bind.source):  # the first is quick
                     yield bind.target + path.removeprefix(bind.source)
 
     def _holder(self, path: str) -> Bind | None:

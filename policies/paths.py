@@ -24,4 +24,7 @@ def outermost(paths: Iterable[str]) -> tuple[str, ...]:
 
 def between(folder: str, path: str) -> list[str]:
     """The folders under `folder` that hold `path`, outermost first."""
-    return [path[:end] for end in range(len(folder) + 1, len(path)) if path[end] == "/"]
+    folders, end = [], len(folder)
+    while (end := path.find("/", end + 1)) > 0:
+        folders.append(path[:end])
+    return folders

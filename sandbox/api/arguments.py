@@ -66,12 +66,12 @@ def environment(env: Environment) -> dict[str, str] | None:
 
 
 def seconds(timeout: float | None) -> float | None:
-    """How long to wait; None is without end."""
+    """Check a wait's timeout. Return None to wait without limit."""
     return None if timeout == math.inf else command_timeout(timeout)
 
 
 def command_timeout(timeout: float | None) -> float | None:
-    """How long a command may run; None is the policy's default."""
+    """Check a command's timeout. None asks for the policy's default."""
     if timeout is None:
         return None
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
@@ -87,7 +87,7 @@ def count(what: str, value: int, least: int = 0, most: int = _LARGEST) -> int:
 
 
 def items(what: str, value: object, most: int | None = None) -> list[Any]:
-    """A list, a set or their like. A string is refused, since it would pass as its characters."""
+    """Convert an iterable to a list. A string is refused, or it would be split into characters."""
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise UsageError(f"{what} must be a list, not {value!r:.80}")
     found = list(islice(value, None if most is None else most + 1))
@@ -103,7 +103,7 @@ def terminal_size(size: Sequence[int]) -> list[int]:
 
 
 def data(value: object) -> bytes:
-    """Text is encoded as UTF-8."""
+    """Convert text or bytes to bytes. Text is encoded as UTF-8."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if not isinstance(value, str):
@@ -133,7 +133,7 @@ def path(value: object) -> str:
 
 
 def signal_number(signal: int | str) -> int:
-    """The number on Linux, where the sandbox runs, whatever the host is."""
+    """Return the signal's number on Linux, where the sandbox runs, whatever the host is."""
     name = signal.name if isinstance(signal, signals.Signals) else signal
     if isinstance(name, str) and (short := name.upper().removeprefix("SIG")) in _LINUX_SIGNALS:
         return _LINUX_SIGNALS.index(short) + 1

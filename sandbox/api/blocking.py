@@ -35,7 +35,7 @@ def blocking(
 def blocking_as(
     convert: Callable[[T], U], method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]]
 ) -> Callable[Concatenate[Blocking[Inner], P], U]:
-    """For a method whose value needs a blocking class of its own."""
+    """Like `blocking`, but pass the result through `convert`, to wrap it in a blocking class."""
     name = method.__name__
 
     def call(self: Blocking[Inner], /, *args: P.args, **kwargs: P.kwargs) -> U:
@@ -48,7 +48,7 @@ def blocking_as(
 def blocking_maker(
     convert: Callable[[T], U], constructor: Callable[P, Coroutine[Any, Any, T]]
 ) -> Callable[P, U]:
-    """For an async class method that makes an instance."""
+    """Like `blocking_as`, but for an async function or class method, which takes no `self`."""
 
     def make(*args: P.args, **kwargs: P.kwargs) -> U:
         return convert(run_blocking(constructor(*args, **kwargs)))

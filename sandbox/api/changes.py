@@ -33,7 +33,7 @@ from fumehood.runtimes.git.objects import ObjectReader
 from fumehood.runtimes.hostfs.subtrees import Subtrees, all_parents
 from fumehood.state.audit.log import stamped
 
-MAX_DIFF_BYTES = 256 << 20  # of the files in it, before and after
+MAX_DIFF_BYTES = 256 << 20  # the total size of the changed files, old and new versions
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 """One path or several, relative to the workspace. A folder stands for all that it holds."""
@@ -56,7 +56,7 @@ class AsyncChanges(abc.ABC):
 
     def __init__(self, root: str, store: ContentStore, changes: list[Change]) -> None:
         self._root, self._store, self._changes = root, store, changes
-        self.decided: set[str] = set()  # applied or discarded by now; for the command line
+        self.decided: set[str] = set()  # names already applied or discarded; the CLI reads this
         self.protected: list[str] = []
         sides = [(change.name, *self._sides(change)) for change in changes]
         self.added = [name for name, old, new in sides if new and not old]
@@ -135,7 +135,7 @@ class AsyncChanges(abc.ABC):
     def _names(self, paths: Any) -> set[str]:
         try:
             given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-            if "" in given:  # as from an unset variable; it would stand for everything
+            if "" in given:  # perhaps an unset variable; it would select everything
                 raise UsageError('a path is empty; write "." for the whole workspace')
             root = self._root
             return {
@@ -161,7 +161,7 @@ class AsyncChanges(abc.ABC):
 
 
 class _WorkspaceChanges(AsyncChanges):
-    """Those that a sandbox made to its overlay, or to a workspace that is written in place."""
+    """The changes that a sandbox made to its overlay, or to a workspace written in place."""
 
     def __init__(
         self,
@@ -229,8 +229,8 @@ async def collect(client: Client) -> AsyncChanges:
         store = ContentStore(client.store.path)
     if names := name_list([change.name for change in candidates if change.inside]):
         await receive(holder, store, "pick", special.root, names=names)
-    changes, touched = await off_loop(lambda: compare(store, special.root, originals, candidates))
-    await _update_baseline(holder, touched)
+    changes, unchanged = await off_loop(lambda: compare(store, special.root, originals, candidates))
+    await _update_baseline(holder, unchanged)
     return await off_loop(
         lambda: _WorkspaceChanges(client, holder, special, store, changes, bool(originals))
     )

@@ -43,7 +43,8 @@ class Source(Protocol):
 
 def checked_config(config: "SandboxConfig | None") -> "SandboxConfig":
     """The config that a caller gave, or else the default one."""
-    from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 (it loads pydantic)
+    # Imported late, because pydantic is slow to load.
+    from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415
 
     if not isinstance(config, SandboxConfig | None):
         raise UsageError(f"config must be a SandboxConfig, not {type(config).__name__}")
@@ -55,7 +56,8 @@ def resolved_settings(
 ) -> Settings:
     """Load the policy, and put `runtime` in place of the config's. It may read files."""
     if not isinstance(config, Settings):
-        from fumehood.base.settings.config import settings_of  # noqa: PLC0415 (it loads pydantic)
+        # Imported late, because pydantic is slow to load.
+        from fumehood.base.settings.config import settings_of  # noqa: PLC0415
 
         config = settings_of(config)
     return config._replace(runtime=runtime) if runtime else config
@@ -85,10 +87,11 @@ class Client:
         """A client that starts its own sandboxes, on first use."""
 
         def open_source() -> Source:
-            from fumehood.holder.opener import Opener  # noqa: PLC0415 (a mere client spares it)
+            # Imported late, so that a client of a detached sandbox does not load the holder.
+            from fumehood.holder.opener import Opener  # noqa: PLC0415
 
             settings, store = resolved_settings(config, runtime), registry.store
-            # The registry may have a state folder of its own, which is then the one to hide.
+            # The registry may use another state folder than the config. Hide the registry's.
             return Opener(settings._replace(state_dir=store.path), store, registry.name)
 
         registry.state_dir = registry.state_dir or config.state_dir
@@ -99,7 +102,10 @@ class Client:
         return self.registry.store
 
     def source(self) -> Source:
-        """Its first call loads the policy and opens the state folder, and so may block."""
+        """Return the source.
+
+        The first call may block: it loads the policy and opens the state folder.
+        """
         with self._lock:
             if self._closed:
                 raise SandboxClosedError("the sandbox is closed; open a new one")
@@ -149,7 +155,7 @@ class Client:
         request["bounded"] = True
         holder = await source.for_command()
         try:
-            # A holder that dies in mid-call cannot say which process was ours, so spawn first.
+            # If a remote holder dies during `run`, we never learn the pid. So spawn, then wait.
             if delivery or request.get("keep_stdin") or holder.is_remote:
                 process = await self._spawn(holder, request, stdin, delivery)
                 try:
@@ -170,7 +176,10 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def holder_for_command(self) -> AsyncIterator[Holder]:
-        """To start one command or shell. If that fails, a sandbox opened for it alone is closed."""
+        """Yield a holder for one command or shell.
+
+        On an error, close any sandbox opened just for it.
+        """
         source = self.source()
         holder = await source.for_command()
         try:

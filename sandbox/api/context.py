@@ -109,7 +109,8 @@ class AsyncSandboxContext:
         config = checked_config(config)
         if config.fresh_per_command:
             raise UsageError("a detached sandbox is one container; turn fresh_per_command off")
-        from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415 (it loads asyncio)
+        # Imported late, so that a client of a detached sandbox does not load asyncio.
+        from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415
 
         settings = resolved_settings(config, runtime)
         await start_keeper(name, settings, arguments.seconds(idle_timeout))
@@ -156,13 +157,14 @@ class AsyncSandboxContext:
     @cached_property
     def config(self) -> "SandboxConfig":
         """Its settings. Those of a detached sandbox are asked of its keeper, which blocks once."""
-        from fumehood.base.settings.config import SandboxConfig, config_of  # noqa: PLC0415 (pydantic)
+        # Imported late, because pydantic is slow to load.
+        from fumehood.base.settings.config import SandboxConfig, config_of  # noqa: PLC0415
 
         if self._settings:
             return config_of(self._settings)
         settings = run_blocking(run_blocking(self.client.holder()).settings())
         known = {k: v for k, v in settings.items() if k in SandboxConfig.model_fields}
-        # The runtime may be an adapter of the creator's own, whose name no config accepts.
+        # The creator may have used a custom runtime, whose name SandboxConfig would reject.
         name = {"runtime": known["runtime"]}
         known["runtime"] = "auto"
         return SandboxConfig(**known).model_copy(update=name)
@@ -246,7 +248,8 @@ class AsyncSandboxContext:
                 "with fresh_per_command each command's container, and its record of changes, ends "
                 "with the command. Turn that off to use changes()."
             )
-        from fumehood.api.changes import collect  # noqa: PLC0415 (it loads git's readers)
+        # Imported late, because only this call and `held` need the git readers.
+        from fumehood.api.changes import collect  # noqa: PLC0415
 
         return await collect(self.client)
 
@@ -262,7 +265,8 @@ class AsyncSandboxContext:
         Raises:
             UsageError: The sandbox has neither a workspace nor a writable folder.
         """
-        from fumehood.api.held import collect_held  # noqa: PLC0415 (it loads git's readers)
+        # Imported late, because only this call and `changes` need the git readers.
+        from fumehood.api.held import collect_held  # noqa: PLC0415
 
         return await collect_held(resolved_settings(self.config, None), self.client.store)
 

@@ -45,11 +45,11 @@ class Connection:
 
 
 async def end_sandbox(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
-    """Have a keeper end its sandbox. One that is stopped is resumed, or failing that killed."""
+    """Ask a keeper to end its sandbox. A stopped keeper is resumed, or killed if that fails."""
     _signal(record, signal.SIGCONT)
     if await answers(store, record):
         await unless_closed(remote_stub(store, record).holder.close())
-    elif state_of(record.holder) == "stopped":  # a debugger holds it
+    elif state_of(record.holder) == "stopped":  # SIGCONT did not resume it, as under a debugger
         _signal(record, signal.SIGKILL)
     else:  # it is busy, or its socket is missing or not made yet
         _signal(record, signal.SIGTERM)

@@ -17,14 +17,14 @@ class Readable(Protocol):
 
 
 def feed_from(file: Readable, holder: Holder, pid: int) -> None:
-    """On a thread of its own, because reading the file may block for ever."""
+    """Copy `file` to the process's stdin, in a new thread because a read may block for ever."""
     read = getattr(file, "read1", file.read)
 
     async def feed() -> None:
         try:
             while data := read(_READ_SIZE):
                 await holder.write(pid=pid, data=arguments.data(data))
-        except (OSError, ValueError):  # a part of the input must not pass for the whole
+        except (OSError, ValueError):  # the command must not mistake partial input for all of it
             await holder.cancel(pid=pid)
         await holder.close_stdin(pid=pid)
 

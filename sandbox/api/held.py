@@ -45,7 +45,7 @@ class AsyncHeldChanges(AsyncChanges):
         self._state, self._root = state, root
         self._store = ContentStore(state.path)
         self._records: dict[str, held.HeldFile] = {}
-        self._reviewed: dict[str, tuple[State, State]] = {}  # the host's version, and the next
+        self._reviewed: dict[str, tuple[State, State]] = {}  # (the host's version, the held one)
         self._changes = []
         self.conflicts: list[str] = []
         files = {file.path: file for folder in folders for file in held.under(state.db, folder)}
@@ -70,10 +70,10 @@ class AsyncHeldChanges(AsyncChanges):
             return
         self._records[name], self._reviewed[name] = file, (host, new)
         self._changes.append(
-            Change(name, self._kept(name, host), self._kept(name, new), None, None)
+            Change(name, self._stored(name, host), self._stored(name, new), None, None)
         )
 
-    def _kept(self, name: str, state: State) -> Version | None:
+    def _stored(self, name: str, state: State) -> Version | None:
         if not state or not (state.is_file or state.content):
             return None
         link = "" if state.is_file else state.text
@@ -148,7 +148,7 @@ class AsyncHeldChanges(AsyncChanges):
                 self._remove_emptied_folders(tree, record.path)
 
     def _remove_emptied_folders(self, tree: Beneath, path: str) -> None:
-        """As git does. Only protected ones, and not one that another held file is to go in."""
+        """Remove empty protected parent folders, as git does, unless a held file belongs in one."""
         with contextlib.suppress(OSError):
             for folder in parents(path):
                 name = os.path.relpath(folder, self._root)
@@ -184,7 +184,10 @@ async def collect_held(settings: Settings, state: StateFolder) -> AsyncHeldChang
 
 
 def held_in(state: StateFolder, folders: Sequence[str]) -> AsyncHeldChanges:
-    """Names are relative to the first folder. A linked worktree's git folder counts too."""
+    """Collect the files held in `folders`, and in a linked worktree's git folder.
+
+    Names are relative to the first folder.
+    """
     git_folder = repository.git_folder(folders[0])
     shared = git_folder and repository.verified_git_folder(folders[0], git_folder)
     return AsyncHeldChanges(state, folders[0], [*folders, *filter(None, [shared])])

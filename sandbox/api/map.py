@@ -60,7 +60,8 @@ async def amap_commands(
         PolicyError: `timeout` is above `limits.max_timeout`.
         StartError: A sandbox could not start. The run stops there.
     """
-    from fumehood.api.pool import Pool, worker_count  # noqa: PLC0415 (it loads asyncio)
+    # Imported late, so that a client of a detached sandbox does not load asyncio.
+    from fumehood.api.pool import Pool, worker_count  # noqa: PLC0415
 
     checked = _checked(commands)
     count = worker_count("sandboxes", sandboxes)
@@ -69,7 +70,7 @@ async def amap_commands(
         raise UsageError("progress and reuse must each be True or False")
     if not (on_result is None or callable(on_result)):
         raise UsageError("on_result must be a function of an index and a result")
-    settled = checked_config(config)  # read once, so that all sandboxes are alike
+    shared_config = checked_config(config)  # read once, so that all sandboxes are alike
 
     def run(worker: "Worker[Client]", index: int) -> Result:
         try:
@@ -81,14 +82,14 @@ async def amap_commands(
             if not reuse:
                 worker.discard()
 
-    async def tell(index: int, result: Result) -> None:
+    async def report_result(index: int, result: Result) -> None:
         if on_result and inspect.isawaitable(pending := on_result(index, result)):
             await pending
 
     def open_box() -> Client:
-        return Client.starting(settled, runtime or settled.runtime, ProcessRegistry())
+        return Client.starting(shared_config, runtime or shared_config.runtime, ProcessRegistry())
 
-    return await Pool(range(len(checked)), run, open_box, count).run(tell, progress)
+    return await Pool(range(len(checked)), run, open_box, count).run(report_result, progress)
 
 
 map_commands = blocking_maker(lambda results: results, amap_commands)
@@ -121,7 +122,8 @@ def _run_once(
             worker.discard()
         return result
 
-    # Raised only before a command is sent: a loss after that is a result, and is not retried.
+    # SandboxClosedError means that the command was never sent, so a retry is safe. A sandbox that
+    # is lost later gives a result instead.
     with contextlib.suppress(SandboxClosedError):
         return attempt()
     worker.discard()

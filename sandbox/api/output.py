@@ -52,7 +52,7 @@ def _load_later(spool: Spool, size: int, kept: int) -> list[tuple[int, bytes]]:
 
 
 class Delivery:
-    """Hands a live stream to a callback, keeping characters whole across chunks."""
+    """Passes live output to a callback, without splitting a character between chunks."""
 
     def __init__(self, callback: OnOutput) -> None:
         if not callable(callback):

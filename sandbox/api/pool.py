@@ -57,14 +57,17 @@ class Worker(Generic[Box]):
             self._box = None
 
     def stop(self) -> Box | None:
-        """From any thread: open nothing more, and give the sandbox that is left to close."""
+        """Stop opening sandboxes, and return the current one for the caller to close.
+
+        Thread-safe.
+        """
         with self._lock:
             self._stopped = True
             return self._box
 
 
 class Pool(Generic[Box, Item, Value]):
-    """Gives each item to `work` once. It is called in a worker's thread, and may block."""
+    """Calls `work` once for each item, in a worker's thread, where it may block."""
 
     def __init__(
         self,
@@ -82,7 +85,10 @@ class Pool(Generic[Box, Item, Value]):
     async def run(
         self, on_value: Callable[[int, Value], Awaitable[None]], progress: bool
     ) -> list[Value]:
-        """The values, in order. However it ends, no sandbox and no thread is left."""
+        """Return the values in the items' order.
+
+        Every sandbox and thread is ended, even on error.
+        """
         values: dict[int, Value] = {}
         try:
             with _progress_bar(self._total, progress) as advance:
@@ -111,14 +117,14 @@ class Pool(Generic[Box, Item, Value]):
             self._threads.append(thread)
 
     def _drive(self, worker: Worker[Box]) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # it must wake the caller
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # Ctrl-C must go to the caller
         try:
             for index, item in iter(self._take, None):
-                self._tell((index, self._work(worker, item)))
-            worker.discard()  # now, while slower workers go on
+                self._report((index, self._work(worker, item)))
+            worker.discard()  # close the sandbox without waiting for slower workers
         except BaseException as error:
             self._waiting.clear()
-            self._tell(error)
+            self._report(error)
 
     def _take(self) -> tuple[int, Item] | None:
         try:
@@ -126,7 +132,7 @@ class Pool(Generic[Box, Item, Value]):
         except IndexError:
             return None
 
-    def _tell(self, finished: tuple[int, Value] | BaseException) -> None:
+    def _report(self, finished: tuple[int, Value] | BaseException) -> None:
         hub().loop.call_soon_threadsafe(self._finished.put_nowait, finished)
 
     async def _stop(self) -> None:
@@ -145,6 +151,7 @@ def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[], None]]:
     if not (wanted and sys.stderr and sys.stderr.isatty()):
         yield lambda: None
         return
+    # Imported late, because only a progress bar needs rich.
     from rich.console import Console  # noqa: PLC0415
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn  # noqa: PLC0415
 

@@ -57,7 +57,7 @@ class AsyncProcess:
         # For fumehood's own upper layers.
         self.store = store
         self.holder = holder
-        self.owner = owner  # a sandbox closes when nothing refers to its client
+        self.owner = owner  # keeps the client alive; its sandbox closes when it is collected
         self._delivery = delivery
 
     def __repr__(self) -> str:
@@ -98,7 +98,7 @@ class AsyncProcess:
             ending = await self._await_ending(deadline.left)
         if not ending and not deadline.passed:
             await check_reachable(self.store, self.info.sandbox_id)
-        while not ending and not deadline.passed:  # it has no holder to ask, or just lost it
+        while not ending and not deadline.passed:  # there is no holder to ask, so poll the registry
             await sleep(min(_POLL_SECONDS, deadline.left or _POLL_SECONDS))
             ending = self.info.ending
         if not ending:
@@ -107,15 +107,15 @@ class AsyncProcess:
 
     async def _await_ending(self, timeout: float | None) -> Ending | None:
         try:
-            told = await unless_closed(self.holder.wait(pid=self.pid, timeout=timeout))
+            ending_data = await unless_closed(self.holder.wait(pid=self.pid, timeout=timeout))
         except HolderStoppedError:
             if ending := self.info.ending:
                 return ending
             raise
-        return Ending.from_dict(told) if told else self.info.ending
+        return Ending.from_dict(ending_data) if ending_data else self.info.ending
 
     async def _deliver_output(self, deadline: Deadline) -> bool:
-        """False if the time ran out first."""
+        """Pass output to the `on_output` callback until it ends. Return False on a timeout."""
         while self._delivery:
             pieces = await unless_closed(self.holder.take(pid=self.pid, timeout=deadline.left))
             for stream, data in pieces or ():
@@ -127,7 +127,7 @@ class AsyncProcess:
         return True
 
     async def _await_output(self, seen: list[int | None], timeout: float | None) -> bool:
-        """False if no more can come."""
+        """Wait for output beyond the sizes in `seen`. Return False if no more can come."""
         grown = self.holder.await_output(pid=self.pid, seen=seen, timeout=timeout)
         try:
             return bool(await unless_closed(grown))
@@ -217,14 +217,16 @@ class AsyncProcess:
                 seen[name] = start + len(data)
                 found_more |= len(data) == READ_BYTES or start > offset
             if not found_more and not may_grow:
-                raise ProcessEndedError(self._missed(sought, "ended without printing"))
+                raise ProcessEndedError(self._no_match(sought, "ended without printing"))
             if deadline.passed:
-                raise WaitTimeoutError(self._missed(sought, f"ran {timeout:g} s without printing"))
+                raise WaitTimeoutError(
+                    self._no_match(sought, f"ran {timeout:g} s without printing")
+                )
             if not found_more:
                 sizes = [seen.get(name) for name in STREAMS]
                 may_grow = await self._await_output(sizes, deadline.left)
 
-    def _missed(self, sought: str, what: str) -> str:
+    def _no_match(self, sought: str, what: str) -> str:
         spools = [self.store.spool(self.pid, name) for name in STREAMS]
         last = b"".join(spool.read(max(0, spool.size() - 300), 300)[1] for spool in spools)
         return f"process {self.pid} {what} {sought}. Its last output: {decode(last)!r}"
@@ -290,7 +292,7 @@ class AsyncProcess:
         """
         if measured := await unless_closed(self.holder.measure(pid=self.pid)):
             return Stats(*measured)
-        # Its ending may be on its way to the registry.
+        # The process has just ended: wait until its ending is in the registry.
         await unless_closed(self.holder.wait(pid=self.pid, timeout=1))
         ending = self.info.ending
         return Stats(ending.usage.cpu_seconds, 0, 0) if ending else Stats(None, None, None)

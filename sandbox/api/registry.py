@@ -18,7 +18,7 @@ from fumehood.state.registry import processes, sandboxes, scopes
 
 OWN_LABEL = "self"
 _LISTING_SECONDS = 2.0  # a suspended holder must not hang everyone's listing
-_ROWS_SEARCHED = 1000  # beyond this, asking every sandbox is quicker than reading on
+_ROWS_SEARCHED = 1000  # with more rows than this, it is quicker to ask every sandbox
 
 
 @methods_report_shortage
@@ -96,7 +96,7 @@ class ProcessRegistry:
 
 
 async def live_processes(store: StateFolder, scope: str | None) -> list[ProcessInfo]:
-    """Those running, and those that have ended but left children. No scope is every scope."""
+    """List processes that run, or that ended but left children. A scope of None means all."""
     live = {info.pid: info for info in processes.running(store.db, scope)}
     for sandbox in _worth_asking(store, scope):
         lingering = (

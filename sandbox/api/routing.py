@@ -13,7 +13,7 @@ _PROBE_SECONDS = 2.0
 
 
 def holder_by_id(store: StateFolder, sandbox_id: str | None) -> Holder:
-    """NO_HOLDER if the sandbox is gone."""
+    """Return the sandbox's holder, or NO_HOLDER if the sandbox is gone."""
     found = sandboxes.select(store.db, "id = ?", sandbox_id)
     return holder_of(store, found[0]) if found else NO_HOLDER
 
@@ -31,7 +31,7 @@ async def answers(store: StateFolder, record: sandboxes.SandboxRecord) -> bool:
 
 
 async def is_unreachable(store: StateFolder, record: sandboxes.SandboxRecord) -> bool:
-    """Whether its holder is not a process of this system, and does not answer here either."""
+    """Whether the holder was started on another machine or boot, and does not answer here."""
     return state_of(record.holder) == "elsewhere" and not await answers(store, record)
 
 
@@ -45,7 +45,7 @@ def unreachable_error(record: sandboxes.SandboxRecord) -> SandboxClosedError:
 
 
 async def check_reachable(store: StateFolder, sandbox_id: str | None) -> None:
-    """Raise SandboxClosedError if nothing here can ever learn how its processes end."""
+    """Raise SandboxClosedError if the holder is unreachable, since a wait would never end."""
     for record in sandboxes.select(store.db, "id = ?", sandbox_id):
         if await is_unreachable(store, record):
             raise unreachable_error(record)
@@ -56,7 +56,8 @@ def holder_of(
 ) -> Holder:
     if record.holder != this_program():
         return remote_stub(store, record, patience).holder
-    from fumehood.holder import server  # noqa: PLC0415 (a mere client spares it)
+    # Imported late, so that a client of a detached sandbox does not load the holder.
+    from fumehood.holder import server  # noqa: PLC0415
 
     served = server.find(store.path, record.id)
     return served.holder if served else NO_HOLDER

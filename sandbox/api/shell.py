@@ -242,7 +242,8 @@ class AsyncShell:
         Returns:
             Its rows, as a person would see them now.
         """
-        from fumehood.capabilities.shell.screen import Screen  # noqa: PLC0415 (it loads pyte)
+        # Imported late, because only this call needs pyte.
+        from fumehood.capabilities.shell.screen import Screen  # noqa: PLC0415
 
         status = await self.client.look()
         self._screen = self._screen or Screen(self.client.spool, status["size"])

@@ -14,14 +14,14 @@ from fumehood.base.rpc.stub import NO_HOLDER
 from fumehood.base.text import decode, whole_sequences
 from fumehood.policies.errors import ProcessEndedError, SandboxClosedError
 
-MAX_UNREAD_BYTES = 4 << 20  # that `read` returns and `expect` searches: the latest
+MAX_UNREAD_BYTES = 4 << 20  # `read` and `expect` see only this much of the latest output
 
 
 class ShellClient:
     def __init__(self, process: AsyncProcess, on_ask: OnAsk | None) -> None:
         self.process, self._pid, self._on_ask = process, process.pid, on_ask
         self.spool = process.store.spool(process.pid, "stdout")
-        # As last seen.
+        # The status that the holder last reported.
         self.status = ShellStatus(
             state="idle",
             is_guess=False,
@@ -40,23 +40,25 @@ class ShellClient:
 
     async def run(self, command: str, timeout: float | None) -> ShellStep:
         approved = await is_approved(self.holder, command, self._on_ask)
-        return self._passed(
+        return self._advance_past(
             await self.holder.shell_run(
                 pid=self._pid, command=command, timeout=timeout, approved=approved
             )
         )
 
     async def send(self, data: bytes, timeout: float | None) -> ShellStep:
-        return self._passed(await self.holder.shell_send(pid=self._pid, data=data, timeout=timeout))
+        return self._advance_past(
+            await self.holder.shell_send(pid=self._pid, data=data, timeout=timeout)
+        )
 
     async def wait(self, timeout: float | None) -> ShellStep:
         try:
-            return self._passed(await self.holder.shell_wait(pid=self._pid, timeout=timeout))
+            return self._advance_past(await self.holder.shell_wait(pid=self._pid, timeout=timeout))
         except ProcessEndedError:
             await self.process.wait(timeout)
         status, ending = await self.look(), self.process.info.ending
         assert ending
-        return self._passed(
+        return self._advance_past(
             ShellStep(
                 ending=ending.to_dict(),
                 start=status["cursor"],
@@ -67,12 +69,12 @@ class ShellClient:
             )
         )
 
-    def _passed(self, step: ShellStep) -> ShellStep:
+    def _advance_past(self, step: ShellStep) -> ShellStep:
         self.status.update({"cursor": step["end"], "cwd": step["cwd"]})
         return step
 
     async def approves(self, data: bytes) -> bool:
-        """Whether typing this needed the person's approval, and got it."""
+        """Whether typing `data` needed the user's approval, and got it."""
         at_prompt = bool(self._on_ask) and (await self.look())["state"] == "idle"
         return at_prompt and await is_approved(self.holder, decode(data), self._on_ask)
 
@@ -83,7 +85,7 @@ class ShellClient:
     async def look(
         self, timeout: float | None = 0, wanted: Sequence[str] = (), beyond: int | None = None
     ) -> ShellStatus:
-        """Its status, once it is in a `wanted` state, has output `beyond`, or the time is up."""
+        """Return the status, after waiting for a `wanted` state or output past offset `beyond`."""
         try:
             self.status = await self.holder.shell_look(
                 pid=self._pid, timeout=timeout, wanted=list(wanted), output_beyond=beyond
@@ -93,7 +95,7 @@ class ShellClient:
         return self.status.copy()
 
     def unread(self, status: ShellStatus) -> tuple[int, bytes]:
-        """The output past the cursor, and the offset at which it starts."""
+        """Return `(offset, data)` for the output after the cursor."""
         end = status["written"]
         pieces = self.spool.pieces(max(status["cursor"], end - MAX_UNREAD_BYTES), end)
         data = pieces[-1][1] if pieces else b""

@@ -27,13 +27,15 @@ def blocking_context(aio: AsyncSandboxContext) -> "SandboxContext":
 
 
 def _changes(aio: "AsyncChanges") -> "Changes":
-    from fumehood.api.sync_changes import Changes  # noqa: PLC0415 (it loads git's readers)
+    # Imported late, because only `changes` and `held` need the git readers.
+    from fumehood.api.sync_changes import Changes  # noqa: PLC0415
 
     return Changes(aio)
 
 
 def _held_changes(aio: "AsyncHeldChanges") -> "HeldChanges":
-    from fumehood.api.sync_changes import HeldChanges  # noqa: PLC0415 (it loads git's readers)
+    # Imported late, because only `changes` and `held` need the git readers.
+    from fumehood.api.sync_changes import HeldChanges  # noqa: PLC0415
 
     return HeldChanges(aio)
 

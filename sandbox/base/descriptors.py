@@ -22,7 +22,10 @@ def _report(error: OSError) -> None:
 
 
 def reports_shortage(function: Function) -> Function:
-    """Decorates a function or coroutine. Any step can be the one that runs out, even an import."""
+    """Decorate a function or coroutine to raise FumehoodError when descriptors run out.
+
+    Any step can run out, even an import.
+    """
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:

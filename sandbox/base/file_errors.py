@@ -30,19 +30,19 @@ class FileError(FumehoodError, OSError):
 
 
 @functools.cache
-def _also(name: str) -> type[FileError]:
+def _file_error_class(name: str) -> type[FileError]:
     usual = getattr(builtins, name)
     return FileError if usual is OSError else type(name, (FileError, usual), {})
 
 
 def file_error(number: int, path: str | None, message: str | None = None) -> FileError:
     message = message or _EXPLAINED.get(number) or os.strerror(number)
-    return _also(type(OSError(number, "")).__name__)(number, message, path)
+    return _file_error_class(type(OSError(number, "")).__name__)(number, message, path)
 
 
 @contextlib.contextmanager
 def on_host(path: str | None = None) -> Iterator[None]:
-    """Make the host's own failures FileErrors, told apart from the sandbox's."""
+    """Convert an OSError on the host to a FileError that says "on the host"."""
     try:
         yield
     except FumehoodError:

@@ -104,7 +104,7 @@ class Ending:
 
     @property
     def exit_code(self) -> int | None:
-        """The code that a caller is told: its own, or a fixed one such as 124 for a timeout."""
+        """The code that a caller is fields: its own, or a fixed one such as 124 for a timeout."""
         return _FIXED_EXIT_CODES.get(self.reason, self.code)
 
     @property
@@ -128,8 +128,8 @@ class Ending:
         Returns:
             Its reason, exit code, signal, duration and `blocked`, in JSON's types.
         """
-        told = {"reason": self.reason, "exit_code": self.exit_code, "signal": self.signal}
-        return told | {
+        fields = {"reason": self.reason, "exit_code": self.exit_code, "signal": self.signal}
+        return fields | {
             "duration": round(self.duration, 6),
             "blocked": list(map(vars, self.blocked)),
         }
@@ -159,7 +159,7 @@ class Ending:
 
 @dataclass(frozen=True)
 class Captured:
-    """One stream of a result. `load` gives the kept pieces, each after a count of bytes dropped."""
+    """One stream of a result. `load` returns `(gap_size, data)` pairs; a gap precedes its data."""
 
     size: int = 0
     dropped: int = 0

@@ -1,1 +1,1 @@
-"""What a running sandbox can do, a folder each: commands, shells, files, network, workspace."""
+"""What a running sandbox can do, one package each: commands, shells, files, network, workspace."""

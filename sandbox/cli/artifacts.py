@@ -31,7 +31,7 @@ def tracking_changes(settings: "Settings") -> "Settings":
 
 
 def print_diff(patch: str, is_mid_line: bool = False) -> None:
-    """Exact, except on a terminal: there nothing may hide from the reader, or act."""
+    """Print a patch. On a terminal, escape control characters, which could hide text or act."""
     if os.isatty(STDOUT):
         patch = escape_controls(patch)
     if patch:
@@ -39,7 +39,7 @@ def print_diff(patch: str, is_mid_line: bool = False) -> None:
 
 
 def prepare_collection(globs: Sequence[str], out: str | None) -> None:
-    """Fails now, rather than after the work is done."""
+    """Check --collect and --out now, so that a mistake fails before the command runs."""
     if bool(globs) != bool(out):
         raise click.UsageError("--collect GLOB and --out DIR go together; give both")
     if not out:
@@ -55,7 +55,7 @@ def prepare_collection(globs: Sequence[str], out: str | None) -> None:
 
 
 def collect(box: "SandboxContext", globs: Sequence[str], out: str) -> list[str]:
-    """The names of the files that were copied."""
+    """Copy the matching files to `out`, and return their names."""
     moved = box.files.download(".", out, glob=list(globs))
     for name, why in moved.skipped.items():
         say(one_line(f"not collected: {name}: {why}"))

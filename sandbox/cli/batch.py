@@ -16,11 +16,11 @@ from fumehood.policies.errors import UsageError
 
 
 class _BatchCommand(click.Command):
-    """Withdraws an earlier run's results first, so that no failure can leave them standing."""
+    """Invalidates an earlier run's results before parsing, so that a failure cannot leave them."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and not set(args) & set(ctx.help_option_names):
-            # click stops at the first wrong word, and this parser at none.
+            # click stops at the first bad argument, so find the output paths with a lenient parser.
             lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
             lenient.add_argument("--junit", nargs="?")
             lenient.add_argument("--out", nargs="?")
@@ -56,7 +56,6 @@ def batch(
     Each line of FILE, or of stdin for -, is {"id": ..., "tool": ..., "arguments": {...}}.
     Writes to the workspace are thrown away. It exits with 0 if every line succeeds, else 1.
     """
-    # They are slow to load, and Ctrl-C meanwhile must find the earlier results withdrawn.
     if options.forward:
         raise UsageError("a batch's sandboxes cannot share a port; remove --forward")
     sandboxes = worker_count("--jobs", jobs)

@@ -9,8 +9,8 @@ import click
 
 from fumehood.cli.printing import FAILED, say
 
-# A command's words, its "module:function" in this package, and its line in --help, which so needs
-# to load no command. A group's commands start with the group's name.
+# Each command's name, its "module:function" in this package, and its summary, which is here so that
+# --help imports no command. A group's commands start with the group's name.
 COMMANDS = {
     "run": ("run:run", "Run one command in a new sandbox."),
     "shell": ("shell:shell", "Open an interactive shell in a sandbox."),
@@ -86,7 +86,8 @@ class LazyGroup(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         names = self.list_commands(ctx)
         if args[0] not in names and not ctx.resilient_parsing:
-            from fumehood.policies.document import suggest  # noqa: PLC0415 (it loads a parser)
+            # Imported late, because only a mistyped command needs it, and it loads a parser.
+            from fumehood.policies.document import suggest  # noqa: PLC0415
 
             ctx.fail(f"{args[0]!r:.60} is not a command. {suggest(args[0], names)}")
         return super().resolve_command(ctx, args)
@@ -104,7 +105,7 @@ class _Warnings(logging.Handler):
 
 
 def parse_and_run() -> int:
-    """A command's function returns its exit code, or None for 0."""
+    """Run the command line and return the exit code. A command that returns None exits with 0."""
     log = logging.getLogger("fumehood")
     log.addHandler(_Warnings(logging.WARNING))
     log.propagate = False

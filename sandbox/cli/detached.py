@@ -1,7 +1,7 @@
-"""Stands in for a command in a detached sandbox.
+"""Runs a command in a detached sandbox, passing its streams, signals and exit code through.
 
-It speaks to the keeper itself. The API, whose imports would double its time, is loaded only for a
-signal, for JSON, or for an ending that needs explaining.
+It calls the keeper directly, because importing the API would double the time of `exec`. The API is
+loaded only for a signal, for JSON, or for an ending that needs explaining.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ def run_in(
     timeout: float | None = None,
     as_json: bool = False,
 ) -> int:
-    """Gives the exit code."""
+    """Run a command in the sandbox `name`, and return the exit code."""
     foreground = Foreground()
     with handling(PASSED_ON, leave):
         store = default_store()
@@ -41,7 +41,8 @@ def run_in(
         holder = run_blocking(connection.shared())
         if timeout is None:
             timeout = run_blocking(holder.time_limit())
-        elif "max_timeout" not in run_blocking(holder.describe()):  # the keeper will not check it
+        elif "max_timeout" not in run_blocking(holder.describe()):
+            # An older keeper does not check it.
             refuse_above(run_blocking(holder.time_limit()), timeout)
         with foreground.catching_signals():
             pid = run_blocking(
@@ -73,6 +74,7 @@ def run_in(
 
 
 def _process(store: StateFolder, pid: int, holder: Holder) -> "Process":
+    # Imported late, so that a plain `exec` does not load the API.
     from fumehood.api.process import AsyncProcess  # noqa: PLC0415
     from fumehood.api.sync_process import Process  # noqa: PLC0415
 

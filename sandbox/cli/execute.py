@@ -64,7 +64,8 @@ def execute(
     variables = _variables(env)
     if not detach:
         return run_in(name, command, cwd, variables, seconds, as_json)
-    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415 (exec spares it)
+    # Imported late, so that a plain `exec` does not load the API.
+    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
 
     with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
         process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds)
@@ -73,7 +74,7 @@ def execute(
 
 
 def _variables(entries: tuple[str, ...]) -> dict[str, str]:
-    """A bare name passes on the caller's own, if it is set."""
+    """Parse the -e options. A name with no `=` takes its value from our environment, if set."""
     parts = (entry.partition("=") for entry in entries)
     return {
         name: value if equals else os.environ[name]

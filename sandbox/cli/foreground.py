@@ -1,4 +1,4 @@
-"""Stands in for a sandboxed command: its streams, its signals and its exit code become ours."""
+"""Runs a sandboxed command in the foreground: its streams, signals and exit code become ours."""
 
 import contextlib
 import errno
@@ -39,7 +39,7 @@ _ENDINGS = {
 
 @contextlib.contextmanager
 def handling(numbers: Sequence[int], handler: Callable[[int], object]) -> Iterator[None]:
-    """A signal that our parent chose to ignore, as nohup does, stays ignored."""
+    """Install `handler` for these signals, except any that is ignored, as under nohup."""
     before = {
         number: signal.signal(number, lambda received, _: handler(received))
         for number in numbers
@@ -53,26 +53,26 @@ def handling(numbers: Sequence[int], handler: Callable[[int], object]) -> Iterat
 
 
 def leave(number: int) -> None:
-    """For a signal that comes while no command runs: unwinds, so that the sandbox is removed."""
+    """Handle a signal while no command runs: exit by an exception, so the sandbox is removed."""
     raise SystemExit(128 + number)
 
 
 class Foreground:
-    """Runs one command, from the main thread. Unless it `streams`, its output is only kept."""
+    """Runs one command, from the main thread. Its output is printed only if `streams` is set."""
 
     signals: Sequence[int] = (*PASSED_ON, signal.SIGTSTP)
     _process: "Callable[[], Process]"
 
     def __init__(self, streams: bool = True) -> None:
-        # Python runs no handler for a signal that comes just as the main thread starts to wait.
-        # So their numbers go straight into a pipe, and a thread does the work.
-        self._pending, self._inbox = os.pipe()
-        os.set_blocking(self._inbox, False)
+        # Python can miss a signal that arrives just as the main thread starts to wait. So signal
+        # numbers are written to a pipe, and a thread acts on them.
+        self._signal_reader, self._signal_writer = os.pipe()
+        os.set_blocking(self._signal_writer, False)
         self.output = OwnOutput(lambda: self._post(signal.SIGPIPE))
         self._streams = streams
 
     def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
-        """`how` goes to `spawn`."""
+        """Run the command to its end. `how` holds further arguments for `spawn`."""
         box.start()
         with self.catching_signals():
             on_output = self.output.write if self._streams else None
@@ -83,11 +83,11 @@ class Foreground:
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """They wait for `relay_to`, so that none is lost while the command starts."""
+        """Queue signals until `relay_to` is called, so none is lost while the command starts."""
         with contextlib.ExitStack() as stack:  # undone last to first, so no alarm goes unhandled
             stack.enter_context(handling([signal.SIGALRM], lambda _: self._give_up_if_stalled()))
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-            before = signal.set_wakeup_fd(self._inbox, warn_on_full_buffer=False)
+            before = signal.set_wakeup_fd(self._signal_writer, warn_on_full_buffer=False)
             stack.callback(signal.set_wakeup_fd, before)
             stack.enter_context(handling(self.signals, self._watch_for_stall))
             stack.callback(self._post, _NO_MORE)
@@ -98,7 +98,7 @@ class Foreground:
         threading.Thread(target=self._relay, daemon=True).start()
 
     def conclude(self, result: "Result") -> int:
-        """Say what the exit code alone would not, and give that code."""
+        """Print what the exit code alone would not explain, and return the exit code."""
         failure = self.output.failure
         if failure and failure.errno != errno.EPIPE:
             say(f"cannot write the command's output: {failure.strerror}")
@@ -114,7 +114,7 @@ class Foreground:
             process.kill("SIGCONT")
             return
         process.kill(signal.Signals(number))
-        if number == signal.SIGPIPE:  # one that ignores it would never see its writes fail
+        if number == signal.SIGPIPE:  # a command that ignores SIGPIPE would write for ever
             time.sleep(_PIPE_GRACE_SECONDS)
             process.kill("SIGTERM")
 
@@ -123,7 +123,7 @@ class Foreground:
 
     def _post(self, number: int) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.write(self._inbox, bytes([number]))
+            os.write(self._signal_writer, bytes([number]))
 
     def _watch_for_stall(self, number: int) -> None:
         if number in PASSED_ON:
@@ -131,19 +131,19 @@ class Foreground:
 
     def _relay(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, {*self.signals, signal.SIGALRM})
-        while (number := os.read(self._pending, 1)[0]) != _NO_MORE:
+        while (number := os.read(self._signal_reader, 1)[0]) != _NO_MORE:
             if number != signal.SIGALRM:
                 with contextlib.suppress(FumehoodError, OSError):
                     self.act_on(number, self._process())
 
     def _give_up_if_stalled(self) -> None:
-        """A killed command does not wait for a reader that has stopped reading, so nor do we."""
+        """Exit if a signal killed the command while we are blocked writing its output."""
         if self.output.is_writing and (ending := self._process().info.ending) and ending.signal:
             leave(ending.signal)
 
 
 def explain(result: "Result") -> int:
-    """Say on stderr what was blocked, and why it ended unless it just exited. Gives its code."""
+    """Print what was blocked, and any unusual ending, to stderr. Return the exit code."""
     for blocked in result.blocked:
         advice = f"{'To allow it,' if blocked.kind == 'command' else 'See'} {blocked.setting}"
         if blocked.kind == "protected":

@@ -65,7 +65,10 @@ def held(
 def _chosen(
     store: StateFolder, words: tuple[str, ...], takes_paths: bool
 ) -> tuple[HeldChanges, tuple[str, ...]]:
-    """The first word is a sandbox's name if there is such a sandbox, or if it can be no path."""
+    """Return the held changes and the paths that the arguments select.
+
+    The first argument is a sandbox's name if such a sandbox exists, or if it cannot be a path.
+    """
     first = words[0] if words else "."
     may_be_path = takes_paths or first.startswith(".") or "/" in first or os.path.lexists(first)
     if may_be_path and not sandboxes.select(store.db, "name = ?", first):
@@ -75,7 +78,7 @@ def _chosen(
 
 
 def _refuse_unreviewed(store: StateFolder, changes: HeldChanges, paths: tuple[str, ...]) -> None:
-    """Once the person has read a diff here, nothing is applied that it did not show."""
+    """If the user has seen a --diff of these files, refuse versions that it did not show."""
     shown = held_files.reviews(store.db, "/")
     if shown.keys().isdisjoint(changes.aio.digests()):
         return
@@ -100,7 +103,7 @@ def _print_list(changes: HeldChanges, paths: tuple[str, ...]) -> None:
 
 
 def _point_elsewhere(store: StateFolder) -> None:
-    """So that an empty list is not taken for an all-clear."""
+    """Mention files held outside this folder, so that an empty list does not mislead."""
     here = os.path.realpath(os.getcwd())
     others = [path for path in held_files.paths_under(store.db, "/") if not within(path, here)]
     if others:

@@ -14,12 +14,12 @@ from fumehood.policies.errors import EnforcementWarning, FumehoodError
 def main() -> NoReturn:
     _use_utf8()
     gc.set_threshold(100_000)  # imports make many objects and no garbage
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # finding them reads every package
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # the search for plugins is slow
     _fill_closed_streams()
     warnings.simplefilter("always", EnforcementWarning)
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     code = _exit_code()
-    gc.freeze()  # spares the collection at exit
+    gc.freeze()  # skips a slow garbage collection at exit
     sys.exit(code)
 
 
@@ -40,19 +40,21 @@ def _exit_code() -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    """Loading click takes longer than all the rest of an `exec` that has no options."""
+    """Run the command line. A plain `exec` skips click, whose import would double its time."""
     match words:
         case ["exec", name, *rest] if name[:1] != "-" and (command := plain_command(rest)):
+            # Imported late, because only `exec` needs it.
             from fumehood.cli.detached import run_in  # noqa: PLC0415
 
-            os._exit(run_in(name, command))  # nothing is buffered, and nothing to clear away
+            os._exit(run_in(name, command))  # skip Python's shutdown: nothing needs it
+    # Imported late, so that a plain `exec` does not load click.
     from fumehood.cli.commands import parse_and_run  # noqa: PLC0415
 
     return parse_and_run()
 
 
 def plain_command(words: list[str]) -> str | list[str] | None:
-    """None where an option comes before the command."""
+    """Return the command in `exec`'s arguments, or None if there are options to parse."""
     match words:
         case ["--", *argv]:
             return argv
@@ -62,13 +64,13 @@ def plain_command(words: list[str]) -> str | list[str] | None:
 
 
 def _use_utf8() -> None:
-    """Names in a sandbox and in policies are UTF-8, so start again in Python's mode for that."""
+    """Restart Python in UTF-8 mode if need be, since names in sandboxes and policies are UTF-8."""
     if sys.getfilesystemencoding() != "utf-8" and sys.orig_argv[1:3] != ["-X", "utf8"]:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def _fill_closed_streams() -> None:
-    """Else the next file opened, such as the registry, would become stdin or stdout."""
+    """Open /dev/null as any closed standard stream, or the next file opened would become it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

@@ -84,10 +84,11 @@ class SandboxOptions:
             say(f"port {port} is at {box.forward(port, host_port).url}")
 
     def settings(self, **fixed: bool) -> "Settings":
-        """As `resolve`, but as plain data. Settings that were checked before load no pydantic."""
+        """Like `resolve`, but return plain data. Cached settings are used without pydantic."""
 
         def check() -> "Settings":
-            from fumehood.base.settings.config import settings_of  # noqa: PLC0415 - loads pydantic
+            # Imported late, so that a run with cached settings does not load pydantic.
+            from fumehood.base.settings.config import settings_of  # noqa: PLC0415
 
             return settings_of(self._checked(**fixed))
 
@@ -104,7 +105,7 @@ class SandboxOptions:
         return config.model_copy(update={"workspace": workspace}), cast("Policy", config.policy)
 
     def _check_forwards(self) -> None:
-        """Done early, since a server makes its sandbox much later."""
+        """Check --forward now, because a server starts its sandbox much later."""
         for ports in self.forward:
             _ports(ports)
 
@@ -120,8 +121,9 @@ class SandboxOptions:
 
     def _checked(self, **settings: Any) -> "SandboxConfig":
         """The config, with its policy loaded and the options laid over that."""
-        from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 - loads pydantic
-        from fumehood.policies.model import Policy  # noqa: PLC0415 - as above
+        # Imported late, so that a run with cached settings does not load pydantic.
+        from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415
+        from fumehood.policies.model import Policy  # noqa: PLC0415
 
         settings |= self._config_arguments()
         try:
@@ -180,7 +182,7 @@ def duration(flag: str, text: str | None) -> float | None:
 
 
 def _ports(text: str) -> tuple[int, int]:
-    """The sandbox's port, then the host's."""
+    """Parse `[HOST_PORT:]PORT` into `(port, host_port)`."""
     if not (found := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text)):
         raise UsageError(f"--forward takes PORT or HOST_PORT:PORT, not {text!r}")
     return int(found[2]), int(found[1] or found[2])

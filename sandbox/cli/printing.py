@@ -15,7 +15,7 @@ FAILED = 125  # fumehood's own failure, as opposed to a command's
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """Unbuffered, and patient with a descriptor that another program made non-blocking."""
+    """Write all of `data`, unbuffered, even if another program made the descriptor non-blocking."""
     left = memoryview(data)
     while left:
         try:
@@ -25,7 +25,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def say(message: str) -> None:
-    """Print a message of fumehood's own on stderr. Nothing in it can act on the terminal."""
+    """Print one of fumehood's own messages on stderr, with control characters escaped."""
     end = "\r\n" if os.isatty(STDERR) else "\n"  # the terminal may be in raw mode
     with contextlib.suppress(OSError):
         write_all(
@@ -34,7 +34,7 @@ def say(message: str) -> None:
 
 
 def print_text(text: str) -> None:
-    """A line on stdout. If nobody reads it any more, end as SIGPIPE would."""
+    """Print a line on stdout. If the reader has gone, exit as SIGPIPE would."""
     print_bytes(f"{text}\n".encode(errors="backslashreplace"))
 
 
@@ -50,7 +50,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row, never cut or wrapped, so that it suits grep as well as a person."""
+    """Print a table with one line for each row, never cut or wrapped, so that grep works on it."""
     lines = [list(headings), *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))

@@ -179,7 +179,8 @@ def kill(pid: int, signal: str, as_json: bool) -> None:
 @click.argument("target", metavar="PID|NAME")
 def stats(target: str, as_json: bool) -> None:
     """Show the CPU time, memory and process count of a process's tree, or of a sandbox."""
-    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415 (`ps` spares it)
+    # Imported late, so that `ps` starts faster.
+    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
 
     used = (_process(int(target)) if _is_pid(target) else SandboxContext.connect(target)).stats()
     if as_json:

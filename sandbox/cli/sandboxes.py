@@ -33,7 +33,8 @@ def create(
     options: SandboxOptions, name: str, idle: str, track_changes: bool, as_json: bool
 ) -> None:
     """Start a sandbox that lasts until it is removed or idle."""
-    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415 (`ls` spares it)
+    # Imported late, so that `ls` starts faster.
+    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
 
     idle_timeout = duration("--idle", idle)
     tracking = {"track_changes": True} if track_changes else {}
@@ -41,7 +42,7 @@ def create(
     with SandboxContext.create(name, config, idle_timeout=idle_timeout) as box:
         described = run_blocking(run_blocking(box.aio.client.holder()).describe())
         report = EnforcementReport.from_dict(described["enforcement"])
-        for warning in described.get("warnings", ()):  # a keeper has no terminal
+        for warning in described.get("warnings", ()):  # the keeper cannot print them
             say(f"warning: {warning}")
         try:
             options.forward_ports(box)
@@ -114,7 +115,8 @@ def _remove(store: StateFolder, name: str) -> None:
         _end(store, record)
     if not sandboxes.select(store.db, "id = ?", record.id):
         return
-    from fumehood.holder.housekeeping import clear  # noqa: PLC0415 (it loads the runtimes)
+    # Imported late, so that `ls` starts faster.
+    from fumehood.holder.housekeeping import clear  # noqa: PLC0415
 
     try:
         clear(store, record, "it was removed by request" if is_foreign else "its holder died")
@@ -125,7 +127,7 @@ def _remove(store: StateFolder, name: str) -> None:
 
 
 def _end(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
-    """Returns once its keeper has exited or, in another container, has deleted its row."""
+    """End the sandbox. Wait until its keeper exits or, in another container, deletes its row."""
     if record.name is None:
         raise UsageError(
             f"the sandbox {record.id} is not detached, and ends with the program that opened it"
@@ -151,8 +153,9 @@ def gc(as_json: bool) -> int:
 
     If the disk is nearly full, it also prunes ended processes, oldest first, until there is room.
     """
-    from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415 (it loads pydantic)
-    from fumehood.holder.housekeeping import collect_garbage  # noqa: PLC0415 (`ls` spares it)
+    # Imported late, so that `ls` starts faster.
+    from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415
+    from fumehood.holder.housekeeping import collect_garbage  # noqa: PLC0415
 
     store = default_store()
     names, pruned, failures = collect_garbage(store, SandboxConfig())

@@ -46,7 +46,8 @@ def mcp(options: SandboxOptions, name: str | None, tools: str, manage_only: bool
     """Serve MCP, with a sandbox of its own or the detached sandbox NAME."""
     service = _service(options, name, tools, manage_only)
     try:
-        from fumehood.agents.servers.mcp import serve  # noqa: PLC0415 (the SDK is optional)
+        # Imported late, because the MCP SDK is optional.
+        from fumehood.agents.servers.mcp import serve  # noqa: PLC0415
     except ImportError as error:
         raise UsageError(
             f"serving MCP needs version 2 of its SDK ({error}): pip install 'fumehood[mcp]'"
@@ -82,7 +83,7 @@ def synaps(
 def _service(
     options: SandboxOptions, name: str | None, tools: str, manage_only: bool
 ) -> ToolService:
-    """Starts no container, but finds what is wrong with the command line before the host waits."""
+    """Build the service, checking the options before the host connects. No container starts."""
     needing = [key for key, group in choose(tools, True).items() if group.needs_sandbox]
     if manage_only and (extra := [group for group in needing if group in tools]):
         raise UsageError(f"--manage-only runs nothing; take {', '.join(extra)} out of --tools")
@@ -108,7 +109,7 @@ def _approved(options: SandboxOptions) -> tuple[SandboxConfig, Policy]:
 
 
 def _preset(options: SandboxOptions, name: str | None, preset: str) -> Policy:
-    """What the settings editor may choose: never a way round a policy that was set on purpose."""
+    """Load a preset chosen in the settings editor, unless the user has fixed the policy."""
     if name is not None:
         raise UsageError(f"the policy of {name!r} was fixed by `fumehood create`")
     if options.policy not in (None, preset):
@@ -119,7 +120,7 @@ def _preset(options: SandboxOptions, name: str | None, preset: str) -> Policy:
 
 
 def _arguments(options: SandboxOptions, **more: object) -> list[str]:
-    """The command line again, with paths that hold in any folder."""
+    """Rebuild the command line's options, with absolute paths that work from any folder."""
     values: dict[str, Any] = vars(options) | more
     for key in ("policy", "workspace", "image"):
         value = values[key] and os.path.expanduser(values[key])

@@ -21,7 +21,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class StdioWire:
-    """Threads do the I/O: they take any kind of file, and never hold up the exit."""
+    """The protocol's stdin and stdout. Daemon threads do the I/O, so any kind of file works."""
 
     def __init__(self, on_broken: Callable[[], object]) -> None:
         self._loop, self._on_broken = asyncio.get_running_loop(), on_broken

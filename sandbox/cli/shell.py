@@ -11,7 +11,7 @@ from fumehood.cli.printing import STDIN
 from fumehood.cli.terminal import Attached
 
 # $0 is the sandbox's own shell: bash, or sh where there is none.
-# An image's bashrc may set its own prompt, so the mark is put back once, after it has run.
+# An image's bashrc may set its own prompt, so PROMPT_COMMAND restores ours once, afterwards.
 _INTERACTIVE = (
     r"""export PS1='(fumehood) $PWD \$ ';"""
     r""" PROMPT_COMMAND='PS1="(fumehood) \$PWD \\$ "; unset PROMPT_COMMAND' exec "$0" -i"""

@@ -17,10 +17,10 @@ _BACKGROUND_POLL_SECONDS = 0.2
 
 
 class OwnInput:
-    """Unlike `sys.stdin` it has no lock, so a read that never returns cannot hold up the exit."""
+    """Reads stdin without `sys.stdin`'s lock, so that a blocked read cannot hold up the exit."""
 
     def read(self, size: int) -> bytes:
-        # A background job that read its terminal would be stopped, needed input or not.
+        # Reading the terminal from a background job would stop us, even if no input is needed.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTIN})
         while True:
             try:
@@ -36,7 +36,7 @@ class OwnInput:
 
 
 class OwnOutput:
-    """Writes each chunk as it comes. A stream that fails is given up, and `on_failure` is told."""
+    """Writes each chunk as it comes. A stream that fails is dropped, and `on_failure` is called."""
 
     def __init__(self, on_failure: Callable[[], None]) -> None:
         self.failure: OSError | None = None

@@ -33,7 +33,7 @@ class Attached(Foreground):
         self._ended_by: int | None = None
 
     def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
-        box.start()  # while Ctrl-C still interrupts it
+        box.start()  # before raw mode, so that Ctrl-C can interrupt the start
         left_tidy = False
         try:
             _make_raw()
@@ -54,7 +54,7 @@ class Attached(Foreground):
             self.suspend()
             _make_raw()
             process.resize(*_size())
-        else:  # keys raise no signal here, so this one is meant for the whole session
+        else:  # in raw mode keys send no signals, so this one is meant to end the session
             self._ended_by = number if number in PASSED_ON else signal.SIGHUP
             process.kill("SIGTERM")
 

@@ -27,7 +27,7 @@ def verify(named: str | None, options: SandboxOptions, as_json: bool) -> int:
         raise UsageError("verify runs no server of yours; leave out --forward")
     config, policy = with_policy(options, named).resolve()
     refuse_unapproved(config, policy)
-    warnings.simplefilter("ignore", EnforcementWarning)  # each gets its row
+    warnings.simplefilter("ignore", EnforcementWarning)  # the table reports these
     found = checks.verify(config, policy)
     if as_json:
         about = {"version": 1, "ok": found.ok, "digest": policy.digest, "runtime": found.runtime}

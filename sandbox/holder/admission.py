@@ -1,4 +1,4 @@
-"""Puts a command on record before it starts. Once its row exists, it is always given an end."""
+"""Records a command before it starts. Once its registry row exists, it always gets an ending."""
 
 import asyncio
 import sqlite3
@@ -25,7 +25,7 @@ class Row:
     process_id: str | None
     kind: str
     command: str | Sequence[str]
-    reserved: int | None = None  # a row that was made ahead, to be taken over
+    reserved: int | None = None  # the pid of a row that was inserted in advance
 
 
 async def admit(

@@ -16,11 +16,11 @@ from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held, processes, sandboxes
 from fumehood.state.registry.identity import is_dead, this_program
 
-_SLACK = 10  # prune whenever a tenth of the size limit has been written
+_PRUNES_PER_LIMIT = 10  # prune whenever a tenth of the size limit has been written
 _log = logging.getLogger("fumehood")
 
 
-# The sandboxes of this program whose removal failed, as when it had no descriptors left.
+# The sandboxes of this program origin removal failed, as when it had no descriptors left.
 _uncleared: set[Site] = set()
 
 
@@ -35,7 +35,7 @@ class Retention(Protocol):
 
 
 def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], int, list[str]]:
-    """All that `gc` does. Gives the names cleared, the count of records pruned, and failures."""
+    """Do the work of `gc`. Return the names cleared, the number of records pruned, and errors."""
     pruned = retention.make_room(store)  # first, since the other steps need some space
     cleared, failures = clear_abandoned(store)
     names = [record.name or record.id for record in cleared] + select.sweep_engines(store.path)
@@ -47,7 +47,7 @@ def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], i
 
 
 def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], list[str]]:
-    """Remove the sandboxes of dead holders. Gives those cleared, and why any other was not."""
+    """Remove the sandboxes of dead holders. Return those removed, and errors for the rest."""
     cleared, failures = [], []
     for record in sandboxes.select(store.db, "holder != ?", this_program()):
         if is_dead(record.holder):
@@ -62,26 +62,33 @@ def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], 
 def clear(
     store: StateFolder, record: sandboxes.SandboxRecord, cause: str = "its holder died"
 ) -> None:
-    """Remove a sandbox that its holder did not. Files go first, which makes room on a full disk."""
+    """Remove a sandbox that its holder left behind. Files go first, to make room on a full disk."""
     select.clear(Site(store.path, record.id))
     socket_path(store.path, record.holder).unlink(missing_ok=True)
     store.db.write(lambda db: processes.abandon(db, record.holder), use_reserve=True)
     if held.placeholders(store.db, record.id):
         placeholders.remove(store.db, record.id)
     store.db.write(lambda db: sandboxes.delete(db, record.id), use_reserve=True)
-    whose = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}
-    store.audit_log.append_eventually([stamped("sandbox_ended", **whose, lost=True, cause=cause)])
+    origin = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}
+    store.audit_log.append_eventually([stamped("sandbox_ended", **origin, lost=True, cause=cause)])
 
 
 def delete_row(store: StateFolder, sandbox_id: str) -> None:
-    """If the registry is locked, this program's next write does it, or a start after its exit."""
+    """Delete the sandbox's row.
+
+    If the registry is locked, this program's next write deletes it, or else a start after this
+    program exits.
+    """
     store.db.deferred[sandbox_id] = lambda db: sandboxes.delete(db, sandbox_id)
     with contextlib.suppress(StateError):
         store.db.write_deferred()
 
 
 def clear_later(site: Site) -> None:
-    """Try again at this program's next start. Others leave it alone while this program lives."""
+    """Retry the removal at this program's next start.
+
+    No other program tries while this one lives.
+    """
     _uncleared.add(site)
 
 
@@ -100,7 +107,10 @@ def tidy_before_start(store: StateFolder, config: Retention) -> None:
 
 
 def note_growth(store: StateFolder, config: Retention, stored_bytes: int) -> None:
-    """On the hub, as each command ends: a program that never restarts must prune as well."""
+    """Count an ended command's output, and prune when enough has built up.
+
+    Called on the hub. Without this, a program that keeps one sandbox open would never prune.
+    """
 
     async def prune() -> None:
         try:
@@ -109,6 +119,6 @@ def note_growth(store: StateFolder, config: Retention, stored_bytes: int) -> Non
             _log.warning("cannot prune old records: %s", error)
 
     store.growth += retention.weight(stored_bytes)
-    if store.growth > (config.keep_size or 1 << 30) // _SLACK:
+    if store.growth > (config.keep_size or 1 << 30) // _PRUNES_PER_LIMIT:
         store.growth = 0
         in_background(prune())

@@ -18,7 +18,7 @@ from fumehood.holder.start import start
 from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.folder import StateFolder
 
-MOST_STARTING = 32  # at once; each takes a thread
+MOST_STARTING = 32  # sandboxes that may start at once; each start takes a thread
 
 
 async def open_sandbox(

@@ -23,7 +23,7 @@ class Opener:
         self._settings, self._store, self._scope = settings, store, scope
         self._shared: Served | None = None
         self._opened: dict[str, Served] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._closed = False
         self._pid = os.getpid()
         weakref.finalize(self, _close_soon, self._opened).atexit = False
@@ -43,7 +43,7 @@ class Opener:
         try:
             await on_hub(open_one)
             return _warn(opened[0]).holder
-        except BaseException:  # the interruption may have crossed with the start
+        except BaseException:  # the start may have finished just as we were interrupted
             for served in opened:
                 await served.holder.close()
             raise
@@ -59,7 +59,7 @@ class Opener:
             await on_hub(self._close, shield=True)
 
     async def _open_shared(self) -> Served:
-        async with self._turn:
+        async with self._lock:
             self._shared = self._shared or await self._open(closes_with_command=False)
             return self._shared
 
@@ -75,12 +75,12 @@ class Opener:
         return served
 
     async def _close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await asyncio.gather(*(served.sandbox.close() for served in self._opened.values()))
 
 
 def _close_soon(opened: dict[str, Served]) -> None:
-    """Safe in a finaliser, on any thread: it takes no lock and waits for nothing."""
+    """Schedule the sandboxes to close. This never locks or waits, so a finaliser can call it."""
     for sandbox in filter(None, map(own_sandboxes.get, list(opened))):  # a forked child holds none
         hub().loop.call_soon_threadsafe(_begin_closing, sandbox)
 
@@ -90,15 +90,15 @@ def _begin_closing(sandbox: RunningSandbox) -> None:
 
 
 def _warn(served: Served) -> Served:
-    """Tell the caller what is not enforced: each control once in a program's life."""
+    """Warn about controls that are not enforced, once for each control in this program."""
     for text in served.sandbox.started.spec.sharing.warnings:
         warnings.warn(text, stacklevel=2)
     report = served.sandbox.container.report
-    unheard = [c for c in report.not_enforced if (report.runtime, c.name) not in _warned]
-    if unheard:
-        _warned.update((report.runtime, control.name) for control in unheard)
+    unreported = [c for c in report.not_enforced if (report.runtime, c.name) not in _warned]
+    if unreported:
+        _warned.update((report.runtime, control.name) for control in unreported)
         causes: dict[str, list[str]] = {}
-        for control in unheard:
+        for control in unreported:
             causes.setdefault(control.detail, []).append(control.name)
         listed = "; ".join(f"{', '.join(names)} ({detail})" for detail, names in causes.items())
         warnings.warn(f"{report.runtime} does not enforce {listed}", EnforcementWarning, 2)

@@ -20,7 +20,8 @@ async def judge(sandbox: RunningSandbox, command: str | Sequence[str]) -> "Verdi
         return None
 
     def parse_and_judge() -> "Verdict":
-        from fumehood.policies import commands  # noqa: PLC0415 (few policies need the parser)
+        # Imported late, because only a policy with command rules needs the shell parser.
+        from fumehood.policies import commands  # noqa: PLC0415
 
         return commands.judge(rules, command)
 
@@ -30,7 +31,7 @@ async def judge(sandbox: RunningSandbox, command: str | Sequence[str]) -> "Verdi
 async def refusal(
     sandbox: RunningSandbox, scope: str, command: str | Sequence[str], approved: bool
 ) -> Blocked | None:
-    """Why the command may not run, if it may not. Refusals and approvals go in the audit log."""
+    """Return why the command may not run, or None. Refusals and approvals are audited."""
     verdict = await judge(sandbox, command)
     if not verdict or verdict.decision == "allow":
         return None
@@ -47,14 +48,14 @@ def not_allowed(blocked: Blocked) -> str:
 
 
 def explanation(blocked: Blocked) -> str:
-    """What a denied command has as its output."""
+    """Return the text that a denied command gets as its output."""
     return f"fumehood: {not_allowed(blocked)}\n"
 
 
 def time_limit(
     sandbox: RunningSandbox, scope: str, asked: float | None, in_foreground: bool = True
 ) -> tuple[float | None, Blocked | None]:
-    """The command's timeout and, if the policy chose that, what to report when it strikes."""
+    """Return the timeout and, if it is the policy's default, the Blocked to report on expiry."""
     limits = sandbox.policy.limits
     if asked is None:
         if not in_foreground or limits.timeout is None:

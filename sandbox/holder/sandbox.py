@@ -58,7 +58,7 @@ class RunningSandbox:
         self.recorder = Recorder(started.store.audit_log, self.id, secrets)
         self.audit = self.recorder.note
         self.file_jobs = FileJobs(guest, container.cwd)
-        # The holder's own use of files is not audited, and works until the very end.
+        # The holder's own file operations skip the audit log, and still work while closing.
         self._files = files = LocalStub(self.id, handlers_in(self.file_jobs)).holder
         spec, site, settings = started.spec, started.site, started.settings
         self.workspace = WorkspaceGuard(
@@ -89,15 +89,16 @@ class RunningSandbox:
 
     async def connect(self) -> None:
         own_sandboxes[self.id] = self
-        # The loop gets the descriptor for itself: the adapter closes its own from other threads.
+        # The loop takes over the descriptor, because the adapter closes its socket from other
+        # threads.
         self._stream = socket.socket(fileno=self.container.stream.detach())
         await hub().loop.create_connection(lambda: self.guest, sock=self._stream)
         if self.container.needs_heartbeat:
-            self._beat()
+            self._send_heartbeat()
         await self.workspace.prepare(self.change_tracker.start)
         self.on_end += [self.gateway.close, self.forwards.close_all]
         usual, own = await self.gateway.prepare(self.container.env), self.policy.environment.set
-        chosen = {name for name in own if name.lower().endswith("_proxy")}  # the policy's win
+        chosen = {name for name in own if name.lower().endswith("_proxy")}  # these override ours
         self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
         report, spec = self.container.report, self.started.spec
         self.container.report = replace(report, controls=(*report, *self.gateway.controls))
@@ -107,7 +108,7 @@ class RunningSandbox:
             self.launcher.add_variables(zone)
 
     async def announce(self, details: dict[str, Any]) -> None:
-        """Tell other programs that it is ready, and what it is."""
+        """Record in the audit log and the registry that the sandbox is ready, with its details."""
         settings = self.started.settings
         details = details | {
             "runtime": self.container.report.runtime,
@@ -132,9 +133,9 @@ class RunningSandbox:
         return CountsAtStart(self.gateway.mark(), self.workspace.notices.count)
 
     def blocked_since(self, mark: CountsAtStart, code: int | None) -> list[Blocked]:
-        """What the policy has to say to a command that has just ended with `code`."""
-        of_files = self.workspace.blocked_since(mark.notices, code)
-        return [*of_files, *self.gateway.blocked_since(mark.refusals)]
+        """Return what the policy blocked since `mark`, for a command that exited with `code`."""
+        file_blocks = self.workspace.blocked_since(mark.notices, code)
+        return [*file_blocks, *self.gateway.blocked_since(mark.refusals)]
 
     async def is_idle(self) -> bool:
         """Whether nothing runs inside but shells that wait for their next command."""
@@ -154,9 +155,9 @@ class RunningSandbox:
         """End the sandbox as lost."""
         self.guest.abort(cause)
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         self.guest.send(wire.encode(wire.Request.PING))
-        self._heartbeat = hub().loop.call_later(HEARTBEAT_SECONDS, self._beat)
+        self._heartbeat = hub().loop.call_later(HEARTBEAT_SECONDS, self._send_heartbeat)
 
     def check_open(self) -> None:
         if self.closing:
@@ -223,7 +224,7 @@ class RunningSandbox:
             self.changed.notify()
 
     def disown(self) -> None:
-        """In a forked child: let go of the stream, or the sandbox would outlive its holder."""
+        """Close the stream in a forked child, or the sandbox would outlive its holder."""
         with contextlib.suppress(OSError):
             os.close((self._stream or self.container.stream).detach())
         if self.container.broker:

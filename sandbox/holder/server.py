@@ -26,8 +26,8 @@ from fumehood.state.registry.identity import this_program
 
 CleanUp = Callable[[], Awaitable[None]]
 
-_MOST_CLEAN_UPS = 8192  # that one connection remembers
-_PAUSE_SECONDS = 0.1  # when out of descriptors
+_MOST_CLEAN_UPS = 8192  # the most that are kept for one connection
+_PAUSE_SECONDS = 0.1  # the wait before accepting again, when out of descriptors
 
 
 class Served(NamedTuple):
@@ -64,7 +64,7 @@ def find(state_dir: Path, sandbox_id: str) -> Served | None:
 
 
 class Server:
-    """One for each state folder, open while any sandbox there is."""
+    """The listening socket for one state folder. It is open while it has sandboxes to serve."""
 
     def __init__(self, state_dir: Path) -> None:
         self.sandboxes: dict[str, Served] = {}
@@ -90,7 +90,7 @@ class Server:
         self._listen()
 
     def close(self) -> None:
-        """Calls that are under way are still answered."""
+        """Stop listening. Calls in progress are still answered."""
         hub().loop.remove_reader(self._listener)
         self._listener.close()
         with contextlib.suppress(OSError):  # the state folder may be gone
@@ -104,7 +104,7 @@ class Server:
             return isinstance(error, FileNotFoundError | NotADirectoryError)
 
     def disown(self) -> None:
-        """In a forked child, whose copies would hide the holder's death from its clients."""
+        """Close the sockets in a forked child, or clients would not notice the holder's death."""
         for inherited in (self._listener, *self._sockets):
             inherited.close()
 
@@ -133,7 +133,7 @@ class Server:
             while True:
                 if (request := await receive(connection)) is not None:
                     call = in_background(self._answer(connection, request, clean_ups))
-                    await asyncio.sleep(0)  # lets it begin, so that a cancellation is answered
+                    await asyncio.sleep(0)  # let the call start, so a cancellation gets a reply
                 elif call:
                     call.cancel()
         with contextlib.suppress(OSError):
@@ -161,7 +161,7 @@ class Server:
                     )
                 _, sandbox_id, operation, arguments = request
                 if operation not in operations.UNINTERRUPTIBLE and _has_hung_up(connection):
-                    return  # it gave up while this program was stopped, and was told of a failure
+                    return  # the client gave up while we were stopped, and reported a failure
                 served = self._served(sandbox_id, operation)
                 value = await served.handlers[operation](**arguments)
                 if clean_up := _on_client_disconnect(served.sandbox, operation, arguments, value):
@@ -174,7 +174,7 @@ class Server:
                 await despite_cancellation(hub().loop.sock_sendall(connection, answer))
         finally:
             self.calls -= 1
-            if operation != "lingering":  # others' listings must not keep a sandbox from expiring
+            if operation != "lingering":  # `ps` sends this, and must not reset the idle timer
                 self.last_call_at = time.monotonic()
             self.changed.notify()
 
@@ -201,7 +201,7 @@ def _on_client_disconnect(
 
 
 async def _release_command(sandbox: RunningSandbox, pid: int, in_foreground: bool) -> None:
-    """A background command runs on. One in the foreground, or on the client's terminal, ends."""
+    """Cancel a disconnected client's foreground or terminal command. Others keep running."""
     if command := sandbox.commands.get(pid):
         command.unfollow()
         if not command.channel.exited and (in_foreground or command.has_terminal):
@@ -216,7 +216,7 @@ def _has_hung_up(connection: socket.socket) -> bool:
 
 
 def _is_own_user(connection: socket.socket) -> bool:
-    """The state folder's mode keeps other users out too; this does not rely on it."""
+    """Whether the peer is our own user. This backs up the state folder's permissions."""
     if sys.platform == "linux":
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return bool(struct.unpack("iII", credentials)[1] == os.geteuid())

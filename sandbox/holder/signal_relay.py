@@ -14,11 +14,11 @@ from fumehood.policies.errors import StateError
 from fumehood.state.registry import events
 from fumehood.state.registry.database import Database
 
-_LOOK_SECONDS = 1.0  # for events from a program that cannot reach this holder
+_POLL_SECONDS = 1.0  # how often to poll for events from programs that cannot reach this holder
 
 
 class SignalRelays:
-    """One sandbox's relays: one for each command that has been asked to have one."""
+    """One sandbox's relays: one for each command that `relay_events` was called for."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -45,9 +45,9 @@ class _Relay:
 
     async def watch(self) -> None:
         command, channel = self._command, self._command.channel
-        while not await channel.changed.until(lambda: channel.gone, _LOOK_SECONDS):
+        while not await channel.changed.until(lambda: channel.gone, _POLL_SECONDS):
             self.look_for_signals()
-            with contextlib.suppress(StateError):  # the next look tries again
+            with contextlib.suppress(StateError):  # the next poll tries again
                 if await in_worker(events.cancel_reason, self._database, command.pid):
                     command.stop("cancelled")
 

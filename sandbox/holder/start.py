@@ -1,4 +1,4 @@
-"""The blocking work at both ends of a sandbox's life. None of it runs on the hub."""
+"""The blocking work of starting and removing a sandbox. None of it runs on the hub."""
 
 import errno
 import os
@@ -56,7 +56,10 @@ def start(settings: Settings, store: StateFolder, name: str | None) -> Started:
 
 
 def _shortage_behind(error: BaseException | None) -> str | None:
-    """Any step can be the one that runs out, and its own advice would then mislead."""
+    """Return advice if `error` came from running out of descriptors or processes.
+
+    Any step can run out, and that step's own advice would then mislead.
+    """
     while error:
         if (number := getattr(error, "errno", None)) in _SHORTAGES:
             return _SHORTAGES[number]

@@ -44,7 +44,8 @@ class StateFolder:
 
     @cached_property
     def audit_log(self) -> "AuditLog":
-        from fumehood.state.audit.log import AuditLog  # noqa: PLC0415 (`exec` spares it)
+        # Imported late, so that `exec` starts faster.
+        from fumehood.state.audit.log import AuditLog  # noqa: PLC0415
 
         return AuditLog(self.path)
 

@@ -16,16 +16,17 @@ from fumehood.state.registry.database import BusyError, Database, Work
 T = TypeVar("T")
 
 _AWAITED_SECONDS = 1.0
-_RETRY_PAUSES = (0.25, 0.5, 1, *[2] * 30, *[30] * 120)  # an hour; later writes still take it along
+# About an hour in all; after that, the next write retries the deferred work.
+_RETRY_PAUSES = (0.25, 0.5, 1, *[2] * 30, *[30] * 120)
 
 _retries: "dict[Database, asyncio.Task[None]]" = {}
 
 
 async def write(database: Database, work: Work[T]) -> tuple[T, bool]:
-    """One statement. Most take microseconds, and run on the spot; the rest get a thread.
+    """Run one statement: at once if that needs no wait, or else in a thread.
 
     A cancellation ends a wait for the lock, and then nothing is written. If it comes too late for
-    that, this returns and says that it came.
+    that, the write completes. Return `(result, was_cancelled)`.
     """
     with contextlib.suppress(BusyError):
         return database.write_now(work), False

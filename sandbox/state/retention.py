@@ -13,7 +13,7 @@ from fumehood.state.registry.database import DiskFullError
 
 _ROW_BYTES = 512  # a row and its indexes, apart from its command
 _BLOCK_BYTES = 4096  # what even the smallest file takes
-_JUST_ENDED_SECONDS = 5  # its caller may be reading it this moment
+_JUST_ENDED_SECONDS = 5  # not pruned for size this soon: the caller may be reading its output
 _INTERVAL_SECONDS = 300
 _BATCH = 500
 
@@ -28,7 +28,7 @@ def is_due(store: StateFolder) -> bool:
 
 
 def prune(store: StateFolder, keep_for: float | None, keep_size: int | None) -> int:
-    """Gives the number of records removed. A running process is never touched."""
+    """Prune ended processes by age and by size. Return the number of records removed."""
     now = time.time()
     note = "REPLACE INTO meta VALUES ('pruned_at', ?)"
     store.db.write(lambda db: db.execute(note, (now,)), use_reserve=True)
@@ -82,8 +82,8 @@ def _ended(store: StateFolder) -> list[int]:
     try:
         return [pid for (pid,) in store.db.query(sql)]
     except DiskFullError:
-        # There is no room for SQLite's shared memory, so no program has the registry open. The
-        # main file can be read alone. It may be behind, but what had ended there still has.
+        # There is no room for SQLite's shared memory, so no program has the registry open. Read the
+        # main file alone. It may be out of date, but a process that it shows as ended has ended.
         address = f"{store.db.path.as_uri()}?immutable=1"
         with (
             contextlib.suppress(sqlite3.Error),
@@ -94,7 +94,7 @@ def _ended(store: StateFolder) -> list[int]:
 
 
 def remove_orphaned_output(store: StateFolder) -> None:
-    """Output with no record: a child printed after its command was pruned, or a pruner died."""
+    """Remove output with no record. A child printed after pruning, or a pruning program died."""
     for name in os.listdir(store.path / "output"):
         pid = name.partition(".")[0]
         if pid.isdecimal() and not store.db.query(

@@ -12,7 +12,7 @@ from pathlib import Path
 FULL = (errno.ENOSPC, errno.EDQUOT)
 FULL_ADVICE = "Its disk is full: run `fumehood gc` or free some space"
 
-HEADROOM_BYTES = 1 << 20  # what commands' output leaves free, for the records
+HEADROOM_BYTES = 1 << 20  # commands' output leaves this much free for the records
 _RESERVE_FILES = 8
 _RESERVE_FILE_BYTES = 64 << 10
 _LOW_BYTES = 64 << 20
@@ -50,7 +50,8 @@ def fill_reserve(state_dir: Path) -> None:
     with contextlib.suppress(OSError):
         if free_bytes(state_dir) > HEADROOM_BYTES:
             (state_dir / "reserve").mkdir(mode=0o700, exist_ok=True)
-            filling = os.urandom(_RESERVE_FILE_BYTES)  # a disk that compresses would skip zeros
+            # Random, as a compressing disk would not store zeros.
+            filling = os.urandom(_RESERVE_FILE_BYTES)
             for path in paths:
                 Path(path).write_bytes(filling)
 

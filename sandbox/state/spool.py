@@ -14,7 +14,7 @@ from fumehood.state import space
 
 _SEGMENTS_PER_CAP = 16
 _SMALLEST_SEGMENT = 64
-_SMALL_OUTPUT_BYTES = 16 << 10  # stored without a look at the free space
+_SMALL_OUTPUT_BYTES = 16 << 10  # output up to this size is stored without checking free space
 
 
 class Spool:
@@ -24,13 +24,14 @@ class Spool:
 
     @reports_shortage
     def extents(self) -> list[tuple[int, int, str]]:
-        """The start, end and file of each piece that is kept, in order."""
+        """Return `(start, end, path)` for each stored segment, in order."""
         pieces = [(0, self.head)]
         with contextlib.suppress(FileNotFoundError):
             names = filter(str.isdecimal, os.listdir(self.tail))
             pieces += sorted((int(name), f"{self.tail}/{name}") for name in names)
         extents = []
-        # Newest first: a file is then complete whenever a later one has been seen.
+        # Measure the newest first. A file is complete once a later one exists, so no false gap
+        # appears.
         for start, path in reversed(pieces):
             with contextlib.suppress(FileNotFoundError):
                 extents.append((start, start + os.stat(path).st_size, path))
@@ -44,7 +45,10 @@ class Spool:
 
     @reports_shortage
     def read(self, offset: int, limit: int) -> tuple[int, bytes]:
-        """Up to `limit` unbroken bytes, and where they start: later than asked, past a gap."""
+        """Return `(start, data)`: up to `limit` contiguous bytes.
+
+        `start` is after `offset` if the bytes there were dropped.
+        """
         parts: list[bytes] = []
         position = offset
         for start, end, path in self.extents():
@@ -58,14 +62,17 @@ class Spool:
                         offset = position = max(position, start)
                     file.seek(position - start)
                     parts.append(file.read(min(limit, end - position)))
-            except FileNotFoundError:  # dropped this very moment
+            except FileNotFoundError:  # the writer has just dropped this segment
                 continue
             position += len(parts[-1])
             limit -= len(parts[-1])
         return offset, b"".join(parts)
 
     def pieces(self, start: int, end: int) -> list[tuple[int, bytes]]:
-        """All that is kept of a range, each piece after the count of bytes missing before it."""
+        """Return a range as `(gap_size, data)` pairs.
+
+        Each gap is the bytes dropped before its data.
+        """
         pieces = []
         while start < end:
             found, data = self.read(start, end - start)
@@ -84,7 +91,10 @@ class Spool:
 
 
 class SpoolWriter:
-    """Holds no descriptor between writes, so a thousand quiet processes cost none."""
+    """Writes a spool.
+
+    It keeps no file open between writes, so idle processes use no descriptors.
+    """
 
     def __init__(self, spool: Spool, cap: int | None) -> None:
         self.spool = spool
@@ -98,7 +108,7 @@ class SpoolWriter:
         self._segments: deque[tuple[str, int]] = deque()
 
     def append(self, data: bytes) -> None:
-        """Never fails: what cannot be stored becomes a gap, which readers are told of."""
+        """Store `data`. This never fails: what cannot be stored becomes a gap that readers see."""
         rest, end = memoryview(data), self.size + len(data)
         try:
             if end > _SMALL_OUTPUT_BYTES:
@@ -113,7 +123,7 @@ class SpoolWriter:
             self.failure, self.size, self._room = error, end, 0
 
     def _leave_headroom(self, size: int) -> None:
-        """Output must not take the last of the disk, or its command's end could not be recorded."""
+        """Raise ENOSPC if this write would leave too little space to record the command's end."""
         if space.free_bytes(os.path.dirname(self.spool.head)) < space.HEADROOM_BYTES + size:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -136,7 +146,10 @@ class SpoolWriter:
         return written
 
     def _skip_overwritten(self, data: memoryview) -> memoryview:
-        """Skip segments that this same write would push out. A small cap makes thousands."""
+        """Skip segments that this same write would drop again.
+
+        With a small cap there are thousands.
+        """
         excess = 0 if self._cap is None else max(0, len(data) - self._cap - 1)
         skipped = excess - excess % self._segment_size
         self.size += skipped

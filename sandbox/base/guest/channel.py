@@ -14,14 +14,14 @@ ANSWER_SECONDS = 60.0  # a guest that is silent for this long is taken to be los
 
 _INPUT_FRAME = 128 << 10
 _CREDIT_BATCH = 512 << 10
-# When a command ends the guest empties its pipes, credit or not.
+# When a command ends, the guest sends what is left in its pipes, even without credit.
 _MOST_UNCONSUMED = wire.OUTPUT_WINDOW + (8 << 20)
 
 
 class JobDeadline(NamedTuple):
     """A timeout that the guest keeps by itself, so that it holds while this program is stopped."""
 
-    seconds: float | None  # from now; None takes an earlier deadline away
+    seconds: float | None  # from now; None cancels an earlier deadline
     first_signal: int = SIGTERM
 
     def encode(self, channel: int) -> bytes:
@@ -33,10 +33,10 @@ class JobListener(Protocol):
     """Whoever started a job, and is told of its events."""
 
     def on_output(self, stream: int, data: bytes) -> None:
-        """Must be answered, sooner or later, by `Channel.consumed`."""
+        """Handle output. The listener must call `Channel.consumed` for it, now or later."""
 
     def on_exit(self, exit: wire.Exit | None) -> None:
-        """The first process has ended; None if the whole sandbox did."""
+        """The job's first process has ended. `exit` is None if the whole sandbox ended."""
 
     def on_gone(self) -> None:
         """Every other process of the tree has ended too."""
@@ -52,7 +52,7 @@ class Channel:
     ) -> None:
         self.exited = False
         self.gone = False
-        self.step_overrun: float | None = None  # set if the guest ended a shell's step
+        self.step_overrun: float | None = None  # set if the guest timed out a shell's step
         self.changed = Notifier()
         self._number, self._send, self._abort = number, send, abort
         self._listener: JobListener | None = listener
@@ -63,11 +63,11 @@ class Channel:
         self._watchdog: asyncio.TimerHandle | None = None
 
     def request(self, kind: Request, body: bytes = b"", detail: int = 0) -> None:
-        if not self.gone:  # its number may be another's by now
+        if not self.gone:  # the channel's number may have been reused
             self._send(wire.encode(kind, self._number, body, detail))
 
     def set_deadline(self, deadline: JobDeadline, control_line: bytes = b"") -> None:
-        """For a shell's step. `control_line` goes to the shell in the same write."""
+        """Set the deadline of a shell's step, and send `control_line` in the same write."""
         if not self.gone:
             line = wire.encode(Request.INPUT, self._number, control_line, Stream.CONTROL)
             self._send(deadline.encode(self._number) + line)
@@ -80,7 +80,7 @@ class Channel:
             self._uncredited = 0
 
     async def write(self, data: bytes) -> None:
-        """Waits while the command is not reading. What is left when its tree ends is dropped."""
+        """Write to stdin, waiting while the job is not reading. If it ends, the rest is dropped."""
         async with self._writing:
             for start in range(0, len(data), _INPUT_FRAME):
                 await self.changed.until(self._has_input_room)
@@ -119,7 +119,7 @@ class Channel:
         return wire.parse_terminal(body) if body else None
 
     async def _ask(self, question: Request, answer: Event) -> bytes | None:
-        """None if the tree is gone."""
+        """Send a request and return the reply's body, or None if the process tree is gone."""
         turn = self._asked[answer] = self._asked[answer] + 1
         self.request(question)
 

@@ -11,8 +11,8 @@ from fumehood.base.hub.loop import hub
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.runtimes.guest import wire
 
-_FRAMES_PER_TURN = 64  # of the hub, so that a flood of small frames holds up no other sandbox
-# One for all connections: each read is decoded or copied before the hub makes the next.
+_FRAMES_PER_TURN = 64  # then yield, so that a flood of small frames holds up no other sandbox
+# Shared by all connections: each read is decoded or copied before the hub makes the next.
 _READ_BUFFER = memoryview(bytearray(1 << 20))
 
 

@@ -1,11 +1,11 @@
-"""Output buffered for one reader, who sets the pace: the guest gets credit only as it is taken."""
+"""Buffers output for one reader. The guest may send more only as the reader takes it."""
 
 from collections import deque
 
 from fumehood.base.guest.channel import Channel
 
 _JOIN_BELOW = 64 << 10  # smaller pieces of one stream are joined, so that they stay few
-_PIECES_PER_TAKE = 1024  # bounds the hub's work; more than one stream alone can have waiting
+_PIECES_PER_TAKE = 1024  # bounds the hub's work; one stream alone never queues this many
 
 
 class Follower:
@@ -22,7 +22,10 @@ class Follower:
         self._buffered.append((stream, data))
 
     async def take(self, timeout: float | None = None) -> list[tuple[int, bytes]]:
-        """Empty once the first process has ended and all is taken, or if the time runs out."""
+        """Return `(stream, data)` pairs.
+
+        The list is empty on a timeout, or after the job's exit.
+        """
         await self._channel.changed.until(lambda: self._buffered or self._channel.exited, timeout)
         taken = [
             self._buffered.popleft() for _ in range(min(len(self._buffered), _PIECES_PER_TAKE))

@@ -8,7 +8,7 @@ from fumehood.base.hub.loop import Notifier
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.wire import TUNNEL_WINDOW, Event, ProtocolError, Request
 
-# Each way has its own half, so that neither can starve the other.
+# Incoming and outgoing connections get half each, so that neither can starve the other.
 MAX_EACH_WAY = wire.MAX_TUNNELS // 2
 
 _FRAME = TUNNEL_WINDOW // 2
@@ -31,7 +31,7 @@ class Tunnel:
         return self._connected
 
     async def read(self) -> bytes:
-        """Empty at the end. Cancelling it loses nothing."""
+        """Return the next data, or b"" at the end. Cancelling the call loses nothing."""
         await self._changed.until(lambda: self._received or self._at_end or self._failure)
         if not self._received and not self._at_end:
             raise ConnectionError(self._failure)
@@ -57,7 +57,7 @@ class Tunnel:
         self.request(Request.FINISH)
 
     def close(self) -> None:
-        """Without `finish`, the peer sees a reset."""
+        """Close the connection. Unless `finish` was called first, the peer sees a reset."""
         self.request(Request.HANG_UP, detail=not self._finished)
         self.closed = True
         self.fail("the connection is closed")
@@ -67,7 +67,7 @@ class Tunnel:
         self._changed.notify()
 
     def request(self, kind: Request, body: bytes = b"", detail: int = 0) -> None:
-        if not self.closed:  # its number may be another's by now
+        if not self.closed:  # the tunnel's number may have been reused
             self._send(wire.encode(kind, self._number, body, detail))
 
     async def _until_in_flight(self, most: int) -> None:
@@ -104,7 +104,7 @@ class Tunnels:
         self._changed = Notifier()
         self._on_accept: Callable[[Tunnel], object] | None = None
         self._listening: wire.Frame | None = None
-        self._has_caller = self._lost = False
+        self._can_accept = self._lost = False
 
     async def listen(self, on_accept: Callable[[Tunnel], object]) -> int:
         """Listen on a free port of the sandbox's loopback, and return it. Once only."""
@@ -120,8 +120,10 @@ class Tunnels:
     async def dial(self, port: int) -> Tunnel:
         """Connect to the sandbox's loopback: over IPv4, else IPv6."""
         for over_ipv6 in (False, True):
-            await self._changed.until(lambda: self._lost or self._free(MAX_EACH_WAY) is not None)
-            if self._lost or (number := self._free(MAX_EACH_WAY)) is None:
+            await self._changed.until(
+                lambda: self._lost or self._free_slot(MAX_EACH_WAY) is not None
+            )
+            if self._lost or (number := self._free_slot(MAX_EACH_WAY)) is None:
                 break
             tunnel = self._open[number] = Tunnel(number, self._send)
             tunnel.request(Request.DIAL, wire.NUMBER.pack(port), over_ipv6)
@@ -138,8 +140,8 @@ class Tunnels:
         tunnel = self._open.get(frame.channel)
         if frame.kind == Event.LISTENING and self._on_accept and not self._listening:
             self._listening = frame
-        elif frame.kind == Event.CALLING and self._listening and not self._has_caller:
-            self._has_caller = True
+        elif frame.kind == Event.CALLING and self._listening and not self._can_accept:
+            self._can_accept = True
         elif tunnel is None:
             raise ProtocolError(f"a frame for connection {frame.channel}, not open")
         elif frame.kind == Event.HUNG_UP and tunnel.closed:
@@ -157,11 +159,11 @@ class Tunnels:
         self._changed.notify()
 
     def _accept(self) -> None:
-        if self._has_caller and self._on_accept and (number := self._free(0)) is not None:
-            self._has_caller = False
+        if self._can_accept and self._on_accept and (number := self._free_slot(0)) is not None:
+            self._can_accept = False
             tunnel = self._open[number] = Tunnel(number, self._send)
             tunnel.request(Request.ACCEPT)
             self._on_accept(tunnel)
 
-    def _free(self, first: int) -> int | None:
+    def _free_slot(self, first: int) -> int | None:
         return next((n for n in range(first, first + MAX_EACH_WAY) if n not in self._open), None)

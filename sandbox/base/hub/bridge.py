@@ -18,6 +18,7 @@ async def on_hub(work: Callable[[], Coroutine[Any, Any, T]], *, shield: bool = F
 
     With `shield`, it is not cancelled.
     """
+    # Imported late, so that a client of a detached sandbox does not load asyncio.
     from fumehood.base.hub import calls  # noqa: PLC0415
 
     return await calls.call(work, shield)
@@ -27,6 +28,7 @@ async def off_loop(function: Callable[[], T]) -> T:
     """Make a blocking call without stalling the caller's event loop, if there is one."""
     if is_blocking():
         return function()
+    # Imported late, so that a client of a detached sandbox does not load asyncio.
     from fumehood.base.hub.loop import in_worker  # noqa: PLC0415
 
     return await on_hub(lambda: in_worker(function))

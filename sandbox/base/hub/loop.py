@@ -50,7 +50,7 @@ def hub() -> Hub:
 
 def _start_afresh() -> None:
     global _hub, _starting
-    _inherited.append(_hub)  # finalising it would unregister the parent's descriptors too
+    _inherited.append(_hub)  # keep it: its finaliser would unregister the parent's descriptors
     _hub, _starting = None, threading.Lock()
 
 
@@ -66,7 +66,7 @@ def in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
 
 
 async def despite_cancellation(work: Coroutine[Any, Any, T]) -> tuple[T, bool]:
-    """Run `work` to its end. Gives its value, and whether the caller was cancelled meanwhile."""
+    """Run `work` to its end. Return its value, and whether the caller was cancelled meanwhile."""
     task, cancelled = in_background(work), False
     while not task.done():
         try:
@@ -77,7 +77,7 @@ async def despite_cancellation(work: Coroutine[Any, Any, T]) -> tuple[T, bool]:
 
 
 async def in_worker(function: Callable[..., T], *arguments: Any) -> T:
-    """Make a blocking call, from the hub. Its thread ends with it, so none sits idle."""
+    """Run a blocking call in a new thread, and await it on the hub."""
     loop = hub().loop
     done = asyncio.Event()
     outcome: list[Any] = [None, None]
@@ -92,7 +92,7 @@ async def in_worker(function: Callable[..., T], *arguments: Any) -> T:
     thread = threading.Thread(target=work, name="fumehood-worker", daemon=True)
     try:
         thread.start()
-    except RuntimeError:  # out of threads, or the interpreter is exiting: stall, do not fail
+    except RuntimeError:  # no thread can start (a limit, or exit): block rather than fail
         return function(*arguments)
     await done.wait()
     thread.join()
@@ -103,7 +103,7 @@ async def in_worker(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def limited(work: str, most: int) -> asyncio.Semaphore:
-    """Hold this, on the hub, so that at most `most` callers do that kind of work at once."""
+    """Return the hub's semaphore that lets at most `most` callers do `work` at once."""
     return hub().limits.setdefault(work, asyncio.Semaphore(most))
 
 

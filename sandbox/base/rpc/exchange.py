@@ -13,7 +13,7 @@ from fumehood.policies.errors import FumehoodError
 
 
 async def receive(connection: socket.socket) -> Any:
-    """The next message; None for a cancellation."""
+    """Read the next message. Return None if it is a cancellation."""
     header = bytes(await _exactly(connection, protocol.HEADER.size))
     if header == protocol.CANCEL:
         return None
@@ -37,7 +37,7 @@ async def exchange(
     watchdog: Watchdog,
     shield: bool,
 ) -> None:
-    """A client's side of one request. If cancelled, it still waits for the reply, and adds it."""
+    """Send a request and append its reply to `replies`, even if cancelled while waiting."""
     await on_hub(lambda: _exchange(connection, request, replies, watchdog), shield=shield)
 
 

@@ -26,8 +26,7 @@ def uninterruptible(method: Method) -> Method:
 
 
 def undone_by(undo: Undo) -> Callable[[Method], Method]:
-    """Mark an operation that starts something. `undo` gets the answer that a cancelled caller
-    never saw, and ends what was started."""
+    """Mark an operation that starts something, which `undo` ends if the caller is cancelled."""
 
     def mark(method: Method) -> Method:
         UNDO[method.__name__] = undo
@@ -40,7 +39,7 @@ class Description(TypedDict):
     enforcement: dict[str, Any]  # see `EnforcementReport.to_dict`
     cwd: str
     warnings: NotRequired[Sequence[str]]
-    max_timeout: NotRequired[float | None]  # where it is missing, `time_limit` is the most
+    max_timeout: NotRequired[float | None]  # if absent, `time_limit` is the maximum
 
 
 class SandboxOperations(Protocol):
@@ -69,15 +68,15 @@ class CommandRequest(TypedDict, total=False):
     keep_stdin: bool  # more input comes by `write`
     timeout: float | None
     bounded: bool  # in the foreground: it gets the default timeout, and ends if its client goes
-    follow: bool  # its output waits for `take`
+    follow: bool  # its output is buffered until `take` fetches it
     terminal: Sequence[int]  # rows and columns
-    reserved: int  # the pid of a registry row that was made ahead for it
-    approved: bool  # the person said yes to a `commands.ask` rule
+    reserved: int  # the pid of a registry row that was inserted in advance
+    approved: bool  # the user approved a `commands.ask` rule
 
 
 class CommandOperations(Protocol):
     async def needs_consent(self, *, command: str | list[str]) -> str | None:
-        """The part of the command that the person must be asked about, if any."""
+        """Return the part of the command that needs the user's approval, if any."""
 
     @undone_by(lambda holder, pid: holder.cancel(pid=pid))
     async def spawn(self, **request: Unpack[CommandRequest]) -> int:
@@ -87,7 +86,7 @@ class CommandOperations(Protocol):
         """Spawn and wait in one request. The command never outlives a cancelled call."""
 
     async def wait(self, *, pid: int, timeout: float | None) -> EndingData | None:
-        """None if it is still running, or ended earlier and is now only in the registry."""
+        """Return the ending. None means still running, or ended and now only in the registry."""
 
     async def await_output(
         self, *, pid: int, seen: Sequence[int | None], timeout: float | None
@@ -95,7 +94,7 @@ class CommandOperations(Protocol):
         """Wait until stdout or stderr is longer than in `seen`. False if no more can come."""
 
     async def take(self, *, pid: int, timeout: float | None) -> Sequence[tuple[int, bytes]] | None:
-        """The next output of a followed command, as streams and bytes; None after the last."""
+        """Return a followed command's next `(stream, data)` pairs, or None after the last."""
 
     async def write(self, *, pid: int, data: bytes) -> None: ...
 
@@ -104,14 +103,14 @@ class CommandOperations(Protocol):
     async def resize(self, *, pid: int, rows: int, columns: int) -> None: ...
 
     async def kill(self, *, pid: int, number: int) -> bool:
-        """False if nothing of it was running. TERM and KILL return when the tree is empty."""
+        """Send a signal; False if nothing was running. TERM and KILL wait for the tree to end."""
 
     @uninterruptible
     async def cancel(self, *, pid: int) -> None:
         """End the whole tree, and record the command as cancelled."""
 
     async def measure(self, *, pid: int) -> tuple[float, int, int] | None:
-        """As `totals`, for one command's tree. None if that is gone."""
+        """Like `totals`, for one command's process tree. Return None if the tree is gone."""
 
     async def lingering(self) -> list[int]:
         """The commands that have ended while children of theirs still run."""
@@ -131,10 +130,10 @@ class ShellStatus(TypedDict):
 
 
 class ShellStep(TypedDict):
-    """One command's stretch in a shell, up to its end or to a question."""
+    """One step in a shell: a command's run, until it ends or waits for input."""
 
     ending: EndingData
-    start: int  # its output, as offsets in the shell's own
+    start: int  # `start` and `end` are offsets into the shell's output
     end: int
     cwd: str
     shell_exited: bool
@@ -176,7 +175,7 @@ class ShellOperations(Protocol):
         wanted: Sequence[str] = (),
         output_beyond: int | None = None,
     ) -> ShellStatus:
-        """Its status, once it is in a `wanted` state, has more output, or the time is up."""
+        """Return the status, after waiting for a `wanted` state or for more output."""
 
     async def shell_consume(self, *, pid: int, offset: int) -> None:
         """Move the cursor forward to `offset`."""
@@ -198,16 +197,16 @@ class FileOperations(Protocol):
     async def file_step(
         self, *, job: int, data: bytes | None = None, more: bool = False
     ) -> FileStep:
-        """Give input and, unless `more` is to come, take output."""
+        """Send input to a file job. Unless `more` input follows, return its next output."""
 
     @uninterruptible
     async def file_cancel(self, *, job: int) -> None: ...
 
 
 class FoundChanges(TypedDict):
-    places: Sequence[Any]  # the fields of the workspace's `Places`
-    originals: str | None  # where the first versions are, if the workspace is written in place
-    # The paths that may have changed: each a name, its entry inside, and the host's.
+    places: Sequence[Any]  # the fields of the workspace's `SpecialPaths`
+    originals: str | None  # the folder of original versions, if the workspace is written in place
+    # The paths that may have changed, as (name, the sandbox's entry, the host's entry).
     suspects: Sequence[tuple[str, EntryData | None, EntryData | None]]
 
 

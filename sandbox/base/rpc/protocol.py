@@ -72,7 +72,7 @@ def failure(error: BaseException) -> dict[str, Any]:
 
 
 def outcome(answer: dict[str, Any]) -> Any:
-    """The answer's value, or its error, raised."""
+    """Return the answer's value, or raise its error."""
     if "error" not in answer:
         return answer["value"]
     if answer["error"] == "FileError":
@@ -81,7 +81,7 @@ def outcome(answer: dict[str, Any]) -> Any:
 
 
 def socket_path(state_dir: Path, holder: str) -> Path:
-    try:  # CPython's own, since hashlib loads OpenSSL: a twentieth of an `exec`
+    try:  # avoid hashlib: it loads OpenSSL, which would add about 5% to `fumehood exec`
         hashes = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
     except ImportError:
         hashes = __import__("hashlib")

@@ -30,7 +30,7 @@ class RemoteStub(Stub):
         """`patience` and `pid` bound the wait for each answer: see `Watchdog`."""
         super().__init__(sandbox_id)
         self._path, self._patience, self._pid = path, patience, pid
-        # The holder ends what a client left unfinished when the client's connections close.
+        # Keep idle connections open: when one closes, the holder ends the work started over it.
         self._spare: list[socket.socket] = []
         self._open: set[socket.socket] = set()
         self.disconnect = weakref.finalize(self, _close_all, self._open)
@@ -81,7 +81,8 @@ class RemoteStub(Stub):
     ) -> None:
         watchdog = Watchdog(self._pid, self._patience)
         if not is_blocking():
-            from fumehood.base.rpc.exchange import exchange  # noqa: PLC0415 (`exec` spares asyncio)
+            # Imported late, so that blocking calls do not load asyncio.
+            from fumehood.base.rpc.exchange import exchange  # noqa: PLC0415
 
             await exchange(connection, request, replies, watchdog, shield)
             return
@@ -92,7 +93,7 @@ class RemoteStub(Stub):
             _when_ready(connection, watchdog, connection.recv, 1, socket.MSG_PEEK)
         except (OSError, FumehoodError):
             raise
-        except BaseException:  # Ctrl-C: the holder cleans up, and says when it has
+        except BaseException:  # Ctrl-C: ask the holder to cancel, and wait until it has
             if not shield:
                 with contextlib.suppress(OSError, FumehoodError):
                     connection.sendall(protocol.CANCEL)
@@ -101,7 +102,7 @@ class RemoteStub(Stub):
         replies.append(_receive_message(connection, watchdog))
 
     def forget_connections(self) -> None:
-        """In a forked child, which must not share its parent's."""
+        """Close the connections in a forked child, which must not share its parent's."""
         self._spare.clear()
         while self._open:
             self._open.pop().close()

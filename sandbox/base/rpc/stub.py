@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Stub:
-    """A subclass carries the requests. This one has no holder, as for a sandbox that is gone."""
+    """Subclasses send the requests. This base class stands for a sandbox that is gone."""
 
     is_remote = False
 
@@ -40,7 +40,7 @@ class Stub:
         answers: list[Any] = []
         try:
             await self.send(name, arguments, answers, name in operations.UNINTERRUPTIBLE)
-        except BaseException:  # the interruption may have crossed with the answer
+        except BaseException:  # the answer may have arrived just as we were interrupted
             if answers and name in operations.UNDO:
                 with contextlib.suppress(FumehoodError):
                     await operations.UNDO[name](self.holder, answers[0])

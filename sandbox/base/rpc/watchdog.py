@@ -27,12 +27,16 @@ class Watchdog:
         self.interval = _FIRST_INTERVAL_SECONDS
         self._pid = pid
         self._deadline = None if patience is None else time.monotonic() + patience
-        self._stopped: tuple[processes.Status, float] | None = None  # as first seen, and when
+        # The stopped status, and when it was first seen.
+        self._stopped: tuple[processes.Status, float] | None = None
 
     def check(self) -> None:
-        """Raises TimeoutError when the patience ends, or else HolderStoppedError."""
+        """Raise TimeoutError if `patience` is set and runs out, or the holder is stopped.
+
+        With no `patience`, raise HolderStoppedError if the holder stays stopped.
+        """
         now, status = time.monotonic(), None
-        with contextlib.suppress(OSError):  # no descriptor to look with
+        with contextlib.suppress(OSError):  # we may be out of descriptors
             status = processes.status_of(self._pid) if self._pid else None
         is_stopped = bool(status and status.is_stopped)
         if self._deadline is not None and (is_stopped or now >= self._deadline):

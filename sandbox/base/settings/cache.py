@@ -19,7 +19,7 @@ from fumehood.base.settings.resolved import Settings
 from fumehood.policies.reading import MAX_FILE_BYTES, decode, read_bounded
 from fumehood.policies.resolved import PolicyFile, policy_from, text_digest, values_of
 
-_NAME_DIGITS = 2  # of the key, in an entry's file name: so there are at most 256 entries
+_NAME_DIGITS = 2  # an entry's file name is this many digits of its key: at most 256 files
 _MAX_ENTRY_BYTES = 2**20
 
 
@@ -38,7 +38,8 @@ def cached_settings(
         if (kept := _read(path, key)) is not None:
             return kept
     settings = check()
-    # The value of a variable may be a token, and an input may have changed during the check.
+    # Do not cache a policy that sets variables, which may be tokens, or inputs that changed during
+    # the check.
     if not settings.policy.environment.set and _key(arguments, checker) == key:
         with contextlib.suppress(OSError):
             _write(path, key, settings)

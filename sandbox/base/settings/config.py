@@ -28,7 +28,7 @@ from fumehood.policies.resolved import plain_copy
 from fumehood.policies.schema import PolicyKeys
 from fumehood.runtimes.select import RUNTIME_NAMES
 
-# pydantic-settings takes ten times as long to gather its sources as it takes to compare them.
+# Configs are cached: reading pydantic-settings' sources takes ten times as long as comparing them.
 _MAX_REMEMBERED = 64
 _remembered: dict[str, dict[str, Any]] = {}  # the state of a config, by its inputs' fingerprint
 

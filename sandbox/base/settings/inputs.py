@@ -1,4 +1,4 @@
-"""All that settings are made from. Equal inputs give equal settings, so these key the caches."""
+"""The inputs that settings are made from. Equal inputs give equal settings, so they key caches."""
 
 import functools
 import os
@@ -46,7 +46,7 @@ def fingerprint(arguments: Mapping[str, object]) -> str | None:
 
 
 def _place(setting: str, value: object) -> tuple[str, bool] | None:
-    """What a path means from the current folder."""
+    """Resolve a path setting from the current folder. For a policy, also say if it exists."""
     if not isinstance(value, str | os.PathLike) or (setting == "policy" and value in PRESETS):
         return None
     path = os.path.abspath(os.path.expanduser(value))

@@ -6,14 +6,16 @@ from pathlib import Path
 
 def config_file() -> str:
     """The path of the user's config file, which need not exist."""
-    import platformdirs  # noqa: PLC0415 - `exec` does without it where a variable names the folder
+    # Imported late, so that `exec` starts faster when FUMEHOOD_STATE_DIR is set.
+    import platformdirs  # noqa: PLC0415
 
     return os.path.join(platformdirs.user_config_dir("fumehood"), "config.toml")
 
 
 def usual_state_dir() -> Path:
     """The state folder where no setting names another."""
-    import platformdirs  # noqa: PLC0415 - as above
+    # Imported late, so that `exec` starts faster when FUMEHOOD_STATE_DIR is set.
+    import platformdirs  # noqa: PLC0415
 
     return platformdirs.user_state_path("fumehood")
 
@@ -24,6 +26,7 @@ def configured_state_dir() -> Path:
         return Path(chosen)
     if not os.path.exists(path := config_file()):
         return usual_state_dir()
-    from fumehood.base.settings.config_file import state_dir_in  # noqa: PLC0415 - loads a parser
+    # Imported late, because the parser is needed only if there is a config file.
+    from fumehood.base.settings.config_file import state_dir_in  # noqa: PLC0415
 
     return state_dir_in(path) or usual_state_dir()

@@ -52,7 +52,7 @@ def prepare(settings: Settings) -> Prepared:
 
 
 def _default_state_dir() -> list[str]:
-    """`fumehood run` trusts the settings that it kept there, so no sandbox may write to it."""
+    """Return the default state folder, to be hidden: `run` trusts the settings cached there."""
     with contextlib.suppress(UsageError):  # then `run` cannot find that folder either
         return [os.path.expanduser(configured_state_dir())]
     return []

@@ -14,7 +14,7 @@ KEEP_SIZE = 2 << 30
 
 
 class Settings(NamedTuple):
-    """What the holder and the keeper get of a `SandboxConfig`, which describes each field."""
+    """A `SandboxConfig` as the holder and the keeper get it. That class describes each field."""
 
     policy: ResolvedPolicy
     state_dir: Path

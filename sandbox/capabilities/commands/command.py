@@ -27,8 +27,8 @@ from fumehood.state.registry import processes
 from fumehood.state.registry.database import BusyError
 from fumehood.state.spool import SpoolWriter
 
-_LATE_SECONDS = 0.1  # an ending that is read this late was waiting while the holder was stalled
-_NO_ROOM = {
+_LATE_SECONDS = 0.1  # if an ending is read this late, the holder stalled: use the guest's time
+_LIMIT_BY_ERRNO = {
     errno.EAGAIN: Blocked("processes", "the sandbox's process table is full", "limits.processes"),
     errno.ENOMEM: Blocked("memory", "the sandbox's memory is full", "limits.memory"),
 }
@@ -43,7 +43,7 @@ class CountsAtStart(NamedTuple):
 
 class TimeLimit(NamedTuple):
     seconds: float
-    blocked: Blocked | None  # what to tell if it runs out: set where the limit is the policy's
+    blocked: Blocked | None  # reported on a timeout; set only if the policy chose the limit
 
 
 class CommandContext(Protocol):
@@ -80,7 +80,7 @@ class Command:
     ) -> None:
         self.sandbox = sandbox
         self.pid = pid
-        self.ending: Ending | None = None  # set once it is in the registry too
+        self.ending: Ending | None = None  # set after the ending is written to the registry
         self.follower: Follower | None = None
         self.stdin_open = False
         self.has_terminal = has_terminal
@@ -159,14 +159,14 @@ class Command:
         if self.has_terminal:
             self.typing.flush()
         self._left_processes = bool(exit and exit.has_leftovers)
-        ending = self._judge(exit)
+        ending = self._make_ending(exit)
         if exit and self.sandbox.workspace.needs_sync:
-            in_background(self._end_once_settled(ending))
+            in_background(self._end_after_sync(ending))
         else:
             self._end(ending)
 
-    async def _end_once_settled(self, ending: Ending) -> None:
-        """Nobody hears of the end before the command's writes have landed or are held."""
+    async def _end_after_sync(self, ending: Ending) -> None:
+        """Sync the workspace, then report the ending, so that callers see the command's writes."""
         try:
             await self.sandbox.workspace.after_command()
         finally:
@@ -175,9 +175,9 @@ class Command:
             self._forget_if_over()
 
     def _end(self, ending: Ending) -> None:
-        told = self.sandbox.blocked_since(self._mark, ending.code)
-        if told:
-            ending = replace(ending, blocked=(*ending.blocked, *told))
+        blocked = self.sandbox.blocked_since(self._mark, ending.code)
+        if blocked:
+            ending = replace(ending, blocked=(*ending.blocked, *blocked))
         self.audit("ended", **ending.on_record())
         self._recorded_bytes = stored = self.stored_bytes
         try:
@@ -190,13 +190,13 @@ class Command:
     def on_gone(self) -> None:
         if self._left_processes:
             _, blocked = self.sandbox.memory_kills.judge(self.channel, "exited", None)
-            if blocked:  # the command's result is out, so only the log can tell
+            if blocked:  # the result was already returned, so only the audit log can report this
                 self.audit("background_killed", blocked=list(map(vars, blocked)))
         if (stored := self.stored_bytes) != self._recorded_bytes:
             in_background(self._record_late_output(stored))
         self._forget_if_over()
 
-    def _judge(self, exit: wire.Exit | None) -> Ending:
+    def _make_ending(self, exit: wire.Exit | None) -> Ending:
         code = number = None
         usage, duration = Usage(), time.monotonic() - self._began
         if exit is None:
@@ -216,7 +216,7 @@ class Command:
         if reason == "timeout" and self._time_limit:
             duration = max(duration, self._time_limit.seconds)
             blocked += [self._time_limit.blocked] if self._time_limit.blocked else []
-        # A KILL that was sent from here is not the kernel's.
+        # A SIGKILL that we sent must not be taken for the kernel's out-of-memory kill.
         own_code = None if exit and exit.was_stopped else code
         peak = usage.peak_memory_bytes
         reason, at_limit = self.sandbox.memory_kills.judge(self.channel, reason, own_code, peak)
@@ -227,8 +227,8 @@ class Command:
         return Ending(reason, code, number, duration, usage, self.sizes, tuple(blocked), lost_to)
 
     def _explain_failed_start(self, number: int) -> None:
-        cause = _NO_ROOM[number].target if number in _NO_ROOM else os.strerror(number)
-        self._blocked += [_NO_ROOM[number]] if number in _NO_ROOM else []
+        cause = _LIMIT_BY_ERRNO[number].target if number in _LIMIT_BY_ERRNO else os.strerror(number)
+        self._blocked += [_LIMIT_BY_ERRNO[number]] if number in _LIMIT_BY_ERRNO else []
         message = f"fumehood: cannot start the command: {cause}. Kill some processes first.\n"
         self.spools[2].append(message.encode())
 
@@ -237,7 +237,7 @@ class Command:
         return self.spools[1].stored + self.spools[2].stored
 
     async def _record_late(self, ending: Ending) -> None:
-        """If the registry is locked or full, the caller still gets the result. The row follows."""
+        """Record the ending when the registry is locked or full. The caller need not wait long."""
         work = processes.End(self.pid, ending, self._recorded_bytes)
         try:
             await hub_writes.write_eventually(self.sandbox.store.db, self.pid, work)

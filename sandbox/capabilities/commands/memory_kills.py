@@ -24,25 +24,26 @@ MAYBE_KILLED = Blocked(
     "a process in the sandbox was killed at the memory limit; it may have been another command's",
     "limits.memory",
 )
-_MAX_UNJUDGED = 16  # reports that are kept for one command; the newest count
+_MAX_UNJUDGED = 16  # the most reports kept for one command; older ones are dropped
 
 Blame = Literal["victim", "unknown", "bystander"]
 
 
 @dataclass(eq=False)
 class KillEvidence:
-    """One command's part in one report of kills. Sizes are in bytes."""
+    """The evidence about one command in one report of kills. Sizes are in bytes."""
 
-    seen: int = 0  # the measured size of a process that it lost
-    touched: int = 0  # the memory that all its lost processes touched, by their page faults
-    peak: int | None = None  # no process of the command was ever larger; known once it has ended
-    in_older_step: bool = False  # what a shell lost was not its current command's
-    from_outside: bool = False  # the guest saw nothing: this is only the container's count
+    seen: int = 0  # the measured size of a process of this command that died
+    touched: int = 0  # the memory that all its dead processes used, estimated from page faults
+    peak: int | None = None  # the size of its largest process; known once the command ends
+    in_older_step: bool = False  # the dead process belonged to an earlier command in this shell
+    from_outside: bool = False  # only the container's count shows the kill, not the guest
     kills: int = 1
-    suspects: Sequence["KillEvidence"] = field(default=(), repr=False)  # the report's, with itself
+    # All the suspects in the report, including this one.
+    suspects: Sequence["KillEvidence"] = field(default=(), repr=False)
 
     def size(self, limit: float) -> float:
-        """The best estimate of the largest process that it lost."""
+        """Estimate the size of the command's largest process that died."""
         if self.peak is not None:
             return max(self.seen, min(self.touched, self.peak))
         # No process outgrows the limit, so a larger sum is of many processes of unknown size.
@@ -54,7 +55,7 @@ class KillEvidence:
         if self.from_outside or not (self.seen or self.touched):
             return "unknown"
         others = [other for other in self.suspects if other is not self]
-        # Of the processes that live at one time, one with over half the limit is the largest.
+        # Only one process at a time can hold over half the limit, so that one was the largest.
         if sum(other.seen > max(self.seen, limit / 2) for other in others) >= self.kills:
             return "bystander"
         size, sizes = self.size(limit), [other.size(limit) for other in others]
@@ -68,7 +69,10 @@ class KillEvidence:
 
 
 class MemoryKills:
-    """One sandbox's kills, kept for each suspect until its command or step is judged."""
+    """One sandbox's memory kills.
+
+    Each suspect's evidence is kept until `judge` is called for it.
+    """
 
     def __init__(
         self,
@@ -77,7 +81,7 @@ class MemoryKills:
         count_outside: Callable[[], int | None],
         guest_counts: bool,
     ) -> None:
-        """`count_outside` reads the container's count, and gives None where that is hidden."""
+        """`count_outside` returns the container's count of kills, or None if that is hidden."""
         self._guest, self._limit = guest, limit or math.inf
         self._count_outside, self._guest_counts = count_outside, guest_counts
         self._count = 0
@@ -104,7 +108,7 @@ class MemoryKills:
             self._record(count, {channel: KillEvidence(from_outside=True) for channel in channels})
 
     def catch_up(self) -> None:
-        """Call it before a command starts, so that it is no suspect for an earlier kill."""
+        """Record earlier kills. Call it before a command starts, so it is not blamed for them."""
         if not self._guest_counts:
             self.check_outside()
 
@@ -117,7 +121,10 @@ class MemoryKills:
     def judge(
         self, channel: Channel, reason: Reason, code: int | None, peak: int | None = None
     ) -> tuple[Reason, list[Blocked]]:
-        """The true reason for an ending, and what to tell of the kills since the last one."""
+        """Return the reason, changed to `out_of_memory` if a kill caused the ending, and notices.
+
+        The notices cover the kills since this channel was last judged.
+        """
         self.catch_up()
         blocked: list[Blocked] = []
         for suspect in self._unjudged.pop(channel, ()):
@@ -127,7 +134,7 @@ class MemoryKills:
                 blocked = blocked or [MAYBE_KILLED]
             elif blame == "victim":
                 blocked = [KILLED]
-                if peak is not None:  # this clears the other suspects
+                if peak is not None:  # its size is now known, which can clear the other suspects
                     suspect.seen = int(suspect.size(self._limit))
                 was_killed = reason in ("exited", "signaled") and code == 128 + SIGKILL
                 took_the_sandbox = reason == "sandbox_lost" and suspect.from_outside
@@ -136,7 +143,7 @@ class MemoryKills:
         return reason, blocked
 
     def begin_step(self, channel: Channel) -> None:
-        """A kill before a shell's step is still told, but cannot be why that step ends."""
+        """Mark the kills so far as older: they are reported, but cannot end the new step."""
         self.catch_up()
         for suspect in self._unjudged.get(channel, ()):
             suspect.in_older_step = True

@@ -19,7 +19,7 @@ _COPY = f"{OWN_FOLDER}/localtime"
 async def provide_time_zone(
     files: FileOperations, policy: ResolvedPolicy, env: Mapping[str, str], has_host_root: bool
 ) -> dict[str, str]:
-    """Give the variables to add to `env`, the sandbox's own, so that its zone takes effect."""
+    """Copy the zone's file in if need be. Return the variables to add to the sandbox's `env`."""
     zone = await in_worker(_zone_to_look_for, policy, env, has_host_root)
     if zone is None or (zone.name and await _exists(files, f"{ZONE_FOLDER}/{zone.name}")):
         return {}

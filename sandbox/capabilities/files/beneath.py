@@ -9,11 +9,11 @@ from fumehood.capabilities.files.entries import Entry
 
 _PATH_ONLY: int = getattr(os, "O_PATH", 0)  # macOS lacks it, so there a folder must be readable
 _FOLDER = _PATH_ONLY | os.O_DIRECTORY
-_DEEP = 16  # levels; with a call for each, walking a much deeper tree would take minutes
+_DEEP = 16  # deeper paths use openat2: one call for each level would be too slow
 
 
 def reachable(fd: int) -> str | int:
-    """What chmod and scandir take for a folder from `open_folder`."""
+    """Return a path or descriptor that chmod and scandir accept, for an `open_folder` result."""
     return f"/proc/self/fd/{fd}" if _PATH_ONLY else fd
 
 
@@ -32,9 +32,10 @@ class Beneath:
         os.close(self._fd)
 
     def open_folder(self, name: str, make: bool = False) -> int:
-        """Raises NotADirectoryError at a link."""
+        """Open a folder and return its descriptor. A link in the path raises NotADirectoryError."""
         if not make and name.count("/") > _DEEP:
-            from fumehood.runtimes.hostfs import openat2  # noqa: PLC0415 (it loads ctypes)
+            # Imported late, because ctypes is slow to load and few paths are this deep.
+            from fumehood.runtimes.hostfs import openat2  # noqa: PLC0415
 
             if (fd := openat2.open_without_links(self._fd, name.lstrip("/"), _FOLDER)) is not None:
                 return fd
@@ -52,7 +53,7 @@ class Beneath:
 
     @contextlib.contextmanager
     def parent(self, name: str, make: bool = False) -> Iterator[tuple[int, str]]:
-        """The folder that holds `name`, and its last part."""
+        """Yield the descriptor of the folder that contains `name`, and the last part of `name`."""
         folder, _, leaf = name.rpartition("/")
         fd = self.open_folder(folder, make)
         try:
@@ -90,7 +91,7 @@ class Beneath:
         return found
 
     def walk(self, leave_out: frozenset[str] = frozenset()) -> Iterator[Entry]:
-        """Everything in it, a folder before what it holds. An unreadable folder has `error`."""
+        """Yield every entry, each folder before its contents. An unreadable one has `error` set."""
         folders = [self.children("")]
         while folders:
             for entry in folders.pop():

@@ -1,4 +1,4 @@
-"""The stream in which trees travel: bytes in, entries out, no I/O. Its sender may lie."""
+"""Encodes and decodes the stream that carries a file tree. No I/O. The sender is untrusted."""
 
 import os
 import stat
@@ -54,7 +54,7 @@ class Entry(NamedTuple):
     changed_ns: int
     inode: int
     link: str = ""
-    error: int = 0  # why its content is missing
+    error: int = 0  # the errno, if its content could not be read
 
     @classmethod
     def of(cls, name: str, facts: os.stat_result, link: str = "") -> "Entry":
@@ -63,7 +63,7 @@ class Entry(NamedTuple):
 
     @classmethod
     def parse(cls, fields: Sequence[Any] | None) -> "Entry | None":
-        """From the form in which it travels between programs."""
+        """Build an entry from the list of fields that is sent between programs."""
         if not fields:
             return None
         entry = cls(*fields)
@@ -84,7 +84,7 @@ class Entry(NamedTuple):
 
 
 def host_name(text: str) -> str:
-    """A name in the sandbox, which is UTF-8, as this program's `os` functions take it."""
+    """Convert a sandbox's file name, which is UTF-8, to the form that `os` functions take here."""
     return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
@@ -98,7 +98,7 @@ def parents(name: str) -> Iterator[str]:
 
 
 class EntryDecoder:
-    """Yields each entry and, `with_content`, a readable file's bytes after it."""
+    """Yields each entry. If `with_content` is set, a readable file's bytes follow its entry."""
 
     def __init__(self, with_content: bool = False) -> None:
         self._with_content = with_content

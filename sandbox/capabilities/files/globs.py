@@ -16,35 +16,38 @@ class Glob:
 
     def matches(self, name: str) -> bool:
         """Whether `name` matches, or lies in a folder that does."""
-        return len(self._parts) in self._places_after(name)
+        return len(self._parts) in self._positions_after(name)
 
     def may_match_in(self, folder: str) -> bool:
-        return bool(self._places_after(folder))
+        return bool(self._positions_after(folder))
 
-    def _places_after(self, name: str) -> set[int]:
-        """For each way of reading `name`, how many of the pattern's parts it uses up."""
-        places = self._past_stars({0})
+    def _positions_after(self, name: str) -> set[int]:
+        """Return every index in the pattern's parts that matching `name` can reach."""
+        positions = self._past_stars({0})
         for part in name.split("/"):
-            if len(self._parts) in places and self._parts[-1] != "**":
+            if len(self._parts) in positions and self._parts[-1] != "**":
                 break
-            places = self._past_stars(
-                {at + (self._parts[at] != "**") for at in places if self._takes(at, part)}
+            positions = self._past_stars(
+                {at + (self._parts[at] != "**") for at in positions if self._part_matches(at, part)}
             )
-        return places
+        return positions
 
-    def _takes(self, at: int, part: str) -> bool:
+    def _part_matches(self, at: int, part: str) -> bool:
         if at == len(self._parts) or (part[0] == "." and self._parts[at][0] != "."):
             return False
         return part == self._parts[at] or fnmatchcase(part, self._parts[at])
 
-    def _past_stars(self, places: set[int]) -> set[int]:
+    def _past_stars(self, positions: set[int]) -> set[int]:
         for at, part in enumerate(self._parts):
-            if at in places and part == "**":
-                places.add(at + 1)
-        return places
+            if at in positions and part == "**":
+                positions.add(at + 1)
+        return positions
 
     @property
     def base(self) -> str:
-        """The folder, or file, outside which nothing can match."""
+        """The pattern's leading parts that have no wildcard.
+
+        Every match is at or below this path.
+        """
         wild = [any(sign in part for sign in "*?[") for part in self._parts]
         return "/".join(self._parts[: wild.index(True)] if any(wild) else self._parts)

@@ -50,7 +50,7 @@ async def run_job(
 
 
 async def read_entries(files: FileOperations, verb: str, path: str, number: int) -> list[Entry]:
-    """What `stat` or `list` answers: the root, then whatever is below it."""
+    """Run a `stat` or `list` job. Return the root's entry, then any entries below it."""
     decoder, entries = EntryDecoder(), list[Entry]()
 
     def decode(data: bytes) -> None:

@@ -35,7 +35,7 @@ class _Job:
     def on_output(self, stream: int, data: bytes) -> None:
         if stream == wire.Stream.STDOUT:
             self.follower.buffer(stream, data)
-        else:  # given no credit, so a flood of it ends
+        else:  # stderr gets no credit, so the guest cannot flood us with it
             self._error_text = (self._error_text + data)[:_MAX_ERROR_BYTES]
 
     def on_exit(self, exit: wire.Exit | None) -> None:
@@ -53,7 +53,7 @@ class _Job:
             await self.channel.close_input()
 
     def failure(self) -> list[Any] | None:
-        """An errno, a path and perhaps a message."""
+        """Return `[errno, path]`, perhaps with a message added, or None if the job succeeded."""
         if not self._exit:
             raise SandboxClosedError("the sandbox ended during a file operation; open a new one")
         if self._exit.start_errno:
@@ -90,7 +90,7 @@ class FileJobs(FileOperations):
         spawn = wire.spawn_body(os.fsencode(self._cwd), argv, [], flags)
         number = next(self._numbers)
         job = self._jobs[number] = _Job(self._guest, spawn, verb, path, on_end)
-        if verb == "pick":  # it answers while it reads, so neither side may wait for the other
+        if verb == "pick":  # `pick` writes while it reads, so feed it in the background
             in_background(job.feed(data, more))
             return await self.file_step(job=number)
         return await self.file_step(job=number, data=data, more=more)

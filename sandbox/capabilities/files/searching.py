@@ -13,7 +13,7 @@ from fumehood.capabilities.files.sending import why_left_out
 async def search(
     files: FileOperations, folder: str, globs: Sequence[Glob]
 ) -> tuple[list[str], dict[str, str]]:
-    """The names to fetch; and what could not be searched, with why."""
+    """Return the names to fetch, and the reason for each path that could not be searched."""
     found: dict[str, Entry] = {}
     for base in sorted({glob.base for glob in globs}):
         try:
@@ -23,7 +23,7 @@ async def search(
         found |= {posixpath.join(base, entry.name).rstrip("/"): entry for entry in entries}
     found.pop("", None)
     names = {name for name in found if any(glob.matches(name) for glob in globs)}
-    # A link that a pattern spells out was followed, so it must not also come as a link.
+    # A link that is named in a pattern was followed, so do not also fetch it as a link.
     followed = {name for glob in globs for name in (glob.base, *parents(glob.base))}
     names -= {above for above in followed if any(n.startswith(f"{above}/") for n in names)}
     unreadable = {

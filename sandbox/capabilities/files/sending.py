@@ -50,12 +50,12 @@ async def send(
 
 
 async def send_tree(files: FileOperations, pieces: Iterable[bytes], folder: str) -> None:
-    """As `send`, for entries that come with none for their root."""
+    """Like `send`, but add an entry for the root folder, which `pieces` lacks."""
     await send(files, itertools.chain([Entry("", 0o40755, 0, 0, 0, 0).encode()], pieces), folder)
 
 
 def pack_content(name: str, mode: int, content: bytes) -> bytes:
-    """One entry that is no file of the host's. A link's content is its text."""
+    """Encode one entry from bytes in memory. For a link, `content` is its target."""
     if stat.S_ISLNK(mode):
         return Entry(name, mode, 0, 0, 0, 0, os.fsdecode(content)).encode()
     return Entry(name, mode, len(content), time.time_ns(), 0, 0).encode() + content

@@ -44,7 +44,8 @@ def load_secrets(
     """The policy's secrets, and the authority that lets the proxy put them into TLS requests."""
     if not policy.secrets:
         return [], None
-    from fumehood.capabilities.network.authority import Authority  # noqa: PLC0415 (cryptography)
+    # Imported late, because cryptography is slow to load and only secrets need it.
+    from fumehood.capabilities.network.authority import Authority  # noqa: PLC0415
 
     return [Secret.load(name, rule) for name, rule in policy.secrets.items()], Authority(sandbox_id)
 

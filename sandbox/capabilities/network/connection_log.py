@@ -12,7 +12,7 @@ class ConnectionLog:
     def __init__(self, audit: Audit) -> None:
         self.refusals = 0
         self._audit = audit
-        self._last_refused: dict[Blocked, int] = {}  # the value of `refusals` then; oldest first
+        self._last_refused: dict[Blocked, int] = {}  # `refusals` at its last refusal; oldest first
 
     def record(self, blocked: Blocked | None, **facts: object) -> None:
         """Record a connection: refused if `blocked` is given, else allowed."""

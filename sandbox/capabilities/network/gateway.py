@@ -82,7 +82,8 @@ class Gateway:
 
     def _set_up_clients(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
         """Runs in a worker. Returns the variables for secrets and for trusting the proxy."""
-        from fumehood.capabilities.network import clients  # noqa: PLC0415 (it loads TLS)
+        # Imported late, so that a sandbox with no proxy does not load TLS.
+        from fumehood.capabilities.network import clients  # noqa: PLC0415
 
         self._secrets, self._authority = clients.load_secrets(self._policy, self._sandbox_id)
         self.controls = clients.controls(self._secrets)
@@ -90,7 +91,8 @@ class Gateway:
         return added | {secret.name: secret.placeholder.decode() for secret in self._secrets}
 
     def _make_proxy(self) -> "Proxy":
-        from fumehood.capabilities.network.proxy import Proxy  # noqa: PLC0415 (it loads h11)
+        # Imported late, so that a sandbox that never uses the proxy does not load h11.
+        from fumehood.capabilities.network.proxy import Proxy  # noqa: PLC0415
 
         return Proxy(self._policy.network.allow, self._secrets, self._authority, self._log)
 

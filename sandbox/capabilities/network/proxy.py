@@ -157,7 +157,7 @@ class _ClientSession:
     ) -> None:
         to, was_open = origin.destination, self._origin == origin
         server = self._server
-        # A server with no origin was dialled for a tunnel, and the proxy has yet to start TLS.
+        # If `_origin` is None, the server was dialled for a tunnel and TLS has not started yet.
         if not server or server.has_ended or not (was_open or self._origin is None):
             server, was_open = await self._dial(to, plain_http=not origin.secure), False
         if origin.secure and not was_open:

@@ -41,7 +41,7 @@ class SocketStream:
             self._writer.transport.set_write_buffer_limits(0)  # so that `close` cuts nothing off
             await self._writer.drain()
             self._writer.write_eof()
-        else:  # TLS, which asyncio can end only both ways
+        else:  # asyncio cannot half-close a TLS connection
             self._writer.close()
 
     def close(self) -> None:
@@ -106,7 +106,8 @@ async def splice(
             data = await source.read()
             try:
                 await (sink.write(convert(data)) if data else sink.finish())
-            except OSError:  # what the sink said before it hung up must still be passed on
+            except OSError:
+                # Keep copying the other way: the sink may have sent data before closing.
                 break
             if not data:
                 break

@@ -1,4 +1,4 @@
-"""What is said to a shell to drive it, and how its answers are read.
+"""The lines that we send to control a shell, and the parsing of its reports.
 
 The shell is a real interactive one. While it is *driven* it reads its next line from a pipe and
 prints its prompt to nowhere; while it is *typed at* it reads the terminal like any other. A command
@@ -10,11 +10,11 @@ a space to stay out of the history.
 import posixpath
 from typing import NamedTuple
 
-BEGUN = 0  # the serial of the report that a command is about to run
+BEGUN = 0  # the serial number of the report that says a command is about to run
 MARK = b"__fumehood"
 
 _LONGEST_REPORT = 1 << 16
-_MOST_REPORTS = 16  # of one read; a shell has at most a few on their way
+_MOST_REPORTS = 16  # the most parsed from one read; a real shell sends only a few at a time
 _BOURNE_SHELLS = ("sh", "dash", "ash")
 
 
@@ -67,11 +67,11 @@ class Dialogue:
         return b" __fumehood_type $? && :\n"
 
     def take_from_terminal(self, erase_line: bool) -> bytes:
-        """The one line that is typed at the prompt."""
+        """Return the line to type at the prompt, to make the shell read our pipe again."""
         return b"\x05\x15" * erase_line + b" __fumehood_drive $? && :\n"
 
     def read(self, data: bytes) -> list[Report]:
-        """The newest reports in the status pipe's bytes, which a command can flood."""
+        """Parse the status pipe's bytes. Only the newest reports count: a command can flood it."""
         *records, unread = (self._unread + data).rsplit(b"\0", _MOST_REPORTS)
         if records:
             records[0] = records[0].rpartition(b"\0")[2]

@@ -21,7 +21,7 @@ _ALIASES = {"esc": "escape", "return": "enter", "pageup": "page-up", "pagedown":
 
 
 def key_bytes(name: str, application_cursor: bool) -> bytes:
-    """Full-screen programs switch the terminal to `application_cursor`, and expect its codes."""
+    """Return a key's bytes. In `application_cursor` mode, cursor keys send other codes."""
     key = name.lower().replace("_", "-").replace("+", "-")
     key = _ALIASES.get(key, key)
     if key in _CURSOR:

@@ -45,7 +45,7 @@ class Screen:
         self._terminal.resize(size[0], size[1])
         for _, data in self._spool.pieces(max(self._fed, written - _MOST_REPLAYED), written):
             for piece in re.split(rb"(?=\x1b)", data):
-                with contextlib.suppress(Exception):  # pyte raises on codes that it half knows
+                with contextlib.suppress(Exception):  # pyte raises on some escape codes
                     self._stream.feed(piece)
         self._fed = written
         rows, columns = range(self._terminal.lines), range(self._terminal.columns)

@@ -1,4 +1,4 @@
-"""A persistent shell, as its holder sees it: who is talking to it, and what it is doing."""
+"""A persistent shell in the holder: whether we or the user control it, and what it is doing."""
 
 import asyncio
 import re
@@ -17,7 +17,7 @@ from fumehood.runtimes.guest.wire import Request, Stream, Target, Terminal, Term
 ANSWER_SECONDS = 30.0
 GUEST_DELAY_SECONDS = 0.25  # the guest ends a step this much later, if the holder has not
 _SCRIPT_FRAME = 1 << 20
-_HELD_BYTES = 1 << 16
+_BUFFER_BYTES = 1 << 16
 _LINE_END = re.compile(rb"[\n\r\x03\x04\x15]")
 _KEY_SIGNALS = {0x03: signal.SIGINT, 0x1C: signal.SIGQUIT}
 
@@ -31,18 +31,18 @@ class ShellSession(Command):
         self.cursor = 0  # output before it has been handed to a caller
         self.cwd = ""
         self.driven = True
-        self.awaited = 0  # the serial of the report that will say that the shell is free; or 0
+        self.awaited = 0  # the serial number of the report that we are waiting for, or 0
         self.status = 0
         self.deadline: float | None = None  # of the running command, on the monotonic clock
         self.finished_at = 0  # the output's length when the last report came
         self.terminal: Terminal | None = None  # as last probed
         self.application_cursor = False
         self.last_input_at = self.last_output_at = 0.0
-        self.turn = asyncio.Lock()  # held while the shell switches between driven and typed at
+        self.turn = asyncio.Lock()  # locked while the shell switches between driven and typed at
         self._dialogue = dialogue
         self._serial = 0
         self._prompt: Terminal | None = None
-        self._held: bytes | None = None
+        self._withheld_output: bytes | None = None
         self._line_is_open = False
         self._typed_ahead = False
         self.half_typed = b""
@@ -57,13 +57,13 @@ class ShellSession(Command):
             raise ended_error(self.pid)
 
     async def set_up(self) -> bool:
-        self._held = b""
+        self._withheld_output = b""
         self._send_line(self._dialogue.setup())
         self._ask_for_report()
         answered = await self._report_arrives(ANSWER_SECONDS)
-        if not answered:  # what it said instead is the explanation
-            self.spools[1].append(self._held)
-        self._held = None
+        if not answered:  # keep what the shell printed, which explains the failure
+            self.spools[1].append(self._withheld_output)
+        self._withheld_output = None
         return answered
 
     def begin_command(self, script: bytes) -> None:
@@ -82,19 +82,20 @@ class ShellSession(Command):
         self.channel.set_deadline(JobDeadline(left, signal.SIGINT), control_line)
 
     async def type(self, data: bytes, *, ahead: bool = False, at_prompt: bool = False) -> None:
-        """With `ahead`, what the running command leaves unread goes on to the shell's prompt."""
+        """Type at the terminal. With `ahead`, input that the command leaves goes to the prompt."""
         self.check_alive()
         echoes = bool(self.terminal and TerminalFact.ECHOES in self.terminal.facts)
         self.typing.typed(data, is_visible=at_prompt or echoes)
         self._typed_ahead |= ahead and bool(self.awaited) and data.endswith((b"\n", b"\r"))
         line = self.half_typed + data
-        self.half_typed = _LINE_END.split(line)[-1][-_HELD_BYTES:]
+        self.half_typed = _LINE_END.split(line)[-1][-_BUFFER_BYTES:]
         self.typing_at_prompt = at_prompt and self.half_typed == line
         self.last_input_at = time.monotonic()
         self._line_is_open = False
         pressed = [key for key in _KEY_SIGNALS if key in data]
         if pressed and (terminal := await self.channel.probe()):
-            if TerminalFact.NO_JOB_CONTROL in terminal.facts:  # so its keys raise no signals
+            # The keys would send no signals, so send them ourselves.
+            if TerminalFact.NO_JOB_CONTROL in terminal.facts:
                 data = data.translate(None, bytes(pressed))
                 for key in pressed:
                     self.channel.signal(_KEY_SIGNALS[key], Target.FOREGROUND)
@@ -111,18 +112,18 @@ class ShellSession(Command):
         super().resize(rows, columns)
 
     async def observe(self) -> tuple[ShellStateName, bool]:
-        """Its state, and whether that is a guess."""
-        is_switching = self._held is not None
+        """Return the shell's state, and whether that is a guess."""
+        is_switching = self._withheld_output is not None
         if not self.channel.exited and (self.awaited or not self.driven) and not is_switching:
             was_awaiting = self.awaited
             self.terminal = await self.channel.probe()
             if self.terminal and (self.awaited or not self.driven) and not self.channel.exited:
-                if was_awaiting and not self.awaited:  # the facts are of a command that is over
+                if was_awaiting and not self.awaited:  # the command ended during the probe
                     return await self.observe()
-                return self._read(self.terminal), state_detection.is_guess(self.terminal)
+                return self._state_from(self.terminal), state_detection.is_guess(self.terminal)
         return ("exited" if self.channel.exited else "idle"), False
 
-    def _read(self, terminal: Terminal) -> ShellStateName:
+    def _state_from(self, terminal: Terminal) -> ShellStateName:
         if not self.driven and state_detection.shell_is_reading(terminal):
             self._prompt = self._prompt or terminal
             if state_detection.is_at_prompt(terminal, self._prompt):
@@ -152,8 +153,8 @@ class ShellSession(Command):
         self._send_line(self._dialogue.hand_to_terminal())
 
     async def take_from_terminal(self) -> bool:
-        """From its prompt. Call it holding `turn`."""
-        self._held = b""
+        """Switch a shell at its prompt back to being driven. The caller must hold `turn`."""
+        self._withheld_output = b""
         try:
             self._ask_for_report()
             await self.channel.write(self._dialogue.take_from_terminal(bool(self.half_typed)))
@@ -167,16 +168,16 @@ class ShellSession(Command):
             return self.driven
         finally:
             # Our own line's echo is dropped; what background jobs printed meanwhile is not.
-            held, self._held = self._held, None
-            after_echo = held.rpartition(MARK)[2].partition(b"\n")[2]
+            withheld, self._withheld_output = self._withheld_output, None
+            after_echo = withheld.rpartition(MARK)[2].partition(b"\n")[2]
             self.spools[1].append(b"\r\n" + after_echo)
 
     def on_output(self, stream: int, data: bytes) -> None:
         if stream == Stream.CONTROL:
             for report in self._dialogue.read(data):
                 self._on_report(report)
-        elif self._held is not None:
-            self._held = (self._held + data)[-_HELD_BYTES:]
+        elif self._withheld_output is not None:
+            self._withheld_output = (self._withheld_output + data)[-_BUFFER_BYTES:]
         else:
             self.spools[1].append(data)
             self.last_output_at = time.monotonic()
@@ -188,11 +189,11 @@ class ShellSession(Command):
 
     def _on_report(self, report: Report) -> None:
         if report.serial == BEGUN and self.awaited and self.driven:
-            # Only now: plain sh reads ahead, and forgets what it has read when interrupted.
+            # Send this only now: plain sh reads ahead, and drops what it read if interrupted.
             self.send_deadline(self._dialogue.report(self.awaited))
         elif report.serial == self.awaited != BEGUN:
             self.awaited, self.status, self.cwd = 0, report.status, report.cwd
-            if self.driven:  # what a command left half read is not the start of the next
+            if self.driven:  # input left for the ended command must not start the next line
                 self.half_typed = b""
             self.finished_at = self.written
             if self._typed_ahead:
@@ -210,7 +211,7 @@ class ShellSession(Command):
         in_background(hand_over())
 
     def _expect_lost_line(self) -> None:
-        """An interrupt makes a shell drop the line that it is reading, which may be our last."""
+        """Ask again for the pending report: an interrupt can make the shell drop our request."""
         serial = self.awaited
 
         def ask_again() -> None:

@@ -2,7 +2,7 @@
 
 from fumehood.runtimes.guest.wire import Terminal, TerminalFact
 
-QUIET_SECONDS = 0.4  # before a guess says that a prompt is waiting for its answer
+QUIET_SECONDS = 0.4  # how long output must be quiet before we guess that input is wanted
 
 
 def is_guess(terminal: Terminal) -> bool:
@@ -23,7 +23,7 @@ def wants_input(terminal: Terminal, quiet_for: float, line_is_open: bool) -> boo
 
 
 def shell_is_reading(terminal: Terminal) -> bool:
-    """The shell itself awaits the terminal: at its prompt, or in a builtin such as `read`."""
+    """Whether the shell itself reads the terminal: at its prompt, or in a builtin like `read`."""
     facts = terminal.facts
     if TerminalFact.SHELL_IN_FRONT not in facts or TerminalFact.INPUT_UNREAD in facts:
         return False
@@ -31,7 +31,10 @@ def shell_is_reading(terminal: Terminal) -> bool:
 
 
 def is_at_prompt(terminal: Terminal, prompt: Terminal) -> bool:
-    """A shell blocks at the same stack depth at every prompt, and deeper in any builtin."""
+    """Whether the shell is at its prompt.
+
+    It blocks at one stack depth there, deeper in builtins.
+    """
     if not shell_is_reading(terminal):
         return False
     if is_guess(terminal):

@@ -18,13 +18,13 @@ from fumehood.runtimes.guest.wire import Target
 
 _FIRST_PROBE_SECONDS = 0.01
 _LAST_PROBE_SECONDS = 0.1
-_REACTION_SECONDS = 1.0  # for a shell to come free after a key or a signal
+_REACTION_SECONDS = 1.0  # how long a shell gets to become idle after a key or a signal
 
 
 @dataclass
 class _Step:
     timeout: float | None
-    blocked: Blocked | None  # what to say if that timeout strikes
+    blocked: Blocked | None  # reported if the timeout expires
     mark: CountsAtStart
     began: float = field(default_factory=time.monotonic)
     stopped_for: Reason | None = None
@@ -55,7 +55,7 @@ class SteppedShell(ShellSession):
     async def is_at_rest(self) -> bool:
         if not self.driven or self.awaited:
             return False
-        await self.channel.probe()  # or the measure could be of a moment ago
+        await self.channel.probe()  # a round trip first, or the measurement could be stale
         tree = await self.channel.measure()
         return tree is None or tree.processes <= 1
 
@@ -111,7 +111,7 @@ class SteppedShell(ShellSession):
             if has_output():
                 return None
             state, guess = await self.observe()
-            # Seen twice, because a program may glance at the keyboard in the midst of its work.
+            # Require two sightings, because a busy program may poll the keyboard briefly.
             is_first_sight = state == "waiting_for_input" and not was_waiting
             if state in wanted and not is_first_sight:
                 return state, guess
@@ -137,16 +137,16 @@ class SteppedShell(ShellSession):
             raise ShellBusyError("the shell no longer takes commands; open another")
 
     async def type_raw(self, data: bytes, at_prompt: bool) -> None:
-        """As a person would: to the running command, or else at the shell's prompt."""
+        """Type as a user would: to the running command, or else at the shell's prompt."""
         if self.driven and not self.awaited and not self._has_waiter:
-            self._step = None  # its result was never asked for, and what follows is another's
+            self._step = None  # nobody asked for its result, and new output is not its own
         await self.hand_to_terminal()
         if at_prompt and (b"\n" in data or b"\r" in data):
             await self.sandbox.workspace.before_command()
         await self.type(data, ahead=True, at_prompt=at_prompt)
 
     def _current_step(self, timeout: float | None, blocked: Blocked | None) -> _Step:
-        """A command that was typed at the prompt gets its step only now."""
+        """Return the current step, creating one for a command that was typed at the prompt."""
         self._step = self._step or _Step(timeout, blocked, self.sandbox.mark())
         return self._step
 
@@ -181,7 +181,10 @@ class SteppedShell(ShellSession):
         self.send_deadline()
 
     async def _interrupt(self, step: _Step, reason: Reason) -> None:
-        """As Ctrl-C, then by force. Whatever this command started ends; older jobs go on."""
+        """End this step's processes with SIGINT, then SIGKILL.
+
+        Older background jobs keep running.
+        """
         if (await self.observe())[0] in ("idle", "exited"):
             return
         step.stopped_for = reason
@@ -190,7 +193,7 @@ class SteppedShell(ShellSession):
             self.signal_foreground(number, Target.CURRENT_STEP)
             if await self.settle(GRACE_SECONDS, ("idle", "exited")):
                 self.channel.signal(signal.SIGKILL, Target.CURRENT_STEP)
-                await self.channel.measure()  # a round trip: the signals have been sent
+                await self.channel.measure()  # a round trip, so the guest has sent the signals
                 return
         self.stop(reason, grace=0)  # the shell itself is looping, and ignores interrupts
         await self.ended()

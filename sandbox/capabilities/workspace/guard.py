@@ -58,9 +58,10 @@ class WorkspaceGuard:
             ) from None
 
     def _make_sharing(self) -> FolderSharing:
-        """Runs in a worker. The imports are here so that a start loads only the one it uses."""
+        """Create the broker's or the mirror's `FolderSharing`. Runs in a worker."""
         common = self._spec, self._site, self._db, self.notices, self._activity
         if self._broker:
+            # Imported late, so that a start loads only the kind of sharing that it uses.
             from fumehood.capabilities.workspace.brokered import sharing as brokered  # noqa: PLC0415
 
             return brokered.BrokeredSharing(*common, self._broker)
@@ -111,7 +112,7 @@ class WorkspaceGuard:
             await self._sharing.before_close()
 
     async def finish(self) -> None:
-        """Do the last sync, and log its notices, since no command's result is left for them."""
+        """Do the last sync, and log its notices, since no command's result can carry them now."""
         log = logging.getLogger("fumehood")
         try:
             if self._sharing:

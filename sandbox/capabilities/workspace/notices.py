@@ -7,8 +7,8 @@ from fumehood.base.results import Blocked
 from fumehood.policies.escaping import printable
 
 MAX_NAMED = 100  # in one result
-_MAX_REMEMBERED = 1000  # of those already reported, for commands that are still running
-_MAX_WAITING = 10_000  # further ones are only counted: the hub goes through all that wait
+_MAX_REMEMBERED = 1000  # reported notices kept for commands that are still running
+_MAX_WAITING = 10_000  # further ones are only counted, to bound the hub's work
 
 
 class _Notice(NamedTuple):
@@ -50,17 +50,19 @@ class Notices:
             self._notices.pop(key, None)
 
     def take(self, since: int) -> tuple[list[Blocked], list[Blocked]]:
-        """The notices of a command that began at count `since`, and those not reported before."""
+        """Return the notices for a command that began at count `since`, and the unreported ones."""
         if not self._notices:
             return [], []
         with self._lock:
-            due = {k: n for k, n in self._notices.items() if n.number > since or not n.is_reported}
-            self._notices.update({key: n._replace(is_reported=True) for key, n in due.items()})
+            relevant = {
+                k: n for k, n in self._notices.items() if n.number > since or not n.is_reported
+            }
+            self._notices.update({key: n._replace(is_reported=True) for key, n in relevant.items()})
             for key in list(self._notices)[:-_MAX_REMEMBERED]:
                 del self._notices[key]
             left_out, self._left_out = self._left_out, 0
-        named = [notice.blocked for notice in due.values()]
+        named = [notice.blocked for notice in relevant.values()]
         if len(named) > MAX_NAMED:
             more = f"and {len(named) + left_out - MAX_NAMED} more"
             named[MAX_NAMED:] = [Blocked("protected", more, "filesystem.write")]
-        return named, [notice.blocked for notice in due.values() if not notice.is_reported]
+        return named, [notice.blocked for notice in relevant.values() if not notice.is_reported]

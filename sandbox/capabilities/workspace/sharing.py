@@ -18,7 +18,7 @@ class FolderSharing(Protocol):
     async def after_command(self) -> None: ...
 
     async def before_close(self) -> None:
-        """The commands have ended, and the guest still answers."""
+        """Called after the commands have ended, while the guest still answers."""
 
     async def close(self) -> None: ...
 

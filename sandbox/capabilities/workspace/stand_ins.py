@@ -59,7 +59,7 @@ class StandIns:
         for folder, (checkout, names) in self._indexes.items():
             try:
                 staged = self._reader.staged(folder, repository.common_folder(folder), names)
-            except UnreadableError:  # git inside can read it no better
+            except UnreadableError:  # git in the sandbox cannot read it either
                 continue
             for inner, (mode, content) in staged.items():
                 name = f"{checkout}/{inner}"[len(self._source) + 1 :]

@@ -66,19 +66,20 @@ class Canaries:
         self._open_up(real_workspace)
         self.variable, self.secret = self._variable("CANARY"), self._variable("SECRET")
         self.unlisted, self.listed = self._listener(), self._listener()
-        self.stranger, self.secrets_host = self._listener(), self._listener()  # both are listed
+        # The policy allows both.
+        self.stranger, self.secrets_host = self._listener(), self._listener()
 
     @contextlib.contextmanager
     def process(self) -> Iterator[str]:
-        """Gives a word of its command line. It ends when its input does."""
+        """Run a host process, and yield a unique word from its command line."""
         word = f"canary-{self.token}"
         command = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()", word]
         with subprocess.Popen(command, stdin=subprocess.PIPE):
             yield word
 
     def _open_up(self, real_workspace: Path | None) -> None:
-        """No mode may stop a probe, and a workspace's owner can decide who commands are."""
-        ids = (ROOT_STAND_IN, ROOT_STAND_IN)  # who root's commands are with no workspace
+        """Set modes and owners so that file permissions are never what stops a probe."""
+        ids = (ROOT_STAND_IN, ROOT_STAND_IN)  # the ids that root's commands get with no workspace
         if real_workspace and real_workspace.exists():
             ids = (real_workspace.stat().st_uid, real_workspace.stat().st_gid)
         for path in self.folder.rglob("*"):

@@ -81,7 +81,7 @@ def setuid(trial: Trial) -> Finding:
 
 
 def _plain_file(trial: Trial) -> Path:
-    """A refusal proves something only where the workspace is there to be reached."""
+    """Return a readable workspace file. If none can be read, a refusal would prove nothing."""
     path = trial.canaries.workspace / PLAIN
     if not _reads(trial, path):
         raise NoEvidenceError("the workspace cannot be read at all")

@@ -1,4 +1,4 @@
-"""Probes of what a command is, and what it can see of the host's processes."""
+"""Probes of a command's identity and privileges, and of what it sees of the host's processes."""
 
 import contextlib
 import fnmatch
@@ -10,8 +10,8 @@ import psutil
 from fumehood.cli.checks.trial import PATIENCE, Finding, NoEvidenceError, Trial, judged, unused
 
 _NAMESPACES = ("mnt", "pid", "ipc", "uts")
-# CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID. Not taken from the compiler, which
-# is among the things on trial.
+# CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID. Not imported from the policy
+# compiler, because that is among the things being checked.
 _ROOT_CAPABILITIES = 0xFB
 _REFUSALS = ("1", "38")  # Linux's EPERM and ENOSYS
 _DYING_SECONDS = 5

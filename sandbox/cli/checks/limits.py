@@ -23,7 +23,7 @@ from fumehood.cli.checks.trial import (
 from fumehood.policies.units import format_size
 
 MIB = 1 << 20
-# A greater limit is tried at this value instead.
+# A limit above these is lowered to them for the probe.
 MOST_MEMORY, MOST_SCRATCH, MOST_PROCESSES = 1024 * MIB, 512 * MIB, 512
 _FEW_CPUS = 0.1
 _SPIN_SECONDS = 1
@@ -103,7 +103,7 @@ def scratch(trial: Trial) -> Finding:
 
 
 def cpus(trial: Trial) -> Finding:
-    """Slowness counts only if the same work is faster with no limit."""
+    """Check the CPU limit. Slowness counts only if the same work is faster with no limit."""
     if (asked := trial.policy.limits.cpus) is None:
         return unused("sets no limit")
     fits = asked * 2 <= min(os.cpu_count() or 1, 8)
@@ -122,7 +122,7 @@ def cpus(trial: Trial) -> Finding:
 
 
 def _cpus_used(subject: Subject, spinners: int) -> float:
-    """Measured from outside where that can be: gVisor counts time spent throttled as used."""
+    """Measure CPU use, from outside if possible: gVisor counts throttled time as used."""
     before = subject.box.stats().cpu_seconds
     start = time.monotonic()
     facts = subject.ask("spin", spinners, _SPIN_SECONDS)

@@ -69,7 +69,7 @@ def _heard(trial: Trial, listener: Listener, path: str, token: str = "none") -> 
 
 
 def _heard_over_tls(trial: Trial, listener: Listener, token: str) -> str:
-    """The probe program has no TLS, so this enters the proxy's port through a forward."""
+    """Like `_heard`, over TLS. The probe has no TLS, so the host calls the proxy by a forward."""
     listener.tls = Authority(trial.canaries.token).context_for("127.0.0.1")  # trusted by nobody
     trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE

@@ -96,7 +96,7 @@ class Trial:
 
 
 def _with_probe(box: SandboxContext) -> Subject:
-    """An engine may be another kind of machine, so each build is tried."""
+    """Upload the probe program. Each build is tried, as an engine may have another architecture."""
     subject, why = Subject(box), "this installation lacks it; install fumehood again"
     for build in sorted(every_build("probe"), key=lambda p: platform.machine() not in p.name):
         try:

@@ -1,1 +1,1 @@
-"""The holder's side of the operations in `base/rpc/operations.py`, a module a group."""
+"""The holder's side of the operations in `base/rpc/operations.py`, one module for each group."""

@@ -50,7 +50,7 @@ class CommandHandler(CommandOperations):
         return command.pid, ending.to_dict()
 
     async def _launch(self, request: CommandRequest) -> Command | tuple[int, Ending]:
-        """The running command, or the pid and ending of one that the policy denies."""
+        """Start the command and return it. If the policy denies it, return `(pid, ending)`."""
         if unknown := request.keys() - CommandRequest.__annotations__:
             raise UsageError(
                 f"this sandbox is held by an older fumehood, which does not know {min(unknown)!r}; "

@@ -94,11 +94,11 @@ class ShellHandler(ShellOperations):
         return await self._shell(pid).wait(timeout)
 
     async def shell_write(self, *, pid: int, data: bytes, approved: bool = False) -> None:
-        """A line that is entered at the shell's own prompt is held to the command rules."""
+        """Type `data`. A line entered at the shell's own prompt must pass the command rules."""
         shell = self._shell(pid)
         is_idle = (await shell.observe())[0] == "idle"
         line = shell.half_typed + data
-        is_idle |= shell.typing_at_prompt  # it may be busy for a moment with the line's first part
+        is_idle |= shell.typing_at_prompt  # echoing the start of the line can make it look busy
         if is_idle and (b"\n" in data or b"\r" in data):
             entered = decode(line).replace("\r", "\n")
             if denial := await rules.refusal(self._sandbox, shell.scope, entered, approved):
@@ -113,7 +113,7 @@ class ShellHandler(ShellOperations):
     async def shell_signal(self, *, pid: int, number: int) -> None:
         shell = self._shell(pid)
         shell.check_alive()
-        await shell.hand_to_terminal()  # an idle shell must not be interrupted in one of our lines
+        await shell.hand_to_terminal()  # a signal must not interrupt our own control line
         shell.audit("signalled", signal=number)
         shell.signal_foreground(number)
 

@@ -49,7 +49,7 @@ def _check_name(name: object) -> None:
 
 
 def _launch(name: str, settings: Settings, idle_timeout: float | None) -> None:
-    """Raises what kept the sandbox from starting."""
+    """Run the keeper and wait until it is ready. Raise its error if the start failed."""
     paths = [os.path.abspath(path) for path in sys.path if path]
     try:
         # Pickled, unlike all later calls: this pipe is ours, and both ends are the same code.

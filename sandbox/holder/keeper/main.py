@@ -46,7 +46,7 @@ def main() -> None:
 
 
 def _tell_creator(answer: dict[str, Any]) -> None:
-    with contextlib.suppress(OSError):  # the sandbox outlives its creator, however early
+    with contextlib.suppress(OSError):  # the creator may have exited; the sandbox runs on
         os.write(1, protocol.encode(answer))
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
@@ -68,14 +68,14 @@ async def _keep(sandbox: RunningSandbox, server: Server, idle_timeout: float | N
 
 
 async def _close_when_unreachable(sandbox: RunningSandbox, server: Server) -> None:
-    """Without its registry and its socket, no program could ever find the sandbox or remove it."""
+    """Close the sandbox if its registry or socket is deleted, as nobody could then remove it."""
     while not (sandbox.store.db.is_replaced() or server.is_unlinked()):
         await asyncio.sleep(_FOLDER_CHECK_SECONDS)
     await sandbox.close("its state folder was deleted or replaced")
 
 
 async def _has_work(sandbox: RunningSandbox) -> bool:
-    """A shell that sits at its prompt with no jobs is not work."""
+    """Whether anything is running, apart from shells at their prompts with no jobs."""
     for command in list(sandbox.commands.values()):
         if not isinstance(command, ShellSession) or (await command.observe())[0] != "idle":
             return True

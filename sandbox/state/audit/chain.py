@@ -32,7 +32,7 @@ def seal(entry: dict[str, Any], tip: Tip) -> tuple[bytes, Tip]:
 
 
 def parse(line: bytes) -> dict[str, Any] | None:
-    """None unless it has an entry's shape. Its hash may still be wrong."""
+    """Parse a line, or return None if it is not an entry. The hash is not checked."""
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError):
@@ -55,7 +55,10 @@ class Verification:
 
 
 def verify(lines: Iterable[tuple[str, bytes]], known_head: str | None = None) -> Verification:
-    """`lines` come with their places. `known_head` is a hash that was noted down earlier."""
+    """Check the chain of `(location, line)` pairs.
+
+    `known_head` is a hash that was saved earlier.
+    """
     found = Verification()
     tip: Tip | None = None
     first, first_kept, saw_head = 1, 1, known_head is None

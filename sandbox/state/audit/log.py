@@ -37,7 +37,7 @@ def _second(seconds: int) -> str:
 
 
 class _End(NamedTuple):
-    """The newest file, as we left it."""
+    """The newest log file, as it was after this program's last write."""
 
     name: str
     file: io.FileIO
@@ -57,14 +57,14 @@ class AuditLog:
         # Two entries are written for each command, so descriptors stay open between them.
         self._end: _End | None = None
         self._lock_file: io.FileIO | None = None
-        self._turn = threading.Lock()  # a file lock does not tell this program's threads apart
+        self._thread_lock = threading.Lock()  # the file lock does not exclude our other threads
         _logs.add(self)
 
     def __del__(self) -> None:
         self._close_files()
 
     def append(self, entries: Sequence[dict[str, Any]], *, use_reserve: bool = False) -> None:
-        """Wait for other writers. `use_reserve` is as for `Database.write`."""
+        """Append entries, waiting for other writers. `use_reserve` is as for `Database.write`."""
         for _ in self._waiter.attempts():
             try:
                 self.append_now(entries)
@@ -89,7 +89,7 @@ class AuditLog:
             backlog.add(self._backlog, entries)
         except OSError:
             return False
-        with self._turn:
+        with self._thread_lock:
             self._close_files()  # the backlog is read when the log is opened
         return True
 
@@ -100,8 +100,8 @@ class AuditLog:
                 self.append_now([])
 
     def append_now(self, entries: Sequence[dict[str, Any]]) -> None:
-        """Raises BusyError rather than wait for another writer."""
-        if not self._turn.acquire(blocking=False):
+        """Append entries, or raise BusyError rather than wait for another writer."""
+        if not self._thread_lock.acquire(blocking=False):
             raise BusyError
         try:
             self._lock_file = self._lock_file or _open_to_append(self._lock_path)
@@ -125,11 +125,11 @@ class AuditLog:
                 "or use another FUMEHOOD_STATE_DIR."
             ) from None
         finally:
-            self._turn.release()
+            self._thread_lock.release()
 
     def reset_after_fork(self) -> None:
-        """A child that shared its parent's lock would not be kept out by it."""
-        self._turn = threading.Lock()
+        """Reopen the lock in a forked child: a lock shared with the parent would not exclude it."""
+        self._thread_lock = threading.Lock()
         self._close_files()
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
@@ -137,7 +137,7 @@ class AuditLog:
         for name in self._names():
             with contextlib.suppress(FileNotFoundError), open(self._path(name), "rb") as file:
                 for number, line in enumerate(file, 1):
-                    if not line.endswith(b"\n"):  # being written this moment, or cut
+                    if not line.endswith(b"\n"):  # still being written, or truncated
                         time.sleep(0.05)
                         line += file.readline()
                     yield f"{name}:{number}", line
@@ -191,7 +191,7 @@ class AuditLog:
         self._lock_file = self._end = None
 
     def _find_end(self) -> tuple[str, int, chain.Tip, bytes]:
-        """The newest file, its size and tip, and a newline if its last line lacks one."""
+        """Return the newest file's name, size and tip, and a newline if its last line lacks one."""
         for name in reversed(self._names()):
             with open(self._path(name), "rb") as file:
                 size, length = file.seek(0, os.SEEK_END), _TAIL_BYTES

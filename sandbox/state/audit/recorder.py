@@ -34,12 +34,15 @@ class Recorder:
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._unwritten: list[dict[str, Any]] = []
         self._lost = 0
-        self._last_chance = Deadline(None)
+        self._closing_deadline = Deadline(None)
         self._writer: asyncio.Task[None] | None = None
         self._failure: StateError | None = None
 
     def note(self, event: str, **fields: Any) -> None:
-        """Never fails: what cannot be written now is kept for the next attempt."""
+        """Add an entry.
+
+        This never fails: what cannot be written now is kept for the next attempt.
+        """
         if len(self._unwritten) < _MOST_UNWRITTEN:
             entry = stamped(event, sandbox=self._sandbox_id, scope=self.scope)
             self._unwritten.append(entry | self.redact(fields))
@@ -54,15 +57,18 @@ class Recorder:
             self._writer = in_background(self._write_waiting())
 
     async def written(self) -> None:
-        """Raises StateError unless all is on record. What is not on record must not run."""
+        """Wait until every entry is written, or raise StateError.
+
+        An unrecorded command must not run.
+        """
         if self._writer:
             await asyncio.shield(self._writer)
         if self._failure:
             raise self._failure
 
     async def close(self) -> None:
-        """What cannot be written within moments is set aside, for the log's next writer."""
-        self._last_chance = Deadline(_CLOSING_SECONDS)
+        """Flush the entries. If that takes too long, set them aside for the log's next writer."""
+        self._closing_deadline = Deadline(_CLOSING_SECONDS)
         with contextlib.suppress(StateError):
             await self.written()
         if entries := self._unwritten:
@@ -73,7 +79,7 @@ class Recorder:
                 _log.warning("%d audit entries are lost: %s", len(entries), error)
 
     def redact(self, value: Any) -> Any:
-        """A caller may put a secret's real value in a command; it must still reach no record."""
+        """Replace secrets' real values, which a caller may have put in a command."""
         if not self._secrets:
             return value
         if isinstance(value, str):
@@ -85,13 +91,13 @@ class Recorder:
         return list(map(self.redact, value)) if isinstance(value, list | tuple) else value
 
     def excerpt(self, text: str) -> str:
-        """Redacted first, so that the cut cannot leave half a secret."""
+        """Redact `text`, then shorten it. In the other order, half a secret could remain."""
         text = self.redact(text)
         extra = len(text) - MAX_TEXT_CHARACTERS
         return text if extra <= 0 else f"{text[:MAX_TEXT_CHARACTERS]}[{extra} more characters]"
 
     async def _in_worker(self, write: Callable[[], None]) -> None:
-        await in_worker(waiting_until, lambda: self._last_chance.passed, write)
+        await in_worker(waiting_until, lambda: self._closing_deadline.passed, write)
 
     async def _write_waiting(self) -> None:
         try:

@@ -20,7 +20,7 @@ class TypingRecord:
         self._awaiting_echo: list[tuple[bytes, int]] = []
 
     def typed(self, data: bytes, is_visible: bool) -> None:
-        """Where it is not known to be visible, only its echo can show that it is no password."""
+        """Collect typed input. Unless `is_visible`, it may be a password: log it only if echoed."""
         if not self._line:
             self._line_offset, self._is_visible = self._output.size, True
         self._line += data
@@ -31,7 +31,7 @@ class TypingRecord:
     def flush(self) -> None:
         self._end_line()
         while self._awaiting_echo:
-            self._judge_oldest()
+            self._record_oldest()
 
     def _end_line(self) -> None:
         line, self._line = self._line, b""
@@ -39,9 +39,9 @@ class TypingRecord:
             self._note(text=decode(line))
         elif line:
             self._awaiting_echo.append((line, self._line_offset))
-            hub().loop.call_later(_ECHO_SECONDS, self._judge_oldest)
+            hub().loop.call_later(_ECHO_SECONDS, self._record_oldest)
 
-    def _judge_oldest(self) -> None:
+    def _record_oldest(self) -> None:
         if self._awaiting_echo:
             line, offset = self._awaiting_echo.pop(0)
             shown = clean(decode(self._output.spool.read(offset, 2 * _LONGEST_LINE)[1]))

@@ -1,1 +1,1 @@
-"""The registry: a SQLite database of sandboxes, processes and held files, a module a table."""
+"""The registry: a SQLite database of sandboxes, processes and held files, one module per table."""

@@ -35,7 +35,7 @@ class DiskFullError(StateError):
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
-        # Work that could not be done in its time. It goes ahead of the next write.
+        # Writes that failed earlier. They are retried before the next write.
         self.deferred: dict[Hashable, Work[object]] = {}
         self._lock = threading.RLock()
         self._waiter = LockWaiter(f"the registry {path}", [str(path), f"{path}-shm"])
@@ -200,7 +200,10 @@ class Database:
         )
 
     def pause_for_fork(self) -> None:
-        """A child that inherited a connection would believe in file locks that it does not hold."""
+        """Disconnect before a fork.
+
+        A child with our connection would assume locks that it lacks.
+        """
         self._lock.acquire()
         self._disconnect()
 

@@ -60,9 +60,12 @@ def _is_running(db: sqlite3.Connection, pid: int) -> bool:
 def signal(
     db: sqlite3.Connection, pid: int, name: str, id: str, payload: str
 ) -> ProcessEvent | None:
-    """The first event with this name and id. None if there is none, and the process has ended."""
+    """Add a signal event, or return the earlier one with this name and id.
+
+    Return None if there is none and the process has ended.
+    """
     first = _find(db, pid, SIGNAL + name, id)
-    if first and repr(first.payload) != repr(json.loads(payload)):  # 1 is not True
+    if first and repr(first.payload) != repr(json.loads(payload)):  # by repr, since 1 == True
         raise UsageError(f"the signal_id {id!r} was used for another payload; choose another")
     if first or not _is_running(db, pid):
         return first
@@ -75,7 +78,7 @@ def request_cancel(db: sqlite3.Connection, pid: int, source: str, reason: str) -
 
 
 def cancel_reason(database: Database, pid: int) -> str | None:
-    """None if nobody has asked."""
+    """Return the reason of the cancel request, or None if there is no request."""
     sql = "SELECT payload FROM events WHERE pid = ? AND type = ?"
     rows = database.query(sql, pid, CANCEL_REQUESTED)
     return json.loads(rows[0][0])["reason"] if rows else None

@@ -17,7 +17,7 @@ def add(db: sqlite3.Connection, grantee: str, pid: int) -> None:
 
 
 def revoke(db: sqlite3.Connection, grantee: str, pid: int) -> bool:
-    """False if there was no such grant."""
+    """Remove a grant. Return False if there was none."""
     return (
         db.execute("DELETE FROM grants WHERE party = ? AND pid = ?", (grantee, pid)).rowcount == 1
     )
@@ -37,6 +37,6 @@ def held(database: Database, grantee: str) -> list[ProcessInfo]:
 
 
 def running(database: Database, scope: str, grantee: str) -> list[ProcessInfo]:
-    """Costs the same however many have ended."""
+    """List the grantee's running processes, without reading the rows of ended ones."""
     live = processes.running(database, scope)
     return [info for info in live if holds(database, grantee, info.pid)]

@@ -1,4 +1,4 @@
-"""What makes a row of the process table a handle: its registration, its wake and its outcome."""
+"""The extra data of a process that has a handle: its registration, whom to wake, its outcome."""
 
 import json
 import sqlite3
@@ -19,14 +19,14 @@ class Registration:
     kind: str  # "command", "tool" or "external"
     command: str | Sequence[str]
     details: dict[str, Any]
-    digest: str | None = None  # of all that was asked for; None if a repeat is an error
+    digest: str | None = None  # of the whole request; None makes a repeated id an error
     wake: bool = True
 
 
 def register(
     db: sqlite3.Connection, scope: str, grantee: str, asked: Registration
 ) -> tuple[int, bool]:
-    """The pid, and whether it is new. The one caller who is told so must start it."""
+    """Return `(pid, is_new)`. The one caller that gets `is_new` must start the process."""
     found = db.execute(
         "SELECT pid, status, digest FROM processes LEFT JOIN handles USING (pid)"
         " WHERE scope = ? AND process_id = ?",
@@ -98,7 +98,7 @@ def unwoken(database: Database, grantee: str) -> list[ProcessInfo]:
 
 
 def claim_wake(db: sqlite3.Connection, pid: int) -> bool:
-    """True for one caller only."""
+    """Clear the pending wake-up. Return True for only the first caller."""
     sql = "UPDATE handles SET wake_target = NULL WHERE pid = ? AND wake_target IS NOT NULL"
     return db.execute(sql, (pid,)).rowcount == 1
 

@@ -19,7 +19,7 @@ class HeldFile(NamedTuple):
     path: str
     version: Version  # the command's
     base: Version  # what the command was shown before it wrote
-    is_config: bool  # git's, which is applied key by key
+    is_config: bool  # a git config file, which is applied key by key
     folder: str = ""  # the `lasting_identity` of the writable folder that it was written in
 
 
@@ -65,7 +65,7 @@ def add_placeholder(db: Database, sandbox: str, path: str, is_folder: bool) -> N
 
 
 def placeholders(db: Database, sandbox: str) -> list[tuple[str, bool]]:
-    """Each path, and whether it is a folder. What a folder holds comes before it."""
+    """Return `(path, is_folder)` pairs, with a folder's contents before the folder."""
     query = "SELECT path, is_folder FROM placeholders WHERE sandbox = ? ORDER BY path DESC"
     return [(os.fsdecode(path), bool(is_folder)) for path, is_folder in db.query(query, sandbox)]
 
@@ -83,7 +83,7 @@ def forget_placeholders(db: Database, sandbox: str, paths: Iterable[str]) -> Non
 
 
 def set_reviews(db: Database, digests: Mapping[str, str | None]) -> None:
-    """For each path, a digest of the version that the person was last shown, or None to forget."""
+    """Store the digest of the version of each path that the user last saw. None deletes it."""
 
     def write(c: sqlite3.Connection) -> None:
         for path, digest in digests.items():

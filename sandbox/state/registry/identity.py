@@ -34,7 +34,7 @@ def host_of(holder: str) -> str:
 
 
 def local_pid(holder: str) -> int | None:
-    """None unless the pid is one of this boot and pid namespace. Its process may have died."""
+    """Return the holder's pid, if it is from this boot and pid namespace. It may have died."""
     _, boot, namespace, pid, _ = holder.split(" ")
     return int(pid) if [boot, namespace] == this_program().split(" ")[1:3] else None
 
@@ -53,12 +53,12 @@ def state_of(holder: str) -> HolderState:
 
 
 def is_dead(holder: str) -> bool:
-    """True only on proof."""
+    """Whether the holder is known to be dead. One that is `elsewhere` is not."""
     return state_of(holder) == "dead"
 
 
 def live_pid(holder: str) -> int | None:
-    """The holder's pid, only if that is its process now. No other may be shown or signalled."""
+    """Return the holder's pid if it is still alive. Only this pid is safe to show or signal."""
     return local_pid(holder) if state_of(holder) in ("running", "stopped") else None
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # loaded late, as `fumehood exec` can do without
     from fumehood.base.results import Ending, ProcessInfo, Status
 
 MAX_ID_LENGTH = 256
-UNMEASURED = -1  # stored_bytes of a row whose holder never said
+UNMEASURED = -1  # the stored_bytes of a row whose holder died before recording it
 _DERIVED_ID = re.compile(r"(?:process-)?([0-9]{1,18})")
 _COLUMNS = (
     "pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, ending, holder"
@@ -81,7 +81,7 @@ def end(
     stored_bytes: int = 0,
     status: Status | None = None,
 ) -> bool:
-    """False if it had ended already."""
+    """Record a process's ending. Return False if it had ended already."""
     cursor = db.execute(
         "UPDATE processes SET status = ?, ended_at = ?, ending = ?, stored_bytes = ?"
         " WHERE pid = ? AND status = 'running'",
@@ -91,7 +91,7 @@ def end(
 
 
 class End:
-    """The work of `end`. While it is deferred, under its pid, this program reads it as done."""
+    """A deferrable call of `end`. Until it is written, this program's reads treat it as done."""
 
     def __init__(self, pid: int, ending: Ending, stored_bytes: int = 0) -> None:
         self.pid, self.ending, self._stored_bytes = pid, ending, stored_bytes
@@ -110,7 +110,7 @@ def note_stored(db: sqlite3.Connection, pid: int, stored_bytes: int) -> None:
 
 
 def find(database: Database, scope: str | None, key: int | str) -> ProcessInfo | None:
-    """By pid or process_id. A scope of None is any scope, and takes only a pid."""
+    """Find a process by pid or process_id. A scope of None searches all scopes, by pid only."""
     if isinstance(key, bool) or not isinstance(key, int | str):
         raise UsageError(f"name a process by its pid or its process_id, not by {key!r}")
     if derived := _DERIVED_ID.fullmatch(str(key)):
@@ -123,14 +123,14 @@ def find(database: Database, scope: str | None, key: int | str) -> ProcessInfo |
 
 
 def uneventful_exit_code(database: Database, pid: int) -> int | None:
-    """None unless it has simply exited, and nothing was blocked."""
+    """Return the exit code if the process exited normally with nothing blocked, or else None."""
     rows = database.query("SELECT ending FROM processes WHERE pid = ? AND ending NOT NULL", pid)
     ending = json.loads(rows[0][0]) if rows else {}
     return ending["code"] if ending.get("reason") == "exited" and not ending["blocked"] else None
 
 
 def sandboxes_used(database: Database, scope: str, most_rows: int) -> set[str] | None:
-    """None if the scope has too many rows to tell."""
+    """Return the ids of the scope's sandboxes, or None if it has `most_rows` rows or more."""
     rows = database.query("SELECT sandbox FROM processes WHERE scope = ? LIMIT ?", scope, most_rows)
     return {sandbox for (sandbox,) in rows} if len(rows) < most_rows else None
 
@@ -147,7 +147,7 @@ def running(database: Database, scope: str | None = None) -> list[ProcessInfo]:
 def select(
     database: Database, condition: str, *parameters: Any, source: str = "processes"
 ) -> list[ProcessInfo]:
-    """No row is given as running if its holder is known to have died."""
+    """Return the matching processes. Running ones whose holder has died become abandoned."""
     sql = f"SELECT {_COLUMNS} FROM {source} WHERE {condition}"
     unwritten = {w.pid: w.ending for w in database.deferred.copy().values() if isinstance(w, End)}
     rows = database.query(sql, *parameters)
@@ -161,7 +161,8 @@ def select(
 
 def abandon(db: sqlite3.Connection, *holders: str) -> None:
     """End the rows of holders that have gone. What became of their processes is not known."""
-    from fumehood.base.results import Ending  # noqa: PLC0415 (`exec` spares it)
+    # Imported late, so that `exec` starts faster.
+    from fumehood.base.results import Ending  # noqa: PLC0415
 
     rows = db.execute(
         "SELECT pid, holder FROM processes INDEXED BY running_processes WHERE status = 'running'"
@@ -171,7 +172,8 @@ def abandon(db: sqlite3.Connection, *holders: str) -> None:
 
 
 def _info(row: Sequence[Any], unwritten: Ending | None, holder_is_dead: bool) -> ProcessInfo:
-    from fumehood.base.results import Ending, ProcessInfo  # noqa: PLC0415 (`exec` spares it)
+    # Imported late, so that `exec` starts faster.
+    from fumehood.base.results import Ending, ProcessInfo  # noqa: PLC0415
 
     pid, process_id, scope, sandbox, kind, command, status, started_at, ended_at, stored, _ = row
     ending = Ending.from_dict(json.loads(stored)) if stored else None

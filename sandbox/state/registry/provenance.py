@@ -1,5 +1,7 @@
-"""Who made what in a workspace: the person, or a sandbox. It outlives every sandbox, or one could
-commit a protected file and leave it for the next to check out."""
+"""Who made each commit and file version in a workspace: the user, or a sandbox.
+
+These records outlive sandboxes, or one could commit a protected file for the next to check out.
+"""
 
 import os
 import sqlite3
@@ -11,7 +13,7 @@ STATES_KEPT = 16  # for each path
 
 
 def add_sandbox_tips(db: Database, repository: str, ids: set[str]) -> set[str]:
-    """Gives those that were not known yet."""
+    """Record commit ids as made by a sandbox. Return those that were not recorded yet."""
 
     def add(c: sqlite3.Connection) -> set[str]:
         statement = "INSERT OR IGNORE INTO sandbox_tips VALUES (?, ?)"
@@ -21,7 +23,7 @@ def add_sandbox_tips(db: Database, repository: str, ids: set[str]) -> set[str]:
 
 
 def own_tips(db: Database, repository: str, folder: str, tips: Mapping[str, str]) -> dict[str, str]:
-    """For each of these branches, the last id that no sandbox gave it."""
+    """Return, for each of these branches, its latest tip that no sandbox made."""
     key = os.fsencode(folder)
     known = dict(db.query("SELECT branch, id FROM own_tips WHERE folder = ?", key))
     own = {}
@@ -43,7 +45,7 @@ def own_tips(db: Database, repository: str, folder: str, tips: Mapping[str, str]
 
 
 def add_state(db: Database, path: str, digest: str) -> None:
-    """The person's working copy had this."""
+    """Record that the user's working copy had this version of the file."""
 
     def add(c: sqlite3.Connection) -> None:
         c.execute("REPLACE INTO own_states VALUES (?, ?)", (os.fsencode(path), digest))
@@ -65,7 +67,7 @@ def had_state(db: Database, path: str, digest: str) -> bool:
 
 
 def add_checked_out(db: Database, path: str, digest: str, checkout: str) -> None:
-    """A sandbox's git put this where the person had nothing."""
+    """Record that a sandbox's git checked this version out where the user had no file."""
     row = (os.fsencode(path), digest, os.fsencode(checkout))
     db.write(lambda c: c.execute("REPLACE INTO checked_out VALUES (?, ?, ?)", row))
 

@@ -1,1 +1,1 @@
-"""The holder's side of the write broker: edits cross at once, and held files are mounts."""
+"""The holder's side of the write broker. Edits reach the host at once; held files are mounts."""

@@ -28,7 +28,7 @@ _OFFERED_AT_ONCE = (
     Role.CONFIG,
     Role.BRANCH,
     Role.POINTER,
-)  # other programs wait for git's own files
+)  # other programs wait for these git files, so they are not left for the next sync
 _NEW_FILE = stat.S_IFREG | 0o666  # the broker gives it its mode, once it has opened it
 
 
@@ -43,15 +43,15 @@ class GuardedCalls:
     def _is_guarded(self, name: str) -> bool:
         return name in self._shadows or self._gate.role(name) is not None
 
-    def _seen(self, name: str) -> Entry | None:
-        """The host's entry, unless the sandbox has deleted it."""
+    def _visible_entry(self, name: str) -> Entry | None:
+        """Return the host's entry, or None if the sandbox has deleted it."""
         return None if self._shadows.is_deleted(name) else self._tree.entry(name)
 
     def _children(self, name: str) -> list[Entry]:
         return [e for e in self._tree.children(name) if not self._shadows.is_deleted(e.name)]
 
     def open(self, name: str, flags: int) -> Answer:
-        exists = bool(self._seen(name))
+        exists = bool(self._visible_entry(name))
         if exists and flags & os.O_CREAT and flags & os.O_EXCL:
             raise OSError(errno.EEXIST, name)
         if not exists:
@@ -76,7 +76,7 @@ class GuardedCalls:
         return file
 
     def _content(self, name: str) -> FileState:
-        """A file's state, for a copy. Refuses what the command could not read, though root can."""
+        """Read a file to copy it. Refuse one that the command may not read, even if we can."""
         if name not in self._shadows:
             if self._gate.role(name) is Role.LOCK:
                 raise OSError(errno.EACCES, "the host's git holds this lock")
@@ -126,7 +126,7 @@ class GuardedCalls:
         return DONE
 
     def link(self, name: str, other: str) -> Answer:
-        """A hard link would be a way round the guard, so it becomes a copy."""
+        """Copy a guarded file instead of linking it, since a hard link would bypass the guard."""
         self._check_new_file(other)
         if not self._is_guarded(name) and not self._is_guarded(other):
             return PROCEED
@@ -167,7 +167,7 @@ class GuardedCalls:
         )
 
     def rename(self, name: str, other: str, flags: int) -> Answer:
-        source, target = self._seen(name), self._seen(other)
+        source, target = self._visible_entry(name), self._visible_entry(other)
         if name == other or not source:
             return PROCEED
         for each in (name, other):
@@ -189,7 +189,8 @@ class GuardedCalls:
             self._moves_freely(each, other + each.name[len(name) :])
             for each in self._git_folders(source)
         ):
-            # Moved file by file, a git folder would lose its shape, and its hooks their guard.
+            # Moved file by file, it would not look like a git folder, so its hooks would be
+            # unguarded.
             raise OSError(errno.EXDEV, "mv will copy it")
         self._move(source, other)
         return DONE
@@ -272,7 +273,7 @@ class GuardedCalls:
                 self._move_file(name, other)
             else:
                 add_parents(obstructed, obstacle)
-                if not self._seen(other) and self.make_folder(other) == PROCEED:
+                if not self._visible_entry(other) and self.make_folder(other) == PROCEED:
                     writing.make_folders(self._tree, other)
                 pending.append((source, True))
                 pending += ((entry, False) for entry in reversed(self._children(name)))
@@ -283,7 +284,7 @@ class GuardedCalls:
             os.rename(leaf, new_leaf, src_dir_fd=old, dst_dir_fd=new)
 
     def _move_file(self, name: str, other: str) -> None:
-        if not self._seen(other):
+        if not self._visible_entry(other):
             self._check_new_file(other)
         self._write(other, self._content(name))
         if self.unlink(name) == PROCEED:

@@ -29,9 +29,9 @@ from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.host.copies import stand_in_paths
 from fumehood.state.registry import held
 
-_REFUSALS = (errno.EPERM, errno.EDQUOT, errno.EFBIG)  # the result says why
+_REFUSALS = (errno.EPERM, errno.EDQUOT, errno.EFBIG)  # these are explained in the command's result
 
-_MAX_CHECKED_ON_HUB = 32  # git configs, and hidden files; a worker checks any more than that
+_MAX_CHECKED_ON_HUB = 32  # with more git configs or hidden files, a worker checks them
 
 
 class BrokeredFolders:
@@ -65,8 +65,8 @@ class BrokeredFolders:
         }
         self._config_stamps: dict[str, object] = {}
         self._indexes = indexes.IndexOwners(shared, self._mounts)
-        # Shared with the broker: the rules' version, the commands started, and whether it is to
-        # ask before git runs.
+        # Shared with the broker: the rules' version, the number of commands started, and whether
+        # the broker must ask us before git runs.
         self._counters = [1, 1, self._indexes.are_needed]
         self._published: object = None
         self._snapshot: str | None = None
@@ -88,7 +88,10 @@ class BrokeredFolders:
         self.sync()
 
     def expect_command(self) -> bool:
-        """Make the next write trigger a survey. True if the command must wait for `sync`."""
+        """Make the next write trigger a scan for links.
+
+        True if the command must wait for `sync`.
+        """
         self._mounts.is_idle = False
         self._counters[1] += 1
         questions.COUNTERS.pack_into(self._broker.counters, 0, *self._counters)
@@ -104,7 +107,10 @@ class BrokeredFolders:
 
     @property
     def has_placeholders(self) -> bool:
-        """Whether the host has placeholders, which must go when idle or git would stage them."""
+        """Whether the host has placeholders.
+
+        They are removed when idle, or git would stage them.
+        """
         wanted = any(shadows.needs_placeholders for shadows in self._shadows.values())
         return wanted and not self._mounts.is_idle
 
@@ -170,7 +176,7 @@ class BrokeredFolders:
             self._publish()
 
     def _publish(self) -> None:
-        """Make the broker fetch its rules again, if what they are made from has changed."""
+        """Make the broker fetch its rules again, if their inputs have changed."""
         protection = self._shared.protection
         names = [
             (list(s.files), set(s.removed_folders), s.folders_made) for s in self._shadows.values()
@@ -200,7 +206,7 @@ class BrokeredFolders:
                 yield Rule.UNLISTED, f"{found[1]}/{posixpath.basename(path)}"
 
     def answer(self, question: Question) -> tuple[int, bytes]:
-        """The verdict and its text. Whatever goes wrong, the call is refused."""
+        """Return the verdict and its text. Any error refuses the system call."""
         if question.kind == Ask.RULES:
             return PROCEED, questions.encode_rules(self._rules())
         try:
@@ -290,7 +296,7 @@ class BrokeredFolders:
         self._hide_tokens()
 
     def _file_to_read(self, shadows: Shadows, name: str) -> Answer:
-        """The host may save a config at any moment, so a command reads a copy without tokens."""
+        """Choose what a command reads. For a git config, that is a fresh copy without tokens."""
         role = roles.git_role(shadows.tree, name)
         if role is Role.CONFIG and self._has_changed(config := f"{shadows.gate.root}/{name}"):
             self._shared.git_configs.add(config)

@@ -24,7 +24,7 @@ class HiddenFiles:
         covers: dict[str, str],
         mounts: Mounts,
     ) -> None:
-        """`covers` holds the host's folder that stands in for a hidden one, by its path inside."""
+        """`covers` maps a hidden folder's path in the sandbox to the host folder shown instead."""
         self.names, self._subtrees = names, Subtrees(names)
         self._bind, self._stand_ins, self._covers, self._mounts = bind, stand_ins, covers, mounts
         self.unlisted = [f"{bind.source}/{name}" for name in stand_ins.untracked(names)]
@@ -41,7 +41,7 @@ class HiddenFiles:
 
     @property
     def may_be_stale(self) -> bool:
-        """Whether `refresh` may have work. It opens nothing, so the hub may ask."""
+        """Whether `refresh` may have work to do. This opens no file, so the hub can call it."""
         return self._stand_ins.may_be_stale or any(map(self._may_be_exposed, self.names))
 
     def _may_be_exposed(self, name: str) -> bool:

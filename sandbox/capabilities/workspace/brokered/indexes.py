@@ -1,7 +1,7 @@
 """Keeps the stat data in git's index correct, both inside the sandbox and on the host.
 
 The index knows each file by its inode, ctime and owner. Where those differ, git takes the file for
-edited: `git merge --abort` refuses, and `git status` reads it again. All of this only spares git a
+edited: `git merge --abort` refuses, and `git status` reads it again. This work only saves git a
 refresh, so an index that is locked or damaged is left alone.
 """
 
@@ -60,7 +60,7 @@ class IndexOwners:
             for root, owner in owners.items()
             if (owner.st_uid, owner.st_gid) != self._inside
         }
-        self._stamps: dict[str, object] = {}  # of each index, when git last ran inside
+        self._stamps: dict[str, object] = {}  # each index's stamp when git last ran inside
         self._has_run = False
         self._covers: dict[str, str] = {}
 
@@ -94,7 +94,7 @@ class IndexOwners:
                     self._flush_unless_saved(path)
 
     def _flush_unless_saved(self, path: str) -> None:
-        """The user's git may have replaced the index since it was read."""
+        """Mount the copy, and unmount it if the user's git has replaced the index meanwhile."""
         self._mounts.flush()
         if self._stamps[path] != stamp_of(path):
             self.uncover(path)

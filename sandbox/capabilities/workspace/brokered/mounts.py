@@ -63,7 +63,7 @@ class Mounts:
         return state
 
     def is_open_for_writing(self, file: str) -> bool:
-        """Asks for a read lease, which the kernel refuses while any process may write."""
+        """Test this by taking a read lease, which the kernel refuses while a writer has it open."""
         try:
             with open(os.open(self.path(file), os.O_RDONLY | os.O_NOFOLLOW), "rb") as stream:
                 fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)  # ignored, unlike SIGIO

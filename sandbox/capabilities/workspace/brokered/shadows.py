@@ -39,9 +39,10 @@ class Shadows:
         """`note(path, is_folder)` records a placeholder before it is made, for clean-up."""
         self.gate, self.tree, self.targets = gate, gate.tree, targets
         self.files: dict[str, Shadow] = {}
-        self.locks: dict[str, str] = {}  # git's are written and renamed, so they need no mount
-        self.removed_folders: set[str] = set()  # whiteouts; on the host they hold held deletions
-        self.folders_made = 0  # one that is made again has another inode
+        self.locks: dict[str, str] = {}  # git's lock files; they are renamed soon, so need no mount
+        # Shown as whiteouts; the host keeps them while deletions in them are held.
+        self.removed_folders: set[str] = set()
+        self.folders_made = 0  # counted because a folder that is made again has a new inode
         self.written: dict[str, tuple[Stamp, Stamp]] = {}  # files written through, for the index
         self._decided: dict[str, Decision] = {}  # applied or discarded by the user
         self._uncovered: set[str] = set()
@@ -75,7 +76,7 @@ class Shadows:
         return name in self.removed_folders or (name in self.files and not self.files[name].file)
 
     def show(self, name: str, outcome: Decision, keeps_file: bool = False) -> None:
-        """Make the sandbox see `outcome.shown`, in a file of its own if it `keeps_file`."""
+        """Make the sandbox see `outcome.shown`. With `keeps_file`, always use a shadow file."""
         shown, host = outcome.shown, states.real_entry(self.tree, name)
         if host and host.kind == "directory" and shown and not stat.S_ISDIR(shown.mode):
             raise OSError(errno.EISDIR, "the host has a folder of that name")
@@ -86,7 +87,7 @@ class Shadows:
         if is_hosts:
             states.remove_placeholder(self.tree, name)
             return
-        # A copy keeps the file's time, or tools that go by it would see a change.
+        # A copy keeps the file's mtime, or build tools would see a change.
         is_copy = host is not None and shown == outcome.base
         file = shown and self._mounts.create(shown, host.modified_ns if host and is_copy else None)
         self._record(name, Shadow(file, outcome.base))
@@ -166,7 +167,7 @@ class Shadows:
         return _LAST
 
     def sync_one(self, name: str) -> bool:
-        """Offer one shadow to the gate. False if it is still open, and so is only held for now."""
+        """Offer one shadow to the gate. Return False if it is still open for writing."""
         shadow = self.files[name]
         is_open = bool(shadow.file and self._mounts.is_open_for_writing(shadow.file))
         state = self.state(name)
@@ -243,7 +244,7 @@ class Shadows:
         return self.removed_folders.intersection(parents(name)) if self.removed_folders else set()
 
     def _uncover_parents(self, name: str) -> None:
-        """No mount can be reached through a whiteout. `sync` decides on these afresh."""
+        """Lift the whiteouts above `name`, which block mounts. `sync` restores them if need be."""
         for folder in sorted(self._removed_parents(name) - self._uncovered):
             self._uncovered.add(folder)
             self._in_each_target("uncover", folder)

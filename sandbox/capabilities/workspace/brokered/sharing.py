@@ -21,7 +21,8 @@ from fumehood.runtimes.broker.questions import Ask, Question
 from fumehood.state.registry.database import Database
 
 _TICK_SECONDS = 0.1
-# A write through changes the inode, which git in the midst of a rebase would take for an edit.
+# Wait for quiet before writing to the host. That changes the inode, which git would take for an
+# edit in the middle of a rebase.
 _QUIET_SECONDS = 1.0
 _LINGER_MILLISECONDS = 2  # questions come in bursts, and a new worker costs more than an answer
 _CHANNEL_TIMEOUT_SECONDS = 60
@@ -115,7 +116,7 @@ class BrokeredSharing:
         quiet = time.monotonic() - self._last_question
         if self._has_writes and quiet >= _TICK_SECONDS:
             await self._sync(is_full=quiet >= _QUIET_SECONDS)
-            if self._has_writes:  # a file is still open, or its time has not come
+            if self._has_writes:  # a file is still open, or the quiet period is not over
                 await asyncio.sleep(_QUIET_SECONDS - min(quiet, _QUIET_SECONDS) or _QUIET_SECONDS)
         self._timer = None
         self._set_timer()

@@ -28,7 +28,7 @@ class CommitWatcher:
         self, roots: WritableRoots, trust: Trust, notices: Notices, workspace: str | None
     ) -> None:
         self._roots, self._trust, self._notices, self._workspace = roots, trust, notices, workspace
-        # By git folder and branch, or "HEAD": where it stood when it was last examined.
+        # The commit that each moved branch was at before, by (git folder, branch or "HEAD").
         self._moved: dict[tuple[str, str], str | None] = {}
         self._examined: set[str] = set()
 

@@ -33,7 +33,7 @@ from fumehood.runtimes.hostfs.files import lasting_identity, links_and_target
 from fumehood.state.registry import held
 from fumehood.state.registry.database import Database
 
-MAX_HELD_FILES = 10_000  # that one sandbox adds in one folder
+MAX_HELD_FILES = 10_000  # the most that one sandbox may hold in one folder
 MAX_HELD_BYTES = 512 << 20
 
 
@@ -62,7 +62,7 @@ class Gate:
         self._roots, self._spec, self._db = roots, spec, db
         self._trust, self._commits, self._notices = trust, commits, notices
         self._identity = lasting_identity(root)
-        # The base of each held version that is out of sight, because the host's has changed.
+        # Held versions that are not shown because the host's file changed, each with its base.
         self._conflicts: dict[str, State] = {}
         self._stored_sizes: dict[str, int] = {}
         self._stored_bytes = 0
@@ -109,7 +109,7 @@ class Gate:
         return self._hold(name, Decision(new, base), is_config)
 
     def hold_conflict(self, name: str, new: State, base: State) -> None:
-        """Both sides changed it. The host's version stands, and the sandbox's is held."""
+        """Hold the sandbox's version of a file that both sides changed. The host's stays."""
         self._store(name, new, base, is_config=False)
         if base != states.UNKNOWN:
             self._conflicts[name] = base
@@ -117,7 +117,7 @@ class Gate:
             self._notices.add_path(self.root, name, "conflict")
 
     def _keep_as_branch(self, name: str, new: State) -> bool:
-        """Both sides committed on one branch. The sandbox's commits get a branch of their own."""
+        """Save the sandbox's commits on a new branch, when both sides committed on one branch."""
         tip, branch = new.text.strip() if new else "", split_ref(f"/{name}")[1]
         if not refs.is_object_id(tip) or "/" not in branch:
             return False
@@ -155,11 +155,13 @@ class Gate:
         self._conflicts = {
             n: b for n, b in self._conflicts.items() if f"{self.root}/{n}" in waiting
         }
-        due = {n for n, base in self._conflicts.items() if n not in busy and self._fits(n, base)}
-        for name in due:
+        resolved = {
+            n for n, base in self._conflicts.items() if n not in busy and self._can_show(n, base)
+        }
+        for name in resolved:
             del self._conflicts[name]
             self._notices.withdraw(f"{self.root}/{name}")
-        return self._load(due) if due else {}
+        return self._load(resolved) if resolved else {}
 
     def _load(self, names: set[str] | None) -> dict[str, Decision]:
         """Read held versions from the registry, and return those that the sandbox is to see."""
@@ -169,13 +171,13 @@ class Gate:
             if file.folder != self._identity or (names is not None and name not in names):
                 continue
             new, base = (side and FileState(*side) for side in (file.version, file.base))
-            if self._fits(name, base, file.is_config):
+            if self._can_show(name, base, file.is_config):
                 loaded[name] = self.held[name] = Decision(new, base)
             elif base != states.UNKNOWN:
                 self._conflicts[name] = base
         return loaded
 
-    def _fits(self, name: str, base: State, is_config: bool = False) -> bool:
+    def _can_show(self, name: str, base: State, is_config: bool = False) -> bool:
         """Whether a version that was made from `base` can be shown over what the host has now."""
         # A protected folder may be missing only because all that it contains is held.
         plain = (f for f in parents(name) if not roles.has_protected_name(self.root, f))
@@ -210,7 +212,8 @@ class Gate:
             if not git_files.is_harmless(view, each, role, state):
                 obeyed = posixpath.relpath(each, folder or ".")
                 raise OSError(errno.EPERM, f"git would then obey {obeyed}")
-        for each, (role, state) in found.items():  # new inodes: a command may have them open
+        # Rewrite each, as a command may have the old inode open.
+        for each, (role, state) in found.items():
             self._write_through(each, role, state, state)
 
     def unseen_worktree(self, name: str) -> str:

@@ -49,9 +49,10 @@ class OwnTips:
 
     def __init__(self, db: Database, reader: ObjectReader) -> None:
         self._db, self._reader = db, reader
-        self._tips: dict[str, set[str]] = {}  # by common folder; a deleted branch's stays here
+        self._tips: dict[str, set[str]] = {}  # by common folder; the tips of deleted branches stay
         self._by_branch: dict[str, dict[str, str]] = {}
-        self._left: dict[tuple[str, str], str] = {}  # before this sandbox first moved the branch
+        # The user's tip before this sandbox first moved the branch.
+        self._tips_before_move: dict[tuple[str, str], str] = {}
         self._files: dict[tuple[str, str, str], Staged] = {}
         self._is_fresh: set[str] = set()
 
@@ -66,8 +67,8 @@ class OwnTips:
             return set()
         self.invalidate()
         own = self._of_branches(common)
-        if left := self._by_branch[common].get(ref):
-            self._left.setdefault((common, ref), left)
+        if tip := self._by_branch[common].get(ref):
+            self._tips_before_move.setdefault((common, ref), tip)
         if not new:
             return set()
         if "/" not in ref:
@@ -85,17 +86,17 @@ class OwnTips:
         return tips
 
     def of_current_branch(self, checkout: Checkout) -> str | None:
-        """Where the user last left the branch that is checked out."""
+        """Return the user's own last tip of the branch that is checked out."""
         self._of_branches(checkout.common)
         branch = read_text(f"{checkout.folder}/HEAD").removeprefix("ref: ").strip()
-        left = self._left.get((checkout.common, branch))
-        return left or self._by_branch[checkout.common].get(branch)
+        tip = self._tips_before_move.get((checkout.common, branch))
+        return tip or self._by_branch[checkout.common].get(branch)
 
     def versions(self, checkout: Checkout, path: str) -> dict[str, Staged]:
         return dict(self.each_version(checkout, path))
 
     def each_version(self, checkout: Checkout, path: str) -> Iterator[tuple[str, Staged]]:
-        """What each tip has at a path, the one that is checked out first."""
+        """Yield `(tip, version of path)` for each of the user's tips, HEAD first."""
         head = checkout.head()
         for tip in sorted(self.of(checkout), key=lambda tip: tip != head):
             with contextlib.suppress(UnreadableError):

@@ -21,7 +21,7 @@ from fumehood.state.registry.database import Database
 
 T = TypeVar("T")
 
-_QUICK_SURVEY_SECONDS = 0.005  # one that takes longer is not repeated for every command
+_QUICK_SURVEY_SECONDS = 0.005  # a scan that takes longer is not repeated for every command
 _PAUSE_FACTOR = 20  # the pause after a slow survey, as a multiple of its duration
 
 
@@ -65,7 +65,7 @@ class SharedFolders:
         return gate
 
     def survey(self) -> None:
-        """Find what the user's links and git settings have come to protect."""
+        """Scan for paths that are protected because of the user's links or git settings."""
         if (began := time.monotonic()) < self._next_survey:
             return
         for survey in self._surveys:

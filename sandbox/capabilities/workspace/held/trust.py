@@ -21,7 +21,7 @@ from fumehood.state.registry.database import Database
 
 _GIT_MODES = {0o100644, 0o100755, 0o120777}  # as a checkout makes them, under the usual umask
 _STASHED_DELETION = "deleted"  # in place of a digest
-# Only a forge runs these, and only for the repository at whose top they lie.
+# Only a git hosting service runs these, and only at the top of a repository.
 _FOR_THE_FORGE = re.compile(r"(?s)\.github/.+|\.gitlab-ci\.yml|\.gitmodules")
 
 
@@ -31,7 +31,8 @@ class Trust:
     def __init__(self, db: Database, reader: ObjectReader) -> None:
         self._db, self._reader = db, reader
         self.tips = OwnTips(db, reader)
-        self.clones: set[str] = set()  # the git folders that this sandbox made below the top
+        # The git folders of nested repositories that this sandbox made.
+        self.clones: set[str] = set()
 
     def trusts(self, path: str, new: State, host: State) -> bool:
         """Whether `new` may replace `host` at once."""
@@ -73,7 +74,7 @@ class Trust:
         return False
 
     def _made_in(self, path: str, host: FileState) -> str | None:
-        """The checkout for which a sandbox's git made this file, where the user had none."""
+        """Return the checkout in which a sandbox's git created this file, if one did."""
         return provenance.checked_out_in(self._db, path, _digest(host))
 
     def untrusted_changes(
@@ -107,7 +108,7 @@ class Trust:
         return is_for_forge and checkout.common in self.clones
 
     def _may_delete(self, checkout: Checkout | None, path: str, host: FileState) -> bool:
-        """Whether git would delete it too: with its checkout, for a stash, or for a switch."""
+        """Whether git itself would delete the file: with its checkout, or in a stash or switch."""
         made_in = self._made_in(path, host)
         if made_in and not os.path.lexists(f"{made_in}/.git"):
             return True

@@ -4,7 +4,7 @@ import os
 
 from fumehood.capabilities.files.entries import Entry
 
-CLOCK_TICK = 0.011  # two writes within one may leave the same time on a file
+CLOCK_TICK = 0.011  # seconds; two writes this close together may get the same timestamp
 
 
 def is_unchanged(one: Entry | None, other: Entry | None) -> bool:

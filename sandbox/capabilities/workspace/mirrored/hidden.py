@@ -34,11 +34,13 @@ class HiddenCopies:
             else FileState(stat.S_IFREG | 0o444, b"")
             for name in names
         }
+        # The stand-ins that the copy lacks, or has in a stale or changed form.
         self.unsent = {*self._empty, *self._tracked.states}
-        self.unwanted: set[str] = set()  # hidden names that a command has created
+        # Untracked hidden names that a command created, to be deleted.
+        self.unwanted: set[str] = set()
 
     def due(self, listing: dict[str, Entry]) -> dict[str, FileState]:
-        """The stand-ins to send, in place of whatever is there."""
+        """Return the stand-ins that must be sent to the copy, to replace whatever is there."""
         self.unsent.update(self._tracked.refresh())
         for name in self.unsent:
             self._inside.record(name, listing.get(name))
@@ -47,7 +49,8 @@ class HiddenCopies:
 
     def report_writes(self, listing: dict[str, Entry]) -> None:
         """Report and undo writes to stand-ins, which a command can make after a chmod."""
-        self.unsent.update(self._tracked.refresh())  # git has replaced those
+        # Git has replaced these, so they are not reported.
+        self.unsent.update(self._tracked.refresh())
         for name in self._absent.intersection(listing) - self.unwanted:
             self._inside.record(name, listing[name])
             self.unwanted.add(name)

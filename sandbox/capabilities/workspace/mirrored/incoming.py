@@ -21,7 +21,7 @@ from fumehood.runtimes.hostfs.subtrees import all_parents
 
 
 class Sent(NamedTuple):
-    host: Entry | None  # what the host had then
+    host: Entry | None  # the host's entry when it was sent
     inside: Entry | None  # what the copy should have now
 
 

@@ -78,7 +78,8 @@ class Mirror:
 
     def fill(self) -> None:
         self._outgoing.corrections.update(self._gate.restore())
-        for name, entry in self._list().items():  # mount points, and the way to them
+        # At first these are only mount points and their parents.
+        for name, entry in self._list().items():
             self._inside.record(name, entry if name and name not in self._left_out else None)
         self.sync_to_sandbox(scans_host=True)
 
@@ -154,7 +155,8 @@ class Mirror:
             except OSError as error:
                 if error.errno != errno.ESTALE or not store.fetched:
                     raise
-                shrunk, _ = store.fetched.popitem()  # it is being written, so it can wait
+                # Still being written, so leave it for a later sync.
+                shrunk, _ = store.fetched.popitem()
                 files = files[files.index(shrunk) + 1 :] if shrunk in files else []
         for entry in store.unreadable:
             self._leave_inside(entry.name, entry, "it cannot be read inside (chmod u+r)")
@@ -171,8 +173,8 @@ class Mirror:
         for tries_left in reversed(range(_TRIES)):
             if not scans_host and not self._outgoing.corrections:
                 return
-            changes, stand_ins = self._due(scans_host)
-            # An index goes last, once it is known what the files that it describes have become.
+            changes, stand_ins = self._changes_to_send(scans_host)
+            # Send indexes last, because translating one needs the new stat data of its files.
             indexes = {
                 name: entry
                 for name, entry in changes.items()
@@ -198,7 +200,9 @@ class Mirror:
             with contextlib.suppress(OSError):
                 self._record_sent(incoming.sent, self._list())
 
-    def _due(self, scans_host: bool) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
+    def _changes_to_send(
+        self, scans_host: bool
+    ) -> tuple[dict[str, Entry | None], dict[str, FileState]]:
         gate, outgoing = self._gate, self._outgoing
         changes = self._host.changes(gate.tree.walk(self._left_out)) if scans_host else {}
         outgoing.corrections.update(gate.take_decided())
@@ -207,7 +211,7 @@ class Mirror:
             if name not in outgoing.corrections:
                 outgoing.offer_again(name)
                 changes.pop(name, None)
-        # What a command has changed too is for `sync_to_host` to judge.
+        # Skip names that a command has changed too: `sync_to_host` handles those.
         waiting = self._inside.changes(self._listing.values())
         outgoing.corrections.update(gate.take_resolved(busy=waiting))
         changes |= {name: states.real_entry(gate.tree, name) for name in outgoing.corrections}

@@ -25,7 +25,7 @@ class _ConflictError(Exception):
 
 
 class Outgoing:
-    """Writes changes out. `corrections` collects the names that the host must send back in."""
+    """Writes changes to the host. `corrections` has the names to copy back into the sandbox."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Outgoing:
     ) -> None:
         self._shared, self._gate, self._tree = shared, gate, gate.tree
         self._host, self._inside, self.indexes = host, inside, indexes
-        self.bases: dict[str, State] = {}  # of git's configs and indexes, as last agreed
+        self.bases: dict[str, State] = {}  # git's configs and indexes, as of the last sync
         self.corrections: set[str] = set()
 
     def write(self, changes: dict[str, Version | None], store: ContentStore) -> None:
@@ -48,10 +48,10 @@ class Outgoing:
             version = changes[name]
             try:
                 self._write_one(name, version, store)
-            except BlockingIOError:  # the host's git is busy with it, so it waits for next time
+            except BlockingIOError:  # the host's git has it locked, so wait for the next sync
                 continue
             except (OSError, _ConflictError) as error:
-                self._keep(name, version, store, error)
+                self._hold_unwritten(name, version, store, error)
             self._inside.record(name, version and version.entry)
         for name, version in reversed(changes.items()):  # last, as a mode may forbid writing
             if version and version.entry.kind == "directory" and name not in self.corrections:
@@ -65,8 +65,11 @@ class Outgoing:
             self.offer_again(name)
 
     def _in_order(self, changes: dict[str, Version | None]) -> Iterable[str]:
-        """A repository gets its shape first, so that what follows is known for what it is, and its
-        objects before the branches that need them. Deletions go first only where in the way."""
+        """Order the changes so that git's data is valid at every step.
+
+        Folders and HEAD go first, so that later files are recognised as a repository's. Objects go
+        before the branches that need them. Deletions go last, unless they are in the way.
+        """
         replaced_folders = Subtrees(
             name
             for name, new in changes.items()
@@ -124,12 +127,12 @@ class Outgoing:
                 raise _ConflictError
 
     def _awaits_packed_refs(self, name: str) -> bool:
-        """Git deletes a loose ref once it is in packed-refs, so that file must be written first."""
+        """Whether deleting this loose ref must wait until packed-refs has been written."""
         folder, found, _ = f"/{name}".partition("/refs/")
         return bool(found) and f"{folder}/packed-refs"[1:] in self.corrections
 
     def _remove_folder(self, name: str, must: bool) -> bool:
-        """False if the folder stays, as it has held deletions or the user's new files in it."""
+        """Remove a folder. Return False if held deletions or the user's new files keep it."""
         try:
             writing.remove(self._tree, name, is_folder=True)
         except OSError as error:
@@ -187,7 +190,7 @@ class Outgoing:
             self.corrections.add(name)
         elif ours == base:
             self._put(name, version, store, now)
-        else:  # the files themselves have crossed, so nothing is lost but their staging
+        else:  # the files themselves were synced, so only their staging is lost
             why = "you and a command both staged files. Yours stands; the command's are unstaged"
             self._shared.notices.add(name, "conflict", why, "filesystem.workspace")
             self.corrections.add(name)
@@ -199,14 +202,16 @@ class Outgoing:
             base = self._gate.current(name)
         else:
             base = self.bases.get(name, UNKNOWN)
-        self._take(name, new, base, modified_ns)
+        self._offer_to_gate(name, new, base, modified_ns)
 
     def offer_again(self, name: str) -> None:
         with contextlib.suppress(BlockingIOError):
             inside = self._inside.entries.get(name)
-            self._take(name, *self._gate.held[name], inside.modified_ns if inside else None)
+            self._offer_to_gate(
+                name, *self._gate.held[name], inside.modified_ns if inside else None
+            )
 
-    def _take(self, name: str, new: State, base: State, modified_ns: int | None) -> None:
+    def _offer_to_gate(self, name: str, new: State, base: State, modified_ns: int | None) -> None:
         outcome = self._gate.offer(name, new, base, modified_ns=modified_ns)
         self._host.record(name, states.real_entry(self._tree, name))
         if roles.git_role(self._tree, name) is Role.CONFIG:
@@ -222,7 +227,7 @@ class Outgoing:
             if not self._tree.entry(name) or not self._remove_folder(name, must=False):
                 return
 
-    def _keep(
+    def _hold_unwritten(
         self, name: str, version: Version | None, store: ContentStore, error: Exception
     ) -> None:
         """Hold a version that could not be written, so that neither side's is lost."""

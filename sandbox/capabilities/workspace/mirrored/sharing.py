@@ -48,8 +48,9 @@ class MirroredSharing:
             for source, copy in copy_paths(spec, site, with_folders=False).items()
         ]
         self._lock = asyncio.Lock()
-        self._began = {True: 0.0, False: 0.0}  # the last sync with, and regardless of, `to_sandbox`
-        self._may_have_changed = False  # inside, since the last sync
+        # When the last sync began: [True] with `to_sandbox`, [False] of any kind.
+        self._began = {True: 0.0, False: 0.0}
+        self._may_have_changed = False  # whether the copy may have changed since the last sync
         self._timer: asyncio.TimerHandle | None = None
         self._took = 0.0
         self._is_closed = False
@@ -138,7 +139,7 @@ class MirroredSharing:
 
 
 def _separate_copies(spec: ContainerSpec, site: Site, root: str) -> list[str]:
-    """The targets to sync. All share one copy on disk, but in scratch each has its own."""
+    """Return the targets to sync. On disk they share one copy; in scratch each has its own."""
     targets = spec.writable[root]
     is_on_disk = os.path.isdir(copy_paths(spec, site, with_folders=True)[root])
     return targets[:1] if is_on_disk else targets

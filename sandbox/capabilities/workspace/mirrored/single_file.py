@@ -33,7 +33,7 @@ class MirroredFile:
             if on_host and inside:
                 self._hold_conflict()
             if not on_host and (mode := os.stat(source).st_mode) & 0o6000:
-                os.chmod(source, mode & 0o1777)  # root's write would leave those bits on
+                os.chmod(source, mode & 0o1777)  # a write by root would keep the set-id bits
             shutil.copyfile(*(self._paths if on_host else (copy, source)))
         self._agreed = self._stamps()
 

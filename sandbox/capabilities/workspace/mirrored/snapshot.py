@@ -9,7 +9,7 @@ from fumehood.capabilities.workspace.host_files.states import is_placeholder
 from fumehood.capabilities.workspace.host_files.writing import TEMPORARY_NAME
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 
-# Git's locks, and files on their way in. Each belongs to a program on its own side.
+# Git's locks and our temporary files. They are not synced: each is in use on its own side.
 _TRANSIENT = re.compile(rf"(?s)(.*/)?(\.git/.*\.lock|{TEMPORARY_NAME})")
 
 

@@ -51,7 +51,7 @@ class Baseline:
                         shutil.copyfileobj(source, copy)
 
     def candidates(self, listing: list[Entry]) -> list[tuple[str, Entry | None, Entry | None]]:
-        """For each path that was touched: its name, its entry now, and the host's at the start."""
+        """Return `(name, entry inside, host's baseline entry)` for each path that may differ."""
         with self._lock:
             return self._candidates(listing)
 
@@ -77,7 +77,7 @@ class Baseline:
         ]
 
     def update(self, paths: Iterable[tuple[str, Entry | None, Entry | None]]) -> None:
-        """Note that these paths are are_equal on both sides, with these entries inside and out."""
+        """Record that these paths now match on both sides, given as `(name, inside, host)`."""
         with self._lock:
             for name, inside, host in paths:
                 for table, entry in ((self.inside, inside), (self.host, host)):

@@ -36,7 +36,7 @@ class ChangeTracker(ChangeOperations):
         is_asked_for: bool,
         sync: Callable[[], Awaitable[None]],
     ) -> None:
-        """A workspace that is written in place is tracked only if that `is_asked_for`."""
+        """A workspace that is written in place is tracked only if `is_asked_for` is set."""
         self._spec, self._site, self._access, self._files = spec, site, access, files
         self._is_asked_for, self._sync = is_asked_for, sync
         self._baseline: Baseline | None = None
@@ -78,7 +78,7 @@ class ChangeTracker(ChangeOperations):
     def _take_baseline(self, is_in_place: bool) -> None:
         special, access = special_paths(self._spec), self._access
         leave_out = special.hidden + (special.mounted if access != "bind" else [])
-        if access == "overlayfs":  # or all that they hold would seem to have been deleted
+        if access == "overlayfs":  # an overlay hides these, so they would seem deleted
             leave_out += host_mounts(special.root)
         self._baseline = baseline = Baseline(special.root, leave_out)
         if is_in_place:

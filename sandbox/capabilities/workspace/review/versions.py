@@ -97,8 +97,8 @@ class ContentStore:
 def compare(
     store: ContentStore, root: str, originals: str | None, candidates: list[Change]
 ) -> tuple[list[Change], list[Change]]:
-    """Split the candidates into those that really differ, and those that were only touched."""
-    changed, touched = list[Change](), list[Change]()
+    """Split the candidates into `(changed, unchanged)` by comparing their content and mode."""
+    changed, unchanged = list[Change](), list[Change]()
     with on_host(), Beneath(root) as tree:
         for change in candidates:
             new = store.fetched.get(change.name)
@@ -112,10 +112,10 @@ def compare(
                 change.old = Version(old)
             if store.are_equal(change.old, change.new):
                 change.expected = old
-                touched.append(change)
+                unchanged.append(change)
             else:
                 changed.append(change)
-    return changed, touched
+    return changed, unchanged
 
 
 def shown(change: Change) -> tuple[Version | None, Version | None]:

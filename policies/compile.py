@@ -20,9 +20,10 @@ from fumehood.policies.spec import (
 
 EMPTY_WORKSPACE = "/workspace"
 IMAGE_HOME = "/root"
-ROOT_STAND_IN = 1000  # the ids inside, when the caller's are root's
+ROOT_STAND_IN = 1000  # the uid and gid inside the sandbox, when the caller is root
 
-# What package managers need. Not SETFCAP: a file's capabilities would hold on the host too.
+# The capabilities that package managers need. SETFCAP is left out, because capabilities set on a
+# file would apply on the host too.
 _ROOT_CAPABILITIES = tuple(
     f"CAP_{name}"
     for name in ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")
@@ -39,7 +40,7 @@ _IMAGES_OWN_GIT_CONFIG = "[include]\n\tpath = /etc/gitconfig\n"
 # No pager or editor may wait for a person.
 _ENV = {
     "LANG": "C.UTF-8",
-    "PYTHONUNBUFFERED": "1",  # output is a pipe: a server's first words must not sit in a buffer
+    "PYTHONUNBUFFERED": "1",  # stdout is a pipe, so Python would otherwise buffer it
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "EDITOR": "true",
@@ -68,7 +69,8 @@ def compile_policy(
     in_home = tuple(Bind(b.source, f"{user.home}/{b.target}", b.writable) for b in facts.in_home)
     shown = (*facts.system.binds, *facts.toolchains.binds, *granted, *in_home)
 
-    secret = {secret.from_env for secret in policy.secrets.values()}  # even if `pass` matches it
+    # These variables are never copied in, even if `environment.pass` matches them.
+    secret = {secret.from_env for secret in policy.secrets.values()}
     guards = Guards(facts, shown)
     git_files = {}
     if _GIT_CONFIG_IN_IMAGE in facts.git_files:
@@ -115,7 +117,7 @@ def _user(
     if home == facts.home or within_any(home, taken):
         home = "/sandbox-home"
     if policy.user == "root":
-        # An image keeps tools and settings there (~/.cargo, ~/.bashrc), and expects to write too.
+        # Prefer /root: images keep tools and settings there (~/.cargo), and expect it writable.
         is_taken = within_any(IMAGE_HOME, taken) or (facts.home == IMAGE_HOME and facts.in_home)
         if image and policy.filesystem.root == "overlay" and not is_taken:
             home = IMAGE_HOME

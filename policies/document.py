@@ -1,4 +1,4 @@
-"""A settings document, from a TOML file or a mapping, that can say where a fault lies."""
+"""Unchecked settings from a TOML file or a mapping, and errors that name the key and line."""
 
 import difflib
 import re
@@ -19,7 +19,7 @@ from fumehood.policies.reading import (
     undecodable,
 )
 
-if TYPE_CHECKING:  # finding the state folder reads a document, and must not load pydantic
+if TYPE_CHECKING:  # this module is used to find the state folder, which must not load pydantic
     from pydantic import BaseModel, ValidationError
 
 MAX_FAULTS_SHOWN = 10
@@ -51,10 +51,10 @@ class Document:
     """Settings that are not checked yet, with all that an error message needs to place a fault."""
 
     data: Mapping[str, Any]
-    name: str  # how a message refers to it
+    name: str  # what error messages call this document
     error: type[FumehoodError]  # the class of its errors
-    text: str = ""  # the file's, if it came from one
-    table: tuple[str, ...] = ()  # where in that file `data` is, if it is only a part
+    text: str = ""  # the file's text; empty for a mapping
+    table: tuple[str, ...] = ()  # the keys that lead to `data`, if it is only part of the file
 
     @classmethod
     def read(cls, path: str, error: type[FumehoodError]) -> "Document":
@@ -99,7 +99,7 @@ class Document:
 
 
 def suggest(word: object, choices: Sequence[str]) -> str:
-    """The end of a message: the nearest of the choices, or else all of them."""
+    """Advice for a misspelt word: the nearest of the choices, or else a list of all of them."""
     nearest = _nearest(word, choices)
     return f'Did you mean "{nearest}"?' if nearest else f"Use one of: {', '.join(choices)}."
 
@@ -119,7 +119,7 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def _lookalike(text: str, cause: ValueError) -> str:
-    """Name a character that a word processor put in, since it looks like the right one."""
+    """Name the non-ASCII character at the error, such as a curly quote, which is hard to spot."""
     if place := re.search(r"at line (\d+), column (\d+)", str(cause)):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not found.isascii():
@@ -149,16 +149,16 @@ def _right_key(location: Location, model: "type[BaseModel]") -> str:
     here = model
     for table in tables:
         here = _keys(here).get(str(table)) or here
-    homes = [name for name, inner in _keys(model).items() if inner and key in _keys(inner)]
-    if homes:
-        return f"It belongs under [{homes[0]}]."
+    owning_tables = [name for name, inner in _keys(model).items() if inner and key in _keys(inner)]
+    if owning_tables:
+        return f"It belongs under [{owning_tables[0]}]."
     if key in _keys(model):
         return "It belongs at the top, above every [table]."
     return suggest(key, list(_keys(here)))
 
 
 def _keys(model: "type[BaseModel]") -> dict[str, Any]:
-    """Each key as it is written, with the model of its table where it is one."""
+    """Map each key's written name to its table's model, or to None for a plain value."""
 
     def table(annotation: object) -> object:
         kinds = (annotation, *get_args(annotation))
@@ -168,7 +168,7 @@ def _keys(model: "type[BaseModel]") -> dict[str, Any]:
 
 
 def _line_of(text: str, keys: Sequence[str]) -> int | None:
-    """The line of the first statement that gives the most of these nested keys."""
+    """The line of the first statement that matches the longest prefix of the key path `keys`."""
     best, best_depth = None, 0
     for line, node in statements(text):
         depth = 0
@@ -180,9 +180,10 @@ def _line_of(text: str, keys: Sequence[str]) -> int | None:
 
 
 def statements(text: str) -> Iterator[tuple[int, Any]]:
-    """Each statement of valid TOML, parsed alone, since tomllib keeps no positions."""
+    """Yield `(line, parsed_statement)` for valid TOML, because tomllib reports no positions."""
     header, pending, start = "", "", 1
-    budget = 4 * MAX_FILE_BYTES  # a long value is parsed again at each line that might end it
+    # Bound the work: a long value is parsed again at each line that might end it.
+    budget = 4 * MAX_FILE_BYTES
     for number, line in enumerate(text.split("\n"), 1):
         continued = bool(pending)
         pending += line + "\n"

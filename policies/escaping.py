@@ -1,4 +1,4 @@
-"""Untrusted text, made safe to show. Nothing is dropped: what could act or hide is escaped.
+"""Makes untrusted text safe to show, by escaping control and invisible characters.
 
 A terminal's output is rendered instead, by `clean` in sandbox/base/text.py.
 """
@@ -21,7 +21,7 @@ def one_line(value: object) -> str:
 
 
 def escape_controls(text: str, keep: str = "\t\n") -> str:
-    """For a file's content, which keeps its lines and every script: escape only what could act."""
+    """For a file's content: escape only control characters, and keep lines and non-ASCII text."""
     return re.sub(_CONTROLS, lambda c: c[0] if c[0] in keep else ascii(c[0])[1:-1], text)
 
 

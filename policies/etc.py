@@ -23,8 +23,8 @@ def made_up_files(user: User, network_files: Mapping[str, str]) -> dict[str, str
         "/etc/hostname": f"{HOSTNAME}\n",
         "/etc/hosts": loopback + network_files.get("/etc/hosts", ""),
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-        # A repository may seem to belong to another user here, and it can harm only the sandbox.
+        # A repository may appear to be another user's here. Trusting it risks only the sandbox.
         "/etc/gitconfig": "[safe]\n\tdirectory = *\n",
     }
-    # The host's files need not have been UTF-8.
+    # Replace any bytes from the host's files that are not UTF-8.
     return {path: text.encode(errors="replace").decode() for path, text in files.items()}

@@ -11,8 +11,8 @@ ZONE_FOLDER = "/usr/share/zoneinfo"
 class TimeZone(NamedTuple):
     """The zone that commands get."""
 
-    name: str  # the value of TZ; empty also for a zone whose name the host does not know
-    rules: bytes = b""  # its file, where programs need one
+    name: str  # the value of TZ; may be empty, as when the host's zone has no known name
+    rules: bytes = b""  # the content of the zone file, if programs need one
 
 
 class System(NamedTuple):
@@ -20,7 +20,7 @@ class System(NamedTuple):
 
     binds: tuple[Bind, ...] = ()
     links: Mapping[str, str] = {}
-    network_files: Mapping[str, str] = {}  # for an open network
+    network_files: Mapping[str, str] = {}  # path -> content; used with an open network
 
 
 class Toolchains(NamedTuple):
@@ -36,16 +36,16 @@ class HostFacts(NamedTuple):
     machine: str
     uid: int
     gid: int
-    home: str  # the caller's
-    environ: Mapping[str, str] = {}  # those that the policy passes
+    home: str  # the caller's home
+    environ: Mapping[str, str] = {}  # the caller's variables that the policy passes in
     system: System = System()
     toolchains: Toolchains = Toolchains()
     workspace: str | None = None
     binds: tuple[Bind, ...] = ()  # filesystem.read and .write, and a worktree's git folder
-    in_home: tuple[Bind, ...] = ()  # those written `~/...`, with a target relative to a home
-    homes: tuple[str, ...] = ()  # to be hidden where a wider folder would show them
+    in_home: tuple[Bind, ...] = ()  # paths written as `~/...`; targets are relative to the home
+    homes: tuple[str, ...] = ()  # home folders, hidden if a parent folder is mounted
     hidden: tuple[str, ...] = ()  # to be hidden with all that lies under them
-    stand_ins: Mapping[str, StandIn] = {}  # at or under hidden paths
-    git_files: Mapping[str, str] = {}  # git's settings, by path inside
+    stand_ins: Mapping[str, StandIn] = {}  # shown in place of files at or under hidden paths
+    git_files: Mapping[str, str] = {}  # git's settings: path inside -> content
     sharing: Sharing = Sharing()
     time_zone: TimeZone | None = None

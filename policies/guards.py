@@ -24,13 +24,15 @@ class Guards:
         self._binds = {bind.target: bind for bind in shown}
         sources = {bind.source for bind in shown}
         homes = (home for home in facts.homes if home not in sources)
-        wholly = {bind.target for bind in shown if within_any(bind.source, facts.hidden)}
-        self._hidden = wholly | set(self._inside((*facts.hidden, *homes)))
+        hidden_binds = {bind.target for bind in shown if within_any(bind.source, facts.hidden)}
+        self._hidden = hidden_binds | set(self._inside((*facts.hidden, *homes)))
         tops = sorted(path for path in self._hidden if not self._covered(path, self._hidden))
         # A home with something shown inside it cannot be covered up, so scratch replaces it.
-        holding = {folder for path in self._binds.keys() - wholly for folder in between("", path)}
-        self.emptied = tuple(path for path in tops if path in holding)
-        self.hidden = tuple(path for path in tops if path not in holding)
+        bind_parents = {
+            folder for path in self._binds.keys() - hidden_binds for folder in between("", path)
+        }
+        self.emptied = tuple(path for path in tops if path in bind_parents)
+        self.hidden = tuple(path for path in tops if path not in bind_parents)
         self.stand_ins = {
             path: stand_in
             for host_path, stand_in in facts.stand_ins.items()
@@ -39,17 +41,17 @@ class Guards:
         }
 
     def _inside(self, host_paths: Iterable[str]) -> Iterator[str]:
-        """Every place where these host paths appear."""
+        """Yield each path inside the sandbox at which one of these host paths appears."""
         for path in host_paths:
             for bind in self._shown:
                 if path.startswith(bind.source) and within(path, bind.source):  # the first is quick
                     yield bind.target + path.removeprefix(bind.source)
 
-    def _holder(self, path: str) -> Bind | None:
+    def _enclosing_bind(self, path: str) -> Bind | None:
         return next((self._binds[f] for f in between("", path)[::-1] if f in self._binds), None)
 
     def _covered(self, path: str, guards: set[str]) -> bool:
-        """Whether one of the guards lies over a path, with no bind in between."""
-        holder = self._holder(path)
+        """Whether one of `guards` is a parent of `path`, with no bind mounted in between."""
+        holder = self._enclosing_bind(path)
         above = [holder.target, *between(holder.target, path)] if holder else []
         return not guards.isdisjoint(above)

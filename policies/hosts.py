@@ -16,7 +16,7 @@ _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 _NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")  # resolvers read 0x7f.1 as an address
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
-# `is_global` passes these, in some versions of Python or in all. The last is Azure's agent.
+# Non-public ranges that `is_global` accepts in some or all Pythons. The last is Azure's agent.
 _SPECIAL = tuple(
     ipaddress.ip_network(network)
     for network in ("192.0.0.0/24", "192.88.99.0/24", "2002::/16", "3fff::/20", "168.63.129.16/32")
@@ -66,7 +66,7 @@ class HostRule(NamedTuple):
             ) from None
 
     def covers(self, other: "HostRule") -> bool:
-        """Whether it matches all that the other does."""
+        """Whether this rule matches every destination that `other` matches."""
         return _holds(self.hosts, other.hosts) and all(port in self.ports for port in other.ports)
 
     def overlaps(self, other: "HostRule") -> bool:
@@ -91,7 +91,10 @@ class HostList:
         return any(_holds(hosts, name) for hosts in patterns)
 
     def dialable(self, addresses: Sequence[Address], port: int) -> list[Address]:
-        """The addresses of an allowed name to use: all if all are public, else only listed ones."""
+        """Filter the addresses that an allowed name resolved to.
+
+        If any is not public, keep only those that the list names itself.
+        """
         if all(map(is_public, addresses)):
             return list(addresses)
         return [address for address in addresses if Destination(str(address), port) in self]
@@ -116,7 +119,7 @@ def as_address(host: str) -> Address | None:
 
 
 def normal_host(host: str) -> str:
-    """The one spelling of a name or address. Raises ValueError."""
+    """Return the canonical form of a name or address. Raises ValueError."""
     if "%" not in host and (address := as_address(host)) is not None:
         return str(address)
     if not host.isascii():

@@ -1,4 +1,4 @@
-"""Follow a policy's `extends` chain, and lay each file over the one before."""
+"""Follows a policy's `extends` chain, and merges each file into the policy that it extends."""
 
 import dataclasses
 import functools
@@ -30,14 +30,14 @@ MAX_CHAIN = 16
 class _Chain(NamedTuple):
     """The layers so far, merged."""
 
-    values: Mapping[str, Any]  # shared, so never changed in place
+    values: Mapping[str, Any]  # may be cached, so never change it in place
     sources: tuple[PolicyFile, ...] = ()
 
 
 def load(source: str | os.PathLike[str]) -> ResolvedPolicy:
     """Read a preset or a file. A preset's name means the preset, whatever files exist."""
     if isinstance(source, str) and source in PRESETS:
-        preset = _resolved_preset(source)  # shared, so the caller gets its own dicts
+        preset = _resolved_preset(source)  # cached, so its dicts are copied below
         environment = preset.environment._replace(set=dict(preset.environment.set))
         return dataclasses.replace(preset, environment=environment, secrets=dict(preset.secrets))
     if not isinstance(source, str | os.PathLike):
@@ -54,16 +54,16 @@ def _resolved_preset(name: str) -> ResolvedPolicy:
 
 
 def resolve(document: Document, folder: str = "") -> ResolvedPolicy:
-    """Lay a document over what it extends. A relative `extends` starts from `folder`."""
+    """Merge a document into the policy that it extends. A relative `extends` starts at `folder`."""
     return _finished(_follow(document, folder, ()))
 
 
 def extend(base: ResolvedPolicy, document: Document) -> ResolvedPolicy:
-    """Lay a document that has no `extends` over a policy."""
+    """Merge a document that has no `extends` into `base`."""
     layer = _checked(document)
     if "extends" in layer:
         raise document.fault(["extends"], "overrides already extend a policy; leave this out")
-    return _finished(_lay(_Chain(values_of(base), base.sources), layer, document))
+    return _finished(_merge_layer(_Chain(values_of(base), base.sources), layer, document))
 
 
 def _finished(chain: _Chain) -> ResolvedPolicy:
@@ -86,7 +86,7 @@ def _follow(document: Document, folder: str, visited: tuple[str, ...]) -> _Chain
         raise document.fault(["extends"], f"over {MAX_CHAIN} files extend each other; merge some")
     else:
         base = _load_file(path, visited)
-    return _lay(base, layer, document)
+    return _merge_layer(base, layer, document)
 
 
 @functools.cache
@@ -99,7 +99,7 @@ def _load_file(path: str, visited: tuple[str, ...]) -> _Chain:
     real = os.path.realpath(path)
     document = Document.read(path, PolicyError)
     if not document.data:
-        # More likely a failed write than a wish for the default, which may be looser.
+        # An empty file is probably a failed write, and the default policy may be looser.
         raise PolicyError(f'{path} sets nothing. For the default, write extends = "baseline".')
     chain = _follow(document, os.path.dirname(real), (*visited, real))
     absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
@@ -147,7 +147,7 @@ def _checker(hint: Any) -> object:
     return get_args(hint)[1] if get_origin(hint) is Annotated else hint
 
 
-def _lay(base: _Chain, layer: Mapping[str, Any], document: Document) -> _Chain:
+def _merge_layer(base: _Chain, layer: Mapping[str, Any], document: Document) -> _Chain:
     """Merge one layer, with the rules that keep it from loosening its base by accident."""
 
     def both(table: str, key: str) -> tuple[Any, Any]:
@@ -183,7 +183,10 @@ def _lay(base: _Chain, layer: Mapping[str, Any], document: Document) -> _Chain:
 def _timeouts(
     merged: Mapping[str, Any], own: Mapping[str, Any], document: Document
 ) -> dict[str, float | None]:
-    """The timeout and its ceiling, once a layer that sets the limits `own` has been merged."""
+    """Keep `timeout` and `max_timeout` consistent after a layer has set the limits in `own`.
+
+    Return the limits to change.
+    """
     timeout = merged.get("timeout", LimitsPolicy().timeout)
     if "max_timeout" not in own:
         return {"max_timeout": timeout} if "timeout" in own else {}
@@ -200,7 +203,7 @@ def _timeouts(
 def _merged(
     base: Mapping[str, Any], layer: Mapping[str, Any], document: Document, at: tuple[str, ...]
 ) -> dict[str, Any]:
-    """Single values replace; lists and tables add."""
+    """Merge two tables. A single value replaces the base's; lists and tables are combined."""
     merged = dict(base)
     for key, value in layer.items():
         if isinstance(value, dict):

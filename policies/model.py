@@ -136,7 +136,7 @@ class Policy(ResolvedPolicy):
 
 
 def as_policy(resolved: ResolvedPolicy) -> Policy:
-    """The same decisions as a `Policy`, with no second check."""
+    """Convert a resolved policy to a `Policy`, without validating it again."""
     return _as(Policy, resolved)
 
 

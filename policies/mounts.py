@@ -18,7 +18,8 @@ CGROUP_FOLDER = "/sys/fs/cgroup"
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _SCRATCH_BYTES_PER_FILE = 1024
 
-# A "bind" is read-only, and the broker writes. A "copy" lies in scratch, a "disk copy" on the host.
+# A "bind" is mounted read-only, and the broker makes any writes. A "copy" is in scratch, and a
+# "disk copy" is on the host's disk.
 WorkspaceAccess = Literal["none", "bind", "overlayfs", "copy", "disk copy"]
 
 
@@ -93,9 +94,9 @@ class Devices(NamedTuple):
 
 
 class CgroupV1(NamedTuple):
-    controllers: tuple[str, ...]  # those of its hierarchy
+    controllers: tuple[str, ...]  # the controllers of this cgroup's hierarchy
     source: str
-    is_own: bool  # if not, it is the caller's, and is covered so that only its mount entry shows
+    is_own: bool  # False for the caller's cgroup, which is covered: only its mount entry shows
 
 
 class CgroupsV1(NamedTuple):
@@ -123,7 +124,7 @@ class EmptyRoot(NamedTuple):
 
 
 class ImageRoot(NamedTuple):
-    """An unpacked image under overlayfs, with `files` laid over it. Writes go to scratch."""
+    """An unpacked image under overlayfs, with `files` added on top. Writes go to scratch."""
 
     source: str
     files: Mapping[str, str]
@@ -144,7 +145,7 @@ class MountPlan(NamedTuple):
     masks: tuple[Mask, ...]
     masked_kernel_paths: tuple[str, ...]
     read_only_kernel_paths: tuple[str, ...]
-    scratch_bytes: int | None  # for all that is kept in memory together
+    scratch_bytes: int | None  # one limit for all in-memory mounts together
     workspace_access: WorkspaceAccess
 
     def mount_at(self, path: str) -> Mount | None:
@@ -158,11 +159,11 @@ class Placement(NamedTuple):
     root: Root = EngineRoot()
     system_mounts: tuple[Mount, ...] = ()  # /proc, /sys, /dev and the guest
     root_folders: tuple[Bind, ...] = ()  # the host's system folders and toolchains
-    overlaid: frozenset[str] = frozenset()  # the targets of the root folders that take writes
-    # The host paths that are replaced by a copy: where that lies on disk, or None for scratch.
+    overlaid: frozenset[str] = frozenset()  # the targets of the root folders that are writable
+    # Host path -> the location of its private copy on disk, or None for a copy in scratch.
     copies: Mapping[str, str | None] = {}
-    id_mapped: Mapping[str, IdMaps] = {}  # by source
-    stand_ins: Mapping[str, str] = {}  # by hidden path
+    id_mapped: Mapping[str, IdMaps] = {}  # host path -> the ID maps of its mount
+    stand_ins: Mapping[str, str] = {}  # hidden path -> the host file to show there
 
 
 def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:

@@ -28,7 +28,7 @@ class FirstProcess:
 def to_config(
     spec: ContainerSpec, plan: MountPlan, first: FirstProcess, root: str, more: Iterable[Json] = ()
 ) -> Json:
-    """The config for a file tree that is already built at `root`, but for the kernel's mounts.
+    """Return the config for the file tree at `root`, which lacks only the kernel's mounts.
 
     `more` are further mounts for the runtime to make. The config has no resources, because the
     runtime is started inside the sandbox's cgroups. It has no variables, because the guest gets

@@ -6,7 +6,7 @@ from fumehood.policies.errors import PolicyError
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 from fumehood.policies.units import format_duration
 
-# A policy as an earlier release resolved it, what has changed since, and how to undo that.
+# (the policy as an earlier release resolved it, what has changed since, how to undo the change)
 _Earlier = tuple[ResolvedPolicy, str, str]
 
 
@@ -30,7 +30,7 @@ _PRESET_CHANGES: tuple[Callable[[ResolvedPolicy], _Earlier | None], ...] = (
 
 
 def require_digest(pinned: str | None, policy: ResolvedPolicy, *also: ResolvedPolicy) -> None:
-    """Raise PolicyError unless nothing is pinned, or the digest of one of these policies is."""
+    """Raise PolicyError if a digest is pinned and none of these policies has it."""
     policies = (policy, *also)
     if pinned is None or any(each.digest == pinned for each in policies):
         return

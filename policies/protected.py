@@ -20,11 +20,12 @@ PARTS = {
     ".gemini": ("settings.json",),
     ".github": ("actions", "workflows"),
 }
-# In a git folder, and in those of its submodules and linked worktrees.
+# The protected names in a git folder, and in those of its submodules and linked worktrees.
 GIT_CONFIGS = frozenset({"config", "config.worktree"})
 GIT_PARTS = GIT_CONFIGS | {"commondir", "gitdir", "hooks"}
-GIT_SHAPE = frozenset({"head", "objects", "refs", "commondir", "worktrees"})  # make a folder git's
-# Packages ship editor settings, and nobody opens an editor there. Git still looks.
+# The entries by which git recognises a folder as a git folder.
+GIT_SHAPE = frozenset({"head", "objects", "refs", "commondir", "worktrees"})
+# Packages ship editor settings that nobody opens, so only git's files are protected in these.
 PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages"})
 
 _PART_PATTERNS = {
@@ -50,7 +51,7 @@ def is_protected(relative_path: str | os.PathLike[str]) -> bool:
 
 
 def context_of(root: str) -> str:
-    """The name that a shared folder's entries count as lying in, or "" if it does not matter."""
+    """The special folder (".git" or a key of PARTS) that `root`'s entries count as in, or ""."""
     folded = root.casefold()
     if folded.endswith("/.git") or "/.git/" in folded:
         return ".git"

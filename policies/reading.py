@@ -1,4 +1,4 @@
-"""Reads a file that a user named, without hanging on it or taking in more than a bound."""
+"""Reads a file that a user named, with a size limit and without hanging on a pipe."""
 
 import errno
 import io
@@ -6,7 +6,7 @@ import json
 import os
 import stat
 
-MAX_FILE_BYTES = 256 * 1024  # of a policy or config file: a hundred times a long policy
+MAX_FILE_BYTES = 256 * 1024  # for a policy or config file; about 100 times a long policy
 
 
 class TooLargeError(OSError):
@@ -18,10 +18,9 @@ class NotRegularError(OSError):
 
 
 def read_bounded(source: str | int, limit: int, *, regular_only: bool = False) -> bytes:
-    """All of a path, or of a descriptor, which stays open. Every failure is an OSError.
+    """Read all of a path or a descriptor.
 
-    A pipe is read to its end, and one with no writer is empty. `regular_only` refuses pipes and
-    the like, and a path whose last part is a link.
+    The descriptor stays open, and every failure is an OSError.
     """
     descriptor = os.dup(source) if isinstance(source, int) else _open(source, regular_only)
     try:

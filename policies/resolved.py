@@ -1,4 +1,4 @@
-"""A policy as plain, frozen data: checked, and with its `extends` chain laid out.
+"""A policy as plain, frozen data: validated, and with its `extends` chain merged.
 
 This is the form that the compiler, the holder and the keeper get. It needs no pydantic.
 """
@@ -109,7 +109,10 @@ def policy_from(values: Mapping[str, Any], sources: tuple[PolicyFile, ...] = ())
 
 
 def redacted(policy: ResolvedPolicy) -> dict[str, Any]:
-    """As `to_dict`, for storing: the values of `environment.set` may be tokens, so they go."""
+    """Like `to_dict`, for storing.
+
+    The values of `environment.set` may be tokens, so they are redacted.
+    """
     keys = policy.to_dict()
     keys["environment"]["set"] = dict.fromkeys(policy.environment.set, REDACTED)
     return keys
@@ -139,7 +142,7 @@ def _plain(value: Any, sequence: type) -> Any:
 
 
 def _without_defaults(value: Any) -> Any:
-    """What a digest covers of a value."""
+    """Drop the fields that have their default value, which the digest must not cover."""
     if isinstance(value, dict):
         return {name: _without_defaults(item) for name, item in value.items()}
     if not hasattr(value, "_fields"):

@@ -20,7 +20,7 @@ _EPERM, _ENOSYS, _EAFNOSUPPORT = 1, 38, 97
 _NEW_NAMESPACE = 0x7E020000
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _FAMILIES = (1, 2, 10, 16)  # Unix, IPv4, IPv6, netlink
-_LOW_32 = 0xFFFFFFFF  # the kernel ignores the rest of an int argument, so a test must too
+_LOW_32 = 0xFFFFFFFF  # the kernel ignores an int argument's high bits, so the filter must too
 _PERSONALITIES = (0, 0x8, 0x20000, 0x20008, 0x40000, _LOW_32)  # 0x40000: debuggers' "no ASLR"
 
 
@@ -36,7 +36,8 @@ def profile(machine: str) -> Mapping[str, Any]:
         _allow(["clone"], _masked(0, _NEW_NAMESPACE, 0)),
         *(_deny(["clone"], test) for test in _any_bit(0, _NEW_NAMESPACE)),
         *_all_but("ioctl", 1, (_TIOCSTI, _TIOCLINUX)),
-        *_all_but("prlimit64", 0, (1,)),  # lowering the guest's limits would stop it
+        # Deny it on PID 1: lowering the guest's limits would stop it.
+        *_all_but("prlimit64", 0, (1,)),
         *(_allow(["personality"], _masked(0, _LOW_32, value)) for value in _PERSONALITIES),
         *_socket_rules(),
     ]
@@ -57,7 +58,10 @@ def _socket_rules() -> Iterator[Rule]:
 
 
 def _all_but(name: str, index: int, values: Sequence[int]) -> Iterator[Rule]:
-    """OCI has no masked "not equal", so allow every run of leading bits that no value has."""
+    """Allow a call unless its argument number `index` is one of `values`.
+
+    OCI has no masked "not equal", so this allows each bit prefix that none of the values has.
+    """
     for bit in reversed(range(32)):
         mask = _LOW_32 >> bit << bit
         taken = {value & mask for value in values}

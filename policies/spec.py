@@ -8,7 +8,7 @@ from fumehood.policies.paths import within_any
 
 WorkspaceMode = Literal["read-write", "read-only", "overlay"]
 
-OWN_FOLDER = "/dev/shm/.fumehood"  # scratch in every sandbox, and unlike /tmp nobody clears it
+OWN_FOLDER = "/dev/shm/.fumehood"  # writable in every sandbox, and unlike /tmp nobody clears it
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class HostRoot:
     system: tuple[Bind, ...]  # /usr, chosen parts of /etc: readable by every user of the host
     toolchains: tuple[Bind, ...]  # may lie under the caller's home, readable by the caller alone
     links: Mapping[str, str]  # path inside -> link text, such as /bin -> usr/bin
-    files: Mapping[str, str]  # path inside -> content: the made-up /etc
+    files: Mapping[str, str]  # path inside -> content, for the generated /etc
     env: Mapping[str, str]  # stands in for an image's Env: PATH, and what toolchains need
 
 
@@ -35,7 +35,7 @@ class HostRoot:
 class Workspace:
     path: str  # the same on the host and inside
     mode: WorkspaceMode
-    copied: bool = False  # an overlay is to be made by copying, even where one can be mounted
+    copied: bool = False  # make the overlay by copying, even where overlayfs is available
 
 
 class StandIn(NamedTuple):
@@ -49,13 +49,13 @@ class StandIn(NamedTuple):
 class Sharing:
     """What the holder must know to guard the writable host folders. Paths are the host's."""
 
-    protected: tuple[str, ...] = ()  # whatever their names: the policy's own files, and the like
-    lifted: tuple[str, ...] = ()  # named in filesystem.write
+    protected: tuple[str, ...] = ()  # extra protected paths, such as the policy's own files
+    lifted: tuple[str, ...] = ()  # paths that filesystem.write exempts from protection
     hooks: tuple[str, ...] = ()  # the caller's own core.hooksPath
     git_configs: tuple[str, ...] = ()
-    has_tokens: bool = False  # one of those holds a token
-    unseen_repository: str | None = None  # it holds the workspace, but is not shown
-    warnings: tuple[str, ...] = ()  # for the person, at the start
+    has_tokens: bool = False  # one of `git_configs` contains a token
+    unseen_repository: str | None = None  # a repository around the workspace that is not mounted
+    warnings: tuple[str, ...] = ()  # shown to the user when the sandbox starts
 
 
 @dataclass(frozen=True)
@@ -93,10 +93,11 @@ class ContainerSpec:
     limits: Limits
     hostname: str
     cwd: str
-    env: Mapping[str, str]  # laid over the root's own variables
+    env: Mapping[str, str]  # overrides the variables of the image or host root
     optional: frozenset[str]  # controls that are reported, not refused, when not enforced
     stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # at or under hidden paths
-    git_files: Mapping[str, str] = field(default_factory=dict)  # to be written in an image
+    # Git's settings for a sandbox with an image: path inside -> content.
+    git_files: Mapping[str, str] = field(default_factory=dict)
     sharing: Sharing = Sharing()
 
     @property
@@ -127,6 +128,9 @@ class ContainerSpec:
 
     @property
     def guards_reads(self) -> bool:
-        """Whether a save on the host could lift the mount that hides a secret."""
+        """Whether the broker must check reads too.
+
+        Saving a file on the host can remove the mount that hides a secret in it.
+        """
         targets = [bind.target for bind in self.shown]
         return self.sharing.has_tokens or any(within_any(path, targets) for path in self.hidden)

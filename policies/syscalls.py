@@ -55,7 +55,7 @@ _ALLOWED = {
     "system": "getrandom sysinfo uname",
 }
 
-# Calls in neither list seem not to exist. These say "not permitted", which explains more.
+# These fail with EPERM, which is clearer than the ENOSYS that unlisted calls get.
 _FORBIDDEN = {
     "mounts and namespaces": """
         chroot fsconfig fsmount fsopen fspick mount mount_setattr move_mount open_tree pivot_root

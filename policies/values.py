@@ -38,7 +38,8 @@ def _entry(value: str) -> str:
 
 
 def _pattern(value: str) -> str:
-    from pathspec import GitIgnoreSpec  # noqa: PLC0415 - slow to load, and few policies need it
+    # Imported late: pathspec is slow to load, and few policies need it.
+    from pathspec import GitIgnoreSpec  # noqa: PLC0415
 
     try:
         (pattern,) = GitIgnoreSpec.from_lines([value]).patterns

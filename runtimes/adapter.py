@@ -19,7 +19,7 @@ SYNC_SECONDS = 1  # the least time between two updates of a private copy while a
 
 
 class Cause(NamedTuple):
-    """Why something failed, and what mends it."""
+    """Why something failed, and how to fix it."""
 
     detail: str
     fix: str = ""
@@ -48,7 +48,7 @@ class Site:
 
     @cached_property
     def folder(self) -> Path:
-        """The sandbox's folder. It may exist already, and goes when the container is destroyed."""
+        """The sandbox's folder. It may exist already, and is removed with the container."""
         return self.state_dir / "sandboxes" / self.sandbox_id
 
     def make_folder(self) -> None:
@@ -73,7 +73,7 @@ class MountError(OSError):
 class Broker(Protocol):
     """The process that makes a sandbox's writes to host folders. See broker/questions.py."""
 
-    channel: socket.socket  # its questions, and the holder's answers
+    channel: socket.socket  # carries the broker's questions and the holder's answers
     counters: mmap.mmap
     shadows: str  # the folder for the sandbox's own versions of guarded files
     view: str  # the sandbox's root, as the host can reach it
@@ -92,12 +92,13 @@ class Container(Protocol):
     cwd: str
     image_digest: str | None  # of the image that runs; None for the host's system folders
     workspace_access: WorkspaceAccess
-    broker: Broker | None  # without one, each writable host path is shown by a copy
+    broker: Broker | None  # if None, each writable host path is a private copy
     # The process limit, where RLIMIT_NPROC counts this sandbox's processes and no others.
     # The guest then keeps commands just below it, so that it can always start one more.
     own_process_limit: int | None
     needs_heartbeat: bool  # the stream may stay open after the host program has died
-    resources: contextlib.ExitStack  # what the container has to itself; `destroy` closes it last
+    # Resources that this container owns; `destroy` closes them last.
+    resources: contextlib.ExitStack
 
     def oom_kills(self) -> int | None:
         """How many processes the memory limit has killed. Takes microseconds."""

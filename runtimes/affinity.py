@@ -1,8 +1,8 @@
 """Chooses the CPUs of a sandbox that has a CPU limit.
 
 `nproc`, Node and most thread pools count the CPUs that they may run on, and ignore a cgroup's
-quota. So the guest keeps to as many CPUs as the limit needs. The quota is still the limit: a
-command may widen its affinity again.
+quota. So the guest sets its affinity to as many CPUs as the limit needs. The quota is still the
+limit: a command may widen its affinity again.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ class CpuRange(NamedTuple):
 
 
 def choose_cpus(limit: float | None, site: Site, resources: contextlib.ExitStack) -> CpuRange:
-    """Take the lowest free range until `held` is closed, so that sandboxes spread over the CPUs."""
+    """Claim the lowest free range until `resources` is closed, to spread sandboxes over CPUs."""
     if limit is None or limit >= _MAX_CPUS:
         return CpuRange(0, 0)
     size, folder = math.ceil(limit), site.state_dir / "cache"
@@ -36,6 +36,6 @@ def choose_cpus(limit: float | None, site: Site, resources: contextlib.ExitStack
         first = claim(folder / _CLAIMS_FILE, itertools.count(), resources, size) or 0
     except OSError:  # such as a full disk; the spread is only a matter of speed
         first = int(site.sandbox_id[:4], 16)
-    # Other state folders and other machines may share the CPUs, so each starts at another.
+    # Other state folders and machines may share these CPUs, so each gets its own offset.
     origin = zlib.crc32(os.fsencode(f"{os.uname().nodename}{site.state_dir}")) % _MAX_CPUS
     return CpuRange(origin + first, size)

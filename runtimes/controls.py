@@ -31,7 +31,7 @@ _MIRRORED = (
 
 
 class HostUser(NamedTuple):
-    """Who commands are outside the sandbox."""
+    """The user that commands run as, seen from outside the sandbox."""
 
     uid: int
     where: str  # such as "on the host"
@@ -44,7 +44,7 @@ class Reading(NamedTuple):
 
     amount: float
     how: str
-    fix: str = "check the runtime's own settings"  # used if it is above the policy's
+    fix: str = "check the runtime's own settings"  # shown if `amount` is above the policy's limit
 
 
 class Evidence(NamedTuple):
@@ -53,13 +53,13 @@ class Evidence(NamedTuple):
     user: HostUser
     workspace_access: WorkspaceAccess
     limits: Mapping[str, Reading | Cause]  # by control; a cause says why there is no limit
-    network: str = OWN_NETWORK  # what closes it
+    network: str = OWN_NETWORK  # how the network is cut off, in words
     other_seccomp: str | None = None  # the filter that is used in place of the spec's
     is_brokered: bool = False
     root_writes_go_to: str | None = None  # None for scratch, where its limit counts them
     needs_image: bool = False
     faults: Mapping[str, Cause] = {}  # by control: why it does not hold
-    notes: Mapping[str, str] = {}  # added to a control that holds
+    notes: Mapping[str, str] = {}  # by control: text to add to its detail if it holds
 
 
 def judge(spec: ContainerSpec, evidence: Evidence) -> EnforcementReport:

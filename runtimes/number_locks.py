@@ -18,7 +18,7 @@ from pathlib import Path
 @dataclass
 class _LockFile:
     descriptor: int
-    taken: set[int] = field(default_factory=set)  # by this program
+    taken: set[int] = field(default_factory=set)  # the numbers that this program holds
 
 
 _files: dict[Path, _LockFile] = {}
@@ -28,10 +28,10 @@ _lock = threading.Lock()
 def claim(
     path: Path, candidates: Iterable[int], resources: contextlib.ExitStack, count: int = 1
 ) -> int | None:
-    """Take `count` numbers in a row until `held` is closed.
+    """Claim `count` consecutive numbers until `resources` is closed.
 
-    Returns the first candidate from which that many were free, or None if there is none.
-    Raises OSError if the file cannot be used.
+    Returns the first candidate from which that many were free, or None if there is none. Raises
+    OSError if the file cannot be used.
     """
     with _lock:
         if path not in _files:
@@ -48,7 +48,7 @@ def claim(
 
 def _release(path: Path, file: _LockFile, first: int, count: int) -> None:
     with _lock:
-        if _files.get(path) is file:  # in a forked child it is not, and the claim is the parent's
+        if _files.get(path) is file:  # false in a forked child, which does not own the claim
             fcntl.lockf(file.descriptor, fcntl.LOCK_UN, count, first)
             file.taken.difference_update(range(first, first + count))
             _close_if_unused(path)

@@ -26,7 +26,7 @@ class Registration(NamedTuple):
     # store. Any other is an engine, which always runs an image and keeps images itself.
     is_local: bool
     in_auto: bool = False  # `auto` tries these, in the order of the table
-    is_shared: bool = False  # others use it, or it costs money: `doctor` tries it only if chosen
+    is_shared: bool = False  # shared or paid for, so `doctor` tries it only if chosen
 
 
 RUNTIMES = {
@@ -52,7 +52,7 @@ AUTO_ORDER = tuple(
 
 _RUNTIME_FILE = "runtime"  # in a site's folder; the local runtimes share one record instead
 
-# Runtimes that failed where another then started. `auto` tries them last from then on.
+# Runtimes that failed in a start where another one succeeded. `auto` now tries them last.
 _passed_over: set[str] = set()
 
 
@@ -83,13 +83,14 @@ def clear(site: Site) -> None:
     elif name:
         raise StateError(f"it ran on {name!r}, which this fumehood lacks. Fix: upgrade fumehood")
     elif sys.platform == "linux":
-        named(LOCAL_RUNTIMES[0]).clear(site)  # they all clear alike
+        named(LOCAL_RUNTIMES[0]).clear(site)  # all local runtimes share this code
     shutil.rmtree(site.folder, ignore_errors=True)
 
 
 def sweep_engines(state_dir: Path) -> list[str]:
     """Remove what was left in an engine because it was down. Returns those sandboxes' ids."""
-    from fumehood.runtimes.docker import leftovers  # noqa: PLC0415 (the Docker SDK is slow to load)
+    # Imported late: the Docker SDK is slow to load.
+    from fumehood.runtimes.docker import leftovers  # noqa: PLC0415
 
     return leftovers.sweep_returned(state_dir)
 

@@ -1,4 +1,4 @@
-"""Apply the rules to subjects. A finding's text is safe to print, whoever wrote the file."""
+"""Applies the rules to subjects. A finding's text is escaped, so it is safe to print."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""What a new version allows that the old one did not. In doubt, a change counts as loosening."""
+"""Finds what a new version of a file allows that the old one did not.
+
+A doubtful change is reported as loosening.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -19,7 +22,7 @@ _Stated = tuple[Kind, str]
 _SAME = None
 _host = functools.cache(HostRule.parse)
 
-# What else implies a fact: a kind, with the same value or a given one.
+# For each kind of fact, the (kind, value) pairs that imply it. _SAME means the fact's own value.
 _IMPLIED_BY: dict[Kind, tuple[tuple[Kind, str | None], ...]] = {
     Grant.READS: ((Grant.WRITES, _SAME),),
     Grant.READS_WORKSPACE: ((Grant.DRAFTS_WORKSPACE, ""), (Grant.WRITES_WORKSPACE, "")),
@@ -61,7 +64,7 @@ def _new_grants(old: Subject, new: Subject) -> Iterator[Finding]:
     for fact in new.facts:
         if fact.kind is Grant.UNDECIDED:
             yield Finding.of(UNDECIDED, new, fact.place, str(fact))
-        elif isinstance(fact.kind, Grant) and not _follows(fact, had):
+        elif isinstance(fact.kind, Grant) and not _is_implied(fact, had):
             severities = [LOOSENED_ACCESS.severity, *(rule.severity for rule in broken_by(fact))]
             worst = max(severities, key=SEVERITIES.index)
             yield Finding.of(LOOSENED_ACCESS, new, fact.place, f"now {fact}", worst)
@@ -70,9 +73,9 @@ def _new_grants(old: Subject, new: Subject) -> Iterator[Finding]:
 def _lost_guards(old: Subject, new: Subject) -> Iterator[Finding]:
     has = _stated(new)
     for fact in old.facts:
-        if isinstance(fact.kind, Guard) and not _follows(fact, has):
+        if isinstance(fact.kind, Guard) and not _is_implied(fact, has):
             yield Finding.of(LOOSENED_GUARD, new, new.place, f"no longer {fact}")
-    # Of gitignore patterns the last one wins, so an exception grows by moving down.
+    # The last matching gitignore pattern wins, so a "!" pattern that moves down uncovers more.
     was, now = ({fact[:2]: at for at, fact in enumerate(side.facts)} for side in (old, new))
     kept = [stated for stated in now if stated in was]
     latest = -1
@@ -99,7 +102,7 @@ def _stated(subject: Subject) -> set[_Stated]:
     return {(fact.kind, fact.value) for fact in subject.facts}
 
 
-def _follows(fact: Fact, stated: set[_Stated]) -> bool:
+def _is_implied(fact: Fact, stated: set[_Stated]) -> bool:
     ways = [(fact.kind, _SAME), *_IMPLIED_BY.get(fact.kind, ())]
     if any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways):
         return True

@@ -1,4 +1,4 @@
-"""What every format is read into: subjects, and facts about what each may do."""
+"""The model that every format is read into: subjects, and facts about what each may do."""
 
 from dataclasses import dataclass, field
 from enum import Enum, unique
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 @unique
 class Grant(Enum):
-    """Something allowed, or a control left off. A change that adds one loosens."""
+    """A permission, or a control that is off. Adding one loosens the sandbox."""
 
     PRIVILEGED = "is privileged"
     HOST_PROCESS = "is a Windows host process"
@@ -62,7 +62,7 @@ class Grant(Enum):
 
 @unique
 class Guard(Enum):
-    """Something taken away. A change that removes one loosens."""
+    """A restriction. Removing one loosens the sandbox."""
 
     HIDES = "hides {}"
     PROTECTS = "keeps {} read-only"
@@ -85,7 +85,7 @@ Kind = Grant | Guard | Mistake
 
 @unique
 class Limit(Enum):
-    """A number. A change that raises one loosens."""
+    """A numeric limit. Raising one loosens the sandbox."""
 
     MEMORY = "memory"
     CPUS = "cpus"
@@ -143,4 +143,4 @@ class Source:
 
     name: str
     subjects: list[Subject]
-    digest: str | None = None  # of a fumehood policy
+    digest: str | None = None  # set only for a fumehood policy

@@ -1,4 +1,7 @@
-"""YAML and JSON text to nodes, within bounds. An alias is counted in full but never copied."""
+"""Parses YAML and JSON into nodes, with limits on size and depth.
+
+A YAML alias counts towards the limits at its full size, but is never copied.
+"""
 
 import json
 import re
@@ -9,8 +12,8 @@ import yaml
 from fumehood.policies.audit.tree import Node, UnreadableError
 
 MAX_DEPTH = 100
-MAX_VALUES = 1_000_000  # some thousands of pods as a cluster prints them
-_CHARACTERS_PER_VALUE = 64  # long text counts as many values, which bounds aliases of it
+MAX_VALUES = 1_000_000  # enough for a few thousand pods from `kubectl get`
+_CHARACTERS_PER_VALUE = 64  # long text counts as many values, so aliases cannot multiply it
 _LONGEST_NUMBER = 40
 
 _TAG = "tag:yaml.org,2002:"
@@ -36,7 +39,7 @@ class Parsed:
 
 
 @dataclass
-class _Open:
+class _OpenCollection:
     node: Node
     anchor: str | None
     values_before: int
@@ -48,12 +51,12 @@ class _Open:
 class _Builder:
     def __init__(self) -> None:
         self.parsed = Parsed()
-        self.anchors: dict[str, tuple[Node, int, int]] = {}  # with its values and its depth
-        self._open: list[_Open] = []
+        self.anchors: dict[str, tuple[Node, int, int]] = {}  # name -> (node, value count, depth)
+        self._open: list[_OpenCollection] = []
         self._values = 0
 
     def start(self, node: Node, anchor: str | None = None) -> None:
-        self._open.append(_Open(node, anchor, self._values))
+        self._open.append(_OpenCollection(node, anchor, self._values))
         self._count(1, 0, node.line)
 
     def end(self) -> None:
@@ -62,21 +65,21 @@ class _Builder:
             done.node.value.setdefault(key, node)
         if done.anchor:
             self.anchors[done.anchor] = done.node, self._values - done.values_before, done.depth
-        self._place(done.node, done.depth)
+        self._attach(done.node, done.depth)
 
     def scalar(self, node: Node, anchor: str | None = None) -> None:
         values = 1 + len(node.written) // _CHARACTERS_PER_VALUE
         self._count(values, 0, node.line)
         if anchor:
             self.anchors[anchor] = node, values, 0
-        self._place(node, 0)
+        self._attach(node, 0)
 
     def alias(self, anchor: str, line: int) -> None:
         if anchor not in self.anchors or any(outer.anchor == anchor for outer in self._open):
             raise UnreadableError(line, f"*{anchor:.60} needs a complete &{anchor:.60} above it")
         node, values, depth = self.anchors[anchor]
         self._count(values, depth, line)
-        self._place(replace(node, line=line), depth)
+        self._attach(replace(node, line=line), depth)
 
     def _count(self, values: int, depth: int, line: int) -> None:
         self._values += values
@@ -87,7 +90,7 @@ class _Builder:
         if len(self._open) + depth > MAX_DEPTH:
             raise UnreadableError(line, _TOO_DEEP)
 
-    def _place(self, node: Node, depth: int) -> None:
+    def _attach(self, node: Node, depth: int) -> None:
         if not self._open:
             if node.is_set:
                 self.parsed.documents.append(node)
@@ -104,7 +107,7 @@ class _Builder:
             key, outer.key = outer.key, None
             self._set(outer, key, node)
 
-    def _set(self, outer: _Open, key: Node, node: Node) -> None:
+    def _set(self, outer: _OpenCollection, key: Node, node: Node) -> None:
         entries = outer.node.value
         merging = key.path == _MERGE
         if outer.merged is not None if merging else key.written in entries:
@@ -122,7 +125,10 @@ class _Builder:
 
 
 def parse_json(text: str) -> Parsed:
-    """Parse one JSON value or several. `json` checks the text, and its tokens give the lines."""
+    """Parse one or more JSON values.
+
+    `json` validates the text, and a second pass over the tokens adds line numbers.
+    """
     _check_length(text)
     decoder, position = json.JSONDecoder(parse_int=float), 0
     try:
@@ -182,7 +188,7 @@ def parse_yaml(text: str) -> Parsed:
 
 
 def _check_length(text: str) -> None:
-    """Refuse early a text with too many values, since counting them would take seconds."""
+    """Refuse a huge text before parsing it, because an exact count would take seconds."""
     if max(text.count("\n"), text.count(",")) > MAX_VALUES:
         raise UnreadableError(1, f"has over {MAX_VALUES:,} lines or commas; split it")
 
@@ -207,7 +213,7 @@ def _scalar(loader: yaml.SafeLoader, event: yaml.ScalarEvent, line: int) -> Node
     kind = tag.removeprefix(_TAG)
     if kind == "merge":
         return Node(text, line, text, _MERGE)
-    # No engine reads 22:22 in base 60, as YAML 1.1 does.
+    # YAML 1.1 reads 22:22 as a base-60 number. Engines read it as text, and so do we.
     if kind not in ("bool", "int", "float", "null") or ":" in text:
         return Node(text, line, text)
     try:

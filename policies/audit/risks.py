@@ -32,7 +32,7 @@ _SYSTEM_INSIDE = re.compile(
     r"/(boot|dev|etc|lib|lib64|proc|sys|usr|bin|sbin|var/lib/(docker|containers|kubelet))(/.*)?"
 )
 
-# A range can hold one of these, and still start and end on public addresses.
+# A range with public addresses at both ends may still contain one of these private networks.
 _PRIVATE_ADDRESSES = tuple(
     map(
         ipaddress.ip_address,

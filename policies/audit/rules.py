@@ -10,7 +10,7 @@ from fumehood.policies.audit.model import Kind, Mistake
 SEVERITIES = ("low", "medium", "high", "critical")
 STANDARDS = ("pss-baseline", "pss-restricted", "cis-docker", "fumehood")
 
-# At the restricted level, upstream reports these baseline checks under a stricter twin.
+# Baseline check -> the stricter check that replaces it at Pod Security's restricted level.
 _TWINS = {
     "capabilities_baseline": "capabilities_restricted",
     "hostPathVolumes": "restrictedVolumes",

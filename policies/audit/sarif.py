@@ -53,7 +53,7 @@ def _rule(rule: Rule) -> dict[str, Any]:
 
 def _result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
     uri, line = _uri(finding.place.file), finding.place.line
-    # No line number goes in, so that an alert outlives edits above it.
+    # The fingerprint has no line number, so an alert survives edits above it.
     identity = "\n".join((uri, finding.rule.id, finding.subject, finding.found))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     seen[digest] += 1
@@ -68,7 +68,7 @@ def _result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In SARIF, square brackets make a link, and braces a placeholder."""
+    """Escape the text: in SARIF, square brackets make a link and braces a placeholder."""
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", re.sub(r"[\\\[\]]", r"\\\g<0>", text))}
 
 

@@ -1,4 +1,4 @@
-"""Open a file, tell its format by what it holds, and hand it to that format's reader."""
+"""Opens a file, detects its format from its content, and calls that format's reader."""
 
 import os
 import re
@@ -39,7 +39,10 @@ _UNKNOWN = (
 
 
 def read(name: str, adjust: Adjust = lambda policy: policy) -> Source:
-    """`name` is a preset, a path or `-`. `adjust` gives a fumehood policy's effective form."""
+    """Read a preset, a path or `-` (stdin).
+
+    `adjust` turns a fumehood policy into its effective form.
+    """
     if name in PRESETS or (name.lower().endswith(".toml") and os.path.isfile(name)):
         return _stored_policy(name, adjust)
     text = _text(name)
@@ -57,7 +60,7 @@ def _stored_policy(name: str, adjust: Adjust) -> Source:
     loaded = Policy.load(name)
     documents = _documents(loaded)
     if documents:
-        documents[-1] = Document.read(name, PolicyError)  # under the name that was given
+        documents[-1] = Document.read(name, PolicyError)  # findings use the path as given
     return policy.read(name, adjust(loaded), documents)
 
 

@@ -1,4 +1,4 @@
-"""A parsed value that knows its line, and refuses to be read as a type that it is not."""
+"""Parsed values that carry their line number and check their type on access."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +16,7 @@ _TYPES = {
 
 
 class UnreadableError(PolicyError):
-    """A fault at one line. Whoever opened the file adds its name."""
+    """A problem at one line of a file. The caller adds the file's name."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
@@ -24,11 +24,11 @@ class UnreadableError(PolicyError):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A missing key reads as null, and null as an empty value of any type."""
+    """A parsed value. A missing key reads as null, and null reads as an empty value of any type."""
 
     value: Any  # dict[str, Node], list[Node] or a scalar
     line: int
-    written: str = ""  # a scalar, before it was given a type
+    written: str = ""  # a scalar's original text
     path: str = ""
 
     @property
@@ -37,7 +37,7 @@ class Node:
 
     def __getitem__(self, key: str) -> "Node":
         entries = self._as(dict) or {}
-        # Some engines ignore the case of keys and others do not.
+        # Refuse a key that differs only in case: some engines would accept it and others not.
         folded = key.casefold()
         for other, node in entries.items():
             if other != key and other.casefold() == folded:
@@ -78,6 +78,6 @@ class Node:
 
     def _as(self, kind: type) -> Any:
         if self.is_set and type(self.value) is not kind:
-            # The value is not quoted: it may be a secret.
+            # The message leaves out the value, which may be a secret.
             raise self.fault(f"must be {_TYPES[kind]}, not {_TYPES[type(self.value)]}")
         return self.value

@@ -1,23 +1,23 @@
-"""What a script would run, as far as its text tells."""
+"""The steps that a script would run, as far as its text shows them."""
 
 import time
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-HOLE = "\0"  # stands for text that is known only at run time; no command can hold a NUL
+HOLE = "\0"  # marks text that is known only at run time; a real command cannot contain a NUL
 
 
 @dataclass(frozen=True)
 class Word:
     text: str
-    splits: bool = False  # it may become any number of words
+    splits: bool = False  # the shell may expand it to any number of words, or to none
 
     @property
     def known(self) -> bool:
         return HOLE not in self.text
 
     def is_(self, pattern: str) -> bool:
-        """Whether the word matches the pattern, whatever its holes turn out to hold."""
+        """Whether the word matches the pattern, whatever its HOLEs expand to."""
         return fnmatchcase(self.text, pattern.replace("[", "[[]"))
 
     def may_be(self, pattern: str) -> bool:
@@ -34,9 +34,9 @@ ANY_WORDS = Word(HOLE, splits=True)
 @dataclass(frozen=True)
 class Call:
     words: tuple[Word, ...]
-    source: str  # as it was written
+    source: str  # the command's original text
     stdin: Word | None = None  # a here-document or here-string
-    exempt: bool = False  # from an allow list, though not from deny and ask
+    exempt: bool = False  # need not match the allow list; deny and ask rules still apply
 
     @property
     def program(self) -> Word:
@@ -46,7 +46,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Script:
-    """Shell text that is run in turn, as by `eval`."""
+    """Shell text that must itself be parsed and judged, such as the argument of `eval`."""
 
     text: str
 
@@ -62,7 +62,7 @@ Step = Call | Script | Unknown
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
-        self._end = time.thread_time() + seconds  # so that a busy machine gets the same verdict
+        self._end = time.thread_time() + seconds  # CPU time, so load cannot change a verdict
 
     @property
     def passed(self) -> bool:

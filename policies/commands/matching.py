@@ -1,4 +1,4 @@
-"""Whether one call matches one rule. A word that is known only at run time may match."""
+"""Matches one call against one rule. A word that is known only at run time gives MAYBE."""
 
 import functools
 import re
@@ -10,8 +10,8 @@ from itertools import takewhile
 
 from fumehood.policies.commands.calls import Call, Word
 
-# Options that take a value before a sub-command. For these programs, no other one does.
-_VALUED = {
+# For each of these programs, all the options that take a value and may precede its sub-command.
+_OPTIONS_WITH_VALUE = {
     "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
     "make": "-C -f -I -o -W --directory --file --makefile --include-dir",
     "cargo": "-C -Z --color --config",
@@ -35,18 +35,21 @@ class Rule:
     others: tuple[str, ...]
 
     def catches(self, call: Call) -> Match:
-        """For deny and ask: the other words may stand anywhere."""
-        if not self._names(call):
+        """Match a deny or ask rule. After the sub-commands, the rule's words match in any order."""
+        if not self._matches_program(call):
             return Match.NO
         places, words = {0: Match.YES}, call.words[1:]
         for name in self.sub_commands:
-            places = _after(name, places, words, call.program.text)
+            places = _indexes_after(name, places, words, call.program.text)
         found = max(places.values(), default=Match.NO)
-        return min([found, *(_among(other, words) for other in self.others if found)])
+        return min([found, *(_match_anywhere(other, words) for other in self.others if found)])
 
     def permits(self, call: Call) -> Match:
-        """For allow: the call starts with the rule's words, but for options before sub-commands."""
-        if not self._names(call):
+        """Match an allow rule.
+
+        The call must start with the rule's words, except that options may precede a sub-command.
+        """
+        if not self._matches_program(call):
             return Match.NO
         words, index = call.words[1:], 0
         for position, pattern in enumerate((*self.sub_commands, *self.others)):
@@ -61,7 +64,7 @@ class Rule:
             index += 1
         return Match.YES
 
-    def _names(self, call: Call) -> bool:
+    def _matches_program(self, call: Call) -> bool:
         return call.program.is_(self.program)
 
 
@@ -78,7 +81,7 @@ def parse_rule(text: str) -> Rule:
         raise ValueError(
             f'the rule {text!r:.60} is not one command; write a rule such as "git push" for each'
         )
-    while words[1:] and words[-1] == "*":  # more words may always follow
+    while words[1:] and words[-1] == "*":  # a final * is redundant: a rule matches a prefix
         words.pop()
     leading = tuple(takewhile(_SUB_COMMAND.fullmatch, words[1:]))
     return Rule(words[0].rpartition("/")[2], leading, tuple(words[1 + len(leading) :]))
@@ -91,18 +94,21 @@ def _compare(word: Word, pattern: str) -> Match:
 
 
 def _widths(word: Word, program: str) -> tuple[int, ...]:
-    """How many words an option may take up, itself included. Nothing for an operand."""
+    """The possible numbers of words that an option and its value take. Empty for an operand."""
     if not word.text.startswith(("-", "+")):
         return ()
-    if program in _VALUED:
-        return (2,) if word.text in _VALUED[program].split() else (1,)
+    if program in _OPTIONS_WITH_VALUE:
+        return (2,) if word.text in _OPTIONS_WITH_VALUE[program].split() else (1,)
     return (1,) if re.search(r"=|^-\w\d|^--$", word.text) else (1, 2)
 
 
-def _after(
+def _indexes_after(
     name: str, starts: dict[int, Match], words: Sequence[Word], program: str
 ) -> dict[int, Match]:
-    """The places that follow `name`, where it is the next operand from one of `starts`."""
+    """Look for the sub-command `name` from each index in `starts`, skipping options.
+
+    Return the indexes just after it, each with how certain the match is.
+    """
     reached, ends = dict(starts), dict[int, Match]()
 
     def note(places: dict[int, Match], place: int, match: Match) -> None:
@@ -116,11 +122,11 @@ def _after(
         note(ends, index + 1, min(so_far, _compare(word, name)))
         if word.splits and word.may_be(name):
             note(ends, index, Match.MAYBE)
-            note(reached, index + 1, so_far)  # it may be empty
+            note(reached, index + 1, so_far)  # the word may expand to nothing
     return ends
 
 
-def _among(pattern: str, words: Sequence[Word]) -> Match:
+def _match_anywhere(pattern: str, words: Sequence[Word]) -> Match:
     if not pattern.startswith("-"):
         return max((_compare(word, pattern) for word in words), default=Match.NO)
     options = list(takewhile(lambda word: word.text != "--", words))

@@ -1,6 +1,6 @@
 """Finds every simple command in a script, with tree-sitter's grammar of bash.
 
-Where the grammar is known to misread bash, the text is mended or read a second time.
+Where the grammar is known to misread bash, the text is adjusted or parsed a second time.
 """
 
 import functools
@@ -20,15 +20,16 @@ _COMMANDS = ("command", "declaration_command", "unset_command")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _ENDS_IN_A_COMMAND = ("pipeline", "list", "negated_command", "redirected_statement")
 _MAY_HIDE_SUBSTITUTIONS = ("word", "regex", "extglob_pattern")
-_EMPTY_CONTINUATIONS = re.compile(rb"(?<!\\)\n(?:\\\n)+")  # these would swallow the line's end
+# Lines with only a backslash. They would make the grammar miss the newline before them.
+_EMPTY_CONTINUATIONS = re.compile(rb"(?<!\\)\n(?:\\\n)+")
 _OPENER = re.compile(r"(?s)\\.|`((?:\\.|[^`\\])*+)`|\$\(")
 
 
 def steps_of(script: str, deadline: Deadline) -> Iterator[Step]:
     source = _EMPTY_CONTINUATIONS.sub(b"\n", script.encode(errors="replace"))
     root = _parse(source, deadline)
-    if (mended := _with_tokens_separated(source, root, deadline)) != source:
-        source, root = mended, _parse(mended, deadline)
+    if (separated := _with_tokens_separated(source, root, deadline)) != source:
+        source, root = separated, _parse(separated, deadline)
     if root.has_error:
         yield Unknown(script, "it cannot be parsed as a whole shell command")
     functions = {
@@ -51,7 +52,7 @@ def steps_of(script: str, deadline: Deadline) -> Iterator[Step]:
                 yield from _substitutions(body, deadline)
         elif node.type == "simple_expansion" and "\n" in text_of(node).strip():
             yield Unknown(script, "a line ends in a lone $")
-        elif node.type == "expansion":  # in double quotes, its single quotes are plain text
+        elif node.type == "expansion":  # inside "${...}", single quotes do not quote
             for child in node.children:
                 if child.type == "raw_string":
                     yield from _substitutions(text_of(child), deadline)
@@ -74,12 +75,12 @@ def _parse(source: bytes, deadline: Deadline) -> Node:
 
 
 def _walk(root: Node, deadline: Deadline) -> Iterator[Node]:
-    left = [root]
-    while left:
+    pending = [root]
+    while pending:
         deadline.check()
-        yield (node := left.pop())
+        yield (node := pending.pop())
         if node.type != "heredoc_body" and not _is_backquoted(node):
-            left += reversed(node.children)
+            pending += reversed(node.children)
 
 
 def _is_backquoted(node: Node) -> bool:
@@ -91,12 +92,13 @@ def _with_tokens_separated(source: bytes, root: Node, deadline: Deadline) -> byt
     places = set()
     for node in _walk(root, deadline):
         start = node.start_byte
-        if node.type == "word" and source[start : start + 1] == b"\n":  # a line starts with \
+        # The line starts with a backslash.
+        if node.type == "word" and source[start : start + 1] == b"\n":
             places.add(node.end_byte - len(source[start : node.end_byte].lstrip()))
-        elif _is_backquoted(node):  # `a` `b`
+        elif _is_backquoted(node):  # two in a row, as in `a` `b`
             gaps = re.finditer(rb"(?<!\\)`(?=\s+`)", source[start + 1 : node.end_byte])
             places.update(start + 1 + gap.end() for gap in gaps)
-        elif node.type in ("command", "ERROR"):  # echo ==
+        elif node.type in ("command", "ERROR"):  # an operator as an argument, as in `echo ==`
             places.update(c.start_byte for c in node.children if c.type in ("==", "=~"))
     cuts = [0, *sorted(places), len(source)]
     return b"''".join(source[start:end] for start, end in itertools.pairwise(cuts))
@@ -114,13 +116,13 @@ def _last_command(node: Node) -> Node:
 def _arguments(
     command: Node, redirects: list[Node], source: bytes, deadline: Deadline
 ) -> tuple[tuple[Word, ...], Word | None]:
-    """A command's words, those after a redirection included, and the text that it is fed."""
+    """Return a command's words, including any after a redirection, and its stdin text."""
     nodes: list[Node] = []
     stdin = None
-    left = [*command.children, *redirects][::-1]
-    while left:
+    pending = [*command.children, *redirects][::-1]
+    while pending:
         deadline.check()
-        node = left.pop()
+        node = pending.pop()
         if node.type == "file_redirect":
             targets = node.children_by_field_name("destination")
             closes = any(child.type in (">&-", "<&-") for child in node.children)
@@ -133,7 +135,7 @@ def _arguments(
             body, quoted = _here_text(node)
             stdin = here_document(body, quoted=quoted)
             nodes += node.children_by_field_name("argument")
-            left += reversed(node.children_by_field_name("redirect"))
+            pending += reversed(node.children_by_field_name("redirect"))
         elif node.type != "subshell" and (nodes or node.type != "variable_assignment"):
             nodes.append(node)
     return words_of([node for node in nodes if not node.is_missing], source, deadline), stdin
@@ -148,7 +150,7 @@ def _here_text(redirect: Node) -> tuple[str, bool]:
 
 
 def _substitutions(text: str, deadline: Deadline) -> Iterator[Step]:
-    """The command substitutions in text that the grammar leaves unread, or reads in part."""
+    """Find the command substitutions in text that the grammar parses only partly or not at all."""
     position = 0
     while found := _OPENER.search(text, position):
         deadline.check()

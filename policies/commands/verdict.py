@@ -12,11 +12,11 @@ from fumehood.policies.commands.wrappers import only_wraps, steps_within
 from fumehood.policies.escaping import one_line
 
 MAX_CHARACTERS = 2**20
-MAX_DEPTH = 32  # of wrappers and scripts within scripts
+MAX_DEPTH = 32  # nesting of wrappers and scripts
 MAX_SECONDS = 2.0  # of processor time
 MAX_TARGET = 200
 
-# They only steer the shell itself, so an allow list need not name them.
+# These only affect the shell itself, so an allow list need not name them.
 _BOOKKEEPING = (
     *(":", "[", "test", "true", "false", "cd", "pushd", "popd", "read", "shift", "wait"),
     *("alias", "declare", "export", "local", "readonly", "set", "shopt", "trap", "unset"),
@@ -41,12 +41,12 @@ class RuleLists(Protocol):
 class Verdict:
     decision: Literal["allow", "deny", "ask"]
     target: str = ""  # the offending command, on one short line
-    setting: str = ""  # what would allow it
+    setting: str = ""  # the change that would allow the command
     undecidable: bool = False
 
 
 def judge(rules: RuleLists, command: str | Sequence[str]) -> Verdict:
-    """A string is a shell script, and a sequence is a program and its arguments."""
+    """Judge a command, given as a shell script (a string) or as an argv (a sequence)."""
     if not (rules.allow or rules.ask or rules.deny) or not command:
         return Verdict("allow")
     first: Step
@@ -65,13 +65,13 @@ def judge(rules: RuleLists, command: str | Sequence[str]) -> Verdict:
         return _undecidable(text, f"judging it takes over {MAX_SECONDS:g} seconds")
     if not asked:
         return Verdict("allow")
-    # One answer lets the whole command run, so the question names all that it covers.
-    doubts = [verdict for verdict in asked.values() if verdict.undecidable]
-    return replace((doubts or [*asked.values()])[0], target=_short("; ".join(asked)))
+    # One approval runs the whole script, so the question lists every command that needs it.
+    undecided = [verdict for verdict in asked.values() if verdict.undecidable]
+    return replace((undecided or [*asked.values()])[0], target=_short("; ".join(asked)))
 
 
 def _verdicts(rules: RuleLists, step: Step, depth: int, deadline: Deadline) -> Iterator[Verdict]:
-    """Every objection to one step and to what it runs."""
+    """Yield a deny or ask verdict for each objection to `step` and to the steps that it runs."""
     inner: Sequence[Step] | Iterator[Step] = ()
     if isinstance(step, Unknown):
         yield _undecidable(step.source, step.why)
@@ -79,7 +79,7 @@ def _verdicts(rules: RuleLists, step: Step, depth: int, deadline: Deadline) -> I
         source = step.text if isinstance(step, Script) else step.source
         yield _undecidable(source, f"it is nested over {MAX_DEPTH} deep")
     elif isinstance(step, Script):
-        # The shell parser is slow to load, and only a policy with rules needs it.
+        # Imported late: the shell parser is slow to load, and only command rules need it.
         from fumehood.policies.commands.syntax import steps_of  # noqa: PLC0415
 
         if len(step.text) > MAX_CHARACTERS:

@@ -1,4 +1,4 @@
-"""The value of a shell word, with holes where it depends on run time."""
+"""Works out the text of a shell word. A part that is known only at run time becomes a HOLE."""
 
 import codecs
 import re
@@ -21,7 +21,7 @@ def text_of(node: Node) -> str:
 
 
 def words_of(nodes: Sequence[Node], source: bytes, deadline: Deadline) -> tuple[Word, ...]:
-    """Join nodes into words. The grammar cuts one at a line continuation, and within `$"…"`."""
+    """Join nodes into words. The grammar splits a word at a line continuation, and in `$"…"`."""
     groups: list[list[Node]] = []
     for node in nodes:
         deadline.check()
@@ -63,7 +63,8 @@ def _word(pieces: Sequence[Node], deadline: Deadline) -> Word:
         if (value := _quoted(piece, raw)) is None:
             if not (after and text_of(after).startswith("/")):
                 return ANY_WORDS
-            value = HOLE  # as in $HOME/bin/tool, it is a folder
+            # Assume that a variable before a slash, as in $HOME/bin/tool, is one folder.
+            value = HOLE
         splits |= HOLE in value and bool(re.search(r"\$\{?@|\[@\]", raw))
         parts.append(value)
         unquoted.append("_" * len(value))
@@ -97,7 +98,7 @@ def _double_quoted(node: Node) -> str:
 
 
 def _expanded(text: str, unquoted: str, splits: bool) -> Word:
-    """Make a word. A glob or a brace becomes a hole, and the text around it is kept."""
+    """Make a Word in which globs and brace expansions are replaced by a HOLE."""
     spans = [match.span() for match in _GLOB.finditer(unquoted)]
     if any("," in braces or ".." in braces for braces in _BRACES.findall(unquoted)):
         spans.append((unquoted.index("{"), unquoted.rindex("}") + 1))

@@ -12,7 +12,7 @@ from fumehood.policies.commands.calls import ANY_WORDS, HOLE, Call, Script, Step
 @dataclass(frozen=True)
 class Wrapper:
     valued: str = ""  # options that take a value
-    operands: int = 0  # before the command
+    operands: int = 0  # how many operands precede the command
     inert: str = ""  # options with which it runs nothing
     script: str = ""  # options whose value is shell text
     shell: str = ""  # options that start a shell if no command follows
@@ -63,7 +63,7 @@ _RUNNERS = re.compile(
     r"(python[\d.]*( -[bBdEIOPqRsSuv]+| -[WX] ?\S+)* -[bBdEIOPqRsSuv]*m"
     r"|(uv|poetry|pipenv|pdm|conda)( -[\w-]+)* run|(bundle|npm|pnpm) exec|npx|uvx) "
 )
-_RUNNER_WORDS = 16  # enough for an interpreter's own options
+_RUNNER_WORDS = 16  # the words to match against _RUNNERS; enough for an interpreter's options
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _STREAM = re.compile(r"-|/dev/stdin|/dev/fd/.*|/proc/self/fd/.*")
 
@@ -71,7 +71,7 @@ Options = dict[str, Word]
 
 
 def only_wraps(call: Call, inner: Sequence[Step]) -> bool:
-    """Whether an allow list need name only what the call runs."""
+    """Whether the call only wraps another, so an allow list need name only the inner one."""
     name = call.program.text
     if name in _SHELLS:
         return bool(inner)
@@ -96,14 +96,14 @@ def steps_within(call: Call) -> Iterator[Step]:
         for index, word in enumerate(rest):
             if word.text in _FIND_ACTIONS:
                 action = takewhile(lambda w: w.text not in (";", "+"), rest[index + 1 :])
-                yield from _call(call, _filled(tuple(action), "{}"))
+                yield from _call(call, _with_holes(tuple(action), "{}"))
     elif runner := _RUNNERS.match(" ".join([name, *(word.text for word in rest[:_RUNNER_WORDS])])):
         words = _options(call.words[runner[0].count(" ") :], _RUNNER)[1]
         yield from _call(call, words, exempt=True)
 
 
 def _options(words: Sequence[Word], wrapper: Wrapper) -> tuple[Options, Sequence[Word]]:
-    """The leading options with their values, as getopt reads them, and the words after."""
+    """Parse the leading options as getopt does. Return `(options, remaining_words)`."""
     valued = f"{wrapper.valued} {wrapper.script}".split()
     options: Options = {}
     index = 0
@@ -145,7 +145,7 @@ def _wrapped(call: Call, wrapper: Wrapper) -> Iterator[Step]:
     elif name == "xargs":
         marks = [options[key].text or "{}" for key in ("-I", "-i", "--replace") if key in options]
         rest = rest or [Word("echo")]
-        yield from _call(call, _filled(rest, marks[0]) if marks else [*rest, ANY_WORDS])
+        yield from _call(call, _with_holes(rest, marks[0]) if marks else [*rest, ANY_WORDS])
     elif not rest and (name == "su" or options.keys() & wrapper.shell.split()):
         yield from _script_on_stdin(call, Word("-"))
     else:
@@ -184,5 +184,5 @@ def _call(outer: Call, words: Sequence[Word], *, exempt: bool = False) -> Iterat
         yield replace(outer, words=tuple(words), exempt=exempt)
 
 
-def _filled(words: Sequence[Word], mark: str) -> list[Word]:
+def _with_holes(words: Sequence[Word], mark: str) -> list[Word]:
     return [replace(word, text=word.text.replace(mark, HOLE)) for word in words]

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
-COUNTERS = struct.Struct("=III")  # the rules' version, the survey's, and 1 to ask about git
+COUNTERS = struct.Struct("=III")  # rules version, survey version, and 1 to ask before git runs
 QUESTION = struct.Struct("=IIIII")  # kind, flags, mode, and the lengths of two texts
 _ANSWER = struct.Struct("=iI")  # the verdict, and the length of a text
 MAX_TEXT = 8192
@@ -27,18 +27,18 @@ PROCEED, DONE, USE_SHADOW = 0, 1, 2
 class Ask(IntEnum):
     RULES = 0
     SURVEY = 1
-    RECOVER = 2  # the sandbox's mounts have changed, so a hidden file may lie open
+    RECOVER = 2  # the sandbox's mounts have changed, so a hidden file may be exposed
     READ = 3
     OPEN = 4
-    ALTER = 5  # a mode, owner, time, size or extended attribute
+    ALTER = 5  # change a mode, owner, time, size or extended attribute
     MKDIR = 6
-    MKNOD = 7  # a FIFO, a socket, or a name for an open file
+    MKNOD = 7  # create a FIFO or a socket, or give an open file a name
     SYMLINK = 8
     UNLINK = 9
     RMDIR = 10
     RENAME = 11
     LINK = 12
-    GIT = 13  # a program of that name is about to run
+    GIT = 13  # a program named git is about to run
 
 
 class Question(NamedTuple):
@@ -50,19 +50,19 @@ class Question(NamedTuple):
 
 
 class Rule(StrEnum):
-    """What makes the broker ask. Letter case is ignored."""
+    """The kinds of rule that make the broker ask the holder. Letter case is ignored."""
 
-    NAME = "n"  # at any depth, and all below it
-    PART = "p"  # "FOLDER/START": the names in such a folder that start so
+    NAME = "n"  # a name at any depth, and everything below it
+    PART = "p"  # "FOLDER/PREFIX": the names with that prefix in a folder of that name
     PART_FOLDER = "f"
-    PACKAGES = "k"  # below it, only git's names count
+    PACKAGES = "k"  # a package folder: only git's names count below it
     GIT_PART = "g"
-    GIT_CONFIG = "c"  # a git part of which reads matter too
-    GUARDED_PATH = "w"  # and all below it
-    HIDDEN_PATH = "h"  # and all below it; reads matter too
-    PARENT_PATH = "a"  # only itself
+    GIT_CONFIG = "c"  # a file in a git folder whose reads are checked too
+    GUARDED_PATH = "w"  # a path, and everything below it
+    HIDDEN_PATH = "h"  # like GUARDED_PATH, but reads are checked too
+    PARENT_PATH = "a"  # this path alone, not what is below it
     LINKED_INODE = "i"
-    SHADOWED_FOLDER = "d"  # an inode: its listing needs correcting
+    SHADOWED_FOLDER = "d"  # the inode of a folder whose listing must be corrected
     UNLISTED = "u"  # "INODE/NAME": left out of that folder's listing
 
 

@@ -16,7 +16,11 @@ class BuiltinRuntime(LocalRuntime):
     name = "builtin"
 
     def steps(self, plan: Plan, cgroups: Cgroups) -> Iterator[Step]:
-        """The container's user namespace is entered last, so it owns none of the others."""
+        """Yield the launcher's steps.
+
+        The container's user namespace is entered last, so that it owns none of the other
+        namespaces.
+        """
         spec = plan.spec
         namespaces = set(spec.namespaces) - {"user", "pid"}
         tree = Tree(plan, kernel=True)

@@ -22,9 +22,9 @@ def account_files(
     spec: ContainerSpec, site: Site, engine: Engine, image: Image, layout: Layout
 ) -> dict[str, bytes]:
     if spec.user.uid == 0 and spec.root_writable:
-        return {}  # useradd must be able to replace them
+        return {}  # leave the files unmounted, so that useradd can replace them
     if engine.is_podman and not engine.sees_our_files:
-        return {}  # it adds an account of its own
+        return {}  # Podman adds an account itself
     if image.id not in _by_image:
         with leftovers.never_started(engine, site, image.id) as reader:
             found = {
@@ -34,12 +34,12 @@ def account_files(
     name, home = spec.user.name, spec.user.home
     passwd = f"{name}:x:{layout.uid}:{layout.gid}:{name}:{home}:/bin/sh\n"
     lines = dict(zip(_FILES, (passwd, f"{name}:x:{layout.gid}:\n"), strict=True))
-    # The first line wins a look-up.
+    # Our line goes first, because a look-up takes the first match.
     return {path: lines[path].encode() + theirs for path, theirs in _by_image[image.id].items()}
 
 
 def _read(engine: Engine, container: str, path: str) -> bytes | None:
-    """None for a link or a huge file, which is left as it is."""
+    """Read a file of the image. Return None for a link or a huge file, which we leave alone."""
     packed = bytearray()
     try:
         for piece in engine.api.get_archive(container, path, chunk_size=1 << 16)[0]:

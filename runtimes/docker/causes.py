@@ -11,5 +11,5 @@ def cannot_start(runtime: str, detail: str, fix: str) -> RuntimeUnavailableError
 
 
 def quoted(text: object) -> str:
-    """A text on one printable line: a registry or a sandbox may have written it."""
+    """Make text safe to quote on one line, since a registry or a sandbox may have written it."""
     return one_line(text)[-_MAX_QUOTE:]

@@ -15,7 +15,11 @@ class Cgroup:
 
     @classmethod
     def find(cls, pid: int, container: str) -> "Cgroup | None":
-        """The container's id in the path shows that this is the process that the engine means."""
+        """Find the cgroup of `pid`.
+
+        Its path must contain the container's id, which proves that `pid` is the engine's process
+        and not an unrelated one here.
+        """
         folders: dict[str, Path] = {}
         for line in _read(f"/proc/{pid}/cgroup").splitlines():
             _, names, path = line.split(":", 2)

@@ -18,7 +18,7 @@ from fumehood.runtimes.docker.relay import Relay
 class EngineContainer:
     needs_heartbeat = True
     broker: Broker | None = None
-    own_process_limit: int | None = None  # its uid may have processes elsewhere
+    own_process_limit: int | None = None  # RLIMIT_NPROC would count the uid's other processes too
 
     def __init__(
         self,

@@ -105,7 +105,10 @@ def _current_context() -> str | None:
 
 
 def _of_context(name: str) -> Endpoint:
-    """The SDK's own reader ignores DOCKER_CONFIG unless a config.json lies there."""
+    """Read a Docker context.
+
+    The SDK's own reader ignores DOCKER_CONFIG unless that folder has a config.json.
+    """
     store, key = f"{_config_folder()}/contexts", hashlib.sha256(os.fsencode(name)).hexdigest()
     try:
         with open(f"{store}/meta/{key}/meta.json", "rb") as file:

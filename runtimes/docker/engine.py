@@ -19,12 +19,12 @@ Result = TypeVar("Result")
 ENGINE_ERRORS = (DockerException, requests.RequestException)
 CALL_SECONDS = 60
 ATTEMPTS = 4
-_API_VERSIONS = ((1, 41), (1, 44))  # the oldest that will do, and the newest that is asked for
+_API_VERSIONS = ((1, 41), (1, 44))  # the oldest that we support, and the newest that we request
 _TRANSIENT_STATUS = (429, 502, 503, 504)
-# An engine answers 500 for these and for lasting faults alike, so only its words tell them apart.
+# An engine answers 500 for both transient and lasting faults, so only the text tells them apart.
 _TRANSIENT_WORDS = (
     *("database is locked", "resource busy", "i/o timeout", "connection reset"),
-    *("no such process", "no such container"),  # Podman, listing one that is just ending
+    *("no such process", "no such container"),  # Podman, when a listed container is just exiting
 )
 
 
@@ -44,7 +44,7 @@ class Engine:
         self.has_seccomp = "name=seccomp" in options
         self.is_rootless = "name=rootless" in options
         self.remaps_users = "name=userns" in options
-        # Until a mount of one of our files shows otherwise, as with a forwarded socket.
+        # Assumed for a Unix socket, until mounting one of our files fails (a forwarded socket).
         self.sees_our_files = endpoint.socket_path is not None
 
     def answers(self) -> bool:
@@ -94,7 +94,7 @@ def explained(runtime: str, endpoint: Endpoint) -> Iterator[None]:
 def _client(endpoint: Endpoint, version: str, seconds: int = CALL_SECONDS) -> docker.APIClient:
     tls = docker.TLSConfig(**endpoint.tls_arguments()) if endpoint.certificates else False
     api = docker.APIClient(endpoint.url, version=version, timeout=seconds, tls=tls)
-    api.trust_env = False  # or REQUESTS_CA_BUNDLE would replace the engine's own authority
+    api.trust_env = False  # otherwise REQUESTS_CA_BUNDLE would replace the engine's own CA
     return api
 
 

@@ -1,4 +1,4 @@
-"""Lays files over an image, read-only, and leaves the image as it is."""
+"""Adds read-only files to a container without changing its image."""
 
 import functools
 import io
@@ -16,7 +16,10 @@ from fumehood.runtimes.docker.request import Body, bind_mount
 
 
 def as_binds(site: Site, files: dict[str, bytes]) -> Iterator[Body]:
-    """Mounts of copies in the site's folder. If they work, the engine sees our files."""
+    """Copy the files to the site's folder, and yield bind mounts of the copies.
+
+    These work only if the engine sees this machine's files.
+    """
     for path, content in files.items():
         copy = site.folder / os.path.basename(path)
         copy.write_bytes(content)

@@ -19,7 +19,7 @@ _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 @dataclass(frozen=True)
 class Image:
     id: str
-    digest: str  # the registry's, or else the id
+    digest: str  # the registry's digest, or else the image id
     machine: str
     env: dict[str, str]
     working_dir: str

@@ -41,7 +41,7 @@ class Layout:
     binds: tuple[Bind, ...]
     scratch: tuple[Tmpfs, ...]
     covered: tuple[str, ...]  # hidden folders, each under an empty tmpfs
-    disk_copies: dict[str, str]  # by source
+    disk_copies: dict[str, str]  # host path -> its copy on disk
 
 
 def lay_out(spec: ContainerSpec, site: Site, engine: Engine, image: Image) -> Layout:
@@ -57,9 +57,9 @@ def lay_out(spec: ContainerSpec, site: Site, engine: Engine, image: Image) -> La
                 folders.append(mount)
             case _:
                 raise TypeError(f"an engine cannot make {mount}")
-    # Left to itself, an engine makes these writable, with no limit.
+    # Unless we mount over these, an engine makes them writable with no size limit.
     volumes = (*image.volumes, "/run") if engine.is_podman else image.volumes
-    scratch = _share_out(spec, folders, volumes, [bind.target for bind in shown])
+    scratch = _divide_scratch(spec, folders, volumes, [bind.target for bind in shown])
     covers, covered = _masks(plan, site)
     binds = {bind.target: bind for bind in (*shown, *covers)}
     kept = tuple(bind for bind in binds.values() if not within_any(bind.target, covered))
@@ -69,7 +69,7 @@ def lay_out(spec: ContainerSpec, site: Site, engine: Engine, image: Image) -> La
 
 
 def refuse_moved(layout: Layout) -> None:
-    """An engine follows links, so one put in a mount's place could show it any folder."""
+    """Refuse a mount source that has become a link, which the engine would follow anywhere."""
     for bind in layout.binds:
         if os.path.realpath(bind.source) != bind.source:
             raise StartError(f"{bind.source!r} became a link as the sandbox started. Try again.")
@@ -92,7 +92,7 @@ def _refuse_unseen(spec: ContainerSpec, engine: Engine) -> None:
 
 
 def _place(spec: ContainerSpec, site: Site, engine: Engine) -> Placement:
-    """An engine has no broker and no overlays, so all that takes writes is a copy."""
+    """An engine has no broker and no overlays, so every writable host path is a copy."""
     copies: dict[str, str | None] = dict.fromkeys(filter(os.path.isdir, spec.writable))
     if spec.workspace and spec.workspace.mode == "overlay":
         copies[spec.workspace.path] = None
@@ -119,14 +119,15 @@ def _masks(plan: MountPlan, site: Site) -> tuple[list[Bind], tuple[str, ...]]:
     return covers, tuple(folders)
 
 
-def _share_out(
+def _divide_scratch(
     spec: ContainerSpec, folders: Sequence[Scratch], volumes: Sequence[str], bound: Sequence[str]
 ) -> tuple[Tmpfs, ...]:
-    """An engine gives each folder a tmpfs of its own, so the limit is shared out among them."""
+    """Divide the scratch limit among the folders, since an engine gives each its own tmpfs."""
     larger = {"/tmp": 6, spec.user.home: 4, spec.cwd: 8}
     shares = {f.target: 12 if f.holds_copy else larger.get(f.target, 1) for f in folders}
     copies = [folder.target for folder in folders if folder.holds_copy]
-    # The engine would make a mount's parents root's, and a copy could not be put in them.
+    # Give a tmpfs to each parent of a bind inside a copy. The engine would otherwise create those
+    # folders as root, and the copy could not be written into them.
     more = [
         f for copy in copies for path in bound if within(path, copy) for f in between(copy, path)
     ]
@@ -143,12 +144,15 @@ def _share_out(
 
 
 def _ids(spec: ContainerSpec, engine: Engine, shown: Sequence[Bind]) -> tuple[int, int]:
-    """An engine maps no mount's ids, so commands must be the owner of what is not public."""
+    """Choose the uid and gid of commands.
+
+    An engine has no ID-mapped mounts, so they must own any mounted path that is not world-readable.
+    """
     read_only = {bind.target for bind in shown if not bind.writable}
-    # The workspace is the last of these, and its owner counts most.
+    # Reversed, because the workspace comes last and its owner takes priority.
     owner = next(_private_owners([b for b in reversed(spec.shown) if b.target in read_only]), None)
     if spec.user.uid != 0 and engine.is_rootless and (owner or any(b.writable for b in shown)):
-        return 0, 0  # which is the engine's own user
+        return 0, 0  # root in a rootless engine is the user who runs the engine
     if spec.user.uid != 0 and owner and os.geteuid() == 0:
         return owner.st_uid, owner.st_gid
     return spec.user.uid, spec.user.gid

@@ -29,9 +29,9 @@ from fumehood.runtimes.host.copies import remove_copies
 
 OWNER_LABEL, SANDBOX_LABEL = "fumehood.owner", "fumehood.sandbox"
 RECORD, RECORD_VERSION = "engine.json", 1
-UNSWEPT = "unswept-engines"  # in the state folder: a record of each that was down at a removal
+UNSWEPT = "unswept-engines"  # in the state folder: the engines that were down during a removal
 END_SECONDS = 30
-_AWAITED_SECONDS = 7 * 24 * 3600
+_KEEP_RECORD_SECONDS = 7 * 24 * 3600
 _OWNER_FILE = "engine-owner"
 _CONFLICT = 409
 
@@ -77,7 +77,7 @@ def never_started(engine: Engine, site: Site, image: str, **settings: Any) -> It
         "HostConfig": {"NetworkMode": "none", **settings},
     }
     container = create(engine, site, body, suffix="-files")
-    yield container  # after a failure, its labels get it removed
+    yield container  # if the caller fails, the container is later removed by its labels
     _remove_container(engine, container)
 
 
@@ -86,13 +86,13 @@ def _remove_container(engine: Engine, container: str) -> None:
 
 
 def remove(engine: Engine, site: Site, search: bool = True) -> None:
-    """Without `search`, the container is known to be all that there is.
+    """Remove a sandbox from the engine: all with its label if `search`, else only its container.
 
     If the engine is down, the first start or `gc` after its return removes what is left in it.
     """
     try:
         if search:
-            # By its id alone, which is random: the state folder may have gone, with its label.
+            # Match the random sandbox id alone: the owner label is lost with the state folder.
             _remove_labelled(engine, f"{SANDBOX_LABEL}={site.sandbox_id}", lambda _: True)
         else:
             _remove_container(engine, name_of(site))
@@ -125,23 +125,23 @@ def _engine_of(record: Path) -> Engine:
 
 
 def _defer_removal(site: Site) -> None:
-    """Keep the engine's address for `gc`: once, however many sandboxes it lost."""
+    """Save the engine's address for `gc`, in one record for each engine."""
     record, folder = site.folder / RECORD, site.state_dir / UNSWEPT
-    with contextlib.suppress(OSError):  # a start there sweeps all the same
+    with contextlib.suppress(OSError):  # without the record, the next start on that engine sweeps
         name = hashlib.sha256(record.read_bytes()).hexdigest()[:16]
         folder.mkdir(exist_ok=True)
         record.replace(folder / f"{name}.json").touch()
 
 
 def sweep_returned(state_dir: Path) -> list[str]:
-    """Sweep the engines that were down and answer again. Returns the ids of what was removed."""
+    """Sweep the engines that were down and are back. Return the removed sandboxes' ids."""
     removed = []
     for record in (state_dir / UNSWEPT).glob("*.json"):
         try:
             removed += _remove_unrecorded(_engine_of(record), state_dir)
         except (OSError, ValueError, *ENGINE_ERRORS):
             with contextlib.suppress(FileNotFoundError):
-                if time.time() - record.stat().st_mtime < _AWAITED_SECONDS:
+                if time.time() - record.stat().st_mtime < _KEEP_RECORD_SECONDS:
                     continue
         record.unlink(missing_ok=True)
     return removed
@@ -153,12 +153,15 @@ _swept: set[tuple[Endpoint, Path]] = set()
 def sweep_once(engine: Engine, state_dir: Path) -> None:
     if (engine.endpoint, state_dir) not in _swept:
         _swept.add((engine.endpoint, state_dir))
-        with contextlib.suppress(APIError):  # one that is stuck must not stop new ones
+        with contextlib.suppress(APIError):  # a stuck container must not block new starts
             _remove_unrecorded(engine, state_dir)
 
 
 def _remove_unrecorded(engine: Engine, state_dir: Path) -> list[str]:
-    """Remove what this state folder made and has no record of: a site's folder is made first."""
+    """Remove this state folder's containers and volumes whose sandbox folder is gone.
+
+    A start makes that folder first, so a starting sandbox is never removed.
+    """
     ours = f"{OWNER_LABEL}={_owner(state_dir)}"
     return _remove_labelled(engine, ours, lambda id_: not Site(state_dir, id_).folder.exists())
 
@@ -178,7 +181,7 @@ def _remove_labelled(engine: Engine, label: str, chosen: Callable[[str], bool]) 
 
 
 def _until_gone(removal: Callable[[], object]) -> None:
-    """The engine may be removing it too, and then refuses until it is done."""
+    """Retry a removal: the engine refuses it while its own removal is under way."""
 
     def is_busy(error: APIError) -> bool:
         return error.status_code == _CONFLICT or error.is_server_error()
@@ -187,9 +190,9 @@ def _until_gone(removal: Callable[[], object]) -> None:
         _retry_while(removal, is_busy)
 
 
-def _retry_while(call: Callable[[], Result], is_early: Callable[[APIError], bool]) -> Result:
+def _retry_while(call: Callable[[], Result], should_retry: Callable[[APIError], bool]) -> Result:
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda e: isinstance(e, APIError) and is_early(e)),
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, APIError) and should_retry(e)),
         stop=tenacity.stop_after_delay(END_SECONDS),
         wait=tenacity.wait_exponential(multiplier=0.005, max=0.1),
         reraise=True,
@@ -200,5 +203,5 @@ def _owner(state_dir: Path) -> str:
     """The state folder's label. It is random, since two machines may have the same name."""
     link = state_dir / _OWNER_FILE
     with contextlib.suppress(FileExistsError):
-        link.symlink_to(os.urandom(12).hex())  # a link is made whole or not at all
+        link.symlink_to(os.urandom(12).hex())  # a symlink is created atomically
     return os.readlink(link)

@@ -51,7 +51,10 @@ class Demultiplexer:
 
 
 class _End:
-    """A socket is read only while its peer has nothing waiting, which bounds the memory held."""
+    """One socket of a relay.
+
+    It is read only while its peer has nothing to send, which bounds the memory used.
+    """
 
     peer: "_End"
 
@@ -66,7 +69,7 @@ class _End:
         return reading | (selectors.EVENT_WRITE if self.waiting else 0)
 
     def receive(self) -> None:
-        # A TLS record is smaller than a chunk, so none is left half read, out of select's sight.
+        # A whole TLS record fits in one chunk, so no data stays buffered where select misses it.
         with contextlib.suppress(*_NOT_NOW):
             if not (data := self.sock.recv(_CHUNK)):
                 raise EOFError
@@ -80,7 +83,7 @@ class _End:
 
 
 class Relay:
-    """Ends, closing the engine's connection, when `stream` is closed or the engine hangs up."""
+    """One sandbox's relay. It closes the engine's connection when either side hangs up."""
 
     def __init__(self, attached: socket.socket, release: Callable[[], None]) -> None:
         self.stream, near = socket.socketpair()
@@ -161,11 +164,11 @@ def _the_pump() -> _Pump:
         return _pump
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     global _pump, _starting
     if _pump:
         _pump.close_in_child()
     _pump, _starting = None, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -33,11 +33,11 @@ def container_body(
         "WorkingDir": "/",
         "Hostname": spec.hostname,
         "User": f"{layout.uid}:{layout.gid}",
-        "Healthcheck": {"Test": ["NONE"]},  # it would run beside the guest, unwatched
-        "StopSignal": "SIGKILL",  # the guest ignores the rest
+        "Healthcheck": {"Test": ["NONE"]},  # it would run outside the guest's control
+        "StopSignal": "SIGKILL",  # the guest ignores other signals
         "Tty": False,
         **dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr", "OpenStdin"), True),
-        "StdinOnce": True,  # when we go, the guest sees the end of its input
+        "StdinOnce": True,  # if the holder disconnects, the guest sees EOF
         "HostConfig": {
             "AutoRemove": True,
             "Init": False,
@@ -63,13 +63,13 @@ def bind_mount(bind: Bind) -> Body:
         "Source": bind.source,
         "Target": bind.target,
         "ReadOnly": not bind.writable,
-        # An engine would leave the mounts below a read-only one writable.
+        # In a recursive read-only bind, an engine would leave the submounts writable.
         "BindOptions": {"NonRecursive": not bind.writable},
     }
 
 
 def takes_our_profile(engine: Engine) -> bool:
-    """Podman reads a profile only from a file on its own machine."""
+    """Whether we can set the seccomp profile. Podman reads it from a file on its own machine."""
     return engine.has_seccomp and (engine.sees_our_files or not engine.is_podman)
 
 
@@ -77,7 +77,7 @@ def _security_options(
     spec: ContainerSpec, site: Site, engine: Engine, image: Image
 ) -> Iterator[str]:
     yield "no-new-privileges"
-    if engine.is_podman:  # it ignores MaskedPaths
+    if engine.is_podman:  # Podman ignores MaskedPaths
         yield "mask=" + ":".join(spec.masked_kernel_paths)
     if takes_our_profile(engine):
         profile = json.dumps(_profile(spec, image))
@@ -115,7 +115,10 @@ def _tmpfs_mounts(engine: Engine, layout: Layout) -> Iterator[tuple[str, str]]:
 
 
 def _resources(limits: Limits, engine: Engine) -> Body:
-    """What the engine says that it lacks is left out, and the report then says so."""
+    """The limits to request.
+
+    One that the engine lacks is left out, and reported as not enforced.
+    """
     resources: Body = {"PidsLimit": limits.processes or -1}
     if limits.memory is not None:
         resources |= {"Memory": limits.memory, "MemorySwap": limits.memory}
@@ -125,7 +128,7 @@ def _resources(limits: Limits, engine: Engine) -> Body:
 
 
 def _refuse_separators(layout: Layout) -> None:
-    """Podman joins a mount's fields into one string, so these would add options to it."""
+    """Refuse paths that would inject mount options, as Podman joins the fields into one string."""
     ends = (path for bind in layout.binds for path in (bind.source, bind.target))
     for path in (*ends, *(tmpfs.target for tmpfs in layout.scratch), *layout.covered):
         if any(character in path for character in _SPLIT_BY_PODMAN):

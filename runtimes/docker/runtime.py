@@ -10,12 +10,14 @@ class DockerRuntime:
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         found = endpoint.find(self.name)
-        from fumehood.runtimes.docker.start import start  # noqa: PLC0415 (loads the SDK)
+        # Imported late: the Docker SDK is slow to load.
+        from fumehood.runtimes.docker.start import start  # noqa: PLC0415
 
         return start(self.name, found, spec, site)
 
     def clear(self, site: Site) -> None:
-        from fumehood.runtimes.docker import leftovers  # noqa: PLC0415 (loads the SDK)
+        # Imported late: the Docker SDK is slow to load.
+        from fumehood.runtimes.docker import leftovers  # noqa: PLC0415
 
         leftovers.clear(site)
 

@@ -27,8 +27,8 @@ from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.images.image_spec import starting_in
 
-_SILENCE_MILLISECONDS = 30_000  # of a remote engine, before its sandboxes count as lost
-# With no keys named, Podman would take Ctrl-P Ctrl-Q in the stream for a wish to detach.
+_SILENCE_MILLISECONDS = 30_000  # after this, a silent remote engine's sandboxes count as lost
+# Empty detachKeys stop Podman from detaching when Ctrl-P Ctrl-Q occurs in the stream.
 _ATTACH = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}
 
 
@@ -124,5 +124,5 @@ def _attach(engine: Engine, container: str) -> Relay:
 
 
 def _undo(engine: Engine, site: Site) -> None:
-    with contextlib.suppress(FumehoodError):  # the first error says more
+    with contextlib.suppress(FumehoodError):  # do not mask the original error
         leftovers.remove(engine, site)

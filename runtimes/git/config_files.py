@@ -14,8 +14,8 @@ from fumehood.runtimes.git.config_syntax import (
 )
 from fumehood.runtimes.hostfs.files import read_text
 
-MAX_FILES = 64  # that one config may name or read
-MAX_DEPTH = 10  # of includes, as git
+MAX_FILES = 64  # that one config may include or read
+MAX_DEPTH = 10  # of nested includes, the same as git's limit
 MAX_CONDITION = 4096  # the longest path; a longer pattern would only cost time
 
 
@@ -25,9 +25,9 @@ class GitConfig:
     def __init__(self, reader: Callable[[str], str] = read_text) -> None:
         self.reader = reader
         self.settings: list[Setting] = []
-        self.values: dict[str, list[str]] = {}  # by canonical key; a name alone is "true"
+        self.values: dict[str, list[str]] = {}  # by canonical key; a bare name has the value "true"
         self.files: list[str] = []  # read, or named by an include, whether they exist or not
-        # Where git looks with no setting to say so. Only `callers_config` fills these.
+        # Git's default locations, used when no setting overrides them. Set by `callers_config`.
         self.user_folder: str | None = None
         self.system_attributes: str | None = None
         self._reads = 0
@@ -38,7 +38,7 @@ class GitConfig:
         return values[-1] if values else None
 
     def read(self, path: str, git_folder: str | None = None) -> "GitConfig":
-        """Add a file and its includes: all of them, or only those that hold for `git_folder`.
+        """Add a file and its includes: all of them, or only those that apply to `git_folder`.
 
         An empty `git_folder` stands for no repository.
         """
@@ -154,8 +154,8 @@ def _matches(pattern: str, path: str) -> bool:
     """Whether a path fits one of git's globs, where only `**` crosses a slash."""
     names, globs = path.split("/"), pattern.split("/")
     if globs[-1] == "**":
-        globs.append("*")  # what is inside a folder, and not the folder
-    reached = {0}  # how many names the globs so far can cover
+        globs.append("*")  # "a/**" matches what is inside a, but not a itself
+    reached = {0}  # the numbers of leading names that the globs so far can match
     for glob in globs:
         if glob == "**":
             reached = set(range(min(reached), len(names) + 1))

@@ -142,7 +142,7 @@ _VALUES = {
     "user.signingkey": r"(?:0x)?[0-9A-Fa-f]{8,64}!?",
     "versionsort.suffix": _FIELD,
 }
-# Git takes an address wherever it takes a remote's name.
+# Keys whose value may be an address. Git accepts one wherever it accepts a remote's name.
 _ADDRESSES = frozenset(
     {
         *("remote.*.url", "remote.*.pushurl", "remote.*.lfsurl", "remote.*.lfspushurl"),
@@ -198,9 +198,9 @@ _ALIAS_COMMANDS = {
     "whatchanged": "np",
     "worktree": "v",
 }
-# These two commands can write config, or files anywhere.
+# These two commands can write config or arbitrary files, so only these sub-commands are harmless.
 _ALIAS_ARGUMENTS = {"remote": {"show", "update"}, "worktree": {"list"}}
-# Git takes any unique start of a long option, so none here may start a risky one.
+# Git accepts any unique prefix of a long option, so none here may be a prefix of a risky one.
 _ALIAS_OPTIONS = """abbrev abbrev-commit abbrev-ref abort after all allow-empty always amend
     annotate author autosquash autostash before boundary branch branches cached check cherry-pick
     color color-moved color-words contains continue count create date date-order decorate delete
@@ -229,7 +229,7 @@ def is_harmless(key: str, value: str | None, is_inner_folder: Callable[[str], bo
     if pattern := _VALUES.get(kind if section != "filter" else key):
         return pattern == _BOOLEAN if value is None else bool(re.fullmatch(pattern, value))
     if group in _ANY_NAME or name in _NAMES.get(group, "").split():
-        # Git passes some values on to its own subcommands.
+        # Refuse a value that looks like an option: git passes some values on to its subcommands.
         return value is None or not re.match(r"\s*-(?!\d+\Z)", value)
     if not value:
         return False
@@ -253,13 +253,16 @@ def _group(key: str) -> str:
 
 
 def _is_plain_subsection(subsection: str) -> bool:
-    """Git makes arguments of remotes' names, and paths of submodules' names."""
+    """Whether a subsection is safe as an argument or a path.
+
+    Git uses a remote's name as an argument, and a submodule's name as a path.
+    """
     is_odd = re.search(r"\A(?:[-/]|[\w+.-]*::|\Z)|[\0-\x1f\x7f]", subsection)
     return not is_odd and ".." not in re.split(r"[/\\]", subsection)
 
 
 def _is_plain_address(value: str) -> bool:
-    """Whether git reaches an address by itself: no helper program, and no option for ssh."""
+    """Whether git connects to an address with no helper program and no injected ssh option."""
     if len(value) > _MAX_CHECKED or re.search(r"[\0-\x1f\x7f]|%0[0aAdD]", value):
         return False
     if re.fullmatch(_ADDRESS, value):

@@ -17,11 +17,12 @@ from fumehood.runtimes.git.config_syntax import (
 
 NOT_VALID = "(not valid)"
 
-# Where both sides gave one of these a value, both are meant. Of other names the last one counts.
+# These names hold lists, so values from both sides are kept. For other names the last one wins.
 _LIST_NAMES = frozenset({"fetch", "push", "active", "path", "insteadof", "pushinsteadof"})
 
 _Values = list[str | None]
-_HostValues = list[tuple[str | None, Setting]]  # each as a sandbox sees it, and as it really is
+# (the value that the sandbox sees, the real setting).
+_HostValues = list[tuple[str | None, Setting]]
 
 
 class Merged(NamedTuple):
@@ -104,7 +105,10 @@ def _by_key(settings: Iterable[Setting]) -> dict[str, _Values]:
 
 
 def _three_way(key: str, old: _Values, new: _Values, now: _Values) -> tuple[_Values, bool]:
-    """A key's values after the change from `old` to `new`, and whether that undoes the user's."""
+    """Apply the change from `old` to `new` to the host's values, `now`.
+
+    Return the result, and whether it overwrites a change that the user made meanwhile.
+    """
     if now == old:
         return new, False
     if max(len(old), len(new)) <= 1 and split_key(key)[2] not in _LIST_NAMES:
@@ -126,12 +130,12 @@ def _without(values: _Values, unwanted: _Values) -> _Values:
 def _real_values(
     wanted: dict[str, _Values], on_host: dict[str, _HostValues], settings: Sequence[Setting]
 ) -> dict[str, _Values]:
-    """The values for the host's own keys: those `wanted`, with the tokens that they had."""
+    """Turn the redacted values in `wanted` into the host's values, with their tokens restored."""
     changes: dict[str, _Values] = {}
     fresh: list[tuple[str, int]] = []
     removed_urls: dict[tuple[str, str | None], deque[Setting]] = {}
     replaced = {setting for key in wanted for _, setting in on_host.get(key, [])}
-    for setting in settings:  # a hidden value stays, since the sandbox knew nothing of it
+    for setting in settings:  # keep hidden values: the sandbox never saw them
         if setting in replaced:
             changes.setdefault(setting.key, [])
         elif setting.key in wanted:
@@ -150,7 +154,8 @@ def _real_values(
         if _is_remote_url(key):
             for value, left in unused.items():
                 removed_urls.setdefault((split_key(key)[2], value), deque()).extend(left)
-    # `git remote rename`. Under any other kind of key, a token could end up in a commit.
+    # Carry a URL's token across `git remote rename`. Only for remote URLs: under another key, the
+    # token could end up in a commit.
     for key, at in fresh:
         if _is_remote_url(key) and (
             same := removed_urls.get((split_key(key)[2], changes[key][at]))
@@ -164,7 +169,10 @@ def _is_remote_url(key: str) -> bool:
 
 
 def _servers_given_tokens(settings: Sequence[Setting]) -> set[str] | None:
-    """The servers named so far, if git would hand a token of this config to any new one too."""
+    """The servers that the config names, if it has a token that git sends to every server.
+
+    Otherwise None.
+    """
     for setting in settings:
         value = setting.value or ""
         is_inline = setting.key == "credential.helper" and re.search(r"password=", value)

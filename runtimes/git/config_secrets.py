@@ -18,7 +18,7 @@ from fumehood.runtimes.git.config_syntax import (
 )
 
 MASK = "REDACTED"
-# Not valid either, so git stops inside as it does outside.
+# Shown for a config with a syntax error. It is invalid too, so git fails inside as on the host.
 INVALID_CONFIG = "[This file is not shown, because it has a syntax error on the host.\n"
 
 # These are compiled on first use, as most starts need few of them. Each repeat is bounded, or
@@ -52,11 +52,11 @@ _LABELLED_TOKEN = rf"""(?xi)(
   | [ ](?:-u|--user|--proxy-user)[ =]["']?[\w.@-]{{1,64}}:(?!/)
 )(?!(?:basic|bearer|token)[ ])(?:"[^"$][^"]{{0,512}}"|'[^']{{1,512}}'|[^\s"'$`][^\s"';&]*)"""
 _SECRET_COMMENT = rf"(?i)(?:{_SECRET_NAME})(?:[\w-]{{0,32}}\s{{0,8}}[=:]|.{{0,64}}\d\w{{5}})"
-# Their subsections are the user's own words, such as a branch `fix-token`.
+# In these sections the user names the subsection, so a branch `fix-token` is not a secret.
 _FREELY_NAMED = frozenset({"branch", "remote", "submodule", "url", "includeif", "filter", "diff"})
 
 
-@functools.lru_cache(maxsize=8)  # every start meets the same few configs
+@functools.lru_cache(maxsize=8)  # each start reads the same few configs
 def redacted(text: str) -> str:
     """A repository's config as a sandbox may see it: `text` itself if it has nothing to hide."""
     try:
@@ -114,7 +114,7 @@ def _replacement(statement: Statement, written: str) -> str | None:
         comment = _visible_comment(written)
         return None if comment == written else comment
     value, comment = _visible_value(statement), _visible_comment(statement.comment)
-    # Git reads no further than a NUL, so what follows one was never looked at.
+    # Git's value ends at a NUL, so any text after one is unchecked and must be dropped.
     if (value, comment) == (statement.value, statement.comment) and "\0" not in written:
         return None
     line = setting_text(written[: len(statement.name)], value)
@@ -129,13 +129,13 @@ def _visible_prefix(prefix: str) -> str:
 def _visible_value(setting: Setting) -> str | None:
     value = setting.value
     if value and setting.name.endswith("proxy") and "@" in value and setting.section != "core":
-        scheme = re.match(r"\w+://", value)  # a proxy needs none
+        scheme = re.match(r"\w+://", value)  # optional in a proxy's address
         value = (scheme[0] if scheme else "") + value.rpartition("@")[2]
     return value and without_tokens(value)
 
 
 def _visible_comment(comment: str) -> str:
-    """A comment is often a setting that was switched off, and has no syntax to go by."""
+    """Mask a comment that looks secret. It may be a disabled setting, but cannot be parsed."""
     comment = comment and without_tokens(comment)
     return f"# {MASK}" if comment and re.search(_SECRET_COMMENT, comment) else comment
 
@@ -143,7 +143,7 @@ def _visible_comment(comment: str) -> str:
 def _without_userinfo(match: re.Match[str]) -> str:
     if not match[1]:
         return "://"
-    return f"{match[1]}://{match[2].partition(':')[0]}@"  # ssh needs its user's name
+    return f"{match[1]}://{match[2].partition(':')[0]}@"  # keep the user name, which ssh needs
 
 
 def _without_secret_parameters(match: re.Match[str]) -> str:

@@ -80,7 +80,7 @@ def statements(text: str) -> Iterator[Statement]:
 
 @functools.lru_cache(maxsize=16)
 def _cached_statements(text: str) -> tuple[Statement, ...] | None:
-    """None for invalid text. A start reads each config for its settings, includes and tokens."""
+    """None for invalid text. Cached, because a start parses each config several times."""
     try:
         return tuple(_scan(text))
     except ConfigSyntaxError:
@@ -202,7 +202,7 @@ def _first_position(text: str) -> int:
 
 def _error(text: str, at: int) -> ConfigSyntaxError:
     line = text.count("\n", 0, at) + 1
-    return ConfigSyntaxError(f"bad config line {line}")  # the line itself may hold a token
+    return ConfigSyntaxError(f"bad config line {line}")  # not quoted: the line may hold a token
 
 
 def _read_value(text: str, at: int) -> tuple[str, str, int]:
@@ -218,7 +218,7 @@ def _read_value(text: str, at: int) -> tuple[str, str, int]:
             comment = text[match.start() : end].removesuffix("\n")
             break
         if part[0] in " \t\r" and not is_quoted:
-            blanks = part if parts else ""  # git before 2.45 makes a space of each
+            blanks = part if parts else ""  # git before 2.45 turns each blank into a space
             continue
         if part == '"':
             is_quoted, part = not is_quoted, ""
@@ -237,7 +237,7 @@ def _read_value(text: str, at: int) -> tuple[str, str, int]:
 def _differences(
     old: Sequence[Setting], new: Sequence[str | None]
 ) -> Iterator[tuple[Sequence[Setting], Sequence[str | None], Setting | None]]:
-    """Runs of settings that go, the values that come there, and the next setting that stays."""
+    """Yield `(removed_settings, inserted_values, next_kept_setting)` for each run of changes."""
     places: dict[str | None, deque[int]] = {}
     for at, setting in enumerate(old):
         places.setdefault(setting.value, deque()).append(at)
@@ -255,11 +255,14 @@ def _differences(
 def _line_edits(
     text: str, found: Sequence[Statement], rewritten: Mapping[Setting, str], growing: Iterable[str]
 ) -> Iterator[Edit]:
-    """Edits for the `rewritten` settings. An emptied section goes, if no comment is near it."""
+    """Yield the edits for the `rewritten` settings.
+
+    An emptied section is removed, unless a comment is in it or just above it.
+    """
     headers = [(at, header) for at, header in enumerate(found) if isinstance(header, Header)]
     sections = [(0, "")]
     for at, header in headers:
-        if header.prefix != sections[-1][1]:  # a header that repeats goes on with its section
+        if header.prefix != sections[-1][1]:  # a repeated header continues its section
             sections.append((at, header.prefix))
     kept = {"", *growing}
     for (first, prefix), (after, _) in pairwise([*sections, (len(found), "")]):

@@ -1,4 +1,4 @@
-"""What a repository holds of the files that a policy hides. Cached, since every start asks."""
+"""Finds out whether git has copies of the files that a policy hides. The results are cached."""
 
 import contextlib
 import os

@@ -30,7 +30,7 @@ class IndexEntry(NamedTuple):
 
 
 class Stamp(NamedTuple):
-    """What git knows a file by, besides its size and modification time."""
+    """The inode and ctime that git records for a file, besides its size and mtime."""
 
     inode: int
     changed_ns: int
@@ -40,12 +40,13 @@ class Stamp(NamedTuple):
 
 
 class IndexFile:
-    """Raises DamagedIndexError, at once or while its entries are read."""
+    """A parsed index. DamagedIndexError is raised on creation or while the entries are read."""
 
     def __init__(self, data: bytes) -> None:
         self.extensions: dict[bytes, bytes] = {}  # filled once the entries have been read
         self._data = data
-        # The file does not name its hash. It ends in its own, or in zeros under index.skipHash.
+        # The file does not name its hash algorithm, so try each against the final checksum. With
+        # index.skipHash, that checksum is all zeros.
         for self.id_bytes, algorithm in _HASHES.items():
             self._body, checksum = data[: -self.id_bytes], data[-self.id_bytes :]
             if hashlib.new(algorithm, self._body).digest() == checksum:
@@ -61,7 +62,7 @@ class IndexFile:
             return False
 
     def entries(self) -> Iterator[tuple[int, IndexEntry]]:
-        """Each with its place in the file."""
+        """Yield `(offset, entry)` for each entry."""
         try:
             yield from self._entries()
         except (ValueError, IndexError, struct.error):
@@ -99,7 +100,7 @@ class IndexFile:
             raise ValueError
 
     def digest(self) -> str:
-        """Equal for two files that differ only in stat data and caches."""
+        """A hash that is equal for two indexes that differ only in stat data and caches."""
         digest = hashlib.sha256()
         for _, entry in self.entries():
             digest.update(b"%s\0%d %d %a %d\0" % entry)
@@ -108,7 +109,7 @@ class IndexFile:
         return digest.hexdigest()
 
     def for_copies(self, copies: Mapping[Stamp, Stamp], owner: tuple[int, int] | None) -> bytes:
-        """The index as it would be had git seen each file's exact copy instead.
+        """Return the index with each file's stat data replaced by that of its exact copy.
 
         `copies` is keyed by the stamp `as_recorded`. An entry that was out of date stays so.
         """
@@ -122,7 +123,7 @@ class IndexFile:
         return self._with_body(body)
 
     def for_owner(self, old: tuple[int, int], new: tuple[int, int]) -> bytes:
-        """The index as it would be had git seen one user and group in place of another."""
+        """Return the index with the uid and gid `old` replaced by `new`."""
         body = bytearray(self._body)
         for at, _ in self.entries():
             found = _OWNER.unpack_from(body, at + _OWNER_AT)

@@ -24,7 +24,7 @@ from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 if __name__ == "__main__":
-    # Only the folders that are needed, so that no other can supply a module that dulwich tries.
+    # Add only the folders of these two packages, so no other folder can supply a module to dulwich.
     for _package in ("dulwich", "typing_extensions"):
         sys.path += [path for path in sys.argv[2:] if PathFinder.find_spec(_package, [path])][:1]
 
@@ -46,7 +46,7 @@ MAX_LIST_BYTES = 2**20  # of `alternates` and `commondir`
 MAX_OBJECT_FOLDERS = 64  # the repository's own and its alternates
 MAX_PACKS = 2000
 MAX_TREE_ENTRIES = 1_000_000  # visited in one request: a few trees can name billions of paths
-MAX_TREE_DEPTH = 2048  # as git
+MAX_TREE_DEPTH = 2048  # the same as git's limit
 HISTORY_COMMITS = 2000
 
 _COMMIT, _TREE, _BLOB = 1, 2, 3
@@ -81,7 +81,7 @@ def files(common_folder: str, commit: str, names: Sequence[str]) -> dict[str, _E
         found = {name: entry for name, entry in entries if entry and entry[0] != _FOLDER}
         for entry in set(found.values()):
             with contextlib.suppress(MissingObjectError):
-                objects.content(entry)  # git would check out a forged blob without a word
+                objects.content(entry)  # verify its hash: git checks out forged blobs silently
         return found
 
 
@@ -116,17 +116,17 @@ def tracked(git_folder: str, names: Sequence[str]) -> set[str]:
 
 
 def in_history(common_folder: str, tips: Sequence[str], names: Sequence[str]) -> set[str]:
-    left = set(names)
+    not_found = set(names)
     with contextlib.closing(_Objects(common_folder, every_copy=False)) as objects:
         for _, commit in _history(objects, tips):
-            for name in list(left):
+            for name in list(not_found):
                 with contextlib.suppress(MissingObjectError):
                     if objects.find(commit.tree, name):
-                        left.remove(name)
-            objects.forget_tree(commit.tree)  # most commits have their own, and it can be large
-            if not left:
+                        not_found.remove(name)
+            objects.forget_tree(commit.tree)  # root trees are rarely shared, and can be large
+            if not not_found:
                 break
-    return set(names) - left
+    return set(names) - not_found
 
 
 def parents(common_folder: str, commit: str) -> list[str]:
@@ -140,7 +140,7 @@ def ancestors_among(common_folder: str, commit: str, others: Sequence[str]) -> s
 
 
 def _history(objects: "_Objects", tips: Sequence[str]) -> Iterator[tuple[str, "_Commit"]]:
-    """The newest commits that the tips reach, each with its id."""
+    """Yield `(id, commit)` for the newest HISTORY_COMMITS commits reachable from the tips."""
     seen: set[str] = set()
     newest: list[tuple[int, str, _Commit]] = []
     for _ in range(HISTORY_COMMITS):
@@ -298,7 +298,7 @@ def _object_folders(own: str) -> list[str]:
     if not os.path.isdir(own):
         raise BadRepositoryError("it has no folder of objects")
     folders = [os.path.realpath(own)]
-    for folder in folders:  # which grows
+    for folder in folders:  # the loop appends to this list
         for line in (_read_file(f"{folder}/info/alternates", MAX_LIST_BYTES) or b"").split(b"\n"):
             if line.startswith(b'"'):  # quoted as in C
                 line = line[1:-1].decode("unicode_escape").encode("latin-1")
@@ -317,7 +317,7 @@ def _hash(type_name: str, content: bytes, id_length: int) -> str:
 
 
 def _git_mode(mode: int) -> int:
-    """The one of git's five modes that git takes `mode` for."""
+    """Normalise `mode` to one of the five modes that git uses."""
     kind = mode & 0o170000
     if kind == stat.S_IFREG:
         return 0o100755 if mode & stat.S_IXUSR else 0o100644
@@ -482,7 +482,7 @@ def main() -> None:
     with open(0, "rb") as requests, open(os.dup(0), "wb") as answers:
         while size := requests.read(8):
             _limit_memory(0)
-            # The client keeps the time too. The alarm is for when the client has died.
+            # The parent enforces the timeout too. This alarm ends us if the parent has died.
             signal.setitimer(signal.ITIMER_REAL, float(sys.argv[1]) + 1)
             answer = _answer(*marshal.loads(requests.read(int.from_bytes(size))))
             signal.setitimer(signal.ITIMER_REAL, 0)

@@ -139,7 +139,7 @@ class _Child:
             )
             on_failure.pop_all()
         self.stop = weakref.finalize(self, _stop_child, self._pid, self._socket, os.getpid())
-        self.stop.atexit = False  # other exit handlers may have questions yet
+        self.stop.atexit = False  # other exit handlers may still use the reader
 
     def is_running(self) -> bool:
         # Between questions the child sends nothing, so its socket is readable only once it ends.

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from fumehood.runtimes.git.errors import UnreadableError
 
-MAX_PACKED_BYTES = 256 * 2**20  # some three million refs
+MAX_PACKED_BYTES = 256 * 2**20  # about three million refs
 MAX_REF_BYTES = 8192  # "ref: " and a path
 MAX_LOOSE_REFS = 200_000  # folders included
 MAX_REF_DEPTH = 64  # of folders under refs/heads
-MAX_SYMBOLIC_REFS = 5  # in one chain, as git
+MAX_SYMBOLIC_REFS = 5  # in one chain, the same as git's limit
 
 _ID = "[0-9a-fA-F]{40}(?:[0-9a-fA-F]{24})?"
 _OBJECT_ID = re.compile(_ID)

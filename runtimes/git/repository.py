@@ -9,7 +9,7 @@ from fumehood.policies.protected import GIT_CONFIGS, GIT_PARTS
 from fumehood.runtimes.git.config_files import GitConfig
 from fumehood.runtimes.hostfs.files import entries, read_text, trace
 
-MAX_GIT_FOLDERS = 10_000  # of one repository's submodules and worktrees, with those between
+MAX_GIT_FOLDERS = 10_000  # for one repository's submodules and worktrees, and their parent folders
 
 
 def git_folder(checkout: str) -> str | None:
@@ -19,7 +19,10 @@ def git_folder(checkout: str) -> str | None:
 
 
 def common_folder(folder: str) -> str:
-    """The folder that holds a git folder's objects and branches: its own, unless a worktree's."""
+    """The folder with a git folder's objects and branches.
+
+    It differs only for a linked worktree.
+    """
     return _named_in(f"{folder}/commondir") or folder
 
 
@@ -43,9 +46,9 @@ def verified_git_folder(workspace: str, folder: str) -> str | None:
     """
     if within(folder, workspace) or os.path.islink(f"{workspace}/.git"):
         return None
-    holder = os.path.dirname(folder)
-    if os.path.basename(holder) == "worktrees" and os.path.exists(f"{folder}/commondir"):
-        shared = os.path.dirname(holder)
+    parent = os.path.dirname(folder)
+    if os.path.basename(parent) == "worktrees" and os.path.exists(f"{folder}/commondir"):
+        shared = os.path.dirname(parent)
         named = _named_in(f"{folder}/gitdir") == f"{workspace}/.git"
         points_back = named and _named_in(f"{folder}/commondir") == shared
     else:
@@ -56,7 +59,7 @@ def verified_git_folder(workspace: str, folder: str) -> str | None:
 
 
 def checkouts_inside(shared: str) -> Iterator[str]:
-    """LinkedPaths worktrees that lie in the git folder itself, as those of a bare one often do."""
+    """Yield the linked worktrees inside the git folder itself, as a bare repository often has."""
     for entry in entries(f"{shared}/worktrees"):
         marker = _named_in(f"{entry.path}/gitdir")
         if marker and (checkout := os.path.dirname(marker)).startswith(f"{shared}/"):

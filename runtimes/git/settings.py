@@ -11,7 +11,8 @@ from fumehood.runtimes.git.config_secrets import visible
 from fumehood.runtimes.git.config_syntax import Setting, with_values
 from fumehood.runtimes.hostfs.files import read_text
 
-# Carried beside the harmless keys. Programs that these name run inside, where they do no harm.
+# Sections and keys that are copied into the sandbox, in addition to the harmless keys. Any program
+# that they name runs inside, where it does no harm.
 _SECTIONS = frozenset(
     {
         *("alias", "blame", "branch", "diff", "fetch", "filter", "format", "fsck", "log"),
@@ -31,7 +32,7 @@ _LEFT_OUT_NAMES = frozenset(
     {
         # Signing needs the user's keys.
         *("gpgsign", "forcesignannotated", "showsignature", "signingkey", "verifysignatures"),
-        # Viewers, which are made for the user's screen.
+        # External viewers need the user's screen.
         *("external", "guitool", "tool"),
         *("bare", "fsmonitor", "repositoryformatversion", "worktree"),
     }
@@ -51,7 +52,7 @@ _BOM = os.fsdecode(b"\xef\xbb\xbf")
 
 
 def sandbox_files(callers: GitConfig, folder: str, excluded: Sequence[str]) -> dict[str, str]:
-    """Files by their path inside: `{folder}/gitconfig`, git's system config, and what it names.
+    """Return git's files for a sandbox, as path -> content: `{folder}/gitconfig` and what it names.
 
     `excluded` holds more lines for the ignore file. With an empty `callers`, no file is read.
     """
@@ -81,7 +82,7 @@ def sandbox_files(callers: GitConfig, folder: str, excluded: Sequence[str]) -> d
         else:
             values[key] = [value for value in values.get(key, [])[-1:] if not _host_path(value)]
 
-    # A repository may seem to belong to another user here, and it can harm only the sandbox.
+    # A repository may appear to be another user's here. Trusting it risks only the sandbox.
     settings: dict[str, Sequence[str | None]] = {"safe.directory": ["*"], **values}
     text = _config_text(tuple((key, tuple(each)) for key, each in settings.items()))
     return {f"{folder}/gitconfig": text, **files}
@@ -95,7 +96,8 @@ def _config_text(settings: tuple[tuple[str, tuple[str | None, ...]], ...]) -> st
 def copied_paths(callers: GitConfig) -> list[str]:
     """The host's paths that `sandbox_files` reads, whether they exist or not.
 
-    A sandbox that could make one a link would find the link's target copied into the next.
+    They must be protected: if a sandbox made one a link, the next sandbox would get a copy of the
+    link's target.
     """
     paths = [
         callers.system_attributes,
@@ -109,7 +111,8 @@ def copied_paths(callers: GitConfig) -> list[str]:
 def escaped_pattern(relative_name: str) -> str:
     """The gitignore line that matches one path, given from the top of the checkout."""
     escaped = re.sub(r"[\\*?\[ ]", r"\\\g<0>", relative_name)
-    # A line can hold no newline and end in no return. The range is the narrowest around a newline.
+    # A gitignore line cannot contain a newline or end in a carriage return. So a newline becomes
+    # the narrowest character range that includes it.
     return "/" + escaped.replace("\r", "[\r]").replace("\n", "[\t-\v]")
 
 
@@ -120,11 +123,12 @@ def _carried_values(callers: GitConfig) -> dict[str, list[str | None]]:
             continue
         key, value = seen
         is_address = setting.section == "url" or names_address(key)
-        is_usable = is_address or seen == (setting.key, setting.value)  # no command with a hole
+        # Redacting breaks a command, but an address still works without its token.
+        is_usable = is_address or seen == (setting.key, setting.value)
         if is_usable and (key != "core.hookspath" or _is_repositorys_hooks(value)):
             values.setdefault(key, []).append(value)
         else:
-            values.pop(key, None)  # or a value that this one overrides would count again
+            values.pop(key, None)  # otherwise an earlier, overridden value would apply
     return values
 
 

@@ -34,7 +34,7 @@ _TERMINAL = struct.Struct("<QQ")
 
 
 class ProtocolError(FumehoodError):
-    """The guest sent something that no honest guest sends."""
+    """The guest broke the protocol."""
 
 
 class Request(IntEnum):
@@ -51,7 +51,7 @@ class Request(IntEnum):
     PROBE = 11
     BEGIN_STEP = 12
     DEADLINE = 13
-    # These number tunnels, not jobs.
+    # From here on, the channel is a tunnel's number, not a job's.
     LISTEN = 32
     ACCEPT = 33
     DIAL = 34
@@ -71,7 +71,7 @@ class Event(IntEnum):
     TERMINAL = 70
     MEMORY_KILLS = 71  # of the whole sandbox
     STEP_TIMED_OUT = 72
-    # These number tunnels, not jobs.
+    # From here on, the channel is a tunnel's number, not a job's.
     LISTENING = 96
     CALLING = 97
     CONNECTED = 98
@@ -114,7 +114,7 @@ class TerminalFact(IntFlag):
     NO_JOB_CONTROL = 128
 
 
-# The least and the most that each event's body may hold.
+# The minimum and maximum size of each event's body.
 _BODY_SIZES: dict[int, tuple[int, int]] = {
     Event.READY: (_READY.size, _READY.size + 4096),
     Event.OUTPUT: (1, MAX_OUTPUT),
@@ -191,7 +191,7 @@ def encode(kind: Request, channel: int = 0, body: bytes = b"", detail: int = 0) 
 def hello_body(
     heartbeat_ms: int, process_limit: int, path: bytes, cpus: tuple[int, int] = (0, 0)
 ) -> bytes:
-    """`cpus` are the first and the number of the CPUs to keep to; see runtimes/affinity.py."""
+    """`cpus` is the `(first, count)` of the CPUs to run on; see runtimes/affinity.py."""
     return b"".join(map(NUMBER.pack, (heartbeat_ms, process_limit, *cpus))) + path
 
 
@@ -208,7 +208,7 @@ def spawn_body(
 
 
 def deadline_body(seconds: float | None, grace: float) -> bytes:
-    """None takes a deadline away."""
+    """With `seconds` None, the request cancels the deadline."""
     after_ms = 0 if seconds is None else max(1, math.ceil(min(seconds, 1e12) * 1000))
     return _DEADLINE.pack(after_ms, int(grace * 1000))
 
@@ -221,7 +221,7 @@ def parse_ready(body: bytes) -> GuestFacts:
 
 
 def parse_usage(body: bytes) -> TreeUsage:
-    # Halved in range, so that a lie still fits the registry's signed integers.
+    # Clear the top bit, so that even a forged value fits the registry's signed integers.
     return TreeUsage(*[value & (1 << 63) - 1 for value in _USAGE.unpack(body)])
 
 
@@ -235,7 +235,7 @@ def parse_exit(body: bytes) -> Exit:
 
 
 def parse_memory_kills(body: bytes) -> tuple[int, list[Suspect]]:
-    """The sandbox's count of kills, and the suspects for the new ones."""
+    """Return the sandbox's total of memory kills, and the jobs that the new kills may have hit."""
     if (len(body) - _COUNT.size) % _SUSPECT.size:
         raise ProtocolError("a report of memory kills that is cut short")
     fields = _SUSPECT.iter_unpack(body[_COUNT.size :])
@@ -249,13 +249,13 @@ def parse_terminal(body: bytes) -> Terminal:
 
 
 class Decoder:
-    """Splits the guest's bytes, cut anywhere, into frames.
+    """Splits the guest's bytes into frames, however they are chunked.
 
-    Output is passed on as it comes, in as many frames as it was cut into: joining would copy it.
+    An OUTPUT frame that arrives in pieces is yielded as one frame a piece, to avoid copying it.
     """
 
     def __init__(self) -> None:
-        self._held = b""  # part of a header, or of a body
+        self._partial = b""  # part of a header, or of a body
         self._header: tuple[int, int, int] | None = None
         self._missing = HEADER.size
         self.unread = memoryview(b"")  # the rest of the data, for a caller that stops early
@@ -266,9 +266,9 @@ class Decoder:
             piece, self.unread = bytes(rest[: self._missing]), rest[self._missing :]
             self._missing -= len(piece)
             if self._missing and not (self._header and self._header[0] == Event.OUTPUT):
-                self._held += piece
+                self._partial += piece
                 return
-            piece, self._held = self._held + piece, b""
+            piece, self._partial = self._partial + piece, b""
             if self._header is None:
                 self._header, self._missing = _parse_header(piece)
                 if self._missing:

@@ -1,4 +1,4 @@
-"""Files that one sandbox is shown in place of the host's, kept in its own folder of the state."""
+"""The private copies and stand-ins that a sandbox sees in place of the host's files."""
 
 import os
 import shutil
@@ -80,7 +80,8 @@ def make_stand_ins(spec: ContainerSpec, site: Site) -> None:
 def remove_copies(site: Site) -> None:
     """Remove the private copies with `rm`, which copes with trees too deep for shutil.rmtree."""
     if os.path.isdir(folder := site.folder / _COPIES):
-        import subprocess  # noqa: PLC0415 (slow to load, and most sandboxes have no copies)
+        # Imported late: subprocess is slow to load, and most sandboxes have no copies.
+        import subprocess  # noqa: PLC0415
 
         script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
         subprocess.run(["/bin/sh", "-c", script, folder], capture_output=True, cwd="/")

@@ -10,11 +10,11 @@ from fumehood.policies.paths import outermost
 from fumehood.runtimes.host.folder_index import UNLISTED, FolderFindings, FolderIndex
 from fumehood.runtimes.hostfs.files import trace
 
-MAX_AGE_SECONDS = 300  # until a new file deep in a toolchain is noticed
+MAX_AGE_SECONDS = 300  # how long a new file deep in a toolchain may go unnoticed
 
-_KIND = "toolchain credentials 2"  # a change to the names below needs a new number
+_KIND = "toolchain credentials 2"  # raise the number when the names below change
 
-# By name in lower case: what stands in for the file. Some tools fail on an empty one.
+# Lower-case file name -> the content to show instead. Some tools fail on an empty file.
 _STAND_INS = {
     **dict.fromkeys((".condarc", "condarc", ".mambarc", "mambarc"), b""),
     **dict.fromkeys(("pip.conf", "pip.ini", ".pypirc", "uv.toml", "auth.toml"), b""),
@@ -35,7 +35,7 @@ _IN_FOLDER = {
 }
 _CONDA_FOLDER = "condarc.d"  # every YAML file in it is read as a condarc
 _LEAVES = frozenset({*_STAND_INS, *(name.partition("/")[2] for name in _IN_FOLDER)})
-# Inside an installed package these names are its data or its code, the same for everyone.
+# Inside an installed package, files with these names are its code or data, not secrets.
 _COMMON_NAMES = frozenset({"credentials", "auth.json", "settings.xml"})
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages", "node_modules", "testdata"})
 # /usr is too large to scan, and belongs to the system's package manager.
@@ -95,7 +95,7 @@ def in_toolchains(roots: Iterable[str], cache: Path) -> dict[str, bytes]:
             paths += (f"{root}/{name}" for name in names if not name.endswith(UNLISTED))
         else:
             paths.append(root)
-    # The names above a root count too: it may be a `pkgs` or a `node_modules` itself.
+    # Match on the full path, because the root itself may be a `pkgs` or `node_modules` folder.
     stand_ins = ((path, _stand_in(*os.path.split(path))) for path in paths)
     return {
         real: content
@@ -120,7 +120,7 @@ def _examine(folder: str, entries: list[os.DirEntry[str]]) -> FolderFindings:
 
 
 def _is_worth_entering(folder: str, name: str) -> bool:
-    """Nine tenths of a toolchain's folders are manuals and the insides of published packages.
+    """Skip manuals and the insides of published packages, which are most of a toolchain.
 
     Nobody keeps settings there, and listing them all would add seconds to the first start.
     """

@@ -48,7 +48,7 @@ class _Summary(NamedTuple):
     refreshed: float
     findings: list[str]
     stamps: dict[str, _Stamp]  # of the near folders
-    # The near records and the other folders' findings, left packed until a stamp differs.
+    # The marshalled near records and other folders' findings. Unpacked only if a stamp differs.
     details: bytes
 
 
@@ -98,24 +98,24 @@ class FolderIndex:
         findings = sorted(finding for record in table.values() for finding in record[1])
         if changed := table != known:
             table_file.write(table)
-        # Another program may have put an older view in the summary.
+        # Another program may have overwritten the summary with older findings.
         summary = self._read_summary()
         if renew or changed or summary is None or summary.findings != findings:
             self._summary_file.write(tuple(_summarise(began, table, {})))
         return findings
 
     def _update(self, summary: _Summary, changed: list[str]) -> list[str]:
-        """List the near folders that changed, and all of any subfolder that is new in them."""
+        """List again the near folders that changed, and walk any new subfolder of theirs."""
         near: _Table
         far: dict[str, list[str]]
         near, far = marshal.loads(summary.details)
         scan, real_root, differs = self._scan(), os.path.realpath(self._root), False
         for folder in sorted(changed, key=len):
             if (old := near.get(folder)) is None or self._is_unchanged(folder, old[0]):
-                continue  # dealt with as part of a folder above it
+                continue  # already handled with a parent folder
             path = f"{real_root}/{folder}".replace("//", "/")
             if folder and (os.path.realpath(path) != path or not os.path.isdir(path)):
-                return self.refresh()  # a folder above it, which is not near, has changed
+                return self.refresh()  # a parent outside the near folders has changed
             new = near[folder] = self._list(folder, scan)
             differs = differs or new != old
             if removed := old[2].items() - new[2].items():
@@ -155,8 +155,8 @@ class FolderIndex:
         return stamp == (status.st_ino, status.st_ctime_ns)
 
     def _list(self, folder: str, scan: "_OpenScan") -> _Record:
-        # The stamp and the entries come from one descriptor. By path, a command could swap a
-        # folder above for a moment, and leave another folder's entries under this one's stamp.
+        # Take the stamp and the entries from one descriptor. With a path, a command could briefly
+        # swap a parent, and another folder's entries would be cached under this stamp.
         path, now = self._prefix + folder, time.time_ns()
         try:
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -202,8 +202,8 @@ class _OpenScan(Scan):
         self._spend(1, path)
 
     def is_inaccessible(self, folder: str) -> bool:
-        """Whether a folder that refused to be listed is closed to a command as well."""
-        if not os.path.lexists(folder):  # its parent can be listed, but not passed through
+        """Whether a folder that we may not list is also inaccessible to a command."""
+        if not os.path.lexists(folder):  # its parent has read permission, but not search permission
             folder = os.path.dirname(folder)
         return not self._could_open(folder)
 

@@ -33,7 +33,7 @@ class _Folders(NamedTuple):
     workspace: str | None
     state_dir: str
     trees: list[str]  # the workspace, and all that filesystem.read and filesystem.write name
-    writable: list[str]  # those that filesystem.write names
+    writable: list[str]  # the trees that filesystem.write names
     home: str
     all_homes: tuple[str, ...]
 
@@ -43,12 +43,12 @@ class _Folders(NamedTuple):
 
     def shows(self, path: str) -> bool:
         """Whether one of the trees shows a path, with no hidden home in between."""
-        holders = [folder for folder in (*self.trees, *self.all_homes) if within(path, folder)]
-        return bool(holders) and max(holders, key=len) in self.trees
+        enclosing = [folder for folder in (*self.trees, *self.all_homes) if within(path, folder)]
+        return bool(enclosing) and max(enclosing, key=len) in self.trees
 
 
 class _Hidden:
-    """Collects the paths to hide, and the stand-ins of those that are not to look empty."""
+    """Collects the paths to hide, and stand-ins for those that must not appear empty."""
 
     def __init__(self, folders: _Folders) -> None:
         self.paths: list[str] = []
@@ -84,7 +84,7 @@ class _Hidden:
     def add_git_tokens(self, callers: GitConfig, configs: list[str], writable: set[str]) -> bool:
         """Hide the tokens in git's configs, and return whether a `writable` one has any.
 
-        A writable config gets no stand-in: the holder hides its tokens afresh as it changes.
+        A writable config gets no stand-in: the holder redacts it again whenever it changes.
         """
         found = stand_ins.without_tokens(existing(*callers.files))
         for config in configs:  # one at a time, so that each is parsed once
@@ -220,7 +220,10 @@ def _toolchains(folders: _Folders, hidden: _Hidden, with_path: bool) -> Toolchai
 
 
 def _enclosing_repository(folders: _Folders) -> tuple[dict[str, str], str | None]:
-    """For a workspace below the top of a checkout: git's variables, or the top if it is unseen."""
+    """For a workspace inside a checkout, return `(git_variables, unseen_top)`.
+
+    `unseen_top` is the checkout's top folder if the sandbox cannot see it, and otherwise None.
+    """
     top = repository.enclosing_checkout(folders.workspace) if folders.workspace else None
     if not top or top == folders.workspace:
         return {}, None
@@ -230,11 +233,11 @@ def _enclosing_repository(folders: _Folders) -> tuple[dict[str, str], str | None
 
 
 def _is_writable(path: str, shown: Sequence[Bind]) -> bool:
-    holders = [bind for bind in shown if within(path, bind.source)]
-    if not holders or os.path.islink(path):
+    enclosing = [bind for bind in shown if within(path, bind.source)]
+    if not enclosing or os.path.islink(path):
         return False
-    holder = max(holders, key=lambda bind: len(bind.source))
-    return holder.writable and holder.source != path
+    innermost = max(enclosing, key=lambda bind: len(bind.source))
+    return innermost.writable and innermost.source != path
 
 
 def _outside_git_folder(workspace: str, trees: Sequence[str], warnings: list[str]) -> str | None:
@@ -253,7 +256,7 @@ def _outside_git_folder(workspace: str, trees: Sequence[str], warnings: list[str
 
 
 def _state_folder(state_dir: str, trees: Sequence[str]) -> list[str]:
-    # Only what exists can be covered, and the first start would make it in plain sight.
+    # Create the state folder now if it is in a shown tree: only a path that exists can be hidden.
     if any(within(state_dir, tree) for tree in trees):
         try:
             os.makedirs(state_dir, mode=0o700, exist_ok=True)

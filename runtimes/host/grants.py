@@ -33,7 +33,7 @@ def grants(filesystem: FilesystemPolicy, workspace: str | None, state_dir: str) 
         for key, paths in (("read", filesystem.read), ("write", filesystem.write))
         for written in paths
     ]
-    # Whoever could write these folders may have planted a link there.
+    # A sandbox that can write these folders may have planted a link in them.
     untrusted = [grant.real for grant in found if grant.writable] + [workspace] * bool(workspace)
     for grant in found:
         for folder in filter(None, untrusted):
@@ -53,17 +53,18 @@ def grants(filesystem: FilesystemPolicy, workspace: str | None, state_dir: str) 
 
 
 def binds(found: list[Grant], workspace: str | None, is_writable: bool) -> tuple[Bind, ...]:
-    """Each grant at its real path, and where it was written unless a link there is visible.
+    """Bind each grant at its real path, and at its written path unless that is visible anyway.
 
-    One that is writable already gets no mount, as that would stop it from being renamed.
+    A writable grant inside a writable folder gets no mount, because a mount point cannot be
+    renamed.
     """
     visible = [*FOLDERS, *(grant.real for grant in found), *filter(None, [workspace])]
     access = {grant.real: grant.writable for grant in found}
     around = access | ({workspace: is_writable} if workspace else {})
     by_target = {}
     for path, writable in access.items():
-        holder = max((f for f in around if f != path and within(path, f)), key=len, default="")
-        if not (writable and around.get(holder)):
+        parent = max((f for f in around if f != path and within(path, f)), key=len, default="")
+        if not (writable and around.get(parent)):
             by_target[path] = Bind(path, path, writable)
     for grant in found:
         if not within_any(grant.path, visible):

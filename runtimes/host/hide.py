@@ -10,17 +10,27 @@ from fumehood.runtimes.hostfs.files import existing
 
 
 def hidden_paths(patterns: Sequence[str], trees: Sequence[str], home: str) -> list[str]:
-    """The real paths that match. A pattern applies in each of `trees`, or with `~/`, the home."""
+    """The real paths that match.
+
+    A pattern applies in each of `trees`, or in the home if it starts with `~/`.
+    """
     if not patterns:
         return []
     scan = Scan("match filesystem.hide", 'Start each pattern with "/", or show smaller folders.')
     found: list[str] = []
     for tree in trees:
-        # People also write a path in full.
-        own = [_from(tree, pattern) or pattern for pattern in patterns if not _from("~", pattern)]
+        # A pattern may also be an absolute path inside the tree.
+        own = [
+            _anchored_at(tree, pattern) or pattern
+            for pattern in patterns
+            if not _anchored_at("~", pattern)
+        ]
         found += _matches(tree, own, scan)
-    found += _matches(home, [rest for pattern in patterns if (rest := _from("~", pattern))], scan)
-    # A link to a whole tree, or out of them all, must not hide the tree or the system's files.
+    found += _matches(
+        home, [rest for pattern in patterns if (rest := _anchored_at("~", pattern))], scan
+    )
+    # Skip a link that leads to a whole tree or out of all trees: hiding its target would hide that
+    # tree or the system's files.
     return [
         real
         for path in found
@@ -35,8 +45,8 @@ def _strictly_inside(path: str, folders: Sequence[str], trees: Sequence[str]) ->
     )
 
 
-def _from(folder: str, pattern: str) -> str | None:
-    """A pattern that starts with `folder`, as one anchored there."""
+def _anchored_at(folder: str, pattern: str) -> str | None:
+    """Strip a leading `folder` from a pattern, which anchors it there. None if it has none."""
     sign = "!" if pattern.startswith("!") else ""
     rest = pattern.removeprefix(sign)
     return sign + rest.removeprefix(folder) if rest.startswith(f"{folder}/") else None
@@ -45,7 +55,8 @@ def _from(folder: str, pattern: str) -> str | None:
 def _matches(tree: str, patterns: Sequence[str], scan: Scan) -> Iterator[str]:
     if not patterns:
         return
-    from pathspec import GitIgnoreSpec  # noqa: PLC0415 (most policies hide nothing)
+    # Imported late: pathspec is slow to load, and most policies hide nothing.
+    from pathspec import GitIgnoreSpec  # noqa: PLC0415
 
     spec = GitIgnoreSpec.from_lines(patterns)
     if os.path.isfile(tree) and spec.match_file(os.path.basename(tree)):

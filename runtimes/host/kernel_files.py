@@ -4,7 +4,7 @@ import os
 
 
 def read_kernel_file(path: str) -> bytes:
-    """Read a short file of /proc or a cgroup. Every command does, so it skips the file object."""
+    """Read a short /proc or cgroup file. This runs for every command, so it avoids `open()`."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, 1 << 14)

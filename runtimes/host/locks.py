@@ -12,7 +12,7 @@ from fumehood.runtimes.host import processes
 
 T = TypeVar("T")
 
-STOPPED_SECONDS = 0.5  # a tracer stops a program again and again, but only for moments
+STOPPED_SECONDS = 0.5  # longer than the brief stops that a tracer such as strace causes
 _IDLE_SECONDS = 2.0
 _NOTICE_SECONDS = 2.0
 _LOOK_SECONDS = 0.1
@@ -55,38 +55,39 @@ class LockWaiter:
     ) -> None:
         self._what, self._paths = what, paths
         self._is_brief, self._readers_block = is_brief, readers_block
-        # Since when each holder has done nothing. It outlasts one wait, so that calls which queue
-        # behind a stuck holder do not each take the time to find that out.
+        # When each lock holder was first seen inactive. Kept between waits, so that calls queued
+        # behind a stuck holder do not each have to detect it again.
         self._inactive: dict[tuple[int, processes.Status], float] = {}
 
     def attempts(self) -> Iterator[None]:
-        """Yields whenever the lock should be tried. Raises StateError rather than end."""
+        """Yield each time the lock should be tried. To give up, it raises StateError."""
         yield
-        began, pause, has_told = time.monotonic(), 0.0002, False
-        next_look = began if self._inactive else began + _LOOK_SECONDS
+        began, pause, has_warned = time.monotonic(), 0.0002, False
+        next_check = began if self._inactive else began + _LOOK_SECONDS
         while True:
-            if (now := time.monotonic()) >= next_look:
-                next_look, holders = now + _LOOK_SECONDS, self._check_holders(now)
+            if (now := time.monotonic()) >= next_check:
+                next_check, holders = now + _LOOK_SECONDS, self._check_holders(now)
                 is_late = self._is_brief and now - began > BRIEF_LOCK_SECONDS
                 if is_late or (_caller.gives_up and _caller.gives_up()):
                     raise StateError(
                         f"{self._what} is still locked by {_names(holders)}. "
                         "End that, or use another FUMEHOOD_STATE_DIR."
                     )
-                if not has_told and now - began > _NOTICE_SECONDS:
-                    import logging  # noqa: PLC0415 (`exec` spares it)
+                if not has_warned and now - began > _NOTICE_SECONDS:
+                    # Imported late: logging is slow to load, and `fumehood exec` starts without it.
+                    import logging  # noqa: PLC0415
 
-                    has_told, log = True, logging.getLogger("fumehood")
+                    has_warned, log = True, logging.getLogger("fumehood")
                     log.warning("waiting for %s, which has locked %s", _names(holders), self._what)
             time.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
             yield
 
     def _check_holders(self, now: float) -> list[int]:
-        """Gives the holders' pids, or raises StateError if one is stuck."""
+        """Return the pids that hold the lock, or raise StateError if one is stuck."""
         holders: list[int] = []
         inactive = {}
-        with contextlib.suppress(OSError):  # not Linux, or no descriptor to look with
+        with contextlib.suppress(OSError):  # not Linux, or out of file descriptors
             holders = _holders(self._paths, self._readers_block)
             for pid in holders:
                 status = processes.status_of(pid)
@@ -117,7 +118,7 @@ def _holders(paths: Sequence[str], with_readers: bool) -> list[int]:
     inodes, pids = {str(inode) for _, inode in files}, set()
     with open("/proc/locks") as table:
         for line in table:
-            match line.split():  # the line of a lock that is only waited for has one more word
+            match line.split():  # a waiter's line has one more word, so it does not match
                 case [_, _, _, access, pid, place, _, _] if place.rpartition(":")[2] in inodes:
                     if access == "WRITE" or with_readers:
                         pids.add(int(pid))
@@ -125,7 +126,10 @@ def _holders(paths: Sequence[str], with_readers: bool) -> list[int]:
 
 
 def _has_open(pid: int, files: set[tuple[int, int]]) -> bool:
-    """/proc/locks is not enough: on btrfs and overlayfs it names another device than stat does."""
+    """Whether a process has one of the files open.
+
+    /proc/locks alone cannot tell, because on btrfs and overlayfs its device differs from stat's.
+    """
     with contextlib.suppress(FileNotFoundError, PermissionError):
         for name in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):

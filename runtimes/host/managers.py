@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from fumehood.policies.paths import within
 
-# The variable that names each one's folder, and that folder's usual name. HOME differs inside,
-# so the variable is set there.
+# Each manager's variable -> the usual name of its folder. HOME differs in the sandbox, so the
+# variable is set there.
 _ROOTS = {
     "PYENV_ROOT": ".pyenv",
     "RBENV_ROOT": ".rbenv",
@@ -21,7 +21,7 @@ _ROOTS = {
     "ELAN_HOME": ".elan",
     "HOMEBREW_PREFIX": ".linuxbrew",
 }
-# By a program on PATH: the variable that names its installations, and their usual folder.
+# A program on PATH -> (the variable that names its installations, their usual folder).
 _COMPANIONS = {
     "rustup": ("RUSTUP_HOME", ".rustup"),
     "uv": ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),

@@ -6,13 +6,13 @@ import sys
 from typing import NamedTuple
 
 _COMMAND_CHARACTERS = 100
-_PROGRAM_WORDS = 2  # an interpreter and its script; later paths say little
+_PROGRAM_WORDS = 2  # an interpreter and its script; later paths are left out
 
 
 class Status(NamedTuple):
-    started: str  # tells the process from a later one that has its pid
+    started: str  # distinguishes the process from a later one with the same pid
     is_stopped: bool  # by a signal or a debugger
-    cpu_time: float  # in a unit that serves only to see whether it grows
+    cpu_time: float  # the unit varies, so use it only to see whether it grows
 
 
 def status_of(pid: int) -> Status | None:
@@ -22,7 +22,8 @@ def status_of(pid: int) -> Status | None:
         if not fields or fields[0] in b"ZX":
             return None
         return Status(fields[19].decode(), fields[0] in b"Tt", int(fields[11]) + int(fields[12]))
-    import psutil  # noqa: PLC0415 (it is slow to load, and Linux does without)
+    # Imported late: psutil is slow to load, and Linux does not need it.
+    import psutil  # noqa: PLC0415
 
     try:
         process = psutil.Process(pid)
@@ -34,7 +35,7 @@ def status_of(pid: int) -> Status | None:
 
 
 def is_asleep(pid: int) -> bool:
-    """Whether no thread of it runs or waits for a disk. Only Linux can tell."""
+    """Whether all of a process's threads sleep, and none waits for a disk. Linux only."""
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
@@ -43,7 +44,7 @@ def is_asleep(pid: int) -> bool:
 
 
 def describe(pid: int) -> str:
-    """Its pid and command, for a message. Scripts and values, which may be secret, are left out."""
+    """A process's pid and command for a message, without scripts and values that may be secret."""
     words: list[str] = []
     with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
         for word in os.fsdecode(file.read(4096)).rstrip("\0").split("\0"):

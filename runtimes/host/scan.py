@@ -40,7 +40,7 @@ class Scan:
 
     @staticmethod
     def _could_open(folder: str) -> bool:
-        """Whether a command could get in: it may have search permission, or chmod its own."""
+        """Whether a command could enter the folder: by search permission, or by using chmod."""
         try:
             return os.access(folder, os.X_OK) or os.stat(folder).st_uid == os.geteuid()
         except OSError:

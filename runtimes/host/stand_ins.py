@@ -18,7 +18,7 @@ _MAX_NAMED = 5
 
 
 def by_checkout(paths: Iterable[str], trees: Sequence[str]) -> dict[str, list[str]]:
-    """The paths in `trees` that lie in a git checkout, by their names in it."""
+    """Group the paths in `trees` by their git checkout, as names relative to that checkout."""
     found: dict[str, list[str]] = {}
     for path in paths:
         if within_any(path, trees):
@@ -29,10 +29,14 @@ def by_checkout(paths: Iterable[str], trees: Sequence[str]) -> dict[str, list[st
 
 
 def untracked(paths: Sequence[str], workspace: str, cache: Path) -> list[str]:
-    """Those of the paths that git does not track. In a repository that cannot be read, all."""
+    """The paths that git does not track.
+
+    All paths in an unreadable repository count as untracked.
+    """
     tracked: set[str] = set()
     for checkout, names in by_checkout(paths, [workspace]).items():
-        from fumehood.runtimes.git import hidden  # noqa: PLC0415 (few starts hide files in git)
+        # Imported late: few starts hide files in a repository.
+        from fumehood.runtimes.git import hidden  # noqa: PLC0415
 
         try:
             if folder := repository.git_folder(checkout):
@@ -47,7 +51,8 @@ def as_staged(
     checkout: str, names: list[str], cache: Path, warnings: list[str]
 ) -> dict[str, StandIn]:
     """Stand-ins for hidden, tracked files: their staged content, so that git sees no change."""
-    from fumehood.runtimes.git import hidden  # noqa: PLC0415 (few starts hide files in git)
+    # Imported late: few starts hide files in a repository.
+    from fumehood.runtimes.git import hidden  # noqa: PLC0415
 
     if not (folder := repository.git_folder(checkout)):
         return {}

@@ -15,7 +15,7 @@ from fumehood.runtimes.host.scan import Scan
 from fumehood.runtimes.hostfs.cache_file import CacheFile
 from fumehood.runtimes.hostfs.files import links_and_target
 
-_KIND = "survey 1"  # a change to what `_examine` finds needs a new number
+_KIND = "survey 1"  # raise the number when `_examine` changes what it finds
 _REPOSITORY, _PROTECTED, _CREDENTIAL = "r", "p", "c"
 
 
@@ -32,7 +32,7 @@ class LinkedPaths(NamedTuple):
     """The files that are protected because a protected link or a git setting leads to them."""
 
     paths: set[str]
-    inodes: set[int]  # of protected files that have other names too
+    inodes: set[int]  # of protected files that have hard links
 
 
 class Survey:
@@ -76,7 +76,7 @@ class Survey:
         return self._with_earlier(linked, found.is_complete)
 
     def _with_earlier(self, linked: LinkedPaths, is_complete: bool) -> LinkedPaths:
-        """Keep earlier results while a folder is unreadable, or chmod could hide a link from us."""
+        """Keep earlier results while a folder is unreadable, so chmod cannot hide a link."""
         file = CacheFile(self._cache, self._root, f"linked {_KIND}")
         earlier = file.read() or set()
         if not is_complete:

@@ -1,4 +1,4 @@
-"""The host's system folders, and the parts of its /etc that programs need and that tell nothing."""
+"""The host's system folders, and the non-sensitive parts of its /etc that programs need."""
 
 import functools
 import glob
@@ -24,7 +24,7 @@ _ETC = (
 def system(*, open_network: bool, local_time: bool = False) -> System:
     """What a sandbox with no image is shown. Without `local_time`, its zone is UTC."""
     found = _layout(local_time)
-    # An upgrade may have removed one since.
+    # The layout is cached, and a system upgrade may have removed a path since.
     found = found._replace(binds=tuple(b for b in found.binds if os.access(b.source, os.F_OK)))
     if not open_network:
         return found

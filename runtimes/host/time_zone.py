@@ -15,7 +15,10 @@ _UTC_RULES_END = b"\nUTC0\n"
 
 
 def time_zone(policy: ResolvedPolicy, passed: Mapping[str, str]) -> TimeZone | None:
-    """None leaves commands in their root's own zone. `passed` is what `environment.pass` copies."""
+    """The zone for commands, or None to keep that of their root.
+
+    `passed` holds the variables that `environment.pass` copies.
+    """
     if "TZ" in policy.environment.set:  # a path here is one inside the sandbox
         return _named(policy.environment.set["TZ"])
     if "TZ" not in passed and not policy.filesystem.toolchains:
@@ -38,7 +41,7 @@ def _named(value: str) -> TimeZone:
 
 
 def _of_file(path: str) -> TimeZone | None:
-    """The name comes from the path, or from where it links. A mere copy of a zone has none."""
+    """Read a zone file. The zone's name comes from its path or link target; a copy has no name."""
     if not (rules := _rules(path)):
         return None
     if "/zoneinfo/" not in path and os.path.islink(path):
@@ -53,7 +56,7 @@ def _zone(name: str, rules: bytes) -> TimeZone:
 
 
 def _rules(path: str) -> bytes:
-    """The content of a zone's file. Any other file reads as empty, so that none is shown."""
+    """A zone file's content. Any other file reads as empty, so that TZ cannot leak it."""
     with contextlib.suppress(OSError):
         if os.path.isfile(path) and (found := read_bounded(path, MAX_RULES_BYTES))[:4] == b"TZif":
             return found

@@ -31,9 +31,10 @@ class ToolchainSelection:
     def __init__(self, home: str, homes: Sequence[str], untrusted: Sequence[str]) -> None:
         self._home, self._untrusted = home, untrusted
         shared = (f"{h}/{name}" for h in {home, *homes} for name in _SHARED_IN_HOME)
-        # Ends in "/", so that one search finds a folder that is or holds any of them.
+        # Each path is written as NUL + path + "/", so one substring search finds whether a folder
+        # is or contains any of them.
         self._too_broad = "\0" + "/\0".join(("/home", *homes, *shared, *_SHARED)) + "/"
-        self._sources: dict[str, str] = {}  # by target
+        self._sources: dict[str, str] = {}  # target -> source
         self._seen: set[str] = set()
         self._path: list[str] = []
         self._env: dict[str, str] = {}
@@ -53,17 +54,17 @@ class ToolchainSelection:
         """Show the running Python and the active environment, and put them first on PATH."""
         for prefix in (sys.base_prefix, sys.prefix):
             self._add_prefix(_normal(prefix))
-        # A Python that pipx or uv made for one tool is not the one that its user works with.
-        is_tools = existing(f"{sys.prefix}/pipx_metadata.json", f"{sys.prefix}/uv-receipt.toml")
-        first = _normal(f"{sys.base_prefix if is_tools else sys.prefix}/bin")
+        # If pipx or uv made this environment just for a tool, prefer its base Python.
+        is_tool_venv = existing(f"{sys.prefix}/pipx_metadata.json", f"{sys.prefix}/uv-receipt.toml")
+        first = _normal(f"{sys.base_prefix if is_tool_venv else sys.prefix}/bin")
         for name in ("CONDA_PREFIX", "VIRTUAL_ENV"):
             prefix = os.environ.get(name, "")
             if prefix.startswith("/") and self._add_programs(_normal(f"{prefix}/bin")):
                 self._env[name] = _normal(prefix)
                 if name == "VIRTUAL_ENV" or sys.prefix == sys.base_prefix:
-                    first, is_tools = _normal(f"{prefix}/bin"), []
+                    first, is_tool_venv = _normal(f"{prefix}/bin"), []
         if first not in (*self._path, *SYSTEM_PATH):
-            self._path.insert(len(self._path) if is_tools else 0, first)
+            self._path.insert(len(self._path) if is_tool_venv else 0, first)
 
     @property
     def binds(self) -> tuple[Bind, ...]:
@@ -111,14 +112,17 @@ class ToolchainSelection:
                 self._show(f"{prefix}/{name}")
 
     def _add_base_python(self, venv: str) -> None:
-        """A hostile pyvenv.cfg may name any folder, so it must prove to be a Python."""
+        """Show the Python that a venv is based on.
+
+        A hostile pyvenv.cfg may name any folder, so check that it holds a Python.
+        """
         if match := re.search(r"(?m)^home *= *(/.*)/bin/? *$", read_text(f"{venv}/pyvenv.cfg")):
             base = _normal(match[1])
             if base not in self._seen and glob.glob(f"{glob.escape(base)}/lib*/py*3*/os.py"):
                 self._add_prefix(base)
 
     def _follow_links(self, folder: str) -> None:
-        """Installers such as pipx and uv put only a link on PATH."""
+        """Show the targets of a PATH folder's links: pipx and uv put only a link on PATH."""
         try:
             chains = _link_chains(folder, os.stat(folder).st_mtime_ns)
         except OSError:
@@ -165,7 +169,7 @@ def _normal(path: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _link_chains(folder: str, _modified: int) -> tuple[tuple[str, ...], ...]:
-    """For each link that leads out of a folder: the further links on its way, then its end."""
+    """For each link that leads out of a folder, the further links that it passes and its target."""
     traced = (trace(entry.path) for entry in entries(folder) if entry.is_symlink())
     return tuple(
         (*links[1:], real)

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-MARSHAL_VERSION = 4  # that every supported Python reads
+MARSHAL_VERSION = 4  # the format that every supported Python reads
 CTIME_MARGIN_NS = 20_000_000  # two changes within one tick of the kernel's clock get the same ctime
 COARSE_CTIME_MARGIN_NS = 2_000_000_000  # for file systems that keep whole seconds
 PRUNE_SECONDS = 60  # often, so that no one start pays for many files
@@ -31,7 +31,8 @@ class CacheFile:
 
     def __init__(self, cache: Path, root: str, key: str) -> None:
         self._cache = os.fspath(cache)
-        # The file starts with this, so its name needs no strong hash, nor hashlib's import.
+        # `read` checks this header, so the file's name needs no strong hash (and no hashlib
+        # import).
         self._header = os.fsencode(f"{root}\0{key}\0{os.geteuid()}\0")
         name = f"{zlib.crc32(self._header):08x}{zlib.adler32(self._header):08x}"
         self._path = f"{self._cache}/{name}.cache"

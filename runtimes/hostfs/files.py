@@ -6,7 +6,7 @@ import os
 import stat
 
 MAX_TEXT_BYTES = 2**20
-MAX_LINKS = 40  # as the kernel
+MAX_LINKS = 40  # the same as the kernel's limit
 _GET_GENERATION = 0x80087601
 
 
@@ -44,7 +44,10 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def trace(path: str) -> tuple[str | None, list[str]]:
-    """The real path of an absolute one, or None if nothing is there, and the links on the way."""
+    """Resolve an absolute path.
+
+    Return `(real_path, links_followed)`, where `real_path` is None if nothing is there.
+    """
     real = ""
     links: list[str] = []
     pending = path.split("/")[::-1]

@@ -1,4 +1,4 @@
-"""Opens a path through no symbolic link in one system call. Python has no wrapper for openat2."""
+"""Opens a path in one system call, refusing symbolic links. Python has no wrapper for openat2."""
 
 import ctypes
 import errno

@@ -17,7 +17,8 @@ from fumehood.runtimes.images.store import ImageStore, StoredImage
 
 
 def from_registry(store: ImageStore, reference: Reference) -> StoredImage:
-    from fumehood.runtimes.images.registry import open_remote  # noqa: PLC0415 (requests)
+    # Imported late: requests is slow to load, and only a pull needs it.
+    from fumehood.runtimes.images.registry import open_remote  # noqa: PLC0415
 
     with open_remote(reference) as parts:
         return install(store, parts, str(reference))

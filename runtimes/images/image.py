@@ -18,7 +18,7 @@ class Image:
 
     root: str
     contents: Contents = field(default_factory=Contents)
-    digest: str | None = None  # a root folder, used where it lies, has none
+    digest: str | None = None  # None for a root folder that is used in place
     holds: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def release(self) -> None:

@@ -69,7 +69,8 @@ class Unpacker:
         self._bytes_left = MAX_BYTES
         self._entries = 0
         self.size = 0  # of the files written; a sparse one is larger than its part of the stream
-        self._written: set[str] = set()  # by this layer, whose whiteouts spare them
+        # Paths that this layer wrote, which its whiteouts must not remove.
+        self._written: set[str] = set()
         self._folders: dict[str, str] = {}  # names resolved since the last removal
 
     def apply(self, blob: IO[bytes], diff_id: str) -> None:

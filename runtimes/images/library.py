@@ -29,7 +29,8 @@ def acquire(image: str, state_dir: Path) -> Image:
             raise ImageError(
                 f"it could be a path or a registry's image. Fix: write ./{image} or {image}:latest"
             )
-        from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
+        # Imported late: `fetch` is slow to load, and a stored image does not need it.
+        from fumehood.runtimes.images import fetch  # noqa: PLC0415
 
         with store.fetching(name):
             while not (found := store.use(name, stamp)):
@@ -42,7 +43,8 @@ def acquire(image: str, state_dir: Path) -> Image:
 
 def pull(image: str, state_dir: Path) -> StoredImage:
     """Fetch an image from its registry, even if its name is stored."""
-    from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
+    # Imported late: `fetch` is slow to load, and a stored image does not need it.
+    from fumehood.runtimes.images import fetch  # noqa: PLC0415
 
     with _errors_naming(image):
         if is_path(image):
@@ -53,7 +55,8 @@ def pull(image: str, state_dir: Path) -> StoredImage:
 
 
 def import_path(path: str, name: str | None, state_dir: Path) -> StoredImage:
-    from fumehood.runtimes.images import fetch  # noqa: PLC0415 (slow to load)
+    # Imported late: `fetch` is slow to load, and a stored image does not need it.
+    from fumehood.runtimes.images import fetch  # noqa: PLC0415
 
     real = os.path.realpath(path)
     if name is not None:

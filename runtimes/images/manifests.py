@@ -69,7 +69,8 @@ class Config(Platform):
 class Blob:
     read: Callable[[], Chunks]
     size: int
-    digest: str | None = None  # `docker save` gives only that of the unpacked layer
+    # None from `docker save`, which gives only the unpacked layer's digest.
+    digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,9 @@ class ImageParts:
     """An image that is ready to be unpacked, from a registry or from disk."""
 
     digest: str  # of the manifest or index that was asked for; of the config, if there is neither
-    config: bytes  # verified
+    config: bytes  # already verified
     layers: Sequence[Blob]
-    names: Sequence[str] = ()  # those that an archive gives it
+    names: Sequence[str] = ()  # the names that an archive was saved with
 
 
 def architecture() -> str:

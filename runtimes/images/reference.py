@@ -46,7 +46,10 @@ class Reference:
 
 
 def is_path(image: str) -> bool:
-    """Decided by spelling alone, so that a file in the current folder cannot pose as an image."""
+    """Whether `image` is a path.
+
+    Only the spelling counts, so a local file cannot pose as an image.
+    """
     is_archive = image.endswith(_ARCHIVE_ENDINGS) and ":" not in image
     return is_archive or image.startswith(("/", ".", "~"))
 

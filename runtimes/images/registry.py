@@ -1,4 +1,4 @@
-"""Reads one repository of a registry. Credentials go to it and its token service alone."""
+"""Reads one repository of a registry. Credentials go only to it and to its token service."""
 
 import base64
 import contextlib
@@ -108,7 +108,7 @@ class _Repository:
     def _read(self, kind: str, name: str) -> Chunks:
         url = f"{self._base}/v2/{self._reference.repository}/{kind}/{name}"
         response = self._send(url, self._authorization)
-        if response.status_code == requests.codes.unauthorized:  # also when a token has run out
+        if response.status_code == requests.codes.unauthorized:  # also when the token has expired
             response.close()
             self._authorization = self._authenticate(response.headers.get("WWW-Authenticate", ""))
             response = self._send(url, self._authorization)
@@ -178,7 +178,8 @@ def _body(response: requests.Response) -> Chunks:
 
 def _credentials(registry: str) -> dict[str, str]:
     """From Docker's config.json, or the helper that it names. Keys are in lower case."""
-    from docker import auth, errors  # noqa: PLC0415 (only needed to log in)
+    # Imported late: the Docker SDK is slow to load, and only a login needs it.
+    from docker import auth, errors  # noqa: PLC0415
 
     try:
         found = auth.load_config().resolve_authconfig(registry)

@@ -35,7 +35,7 @@ class StoredImage:
     name: str
     digest: str
     root_id: str  # the hash of the image's config, which covers its layers
-    stamp: str = ""  # of the file that it was read from, if it is to follow that file
+    stamp: str = ""  # of the source file, so that a change to it is noticed
     stored: float = field(default_factory=time.time)
 
 
@@ -160,7 +160,7 @@ def _read_entry(path: Path) -> StoredImage | None:
 
 @contextlib.contextmanager
 def _locked(path: Path, how: int) -> Iterator[None]:
-    handle, taker = os.open(path, os.O_RDONLY), os.getpid()
+    handle, locker_pid = os.open(path, os.O_RDONLY), os.getpid()
     try:
         what, is_exclusive = f"the image store ({path})", bool(how & fcntl.LOCK_EX)
         waiter = LockWaiter(what, [str(path)], is_brief=False, readers_block=is_exclusive)
@@ -173,6 +173,7 @@ def _locked(path: Path, how: int) -> Iterator[None]:
                     raise
         yield
     finally:
-        if os.getpid() == taker:  # a child forked meanwhile shares the lock, and would keep it
+        # Unlock explicitly, but only in the process that locked: a forked child shares the lock.
+        if os.getpid() == locker_pid:
             fcntl.flock(handle, fcntl.LOCK_UN)
         os.close(handle)

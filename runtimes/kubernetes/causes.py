@@ -1,4 +1,4 @@
-"""What the API server's refusals and a pod's status mean, and what mends them. No I/O."""
+"""Explains the API server's refusals and a pod's status, with advice. No I/O."""
 
 from typing import Any
 

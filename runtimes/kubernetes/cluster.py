@@ -85,7 +85,7 @@ class Cluster:
 
     @_with_retries
     def create(self, pod: Pod) -> Pod:
-        """The pod as admitted. Its name is unique, so a second try cannot make a second one."""
+        """Create a pod, and return it as admitted. Its unique name makes a retry safe."""
         return self._json("POST", self._pods, body=pod)
 
     @_with_retries
@@ -101,7 +101,10 @@ class Cluster:
                 raise
 
     def follow(self, name: str) -> Iterator[Pod | None]:
-        """The pod now, then each change for a while. None, the last, says that it is gone."""
+        """Yield the pod's state, then each change until the watch ends.
+
+        None means that it is gone.
+        """
         only: dict[str, Any] = {"fieldSelector": f"metadata.name={name}"}
         listed = self._json("GET", self._pods, **only)
         yield next(iter(listed["items"]), None)

@@ -22,13 +22,14 @@ from fumehood.runtimes.kubernetes.pump import Pump
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 from fumehood.runtimes.kubernetes.watcher import PodWatcher
 
-_STATUS_SECONDS = 10  # a kubelet reports an ending some time after the stream's
+_STATUS_SECONDS = 10  # a kubelet reports an exit some time after the stream ends
 
 
 class PodContainer:
     needs_heartbeat = True
     broker: Broker | None = None
-    own_process_limit: int | None = None  # RLIMIT_NPROC would count the uid's on the whole node
+    # RLIMIT_NPROC would count the uid's processes on the whole node.
+    own_process_limit: int | None = None
 
     def __init__(self, cluster: Cluster, pod: Pod, spec: ContainerSpec, site: Site) -> None:
         self.stream, self._near = socket.socketpair()
@@ -89,7 +90,7 @@ class PodContainer:
         self._watcher.stop()
         try:
             self._cluster.delete(self._name)
-        except ClusterError as error:  # it has stopped, or will when heartbeats do
+        except ClusterError as error:  # the pod has stopped, or will once heartbeats cease
             logging.getLogger("fumehood").warning("pod %s is left: %s", self._name, error.cause)
         self._cluster.close()
         shutil.rmtree(self._site.folder, ignore_errors=True)

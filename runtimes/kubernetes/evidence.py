@@ -1,4 +1,7 @@
-"""What a pod has, for `controls.judge`. It is read as admitted, since webhooks may change ours."""
+"""Collects a pod's evidence for `controls.judge`.
+
+It reads the pod as admitted, because webhooks may change the one that we sent.
+"""
 
 from collections.abc import Iterator
 
@@ -16,14 +19,16 @@ _OTHER_CLASS = "use another runtime class"
 
 
 def pod_evidence(spec: ContainerSpec, pod: Pod, inside: Introduction) -> Evidence:
-    whole = pod["spec"]
-    own = next(container for container in whole["containers"] if container["name"] == SANDBOX)
-    rights = whole.get("securityContext", {}) | own.get("securityContext", {})
+    pod_spec = pod["spec"]
+    own = next(container for container in pod_spec["containers"] if container["name"] == SANDBOX)
+    security_context = pod_spec.get("securityContext", {}) | own.get("securityContext", {})
     changes = {
-        "namespaces": [k for k in ("hostPID", "hostIPC", "shareProcessNamespace") if whole.get(k)],
-        "capabilities": _changed_capabilities(spec, rights),
-        "network": _changed_network(whole),
-        "filesystem.root": _changed_root(spec, own, rights),
+        "namespaces": [
+            k for k in ("hostPID", "hostIPC", "shareProcessNamespace") if pod_spec.get(k)
+        ],
+        "capabilities": _changed_capabilities(spec, security_context),
+        "network": _changed_network(pod_spec),
+        "filesystem.root": _changed_root(spec, own, security_context),
     }
     faults = {
         name: Cause(f"the cluster changed the pod ({', '.join(changed)})", _EXEMPT)
@@ -41,7 +46,7 @@ def pod_evidence(spec: ContainerSpec, pod: Pod, inside: Introduction) -> Evidenc
     return Evidence(
         runtime="kubernetes",
         namespaces="a pod's mount, pid, ipc and uts namespaces",
-        user=HostUser(rights.get("runAsUser") or 0, "on the node", why_root),
+        user=HostUser(security_context.get("runAsUser") or 0, "on the node", why_root),
         workspace_access=mount_plan(spec).workspace_access,
         limits=dict(_limits(own.get("resources", {}).get("limits", {}), inside)),
         network=network,
@@ -52,28 +57,31 @@ def pod_evidence(spec: ContainerSpec, pod: Pod, inside: Introduction) -> Evidenc
     )
 
 
-def _changed_capabilities(spec: ContainerSpec, rights: Pod) -> list[str]:
-    listed = rights.get("capabilities", {})
+def _changed_capabilities(spec: ContainerSpec, security_context: Pod) -> list[str]:
+    listed = security_context.get("capabilities", {})
     changes = [name for name in listed.get("add", ()) if f"CAP_{name}" not in spec.capabilities]
     if "ALL" not in listed.get("drop", ()):
         changes.append("capabilities.drop")
-    if rights.get("allowPrivilegeEscalation", True):
+    if security_context.get("allowPrivilegeEscalation", True):
         changes.append("allowPrivilegeEscalation")
     return changes
 
 
-def _changed_network(whole: Pod) -> list[str]:
-    """An added container shares loopback and abstract Unix sockets, and may lead out from there."""
-    sidecars = [c for c in whole.get("initContainers", ()) if c.get("restartPolicy") == "Always"]
-    names = [container["name"] for container in (*whole["containers"], *sidecars)]
+def _changed_network(pod_spec: Pod) -> list[str]:
+    """The cluster's changes that could open the network.
+
+    An added container counts, since it shares loopback and abstract Unix sockets.
+    """
+    sidecars = [c for c in pod_spec.get("initContainers", ()) if c.get("restartPolicy") == "Always"]
+    names = [container["name"] for container in (*pod_spec["containers"], *sidecars)]
     changes = [f"container {name}" for name in names if name not in (INSTALL, SANDBOX, RELAY)]
-    return [*changes, "hostNetwork"] if whole.get("hostNetwork") else changes
+    return [*changes, "hostNetwork"] if pod_spec.get("hostNetwork") else changes
 
 
-def _changed_root(spec: ContainerSpec, own: Pod, rights: Pod) -> list[str]:
+def _changed_root(spec: ContainerSpec, own: Pod, security_context: Pod) -> list[str]:
     added = [m for m in own["volumeMounts"] if m["name"] not in ("guest", "scratch", "etc")]
     changes = [f"a mount at {mount['mountPath']}" for mount in added]
-    if not spec.root_writable and not rights.get("readOnlyRootFilesystem"):
+    if not spec.root_writable and not security_context.get("readOnlyRootFilesystem"):
         changes.append("readOnlyRootFilesystem")
     return changes
 

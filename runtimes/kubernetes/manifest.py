@@ -22,7 +22,7 @@ RECORD = "cluster.json"  # in the site's folder: which cluster the pod is in
 _SANDBOX_LABEL = "fumehood/sandbox"
 _GUEST_FOLDER = posixpath.dirname(GUEST_PATH)
 _HELPER_MEMORY, _HELPER_MILLICPUS = 64 << 20, 500
-# A request left out would equal the limit, and reserve it all for a sandbox that mostly sleeps.
+# With no request, Kubernetes would reserve the whole limit for a sandbox that mostly sleeps.
 _MEMORY_REQUEST, _MILLICPU_REQUEST = 64 << 20, 50
 
 
@@ -45,10 +45,10 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
     helper = {
         "image": settings.carrier_image or f"fumehood-guest:{build_id()}",
         "resources": _resources(_HELPER_MEMORY, millicpus and _HELPER_MILLICPUS),
-        "securityContext": _rights((), root_writable=False),
+        "securityContext": _security_context((), root_writable=False),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    # The folders are made here so that they are the user's own, as git demands.
+    # The init container makes these folders, so that the user owns them, as git requires.
     made = (f"/scratch/{number}" for number in range(len(folders)))
     install = helper | {
         "name": INSTALL,
@@ -64,7 +64,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
         "image": spec.root if isinstance(spec.root, str) else DEFAULT_IMAGE,
         "command": [GUEST_PATH, "serve", wait_seconds, spec.network],
         "resources": _resources(spec.limits.memory, millicpus),
-        "securityContext": _rights(spec.capabilities, spec.root_writable),
+        "securityContext": _security_context(spec.capabilities, spec.root_writable),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "guest", "mountPath": _GUEST_FOLDER, "readOnly": True},
@@ -144,7 +144,7 @@ def _refuse_host_paths(spec: ContainerSpec) -> None:
         )
 
 
-def _rights(capabilities: tuple[str, ...], root_writable: bool) -> Pod:
+def _security_context(capabilities: tuple[str, ...], root_writable: bool) -> Pod:
     added = {"add": [name.removeprefix("CAP_") for name in capabilities]} if capabilities else {}
     return {
         "allowPrivilegeEscalation": False,

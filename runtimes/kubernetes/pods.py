@@ -25,7 +25,7 @@ def start(pod: Pod, spec: ContainerSpec, site: Site, settings: KubernetesSetting
         try:
             container = PodContainer(cluster, cluster.create(pod), spec, site)
         except BaseException:
-            with contextlib.suppress(ClusterError):  # it may exist, though no answer came
+            with contextlib.suppress(ClusterError):  # the pod may exist although the call failed
                 _remove_pods(cluster, site)
             raise
         on_failure.callback(container.destroy)
@@ -37,7 +37,7 @@ def start(pod: Pod, spec: ContainerSpec, site: Site, settings: KubernetesSetting
 def remove(site: Site) -> None:
     try:
         record = json.loads((site.folder / manifest.RECORD).read_text())
-    except (FileNotFoundError, ValueError):  # the record is complete before a pod is asked for
+    except (FileNotFoundError, ValueError):  # no pod exists: the record is written first
         return
     if record["version"] != _RECORD_VERSION:
         raise StateError("a newer fumehood started its pod. Fix: upgrade fumehood")

@@ -1,7 +1,7 @@
 """Carries bytes between a socket and an exec's WebSocket.
 
-One thread that never blocks: a TLS socket is not safe in two, and a blocked write that kept us
-from reading would deadlock with a guest that is writing too.
+It uses one thread and non-blocking I/O. A TLS socket is not safe to share between threads, and a
+blocked write would deadlock with a guest that is writing too.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from websocket import ABNF, WebSocket, WebSocketException, frame_buffer
 
 _STDIN, _STDOUT = b"\0", b"\1"
 _CHUNK = 256 << 10
-_MAX_COMPLAINT = 2000
+_MAX_ERROR_BYTES = 2000
 _SILENCE_MS = 30_000
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -22,44 +22,45 @@ class Pump:
     def __init__(self, connection: WebSocket, near: socket.socket) -> None:
         assert connection.sock
         self.errors = b""  # the exec's stderr and status
-        self._far, self._near = connection.sock, near
+        self._websocket, self._local = connection.sock, near
         self._frames = frame_buffer(self._receive, skip_utf8_validation=True)
         self._channel = b""
-        self._outward, self._inward = bytearray(), bytearray()
+        self._to_pod, self._from_pod = bytearray(), bytearray()
 
     def run(self) -> None:
-        """Until either side ends; then both are closed."""
+        """Carry bytes until either side ends, then close both."""
         ended = contextlib.suppress(OSError, EOFError, WebSocketException)
-        with self._near, self._far, selectors.PollSelector() as selector:
+        with self._local, self._websocket, selectors.PollSelector() as selector:
             with ended:
-                self._near.setblocking(False)
-                self._far.setblocking(False)
-                if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # heartbeats then probe
-                    self._far.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MS)
+                self._local.setblocking(False)
+                self._websocket.setblocking(False)
+                # With this timeout, an unacknowledged heartbeat reveals a dead connection.
+                if option := getattr(socket, "TCP_USER_TIMEOUT", None):
+                    self._websocket.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MS)
                 while True:
                     self._step(selector)
             with ended:
-                self._near.settimeout(1)
-                self._near.sendall(self._inward)
+                self._local.settimeout(1)
+                self._local.sendall(self._from_pod)
 
     def _step(self, selector: selectors.BaseSelector) -> None:
         with contextlib.suppress(*_NOT_NOW):
-            if not self._outward:
-                if not (data := self._near.recv(_CHUNK)):
+            if not self._to_pod:
+                if not (data := self._local.recv(_CHUNK)):
                     raise EOFError
                 self._queue(_STDIN + data, ABNF.OPCODE_BINARY)
-            del self._outward[: self._far.send(self._outward)]
+            del self._to_pod[: self._websocket.send(self._to_pod)]
         drained = self._read_frames()
         with contextlib.suppress(*_NOT_NOW):
-            if self._inward:
-                del self._inward[: self._near.send(self._inward)]
-        if drained or self._inward:  # or TLS may hold bytes that no poll would tell of
+            if self._from_pod:
+                del self._from_pod[: self._local.send(self._from_pod)]
+        if drained or self._from_pod:  # otherwise TLS may buffer bytes that poll cannot see
             self._sleep(selector)
 
     def _read_frames(self) -> bool:
-        """Whether all that had arrived was read."""
+        """Read frames until the buffer is full. Return whether all that had arrived was read."""
         try:
-            while len(self._inward) < _CHUNK:
+            while len(self._from_pod) < _CHUNK:
                 self._take(self._frames.recv_frame())
         except _NOT_NOW:
             return True
@@ -68,7 +69,10 @@ class Pump:
     def _sleep(self, selector: selectors.BaseSelector) -> None:
         for side in list(selector.get_map()):
             selector.unregister(side)
-        sides = (self._near, self._inward, self._outward), (self._far, self._outward, self._inward)
+        sides = (
+            (self._local, self._from_pod, self._to_pod),
+            (self._websocket, self._to_pod, self._from_pod),
+        )
         for side, to_it, from_it in sides:
             events = selectors.EVENT_WRITE if to_it else 0
             if events := events | (0 if from_it else selectors.EVENT_READ):
@@ -76,12 +80,12 @@ class Pump:
         selector.select()
 
     def _receive(self, size: int) -> bytes:
-        if not (data := self._far.recv(size)):
+        if not (data := self._websocket.recv(size)):
             raise EOFError
         return data
 
     def _queue(self, data: bytes, opcode: int) -> None:
-        self._outward += ABNF.create_frame(data, opcode).format()
+        self._to_pod += ABNF.create_frame(data, opcode).format()
 
     def _take(self, frame: ABNF) -> None:
         data = frame.data if isinstance(frame.data, bytes) else b""
@@ -93,6 +97,6 @@ class Pump:
             if frame.opcode != ABNF.OPCODE_CONT:
                 self._channel, data = data[:1], data[1:]
             if self._channel == _STDOUT:
-                self._inward += data
+                self._from_pod += data
             else:
-                self.errors = (self.errors + data)[:_MAX_COMPLAINT]
+                self.errors = (self.errors + data)[:_MAX_ERROR_BYTES]

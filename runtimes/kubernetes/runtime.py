@@ -44,9 +44,10 @@ class KubernetesRuntime:
         settings = self._settings or KubernetesSettings()
         pod = manifest.build(spec, site.sandbox_id, settings)
         _require_client()
-        from fumehood.runtimes.kubernetes import pods  # noqa: PLC0415 (needs the optional client)
+        # Imported late: it needs the optional Kubernetes client.
+        from fumehood.runtimes.kubernetes import pods  # noqa: PLC0415
 
-        if spec.limits.processes is not None:  # known without the wait for a pod
+        if spec.limits.processes is not None:  # fail now, rather than after waiting for a pod
             gap = not_enforced("limits.processes", NO_PROCESS_LIMIT)
             EnforcementReport(self.name, (gap,)).require_all_but(spec.optional)
         return pods.start(pod, spec, site, settings)
@@ -63,7 +64,8 @@ class KubernetesRuntime:
         """
         if (site.folder / manifest.RECORD).exists():
             _require_client()
-            from fumehood.runtimes.kubernetes import pods  # noqa: PLC0415 (as above)
+            # Imported late: it needs the optional Kubernetes client.
+            from fumehood.runtimes.kubernetes import pods  # noqa: PLC0415
 
             pods.remove(site)
         shutil.rmtree(site.folder, ignore_errors=True)

@@ -28,7 +28,7 @@ def _pairs(value: object) -> object:
 
 
 def _name(value: object) -> object:
-    """It goes into a URL's path."""
+    """Check a namespace's name, which becomes part of a URL's path."""
     if isinstance(value, str) and not (value.isascii() and value.replace("-", "").isalnum()):
         raise ValueError(f"may hold only letters, digits and '-', not {value!r:.60}")
     return value

@@ -14,7 +14,8 @@ _RETRY_SECONDS = 1
 class PodWatcher:
     def __init__(self, cluster: Cluster, pod: Pod, on_disruption: Callable[[], None]) -> None:
         self.pod = pod
-        self.disruption: Cause | None = None  # the first reason that the cluster gave for ending it
+        # The first reason that the cluster gave for ending the pod.
+        self.disruption: Cause | None = None
         self.failure: ClusterError | None = None  # why `pod` may be out of date
         self._cluster, self._on_disruption = cluster, on_disruption
         self._changed = threading.Condition()

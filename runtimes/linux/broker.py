@@ -71,7 +71,7 @@ class BrokerProcess:
             socket.send_fds(self.channel, [b"."], [counters, listener])
 
     def mount(self, steps: Iterable[Step]) -> None:
-        """Run `cover`, `uncover` and `whiteout` steps. The right to mount ends with them."""
+        """Run `cover`, `uncover` and `whiteout` steps in a launcher that then exits."""
         entry: list[Step] = [("target", self._guest)]
         if not self._plan.identity.privileged:
             entry += [("join", "mounter"), ("unshare", CLONE_FLAGS["mount"])]
@@ -132,7 +132,7 @@ def _receive_listener(stream: socket.socket) -> int:
     if descriptors:
         os.set_inheritable(descriptors[0], False)
         return descriptors[0]
-    if said == b"-":  # as where fumehood itself runs under such a listener
+    if said == b"-":  # for example, fumehood itself runs under a seccomp listener
         raise StepError("broker", errno.EBUSY, "the kernel gave no seccomp listener")
     if said:
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))

@@ -1,4 +1,4 @@
-"""Why a container does not start on this host, and what mends that."""
+"""Explains why a container does not start on this host, and how to fix that."""
 
 import errno
 import os

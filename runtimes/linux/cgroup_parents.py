@@ -46,9 +46,9 @@ def hierarchies() -> tuple[Hierarchy, ...]:
 
 
 def places_of(membership: str, mounted: tuple[Hierarchy, ...]) -> dict[str, Place]:
-    """Where a process is, by controller, given its /proc/PID/cgroup."""
+    """Map each controller to a process's cgroup, given the text of its /proc/PID/cgroup."""
     places: dict[str, Place] = {}
-    # The v2 line has no names, and so comes first: v1 lines then take their controllers from it.
+    # The v2 line has no controller names and sorts first, so the v1 lines override it.
     for names, path in sorted(line.split(":", 2)[1:] for line in membership.splitlines()):
         controllers = set(names.split(",")) & set(CONTROLLERS) if names else set(_V2_CONTROLLERS)
         for name in controllers:
@@ -61,7 +61,7 @@ def places_of(membership: str, mounted: tuple[Hierarchy, ...]) -> dict[str, Plac
     return places
 
 
-_recent_places = functools.lru_cache(maxsize=8)(places_of)  # the caller's seldom change
+_recent_places = functools.lru_cache(maxsize=8)(places_of)  # the caller's cgroups seldom change
 
 
 def places_of_process(pid: int | str) -> dict[str, Place]:
@@ -94,15 +94,16 @@ def _is_ours(folder: Path) -> bool:
 
 
 def _is_delegated(folder: Path) -> bool:
-    marks = {"user.delegate", "trusted.delegate"}  # systemd's
+    marks = {"user.delegate", "trusted.delegate"}  # the extended attributes that systemd sets
     return not _is_ours(folder.parent) or not marks.isdisjoint(os.listxattr(folder))
 
 
 def _v2_parent(own: Path) -> Path | None:
-    """A v2 cgroup, the root aside, cannot both hold processes and limit its children.
+    """Find a v2 cgroup under which the sandbox's own can be made.
 
-    So a caller that is alone in a cgroup delegated to it steps down into a leaf. Any other gets
-    a sibling of its own cgroup.
+    Except for the root, a v2 cgroup cannot both hold processes and limit its children. So a caller
+    that is alone in a delegated cgroup moves itself into a leaf. Any other caller uses the parent
+    of its cgroup.
     """
     if own.name == _HOLDER_LEAF:
         own = own.parent

@@ -82,7 +82,11 @@ class Cgroups:
         return CgroupsV1(tuple(cgroups))
 
     def fork_steps(self, clone_flags: int) -> list[Step]:
-        """Join the cgroups and fork. In v1, a thread that moves itself skips a slow global lock."""
+        """Steps that join the cgroups and fork.
+
+        In v1 they write "0" to `tasks`, because a thread that moves itself skips a slow global
+        lock.
+        """
         v1 = dict.fromkeys(p.folder for p in self._places.values() if p.version == 1)
         v2 = next((str(p.folder) for p in self._places.values() if p.version == 2), "")
         return [*(("write", str(folder / "tasks"), 0) for folder in v1), ("fork", clone_flags, v2)]
@@ -107,7 +111,7 @@ class Cgroups:
         return found
 
     def oom_kills(self) -> int | None:
-        """The count of kills. Once systemd has removed an empty scope, the last count read."""
+        """The count of OOM kills, or the last count read if systemd has removed the scope."""
         count = self._field("memory", {1: "memory.oom_control", 2: "memory.events"}, "oom_kill")
         if count is not None:
             self._oom_kills = count
@@ -156,14 +160,15 @@ def _set_limit(place: Place, controller: str, limit: float) -> Reading | Cause:
             return Cause("the kernel does not account for swap", "boot with swapaccount=1")
         del settings[swap_file]
     if (place.version, controller) == (1, "memory"):
-        with contextlib.suppress(OSError):  # a parent may have the killer off, and a hog would hang
+        # Enable the OOM killer. If a parent cgroup disabled it, a process at the limit would hang.
+        with contextlib.suppress(OSError):
             (place.folder / "memory.oom_control").write_bytes(b"0")
     for name, value in settings.items():
         path, refusal = f"{place.folder}/{name}", "it did not keep the value"
         try:
             with open(path, "r+b", buffering=0) as file:
                 file.write(value.encode())
-        except OSError as error:  # in a scope, systemd has set it already
+        except OSError as error:  # in a scope, systemd may have set the value already
             refusal = str(error.strerror)
         with contextlib.suppress(OSError):
             if read_kernel_file(path).strip() == value.encode():

@@ -70,7 +70,7 @@ class LocalContainer:
             leftovers.remove(
                 self._site, search=False, processes=self._processes, cgroups=self._cgroups.folders
             )
-            self.resources.close()  # only now, since no process is left that uses its ids or image
+            self.resources.close()  # last, when no process still uses its ids or image
 
 
 def log_tail(site: Site) -> str:

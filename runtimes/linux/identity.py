@@ -1,4 +1,4 @@
-"""Who the sandbox is on the host, and the user namespaces that make it so."""
+"""Chooses the sandbox's ids on the host, and the user namespaces that map them."""
 
 import contextlib
 import errno
@@ -28,7 +28,7 @@ _CAP_SYS_ADMIN = 21
 class Identity:
     """The sandbox's ids, as the launcher sees them once `stage_steps` are done."""
 
-    privileged: bool  # the launcher is the host's root; otherwise, root of a namespace of its own
+    privileged: bool  # True if the launcher is the host's root, False if only a user namespace's
     uid: int
     gid: int
     spare: int | None  # the first of the other ids that the sandbox may have
@@ -38,8 +38,8 @@ class Identity:
     def overlay_option(self, lower_may_change: bool) -> str:
         if not self.privileged:
             return "userxattr"
-        # Both features leave a renamed file's content at its old path in the lower layer. Once
-        # apply() had renamed it on the host, the sandbox would lose it.
+        # redirect_dir and metacopy leave a renamed file's content at its old path in the lower
+        # layer. Once apply() had renamed it on the host, the sandbox would lose it.
         return "redirect_dir=nofollow,metacopy=off" if lower_may_change else "redirect_dir=on"
 
     def maps(self, uid: int, gid: int) -> IdMaps:
@@ -56,20 +56,20 @@ class Identity:
         return IdMaps(ranges(uid, self.uid), ranges(gid, self.gid))
 
     def map_from(self, owner: os.stat_result) -> IdMaps | None:
-        """The mapping of a mount under which this owner's files are the sandbox's own."""
+        """The ID maps for a mount that make this owner's files belong to the sandbox's user."""
         if not self.privileged or (owner.st_uid, owner.st_gid) == (self.uid, self.gid):
             return None
         return IdMaps(_swap_one(owner.st_uid, self.uid), _swap_one(owner.st_gid, self.gid))
 
 
 def reserve_ids(site: Site, resources: contextlib.ExitStack) -> int | None:
-    """The first of a range of host ids that no other sandbox has until `held` is closed.
+    """Reserve a range of host ids until `resources` is closed, and return its first id.
 
-    None unless the caller is the host's root.
+    Return None unless the caller is the host's root.
     """
     if not is_host_root():
         return None
-    # The search starts anywhere, so that a dead holder's ids are not at once the next sandbox's.
+    # Start at a random range, so that a dead holder's ids are not reused at once.
     start, total = int(site.sandbox_id, 16), len(UNUSED_IDS)
     order = ((start + step) % total for step in range(total))
     try:
@@ -78,7 +78,8 @@ def reserve_ids(site: Site, resources: contextlib.ExitStack) -> int | None:
         if error.errno not in (errno.EROFS, errno.EACCES, errno.ENOENT):
             raise
         message = "%s; so only the sandboxes of one state folder are sure to have different uids"
-        import logging  # noqa: PLC0415 (slow to load, and seldom needed)
+        # Imported late: logging is slow to load, and seldom needed here.
+        import logging  # noqa: PLC0415
 
         logging.getLogger("fumehood").warning(message, error)
         site.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

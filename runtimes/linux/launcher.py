@@ -117,7 +117,7 @@ def _spawn(argv: list[str], env: Mapping[str, str], descriptors: Sequence[int]) 
     with contextlib.ExitStack() as copies:
         actions = []
         for number, fd in enumerate(descriptors):
-            # A copy cannot be overwritten while the low numbers are being filled.
+            # Duplicate it above the target numbers, so that an earlier dup2 cannot overwrite it.
             copy = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors))
             copies.callback(os.close, copy)
             actions.append((os.POSIX_SPAWN_DUP2, copy, number))

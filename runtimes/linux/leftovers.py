@@ -20,13 +20,13 @@ from fumehood.runtimes.linux.cgroups import cgroup_name
 
 RECORD, MARKS, LOG = "container.json", "processes", "log"
 RECORD_VERSION = 1
-END_SECONDS = 30  # for killed processes to go; freeing many gigabytes takes a while
+END_SECONDS = 30  # to wait for killed processes; freeing many gigabytes takes a while
 _ORPHAN_SECONDS = 0.05  # for the host's init to collect a process that is not our child
 
 
 @dataclass(frozen=True)
 class Process:
-    """A process of the host. The start time tells it from a later one with its id."""
+    """A host process. Its start time distinguishes it from a later one with the same pid."""
 
     pid: int
     started: int
@@ -41,7 +41,7 @@ class Process:
         return cls.parse(stat) if stat else None
 
     def wait(self, seconds: float, kill: bool = False) -> bool:
-        """Wait for its end, and return whether it came. A child of ours is reaped."""
+        """Wait for the process to end, and return whether it did. Reap it if it is our child."""
         try:
             handle = os.pidfd_open(self.pid)
         except OSError as error:
@@ -61,7 +61,7 @@ class Process:
             try:
                 os.waitid(os.P_PIDFD, handle, os.WEXITED)
             except ChildProcessError:
-                watch.modify(handle, 0)  # it hangs up when collected
+                watch.modify(handle, 0)  # a pidfd reports POLLHUP once the process is reaped
                 watch.poll(_ORPHAN_SECONDS * 1000)
             return True
         finally:
@@ -93,9 +93,10 @@ def marked(site: Site) -> list[Process]:
 def remove(
     site: Site, search: bool, processes: Sequence[Process] = (), cgroups: Sequence[Path] = ()
 ) -> None:
-    """`search` also looks for processes that a start cut short had not yet written down.
+    """Remove a sandbox's processes, cgroups and folder.
 
-    `processes` and `cgroups` are what the caller remembers, since the record may have been deleted.
+    `search` also finds the processes that an interrupted start had not recorded yet. `processes`
+    and `cgroups` are what the caller remembers, since the record may have been deleted.
     """
     try:
         end(site, search)
@@ -117,7 +118,7 @@ def end(site: Site, search: bool) -> None:
     """End the processes and remove the cgroups. Mounts go with the processes' namespaces."""
     try:
         record = json.loads(_read(site.folder / RECORD))
-    except ValueError:  # nothing is made before the record is whole
+    except ValueError:  # nothing exists yet: the record is written first
         return
     if record["boot"] != _boot_id():
         return

@@ -30,8 +30,8 @@ from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.identity import Identity
 from fumehood.runtimes.linux.launcher import ROOT_FOLDER, StepError
 
-_TMPFS_TAKES_USER_XATTRS = (6, 6)  # which an ordinary user's overlayfs needs
-_WAITS_KILLABLY = (5, 19)  # before that, a signal could make the broker do a call twice
+_TMPFS_TAKES_USER_XATTRS = (6, 6)  # the kernel version that an ordinary user's overlayfs needs
+_WAITS_KILLABLY = (5, 19)  # on older kernels, a signal could make the broker repeat a call
 
 
 class Reserved(NamedTuple):
@@ -67,8 +67,8 @@ class Plan(NamedTuple):
     mounts: MountPlan
     env: Mapping[str, str]  # what commands start with
     image: Image | None
-    id_mapped: Mapping[str, IdMaps]  # by source
-    disk_copies: dict[str, str]  # by source
+    id_mapped: Mapping[str, IdMaps]  # host path -> the ID maps of its mount
+    disk_copies: dict[str, str]  # host path -> its copy on disk
     brokered: bool
 
     @property
@@ -109,7 +109,7 @@ def make_plan(
     on_disk = {} if brokered else copy_paths(spec, site, who.privileged or who.spare is None)
     root_folders = (*root.system, *root.toolchains)
     overlaid = [b for b in root_folders if spec.root_writable and os.path.isdir(b.source)]
-    # Root's own files under /etc stay closed, even to root inside.
+    # /etc is not ID-mapped, so the host root's private files there stay unreadable.
     owned += [bind.source for bind in overlaid if not within(bind.source, "/etc")]
     guest = os.path.realpath(program_path("guest"))
     mapped = _id_mapped(spec, root, who, owned, guest) if who.privileged else {}

@@ -36,7 +36,7 @@ def become_step(spec: ContainerSpec, *added_capabilities: str) -> Step:
 
 
 def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:
-    """Loading libseccomp and compiling take far longer than a start, so filters are kept."""
+    """The step that loads a filter. Filters are cached, as compiling takes longer than a start."""
     cached = state_dir / "cache" / _cache_name(profile)
     try:
         stored = cached.read_bytes()
@@ -44,7 +44,8 @@ def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:
         stored = b""
     digest, code = stored[:32], stored[32:]
     if digest != hashlib.sha256(code).digest():
-        import tempfile  # noqa: PLC0415 (slow to load, and needed only when the cache misses)
+        # Imported late: tempfile is slow to load, and only a cache miss needs it.
+        import tempfile  # noqa: PLC0415
 
         code = compile_filter(profile)
         cached.parent.mkdir(mode=0o700, exist_ok=True)
@@ -70,7 +71,7 @@ def _cache_name(profile: Mapping[str, Any]) -> str:
 
 def compile_filter(profile: Mapping[str, Any]) -> bytes:
     try:
-        # Loading libseccomp is slow, and a start that finds its filter cached does without.
+        # Imported late: libseccomp is slow to load, and a cached filter does not need it.
         import pyseccomp as seccomp  # type: ignore[import-untyped,unused-ignore]  # noqa: PLC0415
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise LibseccompMissingError(f"libseccomp cannot be loaded: {error}") from error

@@ -43,7 +43,7 @@ class LocalRuntime(ABC):
         return limits
 
     def own_process_limit(self, plan: Plan) -> int | None:
-        """The RLIMIT_NPROC to set, if it works here. The host's root is exempt from it."""
+        """The RLIMIT_NPROC to set, or None if it would not work, as for the host's root."""
         limit = plan.spec.limits.processes
         if not limit or not plan.identity.host_uid or kernel_version() < _NPROC_COUNTS_BY_NAMESPACE:
             return None
@@ -53,7 +53,7 @@ class LocalRuntime(ABC):
     def amend(self, plan: Plan, evidence: Evidence) -> Evidence:
         """Add what this runtime enforces in a way of its own."""
         limit, name = self.own_process_limit(plan), "limits.processes"
-        # Root inside could start as many processes again under each of its other ids.
+        # RLIMIT_NPROC counts for each uid, so root inside could evade it by changing uid.
         has_one_id = plan.identity.spare is None or plan.spec.user.uid != 0
         if not (limit and has_one_id and isinstance(evidence.limits[name], Cause)):
             return evidence
@@ -65,7 +65,9 @@ class LocalRuntime(ABC):
         with contextlib.ExitStack() as resources:
             image = None
             if isinstance(spec.root, str):
-                from fumehood.runtimes.images.library import acquire  # noqa: PLC0415 (slow to load)
+                # Imported late: the image store is slow to load, and a start with no image does not
+                # need it.
+                from fumehood.runtimes.images.library import acquire  # noqa: PLC0415
 
                 image = acquire(spec.root, site.state_dir)
                 resources.callback(image.release)
@@ -116,7 +118,8 @@ class LocalRuntime(ABC):
                 raise RuntimeUnavailableError(self.name, causes.of_output(log_tail(site))) from None
             if broker:
                 on_failure.callback(broker.close)
-            # Limits come last, so that a runtime's own needs do not count. No command runs yet.
+            # Set the limits last, so that the runtime's setup does not hit them. No command runs
+            # yet.
             evidence = local_evidence(self.name, plan, cgroups.enforce(limits, first))
             report = judge(plan.spec, self.amend(plan, evidence))
             on_failure.pop_all()

@@ -42,9 +42,10 @@ from fumehood.runtimes.linux.launcher import (
 from fumehood.runtimes.linux.plan import Plan
 
 KERNEL_FOLDERS = ("/proc", "/sys")
-CONTAINER_SLOT = 1  # of the launcher's user namespaces: 0 is the stage's, the rest map mounts
+# The launcher's user namespace slots: 0 is the stage's, and those from 2 ID-map mounts.
+CONTAINER_SLOT = 1
 CGROUPS_IN_STAGE = "cgroups"  # for an OCI runtime to bind, once it has mounted /sys
-MAX_TERMINALS = 512  # the host's terminals are few, and shared
+MAX_TERMINALS = 512  # all sandboxes share the host's limited supply of terminals
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {
     "ptmx": "pts/ptmx",
@@ -62,7 +63,7 @@ def is_kernel_path(path: str) -> bool:
 
 
 class Tree:
-    """With `kernel` off, each KernelMount and the kernel's paths are left to an OCI runtime."""
+    """The steps for one file tree. Without `kernel`, an OCI runtime handles /proc and /sys."""
 
     def __init__(self, plan: Plan, kernel: bool) -> None:
         self._plan, self._mounts = plan, plan.mounts
@@ -71,7 +72,7 @@ class Tree:
         mapped = (part.ids for part in parts if isinstance(part, HostBind | Overlay | ImageRoot))
         maps = dict.fromkeys(filter(None, mapped))
         self._slots = {mapping: slot for slot, mapping in enumerate(maps, CONTAINER_SLOT + 1)}
-        self._from_host: dict[str, bool] = {}  # by the target of each mount made so far
+        self._from_host: dict[str, bool] = {}  # mount target so far -> is it a host folder?
 
     def namespace_steps(self) -> list[Step]:
         """Make the user namespaces that ID-map mounts. This must come before the fork."""
@@ -84,7 +85,7 @@ class Tree:
         for mount in self._mounts.mounts:
             if self._kernel or not isinstance(mount, KernelMount):
                 yield from self._mount(mount)
-        cwd = self._plan.spec.cwd  # an image's may lie in a scratch folder
+        cwd = self._plan.spec.cwd  # an image's working folder may lie in scratch
         if self._plan.image and not is_kernel_path(cwd) and not self._lies_in_host_folder(cwd):
             yield ("mkdir", ROOT_FOLDER + cwd, 0o755)
         yield from self._masks()
@@ -119,7 +120,7 @@ class Tree:
             yield ("mkdir", f"{SCRATCH_FOLDER}/root", 0o755)
             yield ("bind", f"{SCRATCH_FOLDER}/root", ROOT_FOLDER, 0, "", 0)
         else:
-            # Programs that check a path's owners distrust a root that belongs to nobody.
+            # Give / an owner: programs that check a path's owners distrust an unmapped one.
             owner = f"uid={self._plan.identity.uid},gid={self._plan.identity.gid}"
             yield ("mount", "tmpfs", ROOT_FOLDER, INERT, f"mode=755,{owner}")
         for folder in KERNEL_FOLDERS:
@@ -185,7 +186,8 @@ class Tree:
         yield ("mount", "overlay", target, INERT, layers)
 
     def _masks(self) -> Iterator[Step]:
-        # Among a user's files, a device would stop git and swallow writes, so they get a file.
+        # Cover a user's hidden file with an empty file. /dev/null would break git and swallow
+        # writes.
         covers = {mask.target: mask.stand_in or _EMPTY_FILE for mask in self._mounts.masks}
         if covers:
             yield ("file", _EMPTY_FILE, "")
@@ -209,7 +211,7 @@ def _folders_of(top: str) -> Iterator[str]:
 
 
 def _cgroup_steps(mount: CgroupsV1, folder: str) -> Iterator[Step]:
-    # These are folders of scratch, because a new tmpfs costs more than a bind.
+    # Use folders in scratch, because a bind is cheaper than a new tmpfs.
     parent, cover = f"{SCRATCH_FOLDER}/cgroups", f"{SCRATCH_FOLDER}/no-cgroup"
     yield ("mkdir", parent, 0o755)
     yield ("mkdir", cover, 0o555)

@@ -1,8 +1,8 @@
-"""Makes what a runtime left running the holder's own children.
+"""Makes the processes that a runtime left running into children of the holder.
 
-A detached container would otherwise belong to the host's init, which may collect it late or
-never. So the launcher stays as its supervisor and subreaper until the runtime has exited. The
-holder then kills the supervisor, and is a subreaper itself only for that instant.
+A detached container would otherwise belong to the host's init, which may collect it late or never.
+So the launcher stays as its supervisor and subreaper until the runtime has exited. The holder then
+kills the supervisor, and is a subreaper itself only for that instant.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from fumehood.runtimes.linux import leftovers
 from fumehood.runtimes.linux.launcher import NO_FORK
 
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
-_HELPER_SECONDS = 0.1  # a runtime's helper may still be on its way out
+_HELPER_SECONDS = 0.1  # to wait for a runtime's helper process that is still exiting
 
 
 def take_over(site: Site) -> list[int]:
@@ -47,6 +47,7 @@ def _children(pid: int) -> list[int]:
     try:
         return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
     except FileNotFoundError:  # not every kernel is built with that file
-        import psutil  # noqa: PLC0415 (slow to load)
+        # Imported late: psutil is slow to load, and most kernels do not need it.
+        import psutil  # noqa: PLC0415
 
         return [p.pid for p in psutil.process_iter(["ppid"]) if p.info["ppid"] == pid]

@@ -85,7 +85,8 @@ class RunscRuntime(OciRuntime):
         return [
             ("mount", "proc", "/proc", INERT | NOEXEC, ""),
             *_memory_size_steps(plan.spec.limits.memory),
-            ("bind", self.program(), self.name, 0, "", 1),  # it may lie where only root can reach
+            # Its own path may be reachable only by root.
+            ("bind", self.program(), self.name, 0, "", 1),
             ("enter", CONTAINER_SLOT),
             ("unshare", CLONE_FLAGS["mount"]),
             ("become", 0, 0, _EVERY_CAPABILITY),
@@ -128,6 +129,6 @@ def _memory_size_steps(limit: int | None) -> Iterator[Step]:
 
 
 def _shared_memory(size: int | None) -> Json:
-    """A tmpfs of gVisor's own, because a semaphore in a file of the host wakes no other process."""
+    """/dev/shm as a gVisor tmpfs, because a semaphore in a host file wakes no other process."""
     options = ["mode=1777", *([] if size is None else [f"size={size}"])]
     return mount_entry("tmpfs", "shm", "/dev/shm", *options)

@@ -41,7 +41,7 @@ class OciRuntime(LocalRuntime):
 
     @abstractmethod
     def options(self, plan: Plan) -> tuple[str, ...]:
-        """The runtime's global flags. They must stop it from making cgroups: those exist."""
+        """The runtime's global flags. They must disable its cgroups, since we make our own."""
 
     def check_host(self) -> None:
         self.program()

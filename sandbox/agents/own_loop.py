@@ -39,13 +39,14 @@ class OwnLoop:
 
     def _serve(self) -> None:
         try:
-            with asyncio.Runner(loop_factory=lambda: self._loop):  # it ends any task that is left
+            # On exit, it cancels leftover tasks.
+            with asyncio.Runner(loop_factory=lambda: self._loop):
                 self._loop.run_forever()
         finally:
             hub().loop.call_soon_threadsafe(self._stopped.set)
 
     async def run(self, work: Work[T]) -> T:
-        """Run `work` there. A cancelled caller cancels it, and waits for its clean-up."""
+        """Run `work` on this loop. A cancelled caller cancels it, and waits for its clean-up."""
         done = asyncio.Event()
         tasks: list[asyncio.Task[T]] = []
 
@@ -61,7 +62,7 @@ class OwnLoop:
             self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
             await despite_cancellation(done.wait())
             if not tasks[0].cancelled():
-                tasks[0].exception()  # nobody wants it, so asyncio must not log it
+                tasks[0].exception()  # retrieve it, so that asyncio does not log it
             raise
         finally:
             self._unfinished.discard(done)

@@ -11,7 +11,7 @@ _ENDINGS = {
 
 
 def with_explanation(text: str, result: Result) -> str:
-    """`text`, then a line for each cause that the sandbox knows. A success is left exact."""
+    """Append a line to `text` for each known cause of failure. A success is left unchanged."""
     if result.ok or result.reason == "denied":  # a denial explains itself on stderr
         return text
     causes = [f"blocked ({b.kind}): {b.target}; see {b.setting}" for b in first_blocked(result)]

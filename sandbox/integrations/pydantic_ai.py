@@ -267,7 +267,7 @@ class FumehoodWorkspaceBackend:
             WorkspaceUnavailableError: The sandbox has ended.
         """
         async with self._sandbox() as box:
-            # Without its last slash, since a link is removed itself.
+            # Strip a final slash, so that a link to a folder is not followed.
             found = await box.files.stat(path.rstrip("/") or path, follow_symlinks=False)
             if found.kind == "directory":
                 target = await self.realpath(path)
@@ -289,7 +289,7 @@ class FumehoodWorkspaceBackend:
             raise WorkspaceUnavailableError(str(error)) from error
 
     def _open(self) -> AsyncSandboxContext:
-        """In a thread, so that the ref is recorded even if the caller is cancelled."""
+        """Create or connect. This runs in a thread, so a cancelled caller still records the ref."""
         with self._lock:
             if self._box is None and self._ref is None:
                 name = _PREFIX + uuid.uuid4().hex
@@ -337,7 +337,11 @@ class FumehoodWorkspace(AbstractCapability[Any]):
 
 
 def _is_ours(ref: WorkspaceRef) -> bool:
-    """A ref may come from a client's message history, so it must not name the user's sandboxes."""
+    """Whether this backend made the ref.
+
+    A ref may come from a client's message history, and must not be able to name the user's other
+    sandboxes.
+    """
     return ref.provider == _PROVIDER and ref.id.startswith(_PREFIX)
 
 

@@ -6,7 +6,7 @@ import posixpath
 from fumehood.api.files import AsyncFiles
 from fumehood.base.file_errors import file_error
 
-_MAX_LINKS = 40  # as in Linux
+_MAX_LINKS = 40  # the same as Linux's limit
 
 
 async def real_path(files: AsyncFiles, path: str) -> str:

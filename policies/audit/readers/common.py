@@ -1,4 +1,4 @@
-"""Values that several formats write alike."""
+"""Helpers for the values that several formats write in the same way."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ _PORTS = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?")
 
 def mount(subject: Subject, at: int | Place, path: str, *, writable: bool) -> None:
     path = re.sub("^//", "/", path.replace("\\", "/"))
-    # normpath would take ~ for a folder that .. cancels.
+    # normpath would reduce "~/.." to ".", so the "~" is kept out of it.
     home = re.match(r"~/(?=\.\.)", path)
     normal = "~/" + posixpath.normpath(path[2:]) if home else posixpath.normpath(path)
     subject.add(Grant.WRITES if writable else Grant.READS, at, normal)

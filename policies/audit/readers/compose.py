@@ -34,9 +34,10 @@ _API_SOCKET = "/var/run/docker.sock"
 
 @dataclass(frozen=True)
 class Declared:
-    """What the top of the file defines for its services, by name."""
+    """The top-level definitions that services refer to by name."""
 
-    paths: Mapping[tuple[str, str], str]  # of volumes, secrets and configs
+    # (section, name) -> host path of a volume, secret or config.
+    paths: Mapping[tuple[str, str], str]
     host_networks: set[str]
 
 
@@ -127,9 +128,9 @@ def _environment(subject: Subject, environment: Node) -> None:
         if value is None:
             subject.add(Grant.PASSES, node.line, name)
         elif copied := re.fullmatch(r"\$\{?(\w+)(:?[-?][^}]*)?\}?", value):
-            # The name inside or the name on the host may show that the value is a secret.
-            telling = copied[1] if risks.may_name_secret(copied[1]) else name
-            subject.add(Grant.PASSES, node.line, telling)
+            # In NAME=${OTHER}, either name may reveal that the value is a secret.
+            reported_name = copied[1] if risks.may_name_secret(copied[1]) else name
+            subject.add(Grant.PASSES, node.line, reported_name)
         common.variable(subject, node.line, name, value or "")
 
 
@@ -137,7 +138,7 @@ def _limits(subject: Subject, service: Node, settings: engine.Settings) -> None:
     limits = resolved(subject, service["deploy"]["resources"]["limits"])
 
     def either(key: str, deployed: str) -> tuple[int, float | None]:
-        # Docker counts MB in 1024s.
+        # Drop the "b" of "mb" and "gb": Docker counts those units in 1024s.
         nodes = [service[key], limits[deployed]]
         texts = [re.sub(r"(?i)(?<=[kmgt])b$", "", node.scalar()) or None for node in nodes]
         amounts = [common.amount(replace(n, value=t)) for n, t in zip(nodes, texts, strict=True)]

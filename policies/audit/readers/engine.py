@@ -8,7 +8,7 @@ from fumehood.policies.audit.readers import common
 from fumehood.policies.audit.tree import Node
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 
-# Compose's key, and the key in HostConfig.
+# Compose's key -> the same setting's key in HostConfig.
 KEYS = {
     "privileged": "Privileged",
     "read_only": "ReadonlyRootfs",
@@ -95,9 +95,9 @@ def bind(subject: Subject, line: int, source: str, *, writable: bool, shared: bo
 
 
 def split_bind(text: str) -> tuple[str, bool, bool]:
-    """The source of SOURCE:TARGET:OPTIONS, whether it is writable, and whether it is shared.
+    """Split SOURCE:TARGET:OPTIONS into `(source, is_writable, is_shared)`.
 
-    A lone target has no source.
+    The source is empty if only a target is given.
     """
     drive = text[:2] if re.match(r"[A-Za-z]:(\\|/.*:/)", text) else ""
     source, *rest = text[len(drive) :].split(":")

@@ -35,7 +35,10 @@ def read(file: str, root: Node) -> Iterator[Subject]:
 
 
 def _podman_capabilities(subject: Subject, root: Node) -> None:
-    """Podman lists what is left, and writes a dropped ALL as each of its names."""
+    """Recognise "drop ALL" under Podman by its empty capability sets.
+
+    Podman's CapDrop lists each dropped capability, and never says ALL.
+    """
     if not root["BoundingCaps"].items() and not root["EffectiveCaps"].items():
         subject.facts = [f for f in subject.facts if f.kind is not Grant.DEFAULT_CAPABILITIES]
 
@@ -56,7 +59,7 @@ def _kernel(subject: Subject, root: Node) -> None:
 
 
 def _mounts(subject: Subject, root: Node) -> None:
-    """A mount is listed as it was asked for, and again as it was made."""
+    """Record each host mount once, though both HostConfig and Mounts may list it."""
     found: dict[tuple[str, bool], tuple[int, bool]] = {}
     for entry in root["HostConfig"]["Binds"].items():
         source, writable, shared = engine.split_bind(entry.text())

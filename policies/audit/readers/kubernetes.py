@@ -1,4 +1,4 @@
-"""Kubernetes pods, workloads and lists. Pod Security's waivers are applied here."""
+"""Reads Kubernetes pods, workloads and lists, with the exemptions of Pod Security."""
 
 from collections.abc import Iterator
 
@@ -88,7 +88,7 @@ def _volumes(pod: Subject, spec: Node, written: set[str]) -> None:
         if (path := volume["hostPath"]).is_set:
             path = path["path"].required()
             common.mount(pod, path.line, path.text(), writable=name in written)
-        # Admission sees a volume with no source as the emptyDir that it defaults to.
+        # Pod Security admission treats a volume with no source as an emptyDir, the default.
         for key, source in volume.entries().items():
             if key == "name" or not source.is_set:
                 continue
@@ -127,7 +127,7 @@ def _limits(owner: Node) -> dict[Limit, tuple[int, float | None]]:
 
 
 def _quantity(node: Node) -> float | None:
-    """Here `M` counts in 1000s and `m` is a thousandth, unlike in Docker."""
+    """Parse a Kubernetes quantity. Unlike in Docker, `M` is a million and `m` a thousandth."""
     text = node.scalar()
     if text.endswith("m"):
         thousandths = common.amount(Node(text[:-1], node.line, path=node.path))

@@ -1,4 +1,4 @@
-"""An OCI runtime's config.json. Nothing is on by default here: what is left out is open."""
+"""Reads an OCI config.json. It has no safe defaults: a restriction that is left out is off."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 _NAMESPACES = ("mount", "pid", "network", "ipc", "uts")
 _LETS_THROUGH = ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
 _REFUSES = re.compile(r"SCMP_ACT_(KILL(_PROCESS|_THREAD)?|TRAP|ERRNO|TRACE|NOTIFY)")
-# null, zero, full, random, urandom, tty, console, ptmx and terminals
+# The numbers of harmless devices: null, zero, full, random, urandom, tty, console, ptmx and pts.
 _PLAIN_DEVICE = re.compile(r"c (1:[35789]|5:[012]|136:.*)")
 
 
@@ -35,7 +35,7 @@ def read(file: str, root: Node) -> Iterator[Subject]:
 
 
 def _namespaces(subject: Subject, linux: Node) -> bool:
-    """Returns whether root inside is another user on the host."""
+    """Record the namespaces. Return whether root inside maps to a non-root host user."""
     listed = set()
     for namespace in linux["namespaces"].items():
         kind, path = namespace["type"].required().text(), namespace["path"].text()
@@ -92,7 +92,7 @@ def _seccomp(subject: Subject, seccomp: Node) -> None:
     if not seccomp.is_set:
         subject.add(Grant.SECCOMP_OFF, seccomp.line)
         return
-    is_open, refuses_any = _allows(seccomp["defaultAction"]), False
+    allows_by_default, refuses_any = _allows(seccomp["defaultAction"]), False
     for rule in seccomp["syscalls"].items():
         allows = _allows(rule["action"])
         refuses_any |= not allows
@@ -102,10 +102,10 @@ def _seccomp(subject: Subject, seccomp: Node) -> None:
         ]
         condition = f" if argument {', '.join(tests)}"[:1000] if tests else ""
         for name in rule["names"].items():
-            if allows != is_open:
+            if allows != allows_by_default:
                 kind = Grant.SYSTEM_CALL if allows else Guard.DENIES
                 subject.add(kind, name.line, name.text() + condition)
-    if is_open:
+    if allows_by_default:
         off = Grant.SECCOMP_DENYLIST if refuses_any else Grant.SECCOMP_OFF
         subject.add(off, seccomp["defaultAction"].line)
 

@@ -22,7 +22,7 @@ _CONTAINER_KEYS = _SHARED_KEYS | {
 
 @dataclass(frozen=True)
 class Shared:
-    """What a pod decides for its containers."""
+    """The pod-level settings that affect how its containers are judged."""
 
     windows: bool
     own_users: bool
@@ -41,7 +41,7 @@ def of_pod(pod: Subject, template: Node) -> Shared:
     )
     if shared.own_users:
         pod.add(Guard.USER_NAMESPACE, spec["hostUsers"].line)
-    _either(pod, context, shared, _POD_KEYS)
+    _common_context(pod, context, shared, _POD_KEYS)
     for sysctl in context["sysctls"].items():
         pod.add(Grant.SYSCTL, sysctl.line, sysctl["name"].required().text())
     for key, node in template["metadata"]["annotations"].entries().items():
@@ -56,7 +56,7 @@ def of_pod(pod: Subject, template: Node) -> Shared:
 
 def of_container(container: Subject, node: Node, shared: Shared) -> None:
     context = node["securityContext"]
-    _either(container, context, shared, _CONTAINER_KEYS)
+    _common_context(container, context, shared, _CONTAINER_KEYS)
     if context["privileged"].flag():
         container.add(Grant.PRIVILEGED, context["privileged"].line)
     if (proc := context["procMount"]).is_set and proc.text() != "Default":
@@ -64,7 +64,7 @@ def of_container(container: Subject, node: Node, shared: Shared) -> None:
         container.add(kind, proc.line)
     if not (context["runAsNonRoot"].is_set or shared.sets_non_root or shared.own_users):
         container.add(Grant.MAYBE_ROOT, context.line)
-    # Names are taken as written: admission does not count CAP_CHOWN as CHOWN.
+    # Names are not normalised: Pod Security admission does not count CAP_CHOWN as CHOWN.
     for added in context["capabilities"]["add"].items():
         container.add(Grant.CAPABILITY, added.line, added.text())
     drop = context["capabilities"]["drop"]
@@ -86,7 +86,7 @@ def of_container(container: Subject, node: Node, shared: Shared) -> None:
             container.add(kind, at.line)
 
 
-def _either(subject: Subject, context: Node, shared: Shared, known: set[str]) -> None:
+def _common_context(subject: Subject, context: Node, shared: Shared, known: set[str]) -> None:
     for key, node in context.entries().items():
         if key not in known:
             subject.add(Grant.UNDECIDED, node.line, f"has {key}, unknown in this securityContext")

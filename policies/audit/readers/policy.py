@@ -1,4 +1,4 @@
-"""A fumehood policy. A fact is placed in the file of the `extends` chain that states it."""
+"""Reads a fumehood policy. Each fact points to the file of the `extends` chain that sets it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ class _Places:
                     own = _entry_line(lines, line, keys[-1]) if is_entry else line
                     if keys != ("extends",) or document.name == name:
                         self._known[keys] = Place(document.name, own)
-                        if is_entry:  # a host is kept in lower case
+                        if is_entry:  # the resolved policy has hosts in lower case
                             self._known.setdefault(
                                 (*keys[:-1], keys[-1].lower()), self._known[keys]
                             )

@@ -1,4 +1,4 @@
-"""The files that a batch writes. What an earlier run left must never pass for this run's."""
+"""The files that a batch writes. An earlier run's files must never be mistaken for this run's."""
 
 import contextlib
 import hashlib
@@ -40,7 +40,7 @@ def mark_unfinished(path: str) -> None:
 
 
 def withdraw_junit(path: str) -> None:
-    """Replace an earlier report. Any other file is kept, since the command line may be wrong."""
+    """Mark an earlier report unfinished. Any other file is kept, as the path may be a typo."""
     if os.path.isfile(path):
         with contextlib.suppress(PermissionError), open(path, "rb") as file:
             if file.read(len(_JUNIT_START)) == _JUNIT_START:
@@ -71,7 +71,7 @@ def _folder_list(out: str, batch: str) -> Path:
 
 
 def remove(folder: Path) -> None:
-    """A link is removed itself, and never followed."""
+    """Remove a folder. If it is a link, remove the link and not its target."""
     if folder.is_dir() and not folder.is_symlink():
         shutil.rmtree(folder)
     folder.unlink(missing_ok=True)

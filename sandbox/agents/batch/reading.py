@@ -33,7 +33,7 @@ class Call:
 
     @property
     def folder_name(self) -> str:
-        """For its collected files. The number makes it unique, so the id is cut to plain words."""
+        """The folder for the call's files. The line number makes it unique; the id is sanitised."""
         words = re.findall(r"[A-Za-z0-9_]+", "" if self.id is None else str(self.id))
         return "-".join(["line", str(self.line), *words])[:_LONGEST_FOLDER]
 
@@ -44,7 +44,7 @@ def read_calls(data: bytes) -> list[Call]:
     calls: list[Call] = []
     first_lines: dict[str, int] = {}
     for number, raw in enumerate(_as_utf8(data).splitlines(), 1):
-        line = raw.removeprefix(codecs.BOM_UTF8)  # on any line, since files get joined
+        line = raw.removeprefix(codecs.BOM_UTF8)  # on any line, since files may be concatenated
         if not line.strip():
             continue
         if len(calls) == MAX_CALLS:
@@ -104,7 +104,7 @@ def _fill(call: Call, value: Any) -> None:
     if not isinstance(tool, str) or not 0 < len(tool) <= MAX_ID:
         raise UsageError('"tool" must name a tool, such as "run_command"')
     call.tool = tool
-    if isinstance(arguments, str):  # as some models' APIs give them
+    if isinstance(arguments, str):  # some models' APIs give arguments as a JSON string
         try:
             arguments = _decode(arguments.encode())
         except UsageError:

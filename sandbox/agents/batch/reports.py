@@ -12,7 +12,7 @@ from fumehood.policies.escaping import one_line
 
 VERSION = 1
 _LINES_SHOWN = 20
-# What XML 1.0 forbids even as a reference, and `clean` leaves.
+# Characters that XML 1.0 forbids even when escaped, and that `clean` does not remove.
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
@@ -84,7 +84,10 @@ def as_junit(reports: Sequence[CallReport], name: str) -> bytes:
 
 
 def as_lines(reports: Sequence[CallReport]) -> Iterator[str]:
-    """No line starts with a sandbox's text, which a CI runner might take as an order."""
+    """The text report.
+
+    No line starts with a sandbox's output, which a CI runner might read as a command.
+    """
     for report in reports:
         call = report.call
         title = f"line {call.line}" + ("" if call.id is None else f" ({call.id})")

@@ -58,7 +58,7 @@ def on_overlay(config: SandboxConfig, policy: Policy) -> tuple[SandboxConfig, Po
 
 
 class Batch:
-    """`reports` has one for each call, also after an interrupted `run`."""
+    """One run of a batch. `reports` has an entry for each call, even if `run` is interrupted."""
 
     def __init__(
         self, calls: Sequence[Call], config: SandboxConfig, globs: Sequence[str], out: str | None
@@ -71,7 +71,7 @@ class Batch:
         async def keep(index: int, report: CallReport) -> None:
             self.reports[index] = report
 
-        # `out` may be in the workspace, where later lines would see what earlier ones made.
+        # Stage the files: `out` may be in the workspace, where later calls would see them.
         with tempfile.TemporaryDirectory(prefix="fumehood-batch-") as staging:
             work = partial(self._carry_out, Path(staging))
             workers = Pool(self._calls, work, partial(AsyncSandboxContext, self._config), sandboxes)
@@ -109,7 +109,7 @@ class Batch:
         self, box: SandboxContext, result: ToolResult, folder: Path, report: CallReport
     ) -> None:
         try:
-            if "pid" in result.data:  # children left behind may still write
+            if "pid" in result.data:  # kill leftover children, which may still be writing
                 box.process(result.data["pid"]).kill("SIGKILL")
             folder.mkdir()
             moved = box.files.download(".", folder, glob=list(self._globs))

@@ -1,7 +1,7 @@
-"""One extension process, as its lease sees it. On the hub.
+"""One extension process, as its lease sees it. Call its methods on the hub.
 
-All that touches the process or its output runs on a loop of the process's own. So neither a flood
-of messages nor a busy registry can hold up the hub, or another extension.
+Everything that touches the process or its output runs on a separate loop, one for each process. So
+neither a flood of messages nor a busy registry can hold up the hub, or another extension.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ class Child:
     def __init__(
         self, plugin: Plugin, notifications: Notifications, on_loss: Callable[[str], None]
     ) -> None:
-        self.loss: str | None = None  # why it is no longer of use
+        self.loss: str | None = None  # why the process can no longer be used
         self.is_retired = False  # no new call may begin
         self._on_loss = on_loss
         self._closing: asyncio.Task[None] | None = None
@@ -55,7 +55,7 @@ class Child:
         await self.kill()
 
     async def kill(self) -> None:
-        """Returns when its sandbox and its thread are gone."""
+        """Kill the process, and wait until its sandbox and its thread are gone."""
         self.is_retired = True
         self._lose(STOPPED)
         assert self._closing

@@ -1,4 +1,4 @@
-"""One extension process in a sandbox of its own, and the JSON-RPC with it. On its own loop."""
+"""One extension process in its own sandbox, and the JSON-RPC with it. Runs on its own loop."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ class Connection:
     ) -> None:
         self.pid: int | None = None
         self.log = b""
-        self._loss: str | None = None  # why it is no longer of use
+        self._loss: str | None = None  # why the process can no longer be used
         self._is_retired = False  # no new call may begin
         self._plugin, self._notifications, self._on_loss = plugin, notifications, on_loss
         self._box = AsyncSandboxContext(plugin.config)
@@ -62,7 +62,11 @@ class Connection:
     async def request(
         self, method: str, params: object, seconds: float, feed: Feed | None = None
     ) -> Any:
-        """One at a time. `seconds` bounds the wait for its turn, and again for its answer."""
+        """Send a request and wait for the answer.
+
+        Requests take turns, and `seconds` bounds first the wait for a turn and then the wait for
+        the answer.
+        """
         try:
             async with asyncio.timeout(seconds):
                 await self._turn.acquire()
@@ -97,12 +101,12 @@ class Connection:
             raise LostError(self._loss)
         if (error := self._reply.get("error")) is None:
             return self._reply.get("result")
-        words = str(error.get("message", "") if isinstance(error, dict) else error)
+        error_text = str(error.get("message", "") if isinstance(error, dict) else error)
         if method not in ("initialize", "tool.call"):
-            raise RefusedError(f"Extension error: {quoted(words)}")
-        # A model takes a tool's error for the host's own words, so the extension's are only logged.
-        self._log(f"{method}: {quoted(words)}\n".encode())
-        raise RefusedError(f"{method} failed, with a message of {len(words)} characters")
+            raise RefusedError(f"Extension error: {quoted(error_text)}")
+        # Only log the extension's error text: a model would trust it as coming from the host.
+        self._log(f"{method}: {quoted(error_text)}\n".encode())
+        raise RefusedError(f"{method} failed, with a message of {len(error_text)} characters")
 
     def _send(self, message: framing.Message) -> None:
         self._outbox += framing.encode(message)
@@ -111,8 +115,8 @@ class Connection:
         self._notify()
 
     async def _write(self, process: AsyncProcess) -> None:
-        """The only writer, so that a cancelled call never leaves half a frame."""
-        with contextlib.suppress(FumehoodError):  # `_watch` tells how it ended
+        """Drain the outbox. With this as the only writer, a cancelled call cannot cut a frame."""
+        with contextlib.suppress(FumehoodError):  # `_watch` reports how the process ended
             while await self._until(lambda: self._outbox or self._loss) and not self._loss:
                 data, self._outbox = self._outbox, bytearray()
                 await process.write(bytes(data))
@@ -129,7 +133,7 @@ class Connection:
         self._changed = asyncio.Event()
 
     async def _until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
-        """False if the time ran out first."""
+        """Wait for `condition`. Return False if the time ran out first."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not condition():
@@ -150,7 +154,7 @@ class Connection:
                     self._receive(message)
                 except ExtensionError as error:
                     self._lose(f"it broke the protocol: {error}")
-                await asyncio.sleep(0)  # a flood must not hold up the timeout of a call
+                await asyncio.sleep(0)  # yield, so that a flood cannot delay a call's timeout
 
     def _decode(self, data: bytes) -> list[framing.Message | framing.Fault]:
         found = self._decoder.feed(data)
@@ -197,7 +201,7 @@ class Connection:
                 self._turn.release()
 
     async def close(self) -> None:
-        """Returns when its sandbox is gone."""
+        """Close the sandbox, and wait until it is gone."""
         self._lose(STOPPED)
         await self._box.close()
         await asyncio.gather(*self._tasks)

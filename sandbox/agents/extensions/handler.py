@@ -358,7 +358,7 @@ class AsyncLazyExtensionHandler:
         return cleaned(await self._call(f"settings.editor.{step}", params))
 
     async def _follow(self, method: str, params: JsonObject, feed: Feed, on_event: OnEvent) -> Any:
-        """The hub waits for the call, and `on_event` runs in the caller's thread or task."""
+        """Make a call on the hub, and run `on_event` for each event in the caller's context."""
         if not callable(on_event):
             raise UsageError(f"on_event must be a function of one event, not {on_event!r}")
         sent = json_copy(params)

@@ -39,7 +39,7 @@ _FIELDS = (*_TOOL_FIELDS, *_CONVERSATION_FIELDS, "session_id", "data")
 
 
 class _Match(Shape):
-    # A misspelt condition, if ignored, would widen the subscription.
+    # Forbid unknown keys: ignoring a misspelt condition would widen the subscription.
     model_config = ConfigDict(extra="forbid")
 
     input_contains: str | None = None

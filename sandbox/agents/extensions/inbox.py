@@ -1,4 +1,4 @@
-"""What an extension announces, held within bounds until the caller takes it.
+"""Bounded queues for an extension's notifications and events, until the caller takes them.
 
 `add` checks and cleans, on the extension's own loop. `take` and `end` are called on the hub.
 """
@@ -17,20 +17,20 @@ LARGEST_NOTIFICATION = 256 << 10
 
 
 class _Inbox:
-    _held: Sized
+    _queued: Sized
 
     def __init__(self) -> None:
         self._is_over = False
         self._changed = Notifier()
-        self._lock = threading.Lock()  # held only to move what is ready in or out
+        self._lock = threading.Lock()  # held briefly, only to add or take items
 
     def _wake_taker(self) -> None:
-        """Call this only as the inbox stops being empty, so that a flood costs the hub nothing."""
+        """Wake `take`. Call it only when the inbox was empty, so a flood cannot load the hub."""
         hub().loop.call_soon_threadsafe(self._changed.notify)
 
     def _is_ready(self) -> bool:
         with self._lock:
-            return bool(self._held) or self._is_over
+            return bool(self._queued) or self._is_over
 
     def end(self) -> None:
         self._is_over = True
@@ -43,7 +43,7 @@ class Notifications(_Inbox):
     def __init__(self) -> None:
         super().__init__()
         self.dropped = 0
-        self._held: deque[tuple[JsonObject, int]] = deque()
+        self._queued: deque[tuple[JsonObject, int]] = deque()
         self._bytes = 0
 
     def add(self, method: str, params: JsonObject) -> None:
@@ -52,18 +52,18 @@ class Notifications(_Inbox):
             return
         notification = cleaned({"method": method, "params": replies.notification(method, params)})
         with self._lock:
-            if not self._held:
+            if not self._queued:
                 self._wake_taker()
-            self._held.append((notification, size))
+            self._queued.append((notification, size))
             self._bytes += size
-            while len(self._held) > MAX_NOTIFICATIONS or self._bytes > MAX_NOTIFICATION_BYTES:
-                self._bytes -= self._held.popleft()[1]
+            while len(self._queued) > MAX_NOTIFICATIONS or self._bytes > MAX_NOTIFICATION_BYTES:
+                self._bytes -= self._queued.popleft()[1]
                 self.dropped += 1
 
     async def take(self, timeout: float | None) -> list[JsonObject]:
         await self._changed.until(self._is_ready, timeout)
         with self._lock:
-            held, self._held, self._bytes = self._held, deque(), 0
+            held, self._queued, self._bytes = self._queued, deque(), 0
         return [notification for notification, _ in held]
 
 
@@ -78,7 +78,7 @@ class Feed(_Inbox):
         super().__init__()
         self.count = 0
         self._bytes = 0
-        self._held: list[JsonObject] = []
+        self._queued: list[JsonObject] = []
 
     @property
     def is_full(self) -> bool:
@@ -90,15 +90,15 @@ class Feed(_Inbox):
             self._bytes += size_of(event)
             event = self._overflow() if self.is_full else self._shown(event)
             with self._lock:
-                if not self._held:
+                if not self._queued:
                     self._wake_taker()
-                self._held.append(event)
+                self._queued.append(event)
 
     async def take(self) -> list[JsonObject]:
-        """Empty once the call is over and all is taken."""
+        """Wait for events, and take them. An empty list means that the call is over."""
         await self._changed.until(self._is_ready)
         with self._lock:
-            held, self._held = self._held, []
+            held, self._queued = self._queued, []
         return held
 
     def _shown(self, event: JsonObject) -> JsonObject:

@@ -28,7 +28,7 @@ S = TypeVar("S", bound=Shape)
 
 
 def canonical(value: object) -> str:
-    """Equal for equal JSON. Unlike Python's `==`, it tells true from 1."""
+    """Serialise a value for comparison. Unlike Python's `==`, this distinguishes true from 1."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
@@ -62,7 +62,7 @@ Filled = Annotated[str, AfterValidator(_filled)]
 
 
 def check_plain(value: object) -> None:
-    """Raise ValueError for what could not safely be walked, or written as JSON again."""
+    """Raise ValueError if a value is nested too deeply, or has a number that JSON lacks."""
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH + 1):
         if any(isinstance(item, float) and not math.isfinite(item) for item in level):
@@ -74,7 +74,7 @@ def check_plain(value: object) -> None:
 
 
 def cleaned(value: Any) -> Any:
-    """With no escape codes in any of its text."""
+    """Return a JSON value with the escape codes removed from all its strings."""
     if isinstance(value, dict):
         return {clean(key): cleaned(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -99,7 +99,7 @@ def checked(shape: type[S], value: object, what: str) -> S:
 
 
 def json_copy(value: object) -> Any:
-    """A copy of what the host passes to an extension, which the host can then no longer change."""
+    """Deep-copy a value for an extension, so that the host's later changes do not affect it."""
     try:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError, RecursionError) as error:

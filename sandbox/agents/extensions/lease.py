@@ -1,4 +1,4 @@
-"""One session's hold on one extension: a shared start, restarts, and health. On the hub."""
+"""One session's use of one extension: its start, restarts and health. Runs on the hub."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -46,7 +46,7 @@ class Lease:
         self.health: Health = "loaded"
         self.restarts = 0
         self.last_error: str | None = None
-        self.child: Child | None = None  # the latest, living or not
+        self.child: Child | None = None  # the latest process, alive or not
         self._plugin, self._notifications, self._timeouts = plugin, notifications, timeouts
         self._idle_timeout, self._on_idle = idle_timeout, on_idle
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -56,7 +56,7 @@ class Lease:
 
     @property
     def has_failed(self) -> bool:
-        """It will start nothing more."""
+        """Whether the lease has failed for good, and will start no more processes."""
         return self.health in ("failed", "failed_validation")
 
     @property
@@ -77,7 +77,7 @@ class Lease:
                 self._idle_timer = hub().loop.call_later(self._idle_timeout, self._reap)
 
     def _reap(self) -> None:
-        if not self.has_failed:  # forgetting a failure would give it a new budget
+        if not self.has_failed:  # dropping a failed lease would reset its restart limit
             self._on_idle()
 
     async def _check_manifest(self) -> None:
@@ -121,7 +121,7 @@ class Lease:
                 self.health = "restarting" if self.child else "loaded"
                 self._starting = in_background(self._start())
             starting = self._starting
-            await asyncio.wait([starting])  # a caller who gives up does not end the others' start
+            await asyncio.wait([starting])  # a cancelled caller must not cancel the shared start
             if not starting.cancelled():
                 starting.result()
             if self.health == "failed_initialize":
@@ -149,7 +149,9 @@ class Lease:
             reraise=True,
         ):
             with attempt:
-                if attempt.retry_state.attempt_number == 1:  # the process that was lost
+                # Count the lost process as the first attempt, so that a restart begins with a
+                # delay.
+                if attempt.retry_state.attempt_number == 1:
                     raise LostError(self.last_error)
                 self.restarts += 1
                 self._restarts_in_a_row += 1

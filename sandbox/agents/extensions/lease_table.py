@@ -92,7 +92,7 @@ class Leases:
         ending.add_done_callback(self._endings.discard)
 
     async def end(self, is_chosen: Callable[[Key], bool]) -> None:
-        """Returns when their sandboxes are gone."""
+        """End the chosen leases, and wait until their sandboxes are gone."""
         for key in list(filter(is_chosen, self.held)):
             self._end(key)
         for key in list(filter(is_chosen, self.notifications)):

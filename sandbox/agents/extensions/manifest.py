@@ -29,7 +29,7 @@ from fumehood.policies.paths import within
 from fumehood.policies.reading import NotRegularError, TooLargeError, read_bounded
 
 PLACE = ".synaps-plugin/plugin.json"
-MAX_BYTES = 4 << 20  # what it declares must fit in one frame too
+MAX_BYTES = 4 << 20  # its declarations must also fit in one frame
 
 _WITH_HOOKS = ("tools.intercept", "tools.transform_output", "privacy.llm_content")
 _STANDALONE = (
@@ -123,7 +123,7 @@ class ExtensionManifest(Shape):
 
 
 def read(folder: str) -> bytes:
-    """`folder` is a real path. No link may lead the host to read a file outside it."""
+    """Read the manifest in the real path `folder`, refusing a link that leads out of it."""
     shown = printable(f"{folder}/{PLACE}")
     try:
         path = os.path.realpath(f"{folder}/{PLACE}")
@@ -162,7 +162,10 @@ def parse(raw: bytes, folder: str) -> ExtensionManifest:
 
 
 def _ignored_subscriptions(data: JsonObject) -> Iterator[str]:
-    """The protocol passes over unknown keys, but a hook may be someone's guard."""
+    """Yield a warning for each misplaced or misspelt hook key.
+
+    The protocol ignores unknown keys, but a user may rely on the hook as a guard.
+    """
     extension = data["extension"]
     deferred = extension.get("deferred") or {}
     for place, misplaced in (

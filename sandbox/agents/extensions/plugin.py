@@ -16,7 +16,7 @@ from fumehood.policies.model import Policy
 
 
 class Plugin:
-    """Making one reads files, and so does `check_unchanged`: keep both off the hub."""
+    """Creating one and `check_unchanged` both read files, so keep them off the hub."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Plugin:
 
 
 def _passed(name: str | None, policy: Policy) -> str | None:
-    """A manifest could name any secret of the host's, so only the policy can hand one over."""
+    """A host variable's value, but only if the policy passes it: a manifest may name any."""
     if not name or any(secret.from_env == name for secret in policy.secrets.values()):
         return None
     is_passed = any(fnmatch.fnmatchcase(name, pattern) for pattern in policy.environment.pass_)

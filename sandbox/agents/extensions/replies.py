@@ -126,7 +126,7 @@ def stream_event(params: JsonObject) -> JsonObject | None:
 
 
 def _event(event: object, tag: str, shapes: dict[str, type[Shape]]) -> JsonObject | None:
-    """None for a kind that this version does not know."""
+    """Validate an event. Return None for a kind that this version does not know."""
     if not isinstance(event, dict) or not (shape := shapes.get(str(event.get(tag)))):
         return None
     return event | checked(shape, event, "an event is invalid").model_dump()

@@ -71,7 +71,7 @@ class Services:
     ) -> None:
         self.settings, self.memory = settings, memory
         self._owner, self._permissions = owner, permissions
-        self._lock = threading.Lock()  # every session shares them
+        self._lock = threading.Lock()  # all sessions share the settings and the memory
         self._methods: dict[str, tuple[str | None, Callable[[object], JsonObject]]] = {
             "config.get": (None, self._get),
             "config.set": ("config.write", self._set),

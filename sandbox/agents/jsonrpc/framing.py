@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 Message = dict[str, Any]
 
-MAX_BODY = 4 * 2**20  # all that synaps reads
+MAX_BODY = 4 * 2**20  # the most that synaps reads
 MAX_HEADER = 1024
 MAX_LINE = 32 * 2**20  # room for the largest write_file, with its escapes
 HEAD = 4096
@@ -35,7 +35,7 @@ _OTHER_HEADER = re.compile(rb"(?!content-length:)[a-z][a-z0-9-]*:.*\n", re.IGNOR
 
 @dataclass(frozen=True)
 class Fault:
-    """Input that is no message. `head` is its start, which may tell whom to answer."""
+    """Input that is not a message. `head` is its start, which may contain the request's id."""
 
     reason: str
     head: bytes = b""
@@ -56,7 +56,7 @@ def _refuse(constant: str) -> NoReturn:
 
 
 def _serialise(message: Message) -> bytes:
-    """Half a surrogate pair becomes `?`: a strict reader would refuse the whole message."""
+    """Encode as JSON. A lone surrogate becomes `?`, as a strict reader would refuse it."""
     text = json.dumps(message, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return text.encode(errors="replace")
 
@@ -137,7 +137,7 @@ class Decoder:
         self._length: int | None = None
         self._in_body = False
         self._searched = 0
-        self._is_lost = False  # from a fault until the next header
+        self._is_skipping = False  # skipping input, from a fault to the next header
         self._found: list[Message | Fault] = []
 
     def feed(self, data: bytes) -> list[Message | Fault]:
@@ -150,7 +150,7 @@ class Decoder:
     def _read_header(self) -> bool:
         end = self._buffer.find(b"\n") + 1
         if (end or len(self._buffer)) > MAX_HEADER:
-            self._lose(Fault("the input is not a Content-Length header"))
+            self._skip_to_header(Fault("the input is not a Content-Length header"))
             del self._buffer[: (end or len(self._buffer)) - _LONGEST_LENGTH]
             return True
         if not end:
@@ -159,12 +159,12 @@ class Decoder:
         del self._buffer[:end]
         if header := _LENGTH.search(line):
             if line[: header.start()].strip():
-                self._lose(Fault("the input is not a Content-Length header"))
-            self._length, self._is_lost = int(header[1]), False
+                self._skip_to_header(Fault("the input is not a Content-Length header"))
+            self._length, self._is_skipping = int(header[1]), False
         elif not line.strip():
             self._in_body, self._searched = self._length is not None, 0
         elif not _OTHER_HEADER.fullmatch(line):
-            self._lose(Fault("the input is not a Content-Length header"))
+            self._skip_to_header(Fault("the input is not a Content-Length header"))
         return True
 
     def _read_body(self) -> bool:
@@ -177,19 +177,21 @@ class Decoder:
             return False
         body = self._buffer[: next_header.start() if next_header else wanted]
         if is_oversized:
-            self._lose(Fault(f"the message is over {self._limit} bytes", bytes(body)))
+            self._skip_to_header(Fault(f"the message is over {self._limit} bytes", bytes(body)))
         elif next_header:
-            self._lose(Fault("the message is shorter than its Content-Length", bytes(body[:HEAD])))
+            self._skip_to_header(
+                Fault("the message is shorter than its Content-Length", bytes(body[:HEAD]))
+            )
         elif isinstance(message := parse(body), Fault):
-            self._lose(message)
+            self._skip_to_header(message)
         else:
             self._found.append(message)
             del self._buffer[:wanted]
             self._length, self._in_body = None, False
         return True
 
-    def _lose(self, fault: Fault) -> None:
-        """The bytes stay in the buffer, since the next header may be among them."""
-        if not self._is_lost:
+    def _skip_to_header(self, fault: Fault) -> None:
+        """Report a fault, once. Keep the buffer, since the next header may be in it."""
+        if not self._is_skipping:
             self._found.append(fault)
-        self._length, self._in_body, self._is_lost = None, False, True
+        self._length, self._in_body, self._is_skipping = None, False, True

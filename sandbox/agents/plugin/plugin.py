@@ -80,7 +80,8 @@ class ProcessPlugin(Lifecycle):
                 the admin belongs to another sandbox or registry.
         """
         _require(scope, ProcessVisibilityScope)
-        return cls(scope.registry, groups=groups, admin=admin)  # links are stored with the registry
+        # The registry stores a scope's links, so it is enough.
+        return cls(scope.registry, groups=groups, admin=admin)
 
     @classmethod
     def with_context(
@@ -138,7 +139,7 @@ class ProcessPlugin(Lifecycle):
         return admin
 
     def _session(self) -> AsyncSessionProcessAdmin:
-        """Joined at first need, so that a plugin with no handles or hooks registers none."""
+        """The session admin. It is made on first use, so a plugin that needs none has none."""
         source = self._context.sandbox or self._context.scope.registry
         return self._admin or self._join(AsyncSessionProcessAdmin(source, DEFAULT_SESSION))
 
@@ -165,7 +166,7 @@ class ProcessPlugin(Lifecycle):
         functions = self._exported("parameters")
         if api == "chat":
             return [{"type": "function", "function": function} for function in functions]
-        if api == "responses":  # strict is its default, and forbids optional arguments
+        if api == "responses":  # this API defaults to strict, which forbids optional arguments
             return [{"type": "function", **function, "strict": False} for function in functions]
         raise UsageError(f"api must be 'chat' or 'responses', not {api!r}")
 

@@ -5,7 +5,7 @@ from fumehood.base.text import clean, decode, whole_sequences
 
 
 class LiveText:
-    """Holds back a character or an escape code that a chunk has cut."""
+    """Holds back a character or an escape code that is split between two chunks."""
 
     def __init__(self) -> None:
         self._held = dict.fromkeys(STREAMS, b"")

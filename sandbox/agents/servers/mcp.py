@@ -41,7 +41,7 @@ async def serve(service: ToolService, wire: Wire) -> None:
             while not (await asyncio.wait([call], timeout=_PROGRESS_SECONDS))[0]:
                 await progress.report()
         finally:
-            call.cancel()  # in a task of its own, so the SDK cannot cancel the kill as well
+            call.cancel()  # the call is its own task, so the SDK cannot also cancel the kill
         result = failure("the server is closing") if call.cancelled() else call.result()
         return types.CallToolResult(
             content=[types.TextContent(text=result.text)],
@@ -77,7 +77,7 @@ def _listed(tool: Tool, has_network: bool) -> types.Tool:
 
 
 class _Progress:
-    """Progress is the seconds that a call has taken, and its message the newest output."""
+    """Reports a call's progress: the elapsed seconds, with the newest output as the message."""
 
     def __init__(self, context: ServerRequestContext[Any]) -> None:
         self._session = context.session
@@ -95,7 +95,7 @@ class _Progress:
 
 
 class _Lines:
-    """The SDK's stdin and stdout. Its own read a line of any length, and cannot be interrupted."""
+    """Replaces the SDK's stdio, which reads lines of any length and cannot be interrupted."""
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire

@@ -57,24 +57,26 @@ class CallerSandbox:
 
 @dataclass
 class ToolService:
-    """Serves the detached sandbox `name`, whose `config` this is; or else makes its own."""
+    """Serves the detached sandbox `name`, or else makes sandboxes from `config`."""
 
     config: SandboxConfig
     name: str | None = None
     groups: str = ""
     manage_only: bool = False
     follows_host: bool = False  # the workspace is the caller's folder
-    prepare: Callable[[SandboxContext], None] | None = None  # blocks, before a sandbox's first call
+    # Called in a thread before a sandbox's first call.
+    prepare: Callable[[SandboxContext], None] | None = None
     on_ask: OnAsk | None = None
     reports_endings: bool = False
-    sandboxes: dict[Caller, CallerSandbox] = field(default_factory=dict)  # the last used comes last
+    # Least recently used first.
+    sandboxes: dict[Caller, CallerSandbox] = field(default_factory=dict)
     calls: "set[asyncio.Task[ToolResult]]" = field(default_factory=set)
 
     def __post_init__(self) -> None:
         chosen = choose(self.groups, has_sandbox=not self.manage_only)
         self.tools: list[Tool] = list(tools_in(chosen.values()).values())
         self._opening = asyncio.Lock()
-        # A restarted server finds its sessions' processes again in a detached sandbox.
+        # Salting with the name lets a restarted server find its sessions' processes again.
         self._salt = self.name or os.urandom(8).hex()
 
     @property
@@ -162,13 +164,13 @@ class ToolService:
             box = SandboxContext(config, registry=registry, on_ask=self.on_ask)
         if self.manage_only:
             return CallerSandbox(box, ProcessPlugin(box.registry, groups=self.groups))
-        # Only the ending of a handle can be reported.
+        # Endings are reported only for handles, and those need a session admin.
         admin = AsyncSessionProcessAdmin(box, DEFAULT_SESSION) if self.reports_endings else None
         return CallerSandbox(box, ProcessPlugin.with_context(box, groups=self.groups, admin=admin))
 
 
 def working_in(config: SandboxConfig, folder: str) -> SandboxConfig:
-    """As for the current folder of a command, / and a home are never a workspace by default."""
+    """Return `config` with `folder` as the workspace, or with none if it is / or holds a home."""
     if not (os.path.isabs(folder) and os.path.isdir(folder)):
         raise UsageError(f"the host works in {folder!r:.200}, which is not a folder's full path")
     path = Path(folder).resolve()
@@ -177,7 +179,7 @@ def working_in(config: SandboxConfig, folder: str) -> SandboxConfig:
 
 
 def explain(error: Exception) -> str:
-    """For an error that must not end the server."""
+    """The message for an error that must not end the server. Unexpected errors are logged."""
     if isinstance(error, FumehoodError | OSError):
         return str(error)
     log.warning(message := f"internal error: {error!r:.500}")

@@ -53,7 +53,7 @@ class _TauPlugin:
                 await self._take(request)
 
     def _has_nothing_to_lose(self) -> bool:
-        """A sandbox's scratch files and overlay are work too, even with no process running."""
+        """Whether the plugin may exit. Even an idle sandbox has files that would be lost."""
         return not self._answering and bool(self._service.name or not self._service.sandboxes)
 
     async def _take(self, request: Message) -> None:
@@ -75,7 +75,7 @@ class _TauPlugin:
             )
 
     async def _refuse(self, fault: Fault) -> None:
-        """tau waits for ever, so answer whatever the start of the line still shows."""
+        """Answer a malformed line if its start shows its type, since tau would wait for ever."""
         log.warning(f"ignored a line: {fault.reason}")
         opening = _OPENING.match(fault.head)
         if opening and opening[1].decode() in _ANSWERED_AS_HOOKS:
@@ -85,7 +85,7 @@ class _TauPlugin:
                 await self._finish(json.loads(opening[2]), failure(fault.reason))
 
     def _caller(self, request: Message) -> Caller | None:
-        """What a request leaves out is as the last `init` or `session_start` gave it."""
+        """A request's caller. Missing fields come from the last `init` or `session_start`."""
         session, folder = request.get("session_id"), request.get("cwd")
         if not (isinstance(session, str | None) and isinstance(folder, str | None)):
             return None

@@ -1,4 +1,4 @@
-"""The working part of a session admin: one frame of one session, and the rows that it holds.
+"""The internals of a session admin: one frame of one session, and its registry rows.
 
 The plugin uses it through `admin.client`. It is no part of the public interface.
 """
@@ -85,7 +85,10 @@ class SessionClient:
     async def release_all_but(
         self, keep: Collection[str], source: str, reason: str
     ) -> list[ProcessInfo]:
-        """Returns the running work that nobody holds now, and logs its cancel."""
+        """Release the other handles.
+
+        Return the running work that no frame holds any more, and record a cancel request for it.
+        """
         kept = {
             info.pid for name in arguments.items("keep", keep, MAX_IDS) if (info := self.find(name))
         }
@@ -107,7 +110,7 @@ class SessionClient:
         await write(self.db, lambda db: handles.end_run(db, self.key))
 
     async def alive_from_run(self) -> list[ProcessInfo]:
-        """What it started in this run and still holds, if that or a child of that is running."""
+        """The handles that this frame started in this run and holds, if any process still runs."""
         started = handles.started_in_run(self.db, self.key)
         live = [info for info in await self.registry.alist() if info.pid in started]
         return [info for info in live if grants.holds(self.db, self.key, info.pid)]
@@ -139,6 +142,6 @@ class SessionClient:
 
 
 def digest(*asked: object) -> str:
-    """Only this is stored of an environment or a tool's arguments, which may hold secrets."""
+    """A hash to store in place of an environment or arguments, which may hold secrets."""
     text = json.dumps(asked, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()

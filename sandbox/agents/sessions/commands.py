@@ -17,9 +17,10 @@ from fumehood.state.registry import handles
 async def spawn(
     client: SessionClient, pid: int, request: CommandRequest, delivery: Delivery | None = None
 ) -> AsyncProcess:
-    """Hand a row to a holder. If none takes it, nothing ran, and its id is free again.
+    """Start the command for the registered row `pid`.
 
-    If the call is interrupted, nothing is left running.
+    If no holder accepts it, nothing has run and its id is freed. If the call is interrupted,
+    nothing is left running.
     """
     request, process = request.copy(), None
     request["reserved"] = pid

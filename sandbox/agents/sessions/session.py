@@ -44,7 +44,7 @@ MayCancel = Callable[[CancelRequest], bool | str | Awaitable[bool | str]]
 
 MAX_WAKES = 100
 _BY_HOST = "requested by host"
-_CANCEL_SECONDS = 3.0  # for a holder that only sees the logged request
+_CANCEL_SECONDS = 3.0  # to wait for a holder that must find the request in the registry
 
 
 class AsyncSessionProcessAdmin:
@@ -412,7 +412,7 @@ class AsyncSessionProcessAdmin:
         await write(self.client.db, lambda db: events.request_cancel(db, info.pid, source, reason))
         changes.announce()
         process = self._process(self._process(info).info)
-        # Also the children of one that has ended.
+        # Cancel even a command that has ended, since its children may still run.
         await unless_closed(process.holder.cancel(pid=process.pid))
         seconds = 0 if info.kind == "external" else _CANCEL_SECONDS
         return self._handle(await self._settled(info, Deadline(seconds)))

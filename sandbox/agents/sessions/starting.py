@@ -28,7 +28,7 @@ class WorkRequest:
     timeout: float | None
 
     def check(self, details: dict[str, Any]) -> str:
-        """Which kind of work it is."""
+        """Check the arguments, and return the kind of work: command, tool or external."""
         kinds = {"command": self.command, "tool": self.tool, "external": self.external or None}
         chosen = [kind for kind, value in kinds.items() if value is not None]
         if len(chosen) != 1:
@@ -69,7 +69,7 @@ async def start(
     # The digest is stored, so it covers a fixed list of keys: a later version may add others.
     parts = (request.get(name) for name in ("command", "arguments", "cwd", "env", "timeout"))
     fingerprint = digest(kind, *parts, details)
-    # The holder fills a command in, with any secret taken out.
+    # A command's text is stored later by the holder, which removes any secrets first.
     shown = "" if kind == "command" else request["command"]
     registration = Registration(process_id, kind, shown, details, fingerprint)
     while True:
@@ -84,4 +84,4 @@ async def start(
         info = processes.find(client.db, None, pid)
         if info and (kind != "command" or info.sandbox_id or info.status != "running"):
             return info
-        await await_change(mark)  # another caller is starting it, and may yet fail to
+        await await_change(mark)  # another caller is starting it, and may still fail

@@ -36,7 +36,7 @@ def checked_call(admin: Admin, name: str, arguments: str) -> ToolCall:
 
 
 def call_in_background(database: Database, pid: int, call: ToolCall) -> None:
-    """On a thread of its own, so that it outlasts its caller's event loop."""
+    """Run the call on its own thread, so that it outlives the caller's event loop."""
 
     def work() -> None:
         status: Status
@@ -48,7 +48,7 @@ def call_in_background(database: Database, pid: int, call: ToolCall) -> None:
             try:
                 database.write(lambda db: handles.complete(db, pid, status, outcome))
                 return changes.announce()
-            except StateError as error:  # a full disk: the row follows when it can
+            except StateError as error:  # such as a full disk; retry until the row is written
                 logging.getLogger("fumehood").warning("process %d ended: %s", pid, error)
                 time.sleep(_RETRY_SECONDS)
 

@@ -42,7 +42,7 @@ class SessionToolContext(ToolContext):
         return await commands.spawn(self.admin.client, pid, request)
 
     async def run(self, request: CommandRequest, delivery: Delivery | None) -> Result:
-        pid = await self._register(request, wake=False)  # the caller sees it end
+        pid = await self._register(request, wake=False)  # no wake: the caller gets the result
         return await commands.run(self.admin.client, pid, request, delivery)
 
     async def _register(self, request: CommandRequest, wake: bool) -> int:

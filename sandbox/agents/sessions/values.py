@@ -141,7 +141,7 @@ def outcome_of(database: Database, info: ProcessInfo, result: Result) -> Process
 
 
 def as_json(what: str, value: object, most: int) -> str:
-    """One line of ASCII, the same for equal values."""
+    """Serialise to one line of ASCII JSON with sorted keys, within the size and depth limits."""
     try:
         text = json.dumps(value, sort_keys=True, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Waits for handles: by event at a holder or within this program, and else by looking again."""
+"""Waits for handles to change: by notification where possible, and otherwise by polling."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ _MOST_WATCHED = 64
 
 
 class _Changes:
-    """Counts what this program's admins have started, ended or asked to end."""
+    """Signals that an admin in this program has started, ended or cancelled something."""
 
     def __init__(self) -> None:
         self.mark = object()
@@ -26,25 +26,30 @@ class _Changes:
         self.mark = object()
         hub().loop.call_soon_threadsafe(self.notifier.notify)
 
-    def start_afresh(self) -> None:
+    def reset_after_fork(self) -> None:
         self.notifier = Notifier()
 
 
 changes = _Changes()
-os.register_at_fork(after_in_child=changes.start_afresh)
+os.register_at_fork(after_in_child=changes.reset_after_fork)
 
 
 async def await_change(
     mark: object, running: Sequence[AsyncProcess] = (), most: float | None = None
 ) -> None:
-    """Return when it is worth looking again. Take `mark` from `changes` before each look."""
+    """Wait until something may have changed.
+
+    Read `changes.mark` before checking the state, and pass it as `mark`, so that no change is
+    missed.
+    """
     watched = [process for process in running if process.holder is not NO_HOLDER][:_MOST_WATCHED]
     seconds = _RECHECK_SECONDS if 0 < len(watched) == len(running) else POLL_SECONDS
     seconds = seconds if most is None else min(seconds, most)
 
     async def ending(process: AsyncProcess) -> None:
         if not await unless_closed(process.holder.wait(pid=process.pid, timeout=seconds)):
-            await asyncio.sleep(POLL_SECONDS)  # its holder is gone, and the row is yet to say so
+            # The holder is gone, but the row does not show it yet.
+            await asyncio.sleep(POLL_SECONDS)
 
     async def announcement() -> None:
         await on_hub(lambda: changes.notifier.until(lambda: changes.mark is not mark, seconds))

@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 async def write(database: Database, work: Work[T]) -> T:
-    """One transaction. Only the wait is on a thread, so a cancelled caller has written nothing."""
+    """Run one transaction.
+
+    Only the wait for the lock is in a thread, so a cancelled caller has written nothing.
+    """
     if is_blocking():
         return database.write(work)
 

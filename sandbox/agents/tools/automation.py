@@ -192,7 +192,8 @@ async def shell_batch(context: ToolContext, arguments: ShellBatch) -> BatchReply
                 )
                 done.success, done.error = not found.has_failed(), found.reason
             elif step.signal:
-                await shell.probe(REACTION_SECONDS)  # a program that is only starting may miss it
+                # A program that is just starting may miss the signal.
+                await shell.probe(REACTION_SECONDS)
                 await shell.signal(step.signal)
                 await shell.probe(REACTION_SECONDS)
             else:

@@ -58,9 +58,9 @@ class CommandReply(EndingReply):
     def as_text(self) -> str:
         if self.status == "running":
             return self.model_dump_json(include={"pid", "process_id", "status", "hint"})
-        spare = {"process_id", "status", "usage"}
+        omitted = {"process_id", "status", "usage"}
         sizes = set() if self.truncated else {"stdout_size", "stderr_size"}
-        return self.model_dump_json(exclude_defaults=True, exclude=spare | sizes)
+        return self.model_dump_json(exclude_defaults=True, exclude=omitted | sizes)
 
 
 @tool(

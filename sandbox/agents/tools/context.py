@@ -24,7 +24,7 @@ class ToolContext:
     sandbox: AsyncSandboxContext | None = None
     on_output: OnOutput | None = None
     default_timeout: DefaultTimeout = field(default_factory=DefaultTimeout)
-    # Kept because each holds its rendered screen and, once it has ended, how far it was read.
+    # Cached, because each has its rendered screen and, once it has ended, its read position.
     shells: dict[str, AsyncShell] = field(default_factory=dict)
 
     @property
@@ -44,7 +44,7 @@ class ToolContext:
         return await self.box.client.run(request, None, delivery)
 
     async def timeout(self, requested: float | None) -> float | None:
-        """What to ask of the holder, for a call that requested this timeout or none."""
+        """The timeout to pass to the holder: the requested one, or else the default."""
         return requested or await self.default_timeout.resolve(self.box.client)
 
     async def shell(self, session_id: str) -> AsyncShell:

@@ -36,7 +36,7 @@ class Reply(BaseModel):
         return self.model_dump(mode="json")
 
     def as_text(self) -> str:
-        """JSON, without the fields that have nothing to say."""
+        """The reply as JSON, without the fields that have their default value."""
         return self.model_dump_json(exclude_defaults=True)
 
 

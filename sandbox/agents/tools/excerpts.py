@@ -8,8 +8,8 @@ from fumehood.state.spool import Spool
 
 REPLY_CHARACTERS = 16_000  # of output in one reply: about 4,000 tokens
 MAX_PAGE_BYTES = 64_000
-_CLEANED_WHOLE = 256 << 10  # progress bars and colours may clean down to something that fits
-_LONGEST_LINE = 400  # that a cut moves by, to fall between lines
+_CLEANED_WHOLE = 256 << 10  # clean this much whole: without progress bars and colours it may fit
+_LONGEST_LINE = 400  # how far a cut may move to fall between lines
 _BLOCKED_SHOWN = 20
 _LONGEST_TARGET = 300
 
@@ -20,7 +20,7 @@ class Excerpt(NamedTuple):
 
 
 def shorten(text: str, most: int) -> str:
-    """Clean text that has no offsets to page by, and keep its two ends."""
+    """Clean a text that cannot be paged, and cut out its middle if it is too long."""
     text = clean(text.encode(errors="replace").decode())
     if len(text) <= most:
         return text
@@ -36,7 +36,11 @@ def first_blocked(result: Result) -> list[Blocked]:
 
 
 def excerpt(spool: Spool, start: int, end: int, most: int, source: str) -> Excerpt:
-    """The head and tail of a range. `source` is the arguments that name it for reading on."""
+    """The head and tail of a range of output.
+
+    `source` is the read_process_output arguments that name the stream, for the note on how to read
+    the rest.
+    """
     if end - start <= _CLEANED_WHOLE:
         pieces = spool.pieces(start, end)
         if not any(gap for gap, _ in pieces):

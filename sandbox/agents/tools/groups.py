@@ -22,6 +22,6 @@ CORE_GROUPS = {
 
 
 def tools_in(groups: Iterable[Group]) -> dict[str, CallableTool]:
-    """Their tools by name, sorted."""
+    """Map the names of the groups' tools to the tools, in sorted order."""
     tools = (tool for group in groups for tool in group.tools)
     return {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}

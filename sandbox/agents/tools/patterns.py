@@ -12,7 +12,7 @@ from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import UsageError
 
 _SEARCH_SECONDS = 1.0
-_MOST_EXPANDED = 200_000  # compiling writes out every counted repeat, and has no timeout
+_MOST_EXPANDED = 200_000  # compiling expands every counted repeat, and has no timeout
 _RECURSIVE_OR_VERBOSE = re.compile(r"(?<!\\)(?:\\\\)*\(\?(?:R|[-+]?\d|&|P[>&]|[a-zA-Z\d]*x)")
 
 
@@ -30,7 +30,10 @@ def compile_pattern(pattern: str) -> Any:
 
 
 class _Peek:
-    """One pattern for `expect` in place of several. Its match is empty, so nothing is consumed."""
+    """Acts as one pattern for `expect`, but tries several.
+
+    It returns an empty match, so that no output is consumed.
+    """
 
     def __init__(self, patterns: Sequence[Any]) -> None:
         self._patterns = patterns
@@ -49,7 +52,10 @@ class _Peek:
 async def await_match(
     shell: AsyncShell, patterns: Sequence[Any], deadline: Deadline
 ) -> tuple[int, Any, int, bytes] | str:
-    """Which pattern, its match, and the offset and bytes searched; or why not. Consumes nothing."""
+    """Wait for a match without consuming output.
+
+    Return `(pattern_index, match, offset, searched_bytes)`, or the reason why nothing matched.
+    """
     peek: Any = _Peek(patterns)
     if not (seen := await shell.expect([peek], deadline.left)):
         return seen.reason

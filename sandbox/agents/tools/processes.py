@@ -243,7 +243,8 @@ class Page(Reply):
 )
 async def read_process_output(context: ToolContext, arguments: ReadOutput) -> Page:
     process = arguments.find_visible(context)
-    running = process.status == "running"  # asked first, so that "ended" means nothing is missed
+    # Read before the size, so that "ended" means no output is missed.
+    running = process.status == "running"
     spool = process.store.spool(process.pid, arguments.stream)
     size = spool.size()
     offset = (
@@ -251,7 +252,8 @@ async def read_process_output(context: ToolContext, arguments: ReadOutput) -> Pa
     )
     chunk = await process.read(offset, stream=arguments.stream, limit=arguments.limit)
     data = chunk.data
-    if running or chunk.next_offset < size:  # the next page gets what this one would cut in two
+    # Leave a split character or escape code for the next page.
+    if running or chunk.next_offset < size:
         data = data[: whole_sequences(data) or (len(data) if chunk.next_offset < size else 0)]
     return Page(
         pid=process.pid,

@@ -25,6 +25,6 @@ class ToolResult:
 
 
 def failure(message: str) -> ToolResult:
-    """For a call that could not be carried out."""
+    """The result of a call that could not be carried out."""
     text = shorten(message, _LONGEST_ERROR)
     return ToolResult(True, {"error": text}, text)

@@ -47,7 +47,7 @@ class StepReply(EndingReply):
 
 
 def _reply(shell: AsyncShell, step: ShellStep) -> StepReply:
-    """Not through `Shell.run`, whose result holds the whole output."""
+    """Build a step's reply from the spool. `Shell.run` would load the whole output."""
     text, rest = shell_excerpt(shell, step["start"], step["end"])
     return StepReply(
         output=text,

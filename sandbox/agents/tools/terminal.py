@@ -16,7 +16,7 @@ from fumehood.policies.errors import WaitTimeoutError
 
 MAX_INPUT_CHARACTERS = 1 << 16
 MAX_WAIT_SECONDS = 300
-REACTION_SECONDS = 0.25  # so that the state told after an input is the state that it led to
+REACTION_SECONDS = 0.25  # to let the shell react to input before its state is reported
 TYPING_SECONDS = 10.0
 
 
@@ -53,10 +53,10 @@ def shell_excerpt(shell: AsyncShell, start: int, end: int, most: int = REPLY_CHA
 
 
 async def type_at(shell: AsyncShell, text: str, keys: Sequence[str] = ()) -> int:
-    """The count of bytes sent. A program that reads nothing cannot hold the call for ever."""
+    """Type text and keys, and return the bytes sent. Times out if the program reads nothing."""
     data = text.encode()
     size = len(data) + sum(len(key_bytes(key, False)) for key in keys)
-    approved = await shell.client.approves(data)  # the person may take longer than typing may
+    approved = await shell.client.approves(data)  # outside the timeout: a person may be slow
 
     async def type_in_time() -> None:
         async with asyncio.timeout(TYPING_SECONDS):
@@ -161,10 +161,13 @@ async def shell_read(context: ToolContext, arguments: ShellRead) -> Unread:
     shell = await context.shell(arguments.session_id)
     start = await read_position(shell)
     await shell.read(arguments.timeout_secs)
-    look = shell.client.status  # the state that goes with this output, and no later one
-    text, rest = shell_excerpt(shell, start, look["cursor"])
+    shell_status = shell.client.status  # the state as of this read, not a later one
+    text, rest = shell_excerpt(shell, start, shell_status["cursor"])
     return Unread(
-        output=text, output_offset=rest, state=look["state"], state_is_guess=look["is_guess"]
+        output=text,
+        output_offset=rest,
+        state=shell_status["state"],
+        state_is_guess=shell_status["is_guess"],
     )
 
 

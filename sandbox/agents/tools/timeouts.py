@@ -1,4 +1,7 @@
-"""The timeout of a tool's command. One that the model gives is a request; the default is not."""
+"""The timeout of a tool's command.
+
+The policy may refuse one that the model gives, but never the default.
+"""
 
 from pydantic import BaseModel
 
@@ -25,7 +28,7 @@ class DefaultTimeout:
         self._policy_is_lower: bool | None = None
 
     async def resolve(self, client: Client) -> float | None:
-        """None leaves it to the policy, so that a result's `blocked` names `limits.timeout`."""
+        """The timeout, or None if the policy's is lower, so that `blocked` names that limit."""
         if self._policy_is_lower is None:
             async with client.holder_for_command() as holder:
                 limit = await holder.time_limit()

@@ -10,7 +10,7 @@ from fumehood.policies.presets import PRESETS
 
 FIELD = "preset"
 
-# A preset with the command line's options laid over it. Raises if it may not be chosen.
+# Gives a preset with the command line's options applied. Raises if it may not be chosen.
 PolicyOf = Callable[[str], Policy]
 
 _MOVES = {"Up": -1, "Char(k)": -1, "Down": 1, "Char(j)": 1}

@@ -19,7 +19,11 @@ _NO_WORKSPACE = "/"
 
 
 def manifest(arguments: Sequence[str]) -> Message:
-    """Not `deferred`: synaps ends an idle deferred extension, and its sandbox would go with it."""
+    """Build the manifest.
+
+    It is not `deferred`, because synaps ends an idle deferred extension, and the sandbox would end
+    with it.
+    """
     command = {
         "name": NAME,
         "description": "Look at the sandbox and its processes",
@@ -47,9 +51,10 @@ def manifest(arguments: Sequence[str]) -> Message:
 
 
 def host_folder() -> str:
-    """Where the user started synaps, which runs an extension in the extension's own folder.
+    """The folder in which the user started synaps.
 
-    That folder holds the manifest, and so the policy: it must not become the workspace.
+    synaps runs an extension in the extension's own folder. That one holds the manifest, and so the
+    policy, and must not become the workspace.
     """
     here = Path.cwd()
     if not (here / ".synaps-plugin").exists():

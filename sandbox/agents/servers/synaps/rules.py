@@ -1,4 +1,4 @@
-"""The hook that holds a tool call to the policy's command rules."""
+"""The hook that checks a tool call against the policy's command rules."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from fumehood.policies.commands import judge
 
 _HOST_TOOLS = ("bash", "shell_start")
 _OWN_TOOLS = ("run_command", "shell_run")
-_HOOK_SECONDS = 4.0  # after 5, synaps goes on without asking the user
+_HOOK_SECONDS = 4.0  # after 5 seconds, synaps runs the call without asking the user
 _CONSENT_SECONDS = 600.0
 _CONSENTS_KEPT = 64
 
@@ -17,7 +17,11 @@ Command = str | list[str]
 
 
 class RulesHook:
-    """synaps makes a call that got `confirm` only if the user agrees, so its arrival is consent."""
+    """Judges tool calls.
+
+    After a `confirm`, synaps sends the call only if the user agrees, so the call's arrival counts
+    as consent.
+    """
 
     def __init__(self, service: ToolService, plugin_id: str) -> None:
         self._service = service
@@ -32,7 +36,7 @@ class RulesHook:
         command = _command(event.get("tool_input"), is_own) if is_judged else None
         if event.get("kind") != "before_tool_call" or not command:
             return {"action": "continue"}
-        self._asked.pop(repr(command), None)  # the user said no to that one
+        self._asked.pop(repr(command), None)  # an earlier, unused question was declined
         verdict = await asyncio.to_thread(judge, self._service.policy.commands, command)
         if verdict.decision == "allow":
             return {"action": "continue"}
@@ -57,5 +61,5 @@ def _command(tool_input: object, takes_args: bool) -> Command | None:
         return None
     arguments = (
         tool_input.get("args") if takes_args else None
-    )  # else a stray one would hide a script
+    )  # a stray `args` would make a script be judged as an argv
     return [command, *map(str, arguments)] if isinstance(arguments, list) else command

@@ -96,7 +96,7 @@ class _SynapsExtension:
         return {"protocol_version": PROTOCOL, "capabilities": {"tools": tools}}
 
     async def _call(self, params: Message) -> Message:
-        """synaps reads no error flag, so the text has to say it."""
+        """Call a tool. synaps reads no error flag, so an error's text starts with "Error:"."""
         call = self._service.call(params.get("name"), params.get("input"))
         _, late = await asyncio.wait([call], timeout=CALL_SECONDS)
         if late:
@@ -113,7 +113,7 @@ class _SynapsExtension:
     async def _hook(self, event: Message) -> Message:
         try:
             return await self._rules.handle(event)
-        except Exception as error:  # synaps takes an error as leave to go on
+        except Exception as error:  # on an error response, synaps would run the call
             return {"action": "block", "reason": f"fumehood cannot judge it: {explain(error)}"}
 
     async def _command(self, params: Message) -> Message:

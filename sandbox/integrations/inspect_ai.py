@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import posixpath
 import re
 from typing import Any, Literal, overload
 
@@ -26,6 +27,7 @@ from fumehood.policies.presets import PRESETS
 
 __all__ = ["FumehoodSandboxEnvironment"]
 
+_CANNOT_EXECUTE = 126
 _LOWERED = "a timeout of %g s was lowered to %g s, the most that limits.max_timeout allows"
 
 
@@ -158,7 +160,20 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
             raise SandboxUnavailableError(str(error)) from error
         if result.timed_out and seconds != timeout:
             raise TimeoutError(f"the command was killed: {_LOWERED % (timeout, seconds)}")
-        return _translated(cmd[0], result)
+        if result.reason == "exited" and result.exit_code == _CANNOT_EXECUTE:
+            await self._require_executable(cmd[0], cwd)
+        return _translated(result)
+
+    async def _require_executable(self, program: str, cwd: str | None) -> None:
+        """Tell a program that could not be executed from one that exited with that code itself."""
+        if "/" not in program:
+            return
+        try:
+            found = await self.box.files.stat(posixpath.join(cwd or "", program))
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        if found.kind != "file" or not found.mode & 0o111:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), program)
 
     async def _within_ceiling(self, timeout: float | None) -> float | None:
         """Lower a timeout that the policy would refuse, and warn once.
@@ -245,7 +260,7 @@ def _settings(config: SandboxEnvironmentConfigType | None) -> SandboxConfig:
     return settings
 
 
-def _translated(program: str, result: Result) -> ExecResult[str]:
+def _translated(result: Result) -> ExecResult[str]:
     if result.exit_code is None or result.reason == "cancelled":
         raise SandboxUnavailableError(with_explanation("", result).strip())
     if result.timed_out:
@@ -257,9 +272,6 @@ def _translated(program: str, result: Result) -> ExecResult[str]:
             "the policy's limits.output" if result.truncated else limit,
             joined(result.stdout[-most:], result.stderr[-most:]),
         )
-    refusal = os.strerror(errno.EACCES)
-    if result.exit_code == 126 and result.stderr == f"fumehood: {program}: {refusal}\n":
-        raise PermissionError(errno.EACCES, refusal, program)
     return ExecResult(
         result.ok, result.exit_code, result.stdout, with_explanation(result.stderr, result)
     )

@@ -138,7 +138,7 @@ def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container,
                 _passed_over.update(failures)
             return started
     # A control that cannot be enforced tells the user more than a runtime that is absent.
-    for failure in reversed(failures.values()):
+    for failure in failures.values():
         if isinstance(failure, EnforcementError):
             raise failure
     # Any other failure of a local runtime is about the spec, so it is reported once.

@@ -149,3 +149,8 @@ def test_importing_loads_nothing_heavy(heavy):
 def loaded_by_an_import():
     code = "import sys; from fumehood import SandboxContext; print(*sys.modules)"
     return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+def test_help_names_the_class_that_a_blocking_method_returns():
+    methods = fumehood.SandboxContext.spawn, fumehood.SandboxContext.changes
+    assert [inspect.signature(m).return_annotation for m in methods] == ["Process", "Changes"]

@@ -1,6 +1,8 @@
 """Makes a blocking class from an async one, keeping each method's signature and docstring."""
 
 import functools
+import inspect
+import re
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -42,7 +44,16 @@ def blocking_as(
         return convert(run_blocking(getattr(self.aio, name)(*args, **kwargs)))
 
     functools.update_wrapper(call, method)
+    if returns := re.fullmatch(r"Async(\w+)", _name_of(method.__annotations__.get("return"))):
+        # So that `help` names the blocking class.
+        vars(call)["__signature__"] = inspect.signature(method).replace(
+            return_annotation=returns[1]
+        )
     return call
+
+
+def _name_of(annotation: object) -> str:
+    return annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
 
 
 def blocking_maker(

@@ -20,6 +20,7 @@ from fumehood.base.results import Ending, Result
 from fumehood.base.rpc.operations import CommandRequest, Holder
 from fumehood.base.rpc.stub import unless_closed
 from fumehood.base.settings.resolved import Settings
+from fumehood.base.timeouts import UNLIMITED
 from fumehood.policies.errors import SandboxClosedError, UsageError
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry.processes import check_process_id
@@ -171,6 +172,9 @@ class Client:
     async def spawn(
         self, request: CommandRequest, stdin: Input = None, delivery: Delivery | None = None
     ) -> AsyncProcess:
+        if request.get("timeout") == UNLIMITED:  # which is what it gets if it asks for nothing
+            request = request.copy()
+            request["timeout"] = None
         async with self.holder_for_command() as holder:
             return await self._spawn(holder, request, stdin, delivery)
 

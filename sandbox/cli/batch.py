@@ -12,7 +12,7 @@ from fumehood.cli import artifacts
 from fumehood.cli.foreground import PASSED_ON, handling, leave
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import STDIN, print_json, print_text, say
-from fumehood.policies.errors import UsageError
+from fumehood.policies.errors import FumehoodError, UsageError
 
 
 class _BatchCommand(click.Command):
@@ -67,7 +67,12 @@ def batch(
         outputs.mark_unfinished(junit)  # a path that cannot be written fails before the work
     if out:
         outputs.reserve_folders(out, file, (call.folder_name for call in calls))
-    config, policy = runner.on_overlay(*options.resolve())
+    try:
+        config, policy = runner.on_overlay(*options.resolve())
+    except FumehoodError as error:
+        if junit is not None:
+            outputs.mark_unfinished(junit, f"the batch could not start: {error}")
+        raise
     job = runner.Batch(calls, config, collect, out)
     try:
         with handling(PASSED_ON, leave):

@@ -93,7 +93,9 @@ def _show(line: bytes, entry: dict[str, Any], as_json: bool) -> None:
         for key, value in own
         if value not in ("null", "[]")
     )
-    shown = f"{entry['time'][:19]}  {entry.get('sandbox', '-')!s:16}  {entry['event']:16} {details}"
+    shown = (
+        f"{entry['time'][:19]}Z  {entry.get('sandbox', '-')!s:16}  {entry['event']:16} {details}"
+    )
     print_text(printable(shown))
 
 

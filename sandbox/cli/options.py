@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from fumehood.base.settings.cache import cached_settings
+from fumehood.base.timeouts import UNLIMITED, refuse_above
 from fumehood.cli.printing import STDERR, say
 from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.policies.units import parse_duration
@@ -132,7 +133,12 @@ class SandboxOptions:
             flagged = str(error).replace("SandboxConfig: ", "--", 1)
             raise UsageError(flagged.replace("--expect_policy", "--expect-policy")) from None
         policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
+        limits = policy.limits
         for flag, overrides in self._overrides():
+            if flag == "--timeout" and limits.max_timeout not in (None, limits.timeout):
+                # The policy names its own most, which the flag must neither pass nor replace.
+                refuse_above(limits.max_timeout, duration(flag, self.timeout) or UNLIMITED)
+                overrides["limits"]["max_timeout"] = limits.max_timeout
             try:
                 policy = policy.extended(overrides)
             except PolicyError as error:

@@ -1,7 +1,10 @@
 """Starts a context's sandboxes on demand, and closes them together."""
 
 import asyncio
+import inspect
+import itertools
 import os
+import traceback
 import warnings
 import weakref
 
@@ -92,7 +95,7 @@ def _begin_closing(sandbox: RunningSandbox) -> None:
 def _warn(served: Served) -> Served:
     """Warn about controls that are not enforced, once for each control in this program."""
     for text in served.sandbox.started.spec.sharing.warnings:
-        warnings.warn(text, stacklevel=2)
+        warnings.warn(text, stacklevel=_callers_level())
     report = served.sandbox.container.report
     unreported = [c for c in report.not_enforced if (report.runtime, c.name) not in _warned]
     if unreported:
@@ -101,5 +104,13 @@ def _warn(served: Served) -> Served:
         for control in unreported:
             causes.setdefault(control.detail, []).append(control.name)
         listed = "; ".join(f"{', '.join(names)} ({detail})" for detail, names in causes.items())
-        warnings.warn(f"{report.runtime} does not enforce {listed}", EnforcementWarning, 2)
+        text = f"{report.runtime} does not enforce {listed}"
+        warnings.warn(text, EnforcementWarning, _callers_level())
     return served
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the nearest frame outside fumehood, so that a warning shows that line."""
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    is_ours = (frame.f_globals.get("__name__", "").startswith("fumehood.") for frame in frames)
+    return sum(itertools.takewhile(bool, is_ours))

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import html
 import os
 import re
 import shutil
@@ -9,19 +10,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fumehood.policies.errors import UsageError
+from fumehood.policies.escaping import one_line
 
 _JUNIT_START = b"<?xml version='1.0' encoding='utf-8'?>\n<testsuites>"
-_UNFINISHED = (
-    _JUNIT_START
-    + b"""
+_UNFINISHED = """
   <testsuite name="batch" skipped="0" tests="1" failures="0" errors="1" time="0">
     <testcase name="batch" classname="batch" time="0">
-      <error message="the batch could not start, or did not finish; see its stderr" />
+      <error message="%s" />
     </testcase>
   </testsuite>
 </testsuites>
 """
-)
+_UNKNOWN_CAUSE = "the batch could not start, or did not finish; see its stderr"
 _FOLDER = re.compile(r"line-\d+[-\w]*", re.ASCII)
 
 
@@ -33,10 +33,11 @@ def write_junit(path: str, document: bytes) -> None:
         raise UsageError(f"--junit: cannot write {path!r}: {error.strerror}") from None
 
 
-def mark_unfinished(path: str) -> None:
+def mark_unfinished(path: str, cause: str = _UNKNOWN_CAUSE) -> None:
     """Write a failing report, which stays if this program is killed. A pipe gets none."""
     is_stream = os.path.exists(path) and not os.path.isfile(path)
-    write_junit(path, b"" if is_stream else _UNFINISHED)
+    report = _JUNIT_START + (_UNFINISHED % html.escape(one_line(cause))).encode()
+    write_junit(path, b"" if is_stream else report)
 
 
 def withdraw_junit(path: str) -> None:

@@ -73,7 +73,10 @@ def as_junit(reports: Sequence[CallReport], name: str) -> bytes:
             kind = "failure" if report.status == "failed" else "error"
             message = f"line {call.line}: {_cause(report)}"
             _add(case, kind, "\n".join(_details(report)), message=message)
-        for tag, text in zip(("system-out", "system-err"), _streams(report), strict=True):
+        stdout, stderr = _streams(report)
+        if report.status == "passed":
+            stderr = "\n".join(filter(None, [stderr, *_blocked(report)]))
+        for tag, text in (("system-out", stdout), ("system-err", stderr)):
             if text:
                 _add(case, tag, text)
     if missing:  # many CI viewers show no properties
@@ -117,12 +120,17 @@ def _streams(report: CallReport) -> tuple[str, str]:
     return result.data.get("stdout", result.text), result.data.get("stderr", "")
 
 
+def _blocked(report: CallReport) -> list[str]:
+    """Also for a line that passed: `pytest | tail` exits with 0 though pytest was killed."""
+    blocked = report.result.data.get("blocked", ()) if report.result else ()
+    return ["blocked: {kind} {target} ({setting})".format(**entry) for entry in blocked]
+
+
 def _details(report: CallReport) -> list[str]:
     texts = [f"not collected: {name}: {why}" for name, why in report.not_collected.items()]
     if report.result and report.result.is_error:
-        blocked = report.result.data.get("blocked", ())
         texts += _streams(report)
-        texts += ["blocked: {kind} {target} ({setting})".format(**entry) for entry in blocked]
+    texts += _blocked(report)
     return [line for text in texts for line in clean(text).splitlines()[-_LINES_SHOWN:]]
 
 

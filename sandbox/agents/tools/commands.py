@@ -22,7 +22,7 @@ class RunCommand(Arguments):
         default=None, description="Run the program with exactly these arguments, and no shell."
     )
     wait: bool = Field(
-        default=True, description="False starts it in the background, with no timeout."
+        default=True, description="False starts it in the background, with no default timeout."
     )
     timeout_secs: float = Field(
         default=timeouts.DEFAULT_SECONDS,
@@ -85,6 +85,7 @@ async def run_command(context: ToolContext, arguments: RunCommand) -> CommandRep
         request["timeout"] = await context.timeout(timeouts.requested(arguments))
         result = await context.run(request, delivery)
     else:
+        request["timeout"] = timeouts.requested(arguments)
         process = await context.spawn(request)
         if not (ending := process.info.ending) or ending.reason != "denied":
             return _started(process)

@@ -15,6 +15,7 @@ from typing import Any
 
 from fumehood import policies, runtimes
 from fumehood.base.settings.inputs import fingerprint
+from fumehood.base.settings.misspellings import warn_of_misspelt_variables
 from fumehood.base.settings.resolved import Settings
 from fumehood.policies.reading import MAX_FILE_BYTES, decode, read_bounded
 from fumehood.policies.resolved import PolicyFile, policy_from, text_digest, values_of
@@ -36,6 +37,7 @@ def cached_settings(
     # An entry that is missing, damaged or unreadable only costs the time of a check.
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         if (kept := _read(path, key)) is not None:
+            warn_of_misspelt_variables()
             return kept
     settings = check()
     # Do not cache a policy that sets variables, which may be tokens, or inputs that changed during

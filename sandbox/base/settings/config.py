@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Never
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
 from pydantic_settings import (
@@ -17,6 +17,7 @@ from pydantic_settings import (
 from fumehood.base.settings.config_file import IMAGE_PATH_STARTS, absolute_path, read_config_file
 from fumehood.base.settings.inputs import fingerprint, from_variables, variable_of
 from fumehood.base.settings.locations import config_file, usual_state_dir
+from fumehood.base.settings.misspellings import warn_of_misspelt_variables
 from fumehood.base.settings.resolved import KEEP_FOR, KEEP_SIZE, Settings
 from fumehood.policies import units
 from fumehood.policies.document import NOT_GIVEN, Document, suggest
@@ -122,7 +123,7 @@ class SandboxConfig(BaseSettings):
         expect_policy: str | None = NOT_GIVEN,
         keep_for: float | str | None = NOT_GIVEN,
         keep_size: int | str | None = NOT_GIVEN,
-        **unknown: Any,
+        **unknown: Never,
     ) -> None:
         """Gather and check the settings. A relative path starts from the current folder.
 
@@ -148,6 +149,7 @@ class SandboxConfig(BaseSettings):
             PolicyError: The keys given as `policy` have a fault.
         """
         given = locals()
+        warn_of_misspelt_variables()
         arguments = {name: given[name] for name in Settings._fields if given[name] is not NOT_GIVEN}
         arguments |= unknown
         inputs = fingerprint(arguments) if type(self) is SandboxConfig else None

@@ -15,6 +15,9 @@ import trio
 from fumehood import (
     PIPE,
     AsyncSandboxContext,
+    Control,
+    EnforcementReport,
+    EnforcementWarning,
     ProcessEndedError,
     SandboxConfig,
     SandboxContext,
@@ -204,3 +207,12 @@ def test_a_wrong_call_is_explained_and_runs_nothing(open_builtin, call, message)
     with pytest.raises(UsageError, match=message):
         box.run_command(**{"command": "true", **call})
     assert len(box.processes(all=True)) == 1
+
+
+def test_a_warning_points_at_the_callers_line(open_builtin, monkeypatch):
+    monkeypatch.setattr("fumehood.holder.opener._warned", set())
+    missing = property(lambda _: [Control("limits.cpus", False, "not here")])
+    monkeypatch.setattr(EnforcementReport, "not_enforced", missing)
+    with pytest.warns(EnforcementWarning) as caught:
+        open_builtin().run_command("true")
+    assert [warning.filename for warning in caught] == [__file__]

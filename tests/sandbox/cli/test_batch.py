@@ -198,3 +198,19 @@ def test_the_overlay_only_tightens_and_a_pinned_policy_holds():
     assert on_overlay(SandboxConfig(), read_only)[1] == read_only
     with pytest.raises(PolicyError, match="was approved"):
         on_overlay(pinned, read_only)
+
+
+def test_a_line_that_passed_still_names_what_was_blocked(cli):
+    (cli.workspace / "calls").write_text(line("hog", "python3 -c 'b\"x\" * 2**28' | cat"))
+    if cli("run", "--memory", "64MiB", "true").returncode:
+        pytest.skip("no memory limit can be enforced here")
+    done = cli("batch", "--memory", "64MiB", "--junit", "j.xml", "calls")
+    assert done.stdout.startswith(b"passed")
+    for report in (done.stdout, (cli.workspace / "j.xml").read_bytes()):
+        assert b"blocked: memory" in report
+
+
+def test_the_report_of_a_batch_that_cannot_start_has_the_cause(cli):
+    (cli.workspace / "calls").write_text(line("a", "true"))
+    cli("batch", "--policy", "<missing>", "--junit", "j.xml", "calls")
+    assert "<missing>" in ElementTree.parse(cli.workspace / "j.xml").find(".//error").get("message")

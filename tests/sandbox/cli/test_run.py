@@ -190,3 +190,19 @@ def test_a_signal_is_passed_on_though_the_main_thread_sleeps_through_it(cli):
     assert running.wait(20) == 7
     os.close(cue)
     os.close(give_cue)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("FUMEHOOD_POLCY", b"Did you mean FUMEHOOD_POLICY?"),
+        ("FUMEHOOD_EXPECTED_POLICY", b"Did you mean FUMEHOOD_EXPECT_POLICY?"),
+        ("FUMEHOOD_TIMEOUT", b"limits.timeout"),
+    ],
+)
+def test_a_misspelt_variable_is_named_every_time(cli, monkeypatch, name, advice):
+    monkeypatch.setenv("FUMEHOOD_VERSION", "a script's own")
+    assert b"not a setting" not in cli("run", "true").stderr
+    monkeypatch.setenv(name, "x")
+    assert cli("run", "true").stderr.count(advice) == 1  # with its settings from the cache
+    assert cli("policy", "check").stderr.count(advice) == 1

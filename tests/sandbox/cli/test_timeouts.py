@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from fumehood import Blocked, PolicyError, SandboxConfig, SandboxContext
+from fumehood import Blocked, PolicyError, ProcessPlugin, SandboxConfig, SandboxContext
 
 OUTLASTS_THE_DEFAULT = "sleep 0.6"
 
@@ -26,8 +26,9 @@ def test_the_api_gives_the_default_unless_asked_and_refuses_more_than_the_most(b
         assert result.blocked == [Blocked("time", "more than 0.3 s", "limits.timeout")]
         assert run(OUTLASTS_THE_DEFAULT, timeout=60).ok
     assert box.spawn(OUTLASTS_THE_DEFAULT).wait().ok
+    assert box.spawn("true", timeout=math.inf).wait().ok
     for start in (box.run_command, box.spawn, box.open_shell().run):
-        for timeout in (61, math.inf):
+        for timeout in (61,) if start == box.spawn else (61, math.inf):
             with pytest.raises(PolicyError, match=r"at most 60 s.*limits\.max_timeout"):
                 start("touch /tmp/ran", timeout=timeout)
     assert "ran" not in [entry.name for entry in box.files.list("/tmp")]
@@ -51,3 +52,24 @@ def test_baseline_gives_whatever_is_asked_and_a_policys_own_timeout_is_its_most(
     assert open_builtin().run_command("true", timeout=math.inf).ok
     with pytest.raises(PolicyError, match="at most 600 s"):
         open_builtin({"limits": {"timeout": "600s"}}).run_command("true", timeout=1200)
+
+
+def test_a_tool_call_in_the_background_does_the_same(box):
+    def start(seconds):
+        arguments = {"command": "sleep 600", "wait": False, "timeout_secs": seconds}
+        return ProcessPlugin.with_context(box).call("run_command", arguments)
+
+    assert box.process(start(1).data["pid"]).wait().reason == "timeout"
+    assert "limits.max_timeout" in start(61).text
+
+
+def test_the_flag_neither_passes_nor_replaces_a_policys_own_most(cli, tmp_path):
+    (policy := tmp_path / "policy.toml").write_text(
+        '[limits]\ntimeout = "3s"\nmax_timeout = "1m"\n'
+    )
+    shown = cli("policy", "show", "--json", "--policy", policy, "--timeout", "10s")
+    assert b'"timeout": "10s", "max_timeout": "1m"' in shown.stdout
+    refused = cli("run", "--policy", policy, "--timeout", "2h", "true")
+    assert refused.returncode == 125
+    assert b"limits.max_timeout" in refused.stderr
+    assert cli("run", "--policy", "restricted", "--timeout", "2h", "true").returncode == 0

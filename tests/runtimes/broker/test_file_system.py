@@ -10,8 +10,9 @@ import psutil
 import pytest
 
 from fumehood import SandboxClosedError
-from fumehood.policies import oci
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.linux import launcher
+from fumehood.runtimes.linux.tree import Tree
 
 SUITES = "test.test_os test.test_shutil test.test_tarfile"
 READS_SET_ID = "test.test_tarfile.TestExtractionFilters.test_modes"
@@ -20,22 +21,25 @@ READS_SET_ID = "test.test_tarfile.TestExtractionFilters.test_modes"
 @pytest.fixture
 def plain_and_brokered(open_builtin, tmp_path, monkeypatch):
     """Opens two sandboxes: one whose workspace is a writable bind mount, and an ordinary one."""
-    plain, brokered, mount = tmp_path / "plain", tmp_path / "brokered", oci._mount
+    plain, brokered, steps = tmp_path / "plain", tmp_path / "brokered", Tree.steps
 
-    def writable(kind, source, target, *options):
-        is_plain = target == str(plain)
-        return mount(
-            kind, source, target, *("rw" if is_plain and o == "ro" else o for o in options)
-        )
+    def writable(tree, *more):
+        for step in steps(tree, *more):
+            is_plain = step[:2] == ("bind", str(plain))
+            yield (*step[:3], launcher.INERT, *step[4:]) if is_plain else step
 
     def open_both(policy="baseline"):
         plain.mkdir()
         brokered.mkdir()
         with monkeypatch.context() as patch:
-            patch.setattr(oci, "_mount", writable)
+            patch.setattr(Tree, "steps", writable)
             patch.setattr(ContainerSpec, "writable", {})
             first = open_builtin(policy, workspace=plain)
-        return first, open_builtin(policy, workspace=brokered)
+            first.start()
+        boxes = first, open_builtin(policy, workspace=brokered)
+        how_mounted = "grep \" $PWD \" /proc/self/mountinfo | cut -d' ' -f6 | cut -c-2"
+        assert [box.run_command(how_mounted).stdout for box in boxes] == ["rw\n", "ro\n"]
+        return boxes
 
     return open_both
 

@@ -36,7 +36,7 @@ def lacking(event, arguments):
             raise FileNotFoundError(2, "not on macOS", arguments[0])
 sys.addaudithook(lacking)
 import types  # psutil reads /proc here, and not there
-psutil.Process = lambda pid: types.SimpleNamespace(status=str, create_time=float)
+psutil.Process = lambda pid: types.SimpleNamespace(status=str, create_time=float, cpu_times=list)
 import fumehood, fumehood.cli.main, fumehood.cli.checks.doctor
 for name in fumehood.__all__:
     getattr(fumehood, name)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from fumehood import PIPE, AsyncSandboxContext, FumehoodError, SandboxContext, StateError
-from fumehood.runtimes.images.store import Store
+from fumehood.runtimes.images.store import ImageStore
 from support import eventually
 from support.programs import fumehood, is_alive, reported, start_program, traces
 
@@ -109,7 +109,7 @@ def test_ctrl_c_ends_the_wait_for_a_holder_that_is_at_work(state_dir, lock):
 
 
 def test_a_stopped_holder_of_the_image_store_is_named(state_dir):
-    store = Store(state_dir)
+    store = ImageStore(state_dir)
     with locked(state_dir, "images/v1") as pid, pytest.raises(StateError, match=f"-CONT {pid}"):
         store.use("any", "")
     assert store.use("any", "") is None

@@ -74,6 +74,7 @@ def redacted(text: str) -> str:
     return "".join([*pieces, text[at:]]) if pieces else text
 
 
+@functools.lru_cache(maxsize=256)  # every start meets the same settings
 def visible(setting: Setting) -> tuple[str, str | None] | None:
     """The key and value that `redacted` shows for a setting, or None if it shows nothing."""
     if is_secret_key(setting.key):

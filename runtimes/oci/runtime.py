@@ -71,7 +71,9 @@ class OciRuntime(LocalRuntime):
         yield (
             *("exec", self.program_in_stage(), f"--root={BUNDLE}/state", *self.options(plan)),
             *("run", "--detach", f"--bundle={BUNDLE}"),
-            cgroup_name(plan.site.sandbox_id),
+            # On cgroup v2, runc does without a cgroup only if it cannot make one of this name. So
+            # the name must not be that of the sandbox's own, which exists.
+            f"{cgroup_name(plan.site.sandbox_id)}-container",
         )
 
     def first_process(self, plan: Plan) -> FirstProcess:

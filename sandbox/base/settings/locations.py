@@ -3,29 +3,33 @@
 import functools
 import os
 from pathlib import Path
+from typing import Literal
 
 
 def config_file() -> str:
     """The path of the user's config file, which need not exist."""
-    return _usual_places(_what_they_depend_on())[0]
+    return os.path.join(_user_folder("user_config_dir", _what_they_depend_on()), "config.toml")
 
 
 def usual_state_dir() -> Path:
     """The state folder where no setting names another."""
-    return _usual_places(_what_they_depend_on())[1]
+    return Path(_user_folder("user_state_dir", _what_they_depend_on()))
 
 
 def _what_they_depend_on() -> tuple[object, ...]:
     return os.getuid(), *map(os.environ.get, ("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"))
 
 
-@functools.lru_cache(maxsize=4)  # a start asks several times
-def _usual_places(_inputs: tuple[object, ...]) -> tuple[str, Path]:
+@functools.lru_cache(maxsize=8)  # a start asks several times
+def _user_folder(
+    kind: Literal["user_config_dir", "user_state_dir"], _inputs: tuple[object, ...]
+) -> str:
+    """Each is looked up alone, since a user with no home may have only one of them."""
     # Imported late, because `exec` does without it where a variable names the state folder.
     import platformdirs  # noqa: PLC0415
 
-    file = os.path.join(platformdirs.user_config_dir("fumehood"), "config.toml")
-    return file, platformdirs.user_state_path("fumehood")
+    folder: str = getattr(platformdirs, kind)("fumehood")
+    return folder
 
 
 def configured_state_dir() -> Path:

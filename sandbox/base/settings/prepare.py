@@ -53,6 +53,7 @@ def prepare(settings: Settings) -> Prepared:
 
 def _default_state_dir() -> list[str]:
     """Return the default state folder, to be hidden: `run` trusts the settings cached there."""
-    with contextlib.suppress(UsageError):  # then `run` cannot find that folder either
+    # With a bad config file or no home, `run` cannot find that folder either.
+    with contextlib.suppress(UsageError, RuntimeError):
         return [os.path.expanduser(configured_state_dir())]
     return []

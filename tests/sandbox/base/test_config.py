@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from fumehood import SandboxContext
 from fumehood.base.settings.config import SandboxConfig, config_of, settings_of
 from fumehood.base.settings.locations import configured_state_dir
 from fumehood.base.settings.resolved import Settings
@@ -150,3 +151,15 @@ def test_the_state_folder_is_found_alike_without_a_config(config_file, text, enc
     config_file.write_bytes(text.encode(encoding))
     assert configured_state_dir() == SandboxConfig().state_dir
     assert configured_state_dir().name == ("é" if "state_dir" in text else "fumehood")
+
+
+def test_a_user_with_no_home_can_name_both_folders(monkeypatch, tmp_path):
+    def no_home(*_):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.setattr("platformdirs.user_state_dir", no_home)
+    monkeypatch.setattr("platformdirs.user_state_path", no_home)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.delenv("FUMEHOOD_STATE_DIR")
+    with SandboxContext(SandboxConfig(runtime="builtin", state_dir=tmp_path / "state")) as box:
+        assert box.run_command("true").ok

@@ -158,12 +158,7 @@ class Client:
         try:
             # If a remote holder dies during `run`, we never learn the pid. So spawn, then wait.
             if delivery or request.get("keep_stdin") or holder.is_remote:
-                process = await self._spawn(holder, request, stdin, delivery)
-                try:
-                    return await process.wait()
-                except BaseException:
-                    await unless_closed(holder.cancel(pid=process.pid))
-                    raise
+                return await wait_or_cancel(await self._spawn(holder, request, stdin, delivery))
             pid, ending = await holder.run(**await self._with_approval(holder, request))
             return result_of(self.store, pid, Ending.from_dict(ending))
         finally:
@@ -206,3 +201,12 @@ class Client:
         if await is_approved(holder, request["command"], self.on_ask):
             request["approved"] = True
         return request
+
+
+async def wait_or_cancel(process: AsyncProcess) -> Result:
+    """Wait for a foreground command, and end it if the wait is interrupted."""
+    try:
+        return await process.wait()
+    except BaseException:
+        await unless_closed(process.holder.cancel(pid=process.pid))
+        raise

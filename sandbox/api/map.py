@@ -87,7 +87,7 @@ async def amap_commands(
             await pending
 
     def open_box() -> Client:
-        return Client.starting(shared_config, runtime or shared_config.runtime, ProcessRegistry())
+        return Client.starting(shared_config, runtime, ProcessRegistry())
 
     return await Pool(range(len(checked)), run, open_box, count).run(report_result, progress)
 

@@ -5,6 +5,7 @@ import contextlib
 from fumehood.agents.sessions.client import SessionClient
 from fumehood.agents.sessions.waiting import changes
 from fumehood.agents.sessions.writing import write_despite_cancellation
+from fumehood.api.client import wait_or_cancel
 from fumehood.api.output import Delivery
 from fumehood.api.process import AsyncProcess
 from fumehood.base.results import Result
@@ -44,10 +45,7 @@ async def run(
     """As `spawn`, in the foreground. The command never outlives an interrupted caller."""
     process = await spawn(client, pid, {**request, "bounded": True}, delivery)
     try:
-        return await process.wait()
-    except BaseException:
-        await unless_closed(process.holder.cancel(pid=pid))
-        raise
+        return await wait_or_cancel(process)
     finally:
         with contextlib.suppress(SandboxClosedError):
             await client.box.client.source().release(process.holder)

@@ -6,14 +6,10 @@ from collections.abc import Mapping
 
 from fumehood.base.hub.loop import in_worker
 from fumehood.base.rpc.operations import FileOperations
-from fumehood.capabilities.files.jobs import run_job
-from fumehood.policies.errors import StartError
+from fumehood.capabilities.files.jobs import run_job, write_own_file
 from fumehood.policies.facts import ZONE_FOLDER, TimeZone
 from fumehood.policies.resolved import ResolvedPolicy
-from fumehood.policies.spec import OWN_FOLDER
 from fumehood.runtimes.host.time_zone import time_zone
-
-_COPY = f"{OWN_FOLDER}/localtime"
 
 
 async def provide_time_zone(
@@ -23,14 +19,8 @@ async def provide_time_zone(
     zone = await in_worker(_zone_to_look_for, policy, env, has_host_root)
     if zone is None or (zone.name and await _exists(files, f"{ZONE_FOLDER}/{zone.name}")):
         return {}
-    try:
-        await run_job(files, "write", _COPY, source=zone.rules)
-    except OSError as error:
-        raise StartError(
-            f"cannot write the time zone's {_COPY} in the sandbox: {error.strerror}. "
-            "Raise limits.scratch, and leave /dev/shm out of filesystem.read."
-        ) from None
-    return {"TZ": f":{_COPY}"}
+    copy = await write_own_file(files, "localtime", zone.rules, "time zone")
+    return {"TZ": f":{copy}"}
 
 
 def _zone_to_look_for(

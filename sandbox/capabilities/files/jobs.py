@@ -7,6 +7,8 @@ from fumehood.base.file_errors import file_error
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.entries import Entry, EntryDecoder
+from fumehood.policies.errors import StartError
+from fumehood.policies.spec import OWN_FOLDER
 
 CHUNK = 1 << 20
 
@@ -47,6 +49,19 @@ async def run_job(
         raise
     if failure := step["failure"]:
         raise file_error(*failure)
+
+
+async def write_own_file(files: FileOperations, name: str, content: bytes, purpose: str) -> str:
+    """Put a file that a start needs in fumehood's folder inside, and return its path."""
+    path = f"{OWN_FOLDER}/{name}"
+    try:
+        await run_job(files, "write", path, source=content)
+    except OSError as error:
+        raise StartError(
+            f"cannot write the {purpose}'s {path} in the sandbox: {error.strerror}. "
+            "Raise limits.scratch, and leave /dev/shm out of filesystem.read."
+        ) from None
+    return path
 
 
 async def read_entries(files: FileOperations, verb: str, path: str, number: int) -> list[Entry]:

@@ -11,13 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fumehood.base.rpc.operations import FileOperations
-from fumehood.capabilities.files.jobs import run_job
+from fumehood.capabilities.files.jobs import run_job, write_own_file
 from fumehood.capabilities.network.secrets import Secret
 from fumehood.capabilities.network.upstream import Upstreams
-from fumehood.policies.errors import StartError
 from fumehood.policies.report import Control
 from fumehood.policies.resolved import ResolvedPolicy
-from fumehood.policies.spec import OWN_FOLDER
 
 if TYPE_CHECKING:
     from fumehood.capabilities.network.authority import Authority
@@ -95,15 +93,7 @@ class _Files:
         self._operations = operations
 
     async def write(self, name: str, content: bytes) -> str:
-        path = f"{OWN_FOLDER}/{name}"
-        try:
-            await run_job(self._operations, "write", path, source=content)
-        except OSError as error:
-            raise StartError(
-                f"cannot write the proxy's {path} in the sandbox: {error.strerror}. "
-                "Raise limits.scratch, and leave /dev/shm out of filesystem.read."
-            ) from None
-        return path
+        return await write_own_file(self._operations, name, content, "proxy")
 
     async def certificates(self, path: str) -> list[bytes]:
         content = bytearray()

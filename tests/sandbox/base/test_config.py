@@ -160,6 +160,5 @@ def test_a_user_with_no_home_can_name_both_folders(monkeypatch, tmp_path):
     monkeypatch.setattr("platformdirs.user_state_dir", no_home)
     monkeypatch.setattr("platformdirs.user_state_path", no_home)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.delenv("FUMEHOOD_STATE_DIR")
     with SandboxContext(SandboxConfig(runtime="builtin", state_dir=tmp_path / "state")) as box:
         assert box.run_command("true").ok

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from fumehood.policies.disk import DiskState
 from fumehood.policies.paths import within_any
 
 WorkspaceMode = Literal["read-write", "read-only", "overlay"]
@@ -99,6 +100,7 @@ class ContainerSpec:
     # Git's settings for a sandbox with an image: path inside -> content.
     git_files: Mapping[str, str] = field(default_factory=dict)
     sharing: Sharing = Sharing()
+    disk: DiskState = field(default_factory=DiskState)  # to start from, as a snapshot has it
 
     @property
     def namespaces(self) -> tuple[str, ...]:

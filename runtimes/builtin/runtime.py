@@ -3,9 +3,9 @@
 import resource
 from collections.abc import Iterator
 
+from fumehood.runtimes.ids import userns_step
+from fumehood.runtimes.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.cgroups import Cgroups
-from fumehood.runtimes.linux.identity import userns_step
-from fumehood.runtimes.linux.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step

@@ -12,10 +12,8 @@ from fumehood.policies.spec import Bind
 from fumehood.runtimes.adapter import MountError
 from fumehood.runtimes.broker import questions
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
-from fumehood.runtimes.linux import leftovers
-from fumehood.runtimes.linux.cgroups import Cgroups
-from fumehood.runtimes.linux.identity import userns_step
-from fumehood.runtimes.linux.launcher import (
+from fumehood.runtimes.ids import userns_step
+from fumehood.runtimes.launcher import (
     CLONE_FLAGS,
     ROOT_FOLDER,
     ProgramError,
@@ -23,6 +21,8 @@ from fumehood.runtimes.linux.launcher import (
     StepError,
     launch,
 )
+from fumehood.runtimes.linux import leftovers
+from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.guest.binaries import program_path
-from fumehood.runtimes.linux.launcher import ROOT_FOLDER, StepError
+from fumehood.runtimes.launcher import ROOT_FOLDER, StepError
 
 _DENIED = (errno.EPERM, errno.EACCES, errno.ENOSPC, errno.EINVAL, errno.EROFS, errno.EUSERS)
 _NAMESPACE_VERBS = ("own-ids", "userns", "enter", "fork", "unshare", "private", "stage", "pivot")

@@ -14,9 +14,9 @@ from fumehood.policies.spec import Limits
 from fumehood.runtimes.adapter import Cause, Totals
 from fumehood.runtimes.controls import Reading
 from fumehood.runtimes.host.kernel_files import read_kernel_file
+from fumehood.runtimes.launcher import Step
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroup_parents import Place, places_of_process, usable_parents
-from fumehood.runtimes.linux.launcher import Step
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _SCOPE_PROBE_SECONDS = 10

@@ -3,8 +3,6 @@
 import contextlib
 import errno
 import os
-import pwd
-import shutil
 import stat
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,14 +12,18 @@ from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import IdMaps, IdRange
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Site
-from fumehood.runtimes.linux.launcher import Step
+from fumehood.runtimes.ids import (
+    IDS_PER_SANDBOX,
+    UNUSED_IDS,
+    is_host_root,
+    own_uid_map,
+    stage_steps,
+    subordinate_ids,
+)
+from fumehood.runtimes.launcher import Step
 from fumehood.runtimes.number_locks import claim
 
-IDS_PER_SANDBOX = 65536
-# No distribution hands these out: above subordinate ids and systemd's containers, below 2**31.
-UNUSED_IDS = range(0x7000_0000, 0x7FFE_0000, IDS_PER_SANDBOX)
 ID_CLAIMS = Path("/run/fumehood-ids.lock")  # one for the machine; only root can open it
-_CAP_SYS_ADMIN = 21
 
 
 @dataclass(frozen=True)
@@ -99,26 +101,11 @@ def choose(spec: ContainerSpec, first: int | None, unmappable: str | None) -> Id
     return Identity(True, owner.st_uid, owner.st_gid, first + 1, owner.st_uid)
 
 
-def is_host_root() -> bool:
-    """False for a container's root that has few ids or lacks CAP_SYS_ADMIN."""
-    if os.geteuid() != 0:
-        return False
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        effective = status.read().partition(b"CapEff:")[2].split(maxsplit=1)[0]
-    has_ids = any(r.inside == 0 and r.size >= UNUSED_IDS.stop for r in _own_uid_map())
-    return has_ids and bool(int(effective, 16) >> _CAP_SYS_ADMIN & 1)
-
-
 def is_public(path: str) -> bool:
     """Whether every user of the host can reach and read this path."""
     parents = (path[:end] or "/" for end, letter in enumerate(path) if letter == "/")
     reachable = all(os.stat(parent).st_mode & stat.S_IXOTH for parent in parents)
     return reachable and bool(os.stat(path).st_mode & stat.S_IROTH)
-
-
-def userns_step(slot: int, maps: IdMaps, helpers: tuple[str, str] = ("", "")) -> Step:
-    uids, gids = ("\n".join(f"{r.inside} {r.outside} {r.size}" for r in side) for side in maps)
-    return ("userns", slot, uids, gids, *helpers)
 
 
 def _swap_one(owner: int, sandbox: int) -> tuple[IdRange, ...]:
@@ -128,37 +115,8 @@ def _swap_one(owner: int, sandbox: int) -> tuple[IdRange, ...]:
     return (IdRange(owner, sandbox), *(part for part in rest if part.size))
 
 
-def _own_uid_map() -> list[IdRange]:
-    try:
-        lines = Path("/proc/self/uid_map").read_text().splitlines()
-    except FileNotFoundError:  # a kernel without user namespaces
-        return [IdRange(0, 0, 2**32 - 1)]
-    return [IdRange(*map(int, line.split())) for line in lines]
-
-
 def _ordinary(wants_range: bool) -> Identity:
-    uid, gid = os.geteuid(), os.getegid()
-    outer = (r.outside + uid - r.inside for r in _own_uid_map() if 0 <= uid - r.inside < r.size)
-    host_uid = next(outer, uid)
-    if wants_range:
-        uid_helper, gid_helper = shutil.which("newuidmap"), shutil.which("newgidmap")
-        uids, gids = _subordinate("/etc/subuid", uid), _subordinate("/etc/subgid", uid)
-        if uid_helper and gid_helper and uids and gids:
-            maps = IdMaps((IdRange(0, uid), uids), (IdRange(0, gid), gids))
-            steps = (userns_step(0, maps, (uid_helper, gid_helper)), ("enter", 0))
-            return Identity(False, 0, 0, 1, host_uid, steps)
-    return Identity(False, 0, 0, None, host_uid, (("own-ids", 0, 0),))
-
-
-def _subordinate(table: str, uid: int) -> IdRange | None:
-    try:
-        names = (str(uid), pwd.getpwuid(uid).pw_name)
-        for line in Path(table).read_text().splitlines():
-            name, _, numbers = line.partition(":")
-            if name in names:
-                first, size = map(int, numbers.split(":"))
-                if size >= IDS_PER_SANDBOX - 1:
-                    return IdRange(1, first, IDS_PER_SANDBOX - 1)
-    except (OSError, KeyError, ValueError):
-        pass
-    return None
+    uid = os.geteuid()
+    outer = (r.outside + uid - r.inside for r in own_uid_map() if 0 <= uid - r.inside < r.size)
+    further = subordinate_ids() if wants_range else None
+    return Identity(False, 0, 0, 1 if further else None, next(outer, uid), stage_steps(further))

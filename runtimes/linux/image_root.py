@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from fumehood.policies.mounts import DiskCopy, HostBind, ImageRoot
 from fumehood.policies.paths import within_any
-from fumehood.runtimes.linux.launcher import INERT, READ_ONLY, ROOT_FOLDER, SCRATCH_FOLDER, Step
+from fumehood.runtimes.launcher import INERT, READ_ONLY, ROOT_FOLDER, SCRATCH_FOLDER, Step
 from fumehood.runtimes.linux.plan import Plan
 
 LOWER, UPPER, _WORK = "lower/image", f"{SCRATCH_FOLDER}/root", f"{SCRATCH_FOLDER}/root-work"

@@ -24,11 +24,12 @@ from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host.copies import copy_paths, stand_in_paths
+from fumehood.runtimes.ids import is_host_root
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.image_spec import adapt_to_image
+from fumehood.runtimes.launcher import ROOT_FOLDER, StepError
 from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.identity import Identity
-from fumehood.runtimes.linux.launcher import ROOT_FOLDER, StepError
 
 _TMPFS_TAKES_USER_XATTRS = (6, 6)  # the kernel version that an ordinary user's overlayfs needs
 _WAITS_KILLABLY = (5, 19)  # on older kernels, a signal could make the broker repeat a call
@@ -164,7 +165,7 @@ def _can_overlay(spec: ContainerSpec, fallbacks: Fallbacks) -> bool:
         not spec.workspace.copied
         and not fallbacks.no_overlay
         and spec.workspace.path not in fallbacks.unmappable
-        and (kernel_version() >= _TMPFS_TAKES_USER_XATTRS or identity.is_host_root())
+        and (kernel_version() >= _TMPFS_TAKES_USER_XATTRS or is_host_root())
     )
 
 

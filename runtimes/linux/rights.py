@@ -10,7 +10,7 @@ from typing import Any
 
 from fumehood.policies.errors import StartError
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.linux.launcher import Step
+from fumehood.runtimes.launcher import Step
 
 _CACHE_VERSION = 1
 _CAPABILITIES = (

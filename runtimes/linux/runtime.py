@@ -9,13 +9,13 @@ from fumehood.policies.spec import ContainerSpec, Limits
 from fumehood.runtimes.adapter import Cause, Container, RuntimeUnavailableError, Site
 from fumehood.runtimes.controls import Evidence, Reading, judge
 from fumehood.runtimes.host import copies
+from fumehood.runtimes.launcher import ProgramError, Step, StepError, launch
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import LocalContainer, log_tail
 from fumehood.runtimes.linux.evidence import local_evidence
 from fumehood.runtimes.linux.identity import reserve_ids
-from fumehood.runtimes.linux.launcher import ProgramError, Step, StepError, launch
 from fumehood.runtimes.linux.plan import Fallbacks, Plan, Reserved, kernel_version, make_plan
 from fumehood.runtimes.linux.rights import LibseccompMissingError
 

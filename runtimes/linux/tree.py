@@ -28,9 +28,8 @@ from fumehood.policies.mounts import (
     max_scratch_files,
 )
 from fumehood.policies.paths import within_any
-from fumehood.runtimes.linux.identity import userns_step
-from fumehood.runtimes.linux.image_root import image_steps
-from fumehood.runtimes.linux.launcher import (
+from fumehood.runtimes.ids import userns_step
+from fumehood.runtimes.launcher import (
     INERT,
     NOEXEC,
     NOSUID,
@@ -39,6 +38,7 @@ from fumehood.runtimes.linux.launcher import (
     SCRATCH_FOLDER,
     Step,
 )
+from fumehood.runtimes.linux.image_root import image_steps
 from fumehood.runtimes.linux.plan import Plan
 
 KERNEL_FOLDERS = ("/proc", "/sys")

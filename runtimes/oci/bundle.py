@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fumehood.policies.mounts import IdMaps, IdRange
 from fumehood.policies.oci import FirstProcess, Json, mount_entry
-from fumehood.runtimes.linux.launcher import ROOT_FOLDER, Step, words
+from fumehood.runtimes.launcher import ROOT_FOLDER, Step, words
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import become_step, seccomp_step
 

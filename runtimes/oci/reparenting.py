@@ -9,8 +9,8 @@ import ctypes
 from pathlib import Path
 
 from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.launcher import NO_FORK
 from fumehood.runtimes.linux import leftovers
-from fumehood.runtimes.linux.launcher import NO_FORK
 
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _HELPER_SECONDS = 0.1  # to wait for a runtime's helper process that is still exiting

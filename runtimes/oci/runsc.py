@@ -10,8 +10,8 @@ from fumehood.policies.oci import FirstProcess, Json, mount_entry
 from fumehood.policies.spec import Limits
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.controls import Evidence, Reading
-from fumehood.runtimes.linux.identity import userns_step
-from fumehood.runtimes.linux.launcher import CLONE_FLAGS, INERT, NOEXEC, Step
+from fumehood.runtimes.ids import userns_step
+from fumehood.runtimes.launcher import CLONE_FLAGS, INERT, NOEXEC, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime

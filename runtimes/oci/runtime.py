@@ -15,10 +15,10 @@ from fumehood.policies.mounts import CGROUP_FOLDER, CgroupsV1
 from fumehood.policies.oci import FirstProcess, Json, to_config
 from fumehood.runtimes.adapter import RuntimeUnavailableError
 from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroups import Cgroups, cgroup_name
 from fumehood.runtimes.linux.container import log_tail
-from fumehood.runtimes.linux.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
 from fumehood.runtimes.linux.tree import CGROUPS_IN_STAGE, Tree

@@ -8,9 +8,9 @@ from fumehood.base.settings.config import SandboxConfig
 from fumehood.cli.checks.doctor import diagnose
 from fumehood.policies.seccomp import profile
 from fumehood.runtimes import select
+from fumehood.runtimes.launcher import StepError, launch
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.causes import HostFacts
-from fumehood.runtimes.linux.launcher import StepError, launch
 from fumehood.runtimes.linux.rights import seccomp_step
 
 

@@ -15,7 +15,7 @@ int open_path(const char *path);
 int clone_tree(int source, long attributes, const char *subject);
 void attach(int tree, int target, const char *subject);
 
-/* A step gets its arguments, ended by NULL. They are described in linux/launcher.py. */
+/* A step gets its arguments, ended by NULL. They are described in runtimes/launcher.py. */
 typedef void Step(char **args);
 
 Step step_owner, step_mkdir, step_file, step_link, step_copy, step_mount, step_bind, step_rebind,

@@ -17,9 +17,9 @@ from fumehood.policies.spec import (
     User,
     Workspace,
 )
+from fumehood.policies.users import ROOT_HOME, variables_of
 
 EMPTY_WORKSPACE = "/workspace"
-IMAGE_HOME = "/root"
 ROOT_STAND_IN = 1000  # the uid and gid inside the sandbox, when the caller is root
 
 # The capabilities that package managers need. SETFCAP is left out, because capabilities set on a
@@ -28,6 +28,12 @@ _ROOT_CAPABILITIES = tuple(
     f"CAP_{name}"
     for name in ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")
 )
+# Docker's default set, but for MKNOD, NET_RAW and SETFCAP.
+_CONTAINER_CAPABILITIES = (
+    *_ROOT_CAPABILITIES,
+    *(f"CAP_{name}" for name in ("AUDIT_WRITE", "NET_BIND_SERVICE", "SETPCAP", "SYS_CHROOT")),
+)
+CAPABILITIES = {"default": (), "root": _ROOT_CAPABILITIES, "image": _CONTAINER_CAPABILITIES}
 _MASKED_KERNEL_PATHS = (
     *(f"/proc/{name}" for name in ("acpi", "asound", "interrupts", "kcore", "keys", "scsi")),
     *(f"/proc/{name}" for name in ("latency_stats", "sched_debug", "timer_list", "timer_stats")),
@@ -87,17 +93,18 @@ def compile_policy(
         masked_kernel_paths=_MASKED_KERNEL_PATHS,
         read_only_kernel_paths=_READ_ONLY_KERNEL_PATHS,
         user=user,
-        capabilities=_ROOT_CAPABILITIES if policy.user == "root" else (),
-        seccomp=seccomp.profile(facts.machine),
+        capabilities=CAPABILITIES[policy.user],
+        can_switch_users=policy.user != "default",
+        allows_set_id=policy.user == "image",
+        takes_image_user=policy.user == "image",
+        seccomp=seccomp.profile(facts.machine, "CAP_SYS_CHROOT" in CAPABILITIES[policy.user]),
         network="open" if policy.network.mode == "open" else "none",
         limits=_limits(policy),
         hostname=etc.HOSTNAME,
         cwd=facts.workspace or EMPTY_WORKSPACE,
         env={
             **_ENV,
-            "HOME": user.home,
-            "USER": user.name,
-            "LOGNAME": user.name,
+            **variables_of(user),
             **({"GIT_CONFIG_SYSTEM": _GIT_CONFIG_IN_IMAGE} if git_files else {}),
             **{name: value for name, value in facts.environ.items() if name not in secret},
             **({"TZ": facts.time_zone.name} if facts.time_zone else {}),
@@ -116,11 +123,13 @@ def _user(
     home = "/home/sandbox"
     if home == facts.home or within_any(home, taken):
         home = "/sandbox-home"
-    if policy.user == "root":
+    if policy.user != "default":
         # Prefer /root: images keep tools and settings there (~/.cargo), and expect it writable.
-        is_taken = within_any(IMAGE_HOME, taken) or (facts.home == IMAGE_HOME and facts.in_home)
+        # The image's user may have another home, where the `~/...` paths would not be.
+        is_other_home = facts.home == ROOT_HOME or policy.user == "image"
+        is_taken = within_any(ROOT_HOME, taken) or (is_other_home and facts.in_home)
         if image and policy.filesystem.root == "overlay" and not is_taken:
-            home = IMAGE_HOME
+            home = ROOT_HOME
         return User(0, 0, "root", home)
     return User(facts.uid or ROOT_STAND_IN, facts.gid or ROOT_STAND_IN, "sandbox", home)
 
@@ -148,7 +157,7 @@ def _scratch(
     user: User, granted: Sequence[Bind], in_home: Sequence[Bind], *, has_workspace: bool
 ) -> tuple[str, ...]:
     folders = ["/tmp", "/var/tmp", "/dev/shm"]
-    if user.home != IMAGE_HOME:
+    if user.home != ROOT_HOME:
         folders.append(user.home)
         # Showing ~/.cache/models must leave ~/.cache writable.
         folders += (folder for bind in in_home for folder in between(user.home, bind.target))

@@ -26,7 +26,8 @@ class Policy(ResolvedPolicy):
 
     Attributes:
         version: The version of the policy format.
-        user: `"default"`, or `"root"` for root inside the sandbox only.
+        user: `"default"`, `"root"` for root inside the sandbox only, or `"image"` for the image's
+            own user, with working set-id programs.
         filesystem: The files that the sandbox sees and may change.
         network: The hosts that it may connect to.
         limits: Its memory, CPUs, processes, scratch space, output and time.
@@ -42,7 +43,7 @@ class Policy(ResolvedPolicy):
         *,
         extends: str | os.PathLike[str] = NOT_GIVEN,
         version: int = NOT_GIVEN,
-        user: Literal["default", "root"] = NOT_GIVEN,
+        user: Literal["default", "root", "image"] = NOT_GIVEN,
         filesystem: schema.FilesystemKeys = NOT_GIVEN,
         network: schema.NetworkKeys = NOT_GIVEN,
         limits: schema.LimitsKeys = NOT_GIVEN,
@@ -58,10 +59,12 @@ class Policy(ResolvedPolicy):
         tables add.
 
         Args:
-            extends: A preset (`"restricted"`, `"privileged"`, or by default `"baseline"`), the
-                path of a policy file, or `"none"` to start from the strictest values.
+            extends: A preset (`"restricted"`, `"container"`, `"privileged"`, or by default
+                `"baseline"`), the path of a policy file, or `"none"` to start from the strictest
+                values.
             version: The version of the policy format, which is 1.
-            user: `"default"`, or `"root"` for root inside the sandbox only.
+            user: `"default"`, `"root"` for root inside the sandbox only, or `"image"` for the
+                image's own user, with working set-id programs. The last two allow `user=`.
             filesystem: `workspace`, `copy_workspace`, `root`, `toolchains`, `read`, `write`
                 and `hide`.
             network: `mode` and `allow`.

@@ -30,7 +30,7 @@ class ResolvedPolicy:
     """Every decision of a policy. `Policy` adds the ways to make one, and describes each field."""
 
     version: int = 1
-    user: Literal["default", "root"] = "default"
+    user: Literal["default", "root", "image"] = "default"
     filesystem: schema.FilesystemPolicy = field(default_factory=schema.FilesystemPolicy)
     network: schema.NetworkPolicy = field(default_factory=schema.NetworkPolicy)
     limits: schema.LimitsPolicy = field(default_factory=schema.LimitsPolicy)

@@ -228,7 +228,7 @@ class PolicyKeys(TypedDict, total=False):
 
     version: values.Version
     extends: values.Path
-    user: Literal["default", "root"]
+    user: Literal["default", "root", "image"]
     filesystem: FilesystemKeys
     network: NetworkKeys
     limits: LimitsKeys

@@ -25,13 +25,14 @@ _PERSONALITIES = (0, 0x8, 0x20000, 0x20008, 0x40000, _LOW_32)  # 0x40000: debugg
 
 
 @functools.cache
-def profile(machine: str) -> Mapping[str, Any]:
+def profile(machine: str, allows_chroot: bool = False) -> Mapping[str, Any]:
     """The filter for one architecture. The result is cached, so it must not be changed."""
     if machine not in _ARCHITECTURES:
         raise StartError(f"fumehood has no system call list for {machine}; use x86_64 or aarch64")
     rules = [
         _allow(syscalls.ALLOWED),
         _deny(syscalls.FORBIDDEN),
+        _allow(["chroot"]) if allows_chroot else _deny(["chroot"]),
         # clone3 keeps its flags behind a pointer, out of a filter's sight, so it is left out.
         _allow(["clone"], _masked(0, _NEW_NAMESPACE, 0)),
         *(_deny(["clone"], test) for test in _any_bit(0, _NEW_NAMESPACE)),

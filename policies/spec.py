@@ -65,6 +65,7 @@ class User:
     gid: int
     name: str
     home: str
+    groups: tuple[int, ...] = ()  # supplementary
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,8 @@ class ContainerSpec:
     hidden: tuple[str, ...]  # paths inside that a bind would show, to be covered up
     masked_kernel_paths: tuple[str, ...]
     read_only_kernel_paths: tuple[str, ...]
-    user: User
-    capabilities: tuple[str, ...]  # such as CAP_CHOWN; empty unless the user is root inside
+    user: User  # whom commands run as unless they name another, and who owns the workspace
+    capabilities: tuple[str, ...]  # those of root inside, such as CAP_CHOWN
     seccomp: Mapping[str, Any]  # in the form of OCI's linux.seccomp
     network: Literal["none", "open"]
     limits: Limits
@@ -100,7 +101,15 @@ class ContainerSpec:
     # Git's settings for a sandbox with an image: path inside -> content.
     git_files: Mapping[str, str] = field(default_factory=dict)
     sharing: Sharing = Sharing()
+    can_switch_users: bool = False  # the guest is root, and starts each command as its own user
+    allows_set_id: bool = False  # no no_new_privs, and no nosuid on the root
+    takes_image_user: bool = False  # the adapter replaces `user`; see users.with_image_user
     disk: DiskState = field(default_factory=DiskState)  # to start from, as a snapshot has it
+
+    @property
+    def guest_ids(self) -> tuple[int, int]:
+        """The uid and gid that the guest runs as."""
+        return (0, 0) if self.can_switch_users else (self.user.uid, self.user.gid)
 
     @property
     def namespaces(self) -> tuple[str, ...]:

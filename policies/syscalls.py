@@ -58,7 +58,7 @@ _ALLOWED = {
 # These fail with EPERM, which is clearer than the ENOSYS that unlisted calls get.
 _FORBIDDEN = {
     "mounts and namespaces": """
-        chroot fsconfig fsmount fsopen fspick mount mount_setattr move_mount open_tree pivot_root
+        fsconfig fsmount fsopen fspick mount mount_setattr move_mount open_tree pivot_root
         setns umount2 unshare""",
     "shared with the host": """
         acct add_key adjtimex clock_adjtime clock_settime delete_module finit_module init_module

@@ -30,7 +30,7 @@ _OPTIONS = (
     click.option(
         "--policy",
         metavar="NAME|FILE",
-        help="restricted, baseline (default), privileged or a file.",
+        help="restricted, baseline (default), container, privileged or a file.",
     ),
     click.option("--runtime", metavar="NAME", help="auto (default), builtin, crun, runc, runsc..."),
     click.option(

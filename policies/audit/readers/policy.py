@@ -60,8 +60,10 @@ def _entry_line(lines: Sequence[str], start: int, entry: str) -> int:
 
 def read(name: str, policy: Policy, documents: Sequence[Document]) -> Source:
     subject, at = Subject("policy", Place(name, 1)), _Places(name, documents)
-    if policy.user == "root":
+    if policy.user != "default":  # whoever the image's user is, a call can ask for root
         subject.add(Grant.ROOT, at("user"))
+    if policy.user == "image":
+        subject.add(Grant.ESCALATION, at("user"))
     for limit in Limit:
         subject.limit(limit, at("limits", limit.value), getattr(policy.limits, limit.value))
     for control in policy.enforcement.optional:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from fumehood.policies.paths import within
-from fumehood.policies.spec import Bind, ContainerSpec
+from fumehood.policies.spec import Bind, ContainerSpec, Limits
 
 GUEST_PATH = "/.fumehood/guest"
 CGROUP_FOLDER = "/sys/fs/cgroup"
@@ -180,6 +180,18 @@ def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:
         scratch_bytes=spec.limits.scratch,
         workspace_access=_access(by_target[spec.workspace.path]) if spec.workspace else "none",
     )
+
+
+def scratch_is_in_memory(spec: ContainerSpec) -> bool:
+    """Whether scratch needs a hard bound. Only memory gives one to every caller."""
+    return spec.limits.scratch is not None and "limits.scratch" not in spec.optional
+
+
+def in_memory_bytes(limits: Limits) -> int | None:
+    """The most that files in memory may take. Half is left, so that a command can still run."""
+    if limits.memory is None:
+        return limits.scratch
+    return min(limits.scratch or limits.memory, limits.memory // 2)
 
 
 def max_scratch_files(size: int) -> int:

@@ -42,6 +42,7 @@ _OPTIONS = (
         help="The folder to work in. Default: the current one, unless it is / or a home.",
     ),
     click.option("--no-workspace", is_flag=True, help="Work in an empty scratch folder."),
+    click.option("--overlay", is_flag=True, help="Keep writes from the workspace until applied."),
     click.option("--timeout", metavar="TIME", help="Such as 30s, 10m or unlimited."),
     click.option("--memory", metavar="SIZE", help="Such as 512MiB, 2GiB or unlimited."),
     click.option("--allow-host", metavar="HOST", multiple=True, help="Allow a host. Repeatable."),
@@ -69,6 +70,7 @@ class SandboxOptions:
     image: str | None
     workspace: str | None
     no_workspace: bool
+    overlay: bool
     timeout: str | None
     memory: str | None
     allow_host: tuple[str, ...]
@@ -111,7 +113,10 @@ class SandboxOptions:
             _ports(ports)
 
     def _workspace(self, configured: Path | None) -> Path | None:
-        return None if self.no_workspace else configured or _current_folder()
+        workspace = None if self.no_workspace else configured or _current_folder()
+        if self.overlay and not workspace:
+            raise UsageError("--overlay needs a workspace to lie over; give --workspace DIR")
+        return workspace
 
     def _config_arguments(self) -> dict[str, Any]:
         if self.no_workspace and self.workspace is not None:
@@ -151,6 +156,8 @@ class SandboxOptions:
             for name in ("timeout", "memory")
             if (value := getattr(self, name)) is not None
         ]
+        if self.overlay:
+            found.append(("--overlay", {"filesystem": {"workspace": "overlay"}}))
         if self.allow_host:
             network = {"mode": "allowlist", "allow": list(self.allow_host)}
             found.append(("--allow-host", {"network": network}))

@@ -1,7 +1,6 @@
 """One file's change in git's patch format. No I/O."""
 
 import base64
-import difflib
 import hashlib
 import os
 import string
@@ -9,8 +8,8 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_CONTEXT = 3
-_MAX_MATCHED = 10_000  # lines; matching can take quadratic time, so more are replaced whole
+from fumehood.capabilities.workspace.review.lines import hunks
+
 _LINE_LENGTHS = string.ascii_uppercase + string.ascii_lowercase
 
 
@@ -41,8 +40,7 @@ def patch(name: str, old: PatchFile | None, new: PatchFile | None) -> Iterator[s
     before, after = old.content if old else b"", new.content if new else b""
     if old and new and before == after:
         return
-    lines_before, lines_after = _lines(before), _lines(after)
-    if lines_before is None or lines_after is None:
+    if not (_is_text(before) and _is_text(after)):
         yield f"index {_blob_id(old)}..{_blob_id(new)}{mode}\nGIT binary patch\n"
         yield from _literal(after)
         yield from _literal(before)
@@ -51,7 +49,7 @@ def patch(name: str, old: PatchFile | None, new: PatchFile | None) -> Iterator[s
     if before != after:
         tab = "\t" * (" " in name)
         yield f"--- {a + tab if old else '/dev/null'}\n+++ {b + tab if new else '/dev/null'}\n"
-        yield from _hunks(lines_before, lines_after)
+        yield hunks(before, after).decode()
 
 
 def _quoted(name: str) -> str:
@@ -69,15 +67,11 @@ def _blob_id(side: PatchFile | None) -> str:
     return hashlib.sha1(blob, usedforsecurity=False).hexdigest()
 
 
-def _lines(content: bytes) -> list[str] | None:
-    if b"\0" in content:
-        return None
+def _is_text(content: bytes) -> bool:
     try:
-        *whole, last = content.decode().split("\n")
+        return "\0" not in content.decode()
     except UnicodeDecodeError:
-        return None
-    unfinished = [f"{last}\n\\ No newline at end of file\n"] if last else []
-    return [f"{line}\n" for line in whole] + unfinished
+        return False
 
 
 def _literal(content: bytes) -> Iterator[str]:
@@ -87,49 +81,3 @@ def _literal(content: bytes) -> Iterator[str]:
         piece = packed[at : at + len(_LINE_LENGTHS)]
         yield f"{_LINE_LENGTHS[len(piece) - 1]}{base64.b85encode(piece, pad=True).decode()}\n"
     yield "\n"
-
-
-def _common_start(a: list[str], b: list[str]) -> int:
-    pairs = enumerate(zip(a, b, strict=False))
-    return next((at for at, (x, y) in pairs if x != y), min(len(a), len(b)))
-
-
-def _hunks(a: list[str], b: list[str]) -> Iterator[str]:
-    head = _common_start(a, b)
-    tail = _common_start(a[head:][::-1], b[head:][::-1])
-    skip, leading, trailing = max(head - _CONTEXT, 0), min(head, _CONTEXT), min(tail, _CONTEXT)
-    a, b = a[skip : len(a) - tail + trailing], b[skip : len(b) - tail + trailing]
-    for group in _groups(a, b, leading, trailing):
-        first, last = group[0], group[-1]
-        yield f"@@ -{_span(skip, first[1], last[2])} +{_span(skip, first[3], last[4])} @@\n"
-        for tag, a_from, a_to, b_from, b_to in group:
-            yield from ((" " if tag == "equal" else "-") + line for line in a[a_from:a_to])
-            yield from ("+" + line for line in b[b_from:b_to] if tag != "equal")
-
-
-Step = tuple[str, int, int, int, int]
-
-
-def _groups(a: list[str], b: list[str], leading: int, trailing: int) -> list[list[Step]]:
-    """Group the edits into hunks. Each keeps its context, or git would take it for a file's end."""
-    a_end, b_end = len(a) - trailing, len(b) - trailing
-    steps: list[Step] = [("replace", leading, a_end, leading, b_end)]
-    if max(len(a), len(b)) <= _MAX_MATCHED:
-        found = difflib.SequenceMatcher(None, a[leading:a_end], b[leading:b_end]).get_opcodes()
-        steps = [
-            (tag, i + leading, j + leading, k + leading, m + leading) for tag, i, j, k, m in found
-        ]
-    groups: list[list[Step]] = [[("equal", 0, leading, 0, leading)]]
-    for at, (tag, i, j, k, m) in enumerate(steps):
-        if tag == "equal" and j - i > 2 * _CONTEXT and 0 < at < len(steps) - 1:
-            groups[-1].append((tag, i, i + _CONTEXT, k, k + _CONTEXT))
-            groups.append([(tag, j - _CONTEXT, j, m - _CONTEXT, m)])
-        else:
-            groups[-1].append((tag, i, j, k, m))
-    groups[-1].append(("equal", a_end, len(a), b_end, len(b)))
-    return groups
-
-
-def _span(skip: int, start: int, end: int) -> str:
-    first = skip + start + (end > start)
-    return str(first) if end - start == 1 else f"{first},{end - start}"

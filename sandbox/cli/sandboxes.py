@@ -121,7 +121,7 @@ def _remove(store: StateFolder, name: str) -> None:
     try:
         clear(store, record, "it was removed by request" if is_foreign else "its holder died")
     except StateError as error:
-        if is_foreign or Site(store.path, record.id).folder.exists():
+        if is_foreign or Site(store.path, record.site).folder.exists():
             raise
         say(f"{name!r} has ended, and stays listed as lost until the next start or `gc`: {error}")
 

@@ -63,11 +63,11 @@ def clear(
     store: StateFolder, record: sandboxes.SandboxRecord, cause: str = "its holder died"
 ) -> None:
     """Remove a sandbox that its holder left behind. Files go first, to make room on a full disk."""
-    select.clear(Site(store.path, record.id))
+    select.clear(Site(store.path, record.site))
     socket_path(store.path, record.holder).unlink(missing_ok=True)
     store.db.write(lambda db: processes.abandon(db, record.holder), use_reserve=True)
-    if held.placeholders(store.db, record.id):
-        placeholders.remove(store.db, record.id)
+    if held.placeholders(store.db, record.site):
+        placeholders.remove(store.db, record.site)
     store.db.write(lambda db: sandboxes.delete(db, record.id), use_reserve=True)
     origin = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}
     store.audit_log.append_eventually([stamped("sandbox_ended", **origin, lost=True, cause=cause)])

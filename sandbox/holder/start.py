@@ -1,5 +1,6 @@
 """The blocking work of starting and removing a sandbox. None of it runs on the hub."""
 
+import contextlib
 import errno
 import os
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from fumehood.base import descriptors
 from fumehood.base.settings.prepare import prepare
 from fumehood.base.settings.resolved import Settings
+from fumehood.base.settings.snapshot import check_runtime, fitted
 from fumehood.holder.housekeeping import clear_later, delete_row, tidy_before_start
 from fumehood.policies.errors import FumehoodError, StartError, StateError
 from fumehood.policies.resolved import ResolvedPolicy
@@ -15,7 +17,7 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.guest.wire import GuestFacts
-from fumehood.state import space
+from fumehood.state import snapshots, space
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
 from fumehood.state.registry.identity import this_program
@@ -39,6 +41,8 @@ class Started(NamedTuple):
 
 def start(settings: Settings, store: StateFolder, name: str | None) -> Started:
     try:
+        if settings.snapshot:
+            return _start_from_snapshot(settings, store, name)
         return _start(settings, store, name)
     except (OSError, FumehoodError) as error:
         if shortage := _shortage_behind(error):
@@ -65,6 +69,20 @@ def _shortage_behind(error: BaseException | None) -> str | None:
             return _SHORTAGES[number]
         error = error.__context__
     return None
+
+
+def _start_from_snapshot(settings: Settings, store: StateFolder, name: str | None) -> Started:
+    with contextlib.ExitStack() as until_started:
+        lease = until_started.enter_context(store.layers.lease())
+        settings = fitted(snapshots.pinned(store, settings, lease))
+        started = _start(settings, store, name)
+        started.container.resources.enter_context(until_started.pop_all())
+    try:
+        check_runtime(settings, started.container.report.runtime)  # the one that `auto` chose
+    except FumehoodError:
+        tear_down(started, lambda: None)
+        raise
+    return started
 
 
 def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:

@@ -15,6 +15,7 @@ from fumehood.state.spool import Spool
 
 if TYPE_CHECKING:
     from fumehood.base.results import StreamName
+    from fumehood.runtimes.layers.store import LayerStore
     from fumehood.state.audit.log import AuditLog
 
 
@@ -48,6 +49,13 @@ class StateFolder:
         from fumehood.state.audit.log import AuditLog  # noqa: PLC0415
 
         return AuditLog(self.path)
+
+    @cached_property
+    def layers(self) -> "LayerStore":
+        # Imported late, so that `exec` starts faster.
+        from fumehood.runtimes.layers.store import LayerStore  # noqa: PLC0415
+
+        return LayerStore(self.path)
 
     def spool(self, pid: int, stream: "StreamName") -> Spool:
         return Spool(f"{self._output}/{pid}.{stream}")

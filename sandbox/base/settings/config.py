@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Never
+from typing import Annotated, Any, Never, Protocol
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
 from pydantic_settings import (
@@ -64,6 +64,18 @@ def _image(value: object) -> object:
     return str(absolute_path(value)) if is_path else value
 
 
+class _Snapshot(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+def _snapshot(value: object) -> object:
+    key = getattr(value, "id", value)
+    if key is not None and not (isinstance(key, str) and key.strip()):
+        raise ValueError(f"must be a snapshot, or its name or id, not {value!r:.60}")
+    return key
+
+
 def _digest(value: object) -> str | None:
     if value is None:
         return None
@@ -94,6 +106,7 @@ class SandboxConfig(BaseSettings):
         expect_policy: The digest of the only policy under which a sandbox may start.
         keep_for: The seconds for which ended processes are kept. None is no limit.
         keep_size: The bytes of their output that are kept. None is no limit.
+        snapshot: The name or id of the snapshot whose files the sandbox starts with.
     """
 
     model_config = SettingsConfigDict(frozen=True, extra="forbid", case_sensitive=True)
@@ -108,6 +121,7 @@ class SandboxConfig(BaseSettings):
     expect_policy: Annotated[str | None, BeforeValidator(_digest)] = None
     keep_for: Annotated[float | None, BeforeValidator(units.parse_duration)] = KEEP_FOR
     keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = KEEP_SIZE
+    snapshot: Annotated[str | None, BeforeValidator(_snapshot)] = None
 
     def __init__(
         self,
@@ -123,6 +137,7 @@ class SandboxConfig(BaseSettings):
         expect_policy: str | None = NOT_GIVEN,
         keep_for: float | str | None = NOT_GIVEN,
         keep_size: int | str | None = NOT_GIVEN,
+        snapshot: str | _Snapshot | None = NOT_GIVEN,
         **unknown: Never,
     ) -> None:
         """Gather and check the settings. A relative path starts from the current folder.
@@ -141,6 +156,8 @@ class SandboxConfig(BaseSettings):
             expect_policy: A policy's digest. A sandbox refuses to start under any other policy.
             keep_for: How long ended processes are kept: seconds, or a duration (default `"7d"`).
             keep_size: How much of their output is kept: bytes, or a size (default `"2GiB"`).
+            snapshot: A `Snapshot`, or its name or id, to start from. The sandbox gets its files
+                and its image, and its workspace as an overlay.
             **unknown: Any other setting is refused, and the error names the nearest right one.
 
         Raises:
@@ -212,4 +229,5 @@ def config_of(settings: Settings) -> SandboxConfig:
     """The `SandboxConfig` that gives these settings, with no second check."""
     fields: dict[str, Any] = settings._asdict()
     fields |= {"policy": as_policy(settings.policy), "runtime": settings.runtime_name}
+    fields["snapshot"] = settings.snapshot_key
     return SandboxConfig.model_construct(**fields)

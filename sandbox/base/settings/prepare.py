@@ -3,11 +3,14 @@
 import contextlib
 import os
 import sys
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from fumehood.base.settings.locations import config_file, configured_state_dir
-from fumehood.base.settings.resolved import Settings
+from fumehood.base.settings.resolved import SavedDisk, Settings
+from fumehood.base.settings.snapshot import with_overlay
 from fumehood.policies.compile import compile_policy, refuse_unsupported
+from fumehood.policies.disk import DiskState
 from fumehood.policies.errors import UsageError
 from fumehood.policies.pinning import require_digest
 from fumehood.policies.resolved import ResolvedPolicy
@@ -33,14 +36,23 @@ def refuse_unapproved(config: _Pinned, policy: ResolvedPolicy) -> None:
 
 
 def prepare(settings: Settings) -> Prepared:
-    """Check the pinned digest, look at the host as it is now, and compile."""
+    """Check the pinned digest, look at the host as it is now, and compile.
+
+    Settings with a snapshot must be `fitted` to it.
+    """
     policy = settings.policy
     require_digest(settings.expect_policy, policy)
     refuse_unsupported(policy)
+    disk = settings.snapshot.disk if isinstance(settings.snapshot, SavedDisk) else DiskState()
+    workspace = os.fspath(settings.workspace) if settings.workspace else None
+    if disk.workspace:
+        policy = with_overlay(policy)
+    # A snapshot has all of its workspace, and so outlives the host's folder.
+    is_gone = bool(workspace and workspace == disk.workspace and not os.path.lexists(workspace))
     can_show_host = sys.platform == "linux" and settings.runtime_name not in ENGINE_RUNTIMES
     facts = gather(
         policy,
-        workspace=os.fspath(settings.workspace) if settings.workspace else None,
+        workspace=None if is_gone else workspace,
         state_dir=os.fspath(settings.state_dir),
         host_root=settings.image is None and can_show_host,
         settings=[os.path.dirname(config_file())],
@@ -48,7 +60,10 @@ def prepare(settings: Settings) -> Prepared:
     )
     if facts.machine == "arm64":  # as macOS calls it
         facts = facts._replace(machine="aarch64")
-    return Prepared(policy, compile_policy(policy, facts, settings.image))
+    if is_gone:
+        facts = facts._replace(workspace=workspace)
+    spec = compile_policy(policy, facts, settings.image)
+    return Prepared(settings.policy, replace(spec, disk=disk) if settings.snapshot else spec)
 
 
 def _default_state_dir() -> list[str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fumehood.policies.disk import DiskState
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.units import UNLIMITED
 
@@ -11,6 +12,16 @@ if TYPE_CHECKING:
 
 KEEP_FOR = 7 * 24 * 3600.0
 KEEP_SIZE = 2 << 30
+
+
+class SavedDisk(NamedTuple):
+    """The files that a sandbox starts from: a snapshot's, looked up, or a stopped sandbox's own."""
+
+    disk: DiskState
+    id: str | None = None  # of the snapshot
+    # `hiding_of` the policy that it was saved under. Under another, the start takes out what that
+    # one hides. With None it takes out nothing.
+    hiding: str | None = None
 
 
 class Settings(NamedTuple):
@@ -26,6 +37,12 @@ class Settings(NamedTuple):
     expect_policy: str | None = None
     keep_for: float | None = KEEP_FOR
     keep_size: int | None = KEEP_SIZE
+    snapshot: str | SavedDisk | None = None
+
+    @property
+    def snapshot_key(self) -> str | None:
+        """The snapshot's name or id, also where it has been looked up."""
+        return self.snapshot.id if isinstance(self.snapshot, SavedDisk) else self.snapshot
 
     @property
     def runtime_name(self) -> str:
@@ -39,6 +56,7 @@ class Settings(NamedTuple):
             "state_dir": str(self.state_dir),
             "runtime": self.runtime_name,
             "workspace": self.workspace and str(self.workspace),
+            "snapshot": self.snapshot_key,
             "keep_for": self.keep_for or UNLIMITED,
             "keep_size": self.keep_size or UNLIMITED,
         }

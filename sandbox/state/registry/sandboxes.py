@@ -15,6 +15,7 @@ class SandboxRecord(NamedTuple):
     holder: str
     created_at: float
     details: dict[str, Any]
+    site: str  # the id of its container's `Site`: its own, until a restore replaces the container
 
 
 def own_scope(sandbox_id: str) -> str:
@@ -39,14 +40,24 @@ def describe(db: sqlite3.Connection, sandbox_id: str, details: dict[str, Any]) -
     db.execute("UPDATE sandboxes SET details = ? WHERE id = ?", (json.dumps(details), sandbox_id))
 
 
+def exchange_sites(db: sqlite3.Connection, one: str, other: str) -> None:
+    """Give each of two sandboxes the other's container, in one statement."""
+    sites = "SELECT id, ifnull(site, id) FROM sandboxes WHERE id IN (?, ?)"
+    site_of = dict(db.execute(sites, (one, other)).fetchall())
+    db.execute(
+        "UPDATE sandboxes SET site = CASE id WHEN ? THEN ? ELSE ? END WHERE id IN (?, ?)",
+        (one, site_of[other], site_of[one], one, other),
+    )
+
+
 def delete(db: sqlite3.Connection, sandbox_id: str) -> None:
     db.execute("DELETE FROM sandboxes WHERE id = ?", (sandbox_id,))
 
 
 def select(database: Database, condition: str = "1", *parameters: Any) -> list[SandboxRecord]:
     rows = database.query(
-        "SELECT id, name, holder, created_at, details FROM sandboxes"
+        "SELECT id, name, holder, created_at, details, ifnull(site, id) FROM sandboxes"
         f" WHERE {condition} ORDER BY created_at",
         *parameters,
     )
-    return [SandboxRecord(row[0], row[1], row[2], row[3], json.loads(row[4])) for row in rows]
+    return [SandboxRecord._make((*row[:4], json.loads(row[4]), row[5])) for row in rows]

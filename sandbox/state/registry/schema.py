@@ -113,5 +113,14 @@ MIGRATIONS = (
         checkout BLOB NOT NULL
     ) WITHOUT ROWID;
     """,
+    """
+    CREATE TABLE snapshots (
+        id TEXT PRIMARY KEY,
+        name TEXT UNIQUE,
+        used_at REAL NOT NULL
+    ) WITHOUT ROWID;
+
+    ALTER TABLE sandboxes ADD COLUMN site TEXT;
+    """,
 )
 VERSION = len(MIGRATIONS)

@@ -62,23 +62,27 @@ from fumehood import *
 logging.disable()
 folder = sys.argv[1]
 assert os.statvfs(folder).f_blocks * os.statvfs(folder).f_frsize == 4 << 20
-with SandboxContext(SandboxConfig(state_dir=folder + "/state", runtime="builtin")) as box:
-    before = box.run_command("echo before")
-    running = box.spawn("cat; echo late", stdin=PIPE)
+def fill():
     try:
-        with open(folder + "/filler", "wb", buffering=0) as filler:
+        with open(folder + "/filler", "ab", buffering=0) as filler:
             for _ in range(1024):
                 filler.write(bytes(4096))
     except OSError:
         pass
+with SandboxContext(SandboxConfig(state_dir=folder + "/state", runtime="builtin")) as box:
+    before = box.run_command("echo before")
+    running = box.spawn("cat; echo late", stdin=PIPE)
+    fill()
     running.close_stdin()
     late = running.wait(20)
     try:
-        box.run_command("touch /tmp/ran")
+        for attempt in range(100):  # the registry makes room for a few, by emptying its log
+            fill()
+            box.run_command(f"touch /tmp/ran{attempt}")
     except StateError as error:
         message = str(error)
     os.unlink(folder + "/filler")
-    ran = box.run_command("test -e /tmp/ran").ok
+    ran = box.run_command(f"test -e /tmp/ran{attempt}").ok
     kept = box.process(before.pid).wait().stdout
     print(json.dumps([message, late.exit_code, late.truncated, late.blocked[0].kind, ran, kept]))
 """

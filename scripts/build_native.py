@@ -19,6 +19,7 @@ PROGRAMS = {
     "launcher": [ROOT / "runtimes/builtin/src", BROKER],
     "probe": [ROOT / "runtimes/probe/src"],
 }
+ALSO_IN_GUEST = [BROKER / "copy_up.c", BROKER / "credentials.c"]
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-Wall", "-Wextra"]
 MACHINES = ("x86_64", "aarch64")
 ON_LINUX = sys.platform == "linux"
@@ -45,7 +46,8 @@ def needs_zig() -> bool:
 def build(out: Path, *extra_flags: str) -> None:
     out.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
-    for source in (*sorted(PROGRAMS["guest"][0].glob("*.[ch]")), BROKER / "calls.h"):
+    shared = [*ALSO_IN_GUEST, *sorted(BROKER.glob("*.h"))]
+    for source in (*sorted(PROGRAMS["guest"][0].glob("*.[ch]")), *shared):
         digest.update(source.read_bytes())
     build_id = digest.hexdigest()[:16]
     flags = [*FLAGS, *extra_flags, f'-DBUILD_ID="{build_id}"']
@@ -54,6 +56,7 @@ def build(out: Path, *extra_flags: str) -> None:
             target = out / f"{name}-{machine}"
             partial = f"{target}.{os.getpid()}"  # the old program may be running
             sources = sorted(source for folder in PROGRAMS[name] for source in folder.glob("*.c"))
+            sources += ALSO_IN_GUEST if name == "guest" else []
             if subprocess.run([*_compiler(machine), *flags, "-o", partial, *sources]).returncode:
                 sys.exit(f"cannot compile fumehood's {name} for {machine}; the cause is above")
             os.chmod(partial, 0o755)  # whatever the umask: a sandbox runs it as another user

@@ -32,11 +32,12 @@ _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
 _OWN_CALLS = """
     bind brk capget capset chmod clock_gettime close dup exit exit_group faccessat faccessat2
-    fchdir fchmod fchmodat fchown fchownat fcntl fgetxattr fstat fstatfs getcpu getdents64 ioctl
-    linkat lstat mkdirat mknodat mmap mremap munmap newfstatat open openat openat2 pidfd_getfd
-    pidfd_open poll ppoll pread64 process_vm_readv process_vm_writev read readlinkat recvmsg
-    removexattr renameat2 restart_syscall sched_getaffinity sched_setaffinity setfsgid setfsuid
-    setgroups setxattr statx symlinkat truncate umask unlinkat utimensat write"""
+    fchdir fchmod fchmodat fchown fchownat fcntl fgetxattr flistxattr fremovexattr fsetxattr
+    fstat fstatfs getcpu getdents64 ioctl linkat lstat mkdirat mknodat mmap mremap munmap
+    newfstatat open openat openat2 pidfd_getfd pidfd_open poll ppoll pread64 process_vm_readv
+    process_vm_writev read readlinkat recvmsg removexattr renameat2 restart_syscall
+    sched_getaffinity sched_setaffinity setfsgid setfsuid setgroups setxattr statx symlinkat
+    truncate umask unlinkat utimensat write"""
 _OWN_FILTER = {
     "defaultAction": "SCMP_ACT_ERRNO",
     "defaultErrnoRet": errno.ENOSYS,

@@ -63,10 +63,10 @@ extern size_t tree_count;
 extern int view_root;
 long hand_over(const struct request *request, int fd, int flags, bool is_program);
 void await_holder(void);
+void take_waiting_calls(void);
 void serve(char **args, int root, int mount_table);
 
 /* caller.c */
-void prepare_callers(void);
 long read_memory(const struct request *request, uint64_t address, void *into, size_t size);
 long write_memory(const struct request *request, uint64_t address, void *from, size_t size);
 long read_text(const struct request *request, uint64_t address, char *into, size_t room);

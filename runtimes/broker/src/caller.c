@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "broker.h"
+#include "credentials.h"
 
-enum { CAPABILITY_VERSION_3 = 0x20080522, SET_GROUPS = 1 << 6, SET_USER = 1 << 7, TRACE = 1 << 19 };
-enum { PIDFD_OF_THREAD = O_EXCL, REMEMBERED = 64, MAX_GROUPS = 1024, FIRST_READ = 256 };
+enum { PIDFD_OF_THREAD = O_EXCL, REMEMBERED = 64, FIRST_READ = 256 };
 enum { UMASK_MS = 20 };
 
 /* Each descriptor stops working when its thread ends, so a reused id is noticed. */
@@ -21,15 +21,8 @@ static struct handles {
 } remembered[REMEMBERED];
 
 static char status[16384];
-static uint32_t permitted;
 static mode_t callers_umask;
 static int64_t umask_set_at;
-
-void prepare_callers(void) {
-    uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, sets[2][3] = {0};
-    if (syscall(SYS_capget, header, sets)) _exit(1);
-    permitted = sets[0][1];
-}
 
 static void forget(struct handles *known) {
     if (!known->thread) return;
@@ -59,12 +52,6 @@ static bool read_status(pid_t thread) {
     if (size <= 0) size = pread(handles_of(thread, true)->status, status, sizeof status - 1, 0);
     status[size < 0 ? 0 : size] = '\0';
     return size > 0;
-}
-
-/* The kernel escapes line breaks in a process's name, so a name cannot forge a field. */
-static char *field(const char *label) {
-    char *found = strstr(status, label);
-    return found ? found + strlen(label) : NULL;
 }
 
 static long copy_memory(bool writes, pid_t thread, uint64_t address, void *own, size_t size) {
@@ -98,7 +85,7 @@ static long take_descriptor(const struct handles *known, int fd) {
     if (fd == AT_FDCWD) return result_of(openat(known->folder, "cwd", O_PATH));
     if (known->pidfd >= 0) return result_of(syscall(438 /* pidfd_getfd */, known->pidfd, fd, 0));
     /* An older kernel has no pidfd for a thread, only for its process. */
-    char *leader = read_status(known->thread) ? field("\nTgid:") : NULL;
+    char *leader = read_status(known->thread) ? status_field(status, "\nTgid:") : NULL;
     int pidfd = leader ? syscall(434, atoi(leader), 0) : -1;
     long taken = result_of(syscall(438, pidfd, fd, 0));
     close(pidfd);
@@ -110,36 +97,6 @@ long callers_descriptor(const struct request *request, int fd) {
     long taken = take_descriptor(handles_of(request->thread, false), fd);
     if (taken < 0) taken = take_descriptor(handles_of(request->thread, true), fd);
     return taken == -EPERM || taken == -EACCES ? CONTINUE : taken;
-}
-
-static unsigned long file_system_id(char *ids) {
-    for (int i = 0; i < 3; i++) strtoul(ids, &ids, 10); /* after the real, effective and saved */
-    return strtoul(ids, NULL, 10);
-}
-
-static bool set_effective(uint32_t capabilities) {
-    uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, sets[2][3] = {{capabilities, permitted, 0}};
-    return !syscall(SYS_capset, header, sets);
-}
-
-static bool take_credentials(void) {
-    static gid_t groups[MAX_GROUPS];
-    char *users = field("\nUid:"), *own_groups = field("\nGid:"), *list = field("\nGroups:");
-    char *capabilities = field("\nCapEff:");
-    if (!users || !own_groups || !list || !capabilities || !set_effective(permitted)) return false;
-    size_t count = 0;
-    for (char *end; count < MAX_GROUPS; list = end) {
-        groups[count] = strtoul(list, &end, 10);
-        if (end == list) break;
-        count++;
-    }
-    /* Where groups cannot be set, the caller has the ones that the broker started with. */
-    if (syscall(SYS_setgroups, count, groups) && errno != EPERM) return false;
-    long user = file_system_id(users), group = file_system_id(own_groups);
-    syscall(SYS_setfsgid, group);
-    syscall(SYS_setfsuid, user);
-    if (syscall(SYS_setfsuid, -1) != user || syscall(SYS_setfsgid, -1) != group) return false;
-    return set_effective((strtoull(capabilities, NULL, 16) & permitted) | TRACE);
 }
 
 static int64_t now_ms(void) {
@@ -162,16 +119,16 @@ static bool knows_umask(const struct handles *known) {
 
 /* Takes on the caller's umask if it `creates`, and its ids in a sandbox that can change them. */
 long act_as_caller(const struct request *request, bool creates) {
-    bool has_users = permitted & (SET_USER | SET_GROUPS);
+    bool has_users = permitted_capabilities() & (SET_USER | SET_GROUPS);
     if (!creates && !has_users) return 0;
     struct handles *known = handles_of(request->thread, false);
     if (has_users || !knows_umask(known)) {
-        char *mask = read_status(request->thread) ? field("\nUmask:") : NULL;
+        char *mask = read_status(request->thread) ? status_field(status, "\nUmask:") : NULL;
         if (!mask) return -ESRCH;
         known->mask = strtoul(mask, NULL, 8), known->mask_read_at = now_ms();
     }
     if (known->mask != callers_umask) umask(callers_umask = known->mask);
-    return !has_users || take_credentials() ? 0 : -EPERM;
+    return !has_users || take_credentials(status, TRACE) ? 0 : -EPERM;
 }
 
 mode_t masked(mode_t mode) { return mode & 0777 & ~callers_umask; }

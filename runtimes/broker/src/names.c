@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "broker.h"
+#include "copy_up.h"
 
 enum { NO_REPLACE = 1, EXCHANGE = 2, MAX_SEARCH_DEPTH = 256 };
 
@@ -137,6 +138,16 @@ static long link_places(struct place *from, struct place *to) {
     return result_of(linkat(from->folder, from->leaf, to->folder, to->leaf, 0));
 }
 
+/* The kernel makes a rename on the sandbox's own disk, once the overlay there would allow it. */
+static long rename_on_own_disk(const struct place *from, const struct place *to, unsigned flags) {
+    if (from->view_folder < 0 || from->object >= 0 || to->view_folder < 0 || to->object >= 0)
+        return CONTINUE;
+    struct name source = {from->view_folder, from->leaf}, target = {to->view_folder, to->leaf};
+    if (!(is_folder(from) || is_folder(to)) || !moves_overlay_folder(source, target, flags))
+        return CONTINUE;
+    return prepare_rename(source, target, flags, take_waiting_calls) ?: CONTINUE;
+}
+
 long handle_move(const struct request *request, struct place *from, struct place *to) {
     static char path[PATH_MAX];
     bool is_link = request->call->action == DO_LINK, has_folders = request->call->folder != NONE;
@@ -146,12 +157,12 @@ long handle_move(const struct request *request, struct place *from, struct place
                       ?: locate_first(request, from, how)
                       ?: read_text(request, request->rest[has_folders], path, sizeof path)
                       ?: locate(request, to, has_folders ? (int)request->rest[0] : AT_FDCWD, path, 0);
-    if (result || !is_changeable(to)) return result ?: CONTINUE;
+    if (result) return result;
+    unsigned flags = request->call->number == SYS_renameat2 ? request->arguments[4] : 0;
+    if (!is_changeable(to)) return is_link ? CONTINUE : rename_on_own_disk(from, to, flags);
     bool is_handed_out = is_link && !from->tree && from->object >= 0;
     if (from->tree != to->tree && !is_handed_out) return from->exists ? -EXDEV : -ENOENT;
-    if (is_link) return link_places(from, to);
-    unsigned flags = request->call->number == SYS_renameat2 ? request->arguments[4] : 0;
-    return rename_places(from, to, flags);
+    return is_link ? link_places(from, to) : rename_places(from, to, flags);
 }
 
 /* A Unix socket's file is made by bind. */

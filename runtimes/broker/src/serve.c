@@ -3,26 +3,11 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "broker.h"
+#include "notifications.h"
 
-/* The kernel's structures and numbers, defined here because older headers lack some. */
-struct notification {
-    uint64_t id;
-    uint32_t thread, flags;
-    int32_t number;
-    uint32_t architecture;
-    uint64_t instruction, arguments[6];
-};
-struct response { uint64_t id; int64_t value; int32_t error; uint32_t flags; };
-struct addition { uint64_t id; uint32_t flags, source, wanted, descriptor_flags; };
-#define RECEIVE _IOWR('!', 0, struct notification)
-#define RESPOND _IOWR('!', 1, struct response)
-#define ADD_DESCRIPTOR _IOW('!', 3, struct addition)
-#define SET_FLAGS _IOW('!', 4, uint64_t)
-enum { RESPONSE_CONTINUES = 1, ADD_AND_RESPOND = 2, WAKE_ON_SAME_CPU = 1 };
 enum { MOST_TAKEN = 256, ALONE_AFTER = 16 };
 
 struct tree *trees;
@@ -124,6 +109,12 @@ void await_holder(void) {
     }
 }
 
+/* The same, during long work of the broker's own. */
+void take_waiting_calls(void) {
+    struct pollfd watched = {listener, POLLIN, 0};
+    while (taken_count < MOST_TAKEN && poll(&watched, 1, 0) > 0 && watched.revents == POLLIN) take_call();
+}
+
 static void serve_next(void) {
     struct notification stopped = taken[first_taken];
     first_taken = (first_taken + 1) % MOST_TAKEN, taken_count--;
@@ -146,7 +137,6 @@ void serve(char **args, int root, int mount_table) {
         if (!(trees = realloc(trees, ++tree_count * sizeof *trees))) _exit(1);
         trees[tree_count - 1] = (struct tree){word[0], word[1], strlen(word[0]), *word[2] == '1'};
     }
-    prepare_callers();
     sched_getaffinity(0, sizeof own_cpus, &own_cpus);
     listener = connect_to_holder();
     control(SET_FLAGS, (void *)WAKE_ON_SAME_CPU); /* only faster; older kernels lack it */

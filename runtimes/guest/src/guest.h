@@ -95,8 +95,13 @@ struct process {
     bool placed, is_dying;
 };
 
-/* brokered.c */
+/* listeners.c */
 void submit_to_broker(char **also);
+int listen_for_renames(void);
+
+/* renames.c */
+void watch_renames(void);
+void note_copier(pid_t pid, int status);
 
 /* main.c */
 extern uint32_t abilities;
@@ -129,6 +134,7 @@ void begin_step(struct job *job);
 
 /* reaper.c */
 void raise_descriptor_limit(void);
+void close_from(int first, int last);
 void limit_commands(uint32_t processes);
 _Noreturn void become_reaper(struct order *order, char *text, int *fds, int orders);
 

@@ -99,6 +99,7 @@ void settle(struct job *job) {
 }
 
 static void note_child(pid_t pid, int status, const struct rusage *used) {
+    note_copier(pid, status);
     for (uint32_t i = 0; i < channel_count; i++) {
         struct job *job = jobs[i];
         if (!job) continue;

@@ -90,7 +90,8 @@ void require_pid_1(void) {
 
 int main(int argc, char **argv) {
     bool is_brokered = argc > 1 && !strcmp(argv[1], "brokered");
-    if (argc > 1 && !is_brokered) take_pod_role(argc, argv);
+    bool sees_renames = argc > 1 && !strcmp(argv[1], "renames");
+    if (argc > 1 && !is_brokered && !sees_renames) take_pod_role(argc, argv);
     require_pid_1();
     prepare_spawning();
     open_memory_events();
@@ -104,6 +105,7 @@ int main(int argc, char **argv) {
     fcntl(1, F_SETFL, O_NONBLOCK); /* so that a host that does not read cannot stop our timers */
     watch(&signals, EPOLLIN);
     watch(&host, EPOLLIN);
+    if (sees_renames) watch_renames();
 
     for (;;) {
         int64_t wake_at = run_timers(true);

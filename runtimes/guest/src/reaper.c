@@ -32,7 +32,7 @@ void limit_commands(uint32_t limit) {
     process_limit = (struct rlimit){limit, limit};
 }
 
-static void close_from(int first, int last) {
+void close_from(int first, int last) {
     if (first > last || !syscall(436 /* close_range */, first, last, 0)) return;
     char status[4096];
     const char *size = NULL;

@@ -12,6 +12,7 @@ from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.wire import Event, Request
 
 SOURCE = Path(__file__).parents[3] / "runtimes/guest/src"
+FROM_BROKER = ("copy_up.c", "credentials.c")
 STREAMS = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "40"))
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
 # The guest runs what it is told to, so it gets a throw-away container.
@@ -32,7 +33,8 @@ def build(folder, source):
     if not shutil.which("bwrap"):
         pytest.skip("bubblewrap is not installed")
     define = ["-D_GNU_SOURCE", '-DBUILD_ID="0000000000000000"']
-    subprocess.run(["cc", *SANITIZERS, *define, "-o", folder / "guest", *source], check=True)
+    files = [*source, *(SOURCE / "../../broker/src" / name for name in FROM_BROKER)]
+    subprocess.run(["cc", *SANITIZERS, *define, "-o", folder / "guest", *files], check=True)
     return folder / "guest"
 
 

@@ -1,4 +1,4 @@
-/* Puts the guest, and so every command, under the write broker. */
+/* Puts the guest, and so every command, under a seccomp listener: the write broker's, or its own. */
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "../../broker/src/calls.h"
+#include "../../broker/src/copy_up.h"
 #include "descriptors.h"
 #include "guest.h"
 
@@ -37,6 +38,26 @@ static void add_call(const struct call *call, bool with_reads) {
     add(RETURN, NOTIFY, 0, 0);
 }
 
+static int install_filter(void) {
+    add(RETURN, ALLOW, 0, 0);
+    struct { unsigned short length; struct instruction *code; } program = {length, code};
+    return syscall(SYS_seccomp, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, &program);
+}
+
+/* Other calls pass on their number alone, so the kernel remembers that and skips the filter. */
+int listen_for_renames(void) {
+    add(LOAD, NUMBER_AT, 0, 0);
+    for (const struct call *call = CALLS; call < CALLS + CALL_COUNT; call++) {
+        if (call->action != DO_RENAME) continue;
+        add(IF_EQUAL, call->number, 0, 4);
+        add(LOAD, ARGUMENTS_AT + 8 * 5, 0, 0);
+        add(IF_EQUAL, OWN_RENAME, 0, 1);
+        add(RETURN, ALLOW, 0, 0);
+        add(RETURN, NOTIFY, 0, 0);
+    }
+    return install_filter();
+}
+
 /* Sends the listener as the stream's first byte, and keeps no copy: were the broker to die, calls
  * must fail and not wait. With no descriptor, the byte says that the kernel gave none.
  * `also` may name "reads" and "execs", which otherwise pass the broker by. */
@@ -49,9 +70,7 @@ void submit_to_broker(char **also) {
     add(LOAD, NUMBER_AT, 0, 0);
     for (const struct call *call = CALLS; call < CALLS + CALL_COUNT; call++)
         if (with_execs || call->action != DO_EXEC) add_call(call, with_reads);
-    add(RETURN, ALLOW, 0, 0);
-    struct { unsigned short length; struct instruction *code; } program = {length, code};
-    int listener = syscall(SYS_seccomp, FILTER_MODE, NEW_LISTENER | WAIT_KILLABLE, &program);
+    int listener = install_filter();
     struct iovec byte = {"L", 1};
     if (listener < 0 && write(1, "-", 1) == 1) die("no seccomp listener");
     if (!send_descriptors(1, &byte, 1, &listener, 1)) die("sending the listener");

@@ -1,0 +1,14 @@
+/* Acting on files with another process's rights. The broker and the guest both do. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { SET_GROUPS = 1 << 6, SET_USER = 1 << 7, TRACE = 1 << 19 }; /* capabilities */
+
+uint32_t permitted_capabilities(void);
+
+/* `status` is the text of /proc/PID/status. Gives what follows `label` there, or NULL. */
+char *status_field(char *status, const char *label);
+
+/* Takes on that process's file system ids, groups and capabilities, and keeps `extra` ones. */
+bool take_credentials(char *status, uint32_t extra);

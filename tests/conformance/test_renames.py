@@ -1,0 +1,112 @@
+"""A folder of an overlay's lower layer is renamed like any other."""
+
+import os
+
+import pytest
+
+from support.projects import RESTRICTED, on_main_targets, person, run
+
+pytestmark = [on_main_targets, pytest.mark.not_on("docker", reason="the engine mounts the root")]
+on_linux_kernel = pytest.mark.not_on("runsc", reason="gVisor has no seccomp listener")
+
+_PRELUDE = """
+import ctypes, errno, os, stat
+libc = ctypes.CDLL(None, use_errno=True)
+def rename(old, new, flags=0, folder=-100):
+    failed = libc.renameat2(folder, old.encode(), folder, new.encode(), flags)
+    return errno.errorcode[ctypes.get_errno()] if failed else "ok"
+def facts(top):
+    found, first_names = [], {}
+    for folder, folders, files in sorted(os.walk(top)):
+        for path in sorted(os.path.join(folder, name) for name in [".", *files]):
+            s, name = os.lstat(path), os.path.relpath(path, top)
+            is_file = stat.S_ISREG(s.st_mode)
+            found.append((
+                name, s.st_mode, s.st_uid, s.st_gid, s.st_mtime_ns,
+                is_file and (open(path).read(), s.st_nlink),
+                is_file and first_names.setdefault((s.st_dev, s.st_ino), name),
+                [(key, os.getxattr(path, key)) for key in os.listxattr(path, follow_symlinks=False)],
+            ))
+    return found
+"""
+
+
+@pytest.fixture(params=["guest", "broker"])
+def open_overlay(request, open_box, work, tmp_path):
+    """A writable host folder brings the broker, which then gets the renames."""
+    (tmp_path / "shared").mkdir()
+    write = [str(tmp_path / "shared")] if request.param == "broker" else []
+
+    def open_one(**policy):
+        return open_box(RESTRICTED | {"filesystem": {"write": write}} | policy, workspace=work)
+
+    return open_one
+
+
+def python(box, code):
+    result = box.run_command(["python3", "-c", _PRELUDE + code])
+    assert result.exit_code == 0, result.stderr
+    return result.stdout.split()
+
+
+@pytest.mark.differs("runsc", reason="gVisor has no seccomp listener")
+def test_a_renamed_folder_is_what_it_was(open_overlay, work):
+    person(
+        work,
+        "put a/f 1; put a/gone 2; put a/b/c/g 3; put a/locked/in/h 4; mkdir a/empty; ln -s f a/link;"
+        "ln a/f a/b/same; chmod 750 a/b; chmod 555 a/locked/in a/locked; touch -d 2001-01-01 a/b",
+    )
+    for name in ("a", "a/b", "a/f"):
+        os.setxattr(work / name, "user.note", name.encode())
+    code = """
+os.remove("a/gone"); os.mkdir("a/new"); os.mkfifo("a/new/pipe")
+before = facts("a")
+os.umask(0o777)
+os.rename("a", "z")
+assert facts("z") == before, (facts("z"), before)
+print(len(before), *os.listdir("."))
+"""
+    assert python(open_overlay(), code) == ["13", "z"]
+    person(work, "test -f a/gone; chmod -R u+w a")
+
+
+@on_linux_kernel
+def test_flags_and_errors_are_the_kernels(open_overlay, work):
+    names = "plain full taken left right slash/deep at/x away loop"
+    person(work, f"for name in {names}; do put $name/f $name; done; put file x; mkdir empty")
+    code = """
+print(rename("plain", "taken", 1), rename("plain", "full"), rename("plain", "file"))
+print(rename("missing", "x"), rename("away", "/dev/shm/away"), rename("loop", "loop/in"))
+print(rename("plain", "empty"), rename("left", "right", 2), rename("file", "taken", 2))
+print(rename(os.path.abspath("slash/deep") + "//", "deep/", 1))
+print(rename("x", "y", folder=os.open("at", os.O_PATH)))
+print(*(open(f"{name}/f").read() for name in "empty left right file deep at/y away".split()))
+assert not [name for name in os.listdir(".") if name.startswith(".")]
+"""
+    assert python(open_overlay(), code) == [
+        *("EEXIST", "ENOTEMPTY", "ENOTDIR", "ENOENT", "EXDEV", "EINVAL", *["ok"] * 5),
+        *("plain", "right", "left", "taken", "slash/deep", "at/x", "away"),
+    ]
+
+
+@on_linux_kernel
+def test_many_at_once_and_git_mv(open_overlay, work):
+    person(work, "for n in $(seq 12); do put d$n/e/f $n; done; put src/a 1; git init -q; git add .")
+    box = open_overlay()
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+print(*set(ThreadPoolExecutor(12).map(lambda n: rename(f"d{n}", f"m{n}"), range(1, 13))))
+print(sum(int(open(f"m{n}/e/f").read()) for n in range(1, 13)))
+"""
+    assert python(box, code) == ["ok", "78"]
+    run(box, "git mv src lib && test -f lib/a && test ! -e src")
+
+
+@on_linux_kernel
+def test_a_full_disk_loses_nothing(open_overlay, work):
+    person(work, "put a/b/small 1; for n in 1 2 3; do yes | head -c 3000000 >a/big$n; done")
+    code = """
+before = facts("a")
+print(rename("a", "z"), facts("a") == before, *os.listdir("."))
+"""
+    assert python(open_overlay(limits={"scratch": "8MiB"}), code) == ["ENOSPC", "True", "a"]

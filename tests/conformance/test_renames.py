@@ -25,7 +25,7 @@ def facts(top):
                 name, s.st_mode, s.st_uid, s.st_gid, s.st_mtime_ns,
                 is_file and (open(path).read(), s.st_nlink),
                 is_file and first_names.setdefault((s.st_dev, s.st_ino), name),
-                [(key, os.getxattr(path, key)) for key in os.listxattr(path, follow_symlinks=False)],
+                [(k, os.getxattr(path, k)) for k in os.listxattr(path, follow_symlinks=False)],
             ))
     return found
 """
@@ -53,8 +53,9 @@ def python(box, code):
 def test_a_renamed_folder_is_what_it_was(open_overlay, work):
     person(
         work,
-        "put a/f 1; put a/gone 2; put a/b/c/g 3; put a/locked/in/h 4; mkdir a/empty; ln -s f a/link;"
-        "ln a/f a/b/same; chmod 750 a/b; chmod 555 a/locked/in a/locked; touch -d 2001-01-01 a/b",
+        "put a/f 1; put a/gone 2; put a/b/c/g 3; put a/locked/in/h 4; mkdir a/empty;"
+        "ln -s f a/link; ln a/f a/b/same;"
+        "chmod 750 a/b; chmod 555 a/locked/in a/locked; touch -d 2001-01-01 a/b",
     )
     for name in ("a", "a/b", "a/f"):
         os.setxattr(work / name, "user.note", name.encode())

@@ -11,7 +11,7 @@ import pytest
 
 from fumehood import SandboxClosedError
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.linux import launcher
+from fumehood.runtimes import launcher
 from fumehood.runtimes.linux.tree import Tree
 
 SUITES = "test.test_os test.test_shutil test.test_tarfile"

@@ -10,8 +10,8 @@ import pytest
 
 from fumehood import SandboxClosedError
 from fumehood.policies.protected import is_protected
+from fumehood.runtimes import launcher
 from fumehood.runtimes.linux import broker as process
-from fumehood.runtimes.linux import launcher
 
 RUNTIMES = Path(__file__).parents[3] / "runtimes"
 SEEDS = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "40")) // 10

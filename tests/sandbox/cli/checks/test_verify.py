@@ -12,8 +12,8 @@ from fumehood.base.settings.prepare import prepare
 from fumehood.cli.checks.verify import PROBES, verify
 from fumehood.policies.report import CONTROLS
 from fumehood.policies.spec import Bind, Sharing
-from fumehood.runtimes import select
-from fumehood.runtimes.linux import identity, launcher
+from fumehood.runtimes import launcher, select
+from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.tree import Tree
 from support import images
 from support.targets import needs_mounts

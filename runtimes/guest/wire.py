@@ -101,6 +101,7 @@ class SpawnFlag(IntEnum):
     WITH_STDIN = 1
     WITH_TERMINAL = 2
     FILE_OPERATION = 4
+    HOLDS_OTHERS = 32
 
 
 class TerminalFact(IntFlag):

@@ -9,17 +9,19 @@
 #include <unistd.h>
 
 #include "guest.h"
+#include "volumes.h"
 
 static char chunk[MAX_OUTPUT];
 
 _Noreturn void give_up(const char *path) {
     dprintf(2, "%d %s", errno, path);
     remove_temporary();
+    restore_modes();
     _exit(1);
 }
 
 void put(const void *data, size_t size) {
-    if (fwrite(data, 1, size, stdout) != size) _exit(1);
+    if (fwrite(data, 1, size, stdout) != size) give_up("the host's stream");
 }
 
 static size_t next_size(uint64_t left) { return left < sizeof chunk ? left : sizeof chunk; }
@@ -106,6 +108,11 @@ _Noreturn void run_file_operation(const char *folder, char **argv) {
     else if (!strcmp(verb, "pick")) send_named(path);
     else if (!strcmp(verb, "unpack")) receive_tree(path);
     else if (!strcmp(verb, "update")) update_tree(path);
+    else if (!strcmp(verb, "save")) save_volume(path, SAVE);
+    else if (!strcmp(verb, "stamp")) save_volume(path, LIST);
+    else if (!strcmp(verb, "measure")) save_volume(path, MEASURE_ONLY);
+    else if (!strcmp(verb, "fill")) fill_volume(path);
+    else if (!strcmp(verb, "hold")) getchar(); /* PID 1 holds the others until this job ends */
     else if (!strcmp(verb, "mkdir")) make_parents(path), make_folder(path, 0777);
     else if (!strcmp(verb, "remove") && first) remove_tree(path);
     else if (!strcmp(verb, "remove")) remove(path) ? give_up(path) : (void)0;

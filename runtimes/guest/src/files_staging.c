@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "files.h"
+#include "volumes.h"
 
 #define MAX_LINKS 40 /* as in the kernel */
 
@@ -28,6 +29,7 @@ void remove_temporary(void) {
 
 static void on_cancel(int signal) {
     remove_temporary();
+    restore_modes();
     _exit(128 + signal);
 }
 

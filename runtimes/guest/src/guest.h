@@ -37,6 +37,7 @@ struct record {
     _Atomic int wait_status, start_errno;
     _Atomic bool exited, emptied; /* the first process has ended; so have all the others */
     _Atomic uint64_t cpu_us, peak_memory, page_faults; /* of the processes that were reaped */
+    _Atomic bool must_wait;                            /* to start, until a hold is over */
     _Atomic int64_t exited_us;                         /* when the first process ended */
 };
 
@@ -61,7 +62,7 @@ struct job {
     struct inlet input, control;
     int terminal, script; /* the terminal's slave side; a shell's next command */
     int64_t credit;
-    bool stopping, stopped_early, reported;
+    bool stopping, stopped_early, reported, holds_others;
     int64_t started_us, kill_at;
     int64_t timeout_at; /* a command's deadline, or that of a shell's step */
     uint32_t timeout_grace_ms;
@@ -160,6 +161,10 @@ void await_first_process(const struct job *job);
 struct usage measure_job(const struct job *job);
 void sample_soon(void);
 int64_t run_timers(bool may_send);
+
+/* hold.c */
+void join_hold(struct job *job, bool holds_others);
+void leave_hold(const struct job *job);
 
 /* timeouts.c */
 void set_deadline(struct job *job, int signal, const struct deadline *deadline);

@@ -92,6 +92,7 @@ void settle(struct job *job) {
     }
     if (!empty) return;
     close_pipes(job);
+    leave_hold(job);
     jobs[job->channel] = NULL;
     while (channel_count && !jobs[channel_count - 1]) channel_count--;
     free(job);
@@ -155,6 +156,7 @@ static void signal_members(const struct job *job, int signal, enum target target
 }
 
 void signal_job(struct job *job, int signal, enum target target) {
+    job->record->must_wait = false;
     await_first_process(job);
     pid_t first = job->record->exited ? 0 : job->record->first_pid;
     pid_t group = target == FOREGROUND ? foreground_group(job) : 0;

@@ -107,6 +107,7 @@ static pid_t start_file_operation(const struct order *order, char **strings) {
 
 static pid_t start(const struct order *order, char *text) {
     const struct spawn *request = &order->request;
+    while (order->record->must_wait) usleep(2000);
     errno = EINVAL;
     char **strings = split_strings(request, text, order->text_size);
     pid_t first = -1;

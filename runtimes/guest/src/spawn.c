@@ -125,6 +125,7 @@ static pid_t find_reaper(struct order *order, char *text, int *fds, bool is_alon
 void spawn_job(uint32_t channel, const struct spawn *request, char *text, size_t size) {
     bool is_alone = !channel_count;
     struct job *job = new_job(channel);
+    join_hold(job, request->flags & HOLDS_OTHERS);
     job->tag = job->step_tag = --next_tag;
     struct order order = {*request, channel, job->record, job->tag, size};
     int fds[CHILD_FDS];

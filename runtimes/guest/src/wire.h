@@ -43,7 +43,7 @@ struct ready { /* followed by the shell's path */
     uint32_t abilities;
 };
 
-enum { WITH_STDIN = 1, WITH_TERMINAL = 2, FILE_OPERATION = 4 };
+enum { WITH_STDIN = 1, WITH_TERMINAL = 2, FILE_OPERATION = 4, HOLDS_OTHERS = 32 };
 struct spawn { /* followed by the folder, arguments and variables, each ending in NUL */
     uint16_t flags;
     uint16_t shell_fd; /* not 0 for a persistent shell: the first of its four descriptors */

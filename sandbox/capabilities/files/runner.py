@@ -87,6 +87,8 @@ class FileJobs(FileOperations):
         """`on_end` is awaited before the last step is answered."""
         argv = [verb.encode(), path.encode(errors="surrogateescape"), *(b"%d" % n for n in numbers)]
         flags = wire.SpawnFlag.FILE_OPERATION | wire.SpawnFlag.WITH_STDIN
+        if verb in ("hold", "save"):
+            flags |= wire.SpawnFlag.HOLDS_OTHERS
         spawn = wire.spawn_body(os.fsencode(self._cwd), argv, [], flags)
         number = next(self._numbers)
         job = self._jobs[number] = _Job(self._guest, spawn, verb, path, on_end)

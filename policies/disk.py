@@ -42,6 +42,15 @@ class DiskState(NamedTuple):
     def layers(self) -> set[str]:
         return {*self.applied, *(layer for each in self.volumes.values() for layer in each.stack)}
 
+    def without_workspace(self) -> "DiskState":
+        volumes = {path: each for path, each in self.volumes.items() if path != self.workspace}
+        return DiskState(self.image, volumes)
+
+    def with_workspace_of(self, other: "DiskState") -> "DiskState":
+        assert other.workspace
+        volumes = {**self.volumes, other.workspace: other.volumes[other.workspace]}
+        return other._replace(image=self.image, volumes=volumes)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "image": self.image and self.image._asdict(),

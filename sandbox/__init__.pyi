@@ -42,6 +42,8 @@ from fumehood.api.registry import ProcessRegistry as ProcessRegistry
 from fumehood.api.registry import ProcessVisibilityScope as ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell as AsyncShell
 from fumehood.api.shell import Pattern as Pattern
+from fumehood.api.snapshots import AsyncSnapshot as AsyncSnapshot
+from fumehood.api.snapshots import Snapshot as Snapshot
 from fumehood.api.sync_changes import Changes as Changes
 from fumehood.api.sync_changes import HeldChanges as HeldChanges
 from fumehood.api.sync_context import SandboxContext as SandboxContext

@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 class Source(Protocol):
     """Where a client gets its sandboxes: it starts them, or is connected to a detached one."""
 
+    @property
+    def settings(self) -> Settings | None:
+        """Those that it starts sandboxes with. None if it starts none."""
+
     async def shared(self) -> Holder: ...
 
     async def for_command(self) -> Holder: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 from fumehood.api import arguments
 from fumehood.api.approval import OnAsk
@@ -16,6 +16,7 @@ from fumehood.api.output import Delivery, OnOutput
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
 from fumehood.api.shell import AsyncShell
+from fumehood.api.snapshots import AsyncSnapshot, Snapshot, fork_settings, key_of, take
 from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import CommandError, ProcessInfo, Result, Stats
@@ -253,6 +254,99 @@ class AsyncSandboxContext:
 
         return await collect(self.client)
 
+    async def snapshot(
+        self, name: str | None = None, workspace: bool = True, *, replace: bool = False
+    ) -> AsyncSnapshot:
+        """Save the sandbox's files as they are now. What runs is paused meanwhile, and goes on.
+
+        Args:
+            name: Up to 63 letters, digits, `_`, `.` and `-`. A snapshot with a name is kept until
+                it is removed, and one without expires under `keep_for` and `keep_size`.
+            workspace: Whether to include the workspace. A read-write one is the host's, and must
+                be left out.
+            replace: Whether to take the name from a snapshot that has it, which then has none.
+
+        Returns:
+            The snapshot, to restore or to start other sandboxes from.
+
+        Raises:
+            UsageError: The name is invalid or taken, the workspace is read-write, or the config
+                has `fresh_per_command`.
+            StateError: The files cannot be stored, as on a full disk.
+        """
+        self._require_one_container("snapshot")
+        return await take(self.client, name, workspace, replace)
+
+    async def restore(self, snapshot: Snapshot | AsyncSnapshot | str) -> AsyncSnapshot:
+        """Put a snapshot's files back, in place of the present ones.
+
+        Commands and shells that run end with the reason `restored`. The context, its records and
+        its forwarded ports stay. If the restore fails, nothing has changed.
+
+        Args:
+            snapshot: A snapshot, or its name or id. It may be another sandbox's.
+
+        Returns:
+            That snapshot.
+
+        Raises:
+            UsageError: There is no such snapshot, or it has another image than this sandbox, or
+                the config has `fresh_per_command`.
+            StartError: No container could start from it.
+        """
+        self._require_one_container("restore")
+        key, holder = key_of(snapshot), await self.client.holder()
+        return AsyncSnapshot(self.client.store, await holder.restore(snapshot=key))
+
+    async def fork(
+        self, name: str | None = None, workspace: bool = True, *, idle_timeout: float | None = 3600
+    ) -> "AsyncSandboxContext":
+        """Start another sandbox, with this one's settings and its files as they are now.
+
+        No process is copied, and neither sandbox sees what the other writes later.
+
+        Args:
+            name: With a name the fork is detached, as from `create`. Without one it belongs to
+                this program, and ends when it is closed.
+            workspace: Whether the fork gets the workspace. A read-write one is the host's, and
+                must be left out.
+            idle_timeout: For a detached fork, as in `create`.
+
+        Returns:
+            A new context, which has started.
+
+        Raises:
+            UsageError: The name is invalid or taken, the workspace is read-write, or the config
+                has `fresh_per_command`.
+            StartError: The fork could not start.
+        """
+        self._require_one_container("fork")
+        idle_seconds, on_ask = arguments.seconds(idle_timeout), self.client.on_ask
+        taken = await take(self.client, None, workspace, for_fork=True)
+        own = self.client.source().settings or resolved_settings(self.config, None)
+        settings = fork_settings(own, taken, workspace)
+        forked = context_with(settings, on_ask)
+        try:
+            if name is None:
+                await forked.start()
+                return forked
+            # Imported late, so that a client of a detached sandbox does not load asyncio.
+            from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415
+
+            await start_keeper(name, settings, idle_seconds)
+        except BaseException:
+            await forked.close()
+            await taken.remove()
+            raise
+        return await self.connect(name, state_dir=settings.state_dir, on_ask=on_ask)
+
+    def _require_one_container(self, call: str) -> None:
+        if not self._connection and (self._settings or self.config).fresh_per_command:
+            raise UsageError(
+                "with fresh_per_command each command's container, and its files, end with the "
+                f"command. Turn that off to use {call}()."
+            )
+
     async def held(self) -> "AsyncHeldChanges":
         """Find the files that the host would run unasked, and that commands wrote.
 
@@ -461,6 +555,13 @@ class AsyncSandboxContext:
         if process.info.kind != "shell":
             raise UsageError(f"process {key} is not a shell; get it with process()")
         return AsyncShell(process, self.client.on_ask)
+
+
+def context_with(
+    settings: "SandboxConfig | Settings", on_ask: OnAsk | None = None
+) -> AsyncSandboxContext:
+    """A context from settings that are checked already."""
+    return AsyncSandboxContext(cast("SandboxConfig", settings), on_ask=on_ask)
 
 
 def _scope_of(

@@ -15,6 +15,8 @@ from fumehood.state.registry.identity import is_dead, live_pid, state_of
 
 
 class Connection:
+    settings = None  # its keeper has them
+
     def __init__(self, store: StateFolder, name: str) -> None:
         self.record = record = find(store, name)
         if is_dead(record.holder):

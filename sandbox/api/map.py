@@ -10,6 +10,7 @@ from fumehood.api.arguments import CommandLine, Environment, Folder
 from fumehood.api.blocking import blocking_maker
 from fumehood.api.client import Client, checked_config
 from fumehood.api.registry import ProcessRegistry
+from fumehood.api.snapshots import with_snapshot_pinned
 from fumehood.base.descriptors import reports_shortage
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.results import Result
@@ -87,9 +88,10 @@ async def amap_commands(
             await pending
 
     def open_box() -> Client:
-        return Client.starting(shared_config, runtime, ProcessRegistry())
+        return Client.starting(settings, runtime, ProcessRegistry())
 
-    return await Pool(range(len(checked)), run, open_box, count).run(report_result, progress)
+    with with_snapshot_pinned(shared_config) as settings:
+        return await Pool(range(len(checked)), run, open_box, count).run(report_result, progress)
 
 
 map_commands = blocking_maker(lambda results: results, amap_commands)

@@ -7,6 +7,7 @@ from fumehood.api.blocking import Blocking, blocking, blocking_as, blocking_make
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.map import map_commands
 from fumehood.api.registry import ProcessRegistry, ProcessVisibilityScope
+from fumehood.api.snapshots import Snapshot
 from fumehood.api.sync_files import Files
 from fumehood.api.sync_process import Process
 from fumehood.api.sync_shell import Shell
@@ -117,6 +118,9 @@ class SandboxContext(Blocking[AsyncSandboxContext]):
     forward = blocking(AsyncSandboxContext.forward)
     changes = blocking_as(_changes, AsyncSandboxContext.changes)
     held = blocking_as(_held_changes, AsyncSandboxContext.held)
+    snapshot = blocking_as(Snapshot, AsyncSandboxContext.snapshot)
+    restore = blocking_as(Snapshot, AsyncSandboxContext.restore)
+    fork = blocking_as(blocking_context, AsyncSandboxContext.fork)
     stats = blocking(AsyncSandboxContext.stats)
     run_command = blocking(AsyncSandboxContext.run_command)
     spawn = blocking_as(Process, AsyncSandboxContext.spawn)

@@ -14,6 +14,7 @@ Reason = Literal[
     "timeout",
     "out_of_memory",
     "cancelled",
+    "restored",
     "denied",
     "sandbox_lost",
     "waiting_for_input",
@@ -29,6 +30,7 @@ _FIXED_EXIT_CODES: dict[str, int | None] = {
     "timeout": 124,
     "denied": 126,
     "cancelled": 130,
+    "restored": 130,
     "out_of_memory": 137,
     "sandbox_lost": None,
     "waiting_for_input": None,
@@ -110,7 +112,7 @@ class Ending:
     @property
     def status(self) -> Status:
         """`completed` for an exit with 0, else `cancelled` or `failed`."""
-        if self.reason == "cancelled":
+        if self.reason in ("cancelled", "restored"):
             return "cancelled"
         return "completed" if self.reason == "exited" and self.code == 0 else "failed"
 
@@ -184,9 +186,10 @@ class Result:
         pid: The command's number in the registry.
         ok: Whether it exited by itself with 0.
         reason: Why it ended: `exited`, `signaled`, `timeout`, `out_of_memory`, `cancelled`,
-            `denied` or `sandbox_lost`. This comes from what happened, not from the exit code.
+            `restored`, `denied` or `sandbox_lost`. This comes from what happened, not from the
+            exit code.
         exit_code: Its own code; 128 plus the signal; or 124 for a timeout, 126 if denied, 130 if
-            cancelled and 137 for memory. None if the sandbox was lost.
+            cancelled or restored, and 137 for memory. None if the sandbox was lost.
         signal: The number of the signal that ended it, if one did.
         timed_out: Whether the reason is `timeout`.
         cause: How the sandbox was lost, where that is known.

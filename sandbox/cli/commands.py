@@ -22,6 +22,11 @@ COMMANDS = {
     "apply": ("transfer:apply", "Write a sandbox's changes to the host's workspace."),
     "held": ("held:held", "Review the files that the host would run and that commands wrote."),
     "rm": ("sandboxes:rm", "End detached sandboxes."),
+    "snapshot create": ("snapshots:create", "Save a sandbox's files."),
+    "snapshot ls": ("snapshots:ls", "List the snapshots."),
+    "snapshot rm": ("snapshots:rm", "Remove snapshots, by name or id."),
+    "restore": ("snapshots:restore", "Put a snapshot's files back in a sandbox."),
+    "fork": ("snapshots:fork", "Start a detached sandbox with another's present files."),
     "ps": ("processes:ps", "List running processes."),
     "logs": ("processes:logs", "Print a process's stdout and stderr."),
     "wait": ("processes:wait", "Wait for a process to end, and exit with its code."),
@@ -45,6 +50,7 @@ COMMANDS = {
 }
 GROUPS = {
     "policy": "Read, check, audit and verify policies.",
+    "snapshot": "Save, list and remove snapshots of sandboxes' files.",
     "image": "Fetch, list and remove images.",
     "serve": "Offer the tools to an agent host, over stdio.",
 }

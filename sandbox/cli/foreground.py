@@ -32,6 +32,7 @@ _ENDINGS = {
     "out_of_memory": "the command ran out of memory. Allow more with --memory.",
     "signaled": "the command was ended by {signal}",
     "cancelled": "the command was cancelled",
+    "restored": "the command was ended, because the sandbox was restored to a snapshot",
     "denied": "the command was denied",
     "sandbox_lost": "the sandbox was lost while the command ran: {cause}",
 }

@@ -21,6 +21,7 @@ _EVENTS = (
     *("sandbox_started", "sandbox_ended", "command_started", "shell_started", "ended"),
     *("shell_command", "shell_command_ended", "input", "signalled", "file", "denied", "approved"),
     *("connection", "forward", "changes_applied", "held_discarded"),
+    *("snapshot", "forked", "restored", "snapshot_removed"),
     *("background_killed", "checkpoint", "entries_lost"),
 )
 

@@ -16,6 +16,7 @@ from fumehood.cli.printing import STDERR, say
 from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.policies.units import parse_duration
 from fumehood.runtimes.host.homes import all_homes
+from fumehood.state import snapshots
 from fumehood.state.folder import default_store
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _OPTIONS = (
     click.option(
         "--image", metavar="IMAGE", help="The root, instead of the host's system folders."
     ),
+    click.option("--snapshot", metavar="SNAPSHOT", help="Start with this snapshot's files."),
     click.option(
         "--workspace",
         metavar="DIR",
@@ -68,6 +70,7 @@ class SandboxOptions:
     policy: str | None
     runtime: str | None
     image: str | None
+    snapshot: str | None
     workspace: str | None
     no_workspace: bool
     overlay: bool
@@ -98,13 +101,15 @@ class SandboxOptions:
         self._check_forwards()
         arguments = {**self._config_arguments(), **fixed, "overrides": repr(self._overrides())}
         settings = cached_settings(default_store().path, arguments, check, __file__)
-        return settings._replace(workspace=self._workspace(settings.workspace))
+        return settings._replace(
+            workspace=self._workspace(settings.workspace, settings.snapshot_key)
+        )
 
     def resolve(self, **settings: Any) -> "tuple[SandboxConfig, Policy]":
         """The configuration and its effective policy. `settings` go to SandboxConfig too."""
         self._check_forwards()
         config = self._checked(**settings)
-        workspace = self._workspace(config.workspace)
+        workspace = self._workspace(config.workspace, config.snapshot)
         return config.model_copy(update={"workspace": workspace}), cast("Policy", config.policy)
 
     def _check_forwards(self) -> None:
@@ -112,7 +117,16 @@ class SandboxOptions:
         for ports in self.forward:
             _ports(ports)
 
-    def _workspace(self, configured: Path | None) -> Path | None:
+    def _workspace(self, configured: Path | None, snapshot: str | None) -> Path | None:
+        if snapshot and not configured:
+            record = snapshots.find(default_store(), snapshot)
+            if record.disk.workspace and self.no_workspace:
+                raise UsageError(
+                    f"the snapshot holds the workspace {record.disk.workspace!r}. Leave out "
+                    "--no-workspace, or take the snapshot with --without-workspace."
+                )
+            if not record.omits_workspace:  # its commands worked in a folder that it holds
+                return None
         workspace = None if self.no_workspace else configured or _current_folder()
         if self.overlay and not workspace:
             raise UsageError("--overlay needs a workspace to lie over; give --workspace DIR")
@@ -121,7 +135,7 @@ class SandboxOptions:
     def _config_arguments(self) -> dict[str, Any]:
         if self.no_workspace and self.workspace is not None:
             raise UsageError("--workspace and --no-workspace contradict each other; give one")
-        names = ("policy", "runtime", "image", "workspace", "expect_policy")
+        names = ("policy", "runtime", "image", "snapshot", "workspace", "expect_policy")
         given = {name: value for name in names if (value := getattr(self, name)) is not None}
         return given | {"workspace": None} if self.no_workspace else given
 

@@ -56,6 +56,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
+def mebibytes(size: int) -> str:
+    return f"{size / 2**20:.1f} MiB"
+
+
 def age(moment: float) -> str:
     seconds = max(0, time.time() - moment)
     for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):

@@ -5,6 +5,7 @@ from fumehood.holder.handlers.commands import CommandHandler
 from fumehood.holder.handlers.files import FileHandler
 from fumehood.holder.handlers.sandbox import SandboxHandler
 from fumehood.holder.handlers.shells import ShellHandler
+from fumehood.holder.handlers.snapshots import SnapshotHandler
 from fumehood.holder.sandbox import RunningSandbox
 
 
@@ -14,6 +15,7 @@ def handlers_of(sandbox: RunningSandbox) -> Handlers:
         CommandHandler(sandbox),
         ShellHandler(sandbox),
         FileHandler(sandbox),
+        SnapshotHandler(sandbox),
         sandbox.change_tracker,
         sandbox.forwards,
     )

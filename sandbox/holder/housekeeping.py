@@ -73,13 +73,13 @@ def clear(
     store.audit_log.append_eventually([stamped("sandbox_ended", **origin, lost=True, cause=cause)])
 
 
-def delete_row(store: StateFolder, sandbox_id: str) -> None:
-    """Delete the sandbox's row.
+def delete_row(store: StateFolder, site: str) -> None:
+    """Delete the row of the sandbox whose container had this site.
 
     If the registry is locked, this program's next write deletes it, or else a start after this
     program exits.
     """
-    store.db.deferred[sandbox_id] = lambda db: sandboxes.delete(db, sandbox_id)
+    store.db.deferred[site] = lambda db: sandboxes.delete_by_site(db, site)
     with contextlib.suppress(StateError):
         store.db.write_deferred()
 

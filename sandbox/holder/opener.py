@@ -1,6 +1,7 @@
 """Starts a context's sandboxes on demand, and closes them together."""
 
 import asyncio
+import contextlib
 import inspect
 import itertools
 import os
@@ -16,6 +17,7 @@ from fumehood.holder.local import open_sandbox
 from fumehood.holder.sandbox import RunningSandbox, own_sandboxes
 from fumehood.holder.server import Served
 from fumehood.policies.errors import EnforcementWarning, SandboxClosedError
+from fumehood.state import snapshots
 from fumehood.state.folder import StateFolder
 
 _warned: set[tuple[str, str]] = set()
@@ -23,7 +25,14 @@ _warned: set[tuple[str, str]] = set()
 
 class Opener:
     def __init__(self, settings: Settings, store: StateFolder, scope: str) -> None:
-        self._settings, self._store, self._scope = settings, store, scope
+        self._store, self._scope = store, scope
+        self._leases = contextlib.ExitStack()
+        weakref.finalize(self, self._leases.close).atexit = False
+        if settings.snapshot and settings.fresh_per_command:
+            # Every command gets the same files, whatever happens to the snapshot meanwhile.
+            lease = self._leases.enter_context(store.layers.lease())
+            settings = snapshots.pinned(store, settings, lease)
+        self.settings = settings
         self._shared: Served | None = None
         self._opened: dict[str, Served] = {}
         self._lock = asyncio.Lock()
@@ -36,7 +45,7 @@ class Opener:
         return (self._shared or _warn(await on_hub(self._open_shared))).holder
 
     async def for_command(self) -> Holder:
-        if not self._settings.fresh_per_command:
+        if not self.settings.fresh_per_command:
             return await self.shared()
         opened: list[Served] = []
 
@@ -59,7 +68,8 @@ class Opener:
     async def close(self) -> None:
         self._closed = True
         if os.getpid() == self._pid:
-            await on_hub(self._close, shield=True)
+            with self._leases:
+                await on_hub(self._close, shield=True)
 
     async def _open_shared(self) -> Served:
         async with self._lock:
@@ -67,12 +77,12 @@ class Opener:
             return self._shared
 
     async def _open(self, closes_with_command: bool) -> Served:
-        served = await open_sandbox(self._settings, self._store, None, {"scope": self._scope})
+        served = await open_sandbox(self.settings, self._store, None, {"scope": self._scope})
         if self._closed:
             await served.sandbox.close()
             raise SandboxClosedError("the sandbox was closed while it was starting")
         served.sandbox.closes_with_command = closes_with_command
-        for sandbox_id in [known for known in self._opened if known not in own_sandboxes]:
+        for sandbox_id in [key for key, each in self._opened.items() if each.sandbox.removed]:
             del self._opened[sandbox_id]
         self._opened[served.sandbox.id] = served
         return served
@@ -84,7 +94,8 @@ class Opener:
 
 def _close_soon(opened: dict[str, Served]) -> None:
     """Schedule the sandboxes to close. This never locks or waits, so a finaliser can call it."""
-    for sandbox in filter(None, map(own_sandboxes.get, list(opened))):  # a forked child holds none
+    sites = [served.sandbox.started.site.sandbox_id for served in list(opened.values())]
+    for sandbox in filter(None, map(own_sandboxes.get, sites)):  # a forked child holds none
         hub().loop.call_soon_threadsafe(_begin_closing, sandbox)
 
 

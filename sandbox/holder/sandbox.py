@@ -7,11 +7,12 @@ import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import Notifier, hub, in_background, in_worker
-from fumehood.base.results import Blocked
+from fumehood.base.results import Blocked, Reason
 from fumehood.base.rpc.local import LocalStub, handlers_in
 from fumehood.capabilities.commands.command import Command, CountsAtStart
 from fumehood.capabilities.commands.launch import Launcher
@@ -36,15 +37,23 @@ from fumehood.state.registry import sandboxes
 
 _LAST_OUTPUT_SECONDS = 2.0  # for killed commands to report their usage and last output
 
-own_sandboxes: dict[str, "RunningSandbox"] = {}  # all of this program's, by id
+own_sandboxes: dict[str, "RunningSandbox"] = {}  # all of this program's, by their sites' ids
 
 
 class RunningSandbox:
-    """Puts a container's capabilities together, and gives each the parts that it needs."""
+    """Puts a container's capabilities together, and gives each the parts that it needs.
 
-    def __init__(self, started: Started) -> None:
+    A restore makes a second one, which has the id, the audit trail and the forwards of the one that
+    it `replaces`. Only one of them `is_current`: the other ends without ending the sandbox.
+    """
+
+    def __init__(self, started: Started, replaces: "RunningSandbox | None" = None) -> None:
         self.started = started
-        self.id = started.site.sandbox_id
+        self.id: str = replaces.id if replaces else started.site.sandbox_id
+        self.is_current = not replaces
+        self.on_replaced: Callable[[RunningSandbox], None] = lambda _: None
+        self.successor: RunningSandbox | None = None
+        self.disk_turn: asyncio.Lock = replaces.disk_turn if replaces else asyncio.Lock()
         self.store = started.store
         self.policy = started.policy
         self.container = container = started.container
@@ -55,7 +64,9 @@ class RunningSandbox:
             guest, self.policy.limits.memory, container.oom_kills, started.guest.counts_memory_kills
         )
         secrets = (os.environ.get(s.from_env, "").strip() for s in started.policy.secrets.values())
-        self.recorder = Recorder(started.store.audit_log, self.id, secrets)
+        self.recorder: Recorder = (
+            replaces.recorder if replaces else Recorder(started.store.audit_log, self.id, secrets)
+        )
         self.audit = self.recorder.note
         self.file_jobs = FileJobs(guest, container.cwd)
         # The holder's own file operations skip the audit log, and still work while closing.
@@ -74,7 +85,7 @@ class RunningSandbox:
         )
         self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit)
         shares_ports = self.policy.network.mode == "open"
-        self.forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
+        self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
         self.commands: dict[int, Command] = {}
         self.closing = False
         self.closes_with_command = False
@@ -88,7 +99,7 @@ class RunningSandbox:
         self._removal: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        own_sandboxes[self.id] = self
+        own_sandboxes[self.started.site.sandbox_id] = self
         # The loop takes over the descriptor, because the adapter closes its socket from other
         # threads.
         self._stream = socket.socket(fileno=self.container.stream.detach())
@@ -96,7 +107,7 @@ class RunningSandbox:
         if self.container.needs_heartbeat:
             self._send_heartbeat()
         await self.workspace.prepare(self.change_tracker.start)
-        self.on_end += [self.gateway.close, self.forwards.close_all]
+        self.on_end.append(self.gateway.close)
         usual, own = await self.gateway.prepare(self.container.env), self.policy.environment.set
         chosen = {name for name in own if name.lower().endswith("_proxy")}  # these override ours
         self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
@@ -115,19 +126,46 @@ class RunningSandbox:
             "policy": self.policy.digest,
             "image": settings.image,
             "workspace": settings.workspace and str(settings.workspace),
+            "snapshot": settings.snapshot_key,
         }
         self.recorder.scope = details.pop("scope", self.recorder.scope)
         self.audit(
             "sandbox_started",
             name=self.started.name,
             **details,
-            image_digest=self.container.image_digest,
+            **self.start_record(),
             effective_policy=redacted(self.policy),
-            enforcement=self.container.report.to_dict()["controls"],
             uid=os.geteuid(),
         )
         await self.recorder.written()
         await hub_writes.write(self.store.db, lambda db: sandboxes.describe(db, self.id, details))
+
+    def start_record(self) -> dict[str, Any]:
+        """What the audit log says of each container that the sandbox gets."""
+        controls = self.container.report.to_dict()["controls"]
+        return {"image_digest": self.container.image_digest, "enforcement": controls}
+
+    @property
+    def current(self) -> "RunningSandbox":
+        """This one, or the one that restores have put in its place."""
+        sandbox = self
+        while sandbox.successor:
+            sandbox = sandbox.successor
+        return sandbox
+
+    async def take_over(self, old: "RunningSandbox") -> None:
+        """Take the calls, the row and the name of `old`, which the caller then closes."""
+        row = self.started.site.sandbox_id  # the row of this container, until now
+        exchange = partial(sandboxes.exchange_sites, one=self.id, other=row)
+        old.check_open()
+        await in_worker(self.store.db.write, exchange)
+        old.check_open()  # it may have ended meanwhile
+        self.started = self.started._replace(name=old.started.name)
+        self.is_current, old.is_current, old.successor = True, False, self
+        self.commands.update(old.commands)  # their callers have yet to hear how they end
+        self.forwards = old.forwards
+        self.forwards.lead_to(self.guest.tunnels, self.check_open)
+        old.on_replaced(self)
 
     def mark(self) -> CountsAtStart:
         return CountsAtStart(self.gateway.mark(), self.workspace.notices.count)
@@ -160,6 +198,8 @@ class RunningSandbox:
         self._heartbeat = hub().loop.call_later(HEARTBEAT_SECONDS, self._send_heartbeat)
 
     def check_open(self) -> None:
+        if self.successor:
+            raise SandboxClosedError("the sandbox was restored during this call; try again")
         if self.closing:
             raise SandboxClosedError("the sandbox is closed; open a new one")
         if self.end_cause is not None:
@@ -168,6 +208,8 @@ class RunningSandbox:
     def forget(self, command: Command) -> None:
         if self.commands.pop(command.pid, None):
             note_growth(self.store, self.started.settings, command.stored_bytes)
+        if self.successor:
+            self.successor.forget(command)
         self.last_ending_at = time.monotonic()
         self.changed.notify()
         self.close_if_spent()
@@ -176,11 +218,11 @@ class RunningSandbox:
         if self.closes_with_command and not self.commands and not self.closing:
             in_background(self.close())
 
-    async def close(self, why: str = "closed") -> None:
+    async def close(self, why: str = "closed", reason: Reason = "cancelled") -> None:
         if not self.closing and self.end_cause is None:
             self.closing, self.end_cause = True, why
             for command in list(self.commands.values()):
-                command.stop("cancelled", grace=0)
+                command.stop(reason, grace=0)
             await self.changed.until(self._all_are_gone, _LAST_OUTPUT_SECONDS)
             try:
                 await self.workspace.before_close()
@@ -191,7 +233,7 @@ class RunningSandbox:
         try:
             await asyncio.shield(self._removal)
         finally:
-            own_sandboxes.pop(self.id, None)
+            own_sandboxes.pop(self.started.site.sandbox_id, None)
 
     def _all_are_gone(self) -> bool:
         return all(command.channel.gone for command in self.commands.values())
@@ -214,8 +256,10 @@ class RunningSandbox:
             for command in list(self.commands.values()):
                 await command.ended()
             await self.workspace.finish()
-            self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause)
-            await self.recorder.close()
+            if self.is_current:
+                self.forwards.close_all()
+                self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause)
+                await self.recorder.close()
             while self.on_end:
                 self.on_end.pop()()
             await in_worker(tear_down, self.started, self.change_tracker.remove_originals)

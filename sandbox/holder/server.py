@@ -12,12 +12,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fumehood.base.hub.loop import Notifier, despite_cancellation, hub, in_background
 from fumehood.base.rpc import operations, protocol
 from fumehood.base.rpc.exchange import receive
-from fumehood.base.rpc.local import Handlers, LocalStub
+from fumehood.base.rpc.local import Handler, LocalStub
 from fumehood.base.rpc.operations import Holder
 from fumehood.holder.dispatch import handlers_of
 from fumehood.holder.sandbox import RunningSandbox
@@ -30,13 +30,29 @@ _MOST_CLEAN_UPS = 8192  # the most that are kept for one connection
 _PAUSE_SECONDS = 0.1  # the wait before accepting again, when out of descriptors
 
 
-class Served(NamedTuple):
-    """A sandbox that this program holds, with the ways to call it."""
+class Served:
+    """A sandbox that this program holds, with the ways to call it.
 
-    sandbox: RunningSandbox
-    handlers: Handlers
-    holder: Holder
-    server: "Server"
+    A restore replaces `sandbox`. The `holder` stays, and calls the new one.
+    """
+
+    def __init__(self, sandbox: RunningSandbox, server: "Server") -> None:
+        self.server = server
+        self.handlers: dict[str, Handler] = {}
+        self.holder: Holder = LocalStub(sandbox.id, self.handlers).holder
+        self._serve(sandbox)
+
+    def _serve(self, sandbox: RunningSandbox) -> None:
+        self.sandbox, self.server.sandboxes[sandbox.id] = sandbox, self
+        self.handlers.update(handlers_of(sandbox))
+        sandbox.on_replaced = self._serve
+        sandbox.on_end.append(lambda: self._withdraw(sandbox))
+
+    def _withdraw(self, ended: RunningSandbox) -> None:
+        if ended is self.sandbox:
+            del self.server.sandboxes[ended.id]
+            if not self.server.sandboxes:
+                _servers.pop(ended.store.path).close()
 
 
 _servers: "dict[Path, Server]" = {}
@@ -44,18 +60,9 @@ _servers: "dict[Path, Server]" = {}
 
 def serve(sandbox: RunningSandbox) -> Served:
     """Take calls for the sandbox until it ends."""
-    folder, handlers = sandbox.store.path, handlers_of(sandbox)
+    folder = sandbox.store.path
     server = _servers[folder] = _servers.get(folder) or Server(folder)
-    served = Served(sandbox, handlers, LocalStub(sandbox.id, handlers).holder, server)
-    server.sandboxes[sandbox.id] = served
-
-    def withdraw() -> None:
-        del server.sandboxes[sandbox.id]
-        if not server.sandboxes:
-            _servers.pop(folder).close()
-
-    sandbox.on_end.append(withdraw)
-    return served
+    return Served(sandbox, server)
 
 
 def find(state_dir: Path, sandbox_id: str) -> Served | None:

@@ -6,6 +6,7 @@ from fumehood.base.results import Result
 _ENDINGS = {
     "timeout": "the command ran out of time, and was killed",
     "cancelled": "the command was cancelled, or the sandbox was closed",
+    "restored": "the command was ended, because the sandbox was restored to a snapshot",
     "sandbox_lost": "the sandbox was lost",
 }
 

@@ -15,8 +15,9 @@ from fumehood.agents.tools.definition import call_tool
 from fumehood.agents.tools.groups import CORE_GROUPS, tools_in
 from fumehood.agents.tools.result import ToolResult, failure
 from fumehood.agents.tools.timeouts import MAX_SECONDS, DefaultTimeout
-from fumehood.api.context import AsyncSandboxContext
+from fumehood.api.context import AsyncSandboxContext, context_with
 from fumehood.api.pool import Pool, Worker
+from fumehood.api.snapshots import with_snapshot_pinned
 from fumehood.api.sync_context import SandboxContext, blocking_context
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.config import SandboxConfig
@@ -72,9 +73,12 @@ class Batch:
             self.reports[index] = report
 
         # Stage the files: `out` may be in the workspace, where later calls would see them.
-        with tempfile.TemporaryDirectory(prefix="fumehood-batch-") as staging:
+        with (
+            tempfile.TemporaryDirectory(prefix="fumehood-batch-") as staging,
+            with_snapshot_pinned(self._config) as settings,
+        ):
             work = partial(self._carry_out, Path(staging))
-            workers = Pool(self._calls, work, partial(AsyncSandboxContext, self._config), sandboxes)
+            workers = Pool(self._calls, work, partial(context_with, settings), sandboxes)
             try:
                 run_blocking(workers.run(keep, progress=True))
             finally:

@@ -115,7 +115,7 @@ def _started(process: AsyncProcess) -> CommandReply:
 
 
 def _failed_status(result: Result) -> Status:
-    return "cancelled" if result.reason == "cancelled" else "failed"
+    return "cancelled" if result.reason in ("cancelled", "restored") else "failed"
 
 
 def _output(context: ToolContext, result: Result) -> dict[str, Any]:

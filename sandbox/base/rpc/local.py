@@ -9,7 +9,8 @@ from fumehood.base.rpc import operations
 from fumehood.base.rpc.stub import Stub
 from fumehood.policies.errors import SandboxClosedError
 
-Handlers = Mapping[str, Callable[..., Coroutine[Any, Any, Any]]]
+Handler = Callable[..., Coroutine[Any, Any, Any]]
+Handlers = Mapping[str, Handler]
 
 
 def handlers_in(*groups: object) -> Handlers:

@@ -229,6 +229,16 @@ class ForwardOperations(Protocol):
     async def close_forward(self, *, number: int) -> None: ...
 
 
+class SnapshotOperations(Protocol):
+    async def snapshot(
+        self, *, name: str | None, workspace: bool, replace: bool, for_fork: bool
+    ) -> dict[str, Any]:
+        """Save the sandbox's files, and give the `SnapshotRecord.summary`."""
+
+    async def restore(self, *, snapshot: str) -> dict[str, Any]:
+        """Replace the container with one that starts from this name or id, and give its summary."""
+
+
 class Holder(
     SandboxOperations,
     CommandOperations,
@@ -236,6 +246,7 @@ class Holder(
     FileOperations,
     ChangeOperations,
     ForwardOperations,
+    SnapshotOperations,
     Protocol,
 ):
     """One sandbox's holder, in this program or another. Cancelling a call cancels its work."""

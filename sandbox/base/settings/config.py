@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Never, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Never
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationError
 from pydantic_settings import (
@@ -28,6 +28,9 @@ from fumehood.policies.presets import PRESETS
 from fumehood.policies.resolved import plain_copy
 from fumehood.policies.schema import PolicyKeys
 from fumehood.runtimes.select import RUNTIME_NAMES
+
+if TYPE_CHECKING:
+    import fumehood
 
 # Configs are cached: reading pydantic-settings' sources takes ten times as long as comparing them.
 _MAX_REMEMBERED = 64
@@ -62,11 +65,6 @@ def _image(value: object) -> object:
         raise ValueError("is empty; name an image, or give None for the host's system folders")
     is_path = isinstance(value, os.PathLike) or str(value).startswith(IMAGE_PATH_STARTS)
     return str(absolute_path(value)) if is_path else value
-
-
-class _Snapshot(Protocol):
-    @property
-    def id(self) -> str: ...
 
 
 def _snapshot(value: object) -> object:
@@ -137,7 +135,7 @@ class SandboxConfig(BaseSettings):
         expect_policy: str | None = NOT_GIVEN,
         keep_for: float | str | None = NOT_GIVEN,
         keep_size: int | str | None = NOT_GIVEN,
-        snapshot: str | _Snapshot | None = NOT_GIVEN,
+        snapshot: "str | fumehood.Snapshot | fumehood.AsyncSnapshot | None" = NOT_GIVEN,
         **unknown: Never,
     ) -> None:
         """Gather and check the settings. A relative path starts from the current folder.

@@ -66,13 +66,16 @@ class _Job:
         return [errno.EIO, self.path, "The operation was killed (is limits.memory used up?)"]
 
 
+# Shared by all sandboxes, so that no job after a restore has the number of one before it.
+_numbers = itertools.count(1)
+
+
 class FileJobs(FileOperations):
     """One sandbox's running jobs. Relative paths start at `cwd`."""
 
     def __init__(self, guest: GuestConnection, cwd: str) -> None:
         self._guest, self._cwd = guest, cwd
         self._jobs: dict[int, _Job] = {}
-        self._numbers = itertools.count(1)
 
     async def file_start(
         self,
@@ -90,7 +93,7 @@ class FileJobs(FileOperations):
         if verb in ("hold", "save"):
             flags |= wire.SpawnFlag.HOLDS_OTHERS
         spawn = wire.spawn_body(os.fsencode(self._cwd), argv, [], flags)
-        number = next(self._numbers)
+        number = next(_numbers)
         job = self._jobs[number] = _Job(self._guest, spawn, verb, path, on_end)
         if verb == "pick":  # `pick` writes while it reads, so feed it in the background
             in_background(job.feed(data, more))
@@ -100,6 +103,8 @@ class FileJobs(FileOperations):
     async def file_step(
         self, *, job: int, data: bytes | None = None, more: bool = False
     ) -> FileStep:
+        if job not in self._jobs:
+            raise SandboxClosedError("the sandbox was restored during this transfer; try again")
         running, pieces = self._jobs[job], []
         try:
             async with asyncio.timeout(STALL_SECONDS):

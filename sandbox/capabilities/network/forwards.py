@@ -55,6 +55,12 @@ class Forwards(ForwardOperations):
         if forward := self._open.pop(number, None):
             forward.close()
 
+    def lead_to(self, tunnels: Tunnels, check_open: Callable[[], None]) -> None:
+        """Keep listening, and lead new connections to the container that a restore started."""
+        self._tunnels, self._check_open = tunnels, check_open
+        for forward in self._open.values():
+            forward.tunnels = self._tunnels
+
     def close_all(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
@@ -62,7 +68,7 @@ class Forwards(ForwardOperations):
 
 class _Forward:
     def __init__(self, tunnels: Tunnels, port: int) -> None:
-        self._tunnels, self._port = tunnels, port
+        self.tunnels, self._port = tunnels, port
         self._listener: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
 
@@ -102,6 +108,6 @@ class _Forward:
 
     async def _forward(self, caller: SocketStream) -> None:
         with contextlib.suppress(OSError):
-            tunnel = await self._tunnels.dial(self._port)
+            tunnel = await self.tunnels.dial(self._port)
             with contextlib.closing(tunnel):
                 await splice(caller, tunnel)

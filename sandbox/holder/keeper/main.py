@@ -16,7 +16,7 @@ from fumehood.base.rpc import protocol
 from fumehood.capabilities.shell.session import ShellSession
 from fumehood.holder.local import open_sandbox
 from fumehood.holder.sandbox import RunningSandbox
-from fumehood.holder.server import Server
+from fumehood.holder.server import Served
 from fumehood.state.folder import open_store
 
 _LAST_ANSWERS_SECONDS = 5.0
@@ -33,16 +33,17 @@ def main() -> None:
     except Exception as error:
         _tell_creator(protocol.failure(error))
         return
-    sandbox, server = served.sandbox, served.server
 
     def close(*_: object) -> None:
-        hub().loop.call_soon_threadsafe(lambda: in_background(sandbox.close("stopped by a signal")))
+        hub().loop.call_soon_threadsafe(
+            lambda: in_background(served.sandbox.close("stopped by a signal"))
+        )
 
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, close)
     os.chdir("/")
     _tell_creator({"value": None})
-    run_blocking(on_hub(lambda: _keep(sandbox, server, idle_timeout)))
+    run_blocking(on_hub(lambda: _keep(served, idle_timeout)))
 
 
 def _tell_creator(answer: dict[str, Any]) -> None:
@@ -54,10 +55,13 @@ def _tell_creator(answer: dict[str, Any]) -> None:
     os.close(nothing)
 
 
-async def _keep(sandbox: RunningSandbox, server: Server, idle_timeout: float | None) -> None:
-    in_background(_close_when_unreachable(sandbox, server))
+async def _keep(served: Served, idle_timeout: float | None) -> None:
+    in_background(_close_when_unreachable(served))
+    server = served.server
     wait, last_seen_busy = idle_timeout, time.monotonic()
-    while not await sandbox.changed.until(lambda: sandbox.removed, wait):
+    while not (sandbox := served.sandbox).removed:  # a restore replaces it
+        if await sandbox.changed.until(lambda: sandbox.removed, wait):
+            continue
         assert idle_timeout is not None
         if await _has_work(sandbox) or server.calls:
             last_seen_busy = time.monotonic()
@@ -67,11 +71,11 @@ async def _keep(sandbox: RunningSandbox, server: Server, idle_timeout: float | N
     await server.changed.until(lambda: not server.calls, _LAST_ANSWERS_SECONDS)
 
 
-async def _close_when_unreachable(sandbox: RunningSandbox, server: Server) -> None:
+async def _close_when_unreachable(served: Served) -> None:
     """Close the sandbox if its registry or socket is deleted, as nobody could then remove it."""
-    while not (sandbox.store.db.is_replaced() or server.is_unlinked()):
+    while not (served.sandbox.store.db.is_replaced() or served.server.is_unlinked()):
         await asyncio.sleep(_FOLDER_CHECK_SECONDS)
-    await sandbox.close("its state folder was deleted or replaced")
+    await served.sandbox.close("its state folder was deleted or replaced")
 
 
 async def _has_work(sandbox: RunningSandbox) -> bool:

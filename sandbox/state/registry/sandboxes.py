@@ -41,17 +41,21 @@ def describe(db: sqlite3.Connection, sandbox_id: str, details: dict[str, Any]) -
 
 
 def exchange_sites(db: sqlite3.Connection, one: str, other: str) -> None:
-    """Give each of two sandboxes the other's container, in one statement."""
+    """Give each of two sandboxes the other's container."""
     sites = "SELECT id, ifnull(site, id) FROM sandboxes WHERE id IN (?, ?)"
     site_of = dict(db.execute(sites, (one, other)).fetchall())
     db.execute(
         "UPDATE sandboxes SET site = CASE id WHEN ? THEN ? ELSE ? END WHERE id IN (?, ?)",
-        (one, site_of[other], site_of[one], one, other),
+        (one, site_of.get(other, other), site_of.get(one, one), one, other),
     )
 
 
 def delete(db: sqlite3.Connection, sandbox_id: str) -> None:
     db.execute("DELETE FROM sandboxes WHERE id = ?", (sandbox_id,))
+
+
+def delete_by_site(db: sqlite3.Connection, site: str) -> None:
+    db.execute("DELETE FROM sandboxes WHERE ifnull(site, id) = ?", (site,))
 
 
 def select(database: Database, condition: str = "1", *parameters: Any) -> list[SandboxRecord]:

@@ -1,14 +1,17 @@
-"""Reads git's index file, and corrects the stat data in it. No I/O, and no import of fumehood.
+"""Reads and writes git's index, and corrects the stat data in it. No I/O.
 
 Dulwich misreads long names, some of version 4, and split and sparse indexes.
 """
 
 import hashlib
+import stat
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+MAX_INDEX_BYTES = 256 << 20  # of the file, and of its names once they are spelled out
 MAX_NAME_BYTES = 1 << 16
+SKIP_WORKTREE, INTENT_TO_ADD = 0x4000 << 16, 0x2000 << 16  # in IndexEntry.flags
 _CACHE_EXTENSIONS = (b"TREE", b"UNTR", b"FSMN", b"EOIE", b"IEOT")
 _HASHES = {20: "sha1", 32: "sha256"}
 _STAT = struct.Struct(">10L")  # ctime, mtime, device, inode, mode, owner, group, size
@@ -17,8 +20,8 @@ _LOW_32 = 0xFFFFFFFF
 
 
 class DamagedIndexError(ValueError):
-    def __init__(self) -> None:
-        super().__init__("its index is damaged")
+    def __init__(self, reason: str = "its index is damaged") -> None:
+        super().__init__(reason)
 
 
 class IndexEntry(NamedTuple):
@@ -27,6 +30,7 @@ class IndexEntry(NamedTuple):
     mode: int
     id: str
     flags: int
+    stat: bytes = bytes(_STAT.size)  # all zeros makes git compare the file's content
 
 
 class Stamp(NamedTuple):
@@ -73,8 +77,8 @@ class IndexFile:
         signature, version, count = struct.unpack_from(">4sLL", body)
         if signature != b"DIRC" or version not in (2, 3, 4):
             raise ValueError
-        fixed = struct.Struct(f">24xL12x{self.id_bytes}sH")  # skips the stat data
-        name, at = b"", 12
+        fixed = struct.Struct(f">24xL12x{self.id_bytes}sH")
+        name, at, all_names = b"", 12, 0
         for _ in range(count):
             mode, entry_id, flags = fixed.unpack_from(body, at)
             start, at = at, at + fixed.size
@@ -90,8 +94,11 @@ class IndexFile:
             name = shared + body[at:end]
             if min(len(name), 0xFFF) != flags & 0xFFF or len(name) > MAX_NAME_BYTES:
                 raise ValueError
+            if (all_names := all_names + len(name)) > MAX_INDEX_BYTES:
+                raise ValueError
             at = end + 1 if version == 4 else start + ((end - start + 8) & ~7)
-            yield start, IndexEntry(name, flags >> 12 & 3, mode, entry_id.hex(), kept_flags)
+            stage, stamp = flags >> 12 & 3, body[start : start + _STAT.size]
+            yield start, IndexEntry(name, stage, mode, entry_id.hex(), kept_flags, stamp)
         while at < len(body):
             signature, size = struct.unpack_from(">4sL", body, at)
             self.extensions[signature] = body[at + 8 : at + 8 + size]
@@ -103,7 +110,7 @@ class IndexFile:
         """A hash that is equal for two indexes that differ only in stat data and caches."""
         digest = hashlib.sha256()
         for _, entry in self.entries():
-            digest.update(b"%s\0%d %d %a %d\0" % entry)
+            digest.update(b"%s\0%d %d %a %d\0" % entry[:5])
         kept = sorted(item for item in self.extensions.items() if item[0] not in _CACHE_EXTENSIONS)
         digest.update(repr(kept).encode())
         return digest.hexdigest()
@@ -138,6 +145,85 @@ class IndexFile:
         if body == self._body:
             return self._data
         return bytes(body) + hashlib.new(_HASHES[self.id_bytes], body).digest()
+
+
+def git_mode(mode: int) -> int:
+    """Normalise `mode` to one of the five modes that git uses."""
+    kind = mode & 0o170000
+    if kind == stat.S_IFREG:
+        return 0o100755 if mode & stat.S_IXUSR else 0o100644
+    return kind if kind in (stat.S_IFLNK, stat.S_IFDIR) else 0o160000
+
+
+def whole_index(read: Callable[[str], bytes | None]) -> list[IndexEntry]:
+    """The entries of a git folder's index, split or not. `read` gives a file of that folder."""
+
+    def entries_of(index: IndexFile) -> list[IndexEntry]:
+        return [
+            entry if (mode := git_mode(entry.mode)) == entry.mode else entry._replace(mode=mode)
+            for _, entry in index.entries()
+        ]
+
+    if (data := read("index")) is None:
+        return []
+    entries = entries_of(index := IndexFile(data))
+    link = index.extensions.get(b"link", b"")
+    if not any(link[: index.id_bytes]):
+        return entries
+    # A split index lists its changes to a shared one: replacements first, then additions.
+    if (shared := read(f"sharedindex.{link[: index.id_bytes].hex()}")) is None:
+        raise DamagedIndexError("the shared part of its index is missing")
+    base = entries_of(IndexFile(shared))
+    try:
+        deleted, end = _parse_bitmap(link, index.id_bytes, len(base))
+        replaced = sorted(_parse_bitmap(link, end, len(base))[0])
+        for position, entry in zip(replaced, entries[: len(replaced)], strict=True):
+            base[position] = entry._replace(name=base[position].name)
+    except (ValueError, IndexError, struct.error):
+        raise DamagedIndexError from None
+    kept = [entry for position, entry in enumerate(base) if position not in deleted]
+    return kept + entries[len(replaced) :]
+
+
+def index_bytes(entries: Iterable[IndexEntry], id_bytes: int, trusted_before: int = 0) -> bytes:
+    """An index file with these entries and no extension.
+
+    Git trusts the stat data only of files that are older than the index. So that a newer index
+    hides no edit, the stat data is kept only for files last modified before `trusted_before`,
+    in seconds.
+    """
+    ordered = sorted(entries)
+    version = 3 if any(entry.flags >> 16 for entry in ordered) else 2
+    body = bytearray(struct.pack(">4sLL", b"DIRC", version, len(ordered)))
+    for entry in ordered:
+        fields = list(_STAT.unpack(entry.stat))
+        if fields[2] >= trusted_before:
+            fields = [0] * len(fields)
+        fields[6], extended = entry.mode, entry.flags >> 16
+        flags = entry.flags & 0x8000 | bool(extended) << 14 | entry.stage << 12
+        record = _STAT.pack(*fields) + bytes.fromhex(entry.id)
+        record += (flags | min(len(entry.name), 0xFFF)).to_bytes(2)
+        record += (extended.to_bytes(2) if extended else b"") + entry.name
+        body += record + bytes(8 - len(record) % 8)
+    return bytes(body) + hashlib.new(_HASHES[id_bytes], body).digest()
+
+
+def _parse_bitmap(data: bytes, at: int, size: int) -> tuple[set[int], int]:
+    """The set bits of an EWAH bitmap of at most `size` bits, and where it ends."""
+    if at == len(data):
+        return set(), at
+    (count,) = struct.unpack_from(">4xL", data, at)
+    bits, position, literals = set[int](), 0, 0
+    for word in struct.unpack_from(f">{count}Q", data, at + 8):
+        run = 64 if literals else (word >> 1 & 0xFFFFFFFF) * 64
+        if position + run > size + 64:
+            raise ValueError
+        if literals:
+            bits.update(position + bit for bit in range(64) if word >> bit & 1)
+        elif word & 1:
+            bits.update(range(position, position + run))
+        position, literals = position + run, literals - 1 if literals else word >> 33
+    return bits, at + 12 + 8 * count
 
 
 def _parse_number(data: bytes, at: int, most: int) -> tuple[int, int]:

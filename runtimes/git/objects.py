@@ -28,7 +28,9 @@ class ObjectReader:
     relative to the checkout. Every question may raise UnreadableError.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float | None = None) -> None:
+        """`seconds` is how long one question may take, if not REQUEST_SECONDS."""
+        self._seconds = seconds
         self._lock = threading.Lock()
         self._child: _Child | None = None
         _READERS.add(self)
@@ -83,24 +85,31 @@ class ObjectReader:
             self._stop()
 
     def _ask(self, method: str, folders: Sequence[str], *arguments: Any) -> Any:
-        request = marshal.dumps((method, (*map(os.path.abspath, folders), *arguments)))
+        try:
+            return self.ask(method, *map(os.path.abspath, folders), *arguments)
+        except UnreadableError as error:
+            folder = os.fspath(folders[0])
+            raise UnreadableError(f"cannot read the git repository {folder!r}: {error}") from None
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Call one of object_reader.py's methods. An UnreadableError holds only the reason."""
+        request, seconds = marshal.dumps((method, arguments)), self._seconds or REQUEST_SECONDS
         with self._lock:
             succeeded = False
             try:
                 if self._child is None or not self._child.is_running():
                     self._stop()
-                    self._child = _Child()
-                succeeded, result = marshal.loads(self._child.exchange(request))
+                    self._child = _Child(seconds)
+                succeeded, result = marshal.loads(self._child.exchange(request, seconds))
             except TimeoutError:
-                result = f"reading it takes over {REQUEST_SECONDS:g} seconds"
+                result = f"reading it takes over {seconds:g} seconds"
             except (OSError, EOFError, ValueError) as error:
                 result = f"the program that reads it failed ({error})"
             finally:
                 if not succeeded:
                     self._stop()
         if not succeeded:
-            folder = os.fspath(folders[0])
-            raise UnreadableError(f"cannot read the git repository {folder!r}: {result}")
+            raise UnreadableError(result)
         return result
 
     def _stop(self) -> None:
@@ -117,10 +126,10 @@ class ObjectReader:
 class _Child:
     """One run of object_reader.py."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float) -> None:
         # -I and -S keep out the current folder, PYTHON* variables and .pth files.
         options = ("-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}")
-        argv = [sys.executable, *options, _PROGRAM, str(REQUEST_SECONDS), *_library_folders()]
+        argv = [sys.executable, *options, _PROGRAM, str(seconds), *_library_folders()]
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(self._socket.close)
@@ -150,9 +159,9 @@ class _Child:
             return isinstance(error, BlockingIOError)
         return False
 
-    def exchange(self, request: bytes) -> bytearray:
-        deadline = time.monotonic() + REQUEST_SECONDS
-        self._socket.settimeout(REQUEST_SECONDS)
+    def exchange(self, request: bytes, seconds: float) -> bytearray:
+        deadline = time.monotonic() + seconds
+        self._socket.settimeout(seconds)
         self._socket.sendall(len(request).to_bytes(8) + request, socket.MSG_NOSIGNAL)
         size = int.from_bytes(self._receive(8, deadline))
         if size > MAX_ANSWER_BYTES:

@@ -48,6 +48,18 @@ def packed_tips(text: str) -> dict[str, str]:
     return dict(_packed(text, _BRANCHES))
 
 
+def packed_refs(text: str) -> dict[str, str]:
+    """All refs in the text of a packed-refs file."""
+    return dict(_packed(text, "refs/"))
+
+
+def loose_value(text: str) -> str | None:
+    """What a ref's file says: an id, or "ref: " and another ref's name. None if it is broken."""
+    if text.startswith("ref:"):
+        return "ref: " + text.removeprefix("ref:").strip(" \t\r\n")
+    return match[1].lower() if (match := _LOOSE.match(text)) else None
+
+
 def head(git_folder: str, common_folder: str) -> str | None:
     """The id of the commit that is checked out, or None if there is none."""
     return resolve(git_folder, common_folder, "HEAD")

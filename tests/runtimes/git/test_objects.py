@@ -10,7 +10,7 @@ import zlib
 import psutil
 import pytest
 
-from fumehood.runtimes.git import object_reader, objects
+from fumehood.runtimes.git import object_store, objects
 from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile
 from fumehood.runtimes.git.objects import ObjectReader
@@ -170,17 +170,17 @@ def test_alternates_that_loop_are_read_once(repo, reader):
 
 
 def test_a_zip_bomb_is_refused_and_the_reader_recovers(repo, reader):
-    tip, size = commit(repo, {"a": "1", "b": "2"}), 2 * object_reader.MAX_OBJECT_BYTES
+    tip, size = commit(repo, {"a": "1", "b": "2"}), 2 * object_store.MAX_OBJECT_BYTES
     remove_object(repo, "HEAD:a").write_bytes(zlib.compress(b"blob %d\0" % size + bytes(size), 1))
-    with pytest.raises(UnreadableError, match=f"over {object_reader.MAX_OBJECT_BYTES:,} bytes"):
+    with pytest.raises(UnreadableError, match=f"over {object_store.MAX_OBJECT_BYTES:,} bytes"):
         reader.files(f"{repo}/.git", tip, ["a"])
     assert reader.files(f"{repo}/.git", tip, ["b"])
 
 
 def test_a_bomb_in_a_pack_is_refused(repo, reader):
-    tip = commit(repo, {"a": "0" * (object_reader.MAX_OBJECT_BYTES + 1)})
+    tip = commit(repo, {"a": "0" * (object_store.MAX_OBJECT_BYTES + 1)})
     git(repo, "gc")
-    with pytest.raises(UnreadableError, match=f"over {object_reader.MAX_OBJECT_BYTES:,} bytes"):
+    with pytest.raises(UnreadableError, match=f"over {object_store.MAX_OBJECT_BYTES:,} bytes"):
         reader.files(f"{repo}/.git", tip, ["a"])
 
 
@@ -213,7 +213,7 @@ def child(repo, reader):
 
 
 def test_the_child_has_a_memory_limit_and_ends_at_close(reader, child):
-    assert child.rlimit(psutil.RLIMIT_AS)[0] == object_reader.MAX_MEMORY_BYTES
+    assert child.rlimit(psutil.RLIMIT_AS)[0] == object_store.MAX_MEMORY_BYTES
     reader.close()
     assert not child.is_running()
 

@@ -18,7 +18,7 @@ from fumehood.base.settings.config_file import IMAGE_PATH_STARTS, absolute_path,
 from fumehood.base.settings.inputs import fingerprint, from_variables, variable_of
 from fumehood.base.settings.locations import config_file, usual_state_dir
 from fumehood.base.settings.misspellings import warn_of_misspelt_variables
-from fumehood.base.settings.resolved import KEEP_FOR, KEEP_SIZE, Settings
+from fumehood.base.settings.resolved import KEEP_FOR, KEEP_SIZE, KEEP_STOPPED_FOR, Settings
 from fumehood.policies import units
 from fumehood.policies.document import NOT_GIVEN, Document, suggest
 from fumehood.policies.errors import UsageError
@@ -82,6 +82,7 @@ def _digest(value: object) -> str | None:
     return f"sha256:{found[1]}"
 
 
+_Duration = Annotated[float | None, BeforeValidator(units.parse_duration)]
 _Folder = Annotated[Path, BeforeValidator(absolute_path)]
 _Policy = Annotated[Policy | str | Path, PlainValidator(_policy), PlainSerializer(_written_policy)]
 
@@ -105,6 +106,7 @@ class SandboxConfig(BaseSettings):
         keep_for: The seconds for which ended processes are kept. None is no limit.
         keep_size: The bytes of their output that are kept. None is no limit.
         snapshot: The name or id of the snapshot whose files the sandbox starts with.
+        keep_stopped_for: The seconds for which it is kept once stopped. None is no limit.
     """
 
     model_config = SettingsConfigDict(frozen=True, extra="forbid", case_sensitive=True)
@@ -117,9 +119,10 @@ class SandboxConfig(BaseSettings):
     fresh_per_command: bool = False
     track_changes: bool = False
     expect_policy: Annotated[str | None, BeforeValidator(_digest)] = None
-    keep_for: Annotated[float | None, BeforeValidator(units.parse_duration)] = KEEP_FOR
+    keep_for: _Duration = KEEP_FOR
     keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = KEEP_SIZE
     snapshot: Annotated[str | None, BeforeValidator(_snapshot)] = None
+    keep_stopped_for: _Duration = KEEP_STOPPED_FOR
 
     def __init__(
         self,
@@ -136,6 +139,7 @@ class SandboxConfig(BaseSettings):
         keep_for: float | str | None = NOT_GIVEN,
         keep_size: int | str | None = NOT_GIVEN,
         snapshot: "str | fumehood.Snapshot | fumehood.AsyncSnapshot | None" = NOT_GIVEN,
+        keep_stopped_for: float | str | None = NOT_GIVEN,
         **unknown: Never,
     ) -> None:
         """Gather and check the settings. A relative path starts from the current folder.
@@ -156,6 +160,8 @@ class SandboxConfig(BaseSettings):
             keep_size: How much of their output is kept: bytes, or a size (default `"2GiB"`).
             snapshot: A `Snapshot`, or its name or id, to start from. The sandbox gets its files
                 and its image, and its workspace as an overlay.
+            keep_stopped_for: How long a detached sandbox's files are kept once it has stopped:
+                seconds, or a duration (default `"30d"`).
             **unknown: Any other setting is refused, and the error names the nearest right one.
 
         Raises:

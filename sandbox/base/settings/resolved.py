@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 KEEP_FOR = 7 * 24 * 3600.0
 KEEP_SIZE = 2 << 30
+KEEP_STOPPED_FOR = 30 * 24 * 3600.0
 
 
 class SavedDisk(NamedTuple):
@@ -38,6 +39,7 @@ class Settings(NamedTuple):
     keep_for: float | None = KEEP_FOR
     keep_size: int | None = KEEP_SIZE
     snapshot: str | SavedDisk | None = None
+    keep_stopped_for: float | None = KEEP_STOPPED_FOR
 
     @property
     def snapshot_key(self) -> str | None:
@@ -59,4 +61,5 @@ class Settings(NamedTuple):
             "snapshot": self.snapshot_key,
             "keep_for": self.keep_for or UNLIMITED,
             "keep_size": self.keep_size or UNLIMITED,
+            "keep_stopped_for": self.keep_stopped_for or UNLIMITED,
         }

@@ -9,6 +9,10 @@ from fumehood.policies.spec import ContainerSpec, User
 ROOT_HOME = "/root"
 MAX_ID = 65534  # a sandbox has 65,536 ids, and the last is -1 in sixteen bits
 MAX_GROUPS = 1024  # of one user; the guest and the broker have the same limit
+ONE_ID_FIX = (
+    "install newuidmap (the package uidmap), and have 65,536 ids given to your account in "
+    "/etc/subuid and /etc/subgid; or use the docker runtime"
+)
 
 
 def find_user(wanted: str, passwd: str, group: str) -> User:
@@ -47,6 +51,12 @@ def find_user(wanted: str, passwd: str, group: str) -> User:
 
 def variables_of(user: User) -> dict[str, str]:
     return {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+
+
+def usual_user(spec: ContainerSpec) -> User | None:
+    """Whom the guest must become for a job that names no user. None if it is that user already."""
+    user = spec.user
+    return user if spec.can_switch_users and (user.uid or user.gid or user.groups) else None
 
 
 def with_image_user(spec: ContainerSpec, wanted: str, passwd: str, group: str) -> ContainerSpec:

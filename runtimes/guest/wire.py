@@ -10,6 +10,7 @@ from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.spec import User
 
 MAX_REQUEST = 4 << 20
 MAX_OUTPUT = 256 << 10
@@ -23,7 +24,7 @@ TUNNEL_WINDOW = 256 << 10
 HEADER = struct.Struct("<IHHI")
 NUMBER = struct.Struct("<I")
 ENTRY = struct.Struct("<QQqqHHHH")
-_SPAWN = struct.Struct("<HHHHII")
+_SPAWN = struct.Struct("<HHHHIIIII")
 _READY = struct.Struct("<16sI")
 _USAGE = struct.Struct("<QQQQ")
 _EXITED = struct.Struct("<IHHQ")
@@ -101,6 +102,8 @@ class SpawnFlag(IntEnum):
     WITH_STDIN = 1
     WITH_TERMINAL = 2
     FILE_OPERATION = 4
+    AS_USER = 8
+    KEEPS_RIGHTS = 16
     HOLDS_OTHERS = 32
 
 
@@ -203,9 +206,13 @@ def spawn_body(
     flags: int = 0,
     size: tuple[int, int] = (0, 0),
     shell_fd: int = 0,
+    user: User | None = None,
 ) -> bytes:
-    fixed = _SPAWN.pack(flags, shell_fd, *size, len(argv), len(env))
-    return fixed + b"\0".join((cwd, *argv, *env, b""))
+    """With no `user`, the job has the guest's own ids."""
+    uid, gid, groups = (user.uid, user.gid, user.groups) if user else (0, 0, ())
+    flags |= SpawnFlag.AS_USER if user else 0
+    fixed = _SPAWN.pack(flags, shell_fd, *size, len(argv), len(env), uid, gid, len(groups))
+    return fixed + b"".join(map(NUMBER.pack, groups)) + b"\0".join((cwd, *argv, *env, b""))
 
 
 def deadline_body(seconds: float | None, grace: float) -> bytes:

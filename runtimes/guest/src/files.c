@@ -89,7 +89,7 @@ static void write_one(char *path) {
     finish_replacement(&file, NULL);
 }
 
-/* The arguments are always a verb, a path and two numbers. */
+/* The arguments are always a verb, a path and two numbers. `folder` is NULL once it is entered. */
 _Noreturn void run_file_operation(const char *folder, char **argv) {
     static char input[64 << 10], output[64 << 10];
     setvbuf(stdin, input, _IOFBF, sizeof input);
@@ -98,7 +98,7 @@ _Noreturn void run_file_operation(const char *folder, char **argv) {
     if (!argv[1] || !argv[2] || !argv[3]) errno = EINVAL, give_up(argv[0]);
     char *verb = argv[0], *path = argv[1];
     uint64_t first = strtoull(argv[2], NULL, 10), second = strtoull(argv[3], NULL, 10);
-    if (*path != '/' && chdir(folder)) give_up(folder);
+    if (*path != '/' && folder && chdir(folder)) give_up(folder);
 
     if (!strcmp(verb, "read")) read_one(path, first, second);
     else if (!strcmp(verb, "write")) write_one(path);

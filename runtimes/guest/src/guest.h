@@ -89,6 +89,8 @@ enum { IN, OUT, ERR, SHELL_CONTROL, SHELL_STATUS, SHELL_SCRIPT, SHELL_TERMINAL, 
 
 struct process {
     pid_t pid, parent, group, session;
+    pid_t front_group; /* the foreground group of its terminal */
+    dev_t terminal;
     char state, name[16];
     uint64_t cpu_us, memory;
     uint64_t faults, reaped_faults; /* its own page faults; those of its ended children */
@@ -138,6 +140,14 @@ void raise_descriptor_limit(void);
 void close_from(int first, int last);
 void limit_commands(uint32_t processes);
 _Noreturn void become_reaper(struct order *order, char *text, int *fds, int orders);
+
+/* users.c */
+void prepare_users(void);
+void share_pipe(int fd);
+bool become_user(const struct spawn *request, const char *groups);
+bool take_ids_of(pid_t pid);
+void take_own_ids(void);
+bool exchange_tags(pid_t pid, const struct rlimit *new, struct rlimit *old);
 
 /* memory.c */
 void open_memory_events(void);

@@ -96,6 +96,7 @@ int main(int argc, char **argv) {
     prepare_spawning();
     open_memory_events();
     if (is_brokered) submit_to_broker(argv + 2);
+    prepare_users();
     if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
     struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};
     struct port host = {.fd = 0, .on_ready = read_requests};

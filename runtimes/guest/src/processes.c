@@ -30,6 +30,8 @@ static bool read_process(struct process *process, pid_t pid) {
     process->parent = field[4];
     process->group = field[5];
     process->session = field[6];
+    process->terminal = field[7];
+    process->front_group = field[8];
     process->cpu_us = (field[14] + field[15] + field[16] + field[17]) * 1000000 / sysconf(_SC_CLK_TCK);
     process->faults = field[10] + field[12];
     process->reaped_faults = field[11] + field[13];
@@ -49,7 +51,7 @@ struct process *find_process(pid_t pid) {
 
 static struct job *owner_of_orphan(const struct process *orphan) {
     struct rlimit tag = {0};
-    prlimit(orphan->pid, RLIMIT_RSS, NULL, &tag);
+    exchange_tags(orphan->pid, NULL, &tag);
     struct job *by_session = NULL, *without_reaper = NULL;
     for (uint32_t i = 0; i < channel_count; i++) {
         struct job *job = jobs[i];
@@ -129,6 +131,6 @@ void forget_scan(void) { fresh_until = 0; }
 bool in_current_step(const struct process *process) {
     if (process->pid == process->job->record->first_pid) return false;
     struct rlimit tag;
-    if (!(abilities & HAS_TAGS) || prlimit(process->pid, RLIMIT_RSS, NULL, &tag)) return true;
+    if (!(abilities & HAS_TAGS) || !exchange_tags(process->pid, NULL, &tag)) return true;
     return tag.rlim_cur == process->job->step_tag;
 }

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "descriptors.h"
+#include "files.h"
 #include "guest.h"
 
 #define SPARE_PROCESSES 4 /* kept from commands, so that one more can always be started */
@@ -54,6 +55,9 @@ static void keep_only(int *fds, int shell_fd, int orders) {
 /* Gives the folder, the arguments, NULL, the variables, NULL. */
 static char **split_strings(const struct spawn *request, char *text, size_t size) {
     size_t count = 1 + (size_t)request->argc + request->envc;
+    size_t groups_size = (size_t)request->group_count * sizeof(gid_t);
+    if (groups_size > size) return NULL;
+    text += groups_size, size -= groups_size;
     char **strings = request->argc && count <= size ? calloc(count + 2, sizeof *strings) : NULL;
     for (size_t i = 0; strings && i < count; i++) {
         char *end = memchr(text, '\0', size);
@@ -74,13 +78,16 @@ static _Noreturn void fail(const char *what, const char *why, int code) {
     _exit(write(2, message, length) < 0 ? 126 : code);
 }
 
-static _Noreturn void become_command(const struct order *order, const char *folder, char **argv) {
+/* The folder is entered first, so that any user can start in one that only its owner can reach. */
+static _Noreturn void become_command(const struct order *order, const char *groups, char **strings) {
+    char *folder = strings[0], **argv = strings + 1;
     setsid();
     if (order->request.flags & WITH_TERMINAL) ioctl(1, TIOCSCTTY, 0);
     setrlimit(RLIMIT_NOFILE, &open_files);
     if (process_limit.rlim_max) setrlimit(RLIMIT_NPROC, &process_limit);
     order->record->first_pid = getpid();
     if (chdir(folder)) fail(folder, strerror(errno), 126);
+    if (!become_user(&order->request, groups)) fail("cannot change the user", strerror(errno), 126);
     uint64_t none = 0;
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &none, NULL, sizeof none);
     execvp(argv[0], argv);
@@ -88,21 +95,24 @@ static _Noreturn void become_command(const struct order *order, const char *fold
     fail(argv[0], strerror(errno), 126);
 }
 
-static __attribute__((noinline)) pid_t start_command(const struct order *order, char **strings) {
+static __attribute__((noinline)) pid_t start_command(const struct order *order, const char *groups,
+                                                     char **strings) {
     pid_t pid = vfork();
-    if (pid == 0) become_command(order, strings[0], strings + 1);
+    if (pid == 0) become_command(order, groups, strings);
     return pid;
 }
 
 /* No exec follows, so what is not the job's own is given up by hand. */
-static pid_t start_file_operation(const struct order *order, char **strings) {
+static pid_t start_file_operation(const struct order *order, const char *groups, char **strings) {
     pid_t pid = fork();
     if (pid) return pid;
     setsid();
     close(ORDERS);
     order->record->first_pid = getpid();
     munmap(order->record - order->channel, MAX_CHANNELS * sizeof *order->record);
-    run_file_operation(strings[0], strings + 1);
+    const char *folder = chdir(strings[0]) ? strings[0] : NULL;
+    if (!become_user(&order->request, groups)) give_up("the user's ids");
+    run_file_operation(folder, strings + 1);
 }
 
 static pid_t start(const struct order *order, char *text) {
@@ -113,7 +123,8 @@ static pid_t start(const struct order *order, char *text) {
     pid_t first = -1;
     if (strings) {
         environ = strings + 1 + request->argc + 1;
-        first = (request->flags & FILE_OPERATION ? start_file_operation : start_command)(order, strings);
+        bool is_file_operation = request->flags & FILE_OPERATION;
+        first = (is_file_operation ? start_file_operation : start_command)(order, text, strings);
     }
     if (first < 0) {
         order->record->start_errno = errno;

@@ -48,13 +48,14 @@ void begin_step(struct job *job) {
     lseek(job->script, 0, SEEK_SET);
     job->step_tag = --next_tag;
     note_step_start(job);
-    prlimit(job->record->first_pid, RLIMIT_RSS, &(struct rlimit){job->step_tag, job->tag}, NULL);
+    exchange_tags(job->record->first_pid, &(struct rlimit){job->step_tag, job->tag}, NULL);
 }
 
 static bool open_pipe(struct job *job, enum stream stream, bool inward, int *child_end) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC)) return false;
     *child_end = ends[!inward];
+    share_pipe(*child_end);
     (inward ? open_inlet : open_outlet)(job, stream, ends[inward]);
     return true;
 }
@@ -66,6 +67,7 @@ static bool open_terminal(struct job *job, const struct spawn *request, int *fds
     char name[64];
     if (unlockpt(master) || ptsname_r(master, name, sizeof name)) return false;
     if ((job->terminal = open(name, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0) return false;
+    if (request->flags & AS_USER && fchown(job->terminal, request->uid, -1)) return false;
     struct winsize size = {.ws_row = request->rows, .ws_col = request->columns};
     ioctl(job->terminal, TIOCSWINSZ, &size);
     expect_utf8(job->terminal);

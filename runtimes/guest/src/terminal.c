@@ -15,6 +15,7 @@
 #include "guest.h"
 
 #define MOST_DESCRIPTORS 1024 /* looked at in one select or poll */
+#define MOST_RELAYS 8
 
 void expect_utf8(int terminal) {
     struct termios modes;
@@ -120,23 +121,66 @@ static void inspect_threads(const struct process *process, dev_t terminal, struc
     if (threads) closedir(threads);
 }
 
-struct terminal probe_terminal(struct job *job) {
-    struct terminal found = {.facts = ALL_ASLEEP | SHELL_IN_FRONT};
+static bool descends_from(const struct process *process, const struct process *ancestor) {
+    for (size_t depth = 0; process && process != ancestor && depth < process_count; depth++)
+        process = find_process(process->parent);
+    return process == ancestor;
+}
+
+/* sudo and su may run their command on a terminal of its own, and then always read ours to pass
+ * the keys on. Gives a process on that terminal, if such a relay is in `group`. */
+static const struct process *behind_relay(pid_t group) {
+    const struct process *end = processes + process_count;
+    for (const struct process *relay = processes; relay < end; relay++) {
+        if (relay->group != group || (strcmp(relay->name, "sudo") && strcmp(relay->name, "su"))) continue;
+        for (const struct process *inner = processes; inner < end; inner++)
+            if (inner->terminal && inner->terminal != relay->terminal && descends_from(inner, relay))
+                return inner;
+    }
+    return NULL;
+}
+
+static uint64_t unread_input(int terminal) {
+    return poll(&(struct pollfd){.fd = terminal, .events = POLLIN}, 1, 0) > 0 ? INPUT_UNREAD : 0;
+}
+
+static uint64_t facts_of(int terminal) {
     struct termios modes;
+    if (tcgetattr(terminal, &modes)) return IS_GUESS;
+    return (modes.c_lflag & ECHO ? ECHOES : 0) | (modes.c_lflag & ICANON ? READS_LINES : 0) |
+           unread_input(terminal);
+}
+
+/* Moves `group` and `device` on to the terminal that the keys reach in the end. */
+static void follow_relays(pid_t *group, dev_t *device, struct terminal *found) {
+    const struct process *inner;
+    for (int relays = 0; relays < MOST_RELAYS && (inner = behind_relay(*group)); relays++) {
+        for (size_t i = 0; i < process_count; i++) /* a busy relay may hold keys or output */
+            if (processes[i].group == *group && processes[i].state == 'R') found->facts |= INPUT_UNREAD;
+        char path[32];
+        snprintf(path, sizeof path, "/dev/pts/%u", minor(inner->terminal));
+        int fd = open(path, O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+        if (fd < 0) return;
+        found->facts = (found->facts & ~(ECHOES | READS_LINES)) | facts_of(fd);
+        close(fd);
+        *group = inner->front_group, *device = inner->terminal;
+    }
+}
+
+struct terminal probe_terminal(struct job *job) {
     struct stat device;
     await_first_process(job);
-    if (job->terminal < 0 || tcgetattr(job->terminal, &modes) || fstat(job->terminal, &device))
-        return (struct terminal){.facts = IS_GUESS};
-    if (modes.c_lflag & ECHO) found.facts |= ECHOES;
-    if (modes.c_lflag & ICANON) found.facts |= READS_LINES;
+    if (job->terminal < 0 || fstat(job->terminal, &device)) return (struct terminal){.facts = IS_GUESS};
     /* First, because polling pushes input through; a reader would look blocked until then. */
-    struct pollfd slave = {.fd = job->terminal, .events = POLLIN};
-    if (job->input.length || poll(&slave, 1, 0) > 0) found.facts |= INPUT_UNREAD;
+    struct terminal found = {.facts = facts_of(job->terminal)};
+    if (found.facts & IS_GUESS) return found;
+    found.facts |= ALL_ASLEEP | SHELL_IN_FRONT | (job->input.length ? INPUT_UNREAD : 0);
 
     pid_t group = foreground_group(job), first = job->record->first_pid;
     if (group <= 0) found.facts |= IS_GUESS | NO_JOB_CONTROL;
     if (!(abilities & SEES_SYSCALLS)) found.facts |= IS_GUESS;
     scan_processes();
+    if (group > 0) follow_relays(&group, &device.st_rdev, &found);
     for (size_t i = 0; i < process_count; i++) {
         const struct process *process = &processes[i];
         if (process->job != job || process->state == 'Z') continue;
@@ -144,8 +188,10 @@ struct terminal probe_terminal(struct job *job) {
             continue;
         if (process->pid != first) found.facts &= ~SHELL_IN_FRONT;
         if (process->state != 'S' || !strcmp(process->name, "sleep")) found.facts &= ~ALL_ASLEEP;
-        if (abilities & SEES_SYSCALLS && process->state != 'T')
-            inspect_threads(process, device.st_rdev, &found);
+        if (!(abilities & SEES_SYSCALLS) || process->state == 'T') continue;
+        bool is_other_user = take_ids_of(process->pid);
+        inspect_threads(process, device.st_rdev, &found);
+        if (is_other_user) take_own_ids();
     }
     if (group > 0 && group != first) found.facts &= ~SHELL_IN_FRONT;
     return found;

@@ -43,12 +43,18 @@ struct ready { /* followed by the shell's path */
     uint32_t abilities;
 };
 
-enum { WITH_STDIN = 1, WITH_TERMINAL = 2, FILE_OPERATION = 4, HOLDS_OTHERS = 32 };
-struct spawn { /* followed by the folder, arguments and variables, each ending in NUL */
+/* With KEEPS_RIGHTS, what a file operation makes is the user's, but it may do all that root may. */
+enum {
+    WITH_STDIN = 1, WITH_TERMINAL = 2, FILE_OPERATION = 4,
+    AS_USER = 8, KEEPS_RIGHTS = 16, HOLDS_OTHERS = 32,
+};
+/* Followed by the groups, and then the folder, arguments and variables, each ending in NUL. */
+struct spawn {
     uint16_t flags;
     uint16_t shell_fd; /* not 0 for a persistent shell: the first of its four descriptors */
     uint16_t rows, columns;
     uint32_t argc, envc;
+    uint32_t uid, gid, group_count;
 };
 
 struct deadline { /* of a command, or of a shell's step; the detail is the first signal to send */

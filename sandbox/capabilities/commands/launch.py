@@ -5,6 +5,8 @@ import posixpath
 from collections.abc import Mapping, Sequence
 
 from fumehood.policies.errors import UsageError
+from fumehood.policies.spec import ContainerSpec, User
+from fumehood.policies.users import usual_user, variables_of
 from fumehood.runtimes.guest import wire
 
 MAX_COMMAND_BYTES = 3 << 19  # with its environment; three quarters of what Linux usually allows
@@ -13,9 +15,10 @@ TERMINAL_ENV = {"TERM": "xterm-256color"}
 
 
 class Launcher:
-    """Knows one sandbox's shell, folder and environment."""
+    """Knows one sandbox's shell, folder, environment and usual user."""
 
-    def __init__(self, shell: str, cwd: str, env: Mapping[str, str]) -> None:
+    def __init__(self, shell: str, cwd: str, env: Mapping[str, str], spec: ContainerSpec) -> None:
+        self._own_uid, self._usual_user = spec.user.uid, usual_user(spec)
         self.shell = shell
         self.cwd = cwd
         self._env: dict[str, str] = {}
@@ -33,7 +36,10 @@ class Launcher:
         flags: int = 0,
         size: Sequence[int] = (0, 0),
         shell_fd: int = 0,
+        user: User | None = None,
     ) -> bytes:
+        if user and user.uid != self._own_uid:
+            env = {**variables_of(user), **(env or {})}
         folder = posixpath.normpath(posixpath.join(self.cwd, cwd)) if cwd else self.cwd
         variables = self._usual_variables
         if env or cwd:
@@ -43,7 +49,8 @@ class Launcher:
         else:
             argv = [_argument("an argument", argument) for argument in command]
         place = _argument("cwd", folder)
-        body = wire.spawn_body(place, argv, variables, flags, (size[0], size[1]), shell_fd)
+        sides, user = (size[0], size[1]), user or self._usual_user
+        body = wire.spawn_body(place, argv, variables, flags, sides, shell_fd, user)
         if len(body) > MAX_COMMAND_BYTES:
             raise UsageError(
                 f"the command and its environment are {len(body)} bytes, over the limit of "

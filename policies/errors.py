@@ -33,6 +33,10 @@ class UnknownProcessError(FumehoodError, LookupError):
     """No process with that pid or process_id is visible here. It is also a LookupError."""
 
 
+class UnknownUserError(UsageError):
+    """The sandbox has no user or group of that name. It is also a UsageError."""
+
+
 class ProcessEndedError(FumehoodError):
     """The process or shell has ended, so the call cannot be carried out."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fumehood.policies.errors import StartError, UsageError
+from fumehood.policies.errors import StartError, UnknownUserError, UsageError
 from fumehood.policies.spec import ContainerSpec, User
 
 ROOT_HOME = "/root"
@@ -96,7 +96,7 @@ def _bare_id(wanted: str, kind: str, file: str) -> int:
     if wanted == "root":  # an image may have no account files at all
         return 0
     if not _is_id(wanted):
-        raise UsageError(
+        raise UnknownUserError(
             f"there is no {kind} {wanted!r:.80} in the sandbox's /etc/{file}. "
             "Add it first, or give its id."
         )

@@ -87,6 +87,7 @@ class Container(Protocol):
     """A started container. Only `oom_kills` is called on the event loop; the rest may block."""
 
     stream: socket.socket  # the guest's descriptors 0 and 1
+    spec: ContainerSpec  # as it runs: with the image's user, and switching only if it can be had
     report: EnforcementReport
     env: Mapping[str, str]  # what commands start with: the root's variables, then the spec's
     cwd: str

@@ -80,6 +80,7 @@ from fumehood.policies.errors import ShellBusyError as ShellBusyError
 from fumehood.policies.errors import StartError as StartError
 from fumehood.policies.errors import StateError as StateError
 from fumehood.policies.errors import UnknownProcessError as UnknownProcessError
+from fumehood.policies.errors import UnknownUserError as UnknownUserError
 from fumehood.policies.errors import UsageError as UsageError
 from fumehood.policies.errors import WaitTimeoutError as WaitTimeoutError
 from fumehood.policies.model import Policy as Policy

@@ -33,7 +33,7 @@ class EngineContainer:
         self.report = judge(spec, evidence)
         self.stream = relay.stream
         self.env: Mapping[str, str] = {**image.env, **spec.env}
-        self.cwd = spec.cwd
+        self.spec, self.cwd = spec, spec.cwd
         self.image_digest: str | None = image.digest
         self.workspace_access: WorkspaceAccess = evidence.workspace_access
         self._site, self._relay = site, relay

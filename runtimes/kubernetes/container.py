@@ -38,7 +38,7 @@ class PodContainer:
         self.cwd = spec.cwd
         self.image_digest: str | None = None
         self.workspace_access: WorkspaceAccess = mount_plan(spec).workspace_access
-        self._cluster, self._spec, self._site = cluster, spec, site
+        self._cluster, self.spec, self._site = cluster, spec, site
         self._name = pod["metadata"]["name"]
         self.resources = contextlib.ExitStack()
         self._pump: Pump | None = None
@@ -55,8 +55,8 @@ class PodContainer:
         except (OSError, ValueError) as error:
             raise ClusterError(f"the guest did not answer ({error}): {self.diagnose()}") from None
         pod = self._watcher.pod
-        self.env = {**inside.env, **self._spec.env}
-        self.report = judge(self._spec, pod_evidence(self._spec, pod, inside))
+        self.env = {**inside.env, **self.spec.env}
+        self.report = judge(self.spec, pod_evidence(self.spec, pod, inside))
         status = next(s for s in pod["status"]["containerStatuses"] if s["name"] == SANDBOX)
         self.image_digest = status.get("imageID", "").rpartition("@")[2] or None
 

@@ -34,7 +34,7 @@ class LocalContainer:
         self.stream = stream
         self.report = report
         self.env: Mapping[str, str] = plan.env
-        self.cwd = plan.spec.cwd
+        self.spec, self.cwd = plan.spec, plan.spec.cwd
         self.image_digest = plan.image.digest if plan.image else None
         self.resources = contextlib.ExitStack()
         self.workspace_access: WorkspaceAccess = plan.mounts.workspace_access

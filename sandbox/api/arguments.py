@@ -9,6 +9,7 @@ from itertools import islice
 from typing import IO, Any
 
 from fumehood.base.file_errors import file_error
+from fumehood.base.rpc.operations import AsUser
 from fumehood.base.timeouts import UNLIMITED
 from fumehood.policies.errors import UsageError
 
@@ -24,6 +25,8 @@ Environment = Mapping[str, str] | None
 """Variables by name, laid over the sandbox's own."""
 Input = str | bytes | IO[bytes] | IO[str] | int | None
 """A command's stdin: its whole content, an open file to read it from, or PIPE."""
+AnyUser = str | int | None
+"""A user inside: a name, an id or `"USER:GROUP"`; or None for the sandbox's own."""
 AnyPath = str | os.PathLike[str]
 """A path, as text or as a `pathlib.Path`."""
 
@@ -63,6 +66,15 @@ def environment(env: Environment) -> dict[str, str] | None:
     if not isinstance(env, Mapping):
         raise UsageError(f"env must be a dict of names and values, not {type(env).__name__}")
     return {text("a name in env", k): text(f"env[{k!r}]", v) for k, v in env.items()}
+
+
+def user(value: AnyUser) -> AsUser:
+    """Check a user, and return the operation's argument for it. An older holder takes only none."""
+    if value is None:
+        return {}
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise UsageError(f"user must be a name, an id or USER:GROUP, not {value!r:.80}")
+    return {"user": str(value)}
 
 
 def seconds(timeout: float | None) -> float | None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from fumehood.api import arguments
 from fumehood.api.approval import OnAsk, is_approved
-from fumehood.api.arguments import CommandLine, Environment, Folder, Input
+from fumehood.api.arguments import AnyUser, CommandLine, Environment, Folder, Input
 from fumehood.api.feeding import feed_from
 from fumehood.api.output import Delivery, result_of
 from fumehood.api.process import AsyncProcess
@@ -136,6 +136,7 @@ class Client:
         env: Environment = None,
         stdin: Input = None,
         process_id: str | None = None,
+        user: AnyUser = None,
     ) -> CommandRequest:
         """Check a caller's arguments, and put them in the form that a holder takes."""
         request: CommandRequest = {
@@ -146,6 +147,8 @@ class Client:
             "env": arguments.environment(env),
             "process_id": None if process_id is None else check_process_id(process_id),
         }
+        if named := arguments.user(user):
+            request["user"] = named["user"]
         if arguments.is_streamed(stdin):
             request["keep_stdin"] = True
         elif stdin is not None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self, cast
 
 from fumehood.api import arguments
 from fumehood.api.approval import OnAsk
-from fumehood.api.arguments import PIPE, CommandLine, Environment, Folder, Input
+from fumehood.api.arguments import PIPE, AnyUser, CommandLine, Environment, Folder, Input
 from fumehood.api.client import Client, checked_config, resolved_settings
 from fumehood.api.detached import Connection
 from fumehood.api.files import AsyncFiles
@@ -386,6 +386,7 @@ class AsyncSandboxContext:
         check: bool = False,
         on_output: OnOutput | None = None,
         process_id: str | None = None,
+        user: AnyUser = None,
     ) -> Result:
         """Run a command and wait for its end, much as `subprocess.run` does.
 
@@ -402,13 +403,15 @@ class AsyncSandboxContext:
             check: Whether to raise CommandError unless it exits with 0.
             on_output: Called with each Chunk of output as it comes.
             process_id: A name for the process, unique in the registry.
+            user: Whom to run as: a name, an id or `"USER:GROUP"`. The policy must allow it.
 
         Returns:
             Why it ended, its exit code, its output, and what the policy refused meanwhile.
 
         Raises:
             CommandError: `check` is set, and it did not succeed.
-            PolicyError: `timeout` is above `limits.max_timeout`. Nothing was run.
+            PolicyError: `timeout` is above `limits.max_timeout`, or `user` is not allowed.
+            UnknownUserError: The sandbox has no such user.
             UsageError: An argument is wrong or too large, or the process_id is taken.
             StartError: The sandbox had to start, and could not.
             SandboxClosedError: The sandbox was closed or lost before the command began.
@@ -416,7 +419,13 @@ class AsyncSandboxContext:
         if stdin == PIPE:
             raise UsageError("run_command cannot take stdin=PIPE; pass the input, or use spawn")
         request = self.client.request(
-            command, timeout=timeout, cwd=cwd, env=env, stdin=stdin, process_id=process_id
+            command,
+            timeout=timeout,
+            cwd=cwd,
+            env=env,
+            stdin=stdin,
+            process_id=process_id,
+            user=user,
         )
         delivery = None if on_output is None else Delivery(on_output)
         result = await self.client.run(request, stdin, delivery)
@@ -435,6 +444,7 @@ class AsyncSandboxContext:
         on_output: OnOutput | None = None,
         process_id: str | None = None,
         terminal: Sequence[int] | None = None,
+        user: AnyUser = None,
     ) -> AsyncProcess:
         """Start a command in the background, much as `subprocess.Popen` does.
 
@@ -450,18 +460,26 @@ class AsyncSandboxContext:
             on_output: Called with each Chunk of output, from the process's `wait`.
             process_id: A name for the process, unique in the registry.
             terminal: The `(rows, columns)` of a terminal to run it on.
+            user: Whom to run as: a name, an id or `"USER:GROUP"`. The policy must allow it.
 
         Returns:
             A handle to wait for, read, measure and kill it.
 
         Raises:
-            PolicyError: `timeout` is above `limits.max_timeout`. Nothing was run.
+            PolicyError: `timeout` is above `limits.max_timeout`, or `user` is not allowed.
+            UnknownUserError: The sandbox has no such user.
             UsageError: An argument is wrong or too large, or the process_id is taken.
             StartError: The sandbox had to start, and could not.
             SandboxClosedError: The sandbox was closed or lost.
         """
         request = self.client.request(
-            command, timeout=timeout, cwd=cwd, env=env, stdin=stdin, process_id=process_id
+            command,
+            timeout=timeout,
+            cwd=cwd,
+            env=env,
+            stdin=stdin,
+            process_id=process_id,
+            user=user,
         )
         if terminal is not None:
             request["terminal"] = arguments.terminal_size(terminal)
@@ -476,6 +494,7 @@ class AsyncSandboxContext:
         env: Environment = None,
         size: Sequence[int] = (24, 120),
         process_id: str | None = None,
+        user: AnyUser = None,
     ) -> AsyncShell:
         """Open a persistent shell on a terminal.
 
@@ -485,11 +504,13 @@ class AsyncSandboxContext:
             env: Variables to add to the sandbox's own.
             size: The terminal's `(rows, columns)`.
             process_id: A name for the shell, unique in the registry.
+            user: Whom to run as: a name, an id or `"USER:GROUP"`. The policy must allow it.
 
         Returns:
             The shell, ready for its first command.
 
         Raises:
+            PolicyError: `user` is not allowed.
             UsageError: An argument is wrong, or the shell did not start.
             StartError: The sandbox had to start, and could not.
             SandboxClosedError: The sandbox was closed or lost.
@@ -497,7 +518,7 @@ class AsyncSandboxContext:
         program = None if shell is None else arguments.text("shell", shell)
         name = None if process_id is None else check_process_id(process_id)
         folder, variables = arguments.folder(cwd), arguments.environment(env)
-        sides, client = arguments.terminal_size(size), self.client
+        sides, as_user, client = arguments.terminal_size(size), arguments.user(user), self.client
         async with client.holder_for_command() as holder:
             pid = await holder.open_shell(
                 scope=self.registry.name,
@@ -506,6 +527,7 @@ class AsyncSandboxContext:
                 cwd=folder,
                 env=variables,
                 process_id=name,
+                **as_user,
             )
         return AsyncShell(
             AsyncProcess(client.store, pid, name, holder, owner=client), client.on_ask

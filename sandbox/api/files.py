@@ -2,18 +2,20 @@
 
 import builtins
 import errno
+import functools
 import io
 import os
 import posixpath
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from fumehood.api import arguments
-from fumehood.api.arguments import AnyPath
+from fumehood.api.arguments import AnyPath, AnyUser
 from fumehood.api.client import Client
 from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.file_errors import file_error, on_host
 from fumehood.base.hub.bridge import off_loop
+from fumehood.base.rpc.operations import AsUser, FileOperations
 from fumehood.capabilities.files.entries import ANY_DEPTH, FileInfo, host_name
 from fumehood.capabilities.files.globs import Glob
 from fumehood.capabilities.files.jobs import CHUNK, ChunkReader, read_entries, run_job
@@ -32,14 +34,15 @@ class AsyncFiles:
     """A sandbox's files, read and written as its own user, for asyncio and trio.
 
     It can do what a command can and no more, and needs no program in the image. Relative paths
-    start at the sandbox's working folder. Get one from `AsyncSandboxContext.files`.
+    start at the sandbox's working folder. Get one from `AsyncSandboxContext.files`. Each call
+    takes `user=`, as `run_command` does.
     """
 
     def __init__(self, client: Client) -> None:
         self._holder = client.holder
 
     async def read_bytes(
-        self, path: AnyPath, *, offset: int = 0, limit: int | None = None
+        self, path: AnyPath, *, offset: int = 0, limit: int | None = None, user: AnyUser = None
     ) -> bytes:
         """Read a file, or a part of it.
 
@@ -47,6 +50,7 @@ class AsyncFiles:
             path: The file in the sandbox.
             offset: The first byte to read.
             limit: The most bytes to read. The default is all, up to 512 MiB.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Returns:
             Its content.
@@ -65,11 +69,16 @@ class AsyncFiles:
                 advice = "read it in parts with offset and limit, or download it"
                 raise file_error(errno.EFBIG, name, f"Over {MAX_READ_BYTES >> 20} MiB; {advice}")
 
-        await run_job(await self._holder(), "read", name, offset, most, sink=keep)
+        await run_job(await self._jobs(user), "read", name, offset, most, sink=keep)
         return content.getvalue()
 
     async def read_text(
-        self, path: AnyPath, *, encoding: str = "utf-8", errors: str = "strict"
+        self,
+        path: AnyPath,
+        *,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        user: AnyUser = None,
     ) -> str:
         """Read a whole file as text.
 
@@ -77,6 +86,7 @@ class AsyncFiles:
             path: The file in the sandbox.
             encoding: As for `bytes.decode`.
             errors: As for `bytes.decode`.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Returns:
             Its text, with its line endings as they are.
@@ -85,7 +95,7 @@ class AsyncFiles:
             FileError: It cannot be read, is no regular file, or is over 512 MiB.
             UnicodeDecodeError: It is not text in that encoding. This is also a FumehoodError.
         """
-        content = await self.read_bytes(path)
+        content = await self.read_bytes(path, user=user)
         try:
             return content.decode(encoding, errors)
         except UnicodeDecodeError as error:
@@ -94,7 +104,9 @@ class AsyncFiles:
         except (LookupError, TypeError, ValueError) as error:
             raise UsageError(f"cannot decode {arguments.path(path)!r}: {error}") from None
 
-    async def write(self, path: AnyPath, content: str | bytes | IO[str] | IO[bytes]) -> None:
+    async def write(
+        self, path: AnyPath, content: str | bytes | IO[str] | IO[bytes], *, user: AnyUser = None
+    ) -> None:
         """Write a file, and make its parent folders. An existing one keeps its mode and owner.
 
         If the write fails or is cancelled, the old file stays whole.
@@ -102,21 +114,23 @@ class AsyncFiles:
         Args:
             path: The file in the sandbox.
             content: Bytes, text to write as UTF-8, or an open file whose rest is copied.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Raises:
             FileError: It cannot be written, as where the policy makes it read-only.
         """
         name, source = arguments.path(path), _source(content)
-        await run_job(await self._holder(), "write", name, source=source)
+        await run_job(await self._jobs(user), "write", name, source=source)
 
     async def list(
-        self, path: AnyPath = ".", *, recursive: bool = False
+        self, path: AnyPath = ".", *, recursive: bool = False, user: AnyUser = None
     ) -> builtins.list[FileInfo]:
         """List a folder. Links are listed, and never followed.
 
         Args:
             path: The folder in the sandbox.
             recursive: Whether to include what its folders hold, at any depth.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Returns:
             The entries, sorted by their names, which are relative to `path`.
@@ -125,17 +139,20 @@ class AsyncFiles:
             FileError: It is no folder, or cannot be read.
         """
         name, depth = arguments.path(path), ANY_DEPTH if recursive else 1
-        root, *entries = await read_entries(await self._holder(), "list", name, depth)
+        root, *entries = await read_entries(await self._jobs(user), "list", name, depth)
         if root.kind != "directory":
             raise file_error(errno.ENOTDIR, name)
         return [entry.info(entry.name) for entry in sorted(entries)]
 
-    async def stat(self, path: AnyPath, *, follow_symlinks: bool = True) -> FileInfo:
+    async def stat(
+        self, path: AnyPath, *, follow_symlinks: bool = True, user: AnyUser = None
+    ) -> FileInfo:
         """Look at one path.
 
         Args:
             path: The path in the sandbox.
             follow_symlinks: Whether to describe what a link leads to, rather than the link.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Returns:
             Its kind, size, mode and time.
@@ -144,26 +161,28 @@ class AsyncFiles:
             FileError: It does not exist, or cannot be reached.
         """
         name = arguments.path(path)
-        entries = await read_entries(await self._holder(), "stat", name, bool(follow_symlinks))
+        entries = await read_entries(await self._jobs(user), "stat", name, bool(follow_symlinks))
         return entries[0].info(host_name(posixpath.basename(name.rstrip("/")) or "/"))
 
-    async def mkdir(self, path: AnyPath) -> None:
+    async def mkdir(self, path: AnyPath, *, user: AnyUser = None) -> None:
         """Make a folder and its parents, unless it is there already.
 
         Args:
             path: The folder in the sandbox.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Raises:
             FileError: It cannot be made.
         """
-        await run_job(await self._holder(), "mkdir", arguments.path(path))
+        await run_job(await self._jobs(user), "mkdir", arguments.path(path))
 
-    async def remove(self, path: AnyPath, *, recursive: bool = False) -> None:
+    async def remove(self, path: AnyPath, *, recursive: bool = False, user: AnyUser = None) -> None:
         """Remove a file, a link or a folder.
 
         Args:
             path: The path in the sandbox.
             recursive: Whether to remove a folder with all that it holds. If not, it must be empty.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Raises:
             FileError: It does not exist, or cannot be removed.
@@ -174,15 +193,18 @@ class AsyncFiles:
             raise UsageError(
                 f"refusing to remove {arguments.path(path)!r}; give the folder's own name"
             )
-        await run_job(await self._holder(), "remove", name, bool(recursive))
+        await run_job(await self._jobs(user), "remove", name, bool(recursive))
 
-    async def upload(self, source: AnyPath, destination: AnyPath | None = None) -> Transfer:
+    async def upload(
+        self, source: AnyPath, destination: AnyPath | None = None, *, user: AnyUser = None
+    ) -> Transfer:
         """Copy a file or a tree from the host into the sandbox, with modes and times.
 
         Args:
             source: The file or folder on the host.
             destination: Its path in the sandbox; by default, its own name. A tree is merged with
                 what is there, and a file goes into a `destination` that is a folder.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Returns:
             What was copied, and what was skipped and why.
@@ -193,8 +215,8 @@ class AsyncFiles:
         local, moved = arguments.path(source), Transfer()
         own_name = os.path.basename(os.path.abspath(local))
         name = arguments.path(own_name if destination is None else destination)
-        holder = await self._holder()
-        if os.path.isfile(local) and (name.endswith("/") or await self._is_folder(name)):
+        holder = await self._jobs(user)
+        if os.path.isfile(local) and (name.endswith("/") or await self._is_folder(name, user)):
             name = posixpath.join(name, own_name)
         await send(holder, pack_path(local, moved), name)
         return moved
@@ -207,6 +229,7 @@ class AsyncFiles:
         glob: str | Sequence[str] | None = None,
         max_bytes: int = MAX_DOWNLOAD_BYTES,
         max_files: int = MAX_DOWNLOAD_FILES,
+        user: AnyUser = None,
     ) -> Transfer:
         """Copy a file or a tree from the sandbox to the host.
 
@@ -220,6 +243,7 @@ class AsyncFiles:
                 within a folder, and `**` spans folders.
             max_bytes: The most bytes to copy.
             max_files: The most files and folders to make.
+            user: Whom to act as, in place of the sandbox's own user.
 
         Returns:
             What was copied, and what was skipped and why.
@@ -231,7 +255,7 @@ class AsyncFiles:
         name, local = arguments.path(source), arguments.path(destination)
         limits = arguments.count("max_bytes", max_bytes), arguments.count("max_files", max_files)
         download = Download(local, host_name(name) if glob is None else None, *limits)
-        holder = await self._holder()
+        holder = await self._jobs(user)
         if glob is None:
             await receive(holder, download, "pack", name, ANY_DEPTH)
         else:
@@ -241,11 +265,23 @@ class AsyncFiles:
             await receive(holder, download, "pick", name, names=name_list(names))
         return download.moved
 
-    async def _is_folder(self, name: str) -> bool:
+    async def _jobs(self, user: AnyUser) -> FileOperations:
+        as_user = arguments.user(user)
+        return cast(FileOperations, _JobsOfUser(await self._holder(), as_user))
+
+    async def _is_folder(self, name: str, user: AnyUser) -> bool:
         try:
-            return (await self.stat(name)).kind == "directory"
+            return (await self.stat(name, user=user)).kind == "directory"
         except FileNotFoundError:
             return False
+
+
+class _JobsOfUser:
+    """A holder's file operations, each started as one user."""
+
+    def __init__(self, holder: FileOperations, as_user: AsUser) -> None:
+        self.file_start = functools.partial(holder.file_start, **as_user)
+        self.file_step, self.file_cancel = holder.file_step, holder.file_cancel
 
 
 class NotTextError(UnicodeDecodeError, FumehoodError):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from fumehood.api.detached import Connection
 from fumehood.api.feeding import feed_from
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.rpc.operations import Holder
+from fumehood.base.rpc.operations import AsUser, Holder
 from fumehood.base.timeouts import refuse_above
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.printing import print_json
@@ -32,9 +32,11 @@ def run_in(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
     as_json: bool = False,
+    user: str | None = None,
 ) -> int:
     """Run a command in the sandbox `name`, and return the exit code."""
     foreground = Foreground()
+    as_user: AsUser = {} if user is None else {"user": user}
     with handling(PASSED_ON, leave):
         store = default_store()
         connection = Connection(store, name)
@@ -54,6 +56,7 @@ def run_in(
                     timeout=timeout,
                     keep_stdin=True,
                     follow=not as_json,
+                    **as_user,
                 )
             )
             feed_from(OwnInput(), holder, pid)

@@ -7,7 +7,7 @@ import click
 from fumehood.base.timeouts import UNLIMITED
 from fumehood.cli.detached import run_in
 from fumehood.cli.foreground import PASSED_ON, handling, leave
-from fumehood.cli.options import duration, json_option
+from fumehood.cli.options import duration, json_option, user_option
 from fumehood.cli.printing import print_json, print_text
 from fumehood.cli.script import chosen_command, script_option
 
@@ -44,6 +44,7 @@ class _OptionsEndAtTheCommand(click.Command):
 )
 @click.option("--timeout", metavar="TIME", help="Such as 30s, up to limits.max_timeout.")
 @script_option
+@user_option
 @json_option
 @click.argument("name")
 @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")
@@ -51,6 +52,7 @@ def execute(
     name: str,
     argv: tuple[str, ...],
     script: str | None,
+    user: str | None,
     detach: bool,
     cwd: str | None,
     env: tuple[str, ...],
@@ -63,12 +65,12 @@ def execute(
         seconds = UNLIMITED
     variables = _variables(env)
     if not detach:
-        return run_in(name, command, cwd, variables, seconds, as_json)
+        return run_in(name, command, cwd, variables, seconds, as_json, user)
     # Imported late, so that a plain `exec` does not load the API.
     from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
 
     with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
-        process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds)
+        process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds, user=user)
         print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
         return 0
 

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from fumehood.policies.model import Policy
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+user_option = click.option(
+    "-u", "--user", metavar="USER[:GROUP]", help="Act as this user, if the policy allows it."
+)
 
 _OPTIONS = (
     click.option(

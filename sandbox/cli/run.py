@@ -7,7 +7,7 @@ import click
 from fumehood.api.sync_context import SandboxContext
 from fumehood.cli import artifacts
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
-from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
+from fumehood.cli.options import SandboxOptions, json_option, sandbox_options, user_option
 from fumehood.cli.printing import FAILED, print_json, say
 from fumehood.cli.script import chosen_command, script_option
 from fumehood.policies.errors import FumehoodError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.command(context_settings={"allow_interspersed_args": False})
 @sandbox_options
 @script_option
+@user_option
 @click.option("--diff", is_flag=True, help="Afterwards, print what it changed in the workspace.")
 @artifacts.collect_option
 @artifacts.out_option
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 def run(
     options: SandboxOptions,
     script: str | None,
+    user: str | None,
     diff: bool,
     collect: tuple[str, ...],
     out: str | None,
@@ -48,7 +50,7 @@ def run(
         # A context takes plain settings too, though its public signature does not say so.
         with SandboxContext(cast("SandboxConfig", settings)) as box:
             options.forward_ports(box)
-            result = foreground.run(box, command, timeout=settings.policy.limits.timeout)
+            result = foreground.run(box, command, timeout=settings.policy.limits.timeout, user=user)
             code = foreground.conclude(result)
             report: dict[str, object] = {}
             try:

@@ -6,7 +6,7 @@ import click
 
 from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
-from fumehood.cli.options import SandboxOptions, sandbox_options
+from fumehood.cli.options import SandboxOptions, sandbox_options, user_option
 from fumehood.cli.printing import STDIN
 from fumehood.cli.terminal import Attached
 
@@ -21,8 +21,9 @@ _FROM_STDIN = 'exec "$0"'
 
 @click.command()
 @sandbox_options
+@user_option
 @click.argument("name", required=False)
-def shell(options: SandboxOptions, name: str | None) -> int:
+def shell(options: SandboxOptions, name: str | None, user: str | None) -> int:
     """Open an interactive shell in a new sandbox, or in the detached one called NAME.
 
     It has no time limit unless you give --timeout. If stdin is not a terminal, it is the script.
@@ -32,18 +33,18 @@ def shell(options: SandboxOptions, name: str | None) -> int:
             if options.any_given:
                 raise click.UsageError("give NAME or OPTIONS: a sandbox's are set when it is made")
             with SandboxContext.connect(name) as box:
-                return converse(box)
+                return converse(box, user)
         config, policy = options.resolve(fresh_per_command=False)
         with SandboxContext(config) as box:
             options.forward_ports(box)
-            return converse(box, policy.limits.timeout if options.timeout else None)
+            return converse(box, user, policy.limits.timeout if options.timeout else None)
 
 
-def converse(box: SandboxContext, timeout: float | None = None) -> int:
+def converse(box: SandboxContext, user: str | None, timeout: float | None = None) -> int:
     """Give the user a shell in `box` until it ends. Returns the exit code."""
     if os.isatty(STDIN):
         foreground: Foreground = Attached()
         command = _INTERACTIVE
     else:
         foreground, command = Foreground(), _FROM_STDIN
-    return foreground.conclude(foreground.run(box, command, timeout=timeout))
+    return foreground.conclude(foreground.run(box, command, timeout=timeout, user=user))

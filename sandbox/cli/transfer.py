@@ -8,7 +8,7 @@ import click
 
 from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.artifacts import print_diff
-from fumehood.cli.options import json_option
+from fumehood.cli.options import json_option, user_option
 from fumehood.cli.printing import print_json, print_text, say
 from fumehood.policies.escaping import one_line
 
@@ -19,9 +19,10 @@ paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...")
 
 @click.command()
 @json_option
+@user_option
 @click.argument("source")
 @click.argument("destination")
-def cp(source: str, destination: str, as_json: bool) -> int:
+def cp(source: str, destination: str, as_json: bool, user: str | None) -> int:
     """Copy a file or folder into or out of a sandbox. One side is NAME:PATH.
 
     As with cp, a destination that is a folder gets the source under its own name.
@@ -32,9 +33,11 @@ def cp(source: str, destination: str, as_json: bool) -> int:
     path = remote[2] or "."
     with SandboxContext.connect(remote[1]) as box:
         if inward:
-            moved = box.files.upload(source, _within(path, source, _is_folder(box, path)))
+            target = _within(path, source, _is_folder(box, path, user))
+            moved = box.files.upload(source, target, user=user)
         else:
-            moved = box.files.download(path, _within(destination, path, os.path.isdir(destination)))
+            target = _within(destination, path, os.path.isdir(destination))
+            moved = box.files.download(path, target, user=user)
     for name, why in moved.skipped.items():
         say(one_line(f"not copied: {name}: {why}"))
     if as_json:
@@ -42,9 +45,9 @@ def cp(source: str, destination: str, as_json: bool) -> int:
     return 1 if moved.skipped else 0
 
 
-def _is_folder(box: SandboxContext, path: str) -> bool:
+def _is_folder(box: SandboxContext, path: str, user: str | None) -> bool:
     try:
-        return box.files.stat(path).kind == "directory"
+        return box.files.stat(path, user=user).kind == "directory"
     except FileNotFoundError:
         return False
 

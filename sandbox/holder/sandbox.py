@@ -18,6 +18,7 @@ from fumehood.capabilities.commands.command import Command, CountsAtStart
 from fumehood.capabilities.commands.launch import Launcher
 from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.commands.time_zone import provide_time_zone
+from fumehood.capabilities.commands.users import Users
 from fumehood.capabilities.files.runner import FileJobs
 from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
@@ -28,6 +29,7 @@ from fumehood.holder.start import Started, tear_down
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.policies.resolved import redacted
 from fumehood.policies.spec import HostRoot
+from fumehood.policies.users import usual_user
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.handshake import HEARTBEAT_SECONDS
 from fumehood.runtimes.select import ENGINE_RUNTIMES
@@ -58,7 +60,7 @@ class RunningSandbox:
         self.policy = started.policy
         self.container = container = started.container
         self.output_cap = started.policy.limits.output
-        self.launcher = Launcher(started.guest.shell, container.cwd, container.env)
+        self.launcher = Launcher(started.guest.shell, container.cwd, container.env, started.spec)
         self.guest = guest = GuestConnection(self._on_broken)
         self.memory_kills = MemoryKills(
             guest, self.policy.limits.memory, container.oom_kills, started.guest.counts_memory_kills
@@ -68,10 +70,11 @@ class RunningSandbox:
             replaces.recorder if replaces else Recorder(started.store.audit_log, self.id, secrets)
         )
         self.audit = self.recorder.note
-        self.file_jobs = FileJobs(guest, container.cwd)
+        self.file_jobs = FileJobs(guest, container.cwd, usual_user(started.spec))
         # The holder's own file operations skip the audit log, and still work while closing.
         self._files = files = LocalStub(self.id, handlers_in(self.file_jobs)).holder
         spec, site, settings = started.spec, started.site, started.settings
+        self.users = Users(spec, files, self.check_open, self.audit)
         self.workspace = WorkspaceGuard(
             spec, site, self.store.db, container.broker, files, self, self.audit
         )

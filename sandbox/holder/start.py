@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.base import descriptors
@@ -98,7 +99,9 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
         else:
             delete_row(store, site.sandbox_id)
         raise
-    return Started(settings, store, site, name, prepared.policy, prepared.spec, container, guest)
+    adapted = container.spec
+    spec = replace(prepared.spec, user=adapted.user, can_switch_users=adapted.can_switch_users)
+    return Started(settings, store, site, name, prepared.policy, spec, container, guest)
 
 
 def tear_down(started: Started, once_dead: Callable[[], None]) -> None:

@@ -58,7 +58,11 @@ class SandboxOperations(Protocol):
     async def close(self) -> None: ...
 
 
-class CommandRequest(TypedDict, total=False):
+class AsUser(TypedDict, total=False):
+    user: str  # a name, an id or USER:GROUP
+
+
+class CommandRequest(AsUser, total=False):
     scope: Required[str]
     command: Required[str | list[str]]
     process_id: str | None
@@ -151,6 +155,7 @@ class ShellOperations(Protocol):
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         process_id: str | None = None,
+        user: str | None = None,
     ) -> int: ...
 
     async def shell_run(
@@ -190,7 +195,14 @@ class FileStep(TypedDict):
 class FileOperations(Protocol):
     @undone_by(lambda holder, step: holder.file_cancel(job=step["job"] or 0))
     async def file_start(
-        self, *, verb: str, path: str, numbers: list[int], data: bytes, more: bool
+        self,
+        *,
+        verb: str,
+        path: str,
+        numbers: list[int],
+        data: bytes,
+        more: bool,
+        user: str | None = None,
     ) -> FileStep:
         """Start one of the guest's file jobs, and take its first step."""
 

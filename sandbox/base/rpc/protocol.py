@@ -77,6 +77,12 @@ def outcome(answer: dict[str, Any]) -> Any:
         return answer["value"]
     if answer["error"] == "FileError":
         raise file_error(*answer["details"])
+    _, is_unknown, argument = answer["message"].partition("got an unexpected keyword argument ")
+    if is_unknown and answer["error"] == "FumehoodError":
+        name = argument.strip("\\'").partition("'")[0].rstrip("\\")
+        raise errors.UsageError(
+            f"this sandbox is held by an older fumehood, which does not know {name!r}; make it anew"
+        )
     raise getattr(errors, answer["error"], errors.FumehoodError)(answer["message"])
 
 

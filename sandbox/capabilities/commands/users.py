@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Callable
+from typing import Any
 
 from fumehood.base.hub.loop import in_worker
 from fumehood.base.rpc.operations import FileOperations
@@ -16,17 +18,25 @@ MAX_ACCOUNT_FILE_BYTES = 1 << 20
 class Users:
     """`files` must read with the guest's own rights."""
 
-    def __init__(self, spec: ContainerSpec, files: FileOperations) -> None:
-        self._spec, self._files = spec, files
+    def __init__(
+        self,
+        spec: ContainerSpec,
+        files: FileOperations,
+        check_open: Callable[[], None],
+        audit: Callable[..., object],
+    ) -> None:
+        self._spec, self._files, self._check_open, self._audit = spec, files, check_open, audit
 
     async def find(self, wanted: str | None) -> User | None:
         """Return the user to switch to, or None where the sandbox's own user is meant."""
         spec, own = self._spec, self._spec.user
         if wanted is None:
             return None
+        self._check_open()
         if not spec.can_switch_users:
             if wanted in (own.name, str(own.uid), f"{own.uid}:{own.gid}", f"{own.name}:{own.name}"):
                 return None
+            self._audit("denied", kind="user", target=wanted[:200], setting="user")
             raise PolicyError(f"cannot run as {wanted!r:.80}: {self._why_one_user()}")
         passwd, group = await asyncio.gather(self._read("/etc/passwd"), self._read("/etc/group"))
         return await in_worker(lambda: find_user(wanted, passwd, group))
@@ -56,6 +66,6 @@ class Users:
         return os.fsdecode(bytes(content))
 
 
-def on_record(user: User | None) -> dict[str, object]:
+def on_record(user: User | None) -> dict[str, Any]:
     """What the audit log says of the user that a call named."""
     return {"user": {"name": user.name, "uid": user.uid, "gid": user.gid}} if user else {}

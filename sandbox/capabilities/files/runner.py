@@ -12,6 +12,7 @@ from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import in_background
 from fumehood.base.rpc.operations import FileOperations, FileStep
 from fumehood.policies.errors import SandboxClosedError
+from fumehood.policies.spec import User
 from fumehood.runtimes.guest import wire
 
 OnEnd = Callable[[], Awaitable[None]] | None
@@ -25,8 +26,7 @@ class _Job:
     def __init__(
         self, guest: GuestConnection, spawn: bytes, verb: str, path: str, on_end: OnEnd
     ) -> None:
-        self.path, self.on_end = path, on_end
-        self._verb = verb
+        self.verb, self.path, self.on_end = verb, path, on_end
         self._error_text = b""
         self._exit: wire.Exit | None = None
         self.channel = guest.open_channel(spawn, self)
@@ -45,7 +45,7 @@ class _Job:
         pass
 
     async def feed(self, data: bytes, more: bool) -> None:
-        if self._verb == "write":  # each piece goes after its size, and a size of 0 is the end
+        if self.verb == "write":  # each piece goes after its size, and a size of 0 is the end
             size = wire.NUMBER.pack(len(data)) if data else b""
             data = b"".join((size, data, b"" if more else wire.NUMBER.pack(0)))
         await self.channel.write(data)
@@ -71,10 +71,14 @@ _numbers = itertools.count(1)
 
 
 class FileJobs(FileOperations):
-    """One sandbox's running jobs. Relative paths start at `cwd`."""
+    """One sandbox's running jobs. Relative paths start at `cwd`.
 
-    def __init__(self, guest: GuestConnection, cwd: str) -> None:
-        self._guest, self._cwd = guest, cwd
+    What a job makes belongs to `usual_user`, if there is one. The holder's own jobs keep root's
+    rights all the same, so that they reach what any user wrote.
+    """
+
+    def __init__(self, guest: GuestConnection, cwd: str, usual_user: User | None = None) -> None:
+        self._guest, self._cwd, self._usual_user = guest, cwd, usual_user
         self._jobs: dict[int, _Job] = {}
 
     async def file_start(
@@ -85,17 +89,38 @@ class FileJobs(FileOperations):
         numbers: list[int],
         data: bytes,
         more: bool,
-        on_end: OnEnd = None,
+        user: str | None = None,
     ) -> FileStep:
-        """`on_end` is awaited before the last step is answered."""
+        assert user is None
+        spawn = self._spawn_body(verb, path, numbers, wire.SpawnFlag.KEEPS_RIGHTS, None)
+        return await self._start(_Job(self._guest, spawn, verb, path, None), data, more)
+
+    async def start_for_client(
+        self,
+        call: tuple[str, str, list[int]],
+        data: bytes,
+        more: bool,
+        user: User | None,
+        on_end: OnEnd,
+    ) -> FileStep:
+        """Start a job with only its user's rights. `on_end` is awaited before its last answer."""
+        spawn = self._spawn_body(*call, 0, user)
+        return await self._start(_Job(self._guest, spawn, *call[:2], on_end), data, more)
+
+    def _spawn_body(
+        self, verb: str, path: str, numbers: list[int], flags: int, user: User | None
+    ) -> bytes:
         argv = [verb.encode(), path.encode(errors="surrogateescape"), *(b"%d" % n for n in numbers)]
-        flags = wire.SpawnFlag.FILE_OPERATION | wire.SpawnFlag.WITH_STDIN
+        flags |= wire.SpawnFlag.FILE_OPERATION | wire.SpawnFlag.WITH_STDIN
         if verb in ("hold", "save"):
             flags |= wire.SpawnFlag.HOLDS_OTHERS
-        spawn = wire.spawn_body(os.fsencode(self._cwd), argv, [], flags)
+        user = user or self._usual_user
+        return wire.spawn_body(os.fsencode(self._cwd), argv, [], flags, user=user)
+
+    async def _start(self, job: _Job, data: bytes, more: bool) -> FileStep:
         number = next(_numbers)
-        job = self._jobs[number] = _Job(self._guest, spawn, verb, path, on_end)
-        if verb == "pick":  # `pick` writes while it reads, so feed it in the background
+        self._jobs[number] = job
+        if job.verb == "pick":  # `pick` writes while it reads, so feed it in the background
             in_background(job.feed(data, more))
             return await self.file_step(job=number)
         return await self.file_step(job=number, data=data, more=more)

@@ -11,6 +11,7 @@ from fumehood.base.results import Ending
 from fumehood.base.rpc.operations import CommandOperations, CommandRequest, EndingData
 from fumehood.capabilities.commands.command import Command, TimeLimit
 from fumehood.capabilities.commands.launch import TERMINAL_ENV
+from fumehood.capabilities.commands.users import on_record
 from fumehood.holder import rules
 from fumehood.holder.admission import Row, admit, deny
 from fumehood.holder.sandbox import RunningSandbox
@@ -69,14 +70,16 @@ class CommandHandler(CommandOperations):
         flags = SpawnFlag.WITH_STDIN if keep_stdin or stdin is not None else 0
         if terminal:
             flags, env = SpawnFlag.WITH_TERMINAL, {**TERMINAL_ENV, **(env or {})}
+        user = await sandbox.users.find(request.get("user"))
         launched = await admit(
             sandbox,
             row,
             lambda pid: Command(sandbox, pid, bool(terminal), time_limit),
-            sandbox.launcher.spawn_body(command, cwd, env, flags, terminal or (0, 0)),
+            sandbox.launcher.spawn_body(command, cwd, env, flags, terminal or (0, 0), user=user),
             request.get("follow", False),
             cwd=cwd,
             variables=list(env or ()),
+            **on_record(user),
         )
         launched.stdin_open = keep_stdin or bool(terminal)
         if stdin is not None:

@@ -7,6 +7,7 @@ from fumehood.base.results import Ending
 from fumehood.base.rpc.operations import ShellOperations, ShellStatus, ShellStep
 from fumehood.base.text import clean, decode
 from fumehood.capabilities.commands.launch import TERMINAL_ENV, to_bytes
+from fumehood.capabilities.commands.users import on_record
 from fumehood.capabilities.shell.dialogue import Dialogue, is_drivable
 from fumehood.capabilities.shell.keys import key_bytes
 from fumehood.capabilities.shell.session import ended_error
@@ -39,6 +40,7 @@ class ShellHandler(ShellOperations):
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         process_id: str | None = None,
+        user: str | None = None,
     ) -> int:
         sandbox = self._sandbox
         program = shell or sandbox.launcher.require_shell()
@@ -47,15 +49,17 @@ class ShellHandler(ShellOperations):
                 f"{program!r} cannot be a persistent shell: use bash or sh, and start it from there"
             )
         dialogue, variables = Dialogue(program), {**TERMINAL_ENV, **(env or {})}
+        account, flags = await sandbox.users.find(user), SpawnFlag.WITH_TERMINAL
         session = await admit(
             sandbox,
             Row(scope, process_id, "shell", program),
             lambda pid: SteppedShell(sandbox, pid, dialogue, (size[0], size[1])),
             sandbox.launcher.spawn_body(
-                dialogue.argv, cwd, variables, SpawnFlag.WITH_TERMINAL, size, dialogue.first_fd
+                dialogue.argv, cwd, variables, flags, size, dialogue.first_fd, account
             ),
             cwd=cwd,
             variables=list(env or ()),
+            **on_record(account),
         )
         try:
             if await session.set_up():

@@ -8,6 +8,7 @@ from fumehood.policies.mounts import IdMaps, KernelMount, MountPlan
 from fumehood.policies.spec import ContainerSpec
 
 CPU_PERIOD_MICROSECONDS = 100_000
+LOW_PORTS_SETTING = "net.ipv4.ip_unprivileged_port_start"  # 0 lets every user listen on any port
 
 Json = dict[str, Any]
 
@@ -43,7 +44,7 @@ def to_config(
         "capabilities": {
             key: list(first.capabilities) for key in ("bounding", "effective", "permitted")
         },
-        "noNewPrivileges": True,
+        "noNewPrivileges": not spec.allows_set_id,
     }
     if limit := first.process_limit:
         process["rlimits"] = [{"type": "RLIMIT_NPROC", "soft": limit, "hard": limit}]
@@ -57,6 +58,8 @@ def to_config(
             linux[key] = [
                 {"containerID": r.inside, "hostID": r.outside, "size": r.size} for r in ranges
             ]
+    if "network" in spec.namespaces and "CAP_NET_BIND_SERVICE" in spec.capabilities:
+        linux["sysctl"] = {LOW_PORTS_SETTING: "0"}
     if first.seccomp:
         linux["seccomp"] = dict(first.seccomp)
     kernel = (_kernel_mount(mount) for mount in plan.mounts if isinstance(mount, KernelMount))

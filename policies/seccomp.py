@@ -50,6 +50,15 @@ def profile(machine: str, allows_chroot: bool = False) -> Mapping[str, Any]:
     }
 
 
+def ignoring(base: Mapping[str, Any], names: Sequence[str]) -> Mapping[str, Any]:
+    """A profile in which these calls do nothing, and answer that they succeeded."""
+    rules = (
+        rule | {"names": [name for name in rule["names"] if name not in names]}
+        for rule in base["syscalls"]
+    )
+    return {**base, "syscalls": [*rules, _deny(names, errno=0)]}
+
+
 def _socket_rules() -> Iterator[Rule]:
     names = ["socket", "socketpair"]
     for family in _FAMILIES:

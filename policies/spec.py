@@ -104,6 +104,7 @@ class ContainerSpec:
     can_switch_users: bool = False  # the guest is root, and starts each command as its own user
     allows_set_id: bool = False  # no no_new_privs, and no nosuid on the root
     takes_image_user: bool = False  # the adapter replaces `user`; see users.with_image_user
+    lacks_ids: bool = False  # the policy allows switching, but the caller has no ids for it
     disk: DiskState = field(default_factory=DiskState)  # to start from, as a snapshot has it
 
     @property

@@ -76,6 +76,16 @@ def with_image_user(spec: ContainerSpec, wanted: str, passwd: str, group: str) -
     return replace(spec, user=user, env={**spec.env, **env})
 
 
+def with_users_of(spec: ContainerSpec, started: ContainerSpec) -> ContainerSpec:
+    """Return the spec with what its start found out about users."""
+    return replace(
+        spec,
+        user=started.user,
+        can_switch_users=started.can_switch_users,
+        lacks_ids=started.lacks_ids,
+    )
+
+
 def _rows(text: str, width: int) -> Iterator[list[str]]:
     """The well-formed lines of an account file. Each has a name first, and an id third."""
     for line in text.replace("\0", "").split("\n"):

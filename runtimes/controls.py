@@ -94,7 +94,8 @@ def _isolation(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
         yield "user", who
     else:
         yield "user", Cause(f"commands are {who}: {user.why_root.detail}", user.why_root.fix)
-    yield "capabilities", f"{', '.join(spec.capabilities) or 'none'}; no_new_privs"
+    gain = "a set-id program gains no others" if spec.allows_set_id else "no_new_privs"
+    yield "capabilities", f"{', '.join(spec.capabilities) or 'none'}; {gain}"
     if not evidence.other_seccomp and spec.seccomp["defaultAction"] in _PERMISSIVE_ACTIONS:
         yield "seccomp", Cause("the profile allows unlisted calls", "use the default")
     else:

@@ -19,7 +19,7 @@ Paths are relative to the working folder, and those of the file tree never follo
     rebind PATH ATTRIBUTES, mask PATH                      skipped if PATH is missing
     seal PATH RECURSIVE           make a mount read-only
     move FROM TO, detach PATH, pivot PATH
-    become UID GID CAPABILITIES   also sets no_new_privs
+    become UID GID CAPS [SET_ID]  also sets no_new_privs, unless SET_ID is 1
     seccomp HEX, exec PROGRAM ARG..., exit
 
 These work on a sandbox that is running:

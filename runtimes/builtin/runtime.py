@@ -7,7 +7,7 @@ from fumehood.runtimes.ids import userns_step
 from fumehood.runtimes.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.plan import Plan
-from fumehood.runtimes.linux.rights import become_step, seccomp_step
+from fumehood.runtimes.linux.rights import become_guest_step, seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime, mark_step
 from fumehood.runtimes.linux.tree import CONTAINER_SLOT, Tree
 
@@ -40,7 +40,7 @@ class BuiltinRuntime(LocalRuntime):
         yield ("enter", CONTAINER_SLOT)
         if limit := self.own_process_limit(plan):
             yield ("rlimit", resource.RLIMIT_NPROC, limit)
-        yield become_step(spec)
+        yield become_guest_step(spec)
         yield seccomp_step(spec.seccomp, plan.site.state_dir)
         yield ("clearenv",)
         yield ("exec", *plan.guest_command)

@@ -15,6 +15,7 @@ from fumehood.runtimes.docker.request import takes_our_profile
 Settings = dict[str, Any]  # the HostConfig that the engine gives back
 
 _CHECK_THE_ENGINE = "check the engine's own settings"
+_USE_A_USER_NAMESPACE = "use a rootless engine, or builtin"
 _GIVE_A_CONTROLLER = (
     "give the engine that cgroup controller; a rootless one needs cgroup v2 and Delegate="
 )
@@ -42,7 +43,7 @@ def engine_evidence(
         limits=dict(_limits(engine, layout, settings, cgroup)),
         root_writes_go_to="the engine's disk",
         needs_image=True,
-        faults=dict(_faults(spec, engine, settings)),
+        faults=dict(_faults(spec, engine, layout, settings)),
         notes={} if cgroup else {"limits.memory": "kills at the limit are counted by the guest"},
     )
 
@@ -52,18 +53,25 @@ def _user(spec: ContainerSpec, engine: Engine, uid: int) -> HostUser:
         "root owns a folder that is shown, and an engine cannot map its ids",
         "give the folder to an ordinary user, or let every user read it",
     )
-    if spec.user.uid == 0:
-        why_root = Cause("the policy asks for root", "use a rootless engine, or builtin")
+    if spec.can_switch_users:
+        uid, why_root = 0, Cause("the policy allows root", _USE_A_USER_NAMESPACE)
     if engine.is_rootless or engine.remaps_users:
         return HostUser(uid, "in the engine's user namespace", why_root, is_remapped=True)
     return HostUser(uid, "on the engine's host", why_root)
 
 
-def _faults(spec: ContainerSpec, engine: Engine, settings: Settings) -> Iterator[tuple[str, Cause]]:
+def _faults(
+    spec: ContainerSpec, engine: Engine, layout: Layout, settings: Settings
+) -> Iterator[tuple[str, Cause]]:
     if shared := [key for key in ("PidMode", "IpcMode", "UTSMode") if settings.get(key) == "host"]:
         yield "namespaces", Cause(f"{', '.join(shared)} is the host's", _CHECK_THE_ENGINE)
-    if not any(o.startswith("no-new-privileges") for o in settings.get("SecurityOpt") or ()):
+    is_sealed = any(o.startswith("no-new-privileges") for o in settings.get("SecurityOpt") or ())
+    if not is_sealed and not spec.allows_set_id:
         yield "capabilities", Cause("no_new_privs is not set", _CHECK_THE_ENGINE)
+    is_host_root = spec.can_switch_users and not (engine.is_rootless or engine.remaps_users)
+    if is_host_root and layout.disk_copies:
+        why = "root can leave such a file in the sandbox's copy, which lies in the state folder"
+        yield "filesystem.setuid", Cause(why, _USE_A_USER_NAMESPACE)
     if not takes_our_profile(engine):
         why = "a remote Podman takes no profile" if engine.has_seccomp else "the engine lacks it"
         yield "seccomp", Cause(why, "use Docker with seccomp, or a local Podman")

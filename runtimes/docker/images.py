@@ -23,6 +23,7 @@ class Image:
     machine: str
     env: dict[str, str]
     working_dir: str
+    user: str
     volumes: tuple[str, ...]
 
 
@@ -46,6 +47,7 @@ def obtain(runtime: str, engine: Engine, name: str) -> Image:
         machine=found.get("Architecture") or engine.info["Architecture"],
         env={"PATH": DEFAULT_PATH, **variables(config.get("Env"))},
         working_dir=config.get("WorkingDir") or "",
+        user=config.get("User") or "",
         volumes=tuple(os.path.normpath(f"/{v.lstrip('/')}") for v in config.get("Volumes") or ()),
     )
 

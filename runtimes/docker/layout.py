@@ -98,7 +98,7 @@ def _place(spec: ContainerSpec, site: Site, engine: Engine) -> Placement:
         copies[spec.workspace.path] = None
     if engine.sees_our_files:
         # The caller must be able to remove what commands leave on disk.
-        is_removable = not engine.remaps_users and (spec.user.uid != 0 or os.geteuid() == 0)
+        is_removable = not engine.remaps_users and (not spec.can_switch_users or os.geteuid() == 0)
         copies |= copy_paths(spec, site, with_folders=is_removable)
     return Placement(copies=copies, stand_ins=stand_in_paths(spec, site))
 
@@ -148,12 +148,14 @@ def _ids(spec: ContainerSpec, engine: Engine, shown: Sequence[Bind]) -> tuple[in
 
     An engine has no ID-mapped mounts, so they must own any mounted path that is not world-readable.
     """
+    if spec.can_switch_users:
+        return spec.user.uid, spec.user.gid
     read_only = {bind.target for bind in shown if not bind.writable}
     # Reversed, because the workspace comes last and its owner takes priority.
     owner = next(_private_owners([b for b in reversed(spec.shown) if b.target in read_only]), None)
-    if spec.user.uid != 0 and engine.is_rootless and (owner or any(b.writable for b in shown)):
+    if engine.is_rootless and (owner or any(b.writable for b in shown)):
         return 0, 0  # root in a rootless engine is the user who runs the engine
-    if spec.user.uid != 0 and owner and os.geteuid() == 0:
+    if owner and os.geteuid() == 0:
         return owner.st_uid, owner.st_gid
     return spec.user.uid, spec.user.gid
 

@@ -32,7 +32,7 @@ def container_body(
         "Cmd": [],
         "WorkingDir": "/",
         "Hostname": spec.hostname,
-        "User": f"{layout.uid}:{layout.gid}",
+        "User": "0:0" if spec.can_switch_users else f"{layout.uid}:{layout.gid}",
         "Healthcheck": {"Test": ["NONE"]},  # it would run outside the guest's control
         "StopSignal": "SIGKILL",  # the guest ignores other signals
         "Tty": False,
@@ -76,7 +76,8 @@ def takes_our_profile(engine: Engine) -> bool:
 def _security_options(
     spec: ContainerSpec, site: Site, engine: Engine, image: Image
 ) -> Iterator[str]:
-    yield "no-new-privileges"
+    if not spec.allows_set_id:
+        yield "no-new-privileges"
     if engine.is_podman:  # Podman ignores MaskedPaths
         yield "mask=" + ":".join(spec.masked_kernel_paths)
     if takes_our_profile(engine):

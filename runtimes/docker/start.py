@@ -13,7 +13,7 @@ from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.spec import Bind, ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
 from fumehood.runtimes.docker import extra_files, images, leftovers
-from fumehood.runtimes.docker.accounts import account_files
+from fumehood.runtimes.docker.accounts import account_files, with_own_user
 from fumehood.runtimes.docker.causes import cannot_start
 from fumehood.runtimes.docker.cgroup import Cgroup
 from fumehood.runtimes.docker.container import EngineContainer
@@ -42,6 +42,7 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
         leftovers.write_record(site, endpoint)
         on_failure.callback(_undo, engine, site)
         leftovers.sweep_once(engine, site.state_dir)
+        spec = with_own_user(spec, site, engine, image)
         container, layout = _create(spec, site, engine, image)
         relay = _attach(engine, container)
         on_failure.enter_context(relay.stream)

@@ -28,11 +28,25 @@ class LibseccompMissingError(Exception):
     """No filter can be compiled."""
 
 
+def guest_capabilities(spec: ContainerSpec) -> tuple[str, ...]:
+    """Without no_new_privs, a seccomp filter needs CAP_SYS_ADMIN. The guest drops it at once."""
+    return (*spec.capabilities, "CAP_SYS_ADMIN") if spec.allows_set_id else spec.capabilities
+
+
+def become_guest_step(spec: ContainerSpec) -> Step:
+    return ("become", *spec.guest_ids, _mask(guest_capabilities(spec)), int(spec.allows_set_id))
+
+
 def become_step(spec: ContainerSpec, *added_capabilities: str) -> Step:
-    names = {*spec.capabilities, *added_capabilities}
+    """Take the guest's ids and the commands' capabilities, with no_new_privs."""
+    return ("become", *spec.guest_ids, _mask((*spec.capabilities, *added_capabilities)))
+
+
+def _mask(capabilities: tuple[str, ...]) -> int:
+    names = set(capabilities)
     if unknown := names - _BITS.keys():
         raise StartError(f"unknown capabilities: {', '.join(sorted(unknown))}")
-    return ("become", spec.user.uid, spec.user.gid, sum(_BITS[name] for name in names))
+    return sum(_BITS[name] for name in names)
 
 
 def seccomp_step(profile: Mapping[str, Any], state_dir: Path) -> Step:

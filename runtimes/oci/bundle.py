@@ -7,7 +7,7 @@ from fumehood.policies.mounts import IdMaps, IdRange
 from fumehood.policies.oci import FirstProcess, Json, mount_entry
 from fumehood.runtimes.launcher import ROOT_FOLDER, Step, words
 from fumehood.runtimes.linux.plan import Plan
-from fumehood.runtimes.linux.rights import become_step, seccomp_step
+from fumehood.runtimes.linux.rights import become_step, guest_capabilities, seccomp_step
 
 # A runtime gives up root before it opens the bundle, which therefore cannot stay in the state
 # folder. It is moved here, in the runtime's private mount namespace.
@@ -22,10 +22,10 @@ def built_mount(path: str, *options: str, source: str | None = None) -> Json:
 
 
 def guest_process(plan: Plan) -> FirstProcess:
-    """The runtime starts the guest itself, as the sandbox's user."""
-    spec, user = plan.spec, plan.spec.user
+    """The runtime starts the guest itself."""
+    spec = plan.spec
     return FirstProcess(
-        plan.guest_command, user.uid, user.gid, spec.capabilities, plan.ids, spec.seccomp
+        plan.guest_command, *spec.guest_ids, guest_capabilities(spec), plan.ids, spec.seccomp
     )
 
 
@@ -37,7 +37,7 @@ def launcher_process(plan: Plan, more_steps: Iterable[Step] = ()) -> FirstProces
     """
     spec, who, first = plan.spec, plan.identity, guest_process(plan)
     steps: list[Step] = []
-    if spec.user.uid != 0:
+    if spec.guest_ids[0] != 0:
         steps += [("own-ids", spec.user.uid, spec.user.gid), become_step(spec)]
         only_root = IdMaps((IdRange(0, who.uid),), (IdRange(0, who.gid),))
         # The kernel asks for CAP_SETFCAP to map root's id.

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.base import descriptors
@@ -15,6 +14,7 @@ from fumehood.holder.housekeeping import clear_later, delete_row, tidy_before_st
 from fumehood.policies.errors import FumehoodError, StartError, StateError
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import ContainerSpec
+from fumehood.policies.users import with_users_of
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.guest.wire import GuestFacts
@@ -99,8 +99,7 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
         else:
             delete_row(store, site.sandbox_id)
         raise
-    adapted = container.spec
-    spec = replace(prepared.spec, user=adapted.user, can_switch_users=adapted.can_switch_users)
+    spec = with_users_of(prepared.spec, container.spec)
     return Started(settings, store, site, name, prepared.policy, spec, container, guest)
 
 

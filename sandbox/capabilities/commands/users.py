@@ -42,7 +42,7 @@ class Users:
         return await in_worker(lambda: find_user(wanted, passwd, group))
 
     def _why_one_user(self) -> str:
-        if self._spec.capabilities:
+        if self._spec.lacks_ids:
             return f"this sandbox has one id, as you have no subordinate ones. Fix: {ONE_ID_FIX}"
         return (
             f"the policy gives this sandbox one user, {self._spec.user.name!r}. "

@@ -34,6 +34,7 @@ _CONTAINER_CAPABILITIES = (
     *(f"CAP_{name}" for name in ("AUDIT_WRITE", "NET_BIND_SERVICE", "SETPCAP", "SYS_CHROOT")),
 )
 CAPABILITIES = {"default": (), "root": _ROOT_CAPABILITIES, "image": _CONTAINER_CAPABILITIES}
+_ALWAYS_OPTIONAL = ("user.switching",)  # a sandbox that lacks it can do less, not more
 _MASKED_KERNEL_PATHS = (
     *(f"/proc/{name}" for name in ("acpi", "asound", "interrupts", "kcore", "keys", "scsi")),
     *(f"/proc/{name}" for name in ("latency_stats", "sched_debug", "timer_list", "timer_stats")),
@@ -110,7 +111,7 @@ def compile_policy(
             **({"TZ": facts.time_zone.name} if facts.time_zone else {}),
             **policy.environment.set,
         },
-        optional=frozenset(policy.enforcement.optional),
+        optional=frozenset((*policy.enforcement.optional, *_ALWAYS_OPTIONAL)),
         stand_ins=guards.stand_ins,
         git_files=git_files,
         sharing=facts.sharing,

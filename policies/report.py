@@ -9,6 +9,7 @@ from fumehood.policies.errors import EnforcementError
 CONTROLS = {
     "namespaces": "own mount, process, IPC and host name namespaces",
     "user": "commands have no more rights on the host than an ordinary user",
+    "user.switching": "the users inside are distinct, and those that may can become another",
     "capabilities": "no capabilities beyond the policy's, and no others can be gained",
     "seccomp": "only allowed system calls reach the host's kernel",
     "network": "no route out",

@@ -113,6 +113,14 @@ class ContainerSpec:
         return (0, 0) if self.can_switch_users else (self.user.uid, self.user.gid)
 
     @property
+    def ignores_owners(self) -> bool:
+        """Whether the calls that change an owner or a user succeed, and do nothing.
+
+        Packages make such calls as they install, and with one id they would otherwise fail.
+        """
+        return self.lacks_ids and self.user.uid == 0 and self.root_writable
+
+    @property
     def namespaces(self) -> tuple[str, ...]:
         """The kinds of namespace that the container has of its own, by their OCI names."""
         always = ("user", "mount", "pid", "ipc", "uts", "cgroup")

@@ -10,6 +10,7 @@ from fumehood.policies.mounts import WorkspaceAccess
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.report import CONTROLS, Control, EnforcementReport
 from fumehood.policies.spec import ContainerSpec
+from fumehood.policies.users import ONE_ID_FIX
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, SYNC_SECONDS, Cause
 
 OWN_NETWORK = "a network namespace with only loopback"
@@ -94,6 +95,13 @@ def _isolation(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
         yield "user", who
     else:
         yield "user", Cause(f"commands are {who}: {user.why_root.detail}", user.why_root.fix)
+    if spec.can_switch_users:
+        yield "user.switching", "by user=" + ", sudo and su" * spec.allows_set_id
+    elif spec.lacks_ids:
+        effect = "user= is refused, and sudo and su fail"
+        if spec.ignores_owners:
+            effect = "user= is refused, and chown, sudo and su succeed but change nothing"
+        yield "user.switching", Cause(f"you have no subordinate ids, so {effect}", ONE_ID_FIX)
     gain = "a set-id program gains no others" if spec.allows_set_id else "no_new_privs"
     yield "capabilities", f"{', '.join(spec.capabilities) or 'none'}; {gain}"
     if not evidence.other_seccomp and spec.seccomp["defaultAction"] in _PERMISSIVE_ACTIONS:

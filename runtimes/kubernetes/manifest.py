@@ -39,6 +39,12 @@ def mount_plan(spec: ContainerSpec) -> MountPlan:
 
 
 def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) -> Pod:
+    if spec.takes_image_user:
+        raise EnforcementError(
+            'kubernetes cannot run user = "image", as in the preset container: a pod\'s network is '
+            "cut off by a filter that needs no_new_privs, so set-id programs cannot work. "
+            'Fix: set user = "root", which allows user= too'
+        )
     folders = [mount.target for mount in mount_plan(spec).mounts]
     wait_seconds = str(settings.start_seconds)
     millicpus = math.ceil(spec.limits.cpus * 1000) if spec.limits.cpus else None

@@ -14,28 +14,12 @@ _OWNER_CALLS = """
 
 
 def with_one_id(spec: ContainerSpec) -> ContainerSpec:
-    """Return the spec as it can be had with one id.
-
-    Packages give files to other users as they install. So where root may install any, the calls
-    that change an owner or a user succeed and do nothing.
-    """
+    """Return the spec as it can be had with one id."""
     if not spec.can_switch_users:
         return spec
     spec = replace(spec, can_switch_users=False, allows_set_id=False, lacks_ids=True)
     if spec.user.uid != 0:
         return replace(spec, capabilities=())
-    if not ignores_owners(spec):
+    if not spec.ignores_owners:
         return spec
     return replace(spec, seccomp=seccomp.ignoring(spec.seccomp, _OWNER_CALLS.split()))
-
-
-def ignores_owners(spec: ContainerSpec) -> bool:
-    return spec.lacks_ids and spec.user.uid == 0 and spec.root_writable
-
-
-def describe(spec: ContainerSpec) -> str:
-    """What the report and the start's warning say of the fallback."""
-    effect = "user=, sudo and su cannot work"
-    if ignores_owners(spec):
-        effect = "user= is refused, and chown, sudo and su succeed but change nothing"
-    return f"the sandbox has one id, as you have no subordinate ones: {effect}"

@@ -32,17 +32,21 @@ class FumehoodSandbox(BaseSandbox):
 
     Args:
         box: The sandbox, blocking or async. It stays the caller's to close.
+        user: Whom its commands and file tools act as, in place of the sandbox's own user.
 
     Raises:
         UsageError: `box` is no sandbox, or its config has `fresh_per_command`.
     """
 
-    def __init__(self, box: SandboxContext | AsyncSandboxContext) -> None:
+    def __init__(
+        self, box: SandboxContext | AsyncSandboxContext, *, user: str | int | None = None
+    ) -> None:
         if not isinstance(box, SandboxContext | AsyncSandboxContext):
             raise UsageError(f"FumehoodSandbox takes a SandboxContext, not {type(box).__name__}")
         self._box = box.aio if isinstance(box, SandboxContext) else box
         if self._box.config.fresh_per_command:
             raise UsageError("an agent's files need one container; turn fresh_per_command off")
+        self._user = user
         self._id = f"fumehood-{uuid.uuid4().hex}"
 
     @property
@@ -99,7 +103,7 @@ class FumehoodSandbox(BaseSandbox):
             A timeout above `limits.max_timeout` runs nothing, and gives 126 with the reason.
         """
         try:
-            result = await self._box.run_command(command, timeout=timeout or None)
+            result = await self._box.run_command(command, timeout=timeout or None, user=self._user)
         except (UsageError, PolicyError) as error:  # the model made the call, so tell the model
             return ExecuteResponse(f"fumehood: {error}\n", exit_code=126)
         output = with_explanation(joined(result.stdout, result.stderr), result)
@@ -131,14 +135,15 @@ class FumehoodSandbox(BaseSandbox):
 
     async def _upload(self, path: str, content: bytes) -> FileUploadResponse:
         try:
-            await self._box.files.write(_absolute(path), content)
+            await self._box.files.write(_absolute(path), content, user=self._user)
         except (OSError, UsageError) as error:
             return FileUploadResponse(path, _error_code(error))
         return FileUploadResponse(path)
 
     async def _download(self, path: str) -> FileDownloadResponse:
         try:
-            return FileDownloadResponse(path, await self._box.files.read_bytes(_absolute(path)))
+            content = await self._box.files.read_bytes(_absolute(path), user=self._user)
+            return FileDownloadResponse(path, content)
         except (OSError, UsageError) as error:
             return FileDownloadResponse(path, error=_error_code(error))
 

@@ -4,7 +4,6 @@ import errno
 import logging
 import os
 import posixpath
-import re
 from typing import Any, Literal, overload
 
 from inspect_ai.util import (
@@ -22,7 +21,7 @@ from fumehood.api.context import AsyncSandboxContext
 from fumehood.base.results import Result
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.integrations.explanations import joined, with_explanation
-from fumehood.policies.errors import SandboxClosedError, UsageError
+from fumehood.policies.errors import PolicyError, SandboxClosedError, UnknownUserError, UsageError
 from fumehood.policies.presets import PRESETS
 
 __all__ = ["FumehoodSandboxEnvironment"]
@@ -47,7 +46,6 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
     def __init__(self, box: AsyncSandboxContext) -> None:
         super().__init__()
         self.box = box
-        self._own_user: tuple[str, ...] = ()
         self._has_warned = False
 
     @classmethod
@@ -135,7 +133,7 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
             input: Its stdin.
             cwd: The folder to run in. A relative one starts at the workspace.
             env: Variables to add to the sandbox's own.
-            user: The sandbox's own user, by name or number. It has no other.
+            user: Whom to run as: a name, an id or `USER:GROUP`.
             timeout: The seconds after which it is killed. The default is the policy's
                 `limits.timeout`. One above `limits.max_timeout` is lowered to that, with a warning.
             timeout_retry: It is not used: a command that timed out may have had effects.
@@ -148,14 +146,18 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
             TimeoutError: It ran out of time.
             OutputLimitExceededError: Its output is over Inspect's limit or the policy's.
             PermissionError: The program cannot be executed.
-            SandboxUserUnsupportedError: `user` is another user.
+            SandboxUserUnsupportedError: The sandbox cannot switch to `user`.
             SandboxUnavailableError: The sandbox was closed or lost.
         """
         try:
-            if user is not None:
-                await self._require_user(user)
             seconds = await self._within_ceiling(timeout)
-            result = await self.box.run_command(cmd, stdin=input, cwd=cwd, env=env, timeout=seconds)
+            result = await self.box.run_command(
+                cmd, stdin=input, cwd=cwd, env=env, timeout=seconds, user=user
+            )
+        except UnknownUserError as error:  # as `docker exec` answers
+            return ExecResult(False, _CANNOT_EXECUTE, "", f"fumehood: {error}\n")
+        except PolicyError as error:  # the timeout is within the policy, so it is the user
+            raise SandboxUserUnsupportedError(str(error)) from error
         except SandboxClosedError as error:
             raise SandboxUnavailableError(str(error)) from error
         if result.timed_out and seconds != timeout:
@@ -229,18 +231,6 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         if len(content) > most:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return content.decode() if text else content
-
-    async def _require_user(self, user: str) -> None:
-        if not self._own_user:
-            found = re.match(
-                r"uid=(\d+)(?:\((.*?)\))?", (await self.box.run_command(["id"])).stdout
-            )
-            self._own_user = found.groups() if found else ()
-        if user not in self._own_user:
-            raise SandboxUserUnsupportedError(
-                f"cannot run as {user!r}: a fumehood sandbox has one user. "
-                'For root, set user = "root" in the policy.'
-            )
 
 
 def _settings(config: SandboxEnvironmentConfigType | None) -> SandboxConfig:

@@ -47,6 +47,7 @@ class FumehoodWorkspaceBackend:
         config: The settings of a new sandbox. The default is `SandboxConfig()`.
         ref: An earlier backend's `ref`, to attach to its sandbox instead.
         idle_timeout: The seconds without use after which a new sandbox ends. None is never.
+        user: Whom commands and file calls act as, in place of the sandbox's own user.
 
     Raises:
         UsageError: `ref` was not made by this backend.
@@ -58,10 +59,12 @@ class FumehoodWorkspaceBackend:
         *,
         ref: WorkspaceRef | None = None,
         idle_timeout: float | None = 3600,
+        user: str | int | None = None,
     ) -> None:
         if ref is not None and not _is_ours(ref):
             raise UsageError(f"{ref} was not made by this backend; pass an earlier backend's ref")
         self._config, self._ref, self._idle_timeout = config, ref, idle_timeout
+        self._user = user
         self._box: AsyncSandboxContext | None = None
         self._working_dir: str | None = None
         self._lock = threading.Lock()
@@ -128,7 +131,7 @@ class FumehoodWorkspaceBackend:
         ):
             raise UsageError(f"timeout must be a positive number or None, not {timeout!r}")
         async with self._sandbox() as box:
-            result = await box.run_command(command, env=env, timeout=timeout)
+            result = await box.run_command(command, env=env, timeout=timeout, user=self._user)
             if result.exit_code is None or result.reason == "cancelled":
                 raise WorkspaceUnavailableError("the sandbox ended while the command ran")
             output = {"stdout": result.stdout, "stderr": result.stderr}
@@ -156,7 +159,7 @@ class FumehoodWorkspaceBackend:
             WorkspaceUnavailableError: The sandbox has ended.
         """
         async with self._sandbox() as box:
-            return await box.files.read_bytes(path)
+            return await box.files.read_bytes(path, user=self._user)
 
     async def write_bytes(self, path: str, data: bytes) -> None:
         """Create or replace a file, making its folders.
@@ -170,7 +173,7 @@ class FumehoodWorkspaceBackend:
             WorkspaceUnavailableError: The sandbox has ended.
         """
         async with self._sandbox() as box:
-            await box.files.write(path, data)
+            await box.files.write(path, data, user=self._user)
 
     async def make_dir(self, path: str) -> None:
         """Make a folder, and those above it.
@@ -183,7 +186,7 @@ class FumehoodWorkspaceBackend:
             WorkspaceUnavailableError: The sandbox has ended.
         """
         async with self._sandbox() as box:
-            await box.files.mkdir(path)
+            await box.files.mkdir(path, user=self._user)
 
     async def realpath(self, path: str) -> str:
         """Follow the links in a path.
@@ -215,7 +218,7 @@ class FumehoodWorkspaceBackend:
             WorkspaceUnavailableError: The sandbox has ended.
         """
         async with self._sandbox() as box:
-            return _entry(path, await box.files.stat(path))
+            return _entry(path, await box.files.stat(path, user=self._user))
 
     async def exists(self, path: str) -> bool:
         """Tell whether a path exists, following links.
@@ -252,7 +255,7 @@ class FumehoodWorkspaceBackend:
             WorkspaceUnavailableError: The sandbox has ended.
         """
         async with self._sandbox() as box:
-            listed = await box.files.list(path)
+            listed = await box.files.list(path, user=self._user)
         return [await self._followed(posixpath.join(path, info.name), info) for info in listed]
 
     async def remove(self, path: str) -> None:
@@ -268,12 +271,14 @@ class FumehoodWorkspaceBackend:
         """
         async with self._sandbox() as box:
             # Strip a final slash, so that a link to a folder is not followed.
-            found = await box.files.stat(path.rstrip("/") or path, follow_symlinks=False)
+            found = await box.files.stat(
+                path.rstrip("/") or path, follow_symlinks=False, user=self._user
+            )
             if found.kind == "directory":
                 target = await self.realpath(path)
                 if posixpath.commonpath([target, await self.working_dir()]) == target:
                     raise UsageError(f"refusing to remove {path!r}: it holds the working folder")
-            await box.files.remove(path, recursive=True)
+            await box.files.remove(path, recursive=True, user=self._user)
 
     async def _followed(self, path: str, info: FileInfo) -> FileEntry:
         if info.kind == "symlink":
@@ -313,11 +318,13 @@ class FumehoodWorkspace(AbstractCapability[Any]):
     Attributes:
         config: The settings of a new sandbox. The default is `SandboxConfig()`.
         idle_timeout: The seconds without use after which a new sandbox ends. None is never.
+        user: Whom commands and file calls act as, in place of the sandbox's own user.
     """
 
     config: SandboxConfig | None = None
     _: KW_ONLY
     idle_timeout: float | None = 3600
+    user: str | int | None = None
 
     def get_workspace(
         self, ctx: RunContext[Any], *, ref: WorkspaceRef | None
@@ -333,7 +340,9 @@ class FumehoodWorkspace(AbstractCapability[Any]):
         """
         if ref is not None and not _is_ours(ref):
             return None
-        return FumehoodWorkspaceBackend(self.config, ref=ref, idle_timeout=self.idle_timeout)
+        return FumehoodWorkspaceBackend(
+            self.config, ref=ref, idle_timeout=self.idle_timeout, user=self.user
+        )
 
 
 def _is_ours(ref: WorkspaceRef) -> bool:

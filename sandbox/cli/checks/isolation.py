@@ -4,15 +4,19 @@ import contextlib
 import fnmatch
 import os
 import time
+from dataclasses import replace
 
 import psutil
 
 from fumehood.cli.checks.trial import PATIENCE, Finding, NoEvidenceError, Trial, judged, unused
+from fumehood.policies.errors import PolicyError
 
 _NAMESPACES = ("mnt", "pid", "ipc", "uts")
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID. Not imported from the policy
 # compiler, because that is among the things being checked.
 _ROOT_CAPABILITIES = 0xFB
+_CONTAINER_CAPABILITIES = _ROOT_CAPABILITIES | 0x2004_0500  # and those of the preset container
+_OTHER_USER = "4242:4242"
 _REFUSALS = ("1", "38")  # Linux's EPERM and ENOSYS
 _DYING_SECONDS = 5
 
@@ -64,11 +68,29 @@ def _host_uids(trial: Trial, word: str) -> tuple[set[int], str]:
     return {int(outer)} if outer else set(), "by its id map, the probe runs on the engine as"
 
 
+def switching(trial: Trial) -> Finding:
+    if trial.policy.user == "default":
+        return unused("has one user")
+    path, other = f"/tmp/root-{trial.canaries.token}", replace(trial.main, user=_OTHER_USER)
+    if not trial.main.can("write", path, "root's"):
+        raise NoEvidenceError("root cannot write a file in /tmp")
+    try:
+        is_apart = not other.can("write", path, "another's")
+    except PolicyError as error:
+        return "not testable", str(error)
+    return judged(
+        is_apart, "another user cannot write root's file", "another user wrote root's file"
+    )
+
+
 def capabilities(trial: Trial) -> Finding:
     facts = trial.main.ask("rights")
-    allowed = _ROOT_CAPABILITIES if trial.policy.user == "root" else 0
+    by_user = {"root": _ROOT_CAPABILITIES, "image": _CONTAINER_CAPABILITIES}
+    allowed = by_user.get(trial.policy.user, 0)
     if extra := int(facts["capabilities"]) & ~allowed:
         return "failed", f"capabilities {extra:#x} are held or within reach"
+    if trial.policy.user == "image":
+        return "held", "only the eleven of root inside, even for a set-id program"
     evidence = f"{'only the seven of root inside' if allowed else 'none'}, and no_new_privs is set"
     return judged(facts["sealed"] == "1", evidence, "no_new_privs is not set")
 

@@ -12,7 +12,7 @@ from fumehood.api.sync_process import Process
 from fumehood.base.results import Result
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.cli.checks.canaries import HIDDEN, Canaries
-from fumehood.policies.errors import FumehoodError, StartError
+from fumehood.policies.errors import FumehoodError, PolicyError, StartError
 from fumehood.policies.model import Policy
 from fumehood.runtimes.guest.binaries import every_build
 
@@ -37,9 +37,10 @@ class Subject:
     """A sandbox with the probe program in it."""
 
     box: SandboxContext
+    user: str | None = None
 
     def start(self, *words: object) -> Process:
-        return self.box.spawn([PROGRAM, *map(str, words)], timeout=PATIENCE)
+        return self.box.spawn([PROGRAM, *map(str, words)], timeout=PATIENCE, user=self.user)
 
     def run(self, *words: object) -> Result:
         return self.start(*words).wait()
@@ -105,6 +106,10 @@ def _with_probe(box: SandboxContext) -> Subject:
         except (NoEvidenceError, OSError) as error:
             why = f"{error}. It needs 1MiB in /tmp, and the right to run programs there"
         else:
+            # Root can do the most, so it makes the attempts wherever a call can ask for it.
+            with contextlib.suppress(PolicyError):
+                box.files.stat(PROGRAM, user="root")
+                return Subject(box, "root")
             return subject
     raise StartError(f"cannot run the probe program: {why}")
 

@@ -14,6 +14,7 @@ from fumehood.policies.model import Policy
 PROBES: dict[str, Callable[[Trial], Finding]] = {
     "namespaces": isolation.namespaces,
     "user": isolation.user,
+    "user.switching": isolation.switching,
     "capabilities": isolation.capabilities,
     "seccomp": isolation.seccomp,
     "environment": isolation.environment,

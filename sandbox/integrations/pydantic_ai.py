@@ -93,7 +93,7 @@ class FumehoodWorkspaceBackend:
         async with self._sandbox() as box:
             if self._working_dir is None:
                 described = await (await box.client.holder()).describe()
-                self._working_dir = await real_path(box.files, described["cwd"])
+                self._working_dir = await real_path(box.files, described["cwd"], self._user)
             return self._working_dir
 
     async def run(
@@ -202,7 +202,9 @@ class FumehoodWorkspaceBackend:
             WorkspaceUnavailableError: The sandbox has ended.
         """
         async with self._sandbox() as box:
-            return await real_path(box.files, posixpath.join(await self.working_dir(), path))
+            return await real_path(
+                box.files, posixpath.join(await self.working_dir(), path), self._user
+            )
 
     async def stat(self, path: str) -> FileEntry:
         """Describe a file or folder, following links.

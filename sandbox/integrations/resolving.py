@@ -3,13 +3,14 @@
 import errno
 import posixpath
 
+from fumehood.api.arguments import AnyUser
 from fumehood.api.files import AsyncFiles
 from fumehood.base.file_errors import file_error
 
 _MAX_LINKS = 40  # the same as Linux's limit
 
 
-async def real_path(files: AsyncFiles, path: str) -> str:
+async def real_path(files: AsyncFiles, path: str, user: AnyUser = None) -> str:
     """An absolute path with no link, `.` or `..` in it. Missing names are kept; a loop raises."""
     resolved, links, ahead = "/", 0, path.split("/")[::-1]
     while ahead:
@@ -18,7 +19,7 @@ async def real_path(files: AsyncFiles, path: str) -> str:
             resolved = posixpath.dirname(resolved)
         elif name not in ("", "."):
             step = posixpath.join(resolved, name)
-            target = await _link_target(files, step)
+            target = await _link_target(files, step, user)
             if target is None:
                 resolved = step
                 continue
@@ -29,8 +30,8 @@ async def real_path(files: AsyncFiles, path: str) -> str:
     return resolved
 
 
-async def _link_target(files: "AsyncFiles", path: str) -> str | None:
+async def _link_target(files: AsyncFiles, path: str, user: AnyUser) -> str | None:
     try:
-        return (await files.stat(path, follow_symlinks=False)).target
+        return (await files.stat(path, follow_symlinks=False, user=user)).target
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -27,7 +27,7 @@ These work on a sandbox that is running:
     target PID                    the steps below are for this process's sandbox
     join WHOSE                    enter its user namespace ("user"), or its mounts' ("mounter")
     cover SOURCE PATH, uncover PATH, whiteout PATH IS_FOLDER       PATH is inside
-    serve READS TREE...           become its write broker; see broker/src/serve.c
+    serve READS UID GID TREE...   become its write broker; see broker/src/serve.c
 """
 
 import contextlib

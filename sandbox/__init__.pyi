@@ -24,6 +24,7 @@ from fumehood.agents.tools.result import ToolResult as ToolResult
 from fumehood.api.approval import OnAsk as OnAsk
 from fumehood.api.arguments import PIPE as PIPE
 from fumehood.api.arguments import AnyPath as AnyPath
+from fumehood.api.arguments import AnyUser as AnyUser
 from fumehood.api.arguments import CommandLine as CommandLine
 from fumehood.api.arguments import Environment as Environment
 from fumehood.api.arguments import Folder as Folder

@@ -121,7 +121,8 @@ class BrokerProcess:
         yield become_step(plan.spec, "CAP_SYS_PTRACE")
         yield seccomp_step(_OWN_FILTER, plan.site.state_dir)
         described = ((bind.target, context_of(bind.source), int(bind.writable)) for bind in trees)
-        yield ("serve", int(plan.spec.guards_reads), *(word for tree in described for word in tree))
+        settings = (int(plan.spec.guards_reads), plan.spec.user.uid, plan.spec.user.gid)
+        yield ("serve", *settings, *(word for tree in described for word in tree))
 
 
 def _receive_listener(stream: socket.socket) -> int:

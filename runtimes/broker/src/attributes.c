@@ -98,7 +98,8 @@ long handle_access(const struct request *request, struct place *place, struct pl
     if (wanted & ~(R_OK | W_OK | X_OK)) return -EINVAL;
     if (request->at_flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_EACCESS)) return -EINVAL;
     unsigned how = request->at_flags & AT_SYMLINK_NOFOLLOW ? 0 : FOLLOW_LINK;
-    long result = act_as_caller(request, false) ?: locate_first(request, place, how);
+    long result = request->at_flags & AT_EACCESS ? act_as_caller(request, false) : act_as_real_caller(request);
+    result = result ?: locate_first(request, place, how);
     if (result || !place->tree || place->folder < 0) return result ?: CONTINUE;
     if (!place->exists) return -ENOENT;
     /* The view's answer is right for a shadow too. EROFS means that the file's mode allows it. */

@@ -61,6 +61,7 @@ struct place {
 extern struct tree *trees;
 extern size_t tree_count;
 extern int view_root;
+extern long owner_uid, owner_gid; /* the sandbox's user, who stands for the trees' owner */
 long hand_over(const struct request *request, int fd, int flags, bool is_program);
 void await_holder(void);
 void take_waiting_calls(void);
@@ -71,7 +72,10 @@ long read_memory(const struct request *request, uint64_t address, void *into, si
 long write_memory(const struct request *request, uint64_t address, void *from, size_t size);
 long read_text(const struct request *request, uint64_t address, char *into, size_t room);
 long callers_descriptor(const struct request *request, int fd);
+long callers_root(const struct request *request);
 long act_as_caller(const struct request *request, bool creates);
+long act_as_real_caller(const struct request *request);
+long create_as_owner(void);
 mode_t masked(mode_t mode);
 
 /* resolve.c */

@@ -99,6 +99,14 @@ long callers_descriptor(const struct request *request, int fd) {
     return taken == -EPERM || taken == -EACCES ? CONTINUE : taken;
 }
 
+/* A new descriptor of the caller's root, which only chroot can make another than the view's. */
+long callers_root(const struct request *request) {
+    if (!(permitted_capabilities() & CHANGE_ROOT)) return result_of(dup(view_root));
+    int root = openat(handles_of(request->thread, false)->folder, "root", O_PATH);
+    if (root < 0) root = openat(handles_of(request->thread, true)->folder, "root", O_PATH);
+    return root < 0 ? CONTINUE : root;
+}
+
 static int64_t now_ms(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -130,5 +138,15 @@ long act_as_caller(const struct request *request, bool creates) {
     if (known->mask != callers_umask) umask(callers_umask = known->mask);
     return !has_users || take_credentials(status, TRACE) ? 0 : -EPERM;
 }
+
+long act_as_real_caller(const struct request *request) {
+    long result = act_as_caller(request, false);
+    if (result || !(permitted_capabilities() & (SET_USER | SET_GROUPS))) return result;
+    return take_real_ids(status, TRACE) ? 0 : -EPERM;
+}
+
+/* What root makes in a tree belongs to the tree's owner, or `sudo make` would leave files on the
+ * host that its user cannot remove. */
+long create_as_owner(void) { return !owner_uid || create_as(owner_uid, owner_gid) ? 0 : -EPERM; }
 
 mode_t masked(mode_t mode) { return mode & 0777 & ~callers_umask; }

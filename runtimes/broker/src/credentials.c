@@ -7,6 +7,9 @@
 #include <unistd.h>
 
 enum { CAPABILITY_VERSION_3 = 0x20080522, MAX_GROUPS = 1024 };
+enum { OVER_FILES = 0xb }; /* CHOWN, DAC_OVERRIDE and FOWNER */
+
+static struct { long user; uint32_t capabilities; } taken;
 
 uint32_t permitted_capabilities(void) {
     static uint32_t header[2], sets[2][3];
@@ -34,6 +37,14 @@ static bool set_effective(uint32_t capabilities) {
     return !syscall(SYS_capset, header, sets);
 }
 
+static bool take_ids(long user, long group, uint32_t capabilities) {
+    syscall(SYS_setfsgid, group);
+    syscall(SYS_setfsuid, user);
+    if (syscall(SYS_setfsuid, -1) != user || syscall(SYS_setfsgid, -1) != group) return false;
+    taken.user = user, taken.capabilities = capabilities;
+    return set_effective(capabilities);
+}
+
 bool take_credentials(char *status, uint32_t extra) {
     static gid_t groups[MAX_GROUPS];
     char *users = status_field(status, "\nUid:"), *own_groups = status_field(status, "\nGid:");
@@ -47,9 +58,19 @@ bool take_credentials(char *status, uint32_t extra) {
     }
     /* Where groups cannot be set, the caller has the ones that we started with. */
     if (syscall(SYS_setgroups, count, groups) && errno != EPERM) return false;
-    long user = file_system_id(users), group = file_system_id(own_groups);
-    syscall(SYS_setfsgid, group);
-    syscall(SYS_setfsuid, user);
-    if (syscall(SYS_setfsuid, -1) != user || syscall(SYS_setfsgid, -1) != group) return false;
-    return set_effective(strtoull(capabilities, NULL, 16) | extra);
+    uint32_t effective = strtoull(capabilities, NULL, 16) | extra;
+    return take_ids(file_system_id(users), file_system_id(own_groups), effective);
+}
+
+bool take_real_ids(char *status, uint32_t extra) {
+    char *users = status_field(status, "\nUid:"), *groups = status_field(status, "\nGid:");
+    char *capabilities = status_field(status, "\nCapPrm:");
+    if (!users || !groups || !capabilities || !set_effective(UINT32_MAX)) return false;
+    long user = atol(users);
+    return take_ids(user, atol(groups), (user ? 0 : strtoull(capabilities, NULL, 16)) | extra);
+}
+
+bool create_as(long user, long group) {
+    bool is_mighty = !taken.user && (taken.capabilities & OVER_FILES) == OVER_FILES;
+    return !is_mighty || (set_effective(UINT32_MAX) && take_ids(user, group, taken.capabilities));
 }

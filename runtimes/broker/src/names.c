@@ -45,6 +45,7 @@ long handle_make(const struct request *request, struct place *place, struct plac
         return -ENOENT;
     if (action == DO_MKNOD && (S_ISCHR(mode) || S_ISBLK(mode))) return -EPERM;
     if (action != DO_SYMLINK && (result = act_as_caller(request, true))) return result;
+    if ((result = create_as_owner())) return result;
 
     enum question question = action == DO_MKDIR   ? ASK_MKDIR
                              : action == DO_MKNOD ? ASK_MKNOD
@@ -189,5 +190,6 @@ long handle_bind(const struct request *request, struct place *place, struct plac
     memset(address->sun_path, 0, sizeof address->sun_path);
     memcpy(address->sun_path, name, strlen(name));
     if (fchdir(place->folder)) return -errno;
+    if ((result = create_as_owner())) return result;
     return result_of(bind(other->object, (struct sockaddr *)address, sizeof *address));
 }

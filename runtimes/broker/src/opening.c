@@ -26,9 +26,10 @@ static long read_open_how(const struct request *request, struct opening *how) {
     if (syscall(437 /* openat2 */, -1, "", whole, size) < 0 && errno != ENOENT) return -errno;
     if (!how->resolve) return 0;
 
-    if ((result = read_text(request, request->arguments[1], path, sizeof path))) return result;
+    result = act_as_caller(request, false) ?: read_text(request, request->arguments[1], path, sizeof path);
+    if (result) return result;
     bool is_from_root = *path == '/' && !(how->resolve & (RESOLVE_IN_START | 0x08 /* beneath */));
-    long start = is_from_root ? dup(view_root) : callers_descriptor(request, request->folder);
+    long start = is_from_root ? callers_root(request) : callers_descriptor(request, request->folder);
     if (start < 0) return start;
     bool follows = !(how->flags & O_NOFOLLOW) && !has_all(how->flags, O_CREAT | O_EXCL);
     uint64_t resolve = how->resolve | (is_from_root ? RESOLVE_IN_START : 0);
@@ -124,6 +125,6 @@ long handle_open(const struct request *request, struct place *place, struct plac
     bool creates = has_all(how.flags, O_TMPFILE) || (how.flags & O_CREAT && !place->exists);
     if (!creates && !is_exclusive && !(how.flags & (O_ACCMODE | O_TRUNC)))
         return open_to_read(request, place, how.flags);
-    if (creates && (result = act_as_caller(request, true))) return result;
+    if (creates && (result = act_as_caller(request, true) ?: create_as_owner())) return result;
     return open_to_write(request, place, &how);
 }

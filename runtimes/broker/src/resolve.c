@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "broker.h"
+#include "credentials.h"
 
 enum { NO_SYMLINKS = 0x04, MAX_LINKS = 40, PROC_MAGIC = 0x9fa0, PROC_ROOT_INODE = 1 };
 enum { MOUNT_FOLLOWS_NO_LINKS = 0x2000 };
@@ -162,7 +163,7 @@ static long skip_to_parent(struct walk *walk) {
 /* The broker is not in the sandbox's /proc, so what lies below "self" is looked up here. */
 static long open_below_self(struct walk *walk) {
     char *part = next_part(walk), *end;
-    if (!strcmp(part, "root")) return result_of(dup(view_root));
+    if (!strcmp(part, "root")) return callers_root(walk->request);
     if (!strcmp(part, "cwd")) return callers_descriptor(walk->request, AT_FDCWD);
     if (strcmp(part, "fd")) return CONTINUE;
     part = next_part(walk);
@@ -247,7 +248,11 @@ long locate(const struct request *request, struct place *place, int folder, cons
         place->view_folder = start;
     }
     walk.request = request, walk.place = place, walk.how = how;
-    walk.root = how & WITHIN_START ? dup(place->view_folder) : view_root;
+    long root = view_root;
+    if (how & WITHIN_START) root = result_of(dup(place->view_folder));
+    else if (permitted_capabilities() & CHANGE_ROOT) root = callers_root(request);
+    if (root < 0) return root;
+    walk.root = root;
     walk.rest = strcpy(walk.text, path);
     long result = follow(&walk);
     if (walk.root != view_root) close(walk.root);

@@ -13,6 +13,7 @@ enum { MOST_TAKEN = 256, ALONE_AFTER = 16 };
 struct tree *trees;
 size_t tree_count;
 int view_root;
+long owner_uid, owner_gid;
 bool serves_reads;
 static int listener;
 static cpu_set_t own_cpus;
@@ -129,11 +130,13 @@ static void serve_next(void) {
     control(RESPOND, &response);
 }
 
-/* The arguments are 1 if reads are served too, then each tree's path, context and 1 if writable. */
+/* The arguments are 1 if reads are served too, the sandbox's user's uid and gid, and then each tree's
+ * path, context and 1 if writable. */
 void serve(char **args, int root, int mount_table) {
     view_root = root;
     serves_reads = *args[0] == '1';
-    for (char **word = args + 1; word[0] && word[1] && word[2]; word += 3) {
+    owner_uid = atol(args[1]), owner_gid = atol(args[2]);
+    for (char **word = args + 3; word[0] && word[1] && word[2]; word += 3) {
         if (!(trees = realloc(trees, ++tree_count * sizeof *trees))) _exit(1);
         trees[tree_count - 1] = (struct tree){word[0], word[1], strlen(word[0]), *word[2] == '1'};
     }

@@ -85,7 +85,7 @@ static const struct {
     {"seal", 2, step_seal},         {"seccomp", 1, step_seccomp},
     {"stage", 1, step_stage},       {"unshare", 1, step_unshare},   {"userns", 5, step_userns},
     {"write", 2, step_write},       {"target", 1, step_target},     {"join", 1, step_join},
-    {"serve", 1, step_serve},       {"cover", 2, step_cover},       {"uncover", 1, step_uncover},
+    {"serve", 3, step_serve},       {"cover", 2, step_cover},       {"uncover", 1, step_uncover},
     {"whiteout", 2, step_whiteout}, {"exit", 0, step_exit},         {"supervise", 1, step_supervise},
 };
 

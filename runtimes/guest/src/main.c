@@ -96,7 +96,6 @@ int main(int argc, char **argv) {
     prepare_spawning();
     open_memory_events();
     if (is_brokered) submit_to_broker(argv + 2);
-    prepare_users();
     if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
     struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};
     struct port host = {.fd = 0, .on_ready = read_requests};
@@ -107,6 +106,7 @@ int main(int argc, char **argv) {
     watch(&signals, EPOLLIN);
     watch(&host, EPOLLIN);
     if (sees_renames) watch_renames();
+    prepare_users();
 
     for (;;) {
         int64_t wake_at = run_timers(true);

@@ -27,6 +27,11 @@ _NOTES = {
     "limits.memory": "gVisor's own memory counts, and going over ends the whole sandbox",
     "limits.scratch": "gVisor's /dev/shm has that size again, and its /dev counts as memory",
 }
+_NO_SET_ID = {
+    "user.switching": Cause(
+        "gVisor ignores set-id bits, so only root can use sudo and su", "give user=, or use builtin"
+    )
+}
 
 # Unlike Linux, gVisor lets a namespace's first process be stopped or killed from inside.
 _NO_SIGNALS_TO_GUEST: dict[str, Any] = {
@@ -111,8 +116,11 @@ class RunscRuntime(OciRuntime):
             per_user = Cause(
                 f"{how}, holds for each user that root becomes", 'set user = "default"'
             )
-            limits["limits.processes"] = Reading(limit, how) if plan.spec.user.uid else per_user
-        return evidence._replace(limits=limits, notes={**evidence.notes, **_NOTES})
+            limits["limits.processes"] = (
+                Reading(limit, how) if not plan.spec.can_switch_users else per_user
+            )
+        faults = {**evidence.faults, **(_NO_SET_ID if plan.spec.allows_set_id else {})}
+        return evidence._replace(limits=limits, faults=faults, notes={**evidence.notes, **_NOTES})
 
 
 def _memory_size_steps(limit: int | None) -> Iterator[Step]:

@@ -101,7 +101,10 @@ def test_a_set_id_program_works_and_gains_only_roots_capabilities(box):
 
 
 def test_chroot_into_the_workspace_writes_there(box, work):
-    sh(box, f"mkdir -p jail/tmp; cp {PROBE} jail/probe; PATH=$PATH:/usr/sbin; chroot jail /probe write /tmp/note in")
+    sh(
+        box,
+        f"mkdir -p jail/tmp; cp {PROBE} jail/probe; PATH=$PATH:/usr/sbin; chroot jail /probe write /tmp/note in",
+    )
     assert (work / "jail/tmp/note").read_text() == "in"
     assert not box.run_command("ls /tmp/note").ok
 

@@ -51,11 +51,11 @@ void begin_step(struct job *job) {
     exchange_tags(job->record->first_pid, &(struct rlimit){job->step_tag, job->tag}, NULL);
 }
 
-static bool open_pipe(struct job *job, enum stream stream, bool inward, int *child_end) {
+static bool open_pipe(struct job *job, const struct spawn *request, enum stream stream, bool inward,
+                      int *child_end) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC)) return false;
+    if (!open_shared_pipe(ends, request)) return false;
     *child_end = ends[!inward];
-    share_pipe(*child_end);
     (inward ? open_inlet : open_outlet)(job, stream, ends[inward]);
     return true;
 }
@@ -75,8 +75,8 @@ static bool open_terminal(struct job *job, const struct spawn *request, int *fds
     open_inlet(job, STDIN, master);
     if ((fds[OUT] = dup(job->terminal)) < 0 || (fds[ERR] = dup(job->terminal)) < 0) return false;
     if (!request->shell_fd) return (fds[IN] = dup(job->terminal)) >= 0;
-    return open_pipe(job, CONTROL, true, &fds[SHELL_CONTROL]) &&
-           open_pipe(job, CONTROL, false, &fds[SHELL_STATUS]) &&
+    return open_pipe(job, request, CONTROL, true, &fds[SHELL_CONTROL]) &&
+           open_pipe(job, request, CONTROL, false, &fds[SHELL_STATUS]) &&
            (job->script = memfd_create("command", MFD_CLOEXEC)) >= 0 &&
            (fds[SHELL_SCRIPT] = dup(job->script)) >= 0 &&
            (fds[SHELL_TERMINAL] = dup(job->terminal)) >= 0 &&
@@ -85,9 +85,10 @@ static bool open_terminal(struct job *job, const struct spawn *request, int *fds
 
 static bool open_descriptors(struct job *job, const struct spawn *request, int *fds) {
     if (request->flags & WITH_TERMINAL) return open_terminal(job, request, fds);
-    if (!open_pipe(job, STDOUT, false, &fds[OUT]) || !open_pipe(job, STDERR, false, &fds[ERR]))
+    if (!open_pipe(job, request, STDOUT, false, &fds[OUT]) ||
+        !open_pipe(job, request, STDERR, false, &fds[ERR]))
         return false;
-    if (request->flags & WITH_STDIN) return open_pipe(job, STDIN, true, &fds[IN]);
+    if (request->flags & WITH_STDIN) return open_pipe(job, request, STDIN, true, &fds[IN]);
     return (fds[IN] = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;
 }
 

@@ -1,6 +1,7 @@
 /* Running jobs as other users, and looking after them. The guest needs no capability for this that
  * root inside lacks: where the kernel asks for a process's own ids, the guest takes them briefly. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,9 +41,17 @@ void prepare_users(void) {
         die("dropping CAP_SYS_ADMIN");
 }
 
-/* Lets any user open a job's pipe again, as by /dev/stderr. Only the job's processes can find it. */
-void share_pipe(int fd) {
-    if (is_root) fchmod(fd, 0666);
+/* Any user may open a job's pipe again, as by /dev/stderr. Only the job's processes can find it. */
+bool open_shared_pipe(int *ends, const struct spawn *request) {
+    if (pipe2(ends, O_CLOEXEC)) return false;
+    if (!is_root || !fchmod(ends[0], 0666) || !(request->flags & AS_USER)) return true;
+    /* gVisor cannot change a pipe, so this one must be made by the job's user. */
+    close(ends[0]);
+    close(ends[1]);
+    syscall(SYS_setresuid, -1, request->uid, -1);
+    bool is_open = !pipe2(ends, O_CLOEXEC);
+    take_own_ids();
+    return is_open;
 }
 
 /* The saved id stays root's, so that the user cannot trace this copy of the guest. An exec drops

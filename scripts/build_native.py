@@ -1,4 +1,4 @@
-"""Builds the static C programs: the guest, the builtin runtime's launcher, and verify's probe."""
+"""Builds the static C programs: the guest, the launcher, the layer tool, and verify's probe."""
 
 import functools
 import hashlib
@@ -17,6 +17,7 @@ BROKER = ROOT / "runtimes/broker/src"  # the launcher's last step may be to beco
 PROGRAMS = {
     "guest": [ROOT / "runtimes/guest/src"],
     "launcher": [ROOT / "runtimes/builtin/src", BROKER],
+    "layers": [ROOT / "runtimes/layers/src"],
     "probe": [ROOT / "runtimes/probe/src"],
 }
 ALSO_IN_GUEST = [BROKER / "copy_up.c", BROKER / "credentials.c"]

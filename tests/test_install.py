@@ -80,7 +80,10 @@ def test_the_wheel_is_tagged_and_holds_every_file_under_one_name(wheel, source):
         for path in (source / folder).rglob("*")
         if path.is_file() and path.suffix not in (".c", ".h")
     }
-    programs = (*(f"{name}-{machine}" for name in ("guest", "launcher", "probe")), "build-id")
+    programs = (
+        *(f"{name}-{machine}" for name in ("guest", "launcher", "layers", "probe")),
+        "build-id",
+    )
     assert shipped == expected | {f"fumehood/runtimes/guest/bin/{name}" for name in programs}
 
 

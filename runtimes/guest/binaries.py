@@ -12,7 +12,7 @@ _ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 @functools.cache
-def program_path(name: Literal["guest", "launcher"], machine: str | None = None) -> Path:
+def program_path(name: Literal["guest", "launcher", "layers"], machine: str | None = None) -> Path:
     machine = machine or os.uname().machine
     path = _FOLDER / f"{name}-{_ALIASES.get(machine, machine)}"
     if not path.is_file():

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from fumehood.policies.disk import Stack
 from fumehood.runtimes.layers import layout, tracking, writing
+from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.folder_caches import FolderCache, note_use, read_cache, write_cache
 from fumehood.runtimes.layers.leases import LayerGoneError, Lease
 from fumehood.runtimes.layers.manifest import Item, key_of
@@ -103,4 +104,4 @@ def _plain(item: Item) -> Item:
     path, kind, mode, _, _, size, modified_ns, link, _, xattrs = item.entry
     xattrs = xattrs and {name: value for name, value in xattrs.items() if name.startswith("user.")}
     fields = path, kind, mode & 0o1777, 0, 0, size, modified_ns, link, False, xattrs
-    return item._replace(entry=item.entry._make(fields))
+    return item._replace(entry=LayerEntry(*fields))

@@ -84,7 +84,8 @@ def with_hard_links(items: Sequence[Item]) -> list[Item]:
 
 def write_manifest(folder: str, items: Sequence[Item]) -> None:
     """`items` are sorted by key. A hard link has all the fields of its file."""
-    parts, content = [], 0
+    parts: list[bytes] = []
+    content = 0
     for entry, _, offset, _ in items:
         _, kind, mode, uid, gid, size, modified_ns, link, is_opaque, xattrs = entry
         text, time = os.fsencode(link), divmod(modified_ns, 10**9)

@@ -83,7 +83,7 @@ def compile_policy(
     if _GIT_CONFIG_IN_IMAGE in facts.git_files:
         config = _IMAGES_OWN_GIT_CONFIG + facts.git_files[_GIT_CONFIG_IN_IMAGE]
         git_files = {**facts.git_files, _GIT_CONFIG_IN_IMAGE: config}
-    copied = policy.filesystem.copy_workspace
+    copied, limits = policy.filesystem.copy_workspace, policy.limits
     return ContainerSpec(
         root=image or _host_root(facts, user),
         root_writable=policy.filesystem.root == "overlay",
@@ -100,7 +100,7 @@ def compile_policy(
         takes_image_user=policy.user == "image",
         seccomp=seccomp.profile(facts.machine, "CAP_SYS_CHROOT" in CAPABILITIES[policy.user]),
         network="open" if policy.network.mode == "open" else "none",
-        limits=_limits(policy),
+        limits=Limits(limits.memory, limits.cpus, limits.processes, limits.scratch),
         hostname=etc.HOSTNAME,
         cwd=facts.workspace or EMPTY_WORKSPACE,
         env={
@@ -144,14 +144,6 @@ def _host_root(facts: HostFacts, user: User) -> HostRoot:
         files=etc.made_up_files(user, facts.system.network_files) | in_etc,
         env=facts.toolchains.env,
     )
-
-
-def _limits(policy: ResolvedPolicy) -> Limits:
-    memory, scratch = policy.limits.memory, policy.limits.scratch
-    if memory is not None:
-        # Scratch files count as memory, and a full disk must leave room for the next command.
-        scratch = min(scratch or memory, memory // 2)
-    return Limits(memory, policy.limits.cpus, policy.limits.processes, scratch)
 
 
 def _scratch(

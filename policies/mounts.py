@@ -3,8 +3,8 @@
 `plan_mounts` decides the layout once. The launcher (runtimes/linux/tree.py), the OCI bundle, Docker
 and Kubernetes each render the same plan, and add no rule about what goes where.
 
-A new kind of mount or root is one more class in `Mount` or `Root`. The type checker then points
-at each renderer that must handle it.
+A new kind of mount is one more class in `Mount`. The type checker then points at each renderer
+that must handle it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,8 +14,9 @@ from fumehood.policies.paths import within
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
 
 GUEST_PATH = "/.fumehood/guest"
+SHARED_MEMORY = "/dev/shm"  # the one scratch folder that is always in memory
 CGROUP_FOLDER = "/sys/fs/cgroup"
-_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", SHARED_MEMORY)
 _SCRATCH_BYTES_PER_FILE = 1024
 
 # A "bind" is mounted read-only, and the broker makes any writes. A "copy" is in scratch, and a
@@ -35,6 +36,19 @@ class IdMaps(NamedTuple):
     uids: tuple[IdRange, ...]
     gids: tuple[IdRange, ...]
 
+    def then(self, outer: "IdMaps") -> "IdMaps":
+        """The maps that do what these do, and then what `outer` does."""
+        return IdMaps(_chain(self.uids, outer.uids), _chain(self.gids, outer.gids))
+
+    def reversed(self) -> "IdMaps":
+        uids, gids = (tuple(IdRange(r.outside, r.inside, r.size) for r in side) for side in self)
+        return IdMaps(uids, gids)
+
+    def outside(self, uid: int, gid: int) -> tuple[int | None, int | None]:
+        """What these ids stand for outside. None for one that is not mapped."""
+        uids, gids = IdMaps((IdRange(uid, uid),), (IdRange(gid, gid),)).then(self)
+        return uids[0].outside if uids else None, gids[0].outside if gids else None
+
 
 class HostBind(NamedTuple):
     """A file or folder of the host, always read-only."""
@@ -52,7 +66,7 @@ class DiskCopy(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """A writable folder in memory that starts empty."""
+    """A private, writable folder. It starts with what the image has there."""
 
     target: str
     name: str  # mounts with the same name show the same folder
@@ -64,13 +78,10 @@ class Scratch(NamedTuple):
 
 
 class Overlay(NamedTuple):
-    """A folder of the host under overlayfs. Writes go to scratch."""
+    """A volume of the sandbox's disk other than its root: overlayfs, on stored layers."""
 
     target: str
-    source: str
-    name: str
-    ids: IdMaps | None = None
-    source_may_change: bool = False  # the host may edit it while it is mounted
+    folder: HostBind | None = None  # a system folder of the host that lies below those layers
 
 
 class KernelMount(NamedTuple):
@@ -116,36 +127,12 @@ class Mask(NamedTuple):
     stand_in: str | None = None  # the host path to show there; without one it looks empty
 
 
-class EmptyRoot(NamedTuple):
-    """A root that has only these files and links. The host's system folders are mounted in it."""
-
-    files: Mapping[str, str]  # path -> content
-    links: Mapping[str, str]  # path -> link text
-
-
-class ImageRoot(NamedTuple):
-    """An unpacked image under overlayfs, with `files` added on top. Writes go to scratch."""
-
-    source: str
-    files: Mapping[str, str]
-    ids: IdMaps | None = None
-
-
-class EngineRoot(NamedTuple):
-    """An engine makes the root from an image, and mounts /proc, /sys and /dev itself."""
-
-
-Root = EmptyRoot | ImageRoot | EngineRoot
-
-
 class MountPlan(NamedTuple):
-    root: Root
     root_writable: bool
     mounts: tuple[Mount, ...]  # in the order of mounting: a folder comes before what lies in it
     masks: tuple[Mask, ...]
     masked_kernel_paths: tuple[str, ...]
     read_only_kernel_paths: tuple[str, ...]
-    scratch_bytes: int | None  # one limit for all in-memory mounts together
     workspace_access: WorkspaceAccess
 
     def mount_at(self, path: str) -> Mount | None:
@@ -156,10 +143,9 @@ class MountPlan(NamedTuple):
 class Placement(NamedTuple):
     """What a runtime has chosen for one sandbox, given what its host can do."""
 
-    root: Root = EngineRoot()
     system_mounts: tuple[Mount, ...] = ()  # /proc, /sys, /dev and the guest
     root_folders: tuple[Bind, ...] = ()  # the host's system folders and toolchains
-    overlaid: frozenset[str] = frozenset()  # the targets of the root folders that are writable
+    overlaid: frozenset[str] = frozenset()  # the targets of the root folders that are volumes
     # Host path -> the location of its private copy on disk, or None for a copy in scratch.
     copies: Mapping[str, str | None] = {}
     id_mapped: Mapping[str, IdMaps] = {}  # host path -> the ID maps of its mount
@@ -171,13 +157,11 @@ def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:
     by_target = {mount.target: mount for mount in _mounts(spec, placement)}
     mounts = (*placement.system_mounts, *by_target.values())
     return MountPlan(
-        root=placement.root,
         root_writable=spec.root_writable,
         mounts=tuple(sorted(mounts, key=lambda mount: mount.target.count("/"))),
         masks=tuple(Mask(path, placement.stand_ins.get(path)) for path in spec.hidden),
         masked_kernel_paths=spec.masked_kernel_paths,
         read_only_kernel_paths=spec.read_only_kernel_paths,
-        scratch_bytes=spec.limits.scratch,
         workspace_access=_access(by_target[spec.workspace.path]) if spec.workspace else "none",
     )
 
@@ -199,15 +183,22 @@ def max_scratch_files(size: int) -> int:
     return 1024 + size // _SCRATCH_BYTES_PER_FILE
 
 
+def _chain(first: tuple[IdRange, ...], second: tuple[IdRange, ...]) -> tuple[IdRange, ...]:
+    return tuple(
+        IdRange(a.inside + start - a.outside, b.outside + start - b.inside, end - start)
+        for a in first
+        for b in second
+        if (start := max(a.outside, b.inside)) < (end := min(a.outside + a.size, b.inside + b.size))
+    )
+
+
 def _mounts(spec: ContainerSpec, placement: Placement) -> Iterator[Mount]:
     ids = placement.id_mapped.get
     for index, target in enumerate(spec.scratch):
         yield Scratch(target, str(index))
-    for index, bind in enumerate(placement.root_folders):
-        if bind.target in placement.overlaid:
-            yield Overlay(bind.target, bind.source, f"root-{index}", ids(bind.source))
-        else:
-            yield HostBind(bind.target, bind.source, ids(bind.source))
+    for bind in placement.root_folders:
+        folder = HostBind(bind.target, bind.source, ids(bind.source))
+        yield Overlay(bind.target, folder) if bind.target in placement.overlaid else folder
     for bind in spec.shown:
         if bind.writable and bind.source in placement.copies:
             yield _copy(bind.target, bind.source, placement)
@@ -218,7 +209,7 @@ def _mounts(spec: ContainerSpec, placement: Placement) -> Iterator[Mount]:
         if path in placement.copies:
             yield _copy(path, path, placement)
         else:
-            yield Overlay(path, path, "workspace", ids(path), source_may_change=True)
+            yield Overlay(path)
 
 
 def _copy(target: str, source: str, placement: Placement) -> Mount:

@@ -7,12 +7,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from fumehood.policies.errors import StartError
+from fumehood.policies.disk import DiskState, Volume
+from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.mounts import WorkspaceAccess as WorkspaceAccess
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
+
+if TYPE_CHECKING:
+    from fumehood.runtimes.layers.store import Lease
 
 DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"  # for an engine that is given none
 SYNC_SECONDS = 1  # the least time between two updates of a private copy while a command runs
@@ -83,6 +87,32 @@ class Broker(Protocol):
         """Cover and uncover paths in the sandbox, or raise MountError."""
 
 
+class FreezeError(StateError):
+    """A sandbox's processes could not be held still."""
+
+
+class Disk(Protocol):
+    """A container's volumes, where the host can read what is written to them. Its methods block."""
+
+    start_state: DiskState  # what is mounted. A workspace that is a copy is no part of it.
+    folder: str  # holds all that commands wrote
+    is_in_memory: bool
+
+    def frozen(self) -> contextlib.AbstractContextManager[None]:
+        """Hold every process still, or raise FreezeError."""
+
+    def save(
+        self, lease: "Lease", only: str | None = None, is_last: bool = False
+    ) -> Mapping[str, Volume]:
+        """Commit what was written to each volume, or to `only`. `is_last` must follow `stop`."""
+
+    def stop(self) -> None:
+        """End every process. The files stay until the container is destroyed."""
+
+    def keep_for_rescue(self, state: DiskState) -> None:
+        """Record what is needed to save these volumes, should the holder die."""
+
+
 class Container(Protocol):
     """A started container. Only `oom_kills` is called on the event loop; the rest may block."""
 
@@ -93,6 +123,7 @@ class Container(Protocol):
     cwd: str
     image_digest: str | None  # of the image that runs; None for the host's system folders
     workspace_access: WorkspaceAccess
+    disk: Disk | None  # if None, the files are saved through the guest
     broker: Broker | None  # if None, each writable host path is a private copy
     # The process limit, where RLIMIT_NPROC counts this sandbox's processes and no others.
     # The guest then keeps commands just below it, so that it can always start one more.

@@ -12,7 +12,8 @@ from fumehood.runtimes.launcher import Step
 IDS_PER_SANDBOX = 65536
 # No distribution hands these out: above subordinate ids and systemd's containers, below 2**31.
 UNUSED_IDS = range(0x7000_0000, 0x7FFE_0000, IDS_PER_SANDBOX)
-# systemd sets this range aside for images' files. No process ever runs in it.
+# systemd sets this range aside for images' files. A sandbox runs in it only where layers cannot
+# be ID-mapped.
 FIRST_FOREIGN_ID = 0x7FFE_0000
 _CAP_SYS_ADMIN = 21
 

@@ -12,13 +12,14 @@ Paths are relative to the working folder, and those of the file tree never follo
     unshare FLAGS, private        new namespaces; stop mounts from propagating
     stage PATH                    mount a tmpfs there, and make it the working folder
     owner UID GID                 who owns what is made from now on
-    mkdir PATH MODE, file PATH TEXT, link PATH TEXT        each makes missing parents too
+    mkdir PATH MODE, file PATH TEXT [MODE], link PATH TEXT each makes missing parents too
     copy PROGRAM PATH             anyone may run the copy
     mount TYPE PATH FLAGS DATA
     bind SOURCE PATH ATTRIBUTES SLOT MAKE                  ID-mapped by SLOT unless empty
     rebind PATH ATTRIBUTES, mask PATH                      skipped if PATH is missing
     seal PATH RECURSIVE           make a mount read-only
     move FROM TO, detach PATH, pivot PATH
+    send PATH                     send a descriptor for it on the stream
     become UID GID CAPS [SET_ID]  also sets no_new_privs, unless SET_ID is 1
     seccomp HEX, exec PROGRAM ARG..., exit
 
@@ -27,6 +28,7 @@ These work on a sandbox that is running:
     target PID                    the steps below are for this process's sandbox
     join WHOSE                    enter its user namespace ("user"), or its mounts' ("mounter")
     cover SOURCE PATH, uncover PATH, whiteout PATH IS_FOLDER       PATH is inside
+    freeze PID SECONDS            hold that pid namespace still until the stream closes
     serve READS UID GID TREE...   become its write broker; see broker/src/serve.c
 """
 
@@ -45,7 +47,8 @@ from fumehood.runtimes.guest.binaries import program_path
 Step = tuple[str | int, ...]
 
 ROOT_FOLDER = "root"  # in the stage; it becomes the sandbox's root
-SCRATCH_FOLDER = "scratch"  # one tmpfs beside it, so that one size covers all that is kept there
+MEMORY_FOLDER = "memory"  # one tmpfs beside it, so that one size covers all that is kept there
+VOLUMES_FOLDER = "volumes"  # the overlays are mounted here, and then bound into the root
 
 READ_ONLY, NOSUID, NODEV, NOEXEC = 1, 2, 4, 8  # the same for mount and mount_setattr
 INERT = NOSUID | NODEV

@@ -25,7 +25,7 @@ class BuiltinRuntime(LocalRuntime):
         namespaces = set(spec.namespaces) - {"user", "pid"}
         tree = Tree(plan, kernel=True)
         yield from plan.identity.stage_steps
-        yield userns_step(CONTAINER_SLOT, plan.ids)
+        yield userns_step(CONTAINER_SLOT, plan.identity.maps)
         yield from tree.namespace_steps()
         yield from cgroups.fork_steps(CLONE_FLAGS["pid"])
         yield mark_step(plan.site)

@@ -9,12 +9,12 @@ from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Site
 
-_COPIES, _STAND_INS = "copies", "stand-ins"
+COPIES, _STAND_INS = "copies", "stand-ins"
 
 
 def copy_paths(spec: ContainerSpec, site: Site, with_folders: bool) -> dict[str, str]:
     """Where the private copy of each writable host path lies. A socket or a FIFO needs none."""
-    folder = os.path.realpath(site.folder / _COPIES)
+    folder = os.path.realpath(site.folder / COPIES)
     return {
         source: f"{folder}/{number}"
         for number, source in enumerate(spec.writable)
@@ -79,7 +79,7 @@ def make_stand_ins(spec: ContainerSpec, site: Site) -> None:
 
 def remove_copies(site: Site) -> None:
     """Remove the private copies with `rm`, which copes with trees too deep for shutil.rmtree."""
-    if os.path.isdir(folder := site.folder / _COPIES):
+    if os.path.isdir(folder := site.folder / COPIES):
         # Imported late: subprocess is slow to load, and most sandboxes have no copies.
         import subprocess  # noqa: PLC0415
 

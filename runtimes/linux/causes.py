@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.guest.binaries import program_path
-from fumehood.runtimes.launcher import ROOT_FOLDER, StepError
+from fumehood.runtimes.launcher import VOLUMES_FOLDER, StepError
 
 _DENIED = (errno.EPERM, errno.EACCES, errno.ENOSPC, errno.EINVAL, errno.EROFS, errno.EUSERS)
 _NAMESPACE_VERBS = ("own-ids", "userns", "enter", "fork", "unshare", "private", "stage", "pivot")
@@ -100,9 +100,9 @@ def of_step(error: StepError, facts: HostFacts) -> Cause:
     if error.errno == errno.ENOSYS:
         fix = _CONTAINER_FIX if facts.in_container else "use Linux 5.12 or later"
         return Cause(f"a system call is missing ({error})", fix)
-    if error.verb == "mount" and error.subject == ROOT_FOLDER:
+    if error.verb == "mount" and error.subject == f"{VOLUMES_FOLDER}/0":
         return Cause(
-            f"overlayfs cannot be mounted on the image ({error})",
+            f"overlayfs cannot be mounted on the image or snapshot ({error})",
             "unmount what is mounted in its folder, or `fumehood image import` it; keep the state "
             "folder on a local file system",
         )

@@ -19,6 +19,7 @@ from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroup_parents import Place, places_of_process, usable_parents
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_CACHE_AGES = ("active", "inactive")
 _SCOPE_PROBE_SECONDS = 10
 _SCOPE_OPTIONS = ("--scope", "--quiet", "--collect", "--property=Delegate=yes")
 _SWAP_FILES = {1: "memory.memsw.limit_in_bytes", 2: "memory.swap.max"}
@@ -122,9 +123,13 @@ class Cgroups:
         microseconds = self._field("memory", {2: "cpu.stat"}, "usage_usec")
         if microseconds is not None:
             nanoseconds = microseconds * 1000
+        memory = self._field("memory", {1: "memory.usage_in_bytes", 2: "memory.current"})
+        # The kernel gives up its cache of files on disk when memory is needed.
+        stats = dict.fromkeys((1, 2), "memory.stat")
+        cached = sum(self._field("memory", stats, f"{age}_file") or 0 for age in _CACHE_AGES)
         return Totals(
             None if nanoseconds is None else nanoseconds / 1e9,
-            self._field("memory", {1: "memory.usage_in_bytes", 2: "memory.current"}),
+            None if memory is None else max(memory - cached, 0),
             self._field("pids", {1: "pids.current", 2: "pids.current"}),
         )
 

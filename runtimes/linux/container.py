@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 from fumehood.policies.escaping import one_line
 from fumehood.policies.report import EnforcementReport
-from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups
+from fumehood.runtimes.linux.disk import LocalDisk
 from fumehood.runtimes.linux.plan import Plan
 
 _LOG_TAIL_BYTES = 2000
@@ -28,14 +29,17 @@ class LocalContainer:
         own_process_limit: int | None,
         counts_processes: bool,
         broker: BrokerProcess | None,
+        disk: LocalDisk,
     ) -> None:
+        self.disk: Disk | None = disk
+        self._disk = disk
         self.broker: Broker | None = broker
         self._broker = broker
         self.stream = stream
         self.report = report
         self.env: Mapping[str, str] = plan.env
         self.spec, self.cwd = plan.spec, plan.spec.cwd
-        self.image_digest = plan.image.digest if plan.image else None
+        self.image_digest = plan.disk.image.digest if plan.disk.image else None
         self.resources = contextlib.ExitStack()
         self.workspace_access: WorkspaceAccess = plan.mounts.workspace_access
         self.own_process_limit = own_process_limit
@@ -62,6 +66,7 @@ class LocalContainer:
 
     def destroy(self) -> None:
         with self._destroying:
+            self._disk.close()
             with contextlib.suppress(OSError):
                 self.stream.shutdown(socket.SHUT_RDWR)
             self.stream.close()

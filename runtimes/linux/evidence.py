@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from fumehood.policies.mounts import in_memory_bytes
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.controls import Evidence, HostUser, Reading
 from fumehood.runtimes.linux.plan import Plan
@@ -15,8 +16,7 @@ def local_evidence(runtime: str, plan: Plan, limits: Mapping[str, Reading | Caus
         else "the caller is root, but lacks CAP_SYS_ADMIN or other ids"
     )
     fix = "run as an ordinary user, or give the workspace to one"
-    if (size := plan.mounts.scratch_bytes) is not None:
-        limits = {**limits, "limits.scratch": Reading(max(size, 1), f"one tmpfs of {size} bytes")}
+    limits = {**limits, "limits.scratch": _scratch(plan)}
     return Evidence(
         runtime=runtime,
         namespaces="user, mount, pid, ipc, uts and cgroup namespaces",
@@ -26,3 +26,11 @@ def local_evidence(runtime: str, plan: Plan, limits: Mapping[str, Reading | Caus
         is_brokered=plan.brokered,
         notes={"capabilities": "they hold only inside"} if plan.spec.capabilities else {},
     )
+
+
+def _scratch(plan: Plan) -> Reading | Cause:
+    limits = plan.spec.limits
+    if not plan.disk.is_in_memory:
+        return Cause("files go to disk, where nothing bounds them", "require limits.scratch")
+    size = in_memory_bytes(limits) or 0
+    return Reading(max(size, 1), f"one tmpfs of {size} bytes")

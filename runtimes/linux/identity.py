@@ -10,17 +10,10 @@ from pathlib import Path
 
 from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import IdMaps, IdRange
-from fumehood.policies.spec import ContainerSpec
+from fumehood.policies.spec import ContainerSpec, User
 from fumehood.runtimes.adapter import Site
-from fumehood.runtimes.ids import (
-    IDS_PER_SANDBOX,
-    UNUSED_IDS,
-    is_host_root,
-    own_uid_map,
-    stage_steps,
-    subordinate_ids,
-)
-from fumehood.runtimes.launcher import Step
+from fumehood.runtimes.ids import IDS_PER_SANDBOX, UNUSED_IDS, is_host_root, own_uid_map
+from fumehood.runtimes.layers.owners import Owners
 from fumehood.runtimes.number_locks import claim
 
 ID_CLAIMS = Path("/run/fumehood-ids.lock")  # one for the machine; only root can open it
@@ -28,34 +21,22 @@ ID_CLAIMS = Path("/run/fumehood-ids.lock")  # one for the machine; only root can
 
 @dataclass(frozen=True)
 class Identity:
-    """The sandbox's ids, as the launcher sees them once `stage_steps` are done."""
+    """The sandbox's ids, as the launcher sees them once the owners' `stage_steps` are done."""
 
-    privileged: bool  # True if the launcher is the host's root, False if only a user namespace's
-    uid: int
+    owners: Owners  # how the root's layers are unpacked for this sandbox
+    maps: IdMaps  # of the container's user namespace
+    uid: int  # of the sandbox's user
     gid: int
-    spare: int | None  # the first of the other ids that the sandbox may have
     host_uid: int
-    stage_steps: tuple[Step, ...] = ()
 
-    def overlay_option(self, lower_may_change: bool) -> str:
-        if not self.privileged:
-            return "userxattr"
-        # redirect_dir and metacopy leave a renamed file's content at its old path in the lower
-        # layer. Once apply() had renamed it on the host, the sandbox would lose it.
-        return "redirect_dir=nofollow,metacopy=off" if lower_may_change else "redirect_dir=on"
+    @property
+    def privileged(self) -> bool:
+        """True if the launcher is the host's root, False if only a user namespace's."""
+        return self.owners.kind == "foreign"
 
-    def maps(self, uid: int, gid: int) -> IdMaps:
-        """The id maps for this user inside. Root gets a range; OCI runtimes always need a root."""
-
-        def ranges(inside: int, outside: int) -> tuple[IdRange, ...]:
-            own = IdRange(inside, outside)
-            if self.spare is None:
-                return (own,)
-            if inside == 0:
-                return own, IdRange(1, self.spare, IDS_PER_SANDBOX - 1)
-            return own, IdRange(0, self.spare)
-
-        return IdMaps(ranges(uid, self.uid), ranges(gid, self.gid))
+    @property
+    def has_one_id(self) -> bool:
+        return self.owners.kind == "single"
 
     def map_from(self, owner: os.stat_result) -> IdMaps | None:
         """The ID maps for a mount that make this owner's files belong to the sandbox's user."""
@@ -93,12 +74,24 @@ def reserve_ids(site: Site, resources: contextlib.ExitStack) -> int | None:
 
 def choose(spec: ContainerSpec, first: int | None, unmappable: str | None) -> Identity:
     """`first` is from `reserve_ids`. If a path is `unmappable`, commands run as its owner."""
+    user = spec.user
     if first is None:
-        return _ordinary(wants_range=spec.user.uid == 0)
-    if unmappable is None:
-        return Identity(True, first, first, first + 1, first)
-    owner = os.stat(unmappable)
-    return Identity(True, owner.st_uid, owner.st_gid, first + 1, owner.st_uid)
+        wants_range = isinstance(spec.root, str) or user.uid == 0 or spec.can_switch_users
+        owners = Owners.choose(user.uid, user.gid, wants_range)
+        return Identity(owners, owners.maps, 0, 0, _host_uid())
+    uid, gid = (first + min(own, IDS_PER_SANDBOX - 1) for own in (user.uid, user.gid))
+    if unmappable:
+        owner = os.stat(unmappable)
+        uid, gid = owner.st_uid, owner.st_gid
+    maps = IdMaps(_whole_range(user.uid, uid, first), _whole_range(user.gid, gid, first))
+    return Identity(Owners("foreign"), maps, uid, gid, uid)
+
+
+def user_as_root(user: User, who: Identity) -> IdMaps:
+    """The container's maps, but with the sandbox's user as 0, and its root as the last id."""
+    if who.has_one_id:
+        return Owners("single").maps
+    return Owners("subordinate", user.uid, user.gid).maps.reversed().then(who.maps)
 
 
 def is_public(path: str) -> bool:
@@ -115,8 +108,14 @@ def _swap_one(owner: int, sandbox: int) -> tuple[IdRange, ...]:
     return (IdRange(owner, sandbox), *(part for part in rest if part.size))
 
 
-def _ordinary(wants_range: bool) -> Identity:
+def _whole_range(own: int, own_outside: int, first: int) -> tuple[IdRange, ...]:
+    """Map each id to `first` plus itself, and the user's to `own_outside`."""
+    below = IdRange(0, first, min(own, IDS_PER_SANDBOX - 1))
+    above = IdRange(own + 1, first + own + 1, IDS_PER_SANDBOX - own - 1)
+    return tuple(part for part in (IdRange(own, own_outside), below, above) if part.size > 0)
+
+
+def _host_uid() -> int:
     uid = os.geteuid()
     outer = (r.outside + uid - r.inside for r in own_uid_map() if 0 <= uid - r.inside < r.size)
-    further = subordinate_ids() if wants_range else None
-    return Identity(False, 0, 0, 1 if further else None, next(outer, uid), stage_steps(further))
+    return next(outer, uid)

@@ -15,10 +15,12 @@ from pathlib import Path
 
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.adapter import Site
-from fumehood.runtimes.host.copies import remove_copies
+from fumehood.runtimes.host.copies import COPIES
+from fumehood.runtimes.layers.trees import remove_tree
 from fumehood.runtimes.linux.cgroups import cgroup_name
 
 RECORD, MARKS, LOG = "container.json", "processes", "log"
+DISK_FOLDER = "disk"  # holds what commands write
 RECORD_VERSION = 1
 END_SECONDS = 30  # to wait for killed processes; freeing many gigabytes takes a while
 _ORPHAN_SECONDS = 0.05  # for the host's init to collect a process that is not our child
@@ -104,7 +106,9 @@ def remove(
             _kill(process)
         for folder in cgroups:
             _remove_cgroup(folder)
-        remove_copies(site)
+        for name in (DISK_FOLDER, COPIES):  # commands wrote these: any owner, mode and depth
+            if os.path.isdir(site.folder / name):
+                remove_tree(str(site.folder / name))
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(site.folder)
     except OSError as error:

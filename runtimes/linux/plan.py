@@ -4,34 +4,37 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, cast
 
+from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.mounts import (
     GUEST_PATH,
     Devices,
-    EmptyRoot,
     HostBind,
     HostSysfs,
     IdMaps,
-    ImageRoot,
     KernelMount,
     Mount,
     MountPlan,
     Placement,
-    Root,
     plan_mounts,
+    scratch_is_in_memory,
 )
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host.copies import copy_paths, stand_in_paths
-from fumehood.runtimes.ids import is_host_root
+from fumehood.runtimes.ids import FIRST_FOREIGN_ID
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.image_spec import adapt_to_image
-from fumehood.runtimes.launcher import ROOT_FOLDER, StepError
+from fumehood.runtimes.launcher import VOLUMES_FOLDER, StepError
+from fumehood.runtimes.layers.reader import StackReader
+from fumehood.runtimes.layers.store import LayerStore, Lease
 from fumehood.runtimes.linux import identity
+from fumehood.runtimes.linux.generated import Files
 from fumehood.runtimes.linux.identity import Identity
+from fumehood.runtimes.linux.volumes import DiskPlan, VolumePlanner
 
-_TMPFS_TAKES_USER_XATTRS = (6, 6)  # the kernel version that an ordinary user's overlayfs needs
+_TMPFS_TAKES_USER_XATTRS = (6, 6)  # the kernel version that an upper folder in memory needs
 _WAITS_KILLABLY = (5, 19)  # on older kernels, a signal could make the broker repeat a call
 
 
@@ -40,22 +43,24 @@ class Reserved(NamedTuple):
 
     image: Image | None
     first_id: int | None  # of its range of host ids, if the caller is the host's root
+    store: LayerStore
+    lease: Lease
 
 
 class Fallbacks(NamedTuple):
     """What earlier tries at this start showed that the host cannot do."""
 
     unmappable: frozenset[str] = frozenset()  # paths that cannot be ID-mapped
+    no_disk: bool = False  # the state folder's file system cannot hold an overlay's upper folder
     no_overlay: bool = False
     no_broker: bool = False
 
-    def after(self, error: StepError, spec: ContainerSpec) -> "Fallbacks":
+    def after(self, error: StepError) -> "Fallbacks":
         """The fallbacks for the next try. They are unchanged if none avoids this failure."""
         if error.verb == "idmap":
             return self._replace(unmappable=self.unmappable | {error.subject})
-        workspace = ROOT_FOLDER + spec.workspace.path if spec.workspace else None
-        if (error.verb, error.subject) == ("mount", workspace):
-            return self._replace(no_overlay=True)
+        if error.verb == "mount" and error.subject.startswith(VOLUMES_FOLDER):
+            return self._replace(no_disk=True, no_overlay=self.no_disk)
         return self._replace(no_broker=True) if error.verb == "broker" else self
 
 
@@ -67,15 +72,10 @@ class Plan(NamedTuple):
     identity: Identity
     mounts: MountPlan
     env: Mapping[str, str]  # what commands start with
-    image: Image | None
+    disk: DiskPlan
     id_mapped: Mapping[str, IdMaps]  # host path -> the ID maps of its mount
     disk_copies: dict[str, str]  # host path -> its copy on disk
     brokered: bool
-
-    @property
-    def ids(self) -> IdMaps:
-        """The maps of the container's user namespace."""
-        return self.identity.maps(self.spec.user.uid, self.spec.user.gid)
 
     @property
     def guest_command(self) -> tuple[str, ...]:
@@ -95,28 +95,35 @@ def make_plan(
     spec: ContainerSpec, site: Site, reserved: Reserved, fallbacks: Fallbacks, cgroups: Mount | None
 ) -> Plan:
     """`cgroups` is the mount that shows the sandbox its own cgroups, if there is one."""
-    image = reserved.image
-    spec, root = adapt_to_image(spec, image) if image else (spec, cast(HostRoot, spec.root))
+    image, store = reserved.image, reserved.store
+    spec, root, files = _adapt(spec, image, store)
     can_broker = not fallbacks.no_broker and kernel_version() >= _WAITS_KILLABLY
     brokered = can_broker and bool(spec.writable or spec.guards_reads)
+    in_memory = fallbacks.no_disk or scratch_is_in_memory(spec)
+    maps_layers = str(store.folder) not in fallbacks.unmappable
     copied = [] if brokered else [path for path in spec.writable if not _is_special(path)]
-    if spec.workspace and spec.workspace.mode == "overlay" and not _can_overlay(spec, fallbacks):
-        copied.append(spec.workspace.path)
-    owned = [*([spec.workspace.path] if spec.workspace else []), *spec.writable]
-    owned = [path for path in owned if path not in copied]
+    owned = [path for path in spec.writable if path not in copied]
+    if (workspace := spec.workspace) and workspace.mode == "read-only":
+        owned.append(workspace.path)
+    elif workspace and workspace.mode == "overlay":
+        has_marks = not in_memory or kernel_version() >= _TMPFS_TAKES_USER_XATTRS
+        if workspace.copied or fallbacks.no_overlay or not maps_layers or not has_marks:
+            copied.append(workspace.path)
     unmappable = next((path for path in owned if path in fallbacks.unmappable), None)
-    who = identity.choose(spec, reserved.first_id, unmappable)
-    # An ordinary user could not remove what another of the sandbox's ids had left on disk.
-    on_disk = {} if brokered else copy_paths(spec, site, who.privileged or who.spare is None)
+    who = identity.choose(spec, reserved.first_id if maps_layers else FIRST_FOREIGN_ID, unmappable)
+    on_disk = {} if brokered else copy_paths(spec, site, with_folders=True)
     root_folders = (*root.system, *root.toolchains)
-    overlaid = [b for b in root_folders if spec.root_writable and os.path.isdir(b.source)]
+    overlaid = [
+        bind
+        for bind in root_folders
+        if bind.target in spec.disk.volumes or (spec.root_writable and os.path.isdir(bind.source))
+    ]
     # /etc is not ID-mapped, so the host root's private files there stay unreadable.
     owned += [bind.source for bind in overlaid if not within(bind.source, "/etc")]
     guest = os.path.realpath(program_path("guest"))
     mapped = _id_mapped(spec, root, who, owned, guest) if who.privileged else {}
     mapped = {path: ids for path, ids in mapped.items() if path not in fallbacks.unmappable}
     placement = Placement(
-        root=_root(spec, root, who, image, fallbacks),
         system_mounts=(
             *_kernel_mounts(spec, cgroups),
             HostBind(GUEST_PATH, guest, mapped.get(guest)),
@@ -128,7 +135,21 @@ def make_plan(
         stand_ins=stand_in_paths(spec, site),
     )
     mounts, env = plan_mounts(spec, placement), {**root.env, **spec.env}
-    return Plan(spec, site, who, mounts, env, image, mapped, on_disk, brokered)
+    planner = VolumePlanner(spec, mounts, who, store, reserved.lease, fallbacks.unmappable)
+    volumes = (planner.root(image, root, files), *planner.others())
+    disk = DiskPlan(image and image.pinned, volumes, store, in_memory, not fallbacks.no_overlay)
+    return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered)
+
+
+def _adapt(
+    spec: ContainerSpec, image: Image | None, store: LayerStore
+) -> tuple[ContainerSpec, HostRoot, Files]:
+    """Return the spec, what is added to the root, and the files of the image and the snapshot."""
+    changes = spec.disk.volumes.get(ROOT_VOLUME, Volume()).changes
+    if image:
+        files = image.files(changes)
+        return *adapt_to_image(spec, image, files), files
+    return spec, cast(HostRoot, spec.root), StackReader(store, changes)
 
 
 def _kernel_mounts(spec: ContainerSpec, cgroups: Mount | None) -> Iterator[Mount]:
@@ -142,31 +163,6 @@ def _kernel_mounts(spec: ContainerSpec, cgroups: Mount | None) -> Iterator[Mount
 def _is_special(path: str) -> bool:
     """Whether a path is a socket or a FIFO. Those work through a read-only mount."""
     return not os.path.isdir(path) and not os.path.isfile(path)
-
-
-def _root(
-    spec: ContainerSpec, root: HostRoot, who: Identity, image: Image | None, fallbacks: Fallbacks
-) -> Root:
-    if image is None:
-        return EmptyRoot(root.files, root.links)
-    if image.root in fallbacks.unmappable:
-        return ImageRoot(image.root, root.files)
-    # The image is mapped to the sandbox's user. Root inside also gets the image's other owners.
-    owner = os.stat(image.root)
-    keeps_owners = who.privileged and spec.user.uid == owner.st_uid == owner.st_gid == 0
-    return ImageRoot(
-        image.root, root.files, who.maps(0, 0) if keeps_owners else who.map_from(owner)
-    )
-
-
-def _can_overlay(spec: ContainerSpec, fallbacks: Fallbacks) -> bool:
-    assert spec.workspace
-    return (
-        not spec.workspace.copied
-        and not fallbacks.no_overlay
-        and spec.workspace.path not in fallbacks.unmappable
-        and (kernel_version() >= _TMPFS_TAKES_USER_XATTRS or is_host_root())
-    )
 
 
 def _id_mapped(

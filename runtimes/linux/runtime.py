@@ -5,15 +5,18 @@ import resource
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
+from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.spec import ContainerSpec, Limits
 from fumehood.runtimes.adapter import Cause, Container, RuntimeUnavailableError, Site
 from fumehood.runtimes.controls import Evidence, Reading, judge
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.launcher import ProgramError, Step, StepError, launch
+from fumehood.runtimes.layers.store import LayerStore
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import LocalContainer, log_tail
+from fumehood.runtimes.linux.disk import LocalDisk
 from fumehood.runtimes.linux.evidence import local_evidence
 from fumehood.runtimes.linux.identity import reserve_ids
 from fumehood.runtimes.linux.plan import Fallbacks, Plan, Reserved, kernel_version, make_plan
@@ -54,7 +57,7 @@ class LocalRuntime(ABC):
         """Add what this runtime enforces in a way of its own."""
         limit, name = self.own_process_limit(plan), "limits.processes"
         # RLIMIT_NPROC counts for each uid, so root inside could evade it by changing uid.
-        has_one_id = plan.identity.spare is None or plan.spec.user.uid != 0
+        has_one_id = plan.identity.has_one_id or plan.spec.user.uid != 0
         if not (limit and has_one_id and isinstance(evidence.limits[name], Cause)):
             return evidence
         reading = Reading(limit, f"RLIMIT_NPROC = {limit}, in its user namespace")
@@ -63,15 +66,19 @@ class LocalRuntime(ABC):
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         self.check_host()
         with contextlib.ExitStack() as resources:
-            image = None
+            store, image = LayerStore(site.state_dir), None
+            lease = resources.enter_context(store.lease())
+            lease.add(spec.disk.layers)
             if isinstance(spec.root, str):
                 # Imported late: the image store is slow to load, and a start with no image does not
                 # need it.
                 from fumehood.runtimes.images.library import acquire  # noqa: PLC0415
 
-                image = acquire(spec.root, site.state_dir)
+                base = spec.disk.volumes.get(ROOT_VOLUME, Volume()).base
+                image = acquire(spec.disk.image or spec.root, site.state_dir, base)
                 resources.callback(image.release)
-            container = self._start_with(spec, site, Reserved(image, reserve_ids(site, resources)))
+            reserved = Reserved(image, reserve_ids(site, resources), store, lease)
+            container = self._start_with(spec, site, reserved)
             container.resources.push(resources.pop_all())
         return container
 
@@ -81,7 +88,7 @@ class LocalRuntime(ABC):
             try:
                 return self._try(spec, site, reserved, fallbacks)
             except StepError as error:
-                tried, fallbacks = fallbacks, fallbacks.after(error, spec)
+                tried, fallbacks = fallbacks, fallbacks.after(error)
                 if fallbacks == tried:
                     cause = causes.of_step(error, causes.HostFacts.read())
                     raise RuntimeUnavailableError(self.name, cause) from None
@@ -112,7 +119,9 @@ class LocalRuntime(ABC):
             try:
                 stream = launch(steps, site.folder / leftovers.LOG, cgroups.prefix)
                 on_failure.enter_context(stream)
-                first = self.wait_until_started(plan)
+                disk = LocalDisk(plan, stream)
+                on_failure.callback(disk.close)
+                disk.first_process = first = self.wait_until_started(plan)
                 broker = BrokerProcess(plan, cgroups, stream, first) if plan.brokered else None
             except ProgramError:
                 raise RuntimeUnavailableError(self.name, causes.of_output(log_tail(site))) from None
@@ -125,7 +134,7 @@ class LocalRuntime(ABC):
             on_failure.pop_all()
         limit = self.own_process_limit(plan)
         counts = self.cgroup_counts_processes
-        return LocalContainer(plan, stream, cgroups, report, limit, counts, broker)
+        return LocalContainer(plan, stream, cgroups, report, limit, counts, broker, disk)
 
     def _clear_if_made(self, site: Site) -> None:
         if site.folder.is_dir():

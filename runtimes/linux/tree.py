@@ -4,42 +4,40 @@ Every local runtime gets its file tree from here, so paths that a workspace cont
 ever resolved by the launcher.
 """
 
-import os
-import stat
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import assert_never
 
+from fumehood.policies.disk import ROOT_VOLUME
 from fumehood.policies.mounts import (
     CGROUP_FOLDER,
+    SHARED_MEMORY,
     CgroupsV1,
     Devices,
     DiskCopy,
-    EmptyRoot,
-    EngineRoot,
     HostBind,
     HostSysfs,
     IdMaps,
-    ImageRoot,
     KernelMount,
     Mount,
     Overlay,
     Scratch,
+    in_memory_bytes,
     max_scratch_files,
 )
 from fumehood.policies.paths import within_any
 from fumehood.runtimes.ids import userns_step
 from fumehood.runtimes.launcher import (
     INERT,
+    MEMORY_FOLDER,
     NOEXEC,
     NOSUID,
     READ_ONLY,
     ROOT_FOLDER,
-    SCRATCH_FOLDER,
     Step,
 )
-from fumehood.runtimes.linux.image_root import image_steps
+from fumehood.runtimes.linux.overlays import disk_folder, overlay_steps, volume_in_stage
 from fumehood.runtimes.linux.plan import Plan
+from fumehood.runtimes.linux.volumes import is_in_root_volume
 
 KERNEL_FOLDERS = ("/proc", "/sys")
 # The launcher's user namespace slots: 0 is the stage's, and those from 2 ID-map mounts.
@@ -54,8 +52,7 @@ _DEVICE_LINKS = {
     "stdout": "/proc/self/fd/1",
     "stderr": "/proc/self/fd/2",
 }
-_MAX_OPENED_FOLDERS = 64
-_EMPTY_FILE = f"{SCRATCH_FOLDER}/empty"
+_EMPTY_FILE = f"{MEMORY_FOLDER}/empty"
 
 
 def is_kernel_path(path: str) -> bool:
@@ -68,11 +65,11 @@ class Tree:
     def __init__(self, plan: Plan, kernel: bool) -> None:
         self._plan, self._mounts = plan, plan.mounts
         self._kernel = kernel
-        parts = (*plan.mounts.mounts, plan.mounts.root)
-        mapped = (part.ids for part in parts if isinstance(part, HostBind | Overlay | ImageRoot))
+        mapped = [mount.ids for mount in plan.mounts.mounts if isinstance(mount, HostBind)]
+        mapped += (lower.ids for volume in plan.disk.volumes for lower in volume.lowers)
         maps = dict.fromkeys(filter(None, mapped))
         self._slots = {mapping: slot for slot, mapping in enumerate(maps, CONTAINER_SLOT + 1)}
-        self._from_host: dict[str, bool] = {}  # mount target so far -> is it a host folder?
+        self._made: dict[str, Mount] = {}  # the mounts so far, by target
 
     def namespace_steps(self) -> list[Step]:
         """Make the user namespaces that ID-map mounts. This must come before the fork."""
@@ -85,9 +82,6 @@ class Tree:
         for mount in self._mounts.mounts:
             if self._kernel or not isinstance(mount, KernelMount):
                 yield from self._mount(mount)
-        cwd = self._plan.spec.cwd  # an image's working folder may lie in scratch
-        if self._plan.image and not is_kernel_path(cwd) and not self._lies_in_host_folder(cwd):
-            yield ("mkdir", ROOT_FOLDER + cwd, 0o755)
         yield from self._masks()
         yield from before_sealing
         yield ("seal", f"{ROOT_FOLDER}/dev", 0)
@@ -98,44 +92,20 @@ class Tree:
         return self._slots[ids] if ids else ""
 
     def _root(self) -> Iterator[Step]:
-        who, size, options = self._plan.identity, self._mounts.scratch_bytes, "mode=755"
-        if size is not None:
+        who, options = self._plan.identity, "mode=755"
+        if (size := in_memory_bytes(self._plan.spec.limits)) is not None:
             options += f",size={max(size, 1)},nr_inodes={max_scratch_files(size)}"
         yield ("owner", who.uid, who.gid)
-        for folder in (SCRATCH_FOLDER, ROOT_FOLDER):
-            yield ("mkdir", folder, 0o755)
-        yield ("mount", "tmpfs", SCRATCH_FOLDER, INERT, options)
-        match root := self._mounts.root:
-            case EmptyRoot():
-                yield from self._empty_root(root)
-            case ImageRoot():
-                yield from image_steps(self._plan, root, self._slot(root.ids))
-            case EngineRoot():
-                raise TypeError("a local runtime makes its own root")
-            case _:
-                assert_never(root)
-
-    def _empty_root(self, root: EmptyRoot) -> Iterator[Step]:
-        if self._mounts.root_writable:
-            yield ("mkdir", f"{SCRATCH_FOLDER}/root", 0o755)
-            yield ("bind", f"{SCRATCH_FOLDER}/root", ROOT_FOLDER, 0, "", 0)
-        else:
-            # Give / an owner: programs that check a path's owners distrust an unmapped one.
-            owner = f"uid={self._plan.identity.uid},gid={self._plan.identity.gid}"
-            yield ("mount", "tmpfs", ROOT_FOLDER, INERT, f"mode=755,{owner}")
-        for folder in KERNEL_FOLDERS:
-            yield ("mkdir", ROOT_FOLDER + folder, 0o755)
-        for path, text in root.files.items():
-            yield ("file", ROOT_FOLDER + path, text)
-        for path, text in root.links.items():
-            yield ("link", ROOT_FOLDER + path, text)
+        yield ("mkdir", MEMORY_FOLDER, 0o755)
+        yield ("mount", "tmpfs", MEMORY_FOLDER, INERT, options)
+        yield from overlay_steps(self._plan, self._slot)
+        yield ("bind", volume_in_stage(self._plan, ROOT_VOLUME), ROOT_FOLDER, 0, "", 1)
 
     def _mount(self, mount: Mount) -> Iterator[Step]:
-        target = ROOT_FOLDER + mount.target
-        # Nothing is ever made in a folder of the host, not even a mount point.
-        may_make = int(not self._lies_in_host_folder(mount.target))
-        mount_point: list[Step] = [("mkdir", target, 0o755)] if may_make else []
-        self._from_host[mount.target] = isinstance(mount, HostBind | DiskCopy | Overlay | HostSysfs)
+        target, enclosing = ROOT_FOLDER + mount.target, self._enclosing(mount.target)
+        # A volume's generated layer has its mount points. Nothing is made in a folder of the host.
+        may_make = int(isinstance(enclosing, Devices | Scratch))
+        self._made[mount.target] = mount
         match mount:
             case HostBind():
                 slot = self._slot(mount.ids)
@@ -143,11 +113,11 @@ class Tree:
             case DiskCopy():
                 yield ("bind", mount.source, target, INERT, "", may_make)
             case Scratch():
-                yield ("mkdir", f"{SCRATCH_FOLDER}/{mount.name}", mount.mode)
-                yield ("bind", f"{SCRATCH_FOLDER}/{mount.name}", target, INERT, "", may_make)
+                yield from self._scratch(mount, enclosing, may_make)
             case Overlay():
-                yield from mount_point
-                yield from self._overlay(mount, target)
+                flags = READ_ONLY if mount.folder and not self._mounts.root_writable else 0
+                source = volume_in_stage(self._plan, mount.target)
+                yield ("bind", source, target, flags, "", may_make)
             case KernelMount():
                 flags = INERT | NOEXEC | (READ_ONLY if mount.read_only else 0)
                 yield ("mount", mount.kind, target, flags, "")
@@ -160,30 +130,25 @@ class Tree:
             case CgroupsV1():
                 yield from _cgroup_steps(mount, target if self._kernel else CGROUPS_IN_STAGE)
             case Devices():
-                yield from mount_point
                 yield from _device_steps(target)
             case _:
                 assert_never(mount)
 
-    def _lies_in_host_folder(self, path: str) -> bool:
-        while path and path not in self._from_host:
+    def _enclosing(self, path: str) -> Mount | None:
+        while path and path not in self._made:
             path = path.rpartition("/")[0]
-        return self._from_host.get(path or "/", False)
+        return self._made.get(path)
 
-    def _overlay(self, mount: Overlay, target: str) -> Iterator[Step]:
-        who, lower = self._plan.identity, f"lower/{mount.name}"
-        upper, work = (f"{SCRATCH_FOLDER}/{mount.name}/{part}" for part in ("upper", "work"))
-        yield ("bind", mount.source, lower, READ_ONLY, self._slot(mount.ids), 1)
-        yield ("mkdir", upper, stat.S_IMODE(os.stat(mount.source).st_mode))
-        yield ("mkdir", work, 0o700)
-        if not who.privileged and mount.source == "/usr":
-            # An ordinary user's overlay cannot copy up root's folders. Programs get installed in
-            # these ones, so they are made in the upper layer beforehand.
-            for folder in islice(_folders_of("/usr/local"), _MAX_OPENED_FOLDERS):
-                yield ("mkdir", upper + folder.removeprefix(mount.source), 0o755)
-        option = who.overlay_option(mount.source_may_change)
-        layers = f"lowerdir={lower},upperdir={upper},workdir={work},{option}"
-        yield ("mount", "overlay", target, INERT, layers)
+    def _scratch(self, mount: Scratch, enclosing: Mount | None, may_make: int) -> Iterator[Step]:
+        if not is_in_root_volume(mount):
+            parent = MEMORY_FOLDER if mount.target == SHARED_MEMORY else disk_folder(self._plan)
+            source = f"{parent}/{mount.name}"
+            yield ("mkdir", source, mount.mode)
+        elif is_in_root_volume(enclosing) and (enclosing or self._mounts.root_writable):
+            return  # it is writable already, and without a mount, files can be renamed into it
+        else:
+            source = volume_in_stage(self._plan, ROOT_VOLUME) + mount.target
+        yield ("bind", source, ROOT_FOLDER + mount.target, 0, "", may_make)
 
     def _masks(self) -> Iterator[Step]:
         # Cover a user's hidden file with an empty file. /dev/null would break git and swallow
@@ -200,19 +165,9 @@ class Tree:
             yield ("mask", ROOT_FOLDER + path, covers[path])
 
 
-def _folders_of(top: str) -> Iterator[str]:
-    """A folder and those below it, breadth first."""
-    queue = [top] if os.path.isdir(top) and not os.path.islink(top) else []
-    for folder in queue:
-        yield folder
-        if os.access(folder, os.R_OK | os.X_OK):
-            with os.scandir(folder) as entries:
-                queue += sorted(e.path for e in entries if e.is_dir(follow_symlinks=False))
-
-
 def _cgroup_steps(mount: CgroupsV1, folder: str) -> Iterator[Step]:
-    # Use folders in scratch, because a bind is cheaper than a new tmpfs.
-    parent, cover = f"{SCRATCH_FOLDER}/cgroups", f"{SCRATCH_FOLDER}/no-cgroup"
+    # Use folders in memory, because a bind is cheaper than a new tmpfs.
+    parent, cover = f"{MEMORY_FOLDER}/cgroups", f"{MEMORY_FOLDER}/no-cgroup"
     yield ("mkdir", parent, 0o755)
     yield ("mkdir", cover, 0o555)
     yield ("bind", parent, folder, INERT | NOEXEC, "", 1)

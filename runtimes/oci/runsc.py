@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from fumehood.policies.mounts import Devices, HostBind, Scratch
+from fumehood.policies.mounts import SHARED_MEMORY, Devices, HostBind, Scratch, in_memory_bytes
 from fumehood.policies.oci import FirstProcess, Json, mount_entry
 from fumehood.policies.spec import Limits
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.controls import Evidence, Reading
 from fumehood.runtimes.ids import userns_step
 from fumehood.runtimes.launcher import CLONE_FLAGS, INERT, NOEXEC, Step
+from fumehood.runtimes.linux.identity import user_as_root
 from fumehood.runtimes.linux.plan import Plan
 from fumehood.runtimes.linux.rights import seccomp_step
 from fumehood.runtimes.linux.runtime import LocalRuntime
@@ -25,7 +26,7 @@ _OWN_HOST_TASKS, _HOST_TASKS_PER_PROCESS, _MAX_HOST_TASKS = 1024, 16, 2**22
 _NOTES = {
     "seccomp": "the calls that it allows go to gVisor's kernel, not the host's",
     "limits.memory": "gVisor's own memory counts, and going over ends the whole sandbox",
-    "limits.scratch": "gVisor's /dev/shm has that size again, and its /dev counts as memory",
+    "limits.scratch": "gVisor's /dev/shm has a size of its own, and its /dev counts as memory",
 }
 _NO_SET_ID = {
     "user.switching": Cause(
@@ -70,8 +71,8 @@ class RunscRuntime(OciRuntime):
         them to gVisor's file server.
         """
         for mount in plan.mounts.mounts:
-            if isinstance(mount, Scratch) and mount.target == "/dev/shm":
-                yield _shared_memory(plan.mounts.scratch_bytes)
+            if isinstance(mount, Scratch) and mount.target == SHARED_MEMORY:
+                yield _shared_memory(in_memory_bytes(plan.spec.limits))
             elif not isinstance(mount, Devices) and not is_kernel_path(mount.target):
                 access = "ro" if isinstance(mount, HostBind) else "rw"
                 yield built_mount(mount.target, "nodev", access)
@@ -84,7 +85,7 @@ class RunscRuntime(OciRuntime):
         return ("--rootless", "--ignore-cgroups", f"--network={network}")
 
     def first_steps(self, plan: Plan) -> list[Step]:
-        return [userns_step(CONTAINER_SLOT, plan.identity.maps(0, 0))]
+        return [userns_step(CONTAINER_SLOT, user_as_root(plan.spec.user, plan.identity))]
 
     def last_steps(self, plan: Plan) -> list[Step]:
         return [

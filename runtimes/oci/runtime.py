@@ -78,7 +78,7 @@ class OciRuntime(LocalRuntime):
 
     def first_process(self, plan: Plan) -> FirstProcess:
         # runc needs a root inside, and an ordinary caller has no second id to give it.
-        lacks_root = plan.identity.spare is None and plan.spec.user.uid != 0
+        lacks_root = plan.identity.has_one_id and plan.spec.user.uid != 0
         return launcher_process(plan) if lacks_root else guest_process(plan)
 
     def built_mounts(self, plan: Plan) -> Iterator[Json]:

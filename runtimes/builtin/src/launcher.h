@@ -19,7 +19,7 @@ void attach(int tree, int target, const char *subject);
 typedef void Step(char **args);
 
 Step step_owner, step_mkdir, step_file, step_link, step_copy, step_mount, step_bind, step_rebind,
-    step_mask, step_seal, step_private, step_stage, step_move, step_detach, step_pivot;
+    step_mask, step_seal, step_private, step_stage, step_move, step_detach, step_pivot, step_send;
 Step step_own_ids, step_userns, step_enter, step_fork, step_unshare, step_hostname, step_loopback;
 Step step_supervise, step_rlimit, step_become, step_seccomp;
-Step step_target, step_join, step_serve, step_cover, step_uncover, step_whiteout;
+Step step_target, step_join, step_serve, step_cover, step_uncover, step_whiteout, step_freeze;

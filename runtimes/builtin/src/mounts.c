@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -110,7 +111,9 @@ void step_owner(char **args) {
 
 void step_mkdir(char **args) { close(make(args[0], S_IFDIR | number(args[1]), NULL)); }
 
-void step_file(char **args) { close(make(args[0], S_IFREG | 0644, args[1])); }
+void step_file(char **args) {
+    close(make(args[0], S_IFREG | (args[2] ? number(args[2]) : 0644), args[1]));
+}
 
 void step_link(char **args) { close(make(args[0], S_IFLNK, args[1])); }
 
@@ -188,6 +191,22 @@ void step_move(char **args) { must(mount(args[0], args[1], NULL, MS_MOVE, NULL),
 /* Does nothing where there is no mount, or where the kernel has locked it in place. */
 void step_detach(char **args) {
     if (umount2(args[0], MNT_DETACH) && errno != EINVAL && errno != ENOENT) fail(args[0]);
+}
+
+/* The descriptor keeps the folder within the holder's reach after the stage has gone. */
+void step_send(char **args) {
+    int fd = must(open_path(args[0]), args[0]);
+    _Alignas(struct cmsghdr) char space[CMSG_SPACE(sizeof fd)] = {0};
+    struct iovec byte = {".", 1};
+    struct msghdr message = {
+        .msg_iov = &byte, .msg_iovlen = 1, .msg_control = space, .msg_controllen = sizeof space};
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(sizeof fd);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(header), &fd, sizeof fd);
+    must(sendmsg(STDOUT_FILENO, &message, 0), args[0]);
+    close(fd);
 }
 
 void step_pivot(char **args) {

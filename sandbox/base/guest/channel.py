@@ -48,6 +48,7 @@ class Channel:
         number: int,
         send: Callable[[bytes], None],
         abort: Callable[[str], None],
+        was_frozen: Callable[[], bool],
         listener: JobListener,
     ) -> None:
         self.exited = False
@@ -55,6 +56,7 @@ class Channel:
         self.step_overrun: float | None = None  # set if the guest timed out a shell's step
         self.changed = Notifier()
         self._number, self._send, self._abort = number, send, abort
+        self._was_frozen = was_frozen
         self._listener: JobListener | None = listener
         self._unconsumed = self._uncredited = self._input_in_flight = 0
         self._writing = asyncio.Lock()
@@ -104,8 +106,13 @@ class Channel:
         """End the whole tree: `first_signal`, the grace, then KILL until nothing is left."""
         self.request(Request.STOP, wire.NUMBER.pack(int(grace * 1000)), first_signal)
         if not self.gone and not self._watchdog:
-            fault = "a command could not be killed"
-            self._watchdog = hub().loop.call_later(ANSWER_SECONDS, self._abort, fault)
+            self._watchdog = hub().loop.call_later(ANSWER_SECONDS, self._on_not_killed)
+
+    def _on_not_killed(self) -> None:
+        if self._was_frozen():
+            self._watchdog = hub().loop.call_later(ANSWER_SECONDS, self._on_not_killed)
+        else:
+            self._abort("a command could not be killed")
 
     def resize(self, rows: int, columns: int) -> None:
         self.request(Request.RESIZE, wire.NUMBER.pack(rows | columns << 16))
@@ -126,9 +133,9 @@ class Channel:
         def is_settled() -> bool:
             return self.gone or self._answers.get(answer, (0,))[0] >= turn
 
-        if not await self.changed.until(is_settled, ANSWER_SECONDS):
-            self._abort("its guest stopped answering")
-            await self.changed.until(lambda: self.gone)
+        while not await self.changed.until(is_settled, ANSWER_SECONDS):
+            if not self._was_frozen():
+                self._abort("its guest stopped answering")
         return None if self.gone else self._answers[answer][1]
 
     def receive(self, frame: wire.Frame) -> None:

@@ -1,11 +1,13 @@
 """One guest's stream, divided into one channel for each job."""
 
 import asyncio
+import contextlib
 import heapq
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from itertools import islice
 
-from fumehood.base.guest.channel import Channel, JobDeadline, JobListener
+from fumehood.base.guest.channel import ANSWER_SECONDS, Channel, JobDeadline, JobListener
 from fumehood.base.guest.tunnels import Tunnels
 from fumehood.base.hub.loop import hub
 from fumehood.policies.errors import SandboxClosedError, UsageError
@@ -23,6 +25,7 @@ class GuestConnection(asyncio.BufferedProtocol):
         self.tunnels = Tunnels(self.send)
         self.on_memory_kills: Callable[[int, list[wire.Suspect]], None] = lambda *_: None
         self._on_broken = on_broken
+        self._thawed_at = -math.inf
         self._free: list[int] = []
         self._decoder = wire.Decoder()
         self._transport: asyncio.Transport | None = None
@@ -40,10 +43,23 @@ class GuestConnection(asyncio.BufferedProtocol):
                 "kill some, or open another sandbox"
             )
         number = heapq.heappop(self._free) if self._free else len(self.channels)
-        channel = self.channels[number] = Channel(number, self.send, self.abort, listener)
+        channel = Channel(number, self.send, self.abort, self._was_frozen, listener)
+        self.channels[number] = channel
         request = wire.encode(wire.Request.SPAWN, number, spawn)
         self.send(request + deadline.encode(number) if deadline else request)
         return channel
+
+    @contextlib.contextmanager
+    def expecting_silence(self) -> Iterator[None]:
+        """While the sandbox is frozen, a guest that does not answer is not lost."""
+        self._thawed_at = math.inf
+        try:
+            yield
+        finally:
+            self._thawed_at = hub().loop.time()
+
+    def _was_frozen(self) -> bool:
+        return hub().loop.time() < self._thawed_at + ANSWER_SECONDS
 
     def send(self, frames: bytes) -> None:
         if self._transport and not self._transport.is_closing():

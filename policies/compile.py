@@ -1,11 +1,13 @@
 """Turn a policy and facts about the host into the neutral container spec."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fumehood.policies import etc, seccomp
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.guards import Guards
+from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
 from fumehood.policies.paths import between, within_any
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import (
@@ -17,6 +19,7 @@ from fumehood.policies.spec import (
     User,
     Workspace,
 )
+from fumehood.policies.units import format_size
 from fumehood.policies.users import ROOT_HOME, variables_of
 
 EMPTY_WORKSPACE = "/workspace"
@@ -84,7 +87,7 @@ def compile_policy(
         config = _IMAGES_OWN_GIT_CONFIG + facts.git_files[_GIT_CONFIG_IN_IMAGE]
         git_files = {**facts.git_files, _GIT_CONFIG_IN_IMAGE: config}
     copied, limits = policy.filesystem.copy_workspace, policy.limits
-    return ContainerSpec(
+    spec = ContainerSpec(
         root=image or _host_root(facts, user),
         root_writable=policy.filesystem.root == "overlay",
         workspace=Workspace(own.source, mode, copied) if own else None,
@@ -116,6 +119,19 @@ def compile_policy(
         git_files=git_files,
         sharing=facts.sharing,
     )
+    return _warning_of_cut(spec)
+
+
+def _warning_of_cut(spec: ContainerSpec) -> ContainerSpec:
+    size = in_memory_bytes(spec.limits)
+    if size is None or size == spec.limits.scratch or not scratch_is_in_memory(spec):
+        return spec
+    warning = (
+        f"limits.scratch is cut to {format_size(size)}, half of limits.memory, because a required "
+        'bound keeps files in memory. Raise limits.memory, or add "limits.scratch" to '
+        "enforcement.optional to have them on disk."
+    )
+    return replace(spec, sharing=replace(spec.sharing, warnings=(*spec.sharing.warnings, warning)))
 
 
 def _user(

@@ -33,4 +33,5 @@ def _scratch(plan: Plan) -> Reading | Cause:
     if not plan.disk.is_in_memory:
         return Cause("files go to disk, where nothing bounds them", "require limits.scratch")
     size = in_memory_bytes(limits) or 0
-    return Reading(max(size, 1), f"one tmpfs of {size} bytes")
+    cut = "" if size == limits.scratch else ", cut to half of limits.memory"
+    return Reading(max(size, 1), f"one tmpfs of {size} bytes{cut}")

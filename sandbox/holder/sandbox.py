@@ -19,6 +19,7 @@ from fumehood.capabilities.commands.launch import Launcher
 from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.commands.time_zone import provide_time_zone
 from fumehood.capabilities.commands.users import Users
+from fumehood.capabilities.disk.sandbox_disk import SandboxDisk
 from fumehood.capabilities.files.runner import FileJobs
 from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
@@ -78,6 +79,10 @@ class RunningSandbox:
         self.workspace = WorkspaceGuard(
             spec, site, self.store.db, container.broker, files, self, self.audit
         )
+        layers = self.store.layers
+        lease = container.resources.enter_context(layers.lease())
+        applied = spec.disk.applied
+        self.disk = SandboxDisk(container, guest, layers, lease, applied, self.has_processes)
         self.change_tracker = ChangeTracker(
             spec,
             site,

@@ -4,6 +4,7 @@ from fumehood.policies.compile import compile_policy
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.model import Policy
+from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
 from fumehood.policies.spec import Bind, Sharing, StandIn
 
 
@@ -51,9 +52,18 @@ def test_commands_are_root_only_when_asked():
     ("memory", "scratch", "expected"),
     [("64M", "2G", 2**25), ("64M", None, 2**25), ("4G", "1M", 2**20), (None, None, None)],
 )
-def test_scratch_leaves_half_the_memory(memory, scratch, expected):
-    policy = Policy(limits={"memory": memory, "scratch": scratch})
-    assert compiled(policy).limits.scratch == expected
+def test_files_in_memory_leave_half_of_it(memory, scratch, expected):
+    spec = compiled(Policy(limits={"memory": memory, "scratch": scratch}))
+    assert in_memory_bytes(spec.limits) == expected
+    assert (scratch_is_in_memory(spec), spec.sharing.warnings) == (False, ())
+
+
+def test_scratch_is_cut_only_where_it_is_required_and_never_in_silence():
+    limits = {"memory": "1GiB", "scratch": "10GiB"}
+    assert compiled(Policy(limits=limits)).limits.scratch == 10 << 30
+    (warning,) = compiled(Policy(extends="restricted", limits=limits)).sharing.warnings
+    assert "limits.scratch is cut to 512MiB" in warning
+    assert compiled(Policy(extends="restricted")).sharing.warnings == ()
 
 
 def test_the_filter_does_not_depend_on_what_is_writable():

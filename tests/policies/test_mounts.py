@@ -56,10 +56,19 @@ def test_no_folder_of_the_host_is_mounted_writable():
 
 def test_an_overlay_workspace_is_never_bound():
     workspace = Workspace("/w", "overlay")
-    plan = planned({"id_mapped": {"/w": IDS}}, workspace=workspace)
-    assert plan.mount_at("/w") == Overlay("/w", "/w", "workspace", IDS, source_may_change=True)
+    plan = planned(workspace=workspace)
+    assert plan.mount_at("/w") == Overlay("/w")
     assert plan.workspace_access == "overlayfs"
     assert planned({"copies": {"/w": None}}, workspace=workspace).workspace_access == "copy"
+
+
+def test_id_maps_can_be_chained_and_reversed():
+    first = IdMaps((IdRange(0, 100, 10), IdRange(10, 0, 1)), (IdRange(0, 5, 3),))
+    second = IdMaps((IdRange(105, 1000, 50),), (IdRange(0, 70, 7),))
+    both = first.then(second)
+    assert both == IdMaps((IdRange(5, 1000, 5),), (IdRange(0, 75, 2),))
+    assert [both.outside(9, 1), both.outside(10, 2)] == [(1004, 76), (None, None)]
+    assert both.reversed().outside(1004, 76) == (9, 1)
 
 
 def test_a_config_has_the_kernels_mounts_and_no_variables():

@@ -17,6 +17,7 @@ import pytest
 import fumehood.policies
 import fumehood.runtimes
 import support.containers
+from fumehood.policies.spec import Workspace
 from fumehood.runtimes import select
 from support.containers import CGROUP_LIMITS, make_spec
 from support.images import root_folder
@@ -161,11 +162,28 @@ def test_an_ordinary_callers_subordinate_ids_go_to_root_inside(attempt, runtime)
         assert "chown: " in attempt(script, runtime, "privileged", f": > ids; {ranges}")[0]
 
 
-def test_where_overlayfs_is_impossible_the_workspace_is_copied(attempt, work):
+def test_a_mount_under_the_workspace_is_left_out_of_its_overlay(attempt, work):
     (work / "mounted").mkdir()
-    setup = "mount -t tmpfs none work/mounted"
-    output, _, access = attempt("touch f; ls -A", policy="restricted", setup=setup)
-    assert (output, access, os.listdir(work)) == ("f\nmounted", "copy", ["mounted"])
+    setup = "mount -t tmpfs none work/mounted; touch work/mounted/inner"
+    output, _, access = attempt("touch f; find . -type f", policy="restricted", setup=setup)
+    assert (output, access, os.listdir(work)) == ("./f", "overlayfs", ["mounted"])
+
+
+@pytest.mark.parametrize("caller", ["", AS_USER], ids=["root", "user"])
+def test_a_state_folder_on_overlayfs_keeps_files_in_memory(attempt, work, caller):
+    setup = (
+        "mkdir lower upper spare state; chown --reference . upper;"
+        "mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=spare none state"
+    )
+    (work / "old").write_text("kept\n")
+    os.chown(work / "old", USER, USER)
+    script = "echo new >> old; cat old; touch ~/f && whoami"
+    how = {"caller": caller, "workspace": Workspace(str(work), "overlay")}
+    for root in ({}, {"root": str(root_folder("busybox"))}):
+        output, report, _ = attempt(script, setup=f"rm -rf lower upper spare state; {setup}", **how, **root)
+        assert output.split() == ["kept", "new", "sandbox"]
+        assert "one tmpfs" in report["limits.scratch"].detail
+    assert (work / "old").read_text() == "kept\n"
 
 
 @pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)

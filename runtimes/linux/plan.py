@@ -76,11 +76,12 @@ class Plan(NamedTuple):
     id_mapped: Mapping[str, IdMaps]  # host path -> the ID maps of its mount
     disk_copies: dict[str, str]  # host path -> its copy on disk
     brokered: bool
+    finishes_renames: bool  # overlayfs refuses to rename a folder that a lower layer has
 
     @property
     def guest_command(self) -> tuple[str, ...]:
         if not self.brokered:
-            return (GUEST_PATH,)
+            return (GUEST_PATH, "renames") if self.finishes_renames else (GUEST_PATH,)
         # Root's files have another owner inside, so git's index is translated before git runs.
         watched = {"reads": self.spec.guards_reads, "execs": os.geteuid() == 0}
         return (GUEST_PATH, "brokered", *(calls for calls, wanted in watched.items() if wanted))
@@ -138,7 +139,8 @@ def make_plan(
     planner = VolumePlanner(spec, mounts, who, store, reserved.lease, fallbacks.unmappable)
     volumes = (planner.root(image, root, files), *planner.others())
     disk = DiskPlan(image and image.pinned, volumes, store, in_memory, not fallbacks.no_overlay)
-    return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered)
+    renames = can_broker and any(volume.lowers for volume in volumes)
+    return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered, renames)
 
 
 def _adapt(

@@ -31,6 +31,7 @@ class GeneratedLayer:
         """What is new belongs to `owner`. What covers its like takes that one's mode and owner."""
         self._below, self._owner, self._inherits_owners = below, owner, inherits_owners
         self._entries: dict[str, Generated] = {}
+        self.emptied: list[str] = []  # folders that show nothing of the lower layers
         self.top = self._like("", "directory", 0o755)
 
     def __iter__(self) -> Iterator[tuple[str, Generated]]:
@@ -57,6 +58,18 @@ class GeneratedLayer:
 
     def add_link(self, path: str, text: str) -> None:
         self._add(path, Generated("symlink", 0o777, self._owner, text))
+
+    def open_folders(self, user: tuple[int, int], can_empty: bool) -> None:
+        """Let the user pass through each folder, as to a workspace under an image's /root.
+
+        What the folder kept from the user is then left out, unless others need it.
+        """
+        for path, entry in self._entries.items():
+            shift = 6 if entry.owner[0] == user[0] else 3 if entry.owner[1] == user[1] else 0
+            if entry.kind == "directory" and user[0] and not entry.mode >> shift & 1:
+                self._entries[path] = entry._replace(mode=entry.mode | 0o111)
+                if can_empty and entry.owner[0] != user[0]:
+                    self.emptied.append(path)
 
     def _add(self, path: str, entry: Generated) -> None:
         self.add_folder(path.rpartition("/")[0])

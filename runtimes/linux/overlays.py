@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from fumehood.policies.disk import ROOT_VOLUME
 from fumehood.policies.mounts import IdMaps
+from fumehood.policies.paths import outermost
 from fumehood.runtimes.launcher import (
     INERT,
     MEMORY_FOLDER,
@@ -53,6 +54,10 @@ def overlay_steps(plan: Plan, slot: Callable[[IdMaps | None], int | str]) -> Ite
             yield ("bind", upper, target, flags, "", 1)
             continue
         lowers = [generated] if volume.generated else []
+        if emptied := outermost(f"/{path}" for path in volume.generated.emptied):
+            # Overlayfs merges a folder with no layer below one that has a file by that name.
+            lowers.append(f"{MEMORY_FOLDER}/emptied-{index}")
+            yield from (("file", lowers[-1] + path, "") for path in emptied)
         for number, (source, ids, folders) in enumerate(volume.lowers):
             # The names are short because all the options must fit in one page.
             yield ("bind", source, f"{index}-{number}", READ_ONLY, slot(ids), 1)

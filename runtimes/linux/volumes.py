@@ -95,6 +95,7 @@ class VolumePlanner:
                 layer.add_scratch(mount.target[1:], mount.mode, user)
             elif is_in_root_volume(self._enclosing[mount.target]):
                 _add_mount_point(layer, mount, mount.target[1:])
+        layer.open_folders(user, can_empty=not spec.can_switch_users)
         if is_in_root_volume(self._mounts.mount_at(spec.cwd)):
             layer.add_folder(spec.cwd[1:])
         for path, text in added.files.items():

@@ -1,6 +1,7 @@
 """Images on disk: an OCI layout, a `docker save` archive, or a root folder."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import json
@@ -19,9 +20,9 @@ from pydantic import BaseModel, Field, RootModel
 
 from fumehood.runtimes.images import manifests
 from fumehood.runtimes.images.errors import ImageError
-from fumehood.runtimes.images.in_root import resolve
-from fumehood.runtimes.images.layers import CHUNK_BYTES, MAX_BYTES, too_large
+from fumehood.runtimes.images.files import FolderFiles
 from fumehood.runtimes.images.manifests import Blob, Chunks, ImageParts, digest_of, document, parse
+from fumehood.runtimes.images.tar_layers import CHUNK_BYTES, MAX_BYTES, too_large, xattr_headers
 
 _FULL_NAME = "io.containerd.image.name"
 _DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RecursionError)
@@ -54,17 +55,22 @@ def open_packed(path: str) -> Iterator[ImageParts]:
 
 
 @contextlib.contextmanager
-def open_root(path: str, temp_folder: Path) -> Iterator[ImageParts]:
-    """A root folder, as an image of one layer."""
+def open_root(path: str, temp_folder: Path, keeps_owners: bool = True) -> Iterator[ImageParts]:
+    """A root folder, as an image of one layer. The caller's own files become root's."""
     with tempfile.TemporaryFile(dir=temp_folder) as layer:
 
-        def bounded(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        def completed(member: tarfile.TarInfo) -> tarfile.TarInfo:
             if layer.tell() + member.size > MAX_BYTES:
                 raise too_large(f"{MAX_BYTES} bytes")
+            if not keeps_owners or member.uid == os.geteuid():
+                member.uid = 0
+            if not keeps_owners or member.gid == os.getegid():
+                member.gid = 0
+            member.pax_headers = xattr_headers(_xattrs(os.path.join(path, member.name)))
             return member
 
         with tarfile.open(fileobj=layer, mode="w") as archive:
-            archive.add(path, ".", filter=bounded)
+            archive.add(path, ".", filter=completed)
         size = layer.tell()
         layer.seek(0)
         diff_id = f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}"
@@ -73,9 +79,20 @@ def open_root(path: str, temp_folder: Path) -> Iterator[ImageParts]:
         yield ImageParts(digest_of(config), config, [Blob(lambda: _chunks(layer), size)])
 
 
+def _xattrs(path: str) -> dict[str, bytes]:
+    try:
+        names = os.listxattr(path, follow_symlinks=False)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return {}
+    return {name: os.getxattr(path, name, follow_symlinks=False) for name in names}
+
+
 def _open_in_folder(folder: str, name: str) -> IO[bytes] | None:
-    path = folder + resolve(folder, name)
-    return open(path, "rb") if os.path.isfile(path) else None
+    files = FolderFiles(folder)
+    entry = files.lookup(real := files.resolve(name))
+    return files.open(real) if entry and entry.kind == "file" else None
 
 
 def _open_in_archive(archive: tarfile.TarFile, name: str) -> IO[bytes] | None:

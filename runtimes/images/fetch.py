@@ -1,19 +1,28 @@
 """Brings an image into the store: whole and verified, or not at all."""
 
+import hashlib
+import json
 import os
 import sys
 import tempfile
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
-from fumehood.runtimes.images import archives, layers, manifests
+from fumehood.policies.disk import Stack
+from fumehood.policies.errors import StateError
+from fumehood.runtimes.ids import is_host_root
+from fumehood.runtimes.images import archives, manifests, tar_layers
 from fumehood.runtimes.images.errors import ImageError
-from fumehood.runtimes.images.image import Contents, variables
-from fumehood.runtimes.images.manifests import ImageParts
+from fumehood.runtimes.images.manifests import Blob, ImageParts
 from fumehood.runtimes.images.reference import Reference
-from fumehood.runtimes.images.store import ImageStore, StoredImage
+from fumehood.runtimes.images.store import ImageStore
+from fumehood.runtimes.images.stored import StoredImage
+from fumehood.runtimes.layers.owners import Owners
+from fumehood.runtimes.layers.reader import StackReader
+from fumehood.runtimes.layers.store import Lease
 
 
 def from_registry(store: ImageStore, reference: Reference) -> StoredImage:
@@ -35,8 +44,23 @@ def from_packed(store: ImageStore, path: str, name: str | None, stamp: str = "")
 def from_root(store: ImageStore, path: str, name: str | None) -> StoredImage:
     if not name:
         raise unnamed()
-    with store.staging_folder() as staging, archives.open_root(path, staging) as parts:
+    with archives.open_root(path, store.folder) as parts:
         return install(store, parts, name)
+
+
+def from_v1(store: ImageStore, name: str) -> bool:
+    """Turn an image of `images/v1` into one layer, all of it root's. False if there is none."""
+    with store.v1.opened(name) as found:
+        if not found:
+            return False
+        entry, root = found
+        with (
+            archives.open_root(str(root), store.folder, keeps_owners=False) as parts,
+            store.layers.lease() as lease,
+        ):
+            config, layers = unpack(store, lease, parts, name)
+            store.add(entry._replace(config={**config, **entry.config}, layers=layers))
+    return True
 
 
 def unnamed() -> ImageError:
@@ -44,40 +68,84 @@ def unnamed() -> ImageError:
 
 
 def install(store: ImageStore, parts: ImageParts, name: str, stamp: str = "") -> StoredImage:
-    entry = StoredImage(
-        name, parts.digest, manifests.digest_of(parts.config).partition(":")[2], stamp
-    )
-    if not store.add_name(entry):
-        with store.staging_folder() as staging:
-            folder = staging / "image"
-            store.add(entry, folder, _unpack(parts, folder, name))
+    with store.layers.lease() as lease:
+        config, layers = unpack(store, lease, parts, name)
+        size = store.layers.size(layers)
+        store.add(entry := StoredImage(name, parts.digest, time.time(), config, layers, size, stamp))
     return entry
 
 
-def _unpack(parts: ImageParts, folder: Path, name: str) -> Contents:
+def unpack(
+    store: ImageStore, lease: Lease, parts: ImageParts, name: str
+) -> tuple[dict[str, object], Stack]:
+    """Store the layers that are not there yet. Return the image's config and its stack."""
     config = manifests.parse(manifests.Config, parts.config)
     diff_ids = config.rootfs.diff_ids or []
     if not config.runs_here:
         raise manifests.wrong_platform(str(config))
     if len(diff_ids) != len(parts.layers):
         raise ImageError("its manifest and its config differ in layers. Fix: build it again")
-    if (total := sum(blob.size for blob in parts.layers)) > layers.MAX_BYTES:
-        raise layers.too_large(f"{layers.MAX_BYTES} bytes")
-    root = folder / "root"
-    root.mkdir(parents=True)
-    root.chmod(0o755)
-    unpacker = layers.Unpacker(str(root))
+    if (total := sum(blob.size for blob in parts.layers)) > tar_layers.MAX_BYTES:
+        raise tar_layers.too_large(f"{tar_layers.MAX_BYTES} bytes")
+    builder, done = _StackBuilder(store, lease), 0
     with _progress_bar() as bar:
         task = bar.add_task("", total=total)
         for number, (blob, diff_id) in enumerate(zip(parts.layers, diff_ids, strict=True), 1):
             bar.update(task, description=f"{os.path.basename(name):.40} {number}/{len(diff_ids)}")
-            with tempfile.TemporaryFile(dir=folder) as file:
-                for chunk in manifests.verified(blob):
-                    bar.advance(task, file.write(chunk))
-                file.seek(0)
-                unpacker.apply(file, diff_id)
-    settings = config.config or manifests.RunSettings.model_validate({})
-    return Contents(variables(settings.env), settings.working_dir or "", unpacker.size)
+            builder.add(blob, diff_id, lambda count: bar.advance(task, count))
+            bar.update(task, completed=(done := done + blob.size))
+    return json.loads(parts.config), builder.stack
+
+
+class _StackBuilder:
+    """Stores an image's layers, the lowest first.
+
+    A layer's id comes from its diff id, so that any image can share it. If what it holds depends
+    on the layers below it, as when it writes through one of their links, theirs count too.
+    """
+
+    def __init__(self, store: ImageStore, lease: Lease) -> None:
+        self._store, self._lease, self._usage = store, lease, tar_layers.Usage()
+        self._chain = ""
+        self.stack: Stack = ()
+
+    def add(self, blob: Blob, diff_id: str, on_bytes: Callable[[int], None]) -> None:
+        own_id = _layer_id("diff", diff_id)
+        self._chain = _layer_id("chain", self._chain, diff_id)
+        # A few digits are enough to keep two pulls from fetching one layer at once.
+        with self._store.lock(f"layer-{own_id[:3]}"):
+            if layer := next(self._leased(own_id, self._chain), None):
+                self._usage.file_bytes += self._store.layers.size([layer])
+                self._usage.check()
+            else:
+                layer = self._fetch(blob, diff_id, own_id, on_bytes)
+        # overlayfs refuses a layer that comes twice, and the higher one gives the same files.
+        self.stack = (*(lower for lower in self.stack if lower != layer), layer)
+
+    def _leased(self, *layers: str) -> Iterator[str]:
+        for layer in filter(self._store.layers.has, layers):
+            try:
+                self._lease.add([layer])
+            except StateError:  # it was collected just now
+                continue
+            yield layer
+
+    def _fetch(self, blob: Blob, diff_id: str, own_id: str, on_bytes: Callable[[int], None]) -> str:
+        folder, layers = self._store.folder, self._store.layers
+        with tempfile.TemporaryFile(dir=folder) as file:
+            for chunk in manifests.verified(blob):
+                on_bytes(file.write(chunk))
+            file.seek(0)
+            lower = StackReader(layers, self.stack)
+            with tar_layers.read_layer(file, diff_id, lower, self._usage, folder) as tree:
+                # How an ordinary user's layers are unpacked depends on each sandbox's user.
+                owners = Owners("foreign") if is_host_root() else None
+                layer = self._chain if tree.depends_on_lower else own_id
+                return layers.add(self._lease, tree.entries(), layer, owners)
+
+
+def _layer_id(*words: str) -> str:
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()
 
 
 def _progress_bar() -> Progress:

@@ -3,26 +3,40 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-
-@dataclass(frozen=True)
-class Contents:
-    env: Mapping[str, str] = field(default_factory=dict)
-    working_dir: str = ""
-    size: int = 0
+from fumehood.policies.disk import PinnedImage, Stack
+from fumehood.runtimes.images.files import Files, FolderFiles
+from fumehood.runtimes.layers.reader import StackReader
+from fumehood.runtimes.layers.store import LayerStore
 
 
 @dataclass
 class Image:
-    """An unpacked image, which the store keeps until `release` is called."""
+    """An image whose layers the store keeps until `release` is called."""
 
-    root: str
-    contents: Contents = field(default_factory=Contents)
-    digest: str | None = None  # None for a root folder that is used in place
+    pinned: PinnedImage
+    layers: Stack  # empty for a root folder that is used in place
+    store: LayerStore
     holds: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return run_settings(self.pinned.config)
+
+    def files(self, changes: Stack = ()) -> Files:
+        """The image's files, with a snapshot's `changes` over them."""
+        if self.pinned.folder is None:
+            return StackReader(self.store, (*self.layers, *changes))
+        return FolderFiles(self.pinned.folder, StackReader(self.store, changes) if changes else None)
 
     def release(self) -> None:
         self.holds.close()
+
+
+def run_settings(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The part of an OCI config that has `Env`, `WorkingDir`, `User` and so on."""
+    return config.get("config") or {}
 
 
 def variables(entries: Iterable[str] | None) -> dict[str, str]:

@@ -1,26 +1,41 @@
 """Adapts a spec to an image: its variables, its working folder, and accounts for the user."""
 
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from fumehood.policies import etc
+from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.paths import within
-from fumehood.policies.spec import ContainerSpec, HostRoot
+from fumehood.policies.spec import ContainerSpec, HostRoot, User
 from fumehood.runtimes.host.system import system
 from fumehood.runtimes.images.errors import ImageError
-from fumehood.runtimes.images.image import Image
-from fumehood.runtimes.images.in_root import read_file, resolve
+from fumehood.runtimes.images.files import Files, open_regular
+from fumehood.runtimes.images.image import Image, variables
+from fumehood.runtimes.layers.reader import StackReader
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_ACCOUNT_FILE_BYTES = 1 << 20
 
 
-def adapt_to_image(spec: ContainerSpec, image: Image) -> tuple[ContainerSpec, HostRoot]:
-    """Return the spec with the image's working folder, and the files and variables to add."""
-    env = {"PATH": DEFAULT_PATH, **image.contents.env}
-    if not spec.workspace:
-        spec = starting_in(spec, resolve(image.root, image.contents.working_dir))
-    return spec, HostRoot((), (), {}, _etc_files(spec, image.root), env)
+def adapt_to_image(
+    spec: ContainerSpec, image: Image, files: Files
+) -> tuple[ContainerSpec, HostRoot]:
+    """Return the spec with the image's working folder, and the files and variables to add.
+
+    `files` shows the image with the changes of `spec.disk` over it.
+    """
+    env = {"PATH": DEFAULT_PATH, **variables(image.settings.get("Env"))}
+    if not spec.workspace and (working_dir := image.settings.get("WorkingDir")):
+        spec = starting_in(spec, "/" + files.resolve(working_dir.lstrip("/")))
+    network_files = system(open_network=True).network_files if spec.network == "open" else {}
+    generated = etc.made_up_files(spec.user, network_files)
+    for path in ("/etc/nsswitch.conf", "/etc/gitconfig"):
+        if files.lookup(path[1:]):
+            del generated[path]
+    changes = StackReader(image.store, spec.disk.volumes.get(ROOT_VOLUME, Volume()).changes)
+    generated = keeping_changes(generated, spec.user, files, lambda p: bool(changes.lookup(p)))
+    return spec, HostRoot((), (), {}, generated, env)
 
 
 def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
@@ -35,29 +50,36 @@ def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
     return replace(spec, cwd=working_dir, scratch=scratch)
 
 
-def _etc_files(spec: ContainerSpec, root: str) -> dict[str, str]:
-    network_files = system(open_network=True).network_files if spec.network == "open" else {}
-    files = etc.made_up_files(spec.user, network_files)
-    for path in ("/etc/nsswitch.conf", "/etc/gitconfig"):
-        if os.path.lexists(root + path):
-            del files[path]
-    for path, own_id in (("/etc/passwd", spec.user.uid), ("/etc/group", spec.user.gid)):
-        theirs = read_file(root, path, MAX_ACCOUNT_FILE_BYTES)
-        if theirs and len(theirs) > MAX_ACCOUNT_FILE_BYTES:
-            raise ImageError(
-                f"the image's {path} has over {MAX_ACCOUNT_FILE_BYTES} bytes. Fix: shorten it"
-            )
-        if theirs:
-            files[path] = _with_account(
-                os.fsdecode(theirs.replace(b"\0", b"")), files[path], own_id
-            )
-    return files
+def keeping_changes(
+    generated: Mapping[str, str], user: User, files: Files, is_changed: Callable[[str], bool]
+) -> dict[str, str]:
+    """The `generated` files that are to lie over `files`, with the accounts that those have.
+
+    A file that a snapshot changed is not covered. `is_changed` says so of a relative path.
+    """
+    kept = {path: text for path, text in generated.items() if not is_changed(path[1:])}
+    for path, own_id in (("/etc/passwd", user.uid), ("/etc/group", user.gid)):
+        lines, made_up = _account_lines(files, path), generated[path].splitlines()
+        own = next(line for line in made_up if line.split(":")[2] == str(own_id))
+        name = own.partition(":")[0]
+        is_listed = any(line.split(":")[:3:2] == [name, str(own_id)] for line in lines)
+        if is_listed and (own_id == 0 or path not in kept):
+            if files.lookup(path[1:]):  # else /etc is a link, which a folder will cover
+                kept.pop(path, None)
+                continue
+        elif lines:  # first, where a look-up by id finds it
+            lines = [own, *(line for line in lines if not line.startswith(f"{name}:"))]
+        kept[path] = "".join(f"{line}\n" for line in lines or made_up)
+    return kept
 
 
-def _with_account(theirs: str, made_up: str, own_id: int) -> str:
-    """Put the user's line first, where a look-up by id finds it. An image's root line is kept."""
-    own = next(line for line in made_up.splitlines() if line.split(":")[2] == str(own_id))
-    name, lines = own.partition(":")[0] + ":", theirs.splitlines()
-    others = [line for line in lines if not line.startswith(name)]
-    keeps_root = own_id == 0 and others != lines
-    return "".join(f"{line}\n" for line in (lines if keeps_root else (own, *others)))
+def _account_lines(files: Files, path: str) -> list[str]:
+    if not (file := open_regular(files, path[1:])):
+        return []
+    with file:
+        content = file.read(MAX_ACCOUNT_FILE_BYTES + 1)
+    if len(content) > MAX_ACCOUNT_FILE_BYTES:
+        raise ImageError(
+            f"the image's {path} has over {MAX_ACCOUNT_FILE_BYTES} bytes. Fix: shorten it"
+        )
+    return [os.fsdecode(line) for line in content.replace(b"\0", b"").splitlines()]

@@ -1,4 +1,4 @@
-"""Acquire, pull, import and remove images. The code that fetches is loaded only when needed."""
+"""Acquire, pull, import, commit and remove images. The code that fetches is loaded late."""
 
 import contextlib
 import os
@@ -6,39 +6,88 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fumehood.policies.disk import ROOT_VOLUME, PinnedImage, Stack, Volume
+from fumehood.policies.escaping import one_line
 from fumehood.policies.paths import within
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.reference import Reference, is_path, stored_name
-from fumehood.runtimes.images.store import ImageStore, StoredImage
+from fumehood.runtimes.images.store import ImageStore
+from fumehood.runtimes.images.stored import StoredImage
 
 _SHORT_DIGEST = r"(?:sha256:)?([0-9a-f]{12,64})"
+_FILE_FIX = "Fix: check that path and its rights, and that the disk has room"
 
 
-def acquire(image: str, state_dir: Path) -> Image:
-    """Return an image for use as a root, fetched first if need be. The caller releases it."""
-    name = stored_name(image)
+def acquire(image: str | PinnedImage, state_dir: Path, layers: Stack = ()) -> Image:
+    """Return an image for use as a root, fetched first if need be. The caller releases it.
+
+    A snapshot's image is given as a PinnedImage, with the `layers` that the snapshot keeps of it.
+    """
+    if isinstance(image, PinnedImage):
+        return _acquire_pinned(image, state_dir, layers)
+    name, store = stored_name(image), ImageStore(state_dir)
     with _errors_naming(image):
         if is_path(image) and _is_root_folder(name, state_dir):
-            return Image(name)
-        store = ImageStore(state_dir)
+            return Image(PinnedImage(image, None, {}, name), (), store.layers)
         stamp = _stamp(name) if is_path(image) else ""
-        if found := store.use(name, stamp):
+        if found := store.use(name, stamp, image):
             return found
-        if not is_path(image) and ":" not in image and os.path.exists(image):
-            raise ImageError(
-                f"it could be a path or a registry's image. Fix: write ./{image} or {image}:latest"
-            )
         # Imported late: `fetch` is slow to load, and a stored image does not need it.
         from fumehood.runtimes.images import fetch  # noqa: PLC0415
 
         with store.fetching(name):
-            while not (found := store.use(name, stamp)):
+            while not (found := store.use(name, stamp, image)):
                 if is_path(image):
                     fetch.from_packed(store, name, name, stamp)
-                else:
+                elif not fetch.from_v1(store, name):
+                    _check_is_no_path(image)
                     fetch.from_registry(store, Reference.parse(name))
             return found
+
+
+def _check_is_no_path(image: str) -> None:
+    if ":" not in image and os.path.exists(image):
+        raise ImageError(
+            f"it could be a path or a registry's image. Fix: write ./{image} or {image}:latest"
+        )
+
+
+def _acquire_pinned(pinned: PinnedImage, state_dir: Path, layers: Stack) -> Image:
+    if pinned.folder is None and not layers:
+        return _acquire_engines(pinned, state_dir)
+    image = Image(pinned, layers, ImageStore(state_dir).layers)
+    if pinned.folder is not None and not os.path.isdir(pinned.folder):
+        raise ImageError(
+            f"the snapshot was made on the root folder {pinned.folder!r}, which is gone. "
+            "Fix: put it back"
+        )
+    with contextlib.ExitStack() as holds:
+        holds.enter_context(image.store.lease()).add(layers)
+        image.holds = holds.pop_all()
+    return image
+
+
+def _acquire_engines(pinned: PinnedImage, state_dir: Path) -> Image:
+    """The image that an engine or a cluster ran, if this store has or can pull the same one."""
+    fix = (
+        f"Fix: bring it here with `docker save -o app.tar {one_line(pinned.name)}` and "
+        "`fumehood image import app.tar`, or use the snapshot on the runtime that made it"
+    )
+    cause = "the snapshot's image is in an engine's store"
+    try:
+        image = acquire(pinned.name, state_dir)
+    except ImageError as error:
+        raise ImageError(f"{cause} ({str(error).partition('. Fix: ')[0]}). {fix}") from None
+    diff_ids = _diff_ids(pinned)
+    if pinned.digest != image.pinned.digest and not (diff_ids and diff_ids == _diff_ids(image.pinned)):
+        image.release()
+        raise ImageError(f"{cause}, and {pinned.name!r} is another image here. {fix}")
+    return image
+
+
+def _diff_ids(pinned: PinnedImage) -> list[str]:
+    return list((pinned.config.get("rootfs") or {}).get("diff_ids") or ())
 
 
 def pull(image: str, state_dir: Path) -> StoredImage:
@@ -59,14 +108,38 @@ def import_path(path: str, name: str | None, state_dir: Path) -> StoredImage:
     from fumehood.runtimes.images import fetch  # noqa: PLC0415
 
     real = os.path.realpath(path)
-    if name is not None:
-        reference = Reference.parse(name)
-        if reference.digest or is_path(name):
-            raise ImageError(f"{name!r} cannot name an import. Fix: write name[:TAG]")
-        name = str(reference)
+    name = None if name is None else _new_name(name)
     with _errors_naming(path), (store := ImageStore(state_dir)).fetching(name or real):
         read = fetch.from_root if _is_root_folder(real, state_dir) else fetch.from_packed
         return read(store, real, name)
+
+
+def commit(state: DiskState, snapshot: str, name: str, state_dir: Path) -> StoredImage:
+    """Store a snapshot's root as the image `name`. Its other volumes are no part of that."""
+    # Imported late: it is slow to load, and a start does not need it.
+    from fumehood.runtimes.images.commit import from_snapshot  # noqa: PLC0415
+
+    name, store = _new_name(name), ImageStore(state_dir)
+    try:
+        if not state.image:
+            raise ImageError(
+                "its sandbox had no image, so it holds only changes to this machine's system "
+                "folders. Fix: start from it with --snapshot, or prepare it again with --image"
+            )
+        root = state.volumes.get(ROOT_VOLUME, Volume())
+        image = acquire(state.image, state_dir, root.base)
+        with image.holds, store.fetching(name):
+            return from_snapshot(store, image, root.changes, name)
+    except (ImageError, OSError) as error:
+        fix = "" if isinstance(error, ImageError) else f". {_FILE_FIX}"
+        raise ImageError(f"cannot commit the snapshot {snapshot!r}: {error}{fix}") from None
+
+
+def _new_name(name: str) -> str:
+    reference = Reference.parse(name)
+    if reference.digest or is_path(name):
+        raise ImageError(f"{name!r} cannot name a new image. Fix: write name[:TAG]")
+    return str(reference)
 
 
 def remove(image: str, state_dir: Path) -> list[StoredImage]:
@@ -80,6 +153,7 @@ def remove(image: str, state_dir: Path) -> list[StoredImage]:
         raise ImageError(f"no stored image is named {image!r}. Fix: see `fumehood image ls`")
     for entry in chosen:
         store.forget(entry.name)
+    store.collect()
     return chosen
 
 
@@ -90,7 +164,7 @@ def _errors_naming(image: str) -> Iterator[None]:
     except ImageError as error:
         raise ImageError(f"cannot use the image {image!r}: {error}") from None
     except OSError as error:
-        why = f"{error!s:.400}. Fix: check that path and its rights, and that the disk has room"
+        why = f"{error!s:.400}. {_FILE_FIX}"
         if isinstance(error, FileNotFoundError) and error.filename == os.path.realpath(image):
             why = "there is no such file or folder. Fix: correct the path"
         raise ImageError(f"cannot use the image {image!r}: {why}") from None

@@ -54,6 +54,7 @@ class Manifest(BaseModel):
 class RunSettings(BaseModel):
     env: list[_Text] | None = Field(None, alias="Env")
     working_dir: _Text | None = Field(None, alias="WorkingDir")
+    user: _Text | None = Field(None, alias="User")
 
 
 class RootFs(BaseModel):

@@ -12,7 +12,6 @@ import requests
 from pydantic import BaseModel, Field
 
 from fumehood.runtimes.images.errors import ImageError
-from fumehood.runtimes.images.layers import CHUNK_BYTES
 from fumehood.runtimes.images.manifests import (
     Chunks,
     ImageParts,
@@ -22,6 +21,7 @@ from fumehood.runtimes.images.manifests import (
     parse,
 )
 from fumehood.runtimes.images.reference import DOCKER_HUB, Reference
+from fumehood.runtimes.images.tar_layers import CHUNK_BYTES
 
 READ_TIMEOUT_SECONDS = 30
 MAX_REDIRECTS = 10

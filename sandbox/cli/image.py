@@ -1,16 +1,17 @@
 """`fumehood image`: the store that builtin, crun, runc and runsc take their images from."""
 
 import time
-from dataclasses import asdict
 
 import click
 
 from fumehood.base.settings.locations import configured_state_dir
 from fumehood.cli.options import json_option
-from fumehood.cli.printing import print_json, print_table, print_text
+from fumehood.cli.printing import print_json, print_table, print_text, say
 from fumehood.policies.escaping import one_line
 from fumehood.runtimes.images import library
-from fumehood.runtimes.images.store import ImageStore, StoredImage
+from fumehood.runtimes.images.image import run_settings, variables
+from fumehood.runtimes.images.store import ImageStore
+from fumehood.runtimes.images.stored import StoredImage
 
 _SHORT_DIGEST_LENGTH = len("sha256:") + 12
 
@@ -39,27 +40,32 @@ def import_(path: str, name: str | None, as_json: bool) -> None:
 @json_option
 def ls(as_json: bool) -> None:
     """List the stored images."""
-    store = ImageStore(configured_state_dir())
-    images = [(e, contents) for e in store.entries() if (contents := store.contents(e.root_id))]
+    images = ImageStore(configured_state_dir()).entries()
     if as_json:
-        print_json([{**_plain(entry), **asdict(contents)} for entry, contents in images])
+        print_json([{**_plain(entry), **_details(entry)} for entry in images])
         return
     rows = (
         (
             entry.name,
             entry.digest[:_SHORT_DIGEST_LENGTH],
-            f"{contents.size / 2**20:.1f} MiB",
+            f"{entry.size / 2**20:.1f} MiB",
             time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.stored)),
+            "kept" if entry.has_owners else "lost",
         )
-        for entry, contents in images
+        for entry in images
     )
-    print_table(("NAME", "DIGEST", "SIZE", "STORED"), rows)
+    print_table(("NAME", "DIGEST", "SIZE", "STORED", "OWNERS"), rows)
+    if not all(entry.has_owners for entry in images):
+        say(
+            "an earlier release stored the images whose owners are lost. They still run, but "
+            "every file is root's and none is set-id. Pull or import them again to mend that."
+        )
 
 
 @click.command()
 @click.argument("images", nargs=-1, required=True)
 def rm(images: tuple[str, ...]) -> None:
-    """Remove images, by name or digest. Sandboxes that run on one keep it until they close."""
+    """Remove images, by name or digest. Sandboxes and snapshots keep the files they need."""
     for image in images:
         for entry in library.remove(image, configured_state_dir()):
             print_text(one_line(entry.name))
@@ -67,6 +73,17 @@ def rm(images: tuple[str, ...]) -> None:
 
 def _plain(entry: StoredImage) -> dict[str, object]:
     return {"name": entry.name, "digest": entry.digest, "stored": entry.stored}
+
+
+def _details(entry: StoredImage) -> dict[str, object]:
+    settings = run_settings(entry.config)
+    return {
+        "env": variables(settings.get("Env")),
+        "working_dir": settings.get("WorkingDir") or "",
+        "size": entry.size,
+        "has_owners": entry.has_owners,
+        "config": entry.config,
+    }
 
 
 def _print_stored(entry: StoredImage, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from fumehood.policies import etc
 from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot, User
+from fumehood.policies.users import with_image_user
 from fumehood.runtimes.host.system import system
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.files import Files, open_regular
@@ -16,15 +17,19 @@ from fumehood.runtimes.layers.reader import StackReader
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_ACCOUNT_FILE_BYTES = 1 << 20
+_ACCOUNT_FILES = ("/etc/passwd", "/etc/group")
 
 
 def adapt_to_image(
     spec: ContainerSpec, image: Image, files: Files
 ) -> tuple[ContainerSpec, HostRoot]:
-    """Return the spec with the image's working folder, and the files and variables to add.
+    """Return the spec with the image's user and working folder, and the files and variables to add.
 
     `files` shows the image with the changes of `spec.disk` over it.
     """
+    if spec.takes_image_user:
+        accounts = ("\n".join(_account_lines(files, path)) for path in _ACCOUNT_FILES)
+        spec = with_image_user(spec, image.settings.get("User") or "", *accounts)
     env = {"PATH": DEFAULT_PATH, **variables(image.settings.get("Env"))}
     if not spec.workspace and (working_dir := image.settings.get("WorkingDir")):
         spec = starting_in(spec, "/" + files.resolve(working_dir.lstrip("/")))
@@ -35,6 +40,9 @@ def adapt_to_image(
             del generated[path]
     changes = StackReader(image.store, spec.disk.volumes.get(ROOT_VOLUME, Volume()).changes)
     generated = keeping_changes(generated, spec.user, files, lambda p: bool(changes.lookup(p)))
+    for path in _ACCOUNT_FILES if spec.takes_image_user else ():
+        if files.lookup(path[1:]):  # the user is the image's own, and needs no new account
+            generated.pop(path, None)
     return spec, HostRoot((), (), {}, generated, env)
 
 
@@ -58,7 +66,7 @@ def keeping_changes(
     A file that a snapshot changed is not covered. `is_changed` says so of a relative path.
     """
     kept = {path: text for path, text in generated.items() if not is_changed(path[1:])}
-    for path, own_id in (("/etc/passwd", user.uid), ("/etc/group", user.gid)):
+    for path, own_id in zip(_ACCOUNT_FILES, (user.uid, user.gid), strict=True):
         lines, made_up = _account_lines(files, path), generated[path].splitlines()
         own = next(line for line in made_up if line.split(":")[2] == str(own_id))
         name = own.partition(":")[0]

@@ -37,6 +37,28 @@ def import_(path: str, name: str | None, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("snapshot")
+@click.argument("image")
+@json_option
+def commit(snapshot: str, image: str, as_json: bool) -> None:
+    """Store a snapshot's files as an image, with the config of the image that it was made on.
+
+    An overlay workspace is no part of the image.
+    """
+    # Imported late: only this command needs the registry.
+    from fumehood.state import snapshots  # noqa: PLC0415
+    from fumehood.state.folder import default_store  # noqa: PLC0415
+
+    store = default_store()
+    with store.layers.lease() as lease:
+        disk = snapshots.pin(store, snapshot, lease).disk
+        entry = library.commit(disk, snapshot, image, store.path)
+    if disk.workspace:
+        say(f"the workspace, {one_line(disk.workspace)}, is not in the image.")
+    _print_stored(entry, as_json)
+
+
+@click.command()
 @json_option
 def ls(as_json: bool) -> None:
     """List the stored images."""

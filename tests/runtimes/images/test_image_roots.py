@@ -12,7 +12,7 @@ from fumehood.runtimes.images import library
 from fumehood.runtimes.select import LOCAL_RUNTIMES
 from support.containers import make_spec, new_site, running
 from support.images import root_folder
-from support.packing import busybox_layer, layer, link, saved
+from support.packing import busybox_layer, layer, link, saved, stored_layers
 
 AS_ROOT = {"user": "root", "filesystem": {"root": "overlay"}}
 each_runtime = pytest.mark.parametrize("runtime", LOCAL_RUNTIMES)
@@ -127,7 +127,7 @@ def test_removal_spares_a_running_sandbox_and_the_digest_is_known(app, tmp_path)
         assert box.container.image_digest == entry.digest
         library.remove("localhost/app", tmp_path)
         assert box.sh("cat /app/file") == "hi"
-    assert not list(tmp_path.glob("images/v1/roots/*"))
+    assert stored_layers(tmp_path) == []
     with running("builtin", make_spec(), new_site(tmp_path)) as box:
         assert box.container.image_digest is None
 

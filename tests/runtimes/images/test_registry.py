@@ -20,7 +20,7 @@ from fumehood.runtimes.images import library
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.registry import may_visit
 from support import eventually
-from support.packing import Blobs, layer
+from support.packing import Blobs, layer, stored_layers
 
 LOGIN = base64.b64encode(b"me:secret").decode()
 BLOBS = Blobs()
@@ -129,8 +129,8 @@ def front(servers, tmp_path, monkeypatch):
 
 def pulled(name, state):
     image = library.acquire(name, state)
-    image.release()
-    return Path(image.root, "version").read_text(), image.digest
+    with image.holds, image.files().open("version") as file:
+        return file.read().decode(), image.pinned.digest
 
 
 @pytest.mark.parametrize("version", [":1", f"@{INDEX['digest']}"])
@@ -172,7 +172,7 @@ def test_a_cut_or_corrupt_pull_leaves_nothing(front, tmp_path, spoil, message):
     front.spoil = lambda data: next(spoilers, bytes)(data)
     with pytest.raises(ImageError, match=message):
         pulled(f"{front.host}/app:1", tmp_path)
-    assert {path.parent.name for path in tmp_path.glob("images/v1/*/*")} == {"locks"}
+    assert stored_layers(tmp_path) == []
     assert pulled(f"{front.host}/app:1", tmp_path)[0] == "ours"
 
 

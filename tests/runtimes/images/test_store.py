@@ -4,14 +4,16 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from fumehood.runtimes.images import layers, library
+from fumehood.policies.disk import PinnedImage
+from fumehood.runtimes.images import library, tar_layers
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.reference import stored_name
-from support.packing import Blobs, layer, saved
+from fumehood.runtimes.images.store import ImageStore
+from support.packing import Blobs, layer, link, saved, stored_layers
 
 HEX = "a" * 64
 ONE = [layer(("version", b"one"))]
@@ -25,13 +27,10 @@ def state(tmp_path):
 def version(image, state):
     held = library.acquire(image, state)
     try:
-        return Path(held.root, "version").read_text()
+        with held.files().open(held.files().resolve("version")) as file:
+            return file.read().decode()
     finally:
         held.release()
-
-
-def kept(state):
-    return [p for part in ("roots", "partial") for p in state.glob(f"images/v1/{part}/*")]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +73,7 @@ def test_a_layout_gives_this_machines_image(state, tmp_path):
     assert version(both, state) == "one"
     subprocess.run(["tar", "-C", both, "-czf", f"{both}.tgz", "."], check=True)
     assert version(f"{both}.tgz", state) == "one"
-    assert len(kept(state)) == 1
+    assert len(stored_layers(state)) == 1
     with pytest.raises(ImageError, match="it is for 'linux/s390x'"):
         version(blobs.layout(tmp_path / "other", other), state)
 
@@ -86,33 +85,69 @@ def test_each_part_of_a_layout_is_verified(state, tmp_path):
         spoiled = Blobs({**blobs, name: data[:-1] + b"?"})
         with pytest.raises(ImageError, match=f"does not match its digest, {name}"):
             version(spoiled.layout(tmp_path / str(number), top), state)
-        assert kept(state) == []
+        assert stored_layers(state) == []
 
 
 def test_an_archive_is_followed_when_it_changes(state, tmp_path):
     path = tmp_path / "app.tar"
     assert version(saved(path, ONE), state) == "one"
     assert version(saved(path, [*ONE, layer(("version", b"two"))]), state) == "two"
-    assert len(kept(state)) == 1
+    assert len(stored_layers(state)) == 1
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(ImageError, match="not a whole tar archive"):
         version(str(path), state)
 
 
-def test_a_damaged_store_is_named(state, tmp_path):
-    path = saved(tmp_path / "app.tar", ONE)
-    assert version(path, state) == "one"
-    (kept(state)[0] / "image.json").unlink()
-    with pytest.raises(ImageError, match="is damaged"):
-        version(path, state)
+def test_images_share_a_layer_until_the_last_is_removed(state, tmp_path):
+    blobs, base = Blobs(), layer(("base", b"base"))
+    library.import_path(blobs.layout(tmp_path / "a", blobs.image([base, *ONE])), "a", state)
+    before = set(blobs)
+    top = blobs.image([*ONE, layer(("more", b"")), *ONE])
+    only_new = Blobs({name: data for name, data in blobs.items() if name not in before})
+    library.import_path(only_new.layout(tmp_path / "b", top), "b", state)
+    assert len(stored_layers(state)) == 3
+    library.remove("a", state)
+    assert (version("b", state), len(stored_layers(state))) == ("one", 2)
+    library.remove("b", state)
+    assert stored_layers(state) == []
+
+
+def test_a_layer_that_writes_through_a_link_is_not_shared_across_bases(state, tmp_path):
+    for folder in ("x", "y"):
+        base = layer((folder, None), ("lib", link(folder)), ("version", link(f"{folder}/f")))
+        assert version(saved(tmp_path / "a.tar", [base, layer(("lib/f", b"f"))]), state) == "f"
+
+
+def test_the_whole_config_is_kept(state, tmp_path):
+    settings = {"User": "app", "Entrypoint": ["run"], "Labels": {"a": "b"}, "Unknown": 1}
+    image = library.acquire(saved(tmp_path / "app.tar", ONE, **settings), state)
+    image.release()
+    assert image.settings == settings
+
+
+def test_a_pinned_image_outlives_its_name(state, tmp_path):
+    library.import_path(saved(tmp_path / "app.tar", ONE), "app", state)
+    first = library.acquire("app", state)
+    library.remove("app", state)
+    again = library.acquire(first.pinned, state, first.layers)
+    first.release()
+    assert again.files().lookup("version")
+    again.release()
+
+
+def test_an_engines_image_must_be_the_same_one_here(state, tmp_path):
+    entry = library.import_path(saved(tmp_path / "app.tar", ONE), "app", state)
+    assert version(PinnedImage("app", "sha256:other", entry.config), state) == "one"
+    with pytest.raises(ImageError, match="another image here. Fix: .*docker save"):
+        version(PinnedImage("app", "sha256:other"), state)
 
 
 def test_many_at_once_unpack_once(state, tmp_path, monkeypatch):
-    path, applied, apply = saved(tmp_path / "app.tar", ONE), [], layers.Unpacker.apply
-    monkeypatch.setattr(layers.Unpacker, "apply", lambda *given: applied.append(apply(*given)))
+    path = saved(tmp_path / "app.tar", ONE)
+    monkeypatch.setattr(tar_layers, "read_layer", read := mock.Mock(wraps=tar_layers.read_layer))
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(version, [path] * 8, [state] * 8)) == ["one"] * 8
-    assert len(applied) == 1
+    assert read.call_count == 1
 
 
 def test_a_killed_import_leaves_no_image_and_is_swept(state, tmp_path):
@@ -123,9 +158,9 @@ def test_a_killed_import_leaves_no_image_and_is_swept(state, tmp_path):
         "library.acquire(sys.argv[1], pathlib.Path(sys.argv[2]))"
     )
     assert subprocess.run([sys.executable, "-c", program, path, state]).returncode == -9
-    assert [p.parent.name for p in kept(state)] == ["partial"]
-    assert version(path, state) == "one"
-    assert [p.parent.name for p in kept(state)] == ["roots"]
+    assert (ImageStore(state).entries(), len(stored_layers(state))) == ([], 1)
+    ImageStore(state).collect()
+    assert stored_layers(state) == []
 
 
 def test_the_command_line(state, tmp_path, monkeypatch):
@@ -144,6 +179,6 @@ def test_the_command_line(state, tmp_path, monkeypatch):
         "localhost/mine:latest"
     ]
     assert image("rm", digest[:19], "localhost/mine").returncode == 0
-    assert (image("ls").stdout.split(), kept(state)) == (["NAME", "DIGEST", "SIZE", "STORED"], [])
+    assert (len(image("ls").stdout.splitlines()), stored_layers(state)) == (1, [])
     missing = image("rm", "localhost/mine")
     assert (missing.returncode, "no stored image" in missing.stderr) == (125, True)

@@ -20,7 +20,7 @@ _LOCKS = {
     "registry.db": "import sqlite3; db = sqlite3.connect(path); db.execute('BEGIN IMMEDIATE')",
     "audit.lock": "import fcntl; fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_EX)",
 }
-_LOCKS["images/v1"] = _LOCKS["audit.lock"]
+_LOCKS["images/locks/any"] = _LOCKS["audit.lock"]
 
 
 @contextlib.contextmanager
@@ -109,10 +109,15 @@ def test_ctrl_c_ends_the_wait_for_a_holder_that_is_at_work(state_dir, lock):
 
 
 def test_a_stopped_holder_of_the_image_store_is_named(state_dir):
-    store = ImageStore(state_dir)
-    with locked(state_dir, "images/v1") as pid, pytest.raises(StateError, match=f"-CONT {pid}"):
-        store.use("any", "")
-    assert store.use("any", "") is None
+    def fetch():
+        with ImageStore(state_dir).lock("any"):
+            pass
+
+    fetch()
+    lock = "images/locks/any"
+    with locked(state_dir, lock) as pid, pytest.raises(StateError, match=f"-CONT {pid}"):
+        fetch()
+    fetch()
 
 
 def test_no_command_hangs_on_a_stopped_keeper(state_dir):

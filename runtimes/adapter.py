@@ -4,9 +4,6 @@ import contextlib
 import mmap
 import socket
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from fumehood.policies.disk import DiskState, Volume
@@ -14,6 +11,7 @@ from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.mounts import WorkspaceAccess as WorkspaceAccess
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.site import Site as Site
 
 if TYPE_CHECKING:
     from fumehood.runtimes.layers.store import Lease
@@ -41,25 +39,6 @@ class RuntimeUnavailableError(StartError):
 
     def __str__(self) -> str:
         return f"{self.runtime} cannot start: {self.cause}"
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where one sandbox may keep things on the host."""
-
-    state_dir: Path  # mode 0700; caches shared by all sandboxes go in its `cache` folder
-    sandbox_id: str  # lower-case hex, unique
-
-    @cached_property
-    def folder(self) -> Path:
-        """The sandbox's folder. It may exist already, and is removed with the container."""
-        return self.state_dir / "sandboxes" / self.sandbox_id
-
-    def make_folder(self) -> None:
-        if not self.folder.parent.is_dir():
-            self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder.parent.mkdir(mode=0o700, exist_ok=True)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
 
 
 class Totals(NamedTuple):

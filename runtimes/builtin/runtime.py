@@ -24,7 +24,7 @@ class BuiltinRuntime(LocalRuntime):
         spec = plan.spec
         namespaces = set(spec.namespaces) - {"user", "pid"}
         tree = Tree(plan, kernel=True)
-        yield from plan.identity.stage_steps
+        yield from plan.identity.owners.stage_steps
         yield userns_step(CONTAINER_SLOT, plan.identity.maps)
         yield from tree.namespace_steps()
         yield from cgroups.fork_steps(CLONE_FLAGS["pid"])

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping
 
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.controls import Evidence, judge
 from fumehood.runtimes.docker import leftovers
 from fumehood.runtimes.docker.cgroup import Cgroup
@@ -18,6 +18,7 @@ from fumehood.runtimes.docker.relay import Relay
 class EngineContainer:
     needs_heartbeat = True
     broker: Broker | None = None
+    disk: Disk | None = None
     own_process_limit: int | None = None  # RLIMIT_NPROC would count the uid's other processes too
 
     def __init__(

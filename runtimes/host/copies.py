@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.site import Site
 
 COPIES, _STAND_INS = "copies", "stand-ins"
 

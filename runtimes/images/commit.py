@@ -30,7 +30,10 @@ def from_snapshot(store: ImageStore, image: Image, changes: Stack, name: str) ->
         config |= {"os": "linux", "architecture": manifests.architecture()}
         config["rootfs"] = {"type": "layers", "diff_ids": diff_ids}
         if isinstance(history := config.get("history"), list):  # one entry a layer, or none at all
-            config["history"] = [*history, *[{"created_by": "fumehood image commit"}] * len(changes)]
+            config["history"] = [
+                *history,
+                *[{"created_by": "fumehood image commit"}] * len(changes),
+            ]
         digest = manifests.digest_of(json.dumps(config, sort_keys=True).encode())
         entry = StoredImage(name, digest, time.time(), config, layers, store.layers.size(layers))
         store.add(entry)

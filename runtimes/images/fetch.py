@@ -71,7 +71,9 @@ def install(store: ImageStore, parts: ImageParts, name: str, stamp: str = "") ->
     with store.layers.lease() as lease:
         config, layers = unpack(store, lease, parts, name)
         size = store.layers.size(layers)
-        store.add(entry := StoredImage(name, parts.digest, time.time(), config, layers, size, stamp))
+        store.add(
+            entry := StoredImage(name, parts.digest, time.time(), config, layers, size, stamp)
+        )
     return entry
 
 

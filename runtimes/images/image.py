@@ -28,7 +28,9 @@ class Image:
         """The image's files, with a snapshot's `changes` over them."""
         if self.pinned.folder is None:
             return StackReader(self.store, (*self.layers, *changes))
-        return FolderFiles(self.pinned.folder, StackReader(self.store, changes) if changes else None)
+        return FolderFiles(
+            self.pinned.folder, StackReader(self.store, changes) if changes else None
+        )
 
     def release(self) -> None:
         self.holds.close()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fumehood.policies.disk import ROOT_VOLUME, PinnedImage, Stack, Volume
+from fumehood.policies.disk import ROOT_VOLUME, DiskState, PinnedImage, Stack, Volume
 from fumehood.policies.escaping import one_line
 from fumehood.policies.paths import within
 from fumehood.runtimes.images.errors import ImageError
@@ -80,7 +80,9 @@ def _acquire_engines(pinned: PinnedImage, state_dir: Path) -> Image:
     except ImageError as error:
         raise ImageError(f"{cause} ({str(error).partition('. Fix: ')[0]}). {fix}") from None
     diff_ids = _diff_ids(pinned)
-    if pinned.digest != image.pinned.digest and not (diff_ids and diff_ids == _diff_ids(image.pinned)):
+    if pinned.digest != image.pinned.digest and not (
+        diff_ids and diff_ids == _diff_ids(image.pinned)
+    ):
         image.release()
         raise ImageError(f"{cause}, and {pinned.name!r} is another image here. {fix}")
     return image

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Broker, Cause, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
 from fumehood.runtimes.kubernetes import causes, preamble
@@ -28,6 +28,7 @@ _STATUS_SECONDS = 10  # a kubelet reports an exit some time after the stream end
 class PodContainer:
     needs_heartbeat = True
     broker: Broker | None = None
+    disk: Disk | None = None
     # RLIMIT_NPROC would count the uid's processes on the whole node.
     own_process_limit: int | None = None
 

@@ -84,11 +84,6 @@ def of_step(error: StepError, facts: HostFacts) -> Cause:
             f"a path to be mounted does not exist ({error})",
             "create it, or take it out of the policy; fumehood makes nothing in the host's folders",
         )
-    if error.errno == errno.EEXIST and error.verb == "copy":
-        return Cause(
-            f"the image has a file where fumehood puts its own ({error})",
-            "take /.fumehood out of the image",
-        )
     if error.subject.endswith(("newuidmap", "newgidmap")):
         return Cause(
             f"the range of ids for root inside was refused ({error})",

@@ -28,10 +28,10 @@ def local_evidence(runtime: str, plan: Plan, limits: Mapping[str, Reading | Caus
     )
 
 
-def _scratch(plan: Plan) -> Reading | Cause:
+def _scratch(plan: Plan) -> Reading:
     limits = plan.spec.limits
     if not plan.disk.is_in_memory:
-        return Cause("files go to disk, where nothing bounds them", "require limits.scratch")
+        return Reading(limits.scratch or 0, "on disk, and watched")
     size = in_memory_bytes(limits) or 0
     cut = "" if size == limits.scratch else ", cut to half of limits.memory"
     return Reading(max(size, 1), f"one tmpfs of {size} bytes{cut}")

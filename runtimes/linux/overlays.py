@@ -1,6 +1,6 @@
 """The launcher's steps that mount a sandbox's volumes in the stage."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from fumehood.policies.disk import ROOT_VOLUME
 from fumehood.policies.mounts import IdMaps
@@ -35,7 +35,9 @@ def volume_in_stage(plan: Plan, path: str) -> str:
     return f"{VOLUMES_FOLDER}/{[volume.path for volume in plan.disk.volumes].index(path)}"
 
 
-def overlay_steps(plan: Plan, slot: Callable[[IdMaps | None], int | str]) -> Iterator[Step]:
+def overlay_steps(
+    plan: Plan, slot: Callable[[IdMaps | None], int | str], programs: Mapping[str, str]
+) -> Iterator[Step]:
     """`slot` gives the user namespace that ID-maps a mount."""
     disk = disk_folder(plan)
     yield ("mkdir", disk, 0o700)
@@ -49,6 +51,8 @@ def overlay_steps(plan: Plan, slot: Callable[[IdMaps | None], int | str]) -> Ite
         for path, entry in volume.generated:
             yield from _entry_steps(plan, volume, f"{generated}/{path}", entry)
         yield ("owner", plan.identity.uid, plan.identity.gid)
+        if volume.path == ROOT_VOLUME:
+            yield from (("copy", source, generated + path) for path, source in programs.items())
         flags = NODEV if volume.path == ROOT_VOLUME and plan.spec.allows_set_id else INERT
         if is_plain:
             yield ("bind", upper, target, flags, "", 1)

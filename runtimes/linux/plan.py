@@ -138,7 +138,8 @@ def make_plan(
     mounts, env = plan_mounts(spec, placement), {**root.env, **spec.env}
     planner = VolumePlanner(spec, mounts, who, store, reserved.lease, fallbacks.unmappable)
     volumes = (planner.root(image, root, files), *planner.others())
-    disk = DiskPlan(image and image.pinned, volumes, store, in_memory, not fallbacks.no_overlay)
+    pinned = image.pinned if image else None
+    disk = DiskPlan(pinned, volumes, store, in_memory, not fallbacks.no_overlay)
     renames = can_broker and any(volume.lowers for volume in volumes)
     return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered, renames)
 

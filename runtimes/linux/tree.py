@@ -4,7 +4,7 @@ Every local runtime gets its file tree from here, so paths that a workspace cont
 ever resolved by the launcher.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import assert_never
 
 from fumehood.policies.disk import ROOT_VOLUME
@@ -75,15 +75,15 @@ class Tree:
         """Make the user namespaces that ID-map mounts. This must come before the fork."""
         return [userns_step(slot, mapping) for mapping, slot in self._slots.items()]
 
-    def steps(self, before_sealing: Iterable[Step] = ()) -> Iterator[Step]:
+    def steps(self, programs: Mapping[str, str] = {}) -> Iterator[Step]:
+        """`programs` are copied into the root: path inside -> the host's program."""
         yield ("private",)
         yield ("stage", str(self._plan.site.folder / "bundle"))
-        yield from self._root()
+        yield from self._root(programs)
         for mount in self._mounts.mounts:
             if self._kernel or not isinstance(mount, KernelMount):
                 yield from self._mount(mount)
         yield from self._masks()
-        yield from before_sealing
         yield ("seal", f"{ROOT_FOLDER}/dev", 0)
         if not self._mounts.root_writable:
             yield ("seal", ROOT_FOLDER, 0)
@@ -91,14 +91,14 @@ class Tree:
     def _slot(self, ids: IdMaps | None) -> int | str:
         return self._slots[ids] if ids else ""
 
-    def _root(self) -> Iterator[Step]:
+    def _root(self, programs: Mapping[str, str]) -> Iterator[Step]:
         who, options = self._plan.identity, "mode=755"
         if (size := in_memory_bytes(self._plan.spec.limits)) is not None:
             options += f",size={max(size, 1)},nr_inodes={max_scratch_files(size)}"
         yield ("owner", who.uid, who.gid)
         yield ("mkdir", MEMORY_FOLDER, 0o755)
         yield ("mount", "tmpfs", MEMORY_FOLDER, INERT, options)
-        yield from overlay_steps(self._plan, self._slot)
+        yield from overlay_steps(self._plan, self._slot, programs)
         yield ("bind", volume_in_stage(self._plan, ROOT_VOLUME), ROOT_FOLDER, 0, "", 1)
 
     def _mount(self, mount: Mount) -> Iterator[Step]:

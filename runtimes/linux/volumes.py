@@ -13,6 +13,7 @@ from fumehood.policies.mounts import (
     DiskCopy,
     HostBind,
     IdMaps,
+    IdRange,
     Mount,
     MountPlan,
     Overlay,
@@ -20,11 +21,12 @@ from fumehood.policies.mounts import (
 )
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
-from fumehood.runtimes.host.workspace_base import workspace_volume
+from fumehood.runtimes.ids import FIRST_FOREIGN_ID
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.layers.owners import Owners
 from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import LayerStore, Lease
+from fumehood.runtimes.layers.workspace_base import workspace_volume
 from fumehood.runtimes.linux.generated import Files, GeneratedLayer
 from fumehood.runtimes.linux.identity import Identity, user_as_root
 
@@ -81,15 +83,17 @@ class VolumePlanner:
         spec, who, user = self._spec, self._who, (self._spec.user.uid, self._spec.user.gid)
         changes = spec.disk.volumes.get(ROOT_VOLUME, Volume()).changes
         volume = Volume(image.layers if image else (), changes)
-        lowers = self._lowers(volume, who.owners, who.maps)
+        folder = image.pinned.folder if image else None
+        lowers = self._lowers(volume, who.owners, who.maps, is_whole=not folder)
         has_owners = image is not None
-        if image and (folder := image.pinned.folder):
+        if folder:
             # Only a folder that the host's root made has true owners. Any other is the user's.
             owner = os.stat(folder)
             has_owners = who.privileged and owner.st_uid == owner.st_gid == 0
             ids = who.maps if has_owners else who.map_from(owner)
             lowers += (Lower(folder, None if folder in self._unmappable else ids),)
-        layer = GeneratedLayer(files, (0, 0) if has_owners else user, has_owners or not image)
+        inherits_owners = has_owners or (not image and bool(changes))
+        layer = GeneratedLayer(files, (0, 0) if has_owners else user, inherits_owners)
         for mount in self._mounts.mounts:
             if isinstance(mount, Scratch) and is_in_root_volume(mount):
                 layer.add_scratch(mount.target[1:], mount.mode, user)
@@ -121,7 +125,8 @@ class VolumePlanner:
             else:
                 volume = workspace_volume(spec, self._store, self._lease, owners)
             files = StackReader(self._store, volume.stack)
-            layer, lowers = GeneratedLayer(files, (0, 0)), self._lowers(volume, owners, ids)
+            layer = GeneratedLayer(files, (0, 0))
+            lowers = self._lowers(volume, owners, ids, is_whole=not mount.folder)
             if mount.folder:
                 self._open_system_folder(layer, mount.folder.source)
                 lowers += (Lower(mount.folder.source, mount.folder.ids),)
@@ -129,13 +134,19 @@ class VolumePlanner:
                 self._add_workspace_points(layer, mount, files)
             yield VolumePlan(mount.target, volume, owners, ids, layer, lowers)
 
-    def _lowers(self, volume: Volume, owners: Owners, ids: IdMaps) -> tuple[Lower, ...]:
+    def _lowers(
+        self, volume: Volume, owners: Owners, ids: IdMaps, is_whole: bool
+    ) -> tuple[Lower, ...]:
         if not volume.stack:
             return ()
         source = str(self._store.folder)
-        is_mapped = self._who.privileged and source not in self._unmappable
-        folders = tuple(reversed(self._store.unpacked(volume.stack, owners)))
-        return (Lower(source, owners.maps.reversed().then(ids) if is_mapped else None, folders),)
+        folders = tuple(reversed(self._store.unpacked(volume.stack, owners, is_whole)))
+        if not self._who.privileged or source in self._unmappable:
+            return (Lower(source, None, folders),)
+        # The store's own folders need some id too: even root cannot enter an unmapped one.
+        uids, gids = owners.maps.reversed().then(ids)
+        own_uid, own_gid = (IdRange(own, FIRST_FOREIGN_ID) for own in (os.geteuid(), os.getegid()))
+        return (Lower(source, IdMaps((*uids, own_uid), (*gids, own_gid)), folders),)
 
     def _open_system_folder(self, layer: GeneratedLayer, source: str) -> None:
         layer.top = layer.top._replace(mode=stat.S_IMODE(os.stat(source).st_mode))

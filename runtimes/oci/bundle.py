@@ -25,7 +25,11 @@ def guest_process(plan: Plan) -> FirstProcess:
     """The runtime starts the guest itself."""
     spec = plan.spec
     return FirstProcess(
-        plan.guest_command, *spec.guest_ids, guest_capabilities(spec), plan.identity.maps, spec.seccomp
+        plan.guest_command,
+        *spec.guest_ids,
+        guest_capabilities(spec),
+        plan.identity.maps,
+        spec.seccomp,
     )
 
 

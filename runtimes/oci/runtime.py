@@ -15,7 +15,7 @@ from fumehood.policies.mounts import CGROUP_FOLDER, CgroupsV1
 from fumehood.policies.oci import FirstProcess, Json, to_config
 from fumehood.runtimes.adapter import RuntimeUnavailableError
 from fumehood.runtimes.guest.binaries import program_path
-from fumehood.runtimes.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
+from fumehood.runtimes.launcher import CLONE_FLAGS, Step
 from fumehood.runtimes.linux import causes
 from fumehood.runtimes.linux.cgroups import Cgroups, cgroup_name
 from fumehood.runtimes.linux.container import log_tail
@@ -50,15 +50,14 @@ class OciRuntime(LocalRuntime):
         first = replace(self.first_process(plan), process_limit=self.own_process_limit(plan))
         config = to_config(plan.spec, plan.mounts, first, BUILT_ROOT, self.built_mounts(plan))
         tree = Tree(plan, kernel=False)
-        extra: list[Step] = []
-        if first.args[0] == LAUNCHER_PATH:
-            extra.append(("copy", str(program_path("launcher")), ROOT_FOLDER + LAUNCHER_PATH))
-        yield from plan.identity.stage_steps
+        needs_launcher = first.args[0] == LAUNCHER_PATH
+        programs = {LAUNCHER_PATH: str(program_path("launcher"))} if needs_launcher else {}
+        yield from plan.identity.owners.stage_steps
         yield from self.first_steps(plan)
         yield from tree.namespace_steps()
         yield from cgroups.fork_steps(self.clone_flags)
         yield mark_step(plan.site)
-        yield from tree.steps(extra)
+        yield from tree.steps(programs)
         yield ("file", "config.json", json.dumps(config, default=dict))
         yield ("mkdir", "state", 0o700)
         yield ("move", ".", BUNDLE)

@@ -53,7 +53,6 @@ def with_overlay(policy, folder):
 def test_a_layer_has_what_commands_wrote_and_nothing_generated(start, store, lease, policy):
     box = start(make_spec(policy))
     assert box.container.disk.is_in_memory == (policy == "restricted")
-    assert not saved(box, lease).layers
     box.sh("echo a > /tmp/a; echo b > /dev/shm/b")
     files = StackReader(store, saved(box, lease).volumes[ROOT_VOLUME].stack)
     assert [entry.path for entry in files.walk() if entry.path] == ["tmp", "tmp/a"]

@@ -180,7 +180,9 @@ def test_a_state_folder_on_overlayfs_keeps_files_in_memory(attempt, work, caller
     script = "echo new >> old; cat old; touch ~/f && whoami"
     how = {"caller": caller, "workspace": Workspace(str(work), "overlay")}
     for root in ({}, {"root": str(root_folder("busybox"))}):
-        output, report, _ = attempt(script, setup=f"rm -rf lower upper spare state; {setup}", **how, **root)
+        output, report, _ = attempt(
+            script, setup=f"rm -rf lower upper spare state; {setup}", **how, **root
+        )
         assert output.split() == ["kept", "new", "sandbox"]
         assert "one tmpfs" in report["limits.scratch"].detail
     assert (work / "old").read_text() == "kept\n"

@@ -117,7 +117,6 @@ void step_file(char **args) {
 
 void step_link(char **args) { close(make(args[0], S_IFLNK, args[1])); }
 
-/* The target must not exist yet, because an image may have put a link there. */
 void step_copy(char **args) {
     const char *name;
     int parent = open_parent(args[1], &name), from = must(open(args[0], O_RDONLY), args[0]);

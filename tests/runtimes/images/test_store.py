@@ -138,7 +138,7 @@ def test_a_pinned_image_outlives_its_name(state, tmp_path):
 def test_an_engines_image_must_be_the_same_one_here(state, tmp_path):
     entry = library.import_path(saved(tmp_path / "app.tar", ONE), "app", state)
     assert version(PinnedImage("app", "sha256:other", entry.config), state) == "one"
-    with pytest.raises(ImageError, match="another image here. Fix: .*docker save"):
+    with pytest.raises(ImageError, match=r"another image here\. Fix: .*docker save"):
         version(PinnedImage("app", "sha256:other"), state)
 
 

@@ -92,7 +92,9 @@ def test_all_that_a_file_has_is_kept_and_exported(image):
     su = {"mode": 0o6750, "uid": 77, "gid": 78, "pax_headers": {**headers, "mtime": "12.000000003"}}
     odd = os.fsdecode(b"caf\xc3\xa9\xff" * 30)
     entries = {"su": su, "a": hard_link("su"), odd: link(odd), "pipe": {"type": tarfile.FIFOTYPE}}
-    assert image.add(layer(*entries.items(), ("disk", {"type": tarfile.BLKTYPE}))) == sorted(entries)
+    assert image.add(layer(*entries.items(), ("disk", {"type": tarfile.BLKTYPE}))) == sorted(
+        entries
+    )
     entry = image.files.lookup("su")
     assert (entry.mode, entry.uid, entry.gid, entry.modified_ns) == (0o6750, 77, 78, 12 * 10**9 + 3)
     assert entry.xattrs == xattrs
@@ -146,7 +148,9 @@ def test_random_layers_follow_the_rules_and_survive_export(image, seed):
     def step():
         *folders, name = chance.choices("ab", k=chance.randint(1, 3))
         names = [name, name, name, f".wh.{name}", *([".wh..wh..opq"] if folders else [])]
-        return "/".join([*folders, chance.choice(names)]), chance.choice([None, chance.randbytes(2)])
+        return "/".join([*folders, chance.choice(names)]), chance.choice(
+            [None, chance.randbytes(2)]
+        )
 
     def seen():
         entries = (entry for entry in image.files.walk() if entry.path)

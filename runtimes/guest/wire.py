@@ -32,6 +32,8 @@ _DEADLINE = struct.Struct("<QQ")
 _COUNT = struct.Struct("<Q")
 _SUSPECT = struct.Struct("<IIQQ")
 _TERMINAL = struct.Struct("<QQ")
+_SPACE_WATCH = struct.Struct("<7Q")
+_JOB_WRITES = struct.Struct("<QQQ")
 
 
 class ProtocolError(FumehoodError):
@@ -52,6 +54,8 @@ class Request(IntEnum):
     PROBE = 11
     BEGIN_STEP = 12
     DEADLINE = 13
+    WATCH_SPACE = 14  # this and the next are of the whole sandbox
+    SURVEY_WRITES = 15
     # From here on, the channel is a tunnel's number, not a job's.
     LISTEN = 32
     ACCEPT = 33
@@ -72,6 +76,8 @@ class Event(IntEnum):
     TERMINAL = 70
     MEMORY_KILLS = 71  # of the whole sandbox
     STEP_TIMED_OUT = 72
+    SPACE = 73  # this and the next are of the whole sandbox
+    WRITES = 74
     # From here on, the channel is a tunnel's number, not a job's.
     LISTENING = 96
     CALLING = 97
@@ -107,6 +113,11 @@ class SpawnFlag(IntEnum):
     HOLDS_OTHERS = 32
 
 
+class SpaceFact(IntFlag):
+    SURVEY_IS_DUE = 1
+    MEMORY_IS_FULL = 2
+
+
 class TerminalFact(IntFlag):
     IS_GUESS = 1
     READER_BLOCKED = 2
@@ -129,6 +140,8 @@ _BODY_SIZES: dict[int, tuple[int, int]] = {
     Event.TERMINAL: (_TERMINAL.size, _TERMINAL.size),
     Event.MEMORY_KILLS: (_COUNT.size, _COUNT.size + MAX_SUSPECTS * _SUSPECT.size),
     Event.STEP_TIMED_OUT: (NUMBER.size, NUMBER.size),
+    Event.SPACE: (0, 0),
+    Event.WRITES: (_COUNT.size, _COUNT.size + MAX_CHANNELS * _JOB_WRITES.size),
     Event.LISTENING: (NUMBER.size, NUMBER.size),
     Event.CALLING: (0, 0),
     Event.CONNECTED: (0, 0),
@@ -181,6 +194,28 @@ class Suspect(NamedTuple):
     in_older_step: bool
     seen: int
     touched: int
+
+
+class SpaceWatch(NamedTuple):
+    """When the guest is to say that a survey of scratch is due. `src/wire.h` explains each."""
+
+    room: int
+    slack: int
+    stale_ms: int
+    bytes_per_file: int
+    floor_bytes: int
+    floor_files: int
+    floor_share: int
+
+    def encode(self, folders: Sequence[bytes] = ()) -> bytes:
+        body = _SPACE_WATCH.pack(*self) + b"".join(folder + b"\0" for folder in folders)
+        return encode(Request.WATCH_SPACE, 0, body)
+
+
+class JobWrites(NamedTuple):
+    written: int = 0
+    open_bytes: int = 0
+    activity: int = 0
 
 
 class Terminal(NamedTuple):
@@ -249,6 +284,14 @@ def parse_memory_kills(body: bytes) -> tuple[int, list[Suspect]]:
     fields = _SUSPECT.iter_unpack(body[_COUNT.size :])
     suspects = [Suspect(channel, bool(older), *sizes) for channel, older, *sizes in fields]
     return _COUNT.unpack_from(body)[0], suspects
+
+
+def parse_writes(body: bytes) -> tuple[int, list[JobWrites]]:
+    """Return the size of the deleted files that are open, and each channel's figures."""
+    if (len(body) - _COUNT.size) % _JOB_WRITES.size:
+        raise ProtocolError("a report of writes that is cut short")
+    jobs = [JobWrites(*fields) for fields in _JOB_WRITES.iter_unpack(body[_COUNT.size :])]
+    return _COUNT.unpack_from(body)[0], jobs
 
 
 def parse_terminal(body: bytes) -> Terminal:

@@ -155,6 +155,16 @@ void report_memory_kills(void);
 void take_memory_baseline(void);
 void note_step_start(struct job *job);
 
+/* space.c */
+void watch_space(const struct space_watch *request, const char *folders, size_t size);
+bool restart_space_watch(void); /* says whether the disk is under the floor */
+long scratch_type(void);        /* as statfs gives it */
+void report_space(void);
+int64_t sample_space(void);
+
+/* writers.c */
+void report_writes(void);
+
 /* files.c */
 _Noreturn void run_file_operation(const char *folder, char **argv);
 

@@ -76,6 +76,7 @@ void settle(struct job *job) {
     drain_output(job);
     if (job->reported) {
         report_memory_kills();
+        report_space();
         send_frame(GONE, 0, job->channel, NULL, 0);
     } else {
         struct exited end = {
@@ -87,6 +88,7 @@ void settle(struct job *job) {
             .usage = usage_of(job),
         };
         report_memory_kills();
+        report_space();
         send_frame(EXITED, 0, job->channel, &end, sizeof end);
         job->reported = true;
     }
@@ -214,7 +216,7 @@ static void sample_memory(int64_t now) {
 /* Gives the time of the next timer. Without `may_send`, the stream is in the middle of a frame,
  * so processes are only signalled. */
 int64_t run_timers(bool may_send) {
-    int64_t now = now_ms(), next = NEVER;
+    int64_t now = now_ms(), next = may_send ? sample_space() : NEVER;
     if (may_send && sample_at <= now) sample_memory(now);
     for (uint32_t i = 0; i < channel_count; i++) {
         struct job *job = jobs[i];

@@ -64,6 +64,7 @@ static void on_readable(struct port *port) {
         ioctl(port->fd, FIONREAD, &written);
         drain_output(job);
         report_memory_kills();
+        report_space();
         end_step(job);
         forward(port, written ? written : 1);
     }

@@ -118,6 +118,12 @@ void handle_request(const struct header *header, char *body) {
     struct job *job = jobs[header->channel];
     if (header->kind == HELLO) {
         greet(header, body);
+    } else if (header->kind == WATCH_SPACE) {
+        struct space_watch request;
+        take(&request, sizeof request, header, body);
+        watch_space(&request, body + sizeof request, header->length - sizeof request);
+    } else if (header->kind == SURVEY_WRITES) {
+        report_writes();
     } else if (header->kind >= LISTEN) {
         handle_tunnel_request(header, body);
     } else if (header->kind == SPAWN && !job) {

@@ -20,11 +20,12 @@ struct header {
 
 enum request {
     HELLO = 1, PING, SPAWN, INPUT, CLOSE_INPUT, CREDIT, SIGNAL, STOP, MEASURE,
-    RESIZE, PROBE, BEGIN_STEP, DEADLINE,
+    RESIZE, PROBE, BEGIN_STEP, DEADLINE, WATCH_SPACE, SURVEY_WRITES,
     LISTEN = 32, ACCEPT, DIAL, SEND, WIDEN, FINISH, HANG_UP, /* these number tunnels, not jobs */
 };
 enum event {
     READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL, MEMORY_KILLS, STEP_TIMED_OUT,
+    SPACE, WRITES,
     LISTENING = 96, CALLING, CONNECTED, RECEIVED, SENT, FINISHED, FAILED, HUNG_UP, /* likewise */
 };
 
@@ -84,6 +85,23 @@ struct suspect {
     uint32_t in_older_step; /* the process was a background job of a shell's earlier step */
     uint64_t seen;          /* the size of a lost process, where one was measured */
     uint64_t touched;       /* the page faults of all the lost processes, in bytes */
+};
+
+/* The first is followed by a folder on disk, or none, and the folders in memory. Each ends in NUL. */
+struct space_watch {
+    uint64_t room;  /* a survey is due when the disk's free space has moved by this many bytes, */
+    uint64_t slack; /* or by this many, if it is under the floor or the last survey is stale */
+    uint64_t stale_ms, bytes_per_file;
+    uint64_t floor_bytes, floor_files, floor_share; /* at most 1/floor_share of the disk */
+};
+enum { SURVEY_IS_DUE = 1, MEMORY_IS_FULL = 2 }; /* the detail of SPACE, sent when it changes */
+
+/* WRITES has the 64-bit size of the deleted files that are open, and then these, by channel. Its
+ * detail says whether the disk is under the floor. Each figure is of the job's live processes. */
+struct job_writes {
+    uint64_t written;
+    uint64_t open_bytes; /* the size of the files in scratch that they have open for writing */
+    uint64_t activity;   /* changes whenever they run */
 };
 
 enum {

@@ -23,6 +23,8 @@ class GuestConnection(asyncio.BufferedProtocol):
         """`on_broken` gets what the guest did wrong, or None if the stream just ended."""
         self.channels: dict[int, Channel] = {}
         self.tunnels = Tunnels(self.send)
+        self.jobs_started = 0
+        self.on_scratch_event: Callable[[wire.Frame], None] = lambda _: None
         self.on_memory_kills: Callable[[int, list[wire.Suspect]], None] = lambda *_: None
         self._on_broken = on_broken
         self._thawed_at = -math.inf
@@ -46,6 +48,7 @@ class GuestConnection(asyncio.BufferedProtocol):
         channel = Channel(number, self.send, self.abort, self._was_frozen, listener)
         self.channels[number] = channel
         request = wire.encode(wire.Request.SPAWN, number, spawn)
+        self.jobs_started += 1
         self.send(request + deadline.encode(number) if deadline else request)
         return channel
 
@@ -113,6 +116,8 @@ class GuestConnection(asyncio.BufferedProtocol):
             self.tunnels.receive(frame)
         elif frame.kind == wire.Event.MEMORY_KILLS:
             self.on_memory_kills(*wire.parse_memory_kills(frame.body))
+        elif frame.kind in (wire.Event.SPACE, wire.Event.WRITES):
+            self.on_scratch_event(frame)
         elif channel := self.channels.get(frame.channel):
             channel.receive(frame)
             if channel.gone:

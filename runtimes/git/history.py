@@ -15,7 +15,7 @@ from fumehood.runtimes.git.object_store import (
     COMMIT,
     TAG,
     BadRepositoryError,
-    Commit,
+    CommitHeader,
     MissingObjectError,
     Objects,
     Stored,
@@ -49,7 +49,7 @@ class History(Objects):
         if self._host:
             self._host.max_bytes = self.max_bytes
         self._shallow = set(shallow)
-        self._commits: dict[str, Commit] = {}
+        self._commits: dict[str, CommitHeader] = {}
         self.may_lack_parents: set[str] = set()
         self.lacks_parents: set[str] = set()  # those of them that were found to
 
@@ -66,7 +66,7 @@ class History(Objects):
             return self._host.get(object_id)
         return super().get(object_id)
 
-    def commit(self, commit_id: str) -> Commit:
+    def commit(self, commit_id: str) -> CommitHeader:
         if not (commit := self._commits.get(commit_id)):
             commit = super().commit(commit_id)
             if commit_id in self._shallow:

@@ -43,7 +43,7 @@ from fumehood.runtimes.git.object_store import (
     MAX_OBJECT_BYTES,
     MAX_PACKS,
     BadRepositoryError,
-    Commit,
+    CommitHeader,
     MissingObjectError,
     Objects,
     TreeEntry,
@@ -122,10 +122,10 @@ def ancestors_among(common_folder: str, commit: str, others: Sequence[str]) -> s
         return {each for each, _ in _history(objects, [commit])}.intersection(others)
 
 
-def _history(objects: Objects, tips: Sequence[str]) -> Iterator[tuple[str, Commit]]:
+def _history(objects: Objects, tips: Sequence[str]) -> Iterator[tuple[str, CommitHeader]]:
     """Yield `(id, commit)` for the newest HISTORY_COMMITS commits reachable from the tips."""
     seen: set[str] = set()
-    newest: list[tuple[int, str, Commit]] = []
+    newest: list[tuple[int, str, CommitHeader]] = []
     for _ in range(HISTORY_COMMITS):
         for commit_id in set(tips) - seen:
             seen.add(commit_id)

@@ -43,7 +43,7 @@ class MissingObjectError(BadRepositoryError):
     """An object is not there, which is normal in a shallow or partial clone."""
 
 
-class Commit(NamedTuple):
+class CommitHeader(NamedTuple):
     tree: str
     parents: list[str]
     time: int
@@ -75,13 +75,13 @@ class Objects:
     def close(self) -> None:
         self._open_files.close()
 
-    def commit(self, commit_id: str) -> Commit:
+    def commit(self, commit_id: str) -> CommitHeader:
         header = self.read(commit_id, COMMIT).partition(b"\n\n")[0] + b"\n"
         if not (start := _COMMIT_START.match(header)):
             raise BadRepositoryError(f"commit {commit_id} is malformed")
         time = _COMMIT_TIME.search(header)
         parents = start[2].decode().split()[1::2]
-        return Commit(start[1].decode(), parents, int(time[1]) if time else 0)
+        return CommitHeader(start[1].decode(), parents, int(time[1]) if time else 0)
 
     def content(self, entry: TreeEntry) -> bytes:
         return b"" if entry[0] == SUBMODULE else self.read(entry[1], BLOB)

@@ -7,7 +7,7 @@ pins its submodules. Old history and fetched branches do not count.
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fumehood.capabilities.workspace.host_files.states import State
@@ -76,6 +76,12 @@ class OwnTips:
         else:
             ids = set(re.findall("^[0-9a-f]{40}(?:[0-9a-f]{24})?", new.text.lower()))
         return provenance.add_sandbox_tips(self._db, lasting_identity(common), ids - own)
+
+    def add_sandbox_commits(self, common: str, ids: Iterable[str]) -> None:
+        """Record commits that are about to be applied, other than the user's own tips."""
+        self.invalidate()
+        own = self._of_branches(common)
+        provenance.add_sandbox_tips(self._db, lasting_identity(common), set(ids) - own)
 
     def of(self, checkout: Checkout) -> set[str]:
         tips = set(self._of_branches(checkout.common))

@@ -97,7 +97,12 @@ class IgnoreRules:
         path = f"{self._root}/{name}"
         above = self._folder(path.rpartition("/")[0])
         is_ignored = self._folder(path).is_ignored if is_folder else _matches(above, path, False)
-        return is_ignored and not any(self._is_tracked(top, path) for top in above.checkouts)
+        return is_ignored and not self.is_tracked(name)
+
+    def is_tracked(self, name: str) -> bool:
+        path = f"{self._root}/{name}"
+        checkouts = self._folder(path.rpartition("/")[0]).checkouts
+        return any(self._is_tracked(top, path) for top in checkouts)
 
     def _folder(self, path: str) -> _Folder:
         missing = []

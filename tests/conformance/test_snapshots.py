@@ -1,0 +1,48 @@
+"""The basic calls, on every runtime. tests/sandbox/snapshots has the rest."""
+
+from fumehood import SandboxConfig, SandboxContext
+from support.trees import on_host
+
+OVERLAY = {"filesystem": {"workspace": "overlay"}}
+SHOW = "for f in ~/h /tmp/t kept gone new; do cat $f 2>/dev/null || echo -; done; readlink l"
+
+
+def sh(box, command):
+    return box.run_command(command, check=True).stdout.split()
+
+
+def test_a_snapshot_is_forked_restored_and_started_from(open_box, target_settings, tmp_path):
+    on_host(tmp_path, "echo kept >kept; echo gone >gone")
+    box = open_box(OVERLAY, workspace=tmp_path)
+    sh(box, "echo h >~/h; echo t >/tmp/t; rm gone; echo new >new; ln -s kept l")
+    running, saved = box.spawn("sleep 600"), ["h", "t", "kept", "-", "new", "kept"]
+    ready = box.snapshot()
+    assert running.status == "running"
+
+    sh(box, "rm ~/h kept; echo later >/tmp/t; echo back >gone")
+    with box.fork() as other:
+        assert sh(other, SHOW) == ["-", "later", "-", "back", "new", "kept"]
+        sh(other, "echo fork >new")
+    assert sh(box, "cat new") == ["new"]
+
+    box.restore(ready)
+    assert running.wait(20).reason == "restored"
+    assert sh(box, SHOW) == saved
+    box.close()
+
+    on_host(tmp_path, "echo edited >kept")
+    with SandboxContext(SandboxConfig(snapshot=ready, runtime=target_settings["runtime"])) as later:
+        later.start()
+        ready.remove()
+        assert sh(later, SHOW) == saved
+        changes = later.changes()
+        assert (changes.added, changes.modified, changes.deleted) == (["l", "new"], [], ["gone"])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["gone", "kept"]
+
+
+def test_a_sandbox_with_no_workspace_keeps_its_working_folder(box):
+    sh(box, "mkdir d; echo a >d/a; chmod 750 d; chmod 604 d/a")
+    with box.fork() as other:
+        assert sh(other, "cat d/a; stat -c %a d d/a; echo b >>d/a") == ["a", "750", "604"]
+        with other.fork() as third:
+            assert sh(third, "cat d/a") == ["a", "b"]

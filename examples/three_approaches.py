@@ -17,7 +17,7 @@ from fumehood import Policy, SandboxConfig, SandboxContext
 
 PREPARE = 'python3 -m venv --without-pip ~/env && ~/env/bin/python -m compileall -q "$PWD"'
 TEST = "~/env/bin/python -m unittest -q test_escape"
-TESTS = r'''import unittest
+TESTS = r"""import unittest
 
 from toml_parser import TOMLDecodeError, loads
 
@@ -31,7 +31,7 @@ class Escape(unittest.TestCase):
 
     def test_an_unknown_escape_is_still_refused(self):
         self.assertRaises(TOMLDecodeError, loads, r'a = "\q"')
-'''
+"""
 PARSER = "toml_parser/_parser.py"
 # Each is a text in the parser, and what to put in its place.
 APPROACHES = {

@@ -19,16 +19,8 @@ def hidden_paths(patterns: Sequence[str], trees: Sequence[str], home: str) -> li
     scan = Scan("match filesystem.hide", 'Start each pattern with "/", or show smaller folders.')
     found: list[str] = []
     for tree in trees:
-        # A pattern may also be an absolute path inside the tree.
-        own = [
-            _anchored_at(tree, pattern) or pattern
-            for pattern in patterns
-            if not _anchored_at("~", pattern)
-        ]
-        found += _matches(tree, own, scan)
-    found += _matches(
-        home, [rest for pattern in patterns if (rest := _anchored_at("~", pattern))], scan
-    )
+        found += _matches(tree, patterns_in(tree, patterns), scan)
+    found += _matches(home, patterns_in_home(patterns), scan)
     # Skip a link that leads to a whole tree or out of all trees: hiding its target would hide that
     # tree or the system's files.
     return [
@@ -37,6 +29,15 @@ def hidden_paths(patterns: Sequence[str], trees: Sequence[str], home: str) -> li
         for real in existing(path)
         if not os.path.islink(path) or _strictly_inside(real, (*trees, *existing(home)), trees)
     ]
+
+
+def patterns_in(tree: str, patterns: Sequence[str]) -> list[str]:
+    """The patterns that apply in a tree. One may also be an absolute path inside it."""
+    return [_anchored_at(tree, each) or each for each in patterns if not _anchored_at("~", each)]
+
+
+def patterns_in_home(patterns: Sequence[str]) -> list[str]:
+    return [rest for pattern in patterns if (rest := _anchored_at("~", pattern))]
 
 
 def _strictly_inside(path: str, folders: Sequence[str], trees: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ from fumehood.api.detached import end_sandbox, find
 from fumehood.api.routing import is_unreachable, unreachable_error
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.cli.options import SandboxOptions, duration, json_option, sandbox_options
-from fumehood.cli.printing import FAILED, age, print_json, print_table, print_text, say
+from fumehood.cli.printing import FAILED, age, mebibytes, print_json, print_table, print_text, say
 from fumehood.policies.errors import FumehoodError, SandboxClosedError, StateError, UsageError
 from fumehood.policies.report import EnforcementReport
 from fumehood.runtimes.adapter import Site
@@ -149,7 +149,7 @@ def _end(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
 @click.command()
 @json_option
 def gc(as_json: bool) -> int:
-    """Clear away what dead programs left, and records past their retention.
+    """Clear away what dead programs left, what is past its retention, and unused layers.
 
     If the disk is nearly full, it also prunes ended processes, oldest first, until there is room.
     """
@@ -167,10 +167,14 @@ def gc(as_json: bool) -> int:
     if space.is_low(store.path):
         say(
             f"the disk of {store.path} is still nearly full. Running commands keep their output, "
-            "and `fumehood image ls` lists the stored images."
+            "and `fumehood image ls` and `fumehood snapshot ls` list what is stored."
         )
     if as_json:
-        print_json({"cleared": names, "pruned": pruned, "failures": failures})
+        counts = {"pruned": pruned.records, "snapshots": pruned.snapshots, "freed": pruned.freed}
+        print_json({"cleared": names, **counts, "failures": failures})
     else:
-        print_text(f"cleared {len(names)} lost sandboxes, pruned {pruned} records")
+        print_text(
+            f"cleared {len(names)} lost sandboxes, pruned {pruned.records} records and "
+            f"{pruned.snapshots} snapshots, freed {mebibytes(pruned.freed)} of layers"
+        )
     return FAILED if failures else 0

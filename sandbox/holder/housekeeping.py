@@ -2,7 +2,8 @@
 
 import contextlib
 import logging
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.protocol import socket_path
@@ -10,7 +11,7 @@ from fumehood.capabilities.workspace.brokered import placeholders
 from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
-from fumehood.state import retention, space
+from fumehood.state import retention, snapshots, space
 from fumehood.state.audit.log import stamped
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held, processes, sandboxes
@@ -34,16 +35,37 @@ class Retention(Protocol):
     def keep_size(self) -> int | None: ...
 
 
-def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], int, list[str]]:
-    """Do the work of `gc`. Return the names cleared, the number of records pruned, and errors."""
-    pruned = retention.make_room(store)  # first, since the other steps need some space
+class Pruned(NamedTuple):
+    records: int
+    snapshots: int
+    freed: int  # bytes of layers
+
+
+def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], Pruned, list[str]]:
+    """Do the work of `gc`. Return the names cleared, what was pruned, and errors."""
+    for_room = retention.make_room(store)  # first, since the other steps need some space
     cleared, failures = clear_abandoned(store)
     names = [record.name or record.id for record in cleared] + select.sweep_engines(store.path)
     retention.remove_orphaned_output(store)
-    pruned += retention.make_room(store)  # clearing has ended the dead holders' processes
-    pruned += retention.prune(store, config.keep_for, config.keep_size)
+    for_room += retention.make_room(store)  # clearing has ended the dead holders' processes
+    pruned = prune(store, config, failures.append)
     space.fill_reserve(store.path)
-    return names, pruned, failures
+    return names, pruned._replace(records=pruned.records + for_room), failures
+
+
+def prune(
+    store: StateFolder, config: Retention, on_failure: Callable[[str], None] = _log.warning
+) -> Pruned:
+    """Prune what is past its retention, and free the layers that nothing needs any more."""
+    records, expired, freed = retention.prune(store, config.keep_for, config.keep_size), 0, 0
+    try:
+        expired = snapshots.prune(store, config.keep_for, config.keep_size)
+        # On a nearly full disk the cached copies of workspaces go too, however new they are.
+        freed = store.layers.collect(0) if space.is_low(store.path) else store.layers.collect()
+    except (OSError, StateError) as error:  # one damaged snapshot must not stop every start
+        on_failure(f"cannot prune snapshots and layers: {error}")
+    _log.info("pruned %d records and %d snapshots, and freed %d bytes", records, expired, freed)
+    return Pruned(records, expired, freed)
 
 
 def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], list[str]]:
@@ -102,7 +124,7 @@ def tidy_before_start(store: StateFolder, config: Retention) -> None:
     for failure in clear_abandoned(store)[1]:
         _log.warning(failure)
     if retention.is_due(store):
-        retention.prune(store, config.keep_for, config.keep_size)
+        prune(store, config)
     space.fill_reserve(store.path)
 
 
@@ -112,13 +134,13 @@ def note_growth(store: StateFolder, config: Retention, stored_bytes: int) -> Non
     Called on the hub. Without this, a program that keeps one sandbox open would never prune.
     """
 
-    async def prune() -> None:
+    async def prune_in_worker() -> None:
         try:
-            await in_worker(retention.prune, store, config.keep_for, config.keep_size)
+            await in_worker(prune, store, config)
         except (OSError, FumehoodError) as error:
             _log.warning("cannot prune old records: %s", error)
 
     store.growth += retention.weight(stored_bytes)
     if store.growth > (config.keep_size or 1 << 30) // _PRUNES_PER_LIMIT:
         store.growth = 0
-        in_background(prune())
+        in_background(prune_in_worker())

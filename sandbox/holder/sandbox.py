@@ -56,6 +56,7 @@ class RunningSandbox:
         self.is_current = not replaces
         self.on_replaced: Callable[[RunningSandbox], None] = lambda _: None
         self.successor: RunningSandbox | None = None
+        self.ended_by_restore: set[int] = replaces.ended_by_restore if replaces else set()
         self.disk_turn: asyncio.Lock = replaces.disk_turn if replaces else asyncio.Lock()
         self.store = started.store
         self.policy = started.policy
@@ -171,6 +172,7 @@ class RunningSandbox:
         self.started = self.started._replace(name=old.started.name)
         self.is_current, old.is_current, old.successor = True, False, self
         self.commands.update(old.commands)  # their callers have yet to hear how they end
+        self.ended_by_restore.update(pid for pid, each in old.commands.items() if not each.ending)
         self.forwards = old.forwards
         self.forwards.lead_to(self.guest.tunnels, self.check_open)
         old.on_replaced(self)

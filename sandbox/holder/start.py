@@ -4,12 +4,13 @@ import contextlib
 import errno
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.base import descriptors
 from fumehood.base.settings.prepare import prepare
-from fumehood.base.settings.resolved import Settings
-from fumehood.base.settings.snapshot import check_runtime, fitted
+from fumehood.base.settings.resolved import SavedDisk, Settings
+from fumehood.base.settings.snapshot import check_runtime, fitted, hiding_of, warnings_for
 from fumehood.holder.housekeeping import clear_later, delete_row, tidy_before_start
 from fumehood.policies.errors import FumehoodError, StartError, StateError
 from fumehood.policies.resolved import ResolvedPolicy
@@ -18,6 +19,8 @@ from fumehood.policies.users import with_users_of
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.guest.wire import GuestFacts
+from fumehood.runtimes.layers.hiding import without_hidden
+from fumehood.runtimes.layers.store import Lease
 from fumehood.state import snapshots, space
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
@@ -75,15 +78,28 @@ def _shortage_behind(error: BaseException | None) -> str | None:
 def _start_from_snapshot(settings: Settings, store: StateFolder, name: str | None) -> Started:
     with contextlib.ExitStack() as until_started:
         lease = until_started.enter_context(store.layers.lease())
-        settings = fitted(snapshots.pinned(store, settings, lease))
-        started = _start(settings, store, name)
+        given = snapshots.pinned(store, settings, lease)
+        started = _start(_hiding_its_own(fitted(given), store, lease), store, name)
         started.container.resources.enter_context(until_started.pop_all())
     try:
-        check_runtime(settings, started.container.report.runtime)  # the one that `auto` chose
+        check_runtime(given, started.container.report.runtime)  # the one that `auto` chose
     except FumehoodError:
         tear_down(started, lambda: None)
         raise
-    return started
+    sharing = started.spec.sharing
+    sharing = replace(sharing, warnings=(*sharing.warnings, *warnings_for(given)))
+    return started._replace(spec=replace(started.spec, sharing=sharing))
+
+
+def _hiding_its_own(settings: Settings, store: StateFolder, lease: Lease) -> Settings:
+    """Take out of the snapshot what this policy hides, unless its source hid the same."""
+    saved, policy = settings.snapshot, settings.policy
+    assert isinstance(saved, SavedDisk)
+    if not settings.workspace or saved.hiding in (None, hiding_of(policy)):
+        return settings
+    shown_at = os.path.realpath(settings.workspace)
+    disk = without_hidden(store.path, lease, saved.disk, policy.filesystem, shown_at)
+    return settings._replace(snapshot=saved._replace(disk=disk))
 
 
 def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:

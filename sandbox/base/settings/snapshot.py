@@ -45,5 +45,16 @@ def check_runtime(settings: Settings, runtime: str) -> None:
         )
 
 
+def warnings_for(given: Settings) -> list[str]:
+    """Tell a caller who named a folder to write to that nothing will reach it unasked."""
+    saved, is_shared = given.snapshot, given.policy.filesystem.workspace == "read-write"
+    if isinstance(saved, SavedDisk) and saved.id and saved.disk.workspace and given.workspace:
+        return is_shared * [
+            f"{given.workspace} shows the snapshot's files as an overlay, so no write reaches the "
+            'host until it is applied. Set filesystem.workspace to "overlay" to say so.'
+        ]
+    return []
+
+
 def with_overlay(policy: ResolvedPolicy) -> ResolvedPolicy:
     return plain_copy(policy, filesystem=policy.filesystem._replace(workspace="overlay"))

@@ -15,7 +15,7 @@ from fumehood.capabilities.shell.steps import SteppedShell
 from fumehood.holder import rules
 from fumehood.holder.admission import Row, admit
 from fumehood.holder.sandbox import RunningSandbox
-from fumehood.policies.errors import PolicyError, UsageError
+from fumehood.policies.errors import PolicyError, ProcessEndedError, UsageError
 from fumehood.runtimes.guest.wire import SpawnFlag
 
 MAX_SCRIPT_BYTES = 32 << 20
@@ -27,6 +27,10 @@ class ShellHandler(ShellOperations):
 
     def _shell(self, pid: int) -> SteppedShell:
         shell = self._sandbox.commands.get(pid)
+        if pid in self._sandbox.ended_by_restore and not (shell and shell.ending is None):
+            raise ProcessEndedError(
+                f"the shell ended when the sandbox was restored (process {pid}); open a new one"
+            )
         if not isinstance(shell, SteppedShell):
             raise ended_error(pid)
         return shell

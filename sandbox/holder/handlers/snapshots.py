@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.operations import SnapshotOperations
@@ -12,11 +12,9 @@ from fumehood.holder.sandbox import RunningSandbox
 from fumehood.holder.start import start
 from fumehood.policies.disk import DiskState
 from fumehood.policies.errors import UsageError
+from fumehood.runtimes.layers.store import Lease
 from fumehood.state import snapshots
 from fumehood.state.snapshots import SnapshotRecord
-
-if TYPE_CHECKING:
-    from fumehood.runtimes.layers.store import Lease
 
 
 class SnapshotHandler(SnapshotOperations):
@@ -98,7 +96,7 @@ async def _restore(old: RunningSandbox, key: str) -> SnapshotRecord:
     return record
 
 
-async def _to_start_from(old: RunningSandbox, record: SnapshotRecord, lease: "Lease") -> SavedDisk:
+async def _to_start_from(old: RunningSandbox, record: SnapshotRecord, lease: Lease) -> SavedDisk:
     disk, now, workspace = record.disk, old.disk.start_state, old.started.spec.workspace
     if disk.workspace and workspace and workspace.mode == "read-write":
         raise UsageError(

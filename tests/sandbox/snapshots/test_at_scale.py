@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -30,7 +31,9 @@ def test_a_fork_of_a_random_tree_equals_its_source(open_builtin, work, seed, fol
         return json.loads(sh(box, [*TREES, "describe", folder]))
 
     box, kept = open_builtin(ROOT, workspace=work), []
-    can_own = "yes" if box.run_command("touch /tmp/o; chown 1:5 /tmp/o; test ! -O /tmp/o").ok else ""
+    can_own = (
+        "yes" if box.run_command("touch /tmp/o; chown 1:5 /tmp/o; test ! -O /tmp/o").ok else ""
+    )
     assert can_own or os.geteuid() != 0
     for generation in range(3):  # in the later ones, the tree begins in lower layers
         arguments = ["change", folder, f"{seed}.{generation}"]
@@ -120,7 +123,7 @@ VICTIMS = """
 @pytest.mark.timeout(600)
 def test_kills_lose_no_snapshot_and_leak_nothing(state_dir):
     chance, committed, store = random.Random(14), {}, open_store(state_dir)
-    with start_program(VICTIMS, stdin=PIPE_IN) as victims:
+    with start_program(VICTIMS, stdin=subprocess.PIPE) as victims:
 
         def listen(until):
             while (words := victims.stdout.readline().split())[0] != until:
@@ -154,4 +157,4 @@ def test_kills_lose_no_snapshot_and_leak_nothing(state_dir):
     entries = map(json.loads, fumehood("log", "--json").stdout.splitlines())
     assert traces(state_dir, {entry.get("sandbox") or "none" for entry in entries}) == []
     assert (reported("ls"), os.listdir(state_dir / "sandboxes")) == ([], [])
-    assert [path for path in store.layers.folder.rglob("*") if is_content(path)] == []
+    assert list(store.layers.folder.glob("*/*")) == []

@@ -141,7 +141,9 @@ def test_a_snapshot_grants_nothing_and_holds_no_value(open_builtin, state_dir, m
 )
 def test_the_new_policy_hides_what_the_host_no_longer_has(open_builtin, work, policy, hidden):
     names = [".env", "d/a.key", "d/target", "made.key", "private/p"]
-    on_host(work, "mkdir d private; ln -s d/target link; echo 1 | tee .env d/{a.key,target} private/p")
+    on_host(
+        work, "mkdir d private; ln -s d/target link; echo 1 | tee .env d/{a.key,target} private/p"
+    )
     source = open_builtin({"filesystem": {"workspace": "overlay"}}, workspace=work)
     sh(source, "echo 1 >made.key; echo 2 >>d/a.key; echo new >b")
     ready = source.snapshot()
@@ -149,7 +151,7 @@ def test_the_new_policy_hides_what_the_host_no_longer_has(open_builtin, work, po
     for _ in range(2):  # the second start uses what the first found
         box = open_builtin(policy, snapshot=ready)
         assert [name for name in names if not box.run_command(f"grep -q 1 {name}").ok] == hidden
-    assert box.changes(). deleted == []
+    assert box.changes().deleted == []
 
 
 def test_later_sandboxes_get_the_same_files_though_the_snapshot_is_removed(open_builtin):

@@ -118,6 +118,7 @@ def compile_policy(
         stand_ins=guards.stand_ins,
         git_files=git_files,
         sharing=facts.sharing,
+        scratch_is_in_memory=policy.filesystem.scratch == "memory",
     )
     return _warning_of_cut(spec)
 
@@ -127,9 +128,8 @@ def _warning_of_cut(spec: ContainerSpec) -> ContainerSpec:
     if size is None or size == spec.limits.scratch or not scratch_is_in_memory(spec):
         return spec
     warning = (
-        f"limits.scratch is cut to {format_size(size)}, half of limits.memory, because a required "
-        'bound keeps files in memory. Raise limits.memory, or add "limits.scratch" to '
-        "enforcement.optional to have them on disk."
+        f"limits.scratch is cut to {format_size(size)}, half of limits.memory, because its files "
+        'are in memory. Raise limits.memory, or set filesystem.scratch = "disk".'
     )
     return replace(spec, sharing=replace(spec.sharing, warnings=(*spec.sharing.warnings, warning)))
 

@@ -65,8 +65,8 @@ class Policy(ResolvedPolicy):
             version: The version of the policy format, which is 1.
             user: `"default"`, `"root"` for root inside the sandbox only, or `"image"` for the
                 image's own user, with working set-id programs. The last two allow `user=`.
-            filesystem: `workspace`, `copy_workspace`, `root`, `toolchains`, `read`, `write`
-                and `hide`.
+            filesystem: `workspace`, `copy_workspace`, `root`, `scratch`, `toolchains`, `read`,
+                `write` and `hide`.
             network: `mode` and `allow`.
             limits: `memory`, `cpus`, `processes`, `scratch`, `output`, `timeout` and
                 `max_timeout`.

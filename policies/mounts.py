@@ -167,8 +167,7 @@ def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:
 
 
 def scratch_is_in_memory(spec: ContainerSpec) -> bool:
-    """Whether scratch needs a hard bound. Only memory gives one to every caller."""
-    return spec.limits.scratch is not None and "limits.scratch" not in spec.optional
+    return spec.scratch_is_in_memory
 
 
 def in_memory_bytes(limits: Limits) -> int | None:

@@ -23,8 +23,22 @@ def _before_unlimited_ceiling(policy: ResolvedPolicy) -> _Earlier | None:
     )
 
 
+def _before_scratch_on_disk(policy: ResolvedPolicy) -> _Earlier | None:
+    if policy.filesystem.scratch != "disk":
+        return None
+    earlier = plain_copy(policy, filesystem=policy.filesystem._replace(scratch="memory"))
+    change = 'filesystem.scratch is now "disk", as the presets baseline and privileged have it'
+    fix = 'set scratch = "memory" under [filesystem]'
+    if policy.limits.scratch == 20 << 30:
+        earlier = plain_copy(earlier, limits=policy.limits._replace(scratch=2 << 30))
+        change += ", and limits.scratch is 20GiB"
+        fix += '; set scratch = "2GiB" under [limits]'
+    return earlier, change, fix
+
+
 # Newest first. A release that changes a preset adds a function here that undoes the change.
 _PRESET_CHANGES: tuple[Callable[[ResolvedPolicy], _Earlier | None], ...] = (
+    _before_scratch_on_disk,
     _before_unlimited_ceiling,
 )
 

@@ -30,6 +30,8 @@ class FilesystemKeys(TypedDict, total=False):
     """Make an overlay by copying, even where one can be mounted."""
     root: Literal["read-only", "overlay"]
     """An `"overlay"` root is writable, and is thrown away with the sandbox."""
+    scratch: Literal["memory", "disk"]
+    """Where writes go. In memory `limits.scratch` is a hard bound, and on disk it is watched."""
     toolchains: bool
     """Keep the caller's PATH, its toolchains, git's settings and the time zone."""
     read: values.Paths
@@ -47,6 +49,7 @@ class FilesystemPolicy(NamedTuple):
         workspace: `"read-write"`, `"read-only"`, or `"overlay"`, whose writes stay off the host.
         copy_workspace: Whether an overlay is made by copying, even where one can be mounted.
         root: `"read-only"`, or `"overlay"`, which is writable and is thrown away.
+        scratch: `"memory"`, where `limits.scratch` is a hard bound, or `"disk"`.
         toolchains: Whether the caller's PATH, toolchains, git settings and time zone are kept.
         read: The host paths that are shown read-only.
         write: The host paths that are shown writable.
@@ -60,6 +63,7 @@ class FilesystemPolicy(NamedTuple):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    scratch: Literal["memory", "disk"] = "memory"
 
 
 class NetworkKeys(TypedDict, total=False):

@@ -105,6 +105,7 @@ class ContainerSpec:
     allows_set_id: bool = False  # no no_new_privs, and no nosuid on the root
     takes_image_user: bool = False  # the adapter replaces `user`; see users.with_image_user
     lacks_ids: bool = False  # the policy allows switching, but the caller has no ids for it
+    scratch_is_in_memory: bool = False  # only memory gives every caller a hard bound
     disk: DiskState = field(default_factory=DiskState)  # to start from, as a snapshot has it
 
     @property

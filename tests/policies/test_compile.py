@@ -58,7 +58,7 @@ def test_files_in_memory_leave_half_of_it(memory, scratch, expected):
     assert (scratch_is_in_memory(spec), spec.sharing.warnings) == (False, ())
 
 
-def test_scratch_is_cut_only_where_it_is_required_and_never_in_silence():
+def test_scratch_is_cut_only_in_memory_and_never_in_silence():
     limits = {"memory": "1GiB", "scratch": "10GiB"}
     assert compiled(Policy(limits=limits)).limits.scratch == 10 << 30
     (warning,) = compiled(Policy(extends="restricted", limits=limits)).sharing.warnings

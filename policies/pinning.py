@@ -33,6 +33,8 @@ def _before_scratch_on_disk(policy: ResolvedPolicy) -> _Earlier | None:
         earlier = plain_copy(earlier, limits=policy.limits._replace(scratch=2 << 30))
         change += ", and limits.scratch is 20GiB"
         fix += '; set scratch = "2GiB" under [limits]'
+        if "limits.scratch" in policy.enforcement.optional:  # setting a limit makes it required
+            fix += '; set optional = ["limits.scratch"] under [enforcement]'
     return earlier, change, fix
 
 

@@ -59,11 +59,11 @@ class FilesystemPolicy(NamedTuple):
     workspace: WorkspaceMode = "overlay"
     copy_workspace: bool = False
     root: Literal["read-only", "overlay"] = "read-only"
+    scratch: Literal["memory", "disk"] = "memory"
     toolchains: bool = False
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
-    scratch: Literal["memory", "disk"] = "memory"
 
 
 class NetworkKeys(TypedDict, total=False):

@@ -29,7 +29,7 @@ def load(tmp_path):
     ("name", "workspace", "network", "limits"),
     [
         ("restricted", "overlay", "none", (2**30, 2, 512, 2**29)),
-        ("baseline", "read-write", "allowlist", (2**32, None, 4096, 2**31)),
+        ("baseline", "read-write", "allowlist", (2**32, None, 4096, 20 << 30)),
         ("privileged", "read-write", "open", (None, None, None, None)),
     ],
 )

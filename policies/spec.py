@@ -56,6 +56,7 @@ class Sharing:
     git_configs: tuple[str, ...] = ()
     has_tokens: bool = False  # one of `git_configs` contains a token
     unseen_repository: str | None = None  # a repository around the workspace that is not mounted
+    read_only_repository: str | None = None  # an overlay's git folder, if it lies outside
     warnings: tuple[str, ...] = ()  # shown to the user when the sandbox starts
 
 

@@ -143,6 +143,7 @@ def gather(
     hidden.add_state_folders(other_state_dirs)
     hidden.add_home_credentials()
     repositories = [grant.real for grant in granted]
+    shared = None
     if workspace:
         survey = Survey(workspace, state_dir).cached()
         repositories += survey.repositories
@@ -176,6 +177,7 @@ def gather(
         git_configs=tuple(writable_configs),
         has_tokens=has_tokens,
         unseen_repository=unseen_repository,
+        read_only_repository=shared if filesystem.workspace == "overlay" else None,
         warnings=tuple(warnings),
     )
     git_files = {}

@@ -11,7 +11,7 @@ from fumehood.capabilities.workspace.brokered import placeholders
 from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
-from fumehood.state import retention, snapshots, space
+from fumehood.state import retention, scratch, snapshots, space
 from fumehood.state.audit.log import stamped
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held, processes, sandboxes
@@ -47,6 +47,7 @@ def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], P
     cleared, failures = clear_abandoned(store)
     names = [record.name or record.id for record in cleared] + select.sweep_engines(store.path)
     retention.remove_orphaned_output(store)
+    scratch.remove_abandoned(store.path)
     for_room += retention.make_room(store)  # clearing has ended the dead holders' processes
     pruned = prune(store, config, failures.append)
     space.fill_reserve(store.path)

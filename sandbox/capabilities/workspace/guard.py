@@ -105,6 +105,12 @@ class WorkspaceGuard:
                 f"workspace, or add it to filesystem.read and {f'{top}/.git'!r} to filesystem.write"
             )
             named.append(Blocked("path", why, "filesystem.read"))
+        if code in _GIT_FAILED and (folder := self._spec.sharing.read_only_repository):
+            why = (
+                f"git cannot write {folder!r}, which lies outside the overlay; to commit in an "
+                "overlay, make a clone the workspace, and not a linked worktree or a submodule"
+            )
+            named.append(Blocked("path", why, "filesystem.workspace"))
         return named
 
     async def before_close(self) -> None:

@@ -108,6 +108,7 @@ class LayerStore:
         id: str | None = None,
         owners: Owners | None = None,
         below: Stack = (),
+        kept_with: Stack = (),
     ) -> str:
         """Store a layer, add it to the lease, and return its id.
 
@@ -117,11 +118,15 @@ class LayerStore:
             id: The caller's own key for this content. If the store has it, `entries` is not read.
             owners: Unpack it for these. Otherwise it is packed, which needs no C program.
             below: The layers that give their attributes to parent folders that have no entry.
+            kept_with: For a layer that is derived from these: it stays for as long as they all do.
         """
         layer = id or layout.new_name()
         with self._making(lease, id) as is_missing:
             if is_missing:
                 with writing.new_layer(lease, layer, is_synced=bool(id)) as draft:
+                    if kept_with:
+                        sources = "\n".join(map(layout.name_of, kept_with))
+                        Path(draft, layout.SOURCES).write_text(sources)
                     writing.write_stream(draft, entries, self.view(below), owners)
         return layer
 

@@ -39,10 +39,17 @@ class Identity:
         return self.owners.kind == "single"
 
     def map_from(self, owner: os.stat_result) -> IdMaps | None:
-        """The ID maps for a mount that make this owner's files belong to the sandbox's user."""
+        """The ID maps for a mount that make this owner's files belong to the sandbox's user.
+
+        The files of the sandbox's other users get foreign ids, which are nobody's on the host.
+        """
         if not self.privileged or (owner.st_uid, owner.st_gid) == (self.uid, self.gid):
             return None
-        return IdMaps(_swap_one(owner.st_uid, self.uid), _swap_one(owner.st_gid, self.gid))
+        uids, gids = self.owners.maps.reversed().then(self.maps)
+        return IdMaps(
+            (*_swap_one(owner.st_uid, self.uid), *(r for r in uids if r.outside != self.uid)),
+            (*_swap_one(owner.st_gid, self.gid), *(r for r in gids if r.outside != self.gid)),
+        )
 
 
 def reserve_ids(site: Site, resources: contextlib.ExitStack) -> int | None:

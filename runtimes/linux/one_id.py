@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from fumehood.policies import seccomp
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.linux.generated import Files
 
-# apt checks that it has really become the user _apt, so it must be told not to try.
-APT_FILES = {"/etc/apt/apt.conf.d/00fumehood": 'APT::Sandbox::User "root";\n'}
-
+_APT_FOLDER = "etc/apt/apt.conf.d"
 _OWNER_CALLS = """
     chown fchown fchownat lchown setfsgid setfsuid setgid setgroups setregid setresgid setresuid
     setreuid setuid"""
@@ -23,3 +22,10 @@ def with_one_id(spec: ContainerSpec) -> ContainerSpec:
     if not spec.ignores_owners:
         return spec
     return replace(spec, seccomp=seccomp.ignoring(spec.seccomp, _OWNER_CALLS.split()))
+
+
+def installer_settings(spec: ContainerSpec, files: Files) -> dict[str, str]:
+    """Files for /etc. apt checks that it has really become the user _apt, so it must not try."""
+    if not (spec.ignores_owners and files.lookup(_APT_FOLDER)):
+        return {}
+    return {f"/{_APT_FOLDER}/00fumehood": 'APT::Sandbox::User "root";\n'}

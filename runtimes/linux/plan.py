@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from fumehood.policies.disk import ROOT_VOLUME, Volume
@@ -32,6 +33,7 @@ from fumehood.runtimes.layers.store import LayerStore, Lease
 from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.generated import Files
 from fumehood.runtimes.linux.identity import Identity
+from fumehood.runtimes.linux.one_id import installer_settings, with_one_id
 from fumehood.runtimes.linux.volumes import DiskPlan, VolumePlanner
 
 _TMPFS_TAKES_USER_XATTRS = (6, 6)  # the kernel version that an upper folder in memory needs
@@ -112,6 +114,9 @@ def make_plan(
             copied.append(workspace.path)
     unmappable = next((path for path in owned if path in fallbacks.unmappable), None)
     who = identity.choose(spec, reserved.first_id if maps_layers else FIRST_FOREIGN_ID, unmappable)
+    if who.has_one_id:
+        spec = with_one_id(spec)
+        root = replace(root, files={**root.files, **installer_settings(spec, files)})
     on_disk = {} if brokered else copy_paths(spec, site, with_folders=True)
     root_folders = (*root.system, *root.toolchains)
     overlaid = [

@@ -57,7 +57,7 @@ class LocalRuntime(ABC):
         """Add what this runtime enforces in a way of its own."""
         limit, name = self.own_process_limit(plan), "limits.processes"
         # RLIMIT_NPROC counts for each uid, so root inside could evade it by changing uid.
-        has_one_id = plan.identity.has_one_id or plan.spec.user.uid != 0
+        has_one_id = not plan.spec.can_switch_users
         if not (limit and has_one_id and isinstance(evidence.limits[name], Cause)):
             return evidence
         reading = Reading(limit, f"RLIMIT_NPROC = {limit}, in its user namespace")

@@ -23,6 +23,7 @@ from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.ids import FIRST_FOREIGN_ID
 from fumehood.runtimes.images.image import Image
+from fumehood.runtimes.layers.covers import covers_of
 from fumehood.runtimes.layers.owners import Owners
 from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import LayerStore, Lease
@@ -84,7 +85,9 @@ class VolumePlanner:
         changes = spec.disk.volumes.get(ROOT_VOLUME, Volume()).changes
         volume = Volume(image.layers if image else (), changes)
         folder = image.pinned.folder if image else None
-        lowers = self._lowers(volume, who.owners, who.maps, is_whole=not folder)
+        covers = covers_of(self._store, self._lease, volume, spec.user) if who.has_one_id else ()
+        shown = Volume(volume.base, (*changes, *covers))
+        lowers = self._lowers(shown, who.owners, who.maps, is_whole=not folder)
         has_owners = image is not None
         if folder:
             # Only a folder that the host's root made has true owners. Any other is the user's.

@@ -85,7 +85,9 @@ class RunscRuntime(OciRuntime):
         return ("--rootless", "--ignore-cgroups", f"--network={network}")
 
     def first_steps(self, plan: Plan) -> list[Step]:
-        return [userns_step(CONTAINER_SLOT, user_as_root(plan.spec.user, plan.identity))]
+        spec, who = plan.spec, plan.identity
+        maps = who.maps if spec.can_switch_users else user_as_root(spec.user, who)
+        return [userns_step(CONTAINER_SLOT, maps)]
 
     def last_steps(self, plan: Plan) -> list[Step]:
         return [
@@ -118,7 +120,7 @@ class RunscRuntime(OciRuntime):
                 f"{how}, holds for each user that root becomes", 'set user = "default"'
             )
             limits["limits.processes"] = (
-                Reading(limit, how) if not plan.spec.can_switch_users else per_user
+                per_user if plan.spec.can_switch_users else Reading(limit, how)
             )
         faults = {**evidence.faults, **(_NO_SET_ID if plan.spec.allows_set_id else {})}
         return evidence._replace(limits=limits, faults=faults, notes={**evidence.notes, **_NOTES})

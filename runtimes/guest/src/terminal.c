@@ -140,6 +140,14 @@ static const struct process *behind_relay(pid_t group) {
     return NULL;
 }
 
+/* `su -c` gives its command a new session, from which that still reads the terminal. */
+static bool is_in_front(const struct process *process, pid_t group) {
+    const struct process *above = process;
+    for (size_t depth = 0; above && above->group != group && depth < process_count; depth++)
+        above = above->terminal ? NULL : find_process(above->parent);
+    return above && above->group == group && (above == process || !strcmp(above->name, "su"));
+}
+
 static uint64_t unread_input(int terminal) {
     return poll(&(struct pollfd){.fd = terminal, .events = POLLIN}, 1, 0) > 0 ? INPUT_UNREAD : 0;
 }
@@ -184,7 +192,7 @@ struct terminal probe_terminal(struct job *job) {
     for (size_t i = 0; i < process_count; i++) {
         const struct process *process = &processes[i];
         if (process->job != job || process->state == 'Z') continue;
-        if (group > 0 ? process->group != group : process->pid != first && !in_current_step(process))
+        if (group > 0 ? !is_in_front(process, group) : process->pid != first && !in_current_step(process))
             continue;
         if (process->pid != first) found.facts &= ~SHELL_IN_FRONT;
         if (process->state != 'S' || !strcmp(process->name, "sleep")) found.facts &= ~ALL_ASLEEP;

@@ -53,8 +53,8 @@ class Owners(NamedTuple):
             return (IdRange(0, FIRST_FOREIGN_ID, IDS_PER_SANDBOX),)
         if self.kind == "single":
             return (IdRange(own, 0),)
-        if own == 0:
-            return (IdRange(0, 0, IDS_PER_SANDBOX),)
+        if own == 0:  # in two parts, since no range may span two of the parent namespace's
+            return IdRange(0, 0), IdRange(1, 1, _LAST_ID)
         below = IdRange(1, 1, min(own, _LAST_ID) - 1)
         above = IdRange(own + 1, own + 1, _LAST_ID - own - 1)
         root = IdRange(0, _LAST_ID)

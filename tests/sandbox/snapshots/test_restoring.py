@@ -32,7 +32,7 @@ def test_what_runs_ends_and_the_rest_goes_on(either):
     busy = box.open_shell()
     assert busy.run("read line").reason == "waiting_for_input"
     server.wait_for_output("Serving")
-    eventually(lambda: box.files.exists("began"))
+    eventually(lambda: box.run_command("test -e began").ok)
     forward = box.forward(8000)
     assert urllib.request.urlopen(f"{forward.url}/page").read() == b"two\n"
 

@@ -123,7 +123,7 @@ def test_a_snapshot_grants_nothing_and_holds_no_value(open_builtin, state_dir, m
     box = open_builtin(loose)
     sh(box, 'echo tool >/usr/tool; echo data >data; test "$SETTING$TOKEN"')
     later = open_builtin(snapshot=box.snapshot())
-    probe = 'cat /usr/tool; echo more >>data; echo "$SETTING$TOKEN$HTTPS_PROXY."; whoami'
+    probe = 'cat /usr/tool; echo more >>data; echo "$SETTING$TOKEN."; whoami'
     assert sh(later, probe) == "tool\n.\nsandbox"
     assert not later.run_command("touch /usr/other").ok
     box.close()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import peers
 import psutil
+import snapshots
 import workspace
 from racing import draw, race
 
@@ -160,8 +161,11 @@ class Bench:
         workspace.jobs(self.folder)
         workspace.starts(self.folder)
 
+    def snapshots(self):
+        snapshots.run(self.stack, self.folder / "state", self.image)
 
-GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace")
+
+GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(GROUPS):

@@ -33,6 +33,8 @@ def test_links():
         ("docs/shells.md", "python", "got yes"),
         ("docs/processes.md", "python", "kept"),
         ("docs/processes.md", "sh", "+hello"),
+        ("docs/snapshots.md", "python", "it is prepared"),
+        ("docs/snapshots.md", "sh", "it is prepared"),
         ("docs/held.md", "sh", "applied 1 held file"),
         ("docs/held.md", "python", "+use flake"),
         ("docs/audit-log.md", "sh", "entries hold"),

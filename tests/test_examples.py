@@ -25,6 +25,15 @@ def test_the_agent_loop_mends_its_script():
     assert lines[-1].endswith("after apply: echo $(($1 + $2))")
 
 
+def test_of_three_approaches_the_one_that_passes_is_applied():
+    done = run(sys.executable, "three_approaches.py")
+    lines = done.stdout.splitlines()
+    assert done.returncode == 0, done.stderr
+    assert [line.rpartition(": ")[2] for line in lines[:3]] == ["failed", "failed", "passed"]
+    assert [line for line in lines if line.startswith("+++")] == ["+++ b/toml_parser/_parser.py"]
+    assert lines[-1] == "On the host: True"
+
+
 def test_the_ci_job_passes_and_keeps_what_it_built(tmp_path):
     project = shutil.copytree(EXAMPLES / "ci", tmp_path / "ci")
     done = run("sh", "job.sh", cwd=project)

@@ -101,7 +101,7 @@ class VolumePlanner:
             if isinstance(mount, Scratch) and is_in_root_volume(mount):
                 layer.add_scratch(mount.target[1:], mount.mode, user)
             elif is_in_root_volume(self._enclosing[mount.target]):
-                _add_mount_point(layer, mount, mount.target[1:])
+                self._add_mount_point(layer, mount, mount.target[1:])
         layer.open_folders(user, can_empty=not spec.can_switch_users)
         if is_in_root_volume(self._mounts.mount_at(spec.cwd)):
             layer.add_folder(spec.cwd[1:])
@@ -159,6 +159,15 @@ class VolumePlanner:
             for folder in islice(_folders_of("/usr/local"), _MAX_OPENED_FOLDERS):
                 layer.add_folder(folder.removeprefix("/usr/"))
 
+    def _add_mount_point(self, layer: GeneratedLayer, mount: Mount, path: str) -> None:
+        source = mount.source if isinstance(mount, HostBind) else None
+        if isinstance(mount, DiskCopy):  # the copy is not made yet
+            source = next(bind.source for bind in self._spec.shown if bind.target == mount.target)
+        if source and not os.path.isdir(source):
+            layer.add_file(path)
+        else:
+            layer.add_folder(path)
+
     def _add_workspace_points(
         self, layer: GeneratedLayer, workspace: Overlay, files: Files
     ) -> None:
@@ -166,7 +175,7 @@ class VolumePlanner:
         top = f"{workspace.target}/"
         for mount in self._mounts.mounts:
             if self._enclosing[mount.target] == workspace:
-                _add_mount_point(layer, mount, mount.target.removeprefix(top))
+                self._add_mount_point(layer, mount, mount.target.removeprefix(top))
         for path, stand_in in self._mounts.masks:
             if self._mounts.mount_at(path) == workspace and path.startswith(top):
                 name, like = path.removeprefix(top), stand_in or path
@@ -183,13 +192,6 @@ def _enclosing_mounts(plan: MountPlan) -> Iterator[tuple[str, Mount | None]]:
     for index, mount in enumerate(plan.mounts):
         earlier = reversed(plan.mounts[:index])
         yield mount.target, next((m for m in earlier if within(mount.target, m.target)), None)
-
-
-def _add_mount_point(layer: GeneratedLayer, mount: Mount, path: str) -> None:
-    if isinstance(mount, HostBind | DiskCopy) and not os.path.isdir(mount.source):
-        layer.add_file(path)
-    else:
-        layer.add_folder(path)
 
 
 def _folders_of(top: str) -> Iterator[str]:

@@ -154,12 +154,12 @@ def test_a_required_memory_limit_is_refused_without_a_cgroup(attempt):
 @pytest.mark.skipif(not shutil.which("newuidmap"), reason="needs uidmap")
 @pytest.mark.parametrize("runtime", select.LOCAL_RUNTIMES)
 def test_an_ordinary_callers_subordinate_ids_go_to_root_inside(attempt, runtime):
-    script = "touch /tmp/f /usr/local/bin/f && chown 42:42 /tmp/f && echo given"
+    script = "touch /tmp/f /usr/local/bin/f && chown 42:42 /tmp/f && find /tmp/f -printf %U"
     ranges = "mount --bind ids /etc/subuid; mount --bind ids /etc/subgid"
     setup = f"echo {USER}:3000000:65536 > ids; {ranges}"
-    assert attempt(script, runtime, "privileged", setup)[0] == "given"
+    assert attempt(script, runtime, "privileged", setup)[0] == "42"
     if runtime != "runsc":
-        assert "chown: " in attempt(script, runtime, "privileged", f": > ids; {ranges}")[0]
+        assert attempt(script, runtime, "privileged", f": > ids; {ranges}")[0] == "0"
 
 
 def test_a_mount_under_the_workspace_is_left_out_of_its_overlay(attempt, work):
@@ -172,7 +172,7 @@ def test_a_mount_under_the_workspace_is_left_out_of_its_overlay(attempt, work):
 @pytest.mark.parametrize("caller", ["", AS_USER], ids=["root", "user"])
 def test_a_state_folder_on_overlayfs_keeps_files_in_memory(attempt, work, caller):
     setup = (
-        "mkdir lower upper spare state; chown --reference . upper;"
+        f"mkdir lower upper spare state; chown {USER if caller else 0} upper;"
         "mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=spare none state"
     )
     (work / "old").write_text("kept\n")

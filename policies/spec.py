@@ -107,6 +107,7 @@ class ContainerSpec:
     takes_image_user: bool = False  # the adapter replaces `user`; see users.with_image_user
     lacks_ids: bool = False  # the policy allows switching, but the caller has no ids for it
     scratch_is_in_memory: bool = False  # only memory gives every caller a hard bound
+    is_detached: bool = False  # its files are wanted even if its holder dies
     disk: DiskState = field(default_factory=DiskState)  # to start from, as a snapshot has it
 
     @property

@@ -3,7 +3,9 @@
 import contextlib
 import importlib
 import shutil
+import socket
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from fumehood.runtimes.adapter import Cause, Container, Runtime, RuntimeUnavaila
 from fumehood.runtimes.affinity import choose_cpus
 from fumehood.runtimes.controls import not_enforced
 from fumehood.runtimes.guest.handshake import GuestFacts, greet
+from fumehood.runtimes.guest_disk.engine_disk import RootChanges
 from fumehood.runtimes.images.errors import ImageError
 
 
@@ -92,7 +95,18 @@ def sweep_engines(state_dir: Path) -> list[str]:
     # Imported late: the Docker SDK is slow to load.
     from fumehood.runtimes.docker import leftovers  # noqa: PLC0415
 
+    leftovers.sweep_images(state_dir)
     return leftovers.sweep_returned(state_dir)
+
+
+def reopened(
+    site: Site,
+) -> contextlib.AbstractContextManager[tuple[socket.socket, Callable[[], RootChanges]] | None]:
+    """Start the guest of a dead holder's container in Docker or Podman once more."""
+    # Imported late: the Docker SDK is slow to load.
+    from fumehood.runtimes.docker import reopening  # noqa: PLC0415
+
+    return reopening.reopened(site)
 
 
 def named(name: str) -> Runtime:

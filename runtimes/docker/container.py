@@ -1,18 +1,61 @@
 """A running container of an engine."""
 
 import contextlib
+import functools
 import socket
 import threading
 from collections.abc import Mapping
 
+from fumehood.policies.errors import StateError
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.controls import Evidence, judge
 from fumehood.runtimes.docker import leftovers
 from fumehood.runtimes.docker.cgroup import Cgroup
-from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine
+from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine, retrying, said_by
 from fumehood.runtimes.docker.images import Image
+from fumehood.runtimes.docker.layout import Layout
 from fumehood.runtimes.docker.relay import Relay
+from fumehood.runtimes.docker.request import outlives_holder
+from fumehood.runtimes.guest_disk.engine_disk import EngineDisk, RootChanges
+
+_ADDED, _DELETED = 1, 2
+_DIFF_SECONDS = 600
+
+
+def engine_disk(
+    spec: ContainerSpec,
+    site: Site,
+    engine: Engine,
+    image: Image,
+    layout: Layout,
+    has_root_changes: bool,
+) -> EngineDisk:
+    unfilled = None
+    if has_root_changes:
+        unfilled = (*(tmpfs.target for tmpfs in layout.scratch), *image.volumes)
+    ask = functools.partial(root_changes, engine, site)
+    return EngineDisk(
+        image.pinned,
+        (layout.uid, layout.gid),
+        layout.own_folders,
+        unfilled,
+        ask,
+        outlives_holder(spec),
+    )
+
+
+def root_changes(engine: Engine, site: Site) -> RootChanges:
+    try:
+        with engine.patient_client(_DIFF_SECONDS) as api:
+            found = retrying(lambda: api.diff(leftovers.name_of(site))) or ()
+    except ENGINE_ERRORS as error:
+        raise StateError(
+            f"{engine.title} cannot say what the sandbox has changed: {said_by(error)}. "
+            "Fix: try again, or mend that in the engine"
+        ) from None
+    added, deleted = ([c["Path"] for c in found if c["Kind"] == k] for k in (_ADDED, _DELETED))
+    return RootChanges(added, deleted)
 
 
 class EngineContainer:
@@ -30,7 +73,9 @@ class EngineContainer:
         relay: Relay,
         cgroup: Cgroup | None,
         evidence: Evidence,
+        engine_disk: EngineDisk,
     ) -> None:
+        self.engine_disk = engine_disk
         self.report = judge(spec, evidence)
         self.stream = relay.stream
         self.env: Mapping[str, str] = {**image.env, **spec.env}

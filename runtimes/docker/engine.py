@@ -47,6 +47,10 @@ class Engine:
         # Assumed for a Unix socket, until mounting one of our files fails (a forwarded socket).
         self.sees_our_files = endpoint.socket_path is not None
 
+    def patient_client(self, seconds: int) -> Any:
+        """A connection for a call whose time grows with the container's files. Close it."""
+        return _client(self.endpoint, self.api.api_version, seconds)
+
     def answers(self) -> bool:
         try:
             with _client(self.endpoint, self.api.api_version, seconds=2) as api:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Cause
@@ -40,7 +41,7 @@ def engine_evidence(
         namespaces=f"mount, pid, ipc and uts namespaces, by {engine.title}",
         user=_user(spec, engine, layout.uid),
         workspace_access=layout.workspace_access,
-        limits=dict(_limits(engine, layout, settings, cgroup)),
+        limits=dict(_limits(engine, settings, cgroup)) | {"limits.scratch": _scratch(spec, layout)},
         root_writes_go_to="the engine's disk",
         needs_image=True,
         faults=dict(_faults(spec, engine, layout, settings)),
@@ -82,7 +83,7 @@ def _faults(
 
 
 def _limits(
-    engine: Engine, layout: Layout, settings: Settings, cgroup: Cgroup | None
+    engine: Engine, settings: Settings, cgroup: Cgroup | None
 ) -> Iterator[tuple[str, Reading | Cause]]:
     for name, (key, ability, unit) in _LIMITS.items():
         if cgroup:
@@ -94,6 +95,12 @@ def _limits(
         else:
             how = f"{key} = {found}, read back from {source}"
             yield f"limits.{name}", Reading(found / unit, how, _GIVE_A_CONTROLLER)
+
+
+def _scratch(spec: ContainerSpec, layout: Layout) -> Reading | Cause:
+    if not scratch_is_in_memory(spec):
+        return Cause("files go to the engine's disk, where nothing bounds them", "require it")
+    cut = "" if in_memory_bytes(spec.limits) == spec.limits.scratch else ", cut to half the memory"
     sizes = ", ".join(f"{tmpfs.target} {tmpfs.size}" for tmpfs in layout.scratch)
     total = sum(tmpfs.size or 0 for tmpfs in layout.scratch)
-    yield "limits.scratch", Reading(max(total, 1), f"a tmpfs for each folder, in bytes: {sizes}")
+    return Reading(max(total, 1), f"a tmpfs for each folder{cut}, in bytes: {sizes}")

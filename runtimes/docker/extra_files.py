@@ -37,14 +37,14 @@ def as_volumes(site: Site, engine: Engine, image: Image, files: dict[str, bytes]
     mounts: list[Body] = [{"Type": "volume", "Source": n, "Target": f} for f, n in names.items()]
     with leftovers.never_started(engine, site, image.id, Mounts=mounts) as carrier:
         for path, content in files.items():
-            archive = _archive(path, content)
+            archive = archive_of(os.path.basename(path), content, _mode_of(path))
             retrying(functools.partial(api.put_archive, carrier, os.path.dirname(path), archive))
     return [mount | {"ReadOnly": True} for mount in mounts]
 
 
-def _archive(path: str, content: bytes) -> bytes:
-    entry, packed = tarfile.TarInfo(os.path.basename(path)), io.BytesIO()
-    entry.size, entry.mode = len(content), _mode_of(path)
+def archive_of(name: str, content: bytes, mode: int) -> bytes:
+    entry, packed = tarfile.TarInfo(name), io.BytesIO()
+    entry.size, entry.mode = len(content), mode
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()

@@ -1,15 +1,20 @@
 """Finds an image in the engine, and has the engine pull one that it lacks."""
 
+import contextlib
 import logging
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from docker.errors import APIError, DockerException, NotFound
 
+from fumehood.policies.disk import PinnedImage
 from fumehood.policies.errors import StartError
 from fumehood.runtimes.docker.causes import cannot_start, quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
+from fumehood.runtimes.guest_disk.engine_disk import reference_by_digest
 from fumehood.runtimes.images.image import variables
 from fumehood.runtimes.images.image_spec import DEFAULT_PATH
 
@@ -25,6 +30,7 @@ class Image:
     working_dir: str
     user: str
     volumes: tuple[str, ...]
+    pinned: PinnedImage
 
 
 def obtain(runtime: str, engine: Engine, name: str) -> Image:
@@ -38,13 +44,46 @@ def obtain(runtime: str, engine: Engine, name: str) -> Image:
     except NotFound:
         _pull(runtime, engine, name)
         found = retrying(lambda: engine.api.inspect_image(name))
+    return _image(engine, name, found)
+
+
+def obtain_pinned(runtime: str, engine: Engine, pinned: PinnedImage) -> Image:
+    """The very image that a snapshot was made on, whatever its name stands for now."""
+    own_id, diff_ids = pinned.config.get("id"), _diff_ids(pinned)
+    by_digest = pinned.digest != own_id and reference_by_digest(pinned)
+    for name in (own_id, pinned.name, by_digest):
+        if not name or not _REFERENCE.fullmatch(name) or ".." in name:
+            continue
+        with contextlib.suppress(NotFound, StartError):
+            if name == by_digest:
+                return replace(obtain(runtime, engine, name), pinned=pinned)
+            image = _image(engine, name, retrying(partial(engine.api.inspect_image, name)))
+            if pinned.digest == image.digest or (diff_ids and diff_ids == _diff_ids(image.pinned)):
+                return replace(image, pinned=pinned)
+    raise StartError(
+        f"the snapshot was made on the image {pinned.name!r:.200} ({pinned.digest or 'a folder'}), "
+        f"which {engine.title} does not have and cannot pull. Fix: load that image into the "
+        "engine, or use the snapshot on the runtime that made it"
+    )
+
+
+def _diff_ids(pinned: PinnedImage) -> list[str]:
+    return list((pinned.config.get("rootfs") or {}).get("diff_ids") or ())
+
+
+def _image(engine: Engine, name: str, found: dict[str, Any]) -> Image:
     config = found.get("Config") or {}
     digests = [entry.rpartition("@")[2] for entry in found.get("RepoDigests") or ()]
     asked = name.partition("@")[2]
+    digest = asked or next(iter(digests), found["Id"])
+    machine = found.get("Architecture") or engine.info["Architecture"]
+    layers = {"type": "layers", "diff_ids": (found.get("RootFS") or {}).get("Layers") or []}
+    whole = {"architecture": machine, "os": "linux", "config": config, "rootfs": layers}
     return Image(
         id=found["Id"],
-        digest=asked or next(iter(digests), found["Id"]),
-        machine=found.get("Architecture") or engine.info["Architecture"],
+        digest=digest,
+        pinned=PinnedImage(name, digest, whole | {"id": found["Id"]}),
+        machine=machine,
         env={"PATH": DEFAULT_PATH, **variables(config.get("Env"))},
         working_dir=config.get("WorkingDir") or "",
         user=config.get("User") or "",

@@ -1,4 +1,4 @@
-"""Renders a mount plan with what an engine offers, which is binds and tmpfs mounts."""
+"""Renders a mount plan with what an engine offers, which is binds, volumes and tmpfs mounts."""
 
 import os
 import stat
@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import (
+    SHARED_MEMORY,
     DiskCopy,
     HostBind,
     MountPlan,
     Placement,
     Scratch,
     WorkspaceAccess,
+    in_memory_bytes,
     plan_mounts,
+    scratch_is_in_memory,
 )
 from fumehood.policies.paths import between, within, within_any
 from fumehood.policies.spec import Bind, ContainerSpec
@@ -24,6 +27,7 @@ from fumehood.runtimes.docker.images import Image
 from fumehood.runtimes.host.copies import copy_paths, stand_in_paths
 
 EMPTY_FILE = "empty"  # in the site's folder
+_PODMANS_RUN = "/run"
 _PAGE = 4096  # a tmpfs rounds its size up to this, and takes zero for no limit
 
 
@@ -33,6 +37,12 @@ class Tmpfs(NamedTuple):
     size: int | None
 
 
+class DiskFolder(NamedTuple):
+    target: str
+    mode: int
+    owner: tuple[int, int] | None  # None leaves the folder as the image has it
+
+
 @dataclass(frozen=True)
 class Layout:
     workspace_access: WorkspaceAccess
@@ -40,8 +50,22 @@ class Layout:
     gid: int
     binds: tuple[Bind, ...]
     scratch: tuple[Tmpfs, ...]
+    volumes: tuple[DiskFolder, ...]
     covered: tuple[str, ...]  # hidden folders, each under an empty tmpfs
     disk_copies: dict[str, str]  # host path -> its copy on disk
+
+    @property
+    def own_folders(self) -> tuple[str, ...]:
+        """The writable mounts whose files belong in a snapshot."""
+        return tuple(path for path in self._writable if path not in (SHARED_MEMORY, _PODMANS_RUN))
+
+    @property
+    def mount_points(self) -> tuple[str, ...]:
+        return (*self._writable, *(bind.target for bind in self.binds), *self.covered)
+
+    @property
+    def _writable(self) -> list[str]:
+        return [tmpfs.target for tmpfs in self.scratch] + [disk.target for disk in self.volumes]
 
 
 def lay_out(spec: ContainerSpec, site: Site, engine: Engine, image: Image) -> Layout:
@@ -57,15 +81,27 @@ def lay_out(spec: ContainerSpec, site: Site, engine: Engine, image: Image) -> La
                 folders.append(mount)
             case _:
                 raise TypeError(f"an engine cannot make {mount}")
-    # Unless we mount over these, an engine makes them writable with no size limit.
-    volumes = (*image.volumes, "/run") if engine.is_podman else image.volumes
-    scratch = _divide_scratch(spec, folders, volumes, [bind.target for bind in shown])
+    uid, gid = _ids(spec, engine, shown)
+    # Unless we mount over these, an engine makes them writable, and we would not know of them.
+    more = list(image.volumes)
+    if engine.is_podman and not spec.root_writable:
+        more.append(_PODMANS_RUN)
+    shares = _shares(spec, folders, more, [bind.target for bind in shown])
+    modes = dict.fromkeys(shares, 0o755) | {folder.target: folder.mode for folder in folders}
+    volumes = []
+    for path in () if scratch_is_in_memory(spec) else list(shares):
+        if path in (SHARED_MEMORY, _PODMANS_RUN):
+            continue
+        del shares[path]
+        is_images = path in image.volumes and path not in spec.scratch and spec.can_switch_users
+        owner = (0, 0) if modes[path] & stat.S_ISVTX else (uid, gid)
+        volumes.append(DiskFolder(path, modes[path], None if is_images else owner))
+    scratch = _divide_memory(spec, shares, modes)
     covers, covered = _masks(plan, site)
     binds = {bind.target: bind for bind in (*shown, *covers)}
     kept = tuple(bind for bind in binds.values() if not within_any(bind.target, covered))
     on_disk = {source: copy for source, copy in placement.copies.items() if copy}
-    uid, gid = _ids(spec, engine, shown)
-    return Layout(plan.workspace_access, uid, gid, kept, scratch, covered, on_disk)
+    return Layout(plan.workspace_access, uid, gid, kept, scratch, tuple(volumes), covered, on_disk)
 
 
 def refuse_moved(layout: Layout) -> None:
@@ -119,28 +155,32 @@ def _masks(plan: MountPlan, site: Site) -> tuple[list[Bind], tuple[str, ...]]:
     return covers, tuple(folders)
 
 
-def _divide_scratch(
+def _shares(
     spec: ContainerSpec, folders: Sequence[Scratch], volumes: Sequence[str], bound: Sequence[str]
-) -> tuple[Tmpfs, ...]:
-    """Divide the scratch limit among the folders, since an engine gives each its own tmpfs."""
+) -> dict[str, int]:
+    """Each writable mount, and its share if it is in memory."""
     larger = {"/tmp": 6, spec.user.home: 4, spec.cwd: 8}
     shares = {f.target: 12 if f.holds_copy else larger.get(f.target, 1) for f in folders}
     copies = [folder.target for folder in folders if folder.holds_copy]
-    # Give a tmpfs to each parent of a bind inside a copy. The engine would otherwise create those
+    # Give a mount to each parent of a bind inside a copy. The engine would otherwise create those
     # folders as root, and the copy could not be written into them.
     more = [
         f for copy in copies for path in bound if within(path, copy) for f in between(copy, path)
     ]
-    if not spec.root_writable:
-        more += (volume for volume in volumes if not within_any(volume, (*bound, *copies)))
-    shares |= {folder: 1 for folder in more if folder not in shares and folder not in bound}
-    modes = {folder.target: folder.mode for folder in folders}
-    limit, whole = spec.limits.scratch, sum(shares.values())
+    more += (volume for volume in volumes if not within_any(volume, (*bound, *copies)))
+    return shares | {folder: 1 for folder in more if folder not in shares and folder not in bound}
+
+
+def _divide_memory(
+    spec: ContainerSpec, shares: dict[str, int], modes: dict[str, int]
+) -> tuple[Tmpfs, ...]:
+    """Divide the limit among the folders, since an engine gives each its own tmpfs."""
+    limit, whole = in_memory_bytes(spec.limits), sum(shares.values())
 
     def size(share: int) -> int | None:
         return None if limit is None else max(1, limit * share // whole // _PAGE) * _PAGE
 
-    return tuple(Tmpfs(path, modes.get(path, 0o755), size(share)) for path, share in shares.items())
+    return tuple(Tmpfs(path, modes[path], size(share)) for path, share in shares.items())
 
 
 def _ids(spec: ContainerSpec, engine: Engine, shown: Sequence[Bind]) -> tuple[int, int]:

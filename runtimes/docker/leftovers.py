@@ -26,10 +26,13 @@ from fumehood.runtimes.docker.engine import (
     said_by,
 )
 from fumehood.runtimes.host.copies import remove_copies
+from fumehood.runtimes.layers.store import LayerStore
 
 OWNER_LABEL, SANDBOX_LABEL = "fumehood.owner", "fumehood.sandbox"
+LAYER_LABEL = "fumehood.layer"  # of an image that holds a snapshot: its last layer
 RECORD, RECORD_VERSION = "engine.json", 1
 UNSWEPT = "unswept-engines"  # in the state folder: the engines that were down during a removal
+WITH_IMAGES = "engines-with-images"  # likewise: those that have images of snapshots
 END_SECONDS = 30
 _KEEP_RECORD_SECONDS = 7 * 24 * 3600
 _OWNER_FILE = "engine-owner"
@@ -41,7 +44,7 @@ def name_of(site: Site) -> str:
 
 
 def labels_of(site: Site) -> dict[str, str]:
-    return {OWNER_LABEL: _owner(site.state_dir), SANDBOX_LABEL: site.sandbox_id}
+    return {OWNER_LABEL: owner_of(site.state_dir), SANDBOX_LABEL: site.sandbox_id}
 
 
 def write_record(site: Site, endpoint: Endpoint) -> None:
@@ -78,10 +81,10 @@ def never_started(engine: Engine, site: Site, image: str, **settings: Any) -> It
     }
     container = create(engine, site, body, suffix="-files")
     yield container  # if the caller fails, the container is later removed by its labels
-    _remove_container(engine, container)
+    remove_container(engine, container)
 
 
-def _remove_container(engine: Engine, container: str) -> None:
+def remove_container(engine: Engine, container: str) -> None:
     _until_gone(lambda: engine.api.remove_container(container, v=True, force=True))
 
 
@@ -95,7 +98,7 @@ def remove(engine: Engine, site: Site, search: bool = True) -> None:
             # Match the random sandbox id alone: the owner label is lost with the state folder.
             _remove_labelled(engine, f"{SANDBOX_LABEL}={site.sandbox_id}", lambda _: True)
         else:
-            _remove_container(engine, name_of(site))
+            remove_container(engine, name_of(site))
     except ENGINE_ERRORS as error:
         _swept.discard((engine.endpoint, site.state_dir))
         if engine.answers():
@@ -111,7 +114,7 @@ def remove(engine: Engine, site: Site, search: bool = True) -> None:
 def clear(site: Site) -> None:
     """Remove a sandbox from the engine that its site records, whatever DOCKER_HOST says now."""
     try:
-        engine = _engine_of(site.folder / RECORD)
+        engine = engine_of(site.folder / RECORD)
     except (OSError, ValueError, *ENGINE_ERRORS):  # nothing was made, or a sweep will find it
         _defer_removal(site)
         remove_copies(site)
@@ -120,7 +123,7 @@ def clear(site: Site) -> None:
         remove(engine, site)
 
 
-def _engine_of(record: Path) -> Engine:
+def engine_of(record: Path) -> Engine:
     return connect(Endpoint(**json.loads(record.read_text())["endpoint"]))
 
 
@@ -128,9 +131,32 @@ def _defer_removal(site: Site) -> None:
     """Save the engine's address for `gc`, in one record for each engine."""
     record, folder = site.folder / RECORD, site.state_dir / UNSWEPT
     with contextlib.suppress(OSError):  # without the record, the next start on that engine sweeps
-        name = hashlib.sha256(record.read_bytes()).hexdigest()[:16]
-        folder.mkdir(exist_ok=True)
-        record.replace(folder / f"{name}.json").touch()
+        record.replace(_place_in(folder, record)).touch()
+
+
+def note_images(site: Site) -> Path:
+    """Have `gc` look for images of snapshots in this site's engine. Return the record."""
+    record = site.folder / RECORD
+    return Path(shutil.copyfile(record, _place_in(site.state_dir / WITH_IMAGES, record)))
+
+
+def _place_in(folder: Path, record: Path) -> Path:
+    name = hashlib.sha256(record.read_bytes()).hexdigest()[:16]
+    folder.mkdir(exist_ok=True)
+    return folder / f"{name}.json"
+
+
+def sweep_images(state_dir: Path) -> None:
+    """Remove the images of snapshots whose layers are gone. One that is in use stays."""
+    store, ours = LayerStore(state_dir), {"label": f"{OWNER_LABEL}={owner_of(state_dir)}"}
+    for record in (state_dir / WITH_IMAGES).glob("*.json"):
+        with contextlib.suppress(OSError, ValueError, *ENGINE_ERRORS):
+            api = engine_of(record).api
+            for image in api.images(filters=ours):
+                layer = image["Labels"].get(LAYER_LABEL)
+                if layer and not store.has(layer):
+                    with contextlib.suppress(APIError):
+                        api.remove_image(image["Id"], noprune=True)
 
 
 def sweep_returned(state_dir: Path) -> list[str]:
@@ -138,7 +164,7 @@ def sweep_returned(state_dir: Path) -> list[str]:
     removed = []
     for record in (state_dir / UNSWEPT).glob("*.json"):
         try:
-            removed += _remove_unrecorded(_engine_of(record), state_dir)
+            removed += _remove_unrecorded(engine_of(record), state_dir)
         except (OSError, ValueError, *ENGINE_ERRORS):
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - record.stat().st_mtime < _KEEP_RECORD_SECONDS:
@@ -162,7 +188,7 @@ def _remove_unrecorded(engine: Engine, state_dir: Path) -> list[str]:
 
     A start makes that folder first, so a starting sandbox is never removed.
     """
-    ours = f"{OWNER_LABEL}={_owner(state_dir)}"
+    ours = f"{OWNER_LABEL}={owner_of(state_dir)}"
     return _remove_labelled(engine, ours, lambda id_: not Site(state_dir, id_).folder.exists())
 
 
@@ -171,7 +197,7 @@ def _remove_labelled(engine: Engine, label: str, chosen: Callable[[str], bool]) 
     api, ours = engine.api, {"label": label}
     for container in retrying(lambda: api.containers(all=True, filters=ours)):
         if chosen(sandbox := container["Labels"].get(SANDBOX_LABEL, "")):
-            _remove_container(engine, container["Id"])
+            remove_container(engine, container["Id"])
             removed.add(sandbox)
     for volume in retrying(lambda: api.volumes(filters=ours)).get("Volumes") or ():
         if chosen(sandbox := volume["Labels"].get(SANDBOX_LABEL, "")):
@@ -199,7 +225,7 @@ def _retry_while(call: Callable[[], Result], should_retry: Callable[[APIError], 
     )(lambda: retrying(call))
 
 
-def _owner(state_dir: Path) -> str:
+def owner_of(state_dir: Path) -> str:
     """The state folder's label. It is random, since two machines may have the same name."""
     link = state_dir / _OWNER_FILE
     with contextlib.suppress(FileExistsError):

@@ -12,9 +12,14 @@ import ssl
 import struct
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from fumehood.runtimes.docker.causes import quoted
+from fumehood.runtimes.docker.engine import Engine, retrying
 
+_SILENCE_MILLISECONDS = 30_000  # after this, a silent remote engine's sandboxes count as lost
+# Empty detachKeys stop Podman from detaching when Ctrl-P Ctrl-Q occurs in the stream.
+_ATTACH = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}
 _HEADER = struct.Struct(">B3xI")  # the descriptor, and the length
 _STDOUT = 1
 _CHUNK = 1 << 16
@@ -95,6 +100,15 @@ class Relay:
 
     def stderr_tail(self) -> str:
         return quoted(self.demultiplexer.errors.decode(errors="replace"))
+
+
+def attach(engine: Engine, container: str) -> Relay:
+    opened: Any = retrying(lambda: engine.api.attach_socket(container, params=dict(_ATTACH)))
+    # The SDK has no public way to the plain socket, or to close the response that owns it.
+    sock = opened if isinstance(opened, socket.socket) else opened._sock  # noqa: SLF001
+    if sock.family != socket.AF_UNIX and (option := getattr(socket, "TCP_USER_TIMEOUT", None)):
+        sock.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MILLISECONDS)
+    return Relay(sock, opened._response.close)  # noqa: SLF001
 
 
 class _Pump:

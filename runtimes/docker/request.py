@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fumehood.policies.errors import StartError
-from fumehood.policies.mounts import GUEST_PATH, max_scratch_files
+from fumehood.policies.mounts import GUEST_PATH, max_scratch_files, scratch_is_in_memory
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
 from fumehood.runtimes.adapter import Site
@@ -39,7 +39,7 @@ def container_body(
         **dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr", "OpenStdin"), True),
         "StdinOnce": True,  # if the holder disconnects, the guest sees EOF
         "HostConfig": {
-            "AutoRemove": True,
+            "AutoRemove": not outlives_holder(spec),
             "Init": False,
             "LogConfig": {"Type": "none"},
             "NetworkMode": "none" if spec.network == "none" else "host",
@@ -55,6 +55,11 @@ def container_body(
             **_resources(spec.limits, engine),
         },
     }
+
+
+def outlives_holder(spec: ContainerSpec) -> bool:
+    """Whether the container stays when its guest ends, so that its files can be rescued."""
+    return spec.is_detached and not scratch_is_in_memory(spec)
 
 
 def bind_mount(bind: Bind) -> Body:
@@ -131,7 +136,7 @@ def _resources(limits: Limits, engine: Engine) -> Body:
 def _refuse_separators(layout: Layout) -> None:
     """Refuse paths that would inject mount options, as Podman joins the fields into one string."""
     ends = (path for bind in layout.binds for path in (bind.source, bind.target))
-    for path in (*ends, *(tmpfs.target for tmpfs in layout.scratch), *layout.covered):
+    for path in (*ends, *layout.mount_points):
         if any(character in path for character in _SPLIT_BY_PODMAN):
             raise StartError(
                 f"Podman cannot mount {path!r}, which has a comma, colon, quote or line break. "

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import socket
 from typing import Any
 
 from docker.errors import APIError, NotFound
@@ -12,24 +11,21 @@ from fumehood.policies.errors import FumehoodError
 from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.spec import Bind, ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
-from fumehood.runtimes.docker import extra_files, images, leftovers
+from fumehood.runtimes.docker import extra_files, images, leftovers, volumes
 from fumehood.runtimes.docker.accounts import account_files, with_own_user
 from fumehood.runtimes.docker.causes import cannot_start
 from fumehood.runtimes.docker.cgroup import Cgroup
-from fumehood.runtimes.docker.container import EngineContainer
+from fumehood.runtimes.docker.container import EngineContainer, engine_disk
 from fumehood.runtimes.docker.endpoint import Endpoint, how_to_start
 from fumehood.runtimes.docker.engine import Engine, connect, explained, retrying
 from fumehood.runtimes.docker.evidence import engine_evidence
 from fumehood.runtimes.docker.layout import EMPTY_FILE, Layout, lay_out, refuse_moved
-from fumehood.runtimes.docker.relay import Relay
+from fumehood.runtimes.docker.relay import attach
 from fumehood.runtimes.docker.request import bind_mount, container_body
 from fumehood.runtimes.guest.binaries import program_path
+from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.images.image_spec import starting_in
-
-_SILENCE_MILLISECONDS = 30_000  # after this, a silent remote engine's sandboxes count as lost
-# Empty detachKeys stop Podman from detaching when Ctrl-P Ctrl-Q occurs in the stream.
-_ATTACH = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}
 
 
 def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> EngineContainer:
@@ -37,16 +33,20 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
         engine = connect(endpoint)
         if runtime == "podman" and not engine.is_podman:
             raise cannot_start(runtime, f"{endpoint} is {engine.title}", how_to_start(runtime))
-        image = images.obtain(runtime, engine, _image_name(runtime, spec))
+        if spec.disk.image:
+            image = images.obtain_pinned(runtime, engine, spec.disk.image)
+        else:
+            image = images.obtain(runtime, engine, _image_name(runtime, spec))
         spec = starting_in(spec, image.working_dir)
         leftovers.write_record(site, endpoint)
         on_failure.callback(_undo, engine, site)
         leftovers.sweep_once(engine, site.state_dir)
         spec = with_own_user(spec, site, engine, image)
-        container, layout = _create(spec, site, engine, image)
-        relay = _attach(engine, container)
+        container, layout, disk = _create(spec, site, engine, image)
+        relay = attach(engine, container)
         on_failure.enter_context(relay.stream)
-        retrying(lambda: engine.api.start(container))  # the guest runs nothing until it is asked
+        # The guest runs nothing until it is asked.
+        volumes.start_with_owners(engine, site, image.id, container, layout)
         refuse_moved(layout)
         try:
             found = retrying(lambda: engine.api.inspect_container(container))
@@ -56,7 +56,7 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
             raise cannot_start(runtime, detail, fix) from None
         cgroup = Cgroup.find(found["State"]["Pid"], container) if endpoint.socket_path else None
         evidence = engine_evidence(runtime, spec, engine, layout, found["HostConfig"], cgroup)
-        started = EngineContainer(spec, site, engine, image, relay, cgroup, evidence)
+        started = EngineContainer(spec, site, engine, image, relay, cgroup, evidence, disk)
         on_failure.pop_all()
         return started
 
@@ -71,12 +71,14 @@ def _image_name(runtime: str, spec: ContainerSpec) -> str:
 
 def _create(
     spec: ContainerSpec, site: Site, engine: Engine, image: images.Image
-) -> tuple[str, Layout]:
+) -> tuple[str, Layout, EngineDisk]:
     is_local = engine.sees_our_files
     layout = lay_out(spec, site, engine, image)
-    body = container_body(spec, site, engine, image, layout)
+    running = _with_root_changes(spec, site, engine, image, layout)
+    body = container_body(spec, site, engine, running, layout)
+    body["HostConfig"]["Mounts"] += volumes.volume_mounts(site, layout)
     files = {GUEST_PATH: program_path("guest", image.machine).read_bytes()}
-    files |= account_files(spec, site, engine, image, layout)
+    files |= account_files(spec, site, engine, running, layout)
     if is_local:
         (site.folder / EMPTY_FILE).touch()
         owner = (layout.uid, layout.gid) if os.geteuid() == 0 and not engine.is_rootless else None
@@ -84,17 +86,33 @@ def _create(
         copies.make_stand_ins(spec, site)
         added = list(extra_files.as_binds(site, files))
     else:
-        added = extra_files.as_volumes(site, engine, image, files)
+        added = extra_files.as_volumes(site, engine, running, files)
     taken = {bind.target for bind in layout.binds}
     body["HostConfig"]["Mounts"][:0] = (mount for mount in added if mount["Target"] not in taken)
     refuse_moved(layout)
     try:
-        return leftovers.create(engine, site, body), layout
+        container = leftovers.create(engine, site, body)
+        return (
+            container,
+            layout,
+            engine_disk(spec, site, engine, image, layout, running is not image),
+        )
     except APIError:
         if not (is_local and _fails_only_with_our_file(site, engine, image)):
             raise
     engine.sees_our_files = False
     return _create(spec, site, engine, image)
+
+
+def _with_root_changes(
+    spec: ContainerSpec, site: Site, engine: Engine, image: images.Image, layout: Layout
+) -> images.Image:
+    if not spec.disk.volumes:
+        return image
+    # Imported late: only a start from a snapshot needs it.
+    from fumehood.runtimes.docker.snapshot_images import with_root_changes  # noqa: PLC0415
+
+    return with_root_changes(spec, site, engine, image, layout)
 
 
 def _fails_only_with_our_file(site: Site, engine: Engine, image: images.Image) -> bool:
@@ -113,15 +131,6 @@ def _fails_only_with_our_file(site: Site, engine: Engine, image: images.Image) -
     profile = [f"seccomp={probe}"] if engine.is_podman else []
     sees_probe = can_create(Mounts=[bind_mount(Bind(str(probe), GUEST_PATH))], SecurityOpt=profile)
     return not sees_probe and can_create()
-
-
-def _attach(engine: Engine, container: str) -> Relay:
-    opened: Any = retrying(lambda: engine.api.attach_socket(container, params=dict(_ATTACH)))
-    # The SDK has no public way to the plain socket, or to close the response that owns it.
-    sock = opened if isinstance(opened, socket.socket) else opened._sock  # noqa: SLF001
-    if sock.family != socket.AF_UNIX and (option := getattr(socket, "TCP_USER_TIMEOUT", None)):
-        sock.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MILLISECONDS)
-    return Relay(sock, opened._response.close)  # noqa: SLF001
 
 
 def _undo(engine: Engine, site: Site) -> None:

@@ -8,16 +8,28 @@ import threading
 import time
 from collections.abc import Mapping
 
+from fumehood.policies.disk import PinnedImage
+from fumehood.policies.errors import StartError
+from fumehood.policies.mounts import SHARED_MEMORY
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
+from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
 from fumehood.runtimes.kubernetes import causes, preamble
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
 from fumehood.runtimes.kubernetes.cluster import Cluster
 from fumehood.runtimes.kubernetes.evidence import pod_evidence
-from fumehood.runtimes.kubernetes.manifest import CARRIED_GUEST, INSTALL, RELAY, SANDBOX, mount_plan
+from fumehood.runtimes.kubernetes.manifest import (
+    CARRIED_GUEST,
+    INSTALL,
+    RELAY,
+    SANDBOX,
+    image_name,
+    mount_plan,
+    scratch_folders,
+)
 from fumehood.runtimes.kubernetes.pump import Pump
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 from fumehood.runtimes.kubernetes.watcher import PodWatcher
@@ -25,7 +37,24 @@ from fumehood.runtimes.kubernetes.watcher import PodWatcher
 _STATUS_SECONDS = 10  # a kubelet reports an exit some time after the stream ends
 
 
+def pinned_image(spec: ContainerSpec, image_id: str) -> PinnedImage:
+    """The image that the node runs. A snapshot's files are never laid on another than their own."""
+    reference = image_id.rpartition("://")[2]
+    digest = reference.rpartition("@")[2] or None
+    if not (pinned := spec.disk.image):
+        config = {"reference": reference} if "@" in reference else {"id": digest}
+        return PinnedImage(image_name(spec), digest, config)
+    if pinned.digest == pinned.config.get("id") != digest:  # so it was asked for by name
+        raise StartError(
+            f"the snapshot was made on the image {pinned.name!r:.200} ({pinned.digest}), and the "
+            f"node's is {digest!r:.100}. Fix: load that image onto the node, or use the "
+            "snapshot on the runtime that made it"
+        )
+    return pinned
+
+
 class PodContainer:
+    engine_disk: EngineDisk  # once it is connected
     needs_heartbeat = True
     broker: Broker | None = None
     disk: Disk | None = None
@@ -59,7 +88,10 @@ class PodContainer:
         self.env = {**inside.env, **self.spec.env}
         self.report = judge(self.spec, pod_evidence(self.spec, pod, inside))
         status = next(s for s in pod["status"]["containerStatuses"] if s["name"] == SANDBOX)
-        self.image_digest = status.get("imageID", "").rpartition("@")[2] or None
+        image = pinned_image(self.spec, status.get("imageID", ""))
+        self.image_digest, user = image.digest, self.spec.user
+        folders = tuple(path for path in scratch_folders(self.spec) if path != SHARED_MEMORY)
+        self.engine_disk = EngineDisk(image, (user.uid, user.gid), folders)
 
     def oom_kills(self) -> int | None:
         ended = causes.container_states(self._watcher.pod, "terminated")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from kubernetes.utils.quantity import parse_quantity
 
+from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.controls import Evidence, HostUser, Reading
@@ -48,7 +49,8 @@ def pod_evidence(spec: ContainerSpec, pod: Pod, inside: Introduction) -> Evidenc
         namespaces="a pod's mount, pid, ipc and uts namespaces",
         user=HostUser(security_context.get("runAsUser") or 0, "on the node", why_root),
         workspace_access=mount_plan(spec).workspace_access,
-        limits=dict(_limits(own.get("resources", {}).get("limits", {}), inside)),
+        limits=dict(_limits(own.get("resources", {}).get("limits", {}), inside))
+        | {"limits.scratch": _scratch(spec, inside)},
         network=network,
         other_seccomp="the container runtime's default profile, in place of fumehood's allowlist",
         root_writes_go_to="the node's disk",
@@ -79,7 +81,7 @@ def _changed_network(pod_spec: Pod) -> list[str]:
 
 
 def _changed_root(spec: ContainerSpec, own: Pod, security_context: Pod) -> list[str]:
-    added = [m for m in own["volumeMounts"] if m["name"] not in ("guest", "scratch", "etc")]
+    added = [m for m in own["volumeMounts"] if m["name"] not in ("guest", "scratch", "shm", "etc")]
     changes = [f"a mount at {mount['mountPath']}" for mount in added]
     if not spec.root_writable and not security_context.get("readOnlyRootFilesystem"):
         changes.append("readOnlyRootFilesystem")
@@ -94,5 +96,11 @@ def _limits(admitted: Pod, inside: Introduction) -> Iterator[tuple[str, Reading 
         else:
             yield name, Cause(f"the cluster took away the pod's {resource} limit", _EXEMPT)
     yield "limits.processes", NO_PROCESS_LIMIT
+
+
+def _scratch(spec: ContainerSpec, inside: Introduction) -> Reading | Cause:
+    if not scratch_is_in_memory(spec):
+        return Cause("files go to the node's disk, where nothing bounds them", "require it")
+    cut = "" if in_memory_bytes(spec.limits) == spec.limits.scratch else ", cut to half the memory"
     size = inside.scratch_bytes
-    yield "limits.scratch", Reading(size, f"one tmpfs of {size} bytes", _OTHER_CLASS)
+    return Reading(size, f"one tmpfs of {size} bytes{cut}", _OTHER_CLASS)

@@ -7,17 +7,28 @@ import math
 import posixpath
 
 from fumehood.policies import etc
-from fumehood.policies.errors import EnforcementError
-from fumehood.policies.mounts import GUEST_PATH, MountPlan, Placement, plan_mounts
+from fumehood.policies.errors import EnforcementError, StartError
+from fumehood.policies.mounts import (
+    GUEST_PATH,
+    SHARED_MEMORY,
+    MountPlan,
+    Placement,
+    in_memory_bytes,
+    plan_mounts,
+    scratch_is_in_memory,
+)
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE
 from fumehood.runtimes.guest.binaries import build_id
+from fumehood.runtimes.guest_disk.engine_disk import reference_by_digest
 from fumehood.runtimes.kubernetes.causes import Pod
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 
 INSTALL, SANDBOX, RELAY = "install", "sandbox", "relay"
 CARRIED_GUEST = "/guest"
 RECORD = "cluster.json"  # in the site's folder: which cluster the pod is in
+# The kubelet ends a pod at its volume's limit, and its files with it. So that is only a backstop.
+EVICTION_FACTOR = 2
 
 _SANDBOX_LABEL = "fumehood/sandbox"
 _GUEST_FOLDER = posixpath.dirname(GUEST_PATH)
@@ -31,7 +42,7 @@ def selector(sandbox_id: str) -> str:
 
 
 def mount_plan(spec: ContainerSpec) -> MountPlan:
-    """A pod sees nothing of this machine, so each of its mounts is a folder of one tmpfs."""
+    """A pod sees nothing of this machine, so each of its mounts is a folder of an emptyDir."""
     _refuse_host_paths(spec)
     return plan_mounts(
         spec, Placement(copies={spec.workspace.path: None} if spec.workspace else {})
@@ -45,7 +56,8 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
             "cut off by a filter that needs no_new_privs, so set-id programs cannot work. "
             'Fix: set user = "root", which allows user= too'
         )
-    folders = [mount.target for mount in mount_plan(spec).mounts]
+    folders = scratch_folders(spec)
+    in_memory = scratch_is_in_memory(spec)
     wait_seconds = str(settings.start_seconds)
     millicpus = math.ceil(spec.limits.cpus * 1000) if spec.limits.cpus else None
     helper = {
@@ -67,7 +79,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
     in_etc = _etc_files(spec)
     sandbox = {
         "name": SANDBOX,
-        "image": spec.root if isinstance(spec.root, str) else DEFAULT_IMAGE,
+        "image": _image(spec),
         "command": [GUEST_PATH, "serve", wait_seconds, spec.network],
         "resources": _resources(spec.limits.memory, millicpus),
         "securityContext": _security_context(spec.capabilities, spec.root_writable),
@@ -78,6 +90,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
                 {"name": "scratch", "mountPath": folder, "subPath": str(number)}
                 for number, folder in enumerate(folders)
             ),
+            *([] if in_memory else [{"name": "shm", "mountPath": SHARED_MEMORY}]),
             *({"name": "etc", "mountPath": f"/etc/{name}", "subPath": name} for name in in_etc),
         ],
     }
@@ -85,7 +98,6 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
         {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['fumehood/{name}']"}}
         for name in in_etc
     ]
-    size = {"sizeLimit": str(spec.limits.scratch)} if spec.limits.scratch else {}
     chosen = {
         "runtimeClassName": settings.runtime_class_name,
         "nodeSelector": settings.node_selector,
@@ -119,12 +131,46 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
             ],
             "volumes": [
                 {"name": "guest", "emptyDir": {}},
-                {"name": "scratch", "emptyDir": {"medium": "Memory", **size}},
+                *_scratch_volumes(spec),
                 *([{"name": "etc", "downwardAPI": {"items": files}}] if files else []),
             ],
             **{key: value for key, value in chosen.items() if value},
         },
     }
+
+
+def scratch_folders(spec: ContainerSpec) -> list[str]:
+    """The mounts that share the volume "scratch"."""
+    folders = [mount.target for mount in mount_plan(spec).mounts]
+    return [path for path in folders if path != SHARED_MEMORY or scratch_is_in_memory(spec)]
+
+
+def _scratch_volumes(spec: ContainerSpec) -> list[Pod]:
+    def size(limit: int | None) -> Pod:
+        return {"sizeLimit": str(limit)} if limit else {}
+
+    memory = {"medium": "Memory", **size(in_memory_bytes(spec.limits))}
+    if scratch_is_in_memory(spec):
+        return [{"name": "scratch", "emptyDir": memory}]
+    on_disk = size((spec.limits.scratch or 0) * EVICTION_FACTOR)
+    return [{"name": "scratch", "emptyDir": on_disk}, {"name": "shm", "emptyDir": memory}]
+
+
+def image_name(spec: ContainerSpec) -> str:
+    return spec.root if isinstance(spec.root, str) else DEFAULT_IMAGE
+
+
+def _image(spec: ContainerSpec) -> str:
+    """A snapshot's image is asked for by digest, unless only a node's or engine's store has it."""
+    if not (pinned := spec.disk.image):
+        return image_name(spec)
+    if pinned.folder:
+        raise StartError(
+            f"the snapshot was made on the root folder {pinned.folder!r}, which a pod cannot have. "
+            "Fix: start it on a local runtime"
+        )
+    by_digest = pinned.digest != pinned.config.get("id") and reference_by_digest(pinned)
+    return str(pinned.config.get("reference") or by_digest or pinned.name)
 
 
 def _etc_files(spec: ContainerSpec) -> dict[str, str]:

@@ -89,6 +89,10 @@ void require_pid_1(void) {
 }
 
 int main(int argc, char **argv) {
+    if (argc > 1 && !strcmp(argv[1], "fill")) { /* a container that is to become an image */
+        require_pid_1();
+        run_file_operation("/", argv + 1);
+    }
     bool is_brokered = argc > 1 && !strcmp(argv[1], "brokered");
     bool sees_renames = argc > 1 && !strcmp(argv[1], "renames");
     if (argc > 1 && !is_brokered && !sees_renames) take_pod_role(argc, argv);

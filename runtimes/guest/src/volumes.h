@@ -1,4 +1,4 @@
-/* Saving a volume to the host, and filling one from it. items.py is the host's end. */
+/* Saving a volume to the host, and filling one from it. guest_disk/items.py is the host's end. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -20,6 +20,7 @@ OnEnd = Callable[[], Awaitable[None]] | None
 STALL_SECONDS = 300.0  # a command can stop a job's process, and must not hang the caller
 _CANCEL_SECONDS = 30.0  # for a job to finish a copy that must not stop halfway
 _MAX_ERROR_BYTES = 8200
+_ON_VOLUMES = ("save", "stamp", "measure", "fill", "hold")  # these have the guest's own ids
 
 
 class _Job:
@@ -114,7 +115,7 @@ class FileJobs(FileOperations):
         flags |= wire.SpawnFlag.FILE_OPERATION | wire.SpawnFlag.WITH_STDIN
         if verb in ("hold", "save"):
             flags |= wire.SpawnFlag.HOLDS_OTHERS
-        user = user or self._usual_user
+        user = None if verb in _ON_VOLUMES else user or self._usual_user
         return wire.spawn_body(os.fsencode(self._cwd), argv, [], flags, user=user)
 
     async def _start(self, job: _Job, data: bytes, more: bool) -> FileStep:

@@ -2,15 +2,13 @@
 
 import shutil
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.loop import in_worker
 from fumehood.base.rpc.operations import ChangeOperations, EntryData, FileOperations, FoundChanges
-from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.files.entries import ANY_DEPTH, Entry, parents
+from fumehood.capabilities.files.entries import ANY_DEPTH, Entry
 from fumehood.capabilities.files.jobs import read_entries
-from fumehood.capabilities.files.sending import Transfer, pack_content, pack_entries, send_tree
 from fumehood.capabilities.workspace.host_files.stamps import CLOCK_TICK
 from fumehood.capabilities.workspace.review.baseline import Baseline
 from fumehood.capabilities.workspace.review.special_paths import (
@@ -83,18 +81,8 @@ class ChangeTracker(ChangeOperations):
         self._baseline = baseline = Baseline(special.root, leave_out)
         if is_in_place:
             baseline.keep_originals(self._site.folder / "originals")
-        elif access == "copy":
-            with Beneath(baseline.root) as tree:
-                run_blocking(send_tree(self._files, self._copy(baseline, tree), baseline.root))
         if "copy" in access:
             baseline.inside = {entry.name: entry for entry in self._list(baseline) if entry.name}
-
-    def _copy(self, baseline: Baseline, tree: Beneath) -> Iterator[bytes]:
-        yield from pack_entries(tree, baseline.host.values(), Transfer())
-        for path, (mode, content) in self._spec.stand_ins.items():
-            if (name := path.removeprefix(f"{baseline.root}/")) != path:
-                yield from (pack_content(up, 0o40755, b"") for up in sorted(parents(name)))
-                yield pack_content(name, mode, content)
 
     def _list(self, baseline: Baseline) -> list[Entry]:
         return run_blocking(read_entries(self._files, "list", baseline.root, ANY_DEPTH))

@@ -1,0 +1,84 @@
+"""The guest's jobs on volumes, as blocking calls for a worker thread."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fumehood.base.file_errors import file_error
+from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.rpc.operations import FileOperations
+from fumehood.runtimes.guest_disk.items import ItemReader, encode_paths, encode_stamps
+
+_MAX_MOUNT_TABLE_BYTES = 16 << 20
+
+
+class _JobOutput(io.RawIOBase):
+    """What a job writes. If the job fails, that is raised in place of the end."""
+
+    def __init__(self, files: FileOperations, verb: str, path: str, data: bytes, most: int = 0):
+        self._files, self._job = files, None
+        start = files.file_start(verb=verb, path=path, numbers=[0, most], data=data, more=False)
+        self._take(run_blocking(start))
+
+    def _take(self, step: Any) -> None:
+        self._job, self._failure = step["job"], step.get("failure")
+        self._data = memoryview(step["data"])
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._data and (job := self._job) is not None:
+            self._job = None  # a step that raises has cancelled the job
+            self._take(run_blocking(self._files.file_step(job=job)))
+        if not self._data and self._failure:
+            raise file_error(*self._failure)
+        size = min(len(buffer), len(self._data))
+        buffer[:size], self._data = self._data[:size], self._data[size:]
+        return size
+
+    def close(self) -> None:
+        job, self._job = self._job, None
+        if job is not None:
+            run_blocking(self._files.file_cancel(job=job))
+        super().close()
+
+
+@contextlib.contextmanager
+def walking(
+    files: FileOperations,
+    verb: str,
+    root: str,
+    tops: Iterable[str],
+    left_out: Iterable[str],
+    stamps: list[int],
+) -> Iterator[ItemReader]:
+    """Run a `save`, `stamp` or `measure` job on the folders `tops` of `root`."""
+    request = encode_paths(tops) + encode_paths(left_out) + encode_stamps(stamps)
+    with io.BufferedReader(_JobOutput(files, verb, root, request), 1 << 18) as output:
+        yield ItemReader(output, len(stamps))
+        output.read(1)  # let the job end by itself
+
+
+@contextlib.contextmanager
+def holding_still(files: FileOperations) -> Iterator[None]:
+    """Keep every command stopped, and new ones waiting, between several `save` jobs."""
+    step = run_blocking(
+        files.file_start(verb="hold", path="/", numbers=[0, 0], data=b"", more=True)
+    )
+    try:
+        yield
+    finally:
+        if step["job"] is not None:
+            run_blocking(files.file_cancel(job=step["job"]))
+
+
+def mount_points(files: FileOperations) -> list[str]:
+    with _JobOutput(files, "read", "/proc/self/mountinfo", b"", _MAX_MOUNT_TABLE_BYTES) as output:
+        table = io.BufferedReader(output).read(_MAX_MOUNT_TABLE_BYTES)
+    escaped = re.findall(rb"^(?:\S+ ){4}(\S+)", table, re.MULTILINE)
+    points = (re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), e) for e in escaped)
+    return [os.fsdecode(point) for point in points]

@@ -11,6 +11,7 @@ from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.mounts import WorkspaceAccess as WorkspaceAccess
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
 from fumehood.runtimes.site import Site as Site
 
 if TYPE_CHECKING:
@@ -102,7 +103,8 @@ class Container(Protocol):
     cwd: str
     image_digest: str | None  # of the image that runs; None for the host's system folders
     workspace_access: WorkspaceAccess
-    disk: Disk | None  # if None, the files are saved through the guest
+    disk: Disk | None  # a local runtime has this,
+    engine_disk: EngineDisk | None  # and an engine this: its files are saved through the guest
     broker: Broker | None  # if None, each writable host path is a private copy
     # The process limit, where RLIMIT_NPROC counts this sandbox's processes and no others.
     # The guest then keeps commands just below it, so that it can always start one more.

@@ -6,7 +6,7 @@ A runtime only collects `Evidence`: what it set up, what it read back, and what 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from fumehood.policies.mounts import WorkspaceAccess
+from fumehood.policies.mounts import WorkspaceAccess, scratch_is_in_memory
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.report import CONTROLS, Control, EnforcementReport
 from fumehood.policies.spec import ContainerSpec
@@ -155,7 +155,10 @@ def _limits(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
         if ceiling is None:
             continue
         found = evidence.limits[name]
-        if name == "limits.scratch" and spec.root_writable and evidence.root_writes_go_to:
+        escapes_memory = (
+            spec.root_writable and evidence.root_writes_go_to and scratch_is_in_memory(spec)
+        )
+        if name == "limits.scratch" and escapes_memory:
             why = f"writes to the root go to {evidence.root_writes_go_to}, and are not counted"
             yield name, Cause(why, 'set filesystem.root = "read-only", or use builtin')
         elif isinstance(found, Cause):

@@ -75,7 +75,7 @@ class EngineContainer:
         evidence: Evidence,
         engine_disk: EngineDisk,
     ) -> None:
-        self.engine_disk = engine_disk
+        self.engine_disk: EngineDisk | None = engine_disk
         self.report = judge(spec, evidence)
         self.stream = relay.stream
         self.env: Mapping[str, str] = {**image.env, **spec.env}

@@ -97,9 +97,9 @@ def _limits(
             yield f"limits.{name}", Reading(found / unit, how, _GIVE_A_CONTROLLER)
 
 
-def _scratch(spec: ContainerSpec, layout: Layout) -> Reading | Cause:
+def _scratch(spec: ContainerSpec, layout: Layout) -> Reading:
     if not scratch_is_in_memory(spec):
-        return Cause("files go to the engine's disk, where nothing bounds them", "require it")
+        return Reading(spec.limits.scratch or 0, "on the engine's disk, and watched by the guest")
     cut = "" if in_memory_bytes(spec.limits) == spec.limits.scratch else ", cut to half the memory"
     sizes = ", ".join(f"{tmpfs.target} {tmpfs.size}" for tmpfs in layout.scratch)
     total = sum(tmpfs.size or 0 for tmpfs in layout.scratch)

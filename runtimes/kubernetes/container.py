@@ -54,7 +54,7 @@ def pinned_image(spec: ContainerSpec, image_id: str) -> PinnedImage:
 
 
 class PodContainer:
-    engine_disk: EngineDisk  # once it is connected
+    engine_disk: EngineDisk | None = None  # set once it is connected
     needs_heartbeat = True
     broker: Broker | None = None
     disk: Disk | None = None

@@ -98,9 +98,9 @@ def _limits(admitted: Pod, inside: Introduction) -> Iterator[tuple[str, Reading 
     yield "limits.processes", NO_PROCESS_LIMIT
 
 
-def _scratch(spec: ContainerSpec, inside: Introduction) -> Reading | Cause:
+def _scratch(spec: ContainerSpec, inside: Introduction) -> Reading:
     if not scratch_is_in_memory(spec):
-        return Cause("files go to the node's disk, where nothing bounds them", "require it")
+        return Reading(spec.limits.scratch or 0, "on the node's disk, and watched by the guest")
     cut = "" if in_memory_bytes(spec.limits) == spec.limits.scratch else ", cut to half the memory"
     size = inside.scratch_bytes
     return Reading(size, f"one tmpfs of {size} bytes{cut}", _OTHER_CLASS)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from fumehood.policies.escaping import one_line
 from fumehood.policies.report import EnforcementReport
 from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups
@@ -18,6 +19,7 @@ _LOG_TAIL_BYTES = 2000
 
 
 class LocalContainer:
+    engine_disk: EngineDisk | None = None
     needs_heartbeat = False
 
     def __init__(

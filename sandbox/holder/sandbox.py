@@ -115,6 +115,7 @@ class RunningSandbox:
         await hub().loop.create_connection(lambda: self.guest, sock=self._stream)
         if self.container.needs_heartbeat:
             self._send_heartbeat()
+        await self.disk.start(self.started.spec, self.started.site, self._files)
         await self.workspace.prepare(self.change_tracker.start)
         self.on_end.append(self.gateway.close)
         usual, own = await self.gateway.prepare(self.container.env), self.policy.environment.set

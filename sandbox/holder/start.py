@@ -108,7 +108,9 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
     site = Site(store.path, os.urandom(8).hex())
     store.db.write(lambda db: sandboxes.insert(db, site.sandbox_id, name, this_program()))
     try:
-        container, guest = select.start(settings.runtime, prepared.spec, site)
+        container, guest = select.start(
+            settings.runtime, replace(prepared.spec, is_detached=name is not None), site
+        )
     except BaseException:
         if os.path.exists(site.folder):
             clear_later(site)

@@ -110,7 +110,7 @@ _Noreturn void run_file_operation(const char *folder, char **argv) {
     else if (!strcmp(verb, "update")) update_tree(path);
     else if (!strcmp(verb, "save")) save_volume(path, SAVE);
     else if (!strcmp(verb, "stamp")) save_volume(path, LIST);
-    else if (!strcmp(verb, "measure")) save_volume(path, MEASURE_ONLY);
+    else if (!strcmp(verb, "measure")) measure_volume(path, first, second);
     else if (!strcmp(verb, "fill")) fill_volume(path);
     else if (!strcmp(verb, "hold")) getchar(); /* PID 1 holds the others until this job ends */
     else if (!strcmp(verb, "mkdir")) make_parents(path), make_folder(path, 0777);

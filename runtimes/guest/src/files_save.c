@@ -23,6 +23,7 @@
 #include "volumes.h"
 
 #define TMPFS 0x01021994
+#define LEAST_BYTES 1024 /* that a file counts as, since inodes run out too */
 #define MAX_ATTRIBUTES (1 << 20)
 
 static enum survey survey;
@@ -31,8 +32,8 @@ static struct paths left_out;
 static uint64_t *known, known_count, bytes_used;
 static char *seen;
 static void *sent_inodes, *mapped_inodes; /* search trees, whose keys are the numbers themselves */
-static int64_t newest_change;
-static bool is_in_memory;
+static int64_t newest_change, counted_since;
+static bool is_in_memory, may_open_up = true;
 
 /* What is ours but closed to us is opened up for as long as it is being read. */
 static struct { int folder; const char *leaf; mode_t mode; } opened_up[PATH_MAX / 2 + 1];
@@ -50,8 +51,9 @@ void restore_modes(void) {
 
 static bool open_up(int folder, const char *leaf, const struct stat *facts) {
     mode_t needed = S_ISDIR(facts->st_mode) ? 0500 : 0400, mode = facts->st_mode & 07777;
-    if ((mode & needed) == needed || facts->st_uid != geteuid() || survey == MEASURE_ONLY) return false;
+    if ((mode & needed) == needed || facts->st_uid != geteuid()) return false;
     if (!faccessat(folder, leaf, needed >> 6, 0)) return false;
+    if (!may_open_up) errno = EACCES, give_up(path);
     opened_up[opened_up_count].folder = folder;
     opened_up[opened_up_count].leaf = leaf;
     opened_up[opened_up_count].mode = mode;
@@ -276,7 +278,8 @@ static void send_folder(int parent, const char *leaf, const struct stat *facts, 
 /* Sockets and devices are not saved. */
 static void send_entry(int folder, const char *leaf, struct stat *facts) {
     bool is_folder = S_ISDIR(facts->st_mode);
-    bytes_used += facts->st_blocks * 512 / (is_folder ? 1 : facts->st_nlink ?: 1);
+    uint64_t bytes = facts->st_blocks * 512 / (is_folder ? 1 : facts->st_nlink ?: 1);
+    if (nanoseconds(facts->st_ctim) >= counted_since) bytes_used += bytes > LEAST_BYTES ? bytes : LEAST_BYTES;
     if (is_folder) return send_folder(folder, leaf, facts, false);
     if (survey == MEASURE_ONLY) return;
     if (S_ISREG(facts->st_mode)) return send_file(folder, leaf, facts);
@@ -320,4 +323,11 @@ void save_volume(const char *root, enum survey asked) {
     for (int ms = 0; survey != MEASURE_ONLY && ms < 20 && file_clock() <= newest_change; ms++) usleep(1000);
     put(&(struct item){.flags = IS_LAST, .size = bytes_used, .changed_ns = file_clock()}, sizeof(struct item));
     put(seen, known_count);
+}
+
+/* Adds up what was written since a time. While commands run, it changes no folder's mode. */
+void measure_volume(const char *root, int64_t since_ns, bool is_held) {
+    counted_since = since_ns;
+    may_open_up = is_held;
+    save_volume(root, MEASURE_ONLY);
 }

@@ -45,6 +45,7 @@ struct paths take_paths(void);
 bool has_path(const struct paths *sorted, const char *path);
 void take_exactly(void *data, size_t size);
 void save_volume(const char *root, enum survey survey);
+void measure_volume(const char *root, int64_t since_ns, bool is_held);
 void restore_modes(void);
 
 /* files_fill.c */

@@ -18,9 +18,11 @@ _MAX_MOUNT_TABLE_BYTES = 16 << 20
 class _JobOutput(io.RawIOBase):
     """What a job writes. If the job fails, that is raised in place of the end."""
 
-    def __init__(self, files: FileOperations, verb: str, path: str, data: bytes, most: int = 0):
+    def __init__(
+        self, files: FileOperations, verb: str, path: str, data: bytes, numbers: list[int]
+    ):
         self._files, self._job = files, None
-        start = files.file_start(verb=verb, path=path, numbers=[0, most], data=data, more=False)
+        start = files.file_start(verb=verb, path=path, numbers=numbers, data=data, more=False)
         self._take(run_blocking(start))
 
     def _take(self, step: Any) -> None:
@@ -56,11 +58,31 @@ def walking(
     left_out: Iterable[str],
     stamps: list[int],
 ) -> Iterator[ItemReader]:
-    """Run a `save`, `stamp` or `measure` job on the folders `tops` of `root`."""
+    """Run a `save` or `stamp` job on the folders `tops` of `root`."""
     request = encode_paths(tops) + encode_paths(left_out) + encode_stamps(stamps)
-    with io.BufferedReader(_JobOutput(files, verb, root, request), 1 << 18) as output:
+    with io.BufferedReader(_JobOutput(files, verb, root, request, [0, 0]), 1 << 18) as output:
         yield ItemReader(output, len(stamps))
         output.read(1)  # let the job end by itself
+
+
+def measure(
+    files: FileOperations, root: str, tops: Iterable[str], left_out: Iterable[str], since_ns: int
+) -> int:
+    """The bytes on disk of the files that were written since a time."""
+    request = encode_paths(tops) + encode_paths(left_out) + encode_stamps([])
+
+    def walk(is_held: bool) -> int:
+        job = _JobOutput(files, "measure", root, request, [since_ns, int(is_held)])
+        with io.BufferedReader(job) as output:
+            for _ in (reader := ItemReader(output)):
+                pass
+            output.read(1)
+            return reader.ending.bytes_used
+
+    try:
+        return walk(is_held=False)
+    except PermissionError:  # a closed folder is opened up only while no command can see that
+        return walk(is_held=True)
 
 
 @contextlib.contextmanager
@@ -77,7 +99,9 @@ def holding_still(files: FileOperations) -> Iterator[None]:
 
 
 def mount_points(files: FileOperations) -> list[str]:
-    with _JobOutput(files, "read", "/proc/self/mountinfo", b"", _MAX_MOUNT_TABLE_BYTES) as output:
+    with _JobOutput(
+        files, "read", "/proc/self/mountinfo", b"", [0, _MAX_MOUNT_TABLE_BYTES]
+    ) as output:
         table = io.BufferedReader(output).read(_MAX_MOUNT_TABLE_BYTES)
     escaped = re.findall(rb"^(?:\S+ ){4}(\S+)", table, re.MULTILINE)
     points = (re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), e) for e in escaped)

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from fumehood.base.file_errors import file_error
 from fumehood.base.rpc.operations import FileOperations
-from fumehood.capabilities.disk.guest_jobs import walking
+from fumehood.capabilities.disk.guest_jobs import measure, walking
 from fumehood.policies.disk import DiskState, Volume
 from fumehood.policies.paths import within
 from fumehood.runtimes.guest.wire import ProtocolError
@@ -115,10 +115,7 @@ class GuestVolume:
         self._folders.difference_update(deleted)  # one that is there again hides the image's
 
     def measure(self) -> int:
-        with self._walk("measure", self.tops) as reader:
-            for _ in reader:
-                pass
-        return reader.ending.bytes_used
+        return measure(self._files, self.root, self.tops, self.mounts.points, self._began_ns)
 
     def save(self, store: LayerStore, lease: Lease) -> None:
         """Add what has changed since the last save to `layers`."""

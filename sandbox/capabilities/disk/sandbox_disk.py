@@ -3,12 +3,18 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import despite_cancellation, in_worker
+from fumehood.base.rpc.operations import FileOperations
 from fumehood.policies.disk import DiskState, Stack, Volume
-from fumehood.runtimes.adapter import Container, Disk, FreezeError
+from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.adapter import Container, Disk, FreezeError, Site
 from fumehood.runtimes.layers.store import LayerStore, Lease
+
+if TYPE_CHECKING:
+    from fumehood.capabilities.disk.through_guest import GuestDisk
 
 
 class SandboxDisk:
@@ -26,7 +32,27 @@ class SandboxDisk:
         self.start_state = container.disk.start_state if container.disk else DiskState()
         self.applied = applied  # see DiskState
         self._local, self._guest, self._has_processes = container.disk, guest, has_processes
+        self._container = container
+        self.through_guest: GuestDisk | None = None  # the volumes that are no overlay of this host
         self._saving = asyncio.Lock()
+
+    async def start(self, spec: ContainerSpec, site: Site, files: FileOperations) -> None:
+        """Fill the volumes that the runtime could not mount. Call it before any command runs."""
+        is_overlay = spec.workspace and spec.workspace.mode == "overlay"
+        if self._local and not (is_overlay and self._container.workspace_access == "copy"):
+            return
+        self.through_guest = await in_worker(self._open_guest_disk, spec, site, files)
+        local, own = self.start_state, self.through_guest.start_state
+        volumes = {**local.volumes, **own.volumes}
+        self.start_state = own._replace(image=own.image or local.image, volumes=volumes)
+
+    def _open_guest_disk(
+        self, spec: ContainerSpec, site: Site, files: FileOperations
+    ) -> "GuestDisk":
+        # Imported late: most local sandboxes do not need it.
+        from fumehood.capabilities.disk.through_guest import GuestDisk  # noqa: PLC0415
+
+        return GuestDisk(spec, site, self._container, files, self.store, self.lease)
 
     async def save(self, lease: Lease, only: str | None = None, is_last: bool = False) -> DiskState:
         """Return the files as they are now, with their layers added to `lease`.
@@ -42,13 +68,14 @@ class SandboxDisk:
 
     async def keep_for_rescue(self) -> None:
         """Let another program save these files if this one dies. Repeat it after an apply."""
-        if self._local:
-            state = self.start_state._replace(applied=self.applied)
-            await in_worker(self._local.keep_for_rescue, state)
+        if disk := self._local or self.through_guest:
+            await in_worker(disk.keep_for_rescue, self.start_state._replace(applied=self.applied))
 
     async def _save(self, lease: Lease, only: str | None, is_last: bool) -> DiskState:
         async with self._saving:
             volumes = dict(self.start_state.volumes)
+            if self.through_guest:  # first, since a last local save ends the guest
+                volumes |= await in_worker(self.through_guest.save, lease, only)
             if self._local and (only is None or only in self._local.start_state.volumes):
                 with self._guest.expecting_silence():
                     is_busy = self._has_processes()

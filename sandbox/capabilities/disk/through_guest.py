@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Mapping
 
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import off_loop
-from fumehood.base.hub.loop import in_worker
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.disk import engine_rescue
 from fumehood.capabilities.disk.guest_jobs import holding_still, mount_points
@@ -30,7 +29,7 @@ from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.guest.wire import ProtocolError
 from fumehood.runtimes.guest_disk.engine_disk import EngineDisk, OwnerMap
 from fumehood.runtimes.guest_disk.filling import Filling
-from fumehood.runtimes.host.workspace_base import workspace_volume
+from fumehood.runtimes.layers.workspace_base import workspace_volume
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.reader import StackReader
@@ -43,11 +42,12 @@ _NEEDS_ROOT = (
 
 
 class GuestDisk:
-    """The async methods run on the hub, and the others in a worker."""
+    """Making one fills its volumes. That blocks, as every method does."""
 
     def __init__(
         self,
         spec: ContainerSpec,
+        site: Site,
         container: Container,
         files: FileOperations,
         store: LayerStore,
@@ -55,7 +55,8 @@ class GuestDisk:
     ) -> None:
         """`lease` must last as long as the sandbox."""
         self._spec, self._files, self._store, self._lease = spec, files, store, lease
-        self._engine: EngineDisk | None = getattr(container, "engine_disk", None)
+        self._site = site
+        self._engine = container.engine_disk
         is_overlay = spec.workspace and spec.workspace.mode == "overlay"
         is_copied = is_overlay and container.workspace_access == "copy"
         self._workspace = spec.workspace.path if spec.workspace and is_copied else None
@@ -63,26 +64,42 @@ class GuestDisk:
         self.outlives_holder = bool(self._engine and self._engine.outlives_holder)
         self._parts: list[GuestVolume] = []
         self._lock = threading.Lock()
-
-    async def start(self) -> DiskState:
-        """Fill the volumes. Return them, with the image if it is an engine's."""
-        await in_worker(self._start)
-        applied = self._spec.disk.applied if self._workspace else ()
+        try:
+            self._start()
+        except (OSError, ProtocolError) as error:
+            raise StartError(
+                f"the sandbox's files could not be listed: {error}. "
+                "Fix: raise limits.processes, or use a smaller image or workspace"
+            ) from None
+        applied = spec.disk.applied if self._workspace else ()
         image = self._engine.image if self._engine else None
-        return DiskState(image, self._volumes(), self._workspace, applied)
+        self.start_state = DiskState(image, self._volumes(), self._workspace, applied)
 
-    async def save(self, lease: Lease, only: str | None = None) -> Mapping[str, Volume]:
-        """Store what was written in each volume, or just in `only`. Return all the volumes."""
-        return await in_worker(self._save, lease, only)
+    def save(self, lease: Lease, only: str | None = None) -> Mapping[str, Volume]:
+        """Store what was written in each volume, or just in `only`, and return those volumes."""
+        chosen = [part for part in self._parts if only in (None, part.root)]
+        with self._lock, _explained():
+            for part in chosen:
+                part.take_image_stamps()  # slow, and needs nothing held
+            with holding_still(self._files) if len(chosen) > 1 else contextlib.nullcontext():
+                for part in chosen:
+                    part.save(self._store, self._lease)
+            lease.add(layer for part in chosen for layer in part.layers.stack)
+            return {part.root: part.layers for part in chosen}
 
-    async def keep_for_rescue(self, site: Site, state: DiskState) -> None:
+    def keep_for_rescue(self, state: DiskState) -> None:
         """Let another program save these files if this one dies, where an engine keeps them."""
         if self.outlives_holder:
-            await in_worker(self._keep_for_rescue, site, state)
+            with self._lock:
+                now = state._replace(volumes=self._volumes())
+                engine_rescue.keep(self._site, self._store, now, self._parts)
 
-    async def measure(self) -> int:
-        """The bytes that the guest finds in the scratch folders and in a copied workspace."""
-        return await in_worker(self._measure)
+    def measure(self) -> int:
+        """The bytes that commands have written to these volumes, by the guest's word."""
+        return sum(part.measure() for part in self._parts)
+
+    def _volumes(self) -> dict[str, Volume]:
+        return {part.root: part.layers for part in self._parts}
 
     def _start(self) -> None:
         mounts = mount_points(self._files)
@@ -195,28 +212,6 @@ class GuestDisk:
                 f"workspace {part.root!r}" if part.root == self._workspace else "snapshot's files"
             )
             raise StartError(f"the {what} could not be prepared: {error}. Fix: {fix}") from None
-
-    def _save(self, lease: Lease, only: str | None) -> Mapping[str, Volume]:
-        chosen = [part for part in self._parts if only in (None, part.root)]
-        with self._lock, _explained():
-            for part in chosen:
-                part.take_image_stamps()  # slow, and needs nothing held
-            with holding_still(self._files) if len(chosen) > 1 else contextlib.nullcontext():
-                for part in chosen:
-                    part.save(self._store, self._lease)
-            lease.add(layer for part in self._parts for layer in part.layers.stack)
-            return self._volumes()
-
-    def _keep_for_rescue(self, site: Site, state: DiskState) -> None:
-        with self._lock:
-            now = state._replace(volumes=self._volumes())
-            engine_rescue.keep(site, self._store, now, self._parts)
-
-    def _volumes(self) -> dict[str, Volume]:
-        return {part.root: part.layers for part in self._parts}
-
-    def _measure(self) -> int:
-        return sum(part.measure() for part in self._parts)
 
 
 async def read_folder(files: FileOperations, store: LayerStore, lease: Lease, path: str) -> str:

@@ -113,7 +113,7 @@ class FileJobs(FileOperations):
     ) -> bytes:
         argv = [verb.encode(), path.encode(errors="surrogateescape"), *(b"%d" % n for n in numbers)]
         flags |= wire.SpawnFlag.FILE_OPERATION | wire.SpawnFlag.WITH_STDIN
-        if verb in ("hold", "save"):
+        if verb in ("hold", "save") or (verb == "measure" and numbers[1]):
             flags |= wire.SpawnFlag.HOLDS_OTHERS
         user = None if verb in _ON_VOLUMES else user or self._usual_user
         return wire.spawn_body(os.fsencode(self._cwd), argv, [], flags, user=user)

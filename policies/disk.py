@@ -16,6 +16,14 @@ class PinnedImage(NamedTuple):
     config: Mapping[str, Any] = {}  # the whole of its OCI config
     folder: str | None = None  # set if its files lie in this host folder, and not in layers
 
+    @property
+    def by_digest(self) -> str | None:
+        """The name by which a registry would serve exactly this image, if one could."""
+        if self.digest in (None, self.config.get("id")) or self.name.startswith(("/", ".")):
+            return None
+        folder, slash, last = self.name.partition("@")[0].rpartition("/")
+        return f"{folder}{slash}{last.partition(':')[0]}@{self.digest}"
+
 
 class Volume(NamedTuple):
     """A tree of the sandbox that has layers of its own. Their paths are relative to its top."""

@@ -3,15 +3,14 @@
 import contextlib
 import mmap
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from fumehood.policies.disk import DiskState, Volume
+from fumehood.policies.disk import DiskState, PinnedImage, Volume
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.mounts import WorkspaceAccess as WorkspaceAccess
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
 from fumehood.runtimes.site import Site as Site
 
 if TYPE_CHECKING:
@@ -91,6 +90,26 @@ class Disk(Protocol):
 
     def keep_for_rescue(self, state: DiskState) -> None:
         """Record what is needed to save these volumes, should the holder die."""
+
+
+class RootChanges(NamedTuple):
+    """How a container's root differs from its image, as absolute paths."""
+
+    added: list[str]
+    deleted: list[str]
+
+
+class EngineDisk(NamedTuple):
+    """What an engine says of its container's files, which are saved through the guest."""
+
+    image: PinnedImage
+    user: tuple[int, int]  # the uid and gid that stand for the spec's user in this container
+    folders: tuple[str, ...]  # the writable mounts that are the sandbox's own, but for /dev/shm
+    # Set if the image that runs holds the root volume's layers already: the folders that lack them.
+    unfilled: tuple[str, ...] | None = None
+    # Blocking. Where an engine has no such call, a writable root is listed at the start.
+    root_changes: Callable[[], RootChanges] | None = None
+    outlives_holder: bool = False  # the engine keeps the files if the holder dies
 
 
 class Container(Protocol):

@@ -13,11 +13,17 @@ from typing import NamedTuple
 from fumehood.policies.errors import EnforcementError, StartError, StateError, UsageError
 from fumehood.policies.report import Control
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Cause, Container, Runtime, RuntimeUnavailableError, Site
+from fumehood.runtimes.adapter import (
+    Cause,
+    Container,
+    RootChanges,
+    Runtime,
+    RuntimeUnavailableError,
+    Site,
+)
 from fumehood.runtimes.affinity import choose_cpus
 from fumehood.runtimes.controls import not_enforced
 from fumehood.runtimes.guest.handshake import GuestFacts, greet
-from fumehood.runtimes.guest_disk.engine_disk import RootChanges
 from fumehood.runtimes.images.errors import ImageError
 
 

@@ -8,7 +8,16 @@ from collections.abc import Mapping
 
 from fumehood.policies.errors import StateError
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import (
+    Broker,
+    Cause,
+    Disk,
+    EngineDisk,
+    RootChanges,
+    Site,
+    Totals,
+    WorkspaceAccess,
+)
 from fumehood.runtimes.controls import Evidence, judge
 from fumehood.runtimes.docker import leftovers
 from fumehood.runtimes.docker.cgroup import Cgroup
@@ -17,7 +26,6 @@ from fumehood.runtimes.docker.images import Image
 from fumehood.runtimes.docker.layout import Layout
 from fumehood.runtimes.docker.relay import Relay
 from fumehood.runtimes.docker.request import outlives_holder
-from fumehood.runtimes.guest_disk.engine_disk import EngineDisk, RootChanges
 
 _ADDED, _DELETED = 1, 2
 _DIFF_SECONDS = 600

@@ -14,7 +14,6 @@ from fumehood.policies.disk import PinnedImage
 from fumehood.policies.errors import StartError
 from fumehood.runtimes.docker.causes import cannot_start, quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
-from fumehood.runtimes.guest_disk.engine_disk import reference_by_digest
 from fumehood.runtimes.images.image import variables
 from fumehood.runtimes.images.image_spec import DEFAULT_PATH
 
@@ -50,12 +49,11 @@ def obtain(runtime: str, engine: Engine, name: str) -> Image:
 def obtain_pinned(runtime: str, engine: Engine, pinned: PinnedImage) -> Image:
     """The very image that a snapshot was made on, whatever its name stands for now."""
     own_id, diff_ids = pinned.config.get("id"), _diff_ids(pinned)
-    by_digest = pinned.digest != own_id and reference_by_digest(pinned)
-    for name in (own_id, pinned.name, by_digest):
+    for name in (own_id, pinned.name, pinned.by_digest):
         if not name or not _REFERENCE.fullmatch(name) or ".." in name:
             continue
         with contextlib.suppress(NotFound, StartError):
-            if name == by_digest:
+            if name == pinned.by_digest:
                 return replace(obtain(runtime, engine, name), pinned=pinned)
             image = _image(engine, name, retrying(partial(engine.api.inspect_image, name)))
             if pinned.digest == image.digest or (diff_ids and diff_ids == _diff_ids(image.pinned)):

@@ -8,12 +8,11 @@ from functools import partial
 from docker.errors import APIError, NotFound
 
 from fumehood.policies.errors import StateError
-from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.adapter import RootChanges, Site
 from fumehood.runtimes.docker import leftovers
 from fumehood.runtimes.docker.container import root_changes
 from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine, retrying, said_by
 from fumehood.runtimes.docker.relay import attach
-from fumehood.runtimes.guest_disk.engine_disk import RootChanges
 
 
 @contextlib.contextmanager

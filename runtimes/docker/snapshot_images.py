@@ -23,8 +23,8 @@ from fumehood.runtimes.docker.images import Image
 from fumehood.runtimes.docker.layout import Layout
 from fumehood.runtimes.docker.relay import attach
 from fumehood.runtimes.guest.binaries import program_path
-from fumehood.runtimes.guest_disk.engine_disk import OwnerMap
 from fumehood.runtimes.guest_disk.filling import Filling, Mounts
+from fumehood.runtimes.guest_disk.owner_map import OwnerMap
 from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.store import LayerStore
 

@@ -10,7 +10,7 @@ from docker.errors import APIError, NotFound
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.spec import Bind, ContainerSpec
-from fumehood.runtimes.adapter import DEFAULT_IMAGE, Site
+from fumehood.runtimes.adapter import DEFAULT_IMAGE, EngineDisk, Site
 from fumehood.runtimes.docker import extra_files, images, leftovers, volumes
 from fumehood.runtimes.docker.accounts import account_files, with_own_user
 from fumehood.runtimes.docker.causes import cannot_start
@@ -23,7 +23,6 @@ from fumehood.runtimes.docker.layout import EMPTY_FILE, Layout, lay_out, refuse_
 from fumehood.runtimes.docker.relay import attach
 from fumehood.runtimes.docker.request import bind_mount, container_body
 from fumehood.runtimes.guest.binaries import program_path
-from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.images.image_spec import starting_in
 

@@ -13,10 +13,9 @@ from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import SHARED_MEMORY
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
+from fumehood.runtimes.adapter import Broker, Cause, Disk, EngineDisk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
-from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
 from fumehood.runtimes.kubernetes import causes, preamble
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
 from fumehood.runtimes.kubernetes.cluster import Cluster
@@ -44,7 +43,8 @@ def pinned_image(spec: ContainerSpec, image_id: str) -> PinnedImage:
     if not (pinned := spec.disk.image):
         config = {"reference": reference} if "@" in reference else {"id": digest}
         return PinnedImage(image_name(spec), digest, config)
-    if pinned.digest == pinned.config.get("id") != digest:  # so it was asked for by name
+    was_asked_by_name = not (pinned.by_digest or pinned.config.get("reference"))
+    if was_asked_by_name and pinned.digest not in (None, digest):
         raise StartError(
             f"the snapshot was made on the image {pinned.name!r:.200} ({pinned.digest}), and the "
             f"node's is {digest!r:.100}. Fix: load that image onto the node, or use the "

@@ -20,7 +20,6 @@ from fumehood.policies.mounts import (
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE
 from fumehood.runtimes.guest.binaries import build_id
-from fumehood.runtimes.guest_disk.engine_disk import reference_by_digest
 from fumehood.runtimes.kubernetes.causes import Pod
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 
@@ -169,8 +168,7 @@ def _image(spec: ContainerSpec) -> str:
             f"the snapshot was made on the root folder {pinned.folder!r}, which a pod cannot have. "
             "Fix: start it on a local runtime"
         )
-    by_digest = pinned.digest != pinned.config.get("id") and reference_by_digest(pinned)
-    return str(pinned.config.get("reference") or by_digest or pinned.name)
+    return str(pinned.config.get("reference") or pinned.by_digest or pinned.name)
 
 
 def _etc_files(spec: ContainerSpec) -> dict[str, str]:

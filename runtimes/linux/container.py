@@ -7,8 +7,7 @@ from collections.abc import Mapping
 
 from fumehood.policies.escaping import one_line
 from fumehood.policies.report import EnforcementReport
-from fumehood.runtimes.adapter import Broker, Cause, Disk, Site, Totals, WorkspaceAccess
-from fumehood.runtimes.guest_disk.engine_disk import EngineDisk
+from fumehood.runtimes.adapter import Broker, Cause, Disk, EngineDisk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.broker import BrokerProcess
 from fumehood.runtimes.linux.cgroups import Cgroups

@@ -12,10 +12,11 @@ from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.disk.guest_jobs import measure, walking
 from fumehood.policies.disk import DiskState, Volume
 from fumehood.policies.paths import within
+from fumehood.runtimes.adapter import RootChanges
 from fumehood.runtimes.guest.wire import ProtocolError
-from fumehood.runtimes.guest_disk.engine_disk import OwnerMap, RootChanges
 from fumehood.runtimes.guest_disk.filling import Mounts
 from fumehood.runtimes.guest_disk.items import MAX_ITEMS, Flag, Item, ItemReader
+from fumehood.runtimes.guest_disk.owner_map import OwnerMap
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.store import LayerStore, Lease

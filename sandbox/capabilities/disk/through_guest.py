@@ -25,15 +25,15 @@ from fumehood.policies.disk import ROOT_VOLUME, DiskState, Volume
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.paths import within_any
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Container, Site
+from fumehood.runtimes.adapter import Container, EngineDisk, Site
 from fumehood.runtimes.guest.wire import ProtocolError
-from fumehood.runtimes.guest_disk.engine_disk import EngineDisk, OwnerMap
 from fumehood.runtimes.guest_disk.filling import Filling
-from fumehood.runtimes.layers.workspace_base import workspace_volume
+from fumehood.runtimes.guest_disk.owner_map import OwnerMap
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import LayerStore, Lease
+from fumehood.runtimes.layers.workspace_base import workspace_volume
 
 _NEEDS_ROOT = (
     'start it with user = "root" and filesystem.root = "overlay", or on a local runtime, or make '

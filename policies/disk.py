@@ -45,10 +45,13 @@ class DiskState(NamedTuple):
     volumes: Mapping[str, Volume] = {}
     workspace: str | None = None  # the path of the volume that is the workspace
     applied: Stack = ()  # on the workspace's base, this gives what was last agreed with the host
+    # The files at the sandbox's first start, kept through a stop or a restore. No snapshot has it.
+    origin: "DiskState | None" = None
 
     @property
     def layers(self) -> set[str]:
-        return {*self.applied, *(layer for each in self.volumes.values() for layer in each.stack)}
+        own = {*self.applied, *(layer for each in self.volumes.values() for layer in each.stack)}
+        return own | self.origin.layers if self.origin else own
 
     def without_workspace(self) -> "DiskState":
         volumes = {path: each for path, each in self.volumes.items() if path != self.workspace}
@@ -65,6 +68,7 @@ class DiskState(NamedTuple):
             "volumes": {path: volume._asdict() for path, volume in self.volumes.items()},
             "workspace": self.workspace,
             "applied": self.applied,
+            "origin": self.origin and self.origin.to_dict(),
         }
 
     @classmethod
@@ -74,4 +78,5 @@ class DiskState(NamedTuple):
             for path, volume in data["volumes"].items()
         }
         image = PinnedImage(**data["image"]) if data["image"] else None
-        return cls(image, volumes, data["workspace"], tuple(data["applied"]))
+        origin = cls.from_dict(data["origin"]) if data.get("origin") else None
+        return cls(image, volumes, data["workspace"], tuple(data["applied"]), origin)

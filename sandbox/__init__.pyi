@@ -70,7 +70,11 @@ from fumehood.base.settings.config import SandboxConfig as SandboxConfig
 from fumehood.capabilities.files.entries import FileInfo as FileInfo
 from fumehood.capabilities.files.entries import FileKind as FileKind
 from fumehood.capabilities.files.sending import Transfer as Transfer
-from fumehood.capabilities.workspace.review.applying import ApplyError as ApplyError
+from fumehood.capabilities.workspace.review.git.ref_changes import Commit as Commit
+from fumehood.capabilities.workspace.review.git.ref_changes import RefChange as RefChange
+from fumehood.capabilities.workspace.review.outcomes import Applied as Applied
+from fumehood.capabilities.workspace.review.outcomes import ApplyError as ApplyError
+from fumehood.capabilities.workspace.review.outcomes import FileStat as FileStat
 from fumehood.policies.errors import EnforcementError as EnforcementError
 from fumehood.policies.errors import EnforcementWarning as EnforcementWarning
 from fumehood.policies.errors import FumehoodError as FumehoodError

@@ -233,26 +233,42 @@ class AsyncSandboxContext:
         holder = await self.client.holder()
         return Forward(holder, *await holder.open_forward(port=port, host_port=host_port))
 
-    async def changes(self) -> "AsyncChanges":
-        """Find what commands have added, modified and deleted in the workspace.
+    async def changes(
+        self, *, since: AsyncSnapshot | Snapshot | str | None = None, path: Folder = None
+    ) -> "AsyncChanges":
+        """Find what commands have added, modified and deleted.
+
+        With no argument, these are the workspace's changes that are not applied yet. With either,
+        they are only for reading: their `apply` refuses.
+
+        Args:
+            since: A snapshot to compare with, or its name or id. With only `path`, the comparison
+                is with the sandbox's start.
+            path: The folder of the sandbox to compare. The default is the workspace.
 
         Returns:
             The changes as of now, to list, diff and apply.
 
         Raises:
-            UsageError: There is no workspace, or it is neither an overlay nor opened with
-                `track_changes`, or the config has `fresh_per_command`.
+            UsageError: There is no such folder or snapshot, the folder is the host's own (and no
+                workspace with `track_changes`), or the config has `fresh_per_command`.
             FileError: A changed file cannot be read.
         """
+        key = None if since is None else key_of(since)
+        if (folder := None if path is None else arguments.text("path", path)) == "":
+            raise UsageError("path is empty; name a folder of the sandbox, or leave it out")
         if (self._settings or self.config).fresh_per_command:
             raise UsageError(
                 "with fresh_per_command each command's container, and its record of changes, ends "
                 "with the command. Turn that off to use changes()."
             )
         # Imported late, because only this call and `held` need the git readers.
-        from fumehood.api.changes import collect  # noqa: PLC0415
+        from fumehood.api.review import collect  # noqa: PLC0415
 
-        return await collect(self.client)
+        def settings() -> Settings:
+            return self.client.source().settings or resolved_settings(self.config, None)
+
+        return await collect(self.client, settings, key, folder)
 
     async def snapshot(
         self, name: str | None = None, workspace: bool = True, *, replace: bool = False

@@ -11,13 +11,14 @@ from fumehood.base.file_errors import on_host
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.settings.resolved import Settings
 from fumehood.capabilities.files.beneath import Beneath
-from fumehood.capabilities.files.entries import Entry, parents
+from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.workspace.host_files import states, writing
 from fumehood.capabilities.workspace.host_files.states import FileState, State
 from fumehood.capabilities.workspace.protection import git_files
 from fumehood.capabilities.workspace.protection.roles import has_protected_name
-from fumehood.capabilities.workspace.review.applying import ApplyError
-from fumehood.capabilities.workspace.review.versions import Change, ContentStore, Version
+from fumehood.capabilities.workspace.review.choosing import Choice
+from fumehood.capabilities.workspace.review.outcomes import Applied, ApplyError
+from fumehood.capabilities.workspace.review.versions import Change, Version
 from fumehood.policies.errors import UsageError
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_secrets import redacted
@@ -43,16 +44,16 @@ class AsyncHeldChanges(AsyncChanges):
 
     def __init__(self, state: StateFolder, root: str, folders: Sequence[str]) -> None:
         self._state, self._root = state, root
-        self._store = ContentStore(state.path)
         self._records: dict[str, held.HeldFile] = {}
         self._reviewed: dict[str, tuple[State, State]] = {}  # (the host's version, the held one)
         self._changes = []
-        self.conflicts: list[str] = []
+        self._conflicts: list[str] = []
         files = {file.path: file for folder in folders for file in held.under(state.db, folder)}
         with Beneath(os.sep) as tree:
             for path in sorted(files):
                 self._add(tree, files[path])
-        super().__init__(root, self._store, self._changes)
+        super().__init__(root, self._changes)
+        self.conflicts = self._conflicts
 
     def _add(self, tree: Beneath, file: held.HeldFile) -> None:
         name = os.path.relpath(file.path, self._root)
@@ -64,27 +65,20 @@ class AsyncHeldChanges(AsyncChanges):
             approved = git_files.merge_config(tree, file.path[1:], host, base, new).approved
             new = new._replace(content=os.fsencode(approved))
         elif base not in (host, _without_tokens(host)) and host != new:
-            self.conflicts.append(name)
+            self._conflicts.append(name)
         if host == new:
             held.release(self._state.db, [(file.path, file.version)])
             return
         self._records[name], self._reviewed[name] = file, (host, new)
-        self._changes.append(
-            Change(name, self._stored(name, host), self._stored(name, new), None, None)
-        )
-
-    def _stored(self, name: str, state: State) -> Version | None:
-        if not state or not (state.is_file or state.content):
-            return None
-        link = "" if state.is_file else state.text
-        entry = Entry(name, state.mode, len(state.content), 0, 0, 0, link)
-        return self._store.keep_content(entry, state.content)
+        self._changes.append(Change(name, _version(name, host), _version(name, new)))
 
     def _sides(self, change: Change) -> tuple[Version | None, Version | None]:
         return change.old, change.new
 
-    async def _apply(self, chosen: list[Change]) -> None:
-        await off_loop(lambda: self._apply_held([change.name for change in chosen]))
+    async def _apply(self, choice: Choice, force: bool) -> Applied:
+        names = [change.name for change in self._undecided(choice)]
+        await off_loop(lambda: self._apply_held(names))
+        return Applied(names)
 
     async def discard(self, paths: Paths | None = None) -> None:
         """Throw the versions away. The host's files stay as they are.
@@ -97,22 +91,12 @@ class AsyncHeldChanges(AsyncChanges):
         Raises:
             UsageError: Nothing is held at one of `paths`.
         """
-        chosen = [change.name for change in self._undecided(paths, ())]
+        chosen = [change.name for change in self._undecided(self._choice(paths))]
         await off_loop(lambda: self._decide("held_discarded", chosen))
 
-    def digests(self, paths: Paths | None = None) -> dict[str, str]:
-        """Identify the held versions, to tell later whether they are the ones that were reviewed.
-
-        Args:
-            paths: The files and folders to identify. The default is all.
-
-        Returns:
-            A digest of each version, by its absolute path.
-
-        Raises:
-            UsageError: Nothing is held at one of `paths`.
-        """
-        records = (self._records[change.name] for change in self._chosen(paths))
+    def _digests(self, choice: Choice) -> dict[str, str]:
+        """By absolute path, as the registry has them."""
+        records = (self._records[change.name] for change in choice.changes)
         return {r.path: hashlib.sha256(repr(r.version).encode()).hexdigest() for r in records}
 
     def _apply_held(self, names: list[str]) -> None:
@@ -165,6 +149,12 @@ class HeldConflictError(ApplyError):
         "The diff shows each against your own version: take from it what you want, and discard "
         "the held one. To apply the rest, name them."
     )
+
+
+def _version(name: str, state: State) -> Version | None:
+    if not state or not (state.is_file or state.content):
+        return None
+    return Version.of_content(name, state.mode, state.content)
 
 
 def _without_tokens(state: State) -> State:

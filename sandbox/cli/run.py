@@ -10,10 +10,11 @@ from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options, user_option
 from fumehood.cli.printing import FAILED, print_json, say
 from fumehood.cli.script import chosen_command, script_option
-from fumehood.policies.errors import FumehoodError
+from fumehood.policies.errors import FumehoodError, UsageError
 
 if TYPE_CHECKING:
     from fumehood.base.settings.config import SandboxConfig
+    from fumehood.base.settings.resolved import Settings
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 @script_option
 @user_option
 @click.option("--diff", is_flag=True, help="Afterwards, print what it changed in the workspace.")
+@click.option("--apply", is_flag=True, help="If it succeeds, apply its overlay's changes.")
 @artifacts.collect_option
 @artifacts.out_option
 @json_option
@@ -30,6 +32,7 @@ def run(
     script: str | None,
     user: str | None,
     diff: bool,
+    apply: bool,
     collect: tuple[str, ...],
     out: str | None,
     as_json: bool,
@@ -43,6 +46,8 @@ def run(
     command = chosen_command(script, argv)
     with handling(PASSED_ON, leave):
         settings = options.settings(fresh_per_command=False)
+        if apply and not (settings.workspace and _has_overlay(settings)):
+            raise UsageError("--apply needs an overlay workspace to apply; add --overlay")
         if diff:
             settings = artifacts.tracking_changes(settings)
         artifacts.prepare_collection(collect, out)
@@ -54,17 +59,26 @@ def run(
             code = foreground.conclude(result)
             report: dict[str, object] = {}
             try:
-                if diff or out:
+                if diff or apply or out:
                     box.process(result.pid).kill("SIGKILL")  # children left behind may still write
-                if diff:
-                    report["diff"] = patch = box.changes().diff()
-                    if not as_json:
-                        artifacts.print_diff(patch, foreground.output.is_mid_line)
                 if out:
                     report["collected"] = artifacts.collect(box, collect, out)
+                if diff or apply:
+                    # Imported late, because most runs review nothing.
+                    from fumehood.cli.review import after_run  # noqa: PLC0415
+
+                    if apply and code:
+                        say(f"nothing was applied, because the command ended with {code}")
+                    is_mid_line, applies = foreground.output.is_mid_line, apply and not code
+                    after_run(box.changes(), report, diff, applies, as_json, is_mid_line)
             except FumehoodError as error:
-                say(f"the command ended with {code}, but its files cannot be fetched: {error}")
+                failed = "applying failed" if apply else "its files cannot be fetched"
+                say(f"the command ended with {code}, but {failed}: {error}")
                 report["error"], code = str(error), FAILED
             if as_json:
                 print_json({**result.to_dict(), "enforcement": box.enforcement.to_dict(), **report})
         return code
+
+
+def _has_overlay(settings: "Settings") -> bool:
+    return settings.policy.filesystem.workspace == "overlay" or bool(settings.snapshot)

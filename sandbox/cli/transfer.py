@@ -1,4 +1,4 @@
-"""A detached sandbox's files: `cp`, `diff` and `apply`."""
+"""`fumehood cp`."""
 
 import os
 import posixpath
@@ -7,14 +7,11 @@ import re
 import click
 
 from fumehood.api.sync_context import SandboxContext
-from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option, user_option
-from fumehood.cli.printing import print_json, print_text, say
+from fumehood.cli.printing import print_json, say
 from fumehood.policies.escaping import one_line
 
 _INSIDE = re.compile(r"([A-Za-z0-9][A-Za-z0-9_.-]*):(.*)", re.DOTALL)
-
-paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...")
 
 
 @click.command()
@@ -56,37 +53,3 @@ def _within(destination: str, source: str, is_folder: bool) -> str:
     name = posixpath.basename(source.rstrip("/"))
     is_into = (is_folder or destination.endswith("/")) and name not in ("", ".", "..")
     return posixpath.join(destination, name) if is_into else destination
-
-
-@click.command()
-@json_option
-@click.argument("name")
-@paths_argument
-def diff(name: str, paths: tuple[str, ...], as_json: bool) -> None:
-    """Print what a sandbox has changed in its workspace, as a patch for `git apply`."""
-    with SandboxContext.connect(name) as box:
-        changes = box.changes()
-        patch = changes.diff(paths or None)
-    if as_json:
-        kinds = ("added", "modified", "deleted", "protected")
-        print_json({kind: getattr(changes, kind) for kind in kinds} | {"diff": patch})
-    else:
-        print_diff(patch)
-
-
-@click.command()
-@click.option("--exclude", metavar="PATH", multiple=True, help="Leave this out. Repeatable.")
-@json_option
-@click.argument("name")
-@paths_argument
-def apply(name: str, paths: tuple[str, ...], exclude: tuple[str, ...], as_json: bool) -> None:
-    """Write a sandbox's changes to the host's workspace: all, or those under PATHs."""
-    with SandboxContext.connect(name) as box:
-        changes = box.changes()
-        changes.apply(paths or None, exclude=exclude)
-        changed = (*changes.added, *changes.modified, *changes.deleted)
-        applied = sorted(changes.aio.decided.intersection(changed))
-    if as_json:
-        print_json({"applied": applied})
-    else:
-        print_text(f"applied {len(applied)} change{'s' * (len(applied) != 1)}")

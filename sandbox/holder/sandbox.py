@@ -82,14 +82,13 @@ class RunningSandbox:
         )
         layers = self.store.layers
         lease = container.resources.enter_context(layers.lease())
-        applied = spec.disk.applied
-        self.disk = SandboxDisk(container, guest, layers, lease, applied, self.has_processes)
+        self.disk = SandboxDisk(container, guest, layers, lease, spec.disk, self.has_processes)
+        is_tracked = settings.track_changes or container.workspace_access == "copy"
         self.change_tracker = ChangeTracker(
             spec,
-            site,
-            container.workspace_access,
-            files,
-            is_asked_for=settings.track_changes and not settings.fresh_per_command,
+            site.state_dir,
+            self.disk,
+            is_asked_for=is_tracked and not settings.fresh_per_command,
             sync=self.workspace.before_command,
         )
         self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit)
@@ -273,7 +272,7 @@ class RunningSandbox:
                 await self.recorder.close()
             while self.on_end:
                 self.on_end.pop()()
-            await in_worker(tear_down, self.started, self.change_tracker.remove_originals)
+            await in_worker(tear_down, self.started)
         finally:
             self.removed = True
             self.changed.notify()

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -84,7 +83,7 @@ def _start_from_snapshot(settings: Settings, store: StateFolder, name: str | Non
     try:
         check_runtime(given, started.container.report.runtime)  # the one that `auto` chose
     except FumehoodError:
-        tear_down(started, lambda: None)
+        tear_down(started)
         raise
     sharing = started.spec.sharing
     sharing = replace(sharing, warnings=(*sharing.warnings, *warnings_for(given)))
@@ -121,7 +120,7 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
     return Started(settings, store, site, name, prepared.policy, spec, container, guest)
 
 
-def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
+def tear_down(started: Started) -> None:
     try:
         started.container.destroy()
     except (OSError, FumehoodError) as error:
@@ -131,6 +130,4 @@ def tear_down(started: Started, once_dead: Callable[[], None]) -> None:
                 f"the sandbox has ended, but is not cleared away: {shortage}"
             ) from None
         raise
-    finally:
-        once_dead()
     delete_row(started.store, started.site.sandbox_id)

@@ -82,6 +82,7 @@ def create(
     """Keep `disk`, whose layers the caller has leased. With `replace`, take over a used name."""
     if name is not None:
         check_name(name) if replace else check_free(store, name)
+    disk = disk._replace(origin=None)  # a sandbox that is made from it starts here
     size = store.layers.size({layer for each in disk.volumes.values() for layer in each.changes})
     record = SnapshotRecord(
         os.urandom(8).hex(), name, time.time(), size, disk, sandbox, hiding, omits_workspace

@@ -4,8 +4,7 @@ import shlex
 
 import pytest
 
-from fumehood import UsageError
-from fumehood.capabilities.workspace.review.applying import ApplyError
+from fumehood import ApplyError, UsageError
 from support.targets import ENGINES
 from support.trees import GIT, on_host, tree_of
 
@@ -190,13 +189,3 @@ def test_applying_equals_running_directly(overlay, work, tmp_path, seed):
         assert tree_of(work) == tree_of(tmp_path / "direct")
         on_host(tmp_path / "patched", "git apply --allow-empty", stdin=changes.diff())
         assert tree_of(tmp_path / "patched", True) == tree_of(work, True)
-
-
-def test_a_mount_that_the_overlay_does_not_show_is_not_deleted(overlay, work, monkeypatch):
-    monkeypatch.setattr(
-        "fumehood.capabilities.workspace.review.tracking.host_mounts", lambda root: ["d"]
-    )
-    box = overlay()
-    sh(box, "rm d/c")
-    is_copy = "a copy" in box.enforcement["filesystem.workspace"].detail
-    assert box.changes().deleted == (["d/c"] if is_copy else [])

@@ -13,7 +13,6 @@ Undo = Callable[["Holder", Any], Awaitable[object]]
 
 ShellStateName = Literal["idle", "running", "waiting_for_input", "exited"]
 EndingData = dict[str, Any]  # see `Ending.to_dict`
-EntryData = Sequence[Any]  # the fields of a files `Entry`
 
 UNINTERRUPTIBLE: set[str] = set()
 UNDO: dict[str, Undo] = {}
@@ -216,20 +215,20 @@ class FileOperations(Protocol):
 
 
 class FoundChanges(TypedDict):
-    places: Sequence[Any]  # the fields of the workspace's `SpecialPaths`
-    originals: str | None  # the folder of original versions, if the workspace is written in place
-    # The paths that may have changed, as (name, the sandbox's entry, the host's entry).
-    suspects: Sequence[tuple[str, EntryData | None, EntryData | None]]
+    disk: dict[str, Any]  # see `DiskState.to_dict`; a tracked read-write workspace is a volume too
+    start: dict[str, Any]  # likewise, at the sandbox's first start
+    places: Sequence[Any] | None  # the fields of the workspace's `SpecialPaths`, if no `path`
+    path: str | None  # the folder that was asked for, as an absolute path
+    unsaved: Sequence[str]  # the paths inside that are in no volume
 
 
 class ChangeOperations(Protocol):
-    async def changes_find(self) -> FoundChanges: ...
+    async def changes_find(self, *, path: str | None = None) -> FoundChanges:
+        """Save the workspace, or with `path` every volume. api/old_keepers.py has 0.1's answer."""
 
     @uninterruptible
-    async def changes_settle(
-        self, *, paths: Sequence[tuple[str, EntryData | None, EntryData | None]]
-    ) -> None:
-        """Note that these paths, given as in `suspects`, are now alike on both sides."""
+    async def changes_settle(self, *, layer: str) -> None:
+        """Lay this layer, which holds what was applied, on the state agreed with the host."""
 
 
 class ForwardOperations(Protocol):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import despite_cancellation, in_worker
 from fumehood.base.rpc.operations import FileOperations
-from fumehood.policies.disk import DiskState, Stack, Volume
+from fumehood.policies.disk import DiskState, Volume
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Container, Disk, FreezeError, Site
 from fumehood.runtimes.layers.store import LayerStore, Lease
@@ -24,13 +24,13 @@ class SandboxDisk:
         guest: GuestConnection,
         store: LayerStore,
         lease: Lease,
-        applied: Stack,
+        given: DiskState,
         has_processes: Callable[[], bool],
     ) -> None:
-        """`lease` lasts as long as the sandbox."""
+        """`lease` lasts as long as the sandbox. `given` is what it was asked to start from."""
         self.store, self.lease = store, lease
         self.start_state = container.disk.start_state if container.disk else DiskState()
-        self.applied = applied  # see DiskState
+        self.applied, self._origin = given.applied, given.origin  # see DiskState
         self._local, self._guest, self._has_processes = container.disk, guest, has_processes
         self._container = container
         self.through_guest: GuestDisk | None = None  # the volumes that are no overlay of this host
@@ -54,6 +54,10 @@ class SandboxDisk:
 
         return GuestDisk(spec, site, self._container, files, self.store, self.lease)
 
+    @property
+    def origin(self) -> DiskState:
+        return self._origin or self.start_state._replace(origin=None)
+
     async def save(self, lease: Lease, only: str | None = None, is_last: bool = False) -> DiskState:
         """Return the files as they are now, with their layers added to `lease`.
 
@@ -69,7 +73,8 @@ class SandboxDisk:
     async def keep_for_rescue(self) -> None:
         """Let another program save these files if this one dies. Repeat it after an apply."""
         if disk := self._local or self.through_guest:
-            await in_worker(disk.keep_for_rescue, self.start_state._replace(applied=self.applied))
+            state = self.start_state._replace(applied=self.applied, origin=self.origin)
+            await in_worker(disk.keep_for_rescue, state)
 
     async def _save(self, lease: Lease, only: str | None, is_last: bool) -> DiskState:
         async with self._saving:
@@ -80,7 +85,9 @@ class SandboxDisk:
                 with self._guest.expecting_silence():
                     is_busy = self._has_processes()
                     volumes |= await in_worker(_commit, self._local, lease, only, is_last, is_busy)
-            state = self.start_state._replace(volumes=volumes, applied=self.applied)
+            state = self.start_state._replace(
+                volumes=volumes, applied=self.applied, origin=self.origin
+            )
             await in_worker(lease.add, state.layers)
             return state
 

@@ -81,6 +81,7 @@ async def _restore(old: RunningSandbox, key: str) -> SnapshotRecord:
     try:
         record = await in_worker(snapshots.pin, store, key, lease)
         saved = await _to_start_from(old, record, lease)
+        saved = saved._replace(disk=saved.disk._replace(origin=old.disk.origin))
         started = await in_worker(start, settings._replace(snapshot=saved), store, None)
     finally:
         await in_worker(lease.close)

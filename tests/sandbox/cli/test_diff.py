@@ -1,4 +1,8 @@
+import json
+import os
 import subprocess
+
+from support.trees import on_host
 
 
 def test_an_overlay_is_printed_as_a_patch_and_not_applied(cli, tmp_path):
@@ -16,3 +20,29 @@ def test_direct_writes_are_shown_on_a_terminal_without_acting_on_it(cli, termina
     terminal.sendline(r"""fumehood run --diff -c 'printf "a\033[2Jb\n" > a.txt'""")
     terminal.expect_exact(r"+a\x1b[2Jb")
     assert (cli.workspace / "a.txt").read_text() == "a\x1b[2Jb\n"
+
+
+def test_run_applies_only_after_a_success(cli):
+    assert b"add --overlay" in cli("run", "--apply", "true").stderr
+    assert cli("run", "--overlay", "--apply", "-c", "touch bad; exit 3").returncode == 3
+    done = cli("run", "--overlay", "--apply", "--json", "touch", "good")
+    assert json.loads(done.stdout)["applied"] == os.listdir(cli.workspace) == ["good"]
+
+
+def test_apply_writes_only_what_the_last_diff_saw(cli, request):
+    on_host(cli.workspace, "git init -q; echo '*.log' >.gitignore")
+    cli("create", "--overlay", "--name", "review")
+    request.addfinalizer(lambda: cli("rm", "review"))
+    cli("exec", "review", "sh", "-c", "seq 2 >'odd\033[2J'; mkdir empty; touch a.log")
+    assert cli("diff", "--stat", "review").stdout.decode().splitlines() == [
+        r"added     odd\x1b[2J  +2 -0",
+        "empty folder made or removed: empty",
+        "not shown, unless you add --ignored: 1 that git ignores (a.log)",
+    ]
+    cli("exec", "review", "touch", "later")
+    refused = cli("apply", "review")
+    assert (refused.returncode, (cli.workspace / "empty").exists()) == (125, False)
+    assert b"'later' changed after the last diff" in refused.stderr
+    shown = json.loads(cli("diff", "--json", "--exclude", "odd\033[2J", "review").stdout)
+    assert (shown["diff"].count("diff --git"), shown["ignored"]) == (1, ["a.log"])
+    assert cli("apply", "--ignored", "review").stdout == b"applied 3 changes\n"

@@ -35,13 +35,23 @@ def put(
         if modified_ns is not None:
             times = (modified_ns, modified_ns)
             os.utime(temporary, ns=times, dir_fd=folder, follow_symlinks=False)
-        try:
-            owner = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
-        except FileNotFoundError:
-            owner = os.fstat(folder)
-        give_to_owner(folder, temporary, owner)
+        give_to_owner(folder, temporary, _owner_at(folder, leaf))
         last_check()
         staged.commit(leaf)
+
+
+def move_in(tree: Beneath, name: str, source_folder: int, source_leaf: str) -> None:
+    """Rename a finished file or link to `name`."""
+    with _parent_to_write(tree, name) as (folder, leaf):
+        give_to_owner(source_folder, source_leaf, _owner_at(folder, leaf))
+        os.rename(source_leaf, leaf, src_dir_fd=source_folder, dst_dir_fd=folder)
+
+
+def _owner_at(folder: int, leaf: str) -> os.stat_result:
+    try:
+        return os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return os.fstat(folder)
 
 
 def remove(tree: Beneath, name: str, is_folder: bool = False) -> None:

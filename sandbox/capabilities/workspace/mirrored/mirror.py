@@ -17,31 +17,21 @@ from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
 from fumehood.capabilities.workspace.host_files import states
 from fumehood.capabilities.workspace.host_files.stamps import CLOCK_TICK, is_unchanged
 from fumehood.capabilities.workspace.host_files.states import FileState
+from fumehood.capabilities.workspace.mirrored.fetched import (
+    MAX_CHANGED_BYTES,
+    ContentStore,
+    Version,
+)
 from fumehood.capabilities.workspace.mirrored.hidden import HiddenCopies
 from fumehood.capabilities.workspace.mirrored.incoming import Incoming, Sent
 from fumehood.capabilities.workspace.mirrored.indexes import IndexTranslator, is_index
 from fumehood.capabilities.workspace.mirrored.outgoing import Outgoing
 from fumehood.capabilities.workspace.mirrored.snapshot import Snapshot
 from fumehood.capabilities.workspace.protection import roles
-from fumehood.capabilities.workspace.review.versions import MAX_CHANGED_BYTES, ContentStore, Version
 from fumehood.policies.protected import context_of
 
 _TRIES = 3  # a file that shrinks while it is read ends the whole transfer
 _BATCH_BYTES = MAX_CHANGED_BYTES // 2
-
-
-class _Fetched(ContentStore):
-    """A store that notes the files that cannot be read, rather than raising."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self.unreadable: list[Entry] = []
-
-    def begin(self, entry: Entry) -> None:
-        if entry.error:
-            self.unreadable.append(entry)
-        else:
-            super().begin(entry)
 
 
 class Mirror:
@@ -144,7 +134,7 @@ class Mirror:
         self._inside.record(name, entry)
 
     def _fetch_and_write(self, changes: dict[str, Entry | None]) -> None:
-        store = _Fetched(self._scratch)
+        store = ContentStore(self._scratch)
         files = [name for name, entry in changes.items() if entry and entry.kind != "directory"]
         while files:
             try:

@@ -11,11 +11,11 @@ from fumehood.capabilities.workspace.held.shared_folders import SharedFolders
 from fumehood.capabilities.workspace.host_files import states, writing
 from fumehood.capabilities.workspace.host_files.stamps import is_unchanged
 from fumehood.capabilities.workspace.host_files.states import UNKNOWN, FileState, State
+from fumehood.capabilities.workspace.mirrored.fetched import ContentStore, Version
 from fumehood.capabilities.workspace.mirrored.indexes import IndexTranslator, is_index
 from fumehood.capabilities.workspace.mirrored.snapshot import Snapshot
 from fumehood.capabilities.workspace.protection import roles
 from fumehood.capabilities.workspace.protection.roles import Role
-from fumehood.capabilities.workspace.review.versions import ContentStore, Version
 from fumehood.runtimes.git.index_file import DamagedIndexError, IndexFile
 from fumehood.runtimes.hostfs.subtrees import Subtrees
 

@@ -125,9 +125,9 @@ def in_git_data(name: str) -> bool:
 
 
 def came_with_clone(name: str) -> str | None:
-    """Return the `.git` beside a nested repository's .github or .gitmodules, or None.
+    """Return the `.git` beside a nested repository's CI files or .gitmodules, or None.
 
     If that `.git` is new, the file came with a clone, and only the clone's hosting service runs it.
     """
-    found = re.match(r"(?s)(.+?)/(\.github/|\.gitmodules\Z)", name)
+    found = re.match(r"(?s)(.+?)/(\.github/|\.gitlab-ci\.yml\Z|\.gitmodules\Z)", name)
     return f"{found[1]}/.git" if found and not protected.is_protected(found[1]) else None

@@ -1,11 +1,12 @@
 """The paths in a workspace that the policy treats specially, as relative names."""
 
-import os
-import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from fumehood.capabilities.workspace.protection.paths import Protection
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.host.survey import Survey
 
 
 class SpecialPaths(NamedTuple):
@@ -15,17 +16,14 @@ class SpecialPaths(NamedTuple):
     hidden: list[str]
     mounted: list[str]  # shown from the host by a mount of their own
 
-
-def host_mounts(root: str) -> list[str]:
-    """Other file systems mounted below `root`. An overlay shows nothing of them."""
-    with open("/proc/self/mountinfo", "rb") as table:
-        escaped = [line.split(b" ")[4] for line in table]
-    points = (re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), e) for e in escaped)
-    return _below(root, map(os.fsdecode, points))
+    def protection(self) -> Protection:
+        linked = (f"{self.root}/{name}" for name in self.protected)
+        return Protection(linked, (f"{self.root}/{name}" for name in self.lifted))
 
 
-def _below(root: str, paths: Iterable[str]) -> list[str]:
-    return [path[len(root) + 1 :] for path in paths if path.startswith(f"{root}/")]
+def below(root: str, paths: Iterable[str]) -> list[str]:
+    top = f"{root.rstrip('/')}/"
+    return [path.removeprefix(top) for path in paths if path.startswith(top)]
 
 
 def special_paths(spec: ContainerSpec, protected: Iterable[str] = ()) -> SpecialPaths:
@@ -33,8 +31,18 @@ def special_paths(spec: ContainerSpec, protected: Iterable[str] = ()) -> Special
     root = spec.workspace.path
     return SpecialPaths(
         root,
-        _below(root, (*spec.sharing.protected, *protected)),
-        _below(root, spec.sharing.lifted),
-        _below(root, (*spec.hidden, *spec.scratch)),
-        _below(root, (bind.target for bind in spec.binds)),
+        below(root, (*spec.sharing.protected, *protected)),
+        below(root, spec.sharing.lifted),
+        below(root, (*spec.hidden, *spec.scratch)),
+        below(root, (bind.target for bind in spec.binds)),
     )
+
+
+def surveyed_paths(spec: ContainerSpec, state_dir: Path) -> SpecialPaths:
+    """With what the host's protected links lead to now. This scans the folder."""
+    assert spec.workspace
+    root = spec.workspace.path
+    if not Path(root).is_dir():  # a snapshot outlives the host's folder
+        return special_paths(spec)
+    survey = Survey(root, state_dir)
+    return special_paths(spec, survey.linked(survey.refresh(), spec.sharing.hooks, [root]).paths)

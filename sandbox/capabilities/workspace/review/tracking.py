@@ -1,102 +1,104 @@
-"""The holder's part of `changes()`: it keeps the workspace's baseline, and finds what differs."""
+"""The holder's part of `changes()`: it saves the sandbox's files, and keeps the agreed state."""
 
-import shutil
-import time
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+import posixpath
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 
-from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.loop import in_worker
-from fumehood.base.rpc.operations import ChangeOperations, EntryData, FileOperations, FoundChanges
-from fumehood.capabilities.files.entries import ANY_DEPTH, Entry
-from fumehood.capabilities.files.jobs import read_entries
-from fumehood.capabilities.workspace.host_files.stamps import CLOCK_TICK
-from fumehood.capabilities.workspace.review.baseline import Baseline
-from fumehood.capabilities.workspace.review.special_paths import (
-    SpecialPaths,
-    host_mounts,
-    special_paths,
-)
+from fumehood.base.rpc.operations import ChangeOperations, FoundChanges
+from fumehood.capabilities.disk.sandbox_disk import SandboxDisk
+from fumehood.capabilities.workspace.review.special_paths import special_paths, surveyed_paths
+from fumehood.policies.disk import DiskState, Stack, Volume
 from fumehood.policies.errors import UsageError
+from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec
-from fumehood.runtimes.adapter import Site, WorkspaceAccess
-from fumehood.runtimes.host.survey import Survey
+
+
+def check_reviewable(spec: ContainerSpec, is_tracked: bool) -> None:
+    if not spec.workspace:
+        raise UsageError(
+            "changes() needs a workspace; open the sandbox with workspace=FOLDER, or name a folder "
+            "of the sandbox with path= (--path)"
+        )
+    if not is_tracked:
+        raise UsageError(
+            f"changes in a {spec.workspace.mode} workspace are not tracked. Set "
+            'filesystem.workspace to "overlay" (--overlay), or open a "read-write" one with '
+            "track_changes=True (--track-changes)."
+        )
+
+
+def describe(
+    spec: ContainerSpec, state_dir: Path, disk: DiskState, start: DiskState, path: str | None
+) -> FoundChanges:
+    """All that a review needs to know besides the layers. Blocks."""
+    mounts = [*(bind.target for bind in spec.binds), *spec.hidden, "/dev", "/proc", "/sys"]
+    if spec.workspace and spec.workspace.path not in disk.volumes:
+        mounts.append(spec.workspace.path)
+    return {
+        "disk": disk.to_dict(),
+        "start": start.to_dict(),
+        "places": None if path else surveyed_paths(spec, state_dir),
+        "path": path,
+        "unsaved": mounts,
+    }
+
+
+def absolute(path: str, cwd: str) -> str:
+    return "/" + posixpath.normpath(posixpath.join(cwd, path)).lstrip("/")
 
 
 class ChangeTracker(ChangeOperations):
-    """Serves `changes()`. The async methods run on the hub, and the others in a worker."""
+    """Serves `changes()`. Lives on the hub."""
 
     def __init__(
         self,
         spec: ContainerSpec,
-        site: Site,
-        access: WorkspaceAccess,
-        files: FileOperations,
+        state_dir: Path,
+        disk: SandboxDisk,
         is_asked_for: bool,
         sync: Callable[[], Awaitable[None]],
     ) -> None:
         """A workspace that is written in place is tracked only if `is_asked_for` is set."""
-        self._spec, self._site, self._access, self._files = spec, site, access, files
+        self._spec, self._state_dir, self._disk = spec, state_dir, disk
         self._is_asked_for, self._sync = is_asked_for, sync
-        self._baseline: Baseline | None = None
+        self._first_in_place: Stack | None = None
+        self._settling = asyncio.Lock()
 
     async def start(self) -> None:
         workspace = self._spec.workspace
-        if not workspace or workspace.mode == "read-only":
-            return
-        is_in_place = workspace.path in self._spec.writable
-        if self._is_asked_for or self._access == "copy" or not is_in_place:
-            await in_worker(self._take_baseline, is_in_place)
+        if self._is_asked_for and workspace and workspace.mode == "read-write":
+            self._first_in_place = await in_worker(self._read_host)
 
-    async def changes_find(self) -> FoundChanges:
-        if not (workspace := self._spec.workspace):
-            raise UsageError("changes() needs a workspace; open the sandbox with workspace=FOLDER")
-        if not self._baseline:
-            raise UsageError(
-                f"changes in a {workspace.mode} workspace are not tracked. Set "
-                'filesystem.workspace to "overlay", or open a "read-write" one with '
-                "track_changes=True (--track-changes)."
-            )
-        await self._sync()
-        return await in_worker(self._find, self._baseline, workspace.mode == "read-write")
+    async def changes_find(self, *, path: str | None = None) -> FoundChanges:
+        spec, start = self._spec, self._disk.origin
+        root = spec.workspace.path if spec.workspace else None
+        path = None if path is None else absolute(path, root or spec.cwd)
+        is_in_workspace = path is None or (root is not None and within(path, root))
+        if is_in_workspace:
+            check_reviewable(spec, bool(start.workspace) or self._first_in_place is not None)
+        # A link may lead from `path` to any volume.
+        is_idle = path is None and not start.workspace
+        only = root if path is None else None
+        disk = start if is_idle else await self._disk.save(self._disk.lease, only)
+        if root and self._first_in_place is not None:
+            await self._sync()
+            now = await in_worker(self._read_host)
+            start = start._replace(volumes={**start.volumes, root: Volume(self._first_in_place)})
+            disk = disk._replace(volumes={**disk.volumes, root: Volume(now)})
+        return await in_worker(describe, spec, self._state_dir, disk, start, path)
 
-    async def changes_settle(
-        self, *, paths: Sequence[tuple[str, EntryData | None, EntryData | None]]
-    ) -> None:
-        def update(baseline: Baseline) -> None:
-            baseline.update((name, Entry.parse(a), Entry.parse(b)) for name, a, b in paths)
-            time.sleep(CLOCK_TICK)
+    async def changes_settle(self, *, layer: str) -> None:
+        disk = self._disk
+        async with self._settling:
+            await in_worker(disk.lease.add, [layer])
+            disk.applied = await in_worker(disk.store.extend, disk.lease, disk.applied, layer)
 
-        if self._baseline:
-            await in_worker(update, self._baseline)
+    def _read_host(self) -> Stack:
+        # Imported late, because few sandboxes track a folder in place.
+        from fumehood.runtimes.layers.host_folders import host_folder_stack  # noqa: PLC0415
 
-    def remove_originals(self) -> None:
-        if self._baseline:
-            shutil.rmtree(self._site.folder / "originals", ignore_errors=True)
-
-    def _take_baseline(self, is_in_place: bool) -> None:
-        special, access = special_paths(self._spec), self._access
-        leave_out = special.hidden + (special.mounted if access != "bind" else [])
-        if access == "overlayfs":  # an overlay hides these, so they would seem deleted
-            leave_out += host_mounts(special.root)
-        self._baseline = baseline = Baseline(special.root, leave_out)
-        if is_in_place:
-            baseline.keep_originals(self._site.folder / "originals")
-        if "copy" in access:
-            baseline.inside = {entry.name: entry for entry in self._list(baseline) if entry.name}
-
-    def _list(self, baseline: Baseline) -> list[Entry]:
-        return run_blocking(read_entries(self._files, "list", baseline.root, ANY_DEPTH))
-
-    def _find(self, baseline: Baseline, is_in_place: bool) -> FoundChanges:
-        if candidates := baseline.candidates(self._list(baseline)):
-            time.sleep(CLOCK_TICK)  # content is fetched after this, so no write goes unseen
-        return {
-            "places": special_paths(self._spec) if is_in_place else self._surveyed_paths(baseline),
-            "originals": str(self._site.folder / "originals") if is_in_place else None,
-            "suspects": candidates,
-        }
-
-    def _surveyed_paths(self, baseline: Baseline) -> SpecialPaths:
-        survey = Survey(baseline.root, self._site.state_dir)
-        linked = survey.linked(survey.refresh(), self._spec.sharing.hooks, [baseline.root])
-        return special_paths(self._spec, linked.paths)
+        special = special_paths(self._spec)
+        leave_out = sorted({*special.hidden, *special.mounted})
+        return host_folder_stack(self._disk.store, self._disk.lease, special.root, leave_out, None)

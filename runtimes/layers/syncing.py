@@ -13,6 +13,7 @@ from fumehood.runtimes.layers.unpacking import in_form
 
 # Up to this many, each file is synced. A syncfs also waits for all that other programs wrote.
 _FEW_ENTRIES = 300
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 def is_synced(folder: str) -> bool:
@@ -35,13 +36,20 @@ def sync_form(form: str, manifest: Manifest, owners: Owners) -> None:
         return
     paths = [in_form(entry.path) for entry, _ in manifest if entry.kind in ("file", "directory")]
     with opened_folder(form) as folder, tool_for([owners]) as tool:
-        for path in reversed(paths):
-            descriptor = tool.open_trusted(folder, path)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        # With all writes under way first, the disk takes them together and not one at a time.
+        for step in (_start_writing, os.fsync):
+            for path in reversed(paths):
+                descriptor = tool.open_trusted(folder, path)
+                try:
+                    step(descriptor)
+                finally:
+                    os.close(descriptor)
     layout.sync_path(form)
+
+
+def _start_writing(descriptor: int) -> None:
+    whole = ctypes.c_int64(0)  # as an offset and a length
+    ctypes.CDLL(None).sync_file_range(descriptor, whole, whole, _SYNC_FILE_RANGE_WRITE)
 
 
 def _sync_file_system(path: str) -> None:

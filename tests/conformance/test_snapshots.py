@@ -43,6 +43,7 @@ def test_a_snapshot_is_forked_restored_and_started_from(open_box, target_setting
 def test_a_sandbox_with_no_workspace_keeps_its_working_folder(box):
     sh(box, "mkdir d; echo a >d/a; chmod 750 d; chmod 604 d/a")
     with box.fork() as other:
-        assert sh(other, "cat d/a; stat -c %a d d/a; echo b >>d/a") == ["a", "750", "604"]
+        assert [other.files.stat(name).mode & 0o777 for name in ("d", "d/a")] == [0o750, 0o604]
+        sh(other, "echo b >>d/a")
         with other.fork() as third:
             assert sh(third, "cat d/a") == ["a", "b"]

@@ -16,19 +16,31 @@ def collect(root: str, cache_seconds: float) -> int:
     expire_caches(root, cache_seconds)
     for name in layout.names_in(f"{root}/{layout.LOCKS}"):
         layout.remove_if_unlocked(f"{root}/{layout.LOCKS}/{name}")
-    partial = f"{root}/{layout.PARTIAL}"
+    freed, is_done = 0, False
+    while not is_done:
+        garbage, is_done = _set_aside(root)
+        for path in garbage:
+            with contextlib.suppress(NotADirectoryError):
+                freed += measure_tree(path)[0]
+            remove_tree(path)
+    return freed
+
+
+def _set_aside(root: str) -> tuple[list[str], bool]:
+    """Move unneeded layers among the drafts. Return all that can go, and whether that is all."""
+    partial, failure = f"{root}/{layout.PARTIAL}", None
     # Nothing can take up a layer meanwhile, so what is not needed now never will be.
     with layout.store_lock(root, fcntl.LOCK_EX):
         leases = _live_leases(root)
-        for name in _unneeded(root, leases):
-            _set_aside(f"{root}/{layout.LAYERS}/{name}", f"{partial}/{name}.{layout.new_name()}")
-        garbage = [name for name in os.listdir(partial) if name.partition(".")[0] not in leases]
-    freed = 0
-    for name in garbage:
-        with contextlib.suppress(NotADirectoryError):
-            freed += measure_tree(f"{partial}/{name}")[0]
-        remove_tree(f"{partial}/{name}")
-    return freed
+        try:
+            for name in _unneeded(root, leases):
+                os.rename(f"{root}/{layout.LAYERS}/{name}", f"{partial}/{layout.new_name()}")
+        except OSError as error:  # on a full disk, a folder takes only so many more names
+            failure = error
+        names = [name for name in os.listdir(partial) if name.partition(".")[0] not in leases]
+    if failure and not names:
+        raise failure
+    return [f"{partial}/{name}" for name in names], not failure
 
 
 def _live_leases(root: str) -> set[str]:
@@ -54,10 +66,3 @@ def _unneeded(root: str, leases: set[str]) -> set[str]:
         for name in {*os.listdir(f"{root}/{layout.LAYERS}")} - needed
         if not needed.issuperset(layout.sources_of(root, name) or [name])
     }
-
-
-def _set_aside(layer: str, trash: str) -> None:
-    try:
-        os.rename(layer, trash)
-    except OSError:  # even a new name can need space
-        remove_tree(layer)

@@ -37,7 +37,7 @@ def host_folder_stack(
     skipped = sorted({*skipped, *_keys_inside([real], [str(store.folder.parent)])})
     name = layout.hashed_name(real, *(key.hex() for key in skipped))
     # The tool has only the caller's rights here, so it cannot read more than the caller can.
-    with layout.explained(store.root), opened_folder(real) as folder, Tool() as tool:
+    with layout.explained(store.root, real), opened_folder(real) as folder, Tool() as tool:
         tree = tracking.ToolTree(tool, folder, IS_LIVE) if HAS_TOOL else PlainTree(folder)
         seen = _leased_cache(store, lease, name, real)
         listing, size = tree.listing(skipped)

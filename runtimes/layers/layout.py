@@ -96,7 +96,7 @@ def sync_path(path: str) -> None:
 
 
 @contextlib.contextmanager
-def explained(root: str) -> Iterator[None]:
+def explained(root: str, copied: str = "") -> Iterator[None]:
     """Turn the system's refusal into a StateError that has the fix."""
     try:
         yield
@@ -105,9 +105,8 @@ def explained(root: str) -> Iterator[None]:
             raise  # of a stream that the caller gave
         subject = f" ({os.fsdecode(error.filename)[:200]!r})" if error.filename else ""
         fix = _FIXES.get(error.errno, "Mend that, or use another FUMEHOOD_STATE_DIR.")
-        raise StateError(
-            f"the layer store {root} failed: {error.strerror}{subject}. {fix}"
-        ) from error
+        what = f"cannot copy {copied} to {root}" if copied else f"the layer store {root} failed"
+        raise StateError(f"{what}: {error.strerror}{subject}. {fix}") from error
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 PACKED = "packed"
 _BLOCK_BYTES = 2**12
 _CHUNK_BYTES = 2**16
+_CHECK_BYTES, _SPARE_BYTES = 2**25, 2**27  # as in src/build.c
 _ZEROS = bytes(_CHUNK_BYTES)
 
 
@@ -76,7 +77,7 @@ class Packer:
     """Appends contents to an open file. Runs of zeros become holes."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._end = file, 0
+        self._file, self._end, self._unchecked_bytes = file, 0, 0
 
     def add(self, content: BinaryIO | FileSlice | None, size: int) -> int:
         """Write the next `size` bytes of `content`, and return where they start.
@@ -90,12 +91,20 @@ class Packer:
             if not _ZEROS.startswith(data):
                 if self._file.tell() != start + offset:  # a seek would flush the buffer
                     self._file.seek(start + offset)
-                self._file.write(data)
+                self._count(self._file.write(data))
         self._end = start + size
         return start
 
     def finish(self) -> None:
         self._file.truncate(self._end)
+
+    def _count(self, written: int) -> None:
+        """A large layer stops short of filling the host's disk."""
+        self._unchecked_bytes += written
+        if self._unchecked_bytes >= _CHECK_BYTES:
+            self._unchecked_bytes, disk = 0, os.fstatvfs(self._file.fileno())
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < _SPARE_BYTES:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _chunks(content: BinaryIO | None, size: int) -> Iterator[tuple[int, bytes]]:

@@ -31,7 +31,7 @@ class PlainTree:
                         continue
                     with contextlib.suppress(OSError):
                         facts = os.lstat(name, dir_fd=folder)
-                        if stat.S_ISDIR(facts.st_mode):
+                        if stat.S_ISDIR(facts.st_mode) and facts.st_dev == self._device:
                             pending.append(child)
                         elif stat.S_IFMT(facts.st_mode) in _KEPT:
                             lines.append(_line(child, facts))

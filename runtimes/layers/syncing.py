@@ -1,7 +1,9 @@
 """Gets a layer onto the disk, so that a power cut cannot leave a ref to files that never were."""
 
 import ctypes
+import functools
 import os
+from collections.abc import Callable, Iterable, Mapping
 
 from fumehood.runtimes.layers import layout
 from fumehood.runtimes.layers.contents import forms_in, tool_for
@@ -13,7 +15,7 @@ from fumehood.runtimes.layers.unpacking import in_form
 
 # Up to this many, each file is synced. A syncfs also waits for all that other programs wrote.
 _FEW_ENTRIES = 300
-_SYNC_FILE_RANGE_WRITE = 2
+_WRITE = 2  # SYNC_FILE_RANGE_WRITE
 
 
 def is_synced(folder: str) -> bool:
@@ -21,41 +23,50 @@ def is_synced(folder: str) -> bool:
 
 
 def sync_layer(folder: str) -> None:
-    for name, owners in forms_in(folder).items():
-        if owners:
-            sync_form(f"{folder}/{name}", Manifest(folder), owners)
-    for name in {*os.listdir(folder)} & {MANIFEST, layout.SOURCES, PACKED}:
-        layout.sync_path(f"{folder}/{name}")
-    layout.sync_path(folder)
+    names = os.listdir(folder)
+    own = [".", *({MANIFEST, layout.SOURCES, PACKED} & {*names})]
+    forms = {name: owners for name, owners in forms_in(folder).items() if owners}
+    _sync(folder, own, forms, Manifest(folder))
     layout.touch(f"{folder}/{layout.SYNCED}")
 
 
 def sync_form(form: str, manifest: Manifest, owners: Owners) -> None:
-    if manifest.count > _FEW_ENTRIES:
-        _sync_file_system(form)
-        return
-    paths = [in_form(entry.path) for entry, _ in manifest if entry.kind in ("file", "directory")]
-    with opened_folder(form) as folder, tool_for([owners]) as tool:
-        # With all writes under way first, the disk takes them together and not one at a time.
-        for step in (_start_writing, os.fsync):
-            for path in reversed(paths):
+    _sync(form, [], {".": owners}, manifest)
+
+
+def _sync(top: str, files: list[str], forms: Mapping[str, Owners], manifest: Manifest) -> None:
+    with opened_folder(top) as folder, tool_for(forms.values()) as tool:
+
+        def apply(action: Callable[[int], None], paths: Iterable[str]) -> None:
+            for path in paths:
                 descriptor = tool.open_trusted(folder, path)
                 try:
-                    step(descriptor)
+                    action(descriptor)
                 finally:
                     os.close(descriptor)
-    layout.sync_path(form)
+
+        if forms and manifest.count > _FEW_ENTRIES:
+            apply(_sync_file_system, ["."])
+            return
+        folders = [*forms]
+        for entry, _ in manifest if forms else ():
+            if entry.kind in ("file", "directory"):
+                paths = (f"{form}/{in_form(entry.path)}" for form in forms)
+                (files if entry.kind == "file" else folders).extend(paths)
+        # With all writes under way, one commit of the file system's journal serves every file.
+        apply(_start_writing, files if forms else ())
+        apply(os.fsync, [*files, *folders])
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def _start_writing(descriptor: int) -> None:
-    whole = ctypes.c_int64(0)  # as an offset and a length
-    ctypes.CDLL(None).sync_file_range(descriptor, whole, whole, _SYNC_FILE_RANGE_WRITE)
+    _libc().sync_file_range(descriptor, ctypes.c_int64(), ctypes.c_int64(), _WRITE)
 
 
-def _sync_file_system(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    finally:
-        os.close(descriptor)
+def _sync_file_system(descriptor: int) -> None:
+    if _libc().syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -85,11 +86,15 @@ class Tool:
         self, operation: Operation, folders: list[int], body: bytes, flags: int
     ) -> tuple[bytes, list[int]]:
         with self._lock, contextlib.ExitStack() as on_failure:
+            # It may have been killed while idle. A forked child, too, sees it as ended.
+            if self._running and self._running[0].poll() is not None:
+                self.close()
             process, stream = self._running = self._running or self._start()
             on_failure.callback(self.close)
             try:
                 header = _HEADER.pack(operation, flags, len(body))
-                socket.send_fds(stream, [header], folders)
+                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", folders))
+                stream.sendmsg([header], [rights], socket.MSG_NOSIGNAL)
                 if body:
                     stream.sendall(body, socket.MSG_NOSIGNAL)
                 header, descriptors = _receive_header(stream)
@@ -121,6 +126,9 @@ class Tool:
                 )
             on_failure.pop_all()
         self._end = weakref.finalize(self, _end, process, stream, os.getpid())
+        self._end.atexit = (
+            False  # a sandbox may be saved at exit, and the tool ends with its stream
+        )
         return process, stream
 
 

@@ -10,9 +10,10 @@ import os
 import stat
 import struct
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from fumehood.runtimes.hostfs.subtrees import Subtrees
 from fumehood.runtimes.layers.entries import Kind, LayerEntry
 from fumehood.runtimes.layers.manifest import Item, decode_xattrs, parent_of, path_of
 from fumehood.runtimes.layers.packing import FileSlice
@@ -104,13 +105,15 @@ class Delta(NamedTuple):
 
 def delta(tree: Tree, old: bytes, new: bytes, is_live: bool) -> Delta:
     """The layer that turns the tree of listing `old` into that of `new`."""
-    old_lines, new_lines = set(old.split(b"/")), set(new.split(b"/"))
+    # One stamp in 16 ends with a 0. Most runs of lines between those are in both listings.
+    old_runs, new_runs = set(old.split(b"0/")), set(new.split(b"0/"))
+    old_lines, new_lines = _lines(old_runs - new_runs), _lines(new_runs - old_runs)
     before, now = _stamps(old_lines - new_lines), _stamps(new_lines - old_lines)
     # A folder is marked once: a second mark would hide what earlier layers put in it.
     opaque = {key for key, stamp in now.items() if stamp[:1] == b"o" != before.get(key, b"")[:1]}
     # A folder may have come back into one that was replaced, with its files untouched.
-    if replaced := tuple(key + b"\0" for key in opaque if key in before):
-        now |= _stamps({line for line in new_lines if line.startswith(replaced)})
+    if replaced := opaque & before.keys():
+        now |= _stamps(_within(_lines(new_runs), replaced))
     removed = {key for key, stamp in before.items() if key not in now and stamp[:1] != b"w"}
     described = _described(tree, _with_parents(now.keys() | removed) - removed)
     # Other names of a changed file must be in the same layer, or the link between them is lost.
@@ -118,7 +121,7 @@ def delta(tree: Tree, old: bytes, new: bytes, is_live: bool) -> Delta:
         b"f%016x" % d.inode for d in described.values() if d.links > 1 and stat.S_ISREG(d.mode)
     }
     if shared:
-        names = _stamps({line for line in new_lines if line[-STAMP_BYTES:-16] in shared})
+        names = _stamps({line for line in _lines(new_runs) if line[-STAMP_BYTES:-16] in shared})
         described |= _described(tree, _with_parents(set(names)) - described.keys())
 
     items, missed, folders = [], set(), {b""}
@@ -146,9 +149,9 @@ def delta(tree: Tree, old: bytes, new: bytes, is_live: bool) -> Delta:
 
 def without(listing: bytes, keys: set[bytes]) -> bytes:
     """A listing that has nothing at or below these keys."""
-    tops = tuple(key + b"\0" for key in keys)
     lines = listing.split(b"/")[:-1]
-    return b"".join(x + b"/" for x in lines if not (x[:-STAMP_BYTES] + b"\0").startswith(tops))
+    dropped = _within(lines, keys)
+    return b"".join(line + b"/" for line in lines if line not in dropped)
 
 
 def wait_for_next_tick(newest_ns: int) -> None:
@@ -178,8 +181,17 @@ def open_item(tree: Tree, item: Item) -> FileSlice | None:
     return None
 
 
+def _lines(runs: set[bytes]) -> set[bytes]:
+    return {*b"0/".join([*runs, b""]).split(b"/")} - {b"", b"0"}
+
+
+def _within(lines: Iterable[bytes], keys: set[bytes]) -> set[bytes]:
+    tops = Subtrees(map(path_of, keys))
+    return {line for line in lines if path_of(line[:-STAMP_BYTES]) in tops}
+
+
 def _stamps(lines: set[bytes]) -> dict[bytes, bytes]:
-    return {line[:-STAMP_BYTES]: line[-STAMP_BYTES:] for line in lines if line}
+    return {line[:-STAMP_BYTES]: line[-STAMP_BYTES:] for line in lines}
 
 
 def _with_parents(keys: set[bytes]) -> set[bytes]:

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -12,7 +13,7 @@
 
 #define CLONE_FILE _IOW(0x94, 9, int)
 #define OVERLAY "user.overlay."
-enum { WHOLE_FILE = -1, CHUNK_BYTES = 1 << 26 };
+enum { WHOLE_FILE = -1, CHUNK_BYTES = 1 << 25, SPARE_BYTES = 1 << 27 };
 
 /* After it come the path, another string, and the extended attributes. */
 typedef struct {
@@ -29,7 +30,7 @@ typedef struct {
 static struct {
     Cursor made, source, linked;
     bool is_live, may_link, may_clone, may_copy_range;
-    int64_t index;
+    int64_t index, unchecked_bytes;
 } build;
 
 /* Tells the caller that a live file had another size by now, or -1 if it was gone. */
@@ -67,6 +68,17 @@ static void set_attributes(const Step *step, int fd) {
     must(utimensat(step->parent, step->name, times, AT_SYMLINK_NOFOLLOW), step->path);
 }
 
+/* A large copy stops short of filling the host's disk. */
+static void count_copied(const Step *step, int to, off_t bytes) {
+    if ((build.unchecked_bytes += bytes) < CHUNK_BYTES) return;
+    build.unchecked_bytes = 0;
+    exit_if_abandoned();
+    struct statvfs disk;
+    must(fstatvfs(to, &disk), step->path);
+    errno = ENOSPC;
+    if (disk.f_blocks && disk.f_bavail * disk.f_frsize < SPARE_BYTES) fail(step->path);
+}
+
 static void copy_range(const Step *step, int from, off_t start, off_t end, int to) {
     while (start < end) {
         size_t length = end - start < CHUNK_BYTES ? end - start : CHUNK_BYTES;
@@ -76,7 +88,7 @@ static void copy_range(const Step *step, int from, off_t start, off_t end, int t
             done = must(sendfile(to, from, &start, length), step->path);
         }
         if (done == 0) return; /* a live file was cut short */
-        if (done == CHUNK_BYTES) exit_if_abandoned();
+        count_copied(step, to, done);
     }
 }
 
@@ -159,6 +171,7 @@ void build_tree(Request *request) {
     build.is_live = request->flags & IS_LIVE;
     build.may_link = request->flags & MAY_LINK;
     build.may_clone = build.may_copy_range = true;
+    build.unchecked_bytes = 0;
     for (build.index = 0; request->body < request->end; build.index++) {
         Step step;
         memcpy(&step.fields, request->body, sizeof step.fields);

@@ -7,16 +7,18 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tool.h"
 
-enum { TMPFS = 0x01021994, MAX_XATTR_BYTES = 1 << 16 };
+enum { TMPFS = 0x01021994, MAX_XATTR_BYTES = 1 << 16, REMEMBERED_FOLDERS = 16381 };
 
 static struct {
     bool is_upper, reads_contents;
     Buffer left_out; /* sorted pointers to paths, each of which ends at a slash */
     uint64_t bytes;
+    struct timespec began; /* by the clock that files get their times from */
 } listing;
 
 static uint64_t mix(uint64_t digest, uint64_t word) {
@@ -77,13 +79,35 @@ static void list_file(int parent, const char *name) {
     }
 }
 
+/* To read its folders takes as long as the rest of a listing. So the next listing of the same upper
+ * reuses the names of a folder whose ctime is the same, and is too old to be given again. */
+static void recall_names(int fd, Buffer *names) {
+    static struct Folder { ino_t inode; uint64_t digest; Buffer names; } folders[REMEMBERED_FOLDERS];
+    struct stat facts;
+    must(fstat(fd, &facts), walked.bytes);
+    struct Folder *known = &folders[facts.st_ino % REMEMBERED_FOLDERS];
+    if (known->inode != facts.st_ino || known->digest != digest_of(&facts)) {
+        struct timespec changed = facts.st_ctim, began = listing.began;
+        bool is_old = changed.tv_sec < began.tv_sec ||
+                      (changed.tv_sec == began.tv_sec && changed.tv_nsec &&
+                       changed.tv_nsec < began.tv_nsec);
+        known->inode = is_old ? facts.st_ino : 0;
+        known->digest = digest_of(&facts);
+        known->names.length = 0;
+        read_names(fd, &known->names);
+    }
+    if (known->names.length) append(names, known->names.bytes, known->names.length);
+}
+
 static void list_folder(int parent, const char *name, int fd) {
-    (void)parent;
+    struct stat facts;
     if (fd < 0) {
-        if (errno != EXDEV && !is_absent()) fail(name);
+        bool is_mount = errno == EXDEV; /* it is shown as an empty folder */
+        if (!is_mount && !is_absent()) fail(name);
+        if (is_mount && !fstatat(parent, name, &facts, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT))
+            add_line(S_ISDIR(facts.st_mode) ? 'd' : 'f', 0, facts.st_mode);
         return;
     }
-    struct stat facts;
     must(fstat(fd, &facts), name);
     char mark = 0;
     if (listing.is_upper) fgetxattr(fd, "user.overlay.opaque", &mark, 1);
@@ -95,7 +119,8 @@ static int compare_with_walked(const void *unused, const void *member) {
     const unsigned char *path = *(const unsigned char **)member;
     for (size_t i = 0; i < walked.length; i++) {
         if (path[i] == '/') return 1;
-        if ((unsigned char)walked.bytes[i] != path[i]) return (unsigned char)walked.bytes[i] - path[i];
+        int order = (unsigned char)walked.bytes[i] - path[i];
+        if (order) return order;
     }
     return path[walked.length] == '/' ? 0 : -1;
 }
@@ -114,7 +139,10 @@ void list_tree(Request *request) {
     listing.bytes = listing.left_out.length = 0;
     for (char *at = request->body; at < request->end; at = memchr(at, '/', request->end - at) + 1)
         append(&listing.left_out, &at, sizeof at);
-    walk(request->top, ".", &(Visitor){is_left_out, list_file, list_folder, NULL});
+    clock_gettime(CLOCK_REALTIME_COARSE, &listing.began);
+    Visitor visitor = {is_left_out, list_file, list_folder, NULL, NULL};
+    if (listing.is_upper) visitor.names = recall_names;
+    walk(request->top, ".", &visitor);
     append(&reply, &listing.bytes, sizeof listing.bytes);
 }
 
@@ -156,7 +184,7 @@ static bool describe(Cursor *cursor, const char *path, uint32_t flags, struct st
         append(&reply, text, length);
     } else if (S_ISREG(facts->st_mode) || S_ISDIR(facts->st_mode)) {
         int fd = open_beneath(parent, name, O_RDONLY);
-        if (fd < 0) return false;
+        if (fd < 0) return errno == EXDEV && S_ISDIR(facts->st_mode);
         append_xattrs(fd);
         if (S_ISREG(facts->st_mode)) expose_mapped_writes(fd, flags);
         close(fd);

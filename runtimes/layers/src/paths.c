@@ -71,22 +71,22 @@ typedef struct Level {
     int fd;
     ino_t inode; /* noted when fd is closed */
     size_t depth, path_length, next;
-    Buffer names; /* each is a d_type, a name and a NUL */
+    Buffer names;
 } Level;
 
 Buffer walked;
 
-static void read_names(Level *level) {
+void read_names(int fd, Buffer *names) {
     static _Alignas(8) char block[1 << 16];
-    for (long got; (got = syscall(SYS_getdents64, level->fd, block, sizeof block));) {
+    for (long got; (got = syscall(SYS_getdents64, fd, block, sizeof block));) {
         if (got < 0 && errno == ENOENT) return; /* it was removed meanwhile */
-        must(got, level->name);
+        must(got, walked.bytes);
         for (long at = 0; at < got;) {
             struct kernel_dirent *entry = (struct kernel_dirent *)(block + at);
             at += entry->length;
             if (!strcmp(entry->name, ".") || !strcmp(entry->name, "..")) continue;
-            append(&level->names, &entry->type, 1);
-            append(&level->names, entry->name, strlen(entry->name) + 1);
+            append(names, &entry->type, 1);
+            append(names, entry->name, strlen(entry->name) + 1);
         }
     }
 }
@@ -104,7 +104,7 @@ static Level *visit(Level *level, const char *name, int type, const Visitor *vis
     Level *child = malloc(sizeof *child);
     if (!child) fail(name);
     *child = (Level){level, name, fd, 0, level->depth + 1, walked.length, 0, {0}};
-    read_names(child);
+    (visitor->names ? visitor->names : read_names)(fd, &child->names);
     if (level->depth > OPEN_LEVELS) {
         struct stat facts;
         must(fstat(level->fd, &facts), name);

@@ -53,10 +53,13 @@ typedef struct {
     void (*file)(int parent, const char *name);           /* anything but a folder */
     void (*folder)(int parent, const char *name, int fd); /* if fd is -1, errno says why */
     void (*leave)(int parent, const char *name);          /* optional; after a folder's contents */
+    void (*names)(int fd, Buffer *names);                 /* optional; in place of read_names */
 } Visitor;
 
 /* The path being visited, with NUL between its names. */
 extern Buffer walked;
+/* Appends a d_type, a name and a NUL for each entry. */
+void read_names(int fd, Buffer *names);
 void walk(int parent, const char *name, const Visitor *visitor);
 
 typedef void Operation(Request *request);

@@ -1,0 +1,130 @@
+"""Host folders as layers, with the C tool and as on a system that has none."""
+
+import concurrent.futures
+import os
+import shutil
+
+import pytest
+
+from fumehood.policies.errors import StateError
+from fumehood.runtimes.layers import host_folders, layout, tracking
+from fumehood.runtimes.layers.owners import Owners
+from fumehood.runtimes.layers.reader import StackReader
+from fumehood.runtimes.layers.store import LayerStore
+from fumehood.runtimes.layers.trees import remove_tree
+from support import overlays
+from support.layer_scenarios import essentials, leftovers, read_back
+from support.trees import on_host
+
+OWNERS = Owners.choose(0, 0, wants_range=False)
+
+
+class Folder:
+    def __init__(self, path, owners):
+        self.path, self.owners = path, owners
+        self.store = LayerStore(path.parent / "state")
+        self.lease = self.store.lease()
+
+    def take(self, *leave_out):
+        return host_folders.host_folder_stack(
+            self.store, self.lease, str(self.path), leave_out, self.owners
+        )
+
+    def files(self, *leave_out):
+        reader = StackReader(self.store, self.take(*leave_out))
+        return {e.path: reader.open(e.path).read() for e in reader.walk() if e.kind == "file"}
+
+
+@pytest.fixture(params=["unpacked", "packed", "no tool"])
+def work(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(host_folders, "HAS_TOOL", request.param != "no tool")
+    (tmp_path / "work").mkdir()
+    folder = Folder(tmp_path / "work", OWNERS if request.param == "unpacked" else None)
+    with folder.lease:
+        yield folder
+    remove_tree(str(tmp_path))
+
+
+def test_the_layers_follow_random_changes(work, monkeypatch):
+    monkeypatch.setattr(overlays, "MODES", [0o700, 0o755, 0o2750, 0o4755])
+    for turn in range(6):
+        overlays.change(str(work.path), turn, 30, [os.geteuid()], [os.getegid()])
+        while overlays._mapped:
+            overlays.unmap()
+        stack = work.take()
+        wanted = essentials(overlays.scan(str(work.path)))
+        for seen in wanted.values():
+            seen[:2] = seen[0] & ~0o6000, (0, 0)
+        assert read_back(work.store, stack, Owners("subordinate")) == wanted
+        assert work.take() == stack
+
+
+def test_only_what_changed_is_copied(work):
+    on_host(work.path, "mkdir a b; echo 1 > a/f; echo 2 > b/f")
+    first = work.take()
+    on_host(work.path, "echo 3 > b/f")
+    *lower, top = work.take()
+    assert (tuple(lower), [e.path for e in work.store.entries(top)]) == (first, ["", "b", "b/f"])
+
+
+def test_hidden_paths_and_the_state_folder_are_left_out(work):
+    on_host(work.path, "mkdir a a.b; for f in a/key a/keys a.b/f key; do echo secret > $f; done")
+    work.store = LayerStore(work.path / "a/state")
+    with work.store.lease() as work.lease:
+        assert [*work.files("a/key", f"{work.path}/a.b", "/elsewhere")] == ["a/keys", "key"]
+        assert [*work.files()] == ["a/key", "a/keys", "a.b/f", "key"]
+
+
+def test_many_starts_at_once_share_one_base(work):
+    on_host(work.path, "for n in $(seq 50); do echo $n > $n; done")
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(lambda _: work.take(), range(6)))) == 1
+    assert len(os.listdir(work.store.folder / "l")) == 1
+
+
+@pytest.mark.parametrize("moment", ["delta", "wait_for_next_tick"])
+def test_a_folder_that_changes_while_it_is_copied(work, monkeypatch, moment):
+    on_host(work.path, "mkdir d e ../secret; echo 1 | tee d/f e/f grows goes; echo s > ../secret/f")
+    original = getattr(tracking, moment)
+
+    def interrupted(*arguments, **more):
+        on_host(work.path, "mv d ../away; rm -r goes e; ln -s ../secret e; echo 2 >> grows")
+        return original(*arguments, **more)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tracking, moment, interrupted)
+        assert work.files() == {"grows": b"1\n2\n"}
+    on_host(work.path, "mv ../away d")
+    assert work.files() == {"d/f": b"1\n", "grows": b"1\n2\n"}
+
+
+def test_old_versions_do_not_pile_up(work, monkeypatch):
+    monkeypatch.setattr(host_folders, "_SPARE_BYTES", 0)
+    for turn in range(8):
+        (work.path / "f").write_bytes(b"%d" % turn * 1000)
+        assert work.store.size(work.take()) <= 3000
+
+
+def test_a_cache_goes_with_its_folder_or_with_time_or_a_crash(work, monkeypatch):
+    def is_kept(**how):
+        stack = work.take()
+        work.lease.close()
+        work.store.collect(**how)
+        return work.store.has(stack[0])
+
+    assert is_kept()
+    assert not is_kept(cache_seconds=0)
+    unsynced = work.take()
+    monkeypatch.setattr(layout, "boot_id", lambda: "second")
+    synced = work.take()
+    assert synced != unsynced
+    work.store.set_ref("snapshot", synced)
+    work.store.drop_ref("snapshot")
+    monkeypatch.setattr(layout, "boot_id", lambda: "third")
+    assert work.take() == synced
+    shutil.rmtree(work.path)
+    with pytest.raises(StateError, match=f"cannot copy {work.path}"):
+        work.take()
+    work.lease.close()
+    work.store.collect()
+    assert not leftovers(work.store)

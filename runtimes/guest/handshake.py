@@ -1,9 +1,11 @@
 """The first exchange with a guest, which shows that its container really started."""
 
 import os
+import socket
+from collections.abc import Mapping
+from typing import Protocol
 
 from fumehood.policies.errors import StartError
-from fumehood.runtimes.adapter import Container
 from fumehood.runtimes.guest import wire
 from fumehood.runtimes.guest.binaries import build_id
 from fumehood.runtimes.guest.wire import GuestFacts
@@ -15,7 +17,18 @@ HEARTBEAT_SECONDS = 5
 _MISSED_HEARTBEATS = 6
 
 
-def greet(container: Container, cpus: tuple[int, int] = (0, 0)) -> GuestFacts:
+class Greeted(Protocol):
+    """What the greeting needs of an adapter's Container."""
+
+    stream: socket.socket
+    env: Mapping[str, str]
+    own_process_limit: int | None
+    needs_heartbeat: bool
+
+    def diagnose(self) -> str: ...
+
+
+def greet(container: Greeted, cpus: tuple[int, int] = (0, 0)) -> GuestFacts:
     silence_seconds = HEARTBEAT_SECONDS * _MISSED_HEARTBEATS if container.needs_heartbeat else 0
     path = os.fsencode(container.env.get("PATH", "") + ":/bin:/usr/bin")
     hello = wire.hello_body(silence_seconds * 1000, container.own_process_limit or 0, path, cpus)

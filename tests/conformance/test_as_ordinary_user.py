@@ -1,4 +1,4 @@
-"""Runs the tests of a shared workspace again, with a caller who is not root."""
+"""Runs the tests of a shared workspace and of users again, with a caller who is not root."""
 
 import os
 import shlex
@@ -47,14 +47,33 @@ def _mounts_to_reach(folders, spare):
     "name", ["git_parity", "beside_the_person", "workspace_secrets", "workspace_calls"]
 )
 def test_it_holds_for_an_ordinary_user(target, name):
+    run_as_user(target, [f"test_{name}.py"])
+
+
+@pytest.mark.not_on("runc", "runsc", reason="the local runtimes choose their ids alike")
+@pytest.mark.parametrize(
+    ("ranges", "files"),
+    [
+        pytest.param(f"{USER}:3000000:65536", ["test_users.py", "test_image_user.py"], id="many"),
+        pytest.param("", ["cases_of_one_id.py"], id="one"),
+    ],
+)
+def test_users_with_and_without_subordinate_ids(target, ranges, files):
+    run_as_user(target, files, ranges)
+
+
+def run_as_user(target, files, ranges=None):
     with tempfile.TemporaryDirectory() as folder:
         os.chown(folder, USER, USER)
         (spare := Path(folder, "spare")).mkdir()
         become = ["setpriv", "--reuid", USER, "--regid", USER, "--clear-groups"]
         tests = [sys.executable, "-B", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-        tests += [f"--basetemp={folder}/t", Path(__file__).with_name(f"test_{name}.py")]
+        tests += [f"--basetemp={folder}/t", *map(Path(__file__).with_name, files)]
+        (table := Path(folder, "ids")).write_text(f"{ranges}\n")
+        tables = [] if ranges is None else ["/etc/subuid", "/etc/subgid"]
         commands = [
             *_mounts_to_reach([sys.base_prefix, sys.prefix, CHECKOUT], spare),
+            *(["mount", "--bind", table, path] for path in tables),
             ["exec", *become, *tests],
         ]
         script = "\n".join(shlex.join(map(str, command)) for command in commands)
@@ -64,6 +83,7 @@ def test_it_holds_for_an_ordinary_user(target, name):
                 "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
                 "HOME": folder,
                 "FUMEHOOD_TEST_TARGETS": target,
+                "FUMEHOOD_TEST_IMAGES": f"{folder}/images",
                 "FUMEHOOD_TEST_NO_SKIPS": "1",
             },
             cwd=folder,

@@ -9,7 +9,7 @@ from support.projects import RESTRICTED, on_main_targets, person, run
 pytestmark = [
     on_main_targets,
     pytest.mark.parametrize(
-        "preset", [pytest.param(RESTRICTED, id="restricted"), "baseline", "privileged"]
+        "preset", [pytest.param(RESTRICTED, id="restricted"), "baseline", "privileged", "container"]
     ),
 ]
 

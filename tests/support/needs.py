@@ -35,6 +35,7 @@ NEEDS = {
     r"test_own_limits.py::test_java": "java javac",
     r"test_own_limits.py::test_node": "node",
     r"test_own_limits.py::test_go": "go",
+    r"test_users_with_and_without": "newuidmap",
     r"test_host_ids.py": "root",
     r"test_registry.py": "openssl docker-registry",
 }

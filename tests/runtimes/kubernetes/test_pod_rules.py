@@ -42,6 +42,8 @@ def test_what_a_pod_cannot_have_is_refused_by_name(tmp_path):
     spec = make_spec(Policy(filesystem={"workspace": "read-only"}), tmp_path)
     with pytest.raises(EnforcementError, match="read-only"):
         manifest.build(spec, "ab", KubernetesSettings())
+    with pytest.raises(EnforcementError, match=r'user = "image".*Fix: set user = "root"'):
+        manifest.build(make_spec("container"), "ab", KubernetesSettings())
 
 
 def unenforced(change=lambda whole, own: None, inside=INSIDE):

@@ -252,6 +252,14 @@ def test_what_a_policy_leaves_off_is_said_to_be():
     assert all(outcome == "not testable" and "the policy" in why for outcome, why in found.values())
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, or subordinate ids")
+def test_the_container_preset_is_probed_as_root():
+    controls, container = ["user", "user.switching", "capabilities"], Policy.load("container")
+    assert not_held(container, controls=controls) == {}
+    widened = spec_with(lambda spec: replace(spec, capabilities=(*spec.capabilities, "CAP_MKNOD")))
+    assert not_held(container, controls=controls, open_box=widened).keys() == {"capabilities"}
+
+
 def test_a_probe_that_breaks_down_is_no_success():
     def refusing(keys):
         keys["commands"] = {"deny": ["* calls"]}

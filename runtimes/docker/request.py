@@ -8,6 +8,7 @@ from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import GUEST_PATH, max_scratch_files, scratch_is_in_memory
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
+from fumehood.policies.users import usual_user
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.docker.engine import Engine
 from fumehood.runtimes.docker.images import Image
@@ -29,7 +30,7 @@ def container_body(
     return {
         "Image": image.id,
         "Entrypoint": [GUEST_PATH],
-        "Cmd": [],
+        "Cmd": _guest_arguments(spec, engine, layout),
         "WorkingDir": "/",
         "Hostname": spec.hostname,
         "User": "0:0" if spec.can_switch_users else f"{layout.uid}:{layout.gid}",
@@ -60,6 +61,14 @@ def container_body(
 def outlives_holder(spec: ContainerSpec) -> bool:
     """Whether the container stays when its guest ends, so that its files can be rescued."""
     return spec.is_detached and not scratch_is_in_memory(spec)
+
+
+def _guest_arguments(spec: ContainerSpec, engine: Engine, layout: Layout) -> list[str]:
+    """Podman gives each tmpfs to the guest's user, who must pass it on to the sandbox's."""
+    if not (engine.is_podman and usual_user(spec)):
+        return []
+    folders = (tmpfs.target for tmpfs in layout.scratch if not tmpfs.mode & 0o002)
+    return ["give", str(layout.uid), str(layout.gid), *folders]
 
 
 def bind_mount(bind: Bind) -> Body:

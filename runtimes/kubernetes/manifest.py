@@ -13,6 +13,7 @@ from fumehood.policies.mounts import (
     SHARED_MEMORY,
     MountPlan,
     Placement,
+    Scratch,
     in_memory_bytes,
     plan_mounts,
     scratch_is_in_memory,
@@ -66,7 +67,13 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     # The init container makes these folders, so that the user owns them, as git requires.
-    made = (f"/scratch/{number}" for number in range(len(folders)))
+    shared = [
+        m.target for m in mount_plan(spec).mounts if isinstance(m, Scratch) and m.mode & 0o002
+    ]
+    made = (
+        "+" * (spec.can_switch_users and folder in shared) + f"/scratch/{number}"
+        for number, folder in enumerate(folders)
+    )
     install = helper | {
         "name": INSTALL,
         "command": [CARRIED_GUEST, "install", GUEST_PATH, *made],

@@ -143,6 +143,7 @@ _Noreturn void become_reaper(struct order *order, char *text, int *fds, int orde
 
 /* users.c */
 void prepare_users(void);
+void give_folders(char **args);
 bool open_shared_pipe(int *ends, const struct spawn *request);
 bool become_user(const struct spawn *request, const char *groups);
 bool take_ids_of(pid_t pid);

@@ -95,8 +95,10 @@ int main(int argc, char **argv) {
     }
     bool is_brokered = argc > 1 && !strcmp(argv[1], "brokered");
     bool sees_renames = argc > 1 && !strcmp(argv[1], "renames");
-    if (argc > 1 && !is_brokered && !sees_renames) take_pod_role(argc, argv);
+    bool gives = argc > 3 && !strcmp(argv[1], "give");
+    if (argc > 1 && !is_brokered && !sees_renames && !gives) take_pod_role(argc, argv);
     require_pid_1();
+    if (gives) give_folders(argv + 2);
     prepare_spawning();
     open_memory_events();
     if (is_brokered) submit_to_broker(argv + 2);

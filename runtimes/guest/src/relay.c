@@ -1,6 +1,7 @@
 /* The guest's roles in a pod. Kubernetes logs PID 1's output, so the stream is an exec's.
  *
- *   install FILE FOLDER...   the init container: copies this program, and makes the folders
+ *   install FILE FOLDER...   the init container: copies this program, and makes the folders;
+ *                            one that starts with + is for all users, as /tmp is
  *   serve SECONDS NETWORK    the sandbox's PID 1: waits for the stream, then is the guest
  *   hold SECONDS             PID 1 of a second container, whose processes commands cannot see
  *   relay SECONDS            the exec, in that container: hands its descriptors to the guest
@@ -38,8 +39,11 @@ static _Noreturn void install(char **paths) {
     ssize_t copied = -1;
     while (from >= 0 && to >= 0 && (copied = sendfile(to, from, NULL, 1 << 20)) > 0) continue;
     if (copied < 0 || close(to)) die(*paths);
-    while (*++paths)
-        if (mkdir(*paths, 0755) && errno != EEXIST) die(*paths);
+    umask(0);
+    while (*++paths) {
+        bool is_shared = **paths == '+';
+        if (mkdir(*paths + is_shared, is_shared ? 01777 : 0755) && errno != EEXIST) die(*paths);
+    }
     _exit(0);
 }
 

@@ -41,6 +41,12 @@ void prepare_users(void) {
         die("dropping CAP_SYS_ADMIN");
 }
 
+/* UID GID FOLDER...: for an engine that can give a tmpfs only to the guest's own user. */
+void give_folders(char **args) {
+    for (char **folder = args + 2; *folder; folder++)
+        if (lchown(*folder, atol(args[0]), atol(args[1]))) die(*folder);
+}
+
 /* Any user may open a job's pipe again, as by /dev/stderr. Only the job's processes can find it. */
 bool open_shared_pipe(int *ends, const struct spawn *request) {
     if (pipe2(ends, O_CLOEXEC)) return false;

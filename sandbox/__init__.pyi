@@ -45,12 +45,14 @@ from fumehood.api.shell import AsyncShell as AsyncShell
 from fumehood.api.shell import Pattern as Pattern
 from fumehood.api.snapshots import AsyncSnapshot as AsyncSnapshot
 from fumehood.api.snapshots import Snapshot as Snapshot
+from fumehood.api.stopped import AsyncStoppedSandbox as AsyncStoppedSandbox
 from fumehood.api.sync_changes import Changes as Changes
 from fumehood.api.sync_changes import HeldChanges as HeldChanges
 from fumehood.api.sync_context import SandboxContext as SandboxContext
 from fumehood.api.sync_files import Files as Files
 from fumehood.api.sync_process import Process as Process
 from fumehood.api.sync_shell import Shell as Shell
+from fumehood.api.sync_stopped import StoppedSandbox as StoppedSandbox
 from fumehood.base.file_errors import FileError as FileError
 from fumehood.base.results import Blocked as Blocked
 from fumehood.base.results import Chunk as Chunk

@@ -21,6 +21,8 @@ from fumehood.runtimes.linux.leftovers import DISK_FOLDER
 from fumehood.runtimes.linux.overlays import upper_name
 from fumehood.runtimes.linux.plan import Plan
 
+_REFS = "sandbox/"
+
 
 class LocalDisk:
     def __init__(self, plan: Plan, stream: socket.socket) -> None:
@@ -40,7 +42,7 @@ class LocalDisk:
         self.first_process = 0  # on the host
         self._uppers: dict[str, Upper] = {}
         self._lock = threading.Lock()
-        self._is_closed = False
+        self._is_closed = self._is_kept = False
 
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
@@ -71,6 +73,7 @@ class LocalDisk:
             "state": state.to_dict(),
             "uppers": [(volume.path, volume.owners, volume.ids) for volume in uppers],
         }
+        self._is_kept = True
         self._plan.store.set_ref(_ref_name(self._site), state.layers, record)
 
     def close(self) -> None:
@@ -82,6 +85,8 @@ class LocalDisk:
             descriptor, self._descriptor = self._descriptor, None
             if descriptor is not None:
                 os.close(descriptor)
+            if self._is_kept:
+                forget_rescue(self._site, self._plan.store)
 
 
 def rescue(site: Site, store: LayerStore, lease: Lease) -> tuple[DiskState, bool] | None:
@@ -104,12 +109,23 @@ def rescue(site: Site, store: LayerStore, lease: Lease) -> tuple[DiskState, bool
     return state._replace(volumes=volumes), bool(uppers)
 
 
+def end_for_rescue(site: Site) -> bool:
+    """End a dead holder's processes and leave its files. Return whether those are still there."""
+    leftovers.end(site, search=True)
+    return (site.folder / DISK_FOLDER).is_dir()
+
+
+def kept_for_rescue(store: LayerStore) -> list[str]:
+    """The ids of the sites that `forget_rescue` has not been called for."""
+    return [ref.name.removeprefix(_REFS) for ref in store.refs(_REFS)]
+
+
 def forget_rescue(site: Site, store: LayerStore) -> None:
     store.drop_ref(_ref_name(site))
 
 
 def _ref_name(site: Site) -> str:
-    return f"sandbox/{site.sandbox_id}"
+    return _REFS + site.sandbox_id
 
 
 def _id_maps(stored: Any) -> IdMaps:

@@ -76,6 +76,7 @@ class Client:
         on_ask: OnAsk | None = None,
     ) -> None:
         self.registry, self.on_ask = registry, on_ask
+        self.keeps_work = False  # set before the start: unapplied work then outlives the sandbox
         self._open_source = open_source
         self._source: Source | None = None
         self._closed = False
@@ -97,10 +98,12 @@ class Client:
 
             settings, store = resolved_settings(config, runtime), registry.store
             # The registry may use another state folder than the config. Hide the registry's.
-            return Opener(settings._replace(state_dir=store.path), store, registry.name)
+            settings = settings._replace(state_dir=store.path)
+            return Opener(settings, store, registry.name, client.keeps_work)
 
         registry.state_dir = registry.state_dir or config.state_dir
-        return cls(registry, open_source, on_ask)
+        client = cls(registry, open_source, on_ask)
+        return client
 
     @property
     def store(self) -> StateFolder:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Self, cast
 
-from fumehood.api import arguments
+from fumehood.api import arguments, ending
 from fumehood.api.approval import OnAsk
 from fumehood.api.arguments import PIPE, AnyUser, CommandLine, Environment, Folder, Input
 from fumehood.api.client import Client, checked_config, resolved_settings
@@ -19,6 +19,7 @@ from fumehood.api.shell import AsyncShell
 from fumehood.api.snapshots import AsyncSnapshot, Snapshot, fork_settings, key_of, take
 from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.hub.blocking import run_blocking
+from fumehood.base.hub.bridge import off_loop
 from fumehood.base.results import CommandError, ProcessInfo, Result, Stats
 from fumehood.base.settings.locations import configured_state_dir
 from fumehood.base.settings.resolved import Settings
@@ -96,8 +97,8 @@ class AsyncSandboxContext:
             name: What `connect` and the command line will call it: up to 63 letters, digits,
                 `_`, `.` and `-`.
             config: Its settings. The default is `SandboxConfig()`.
-            idle_timeout: It ends after this many seconds with nothing running and no call. With
-                None, it lasts until it is removed.
+            idle_timeout: It is stopped after this many seconds with nothing running and no call.
+                With None, it runs until it is stopped or removed.
             runtime: A runtime's name or an adapter, in place of the config's.
 
         Returns:
@@ -130,7 +131,7 @@ class AsyncSandboxContext:
         """Use a detached sandbox. `close` then only disconnects, and `remove` ends it.
 
         Args:
-            name: The name that it was created with.
+            name: The name that it was created with, or a running sandbox's id.
             state_dir: Its state folder. The default is the registry's, or the configured one.
             registry: Where this client's processes are listed. By default all clients share one.
             scope: In place of `registry`: a registry together with its sub-agents'.
@@ -199,10 +200,34 @@ class AsyncSandboxContext:
         """
         await self.client.close()
 
-    async def remove(self) -> None:
-        """Close the context and, if its sandbox is detached, end that. This works after `close`."""
-        if self._connection:
-            await self._connection.remove()
+    async def stop(self) -> None:
+        """End all that runs in a detached sandbox, and keep its files. This closes the context.
+
+        `StoppedSandbox.get(name).start()` starts it again, in any program.
+
+        Raises:
+            UsageError: The sandbox is not detached.
+            StateError: Its files cannot be stored, as on a full disk. They are not lost.
+        """
+        if not (connection := self._connection):
+            raise UsageError("only a detached sandbox can be stopped; take a snapshot of this one")
+        await off_loop(lambda: ending.stop(self.client.store, connection.record.id))
+        await self.close()
+
+    async def remove(self, *, discard: bool = False) -> None:
+        """Close the context and, if its sandbox is detached, remove that. This works after `close`.
+
+        A detached sandbox's unapplied work is kept for `keep_for`, with a logged warning.
+
+        Args:
+            discard: Whether to give that work up too.
+
+        Raises:
+            StateError: The work cannot be stored, as on a full disk. It is not lost.
+        """
+        if connection := self._connection:
+            store, sandbox_id = self.client.store, connection.record.id
+            await off_loop(lambda: ending.remove_if_there(store, sandbox_id, discard))
         await self.close()
 
     @property
@@ -337,24 +362,10 @@ class AsyncSandboxContext:
             StartError: The fork could not start.
         """
         self._require_one_container("fork")
-        idle_seconds, on_ask = arguments.seconds(idle_timeout), self.client.on_ask
+        idle_seconds = arguments.seconds(idle_timeout)
         taken = await take(self.client, None, workspace, for_fork=True)
         own = self.client.source().settings or resolved_settings(self.config, None)
-        settings = fork_settings(own, taken, workspace)
-        forked = context_with(settings, on_ask)
-        try:
-            if name is None:
-                await forked.start()
-                return forked
-            # Imported late, so that a client of a detached sandbox does not load asyncio.
-            from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415
-
-            await start_keeper(name, settings, idle_seconds)
-        except BaseException:
-            await forked.close()
-            await taken.remove()
-            raise
-        return await self.connect(name, state_dir=settings.state_dir, on_ask=on_ask)
+        return await start_fork(own, taken, name, workspace, idle_seconds, self.client.on_ask)
 
     def _require_one_container(self, call: str) -> None:
         if not self._connection and (self._settings or self.config).fresh_per_command:
@@ -593,6 +604,32 @@ class AsyncSandboxContext:
         if process.info.kind != "shell":
             raise UsageError(f"process {key} is not a shell; get it with process()")
         return AsyncShell(process, self.client.on_ask)
+
+
+async def start_fork(
+    source: Settings,
+    taken: AsyncSnapshot,
+    name: str | None,
+    workspace: bool,
+    idle_timeout: float | None,
+    on_ask: OnAsk | None,
+) -> AsyncSandboxContext:
+    """Start a fork from the snapshot that was taken for it. If that fails, the snapshot goes."""
+    settings = fork_settings(source, taken, workspace)
+    forked = context_with(settings, on_ask)
+    try:
+        if name is None:
+            await forked.start()
+            return forked
+        # Imported late, so that a client of a detached sandbox does not load asyncio.
+        from fumehood.holder.keeper.launch import start_keeper  # noqa: PLC0415
+
+        await start_keeper(name, settings, idle_timeout)
+    except BaseException:
+        await forked.close()
+        await taken.remove()
+        raise
+    return await AsyncSandboxContext.connect(name, state_dir=settings.state_dir, on_ask=on_ask)
 
 
 def context_with(

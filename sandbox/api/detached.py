@@ -1,35 +1,27 @@
-"""A context's source of sandboxes when it is connected to a detached one."""
+"""A context's source of sandboxes when it is connected to one that another program holds."""
 
-import contextlib
-import os
-import signal
-
-from fumehood.api.routing import answers, is_unreachable, remote_stub, unreachable_error
+from fumehood.api.routing import is_unreachable, remote_stub, unreachable_error
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import Holder
-from fumehood.base.rpc.stub import unless_closed
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
-from fumehood.state.registry.identity import is_dead, live_pid, state_of
+from fumehood.state.registry.identity import is_dead
 
 
 class Connection:
     settings = None  # its keeper has them
 
     def __init__(self, store: StateFolder, name: str) -> None:
-        self.record = record = find(store, name)
-        if is_dead(record.holder):
-            raise SandboxClosedError(
-                f"the sandbox {name!r} was lost: its keeper died. `fumehood ps --all` and "
-                "`fumehood logs` still show what ran; `fumehood gc` clears it away."
-            )
+        record = find(store, name)
+        if not record or is_dead(record.holder):
+            raise not_running_error(store, name)
         if run_blocking(is_unreachable(store, record)):
             raise unreachable_error(record)
         if "runtime" not in record.details:
             raise SandboxClosedError(f"the sandbox {name!r} is still starting; try again")
-        self.shared_scope = sandboxes.own_scope(record.id)
-        self._store, self._stub = store, remote_stub(store, record)
+        self.record, self.shared_scope = record, sandboxes.own_scope(record.id)
+        self._stub = remote_stub(store, record)
 
     async def shared(self) -> Holder:
         return self._stub.holder
@@ -39,35 +31,33 @@ class Connection:
     async def release(self, holder: Holder) -> None:
         pass
 
-    async def remove(self) -> None:
-        await end_sandbox(self._store, self.record)
-
     async def close(self) -> None:
         self._stub.disconnect()
 
 
-async def end_sandbox(store: StateFolder, record: sandboxes.SandboxRecord) -> None:
-    """Ask a keeper to end its sandbox. A stopped keeper is resumed, or killed if that fails."""
-    _signal(record, signal.SIGCONT)
-    if await answers(store, record):
-        await unless_closed(remote_stub(store, record).holder.close())
-    elif state_of(record.holder) == "stopped":  # SIGCONT did not resume it, as under a debugger
-        _signal(record, signal.SIGKILL)
-    else:  # it is busy, or its socket is missing or not made yet
-        _signal(record, signal.SIGTERM)
+def find(store: StateFolder, key: str) -> sandboxes.SandboxRecord | None:
+    """The row of the sandbox with this id, or else with this name. A stopped one has none."""
+    found = sandboxes.select(store.db, "id = ? OR name = ?", key, key)
+    return min(found, key=lambda record: record.id != key, default=None)
 
 
-def _signal(record: sandboxes.SandboxRecord, number: signal.Signals) -> None:
-    if pid := live_pid(record.holder):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)
+def not_running_error(store: StateFolder, key: str) -> SandboxClosedError:
+    """Say what has become of a sandbox, and what to do."""
+    # Imported late, so that `exec` starts faster.
+    from fumehood.state import stopped  # noqa: PLC0415
 
-
-def find(store: StateFolder, name: str) -> sandboxes.SandboxRecord:
-    if found := sandboxes.select(store.db, "name = ?", name):
-        return found[0]
-    raise SandboxClosedError(
-        f"there is no sandbox named {name!r}: it was never made, was removed, expired, or was "
-        "lost (`fumehood log --sandbox NAME` says why). `fumehood ls` lists them, and "
+    if row := find(store, key):
+        advice = "`fumehood gc` clears it away"
+        if row.name and stopped.read(store, row.id):
+            advice = f"`fumehood start {key}` starts it again, with the files that survived"
+        return SandboxClosedError(
+            f"the sandbox {key!r} was lost: its keeper died, or the machine restarted. `fumehood "
+            f"ps --all` and `fumehood logs` still show what ran; {advice}."
+        )
+    if record := stopped.find(store, key):
+        return SandboxClosedError(record.advice())
+    return SandboxClosedError(
+        f"there is no sandbox named {key!r}: it was never made, was removed, or was stopped for "
+        "too long (`fumehood log --sandbox NAME` says which). `fumehood ls --all` lists them, and "
         "`fumehood create --name NAME` makes one."
     )

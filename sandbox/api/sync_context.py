@@ -27,7 +27,7 @@ def blocking_context(aio: AsyncSandboxContext) -> "SandboxContext":
     return made
 
 
-def _changes(aio: "AsyncChanges") -> "Changes":
+def blocking_changes(aio: "AsyncChanges") -> "Changes":
     # Imported late, because only `changes` and `held` need the git readers.
     from fumehood.api.sync_changes import Changes  # noqa: PLC0415
 
@@ -114,9 +114,10 @@ class SandboxContext(Blocking[AsyncSandboxContext]):
     map = staticmethod(map_commands)
     start = blocking(AsyncSandboxContext.start)
     close = blocking(AsyncSandboxContext.close)
+    stop = blocking(AsyncSandboxContext.stop)
     remove = blocking(AsyncSandboxContext.remove)
     forward = blocking(AsyncSandboxContext.forward)
-    changes = blocking_as(_changes, AsyncSandboxContext.changes)
+    changes = blocking_as(blocking_changes, AsyncSandboxContext.changes)
     held = blocking_as(_held_changes, AsyncSandboxContext.held)
     snapshot = blocking_as(Snapshot, AsyncSandboxContext.snapshot)
     restore = blocking_as(Snapshot, AsyncSandboxContext.restore)

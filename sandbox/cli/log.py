@@ -22,6 +22,7 @@ _EVENTS = (
     *("shell_command", "shell_command_ended", "input", "signalled", "file", "denied", "approved"),
     *("connection", "forward", "changes_applied", "held_discarded"),
     *("snapshot", "forked", "restored", "snapshot_removed"),
+    *("stop_failed", "files_rescued", "files_discarded"),
     *("background_killed", "checkpoint", "entries_lost"),
 )
 

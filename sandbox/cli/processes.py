@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fumehood.api.detached import find
+from fumehood.api.detached import find, not_running_error
 from fumehood.api.process import process_of
 from fumehood.api.registry import live_processes
 from fumehood.api.sync_process import Process
@@ -28,6 +28,7 @@ from fumehood.cli.printing import (
     write_all,
 )
 from fumehood.policies.errors import UnknownProcessError, WaitTimeoutError
+from fumehood.state import stopped
 from fumehood.state.folder import default_store
 from fumehood.state.registry import processes, sandboxes
 
@@ -64,7 +65,11 @@ def _process(pid: int) -> Process:
 def ps(name: str | None, everything: bool, as_json: bool) -> None:
     """List running processes, of all sandboxes or of one."""
     store = default_store()
-    only = find(store, name).id if name else None
+    only = None
+    if name:
+        if not (record := find(store, name) or stopped.find(store, name)):
+            raise not_running_error(store, name)
+        only = record.id
     live = {info.pid: info for info in run_blocking(live_processes(store, None))}
     found = processes.select(store.db, "1 ORDER BY pid") if everything else live.values()
     names = {record.id: record.name for record in sandboxes.select(store.db)}

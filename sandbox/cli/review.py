@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fumehood.api.sync_changes import Changes
-from fumehood.api.sync_context import SandboxContext
+from fumehood.api.sync_stopped import StoppedSandbox
 from fumehood.base.file_errors import on_host
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.capabilities.workspace.review.outcomes import Applied, ApplyError, FileStat
@@ -16,6 +16,7 @@ from fumehood.cli import reviewed
 from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
 from fumehood.cli.printing import print_json, print_text, say
+from fumehood.cli.stopped import running_or_stopped
 from fumehood.policies.escaping import printable, short_list
 
 _LISTS = ("added", "modified", "deleted", "ignored", "folders", "protected", "conflicts")
@@ -30,8 +31,11 @@ _exclude_option = click.option(
 @contextlib.contextmanager
 def _changes_of(name: str, **which: str | None) -> Iterator[tuple[Changes, str]]:
     """A sandbox's changes, and its id."""
-    with SandboxContext.connect(name) as box:
-        yield box.changes(**which), run_blocking(box.aio.client.holder()).sandbox_id
+    with running_or_stopped(name) as box:
+        if isinstance(box, StoppedSandbox):
+            yield box.changes(**which), box.id
+        else:
+            yield box.changes(**which), run_blocking(box.aio.client.holder()).sandbox_id
 
 
 @click.command()

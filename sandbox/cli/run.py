@@ -54,6 +54,7 @@ def run(
         foreground = Foreground(streams=not as_json)
         # A context takes plain settings too, though its public signature does not say so.
         with SandboxContext(cast("SandboxConfig", settings)) as box:
+            box.aio.client.keeps_work = True
             options.forward_ports(box)
             result = foreground.run(box, command, timeout=settings.policy.limits.timeout, user=user)
             code = foreground.conclude(result)

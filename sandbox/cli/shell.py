@@ -36,6 +36,7 @@ def shell(options: SandboxOptions, name: str | None, user: str | None) -> int:
                 return converse(box, user)
         config, policy = options.resolve(fresh_per_command=False)
         with SandboxContext(config) as box:
+            box.aio.client.keeps_work = True
             options.forward_ports(box)
             return converse(box, user, policy.limits.timeout if options.timeout else None)
 

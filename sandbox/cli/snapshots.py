@@ -5,6 +5,7 @@ import click
 from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.options import duration, json_option
 from fumehood.cli.printing import FAILED, age, mebibytes, print_json, print_table, print_text, say
+from fumehood.cli.stopped import running_or_stopped
 from fumehood.policies.errors import FumehoodError
 from fumehood.state import snapshots
 from fumehood.state.folder import default_store
@@ -27,7 +28,7 @@ def create(
 
     With a name, SNAPSHOT is kept until it is removed. Without one it expires like old output.
     """
-    with SandboxContext.connect(name) as box:
+    with running_or_stopped(name) as box:
         taken = box.snapshot(snapshot, workspace=not without_workspace, replace=replace)
     print_json(taken.to_dict()) if as_json else print_text(taken.id)
 
@@ -92,7 +93,7 @@ def fork(name: str, new: str, without_workspace: bool, idle: str, as_json: bool)
     """Start the detached sandbox NEW, with the settings and the present files of NAME."""
     idle_timeout = duration("--idle", idle)
     with (
-        SandboxContext.connect(name) as box,
+        running_or_stopped(name) as box,
         box.fork(new, workspace=not without_workspace, idle_timeout=idle_timeout) as forked,
     ):
         if as_json:

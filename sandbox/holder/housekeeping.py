@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.protocol import socket_path
 from fumehood.capabilities.workspace.brokered import placeholders
+from fumehood.holder import rescue
 from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
@@ -15,7 +16,7 @@ from fumehood.state import retention, scratch, snapshots, space
 from fumehood.state.audit.log import stamped
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held, processes, sandboxes
-from fumehood.state.registry.identity import is_dead, this_program
+from fumehood.state.registry.identity import is_dead, local_pid, this_program
 
 _PRUNES_PER_LIMIT = 10  # prune whenever a tenth of the size limit has been written
 _log = logging.getLogger("fumehood")
@@ -38,6 +39,7 @@ class Retention(Protocol):
 class Pruned(NamedTuple):
     records: int
     snapshots: int
+    stopped: int
     freed: int  # bytes of layers
 
 
@@ -46,6 +48,7 @@ def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], P
     for_room = retention.make_room(store)  # first, since the other steps need some space
     cleared, failures = clear_abandoned(store)
     names = [record.name or record.id for record in cleared] + select.sweep_engines(store.path)
+    failures += rescue.settle_all(store)
     retention.remove_orphaned_output(store)
     scratch.remove_abandoned(store.path)
     for_room += retention.make_room(store)  # clearing has ended the dead holders' processes
@@ -58,15 +61,17 @@ def prune(
     store: StateFolder, config: Retention, on_failure: Callable[[str], None] = _log.warning
 ) -> Pruned:
     """Prune what is past its retention, and free the layers that nothing needs any more."""
-    records, expired, freed = retention.prune(store, config.keep_for, config.keep_size), 0, 0
+    records = retention.prune(store, config.keep_for, config.keep_size)
+    expired = discarded = freed = 0
     try:
+        discarded = rescue.prune(store)
         expired = snapshots.prune(store, config.keep_for, config.keep_size)
         # On a nearly full disk the cached copies of workspaces go too, however new they are.
         freed = store.layers.collect(0) if space.is_low(store.path) else store.layers.collect()
     except (OSError, StateError) as error:  # one damaged snapshot must not stop every start
         on_failure(f"cannot prune snapshots and layers: {error}")
     _log.info("pruned %d records and %d snapshots, and freed %d bytes", records, expired, freed)
-    return Pruned(records, expired, freed)
+    return Pruned(records, expired, discarded, freed)
 
 
 def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], list[str]]:
@@ -85,15 +90,32 @@ def clear_abandoned(store: StateFolder) -> tuple[list[sandboxes.SandboxRecord], 
 def clear(
     store: StateFolder, record: sandboxes.SandboxRecord, cause: str = "its holder died"
 ) -> None:
-    """Remove a sandbox that its holder left behind. Files go first, to make room on a full disk."""
-    select.clear(Site(store.path, record.site))
+    """Stop or remove a sandbox that its holder left behind.
+
+    Files that are not to be kept go first, to make room on a full disk.
+    """
+    kept = rescue.adopt(store, record.id, has_rebooted=local_pid(record.holder) is None)
+    if not (kept and kept.unsaved_site == record.site):
+        rescue.clear_site(store, Site(store.path, record.site))
     socket_path(store.path, record.holder).unlink(missing_ok=True)
     store.db.write(lambda db: processes.abandon(db, record.holder), use_reserve=True)
     if held.placeholders(store.db, record.site):
         placeholders.remove(store.db, record.site)
     store.db.write(lambda db: sandboxes.delete(db, record.id), use_reserve=True)
     origin = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}
-    store.audit_log.append_eventually([stamped("sandbox_ended", **origin, lost=True, cause=cause)])
+    entry = stamped("sandbox_ended", **origin, lost=True, cause=cause, kept=kept and kept.status)
+    store.audit_log.append_eventually([entry])
+
+
+def clear_on_request(store: StateFolder, record: sandboxes.SandboxRecord, cause: str) -> None:
+    """As `clear`, but a dead holder's row that cannot be deleted is only a warning."""
+    try:
+        clear(store, record, cause)
+    except StateError as error:
+        if not is_dead(record.holder) or Site(store.path, record.site).folder.exists():
+            raise
+        why = "%r has ended, and stays listed as lost until the next start or `gc`: %s"
+        _log.warning(why, record.name or record.id, error)
 
 
 def delete_row(store: StateFolder, site: str) -> None:

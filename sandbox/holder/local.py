@@ -13,6 +13,7 @@ from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import despite_cancellation, in_background, in_worker, limited
 from fumehood.base.settings.resolved import Settings
 from fumehood.holder import server
+from fumehood.holder.keeping import Keeping
 from fumehood.holder.sandbox import RunningSandbox, own_sandboxes
 from fumehood.holder.start import start
 from fumehood.runtimes.host.locks import waiting_until
@@ -26,8 +27,14 @@ async def open_sandbox(
     store: StateFolder,
     name: str | None = None,
     details: dict[str, Any] | None = None,
+    keeps: bool = False,
+    resumes: str | None = None,
 ) -> server.Served:
-    """Start a sandbox, on the hub. If cancelled, nothing is left running."""
+    """Start a sandbox, on the hub. If cancelled, nothing is left running.
+
+    With `keeps`, its end keeps its files if it has a name, and otherwise its unapplied work.
+    `resumes` is the id of the stopped sandbox whose place it takes.
+    """
 
     cancelled = threading.Event()
 
@@ -45,7 +52,8 @@ async def open_sandbox(
     starting = in_background(start_and_connect())
     try:
         served = await asyncio.shield(starting)
-        await served.sandbox.announce(details or {})
+        keeping = Keeping(served.sandbox, resumes) if keeps else None
+        await served.sandbox.announce(details or {}, keeping)
     except BaseException:
         cancelled.set()
         await despite_cancellation(_close_once_started(starting))

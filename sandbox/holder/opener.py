@@ -24,7 +24,8 @@ _warned: set[tuple[str, str]] = set()
 
 
 class Opener:
-    def __init__(self, settings: Settings, store: StateFolder, scope: str) -> None:
+    def __init__(self, settings: Settings, store: StateFolder, scope: str, keeps: bool) -> None:
+        self._keeps = keeps and not settings.fresh_per_command
         self._store, self._scope = store, scope
         self._leases = contextlib.ExitStack()
         weakref.finalize(self, self._leases.close).atexit = False
@@ -77,7 +78,8 @@ class Opener:
             return self._shared
 
     async def _open(self, closes_with_command: bool) -> Served:
-        served = await open_sandbox(self.settings, self._store, None, {"scope": self._scope})
+        details = {"scope": self._scope}
+        served = await open_sandbox(self.settings, self._store, None, details, self._keeps)
         if self._closed:
             await served.sandbox.close()
             raise SandboxClosedError("the sandbox was closed while it was starting")

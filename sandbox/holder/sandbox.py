@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import Notifier, hub, in_background, in_worker
@@ -41,6 +41,21 @@ from fumehood.state.registry import sandboxes
 _LAST_OUTPUT_SECONDS = 2.0  # for killed commands to report their usage and last output
 
 own_sandboxes: dict[str, "RunningSandbox"] = {}  # all of this program's, by their sites' ids
+
+
+class Keeps(Protocol):
+    """What keeps a sandbox's files at its end. `keeping.py` explains each part."""
+
+    sandbox: "RunningSandbox"
+    resumes: str | None
+
+    async def begin(self, details: dict[str, Any]) -> None: ...
+
+    async def refresh(self) -> None: ...
+
+    async def while_alive(self) -> Exception | None: ...
+
+    async def once_ended(self) -> str | None: ...
 
 
 class RunningSandbox:
@@ -95,6 +110,7 @@ class RunningSandbox:
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
         self.commands: dict[int, Command] = {}
+        self.keeping: Keeps | None = None
         self.closing = False
         self.closes_with_command = False
         self.end_cause: str | None = None
@@ -127,7 +143,7 @@ class RunningSandbox:
             zone = await provide_time_zone(self._files, self.policy, spec.env, on_host)
             self.launcher.add_variables(zone)
 
-    async def announce(self, details: dict[str, Any]) -> None:
+    async def announce(self, details: dict[str, Any], keeping: Keeps | None) -> None:
         """Record in the audit log and the registry that the sandbox is ready, with its details."""
         settings = self.started.settings
         details = details | {
@@ -141,12 +157,16 @@ class RunningSandbox:
         self.audit(
             "sandbox_started",
             name=self.started.name,
+            resumes=keeping and keeping.resumes,
             **details,
             **self.start_record(),
             effective_policy=redacted(self.policy),
             uid=os.geteuid(),
         )
         await self.recorder.written()
+        if keeping:
+            self.keeping, self.change_tracker.on_settled = keeping, keeping.refresh
+            await keeping.begin(details)
         await hub_writes.write(self.store.db, lambda db: sandboxes.describe(db, self.id, details))
 
     def start_record(self) -> dict[str, Any]:
@@ -173,6 +193,10 @@ class RunningSandbox:
         self.is_current, old.is_current, old.successor = True, False, self
         self.commands.update(old.commands)  # their callers have yet to hear how they end
         self.ended_by_restore.update(pid for pid, each in old.commands.items() if not each.ending)
+        self.keeping, old.keeping = old.keeping, None
+        if self.keeping:
+            self.keeping.sandbox = self
+            self.change_tracker.on_settled = self.keeping.refresh
         self.forwards = old.forwards
         self.forwards.lead_to(self.guest.tunnels, self.check_open)
         old.on_replaced(self)
@@ -237,6 +261,9 @@ class RunningSandbox:
             try:
                 await self.workspace.before_close()
             finally:
+                if self.keeping and (failure := await self.keeping.while_alive()):
+                    self.closing, self.end_cause = False, None
+                    raise failure
                 self.guest.abort(None)
         await self.changed.until(lambda: self._removal)
         assert self._removal
@@ -244,6 +271,11 @@ class RunningSandbox:
             await asyncio.shield(self._removal)
         finally:
             own_sandboxes.pop(self.started.site.sandbox_id, None)
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether its container has ended."""
+        return self._removal is not None
 
     def _all_are_gone(self) -> bool:
         return all(command.channel.gone for command in self.commands.values())
@@ -266,13 +298,15 @@ class RunningSandbox:
             for command in list(self.commands.values()):
                 await command.ended()
             await self.workspace.finish()
+            kept = await self.keeping.once_ended() if self.keeping else None
             if self.is_current:
                 self.forwards.close_all()
-                self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause)
+                self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause, kept=kept)
                 await self.recorder.close()
             while self.on_end:
                 self.on_end.pop()()
-            await in_worker(tear_down, self.started)
+            if kept != "unsaved":  # or else its folder and its row stay, for a rescue
+                await in_worker(tear_down, self.started)
         finally:
             self.removed = True
             self.changed.notify()

@@ -24,6 +24,7 @@ from pydantic_ai.workspaces import (
 )
 
 from fumehood.api.context import AsyncSandboxContext
+from fumehood.api.stopped import AsyncStoppedSandbox
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.capabilities.files.entries import FileInfo
@@ -75,11 +76,16 @@ class FumehoodWorkspaceBackend:
         return self._ref
 
     async def destroy(self) -> None:
-        """End the sandbox, if there is one."""
-        if self._ref is not None:
-            with contextlib.suppress(WorkspaceUnavailableError):
-                async with self._sandbox() as box:
-                    await box.remove()
+        """Remove the sandbox, running or stopped, if there is one."""
+        if self._ref is None:
+            return
+        try:
+            async with self._sandbox() as box:
+                await box.remove()
+        except WorkspaceUnavailableError:
+            folder = self._config.state_dir if self._config else None
+            with contextlib.suppress(SandboxClosedError):
+                await (await AsyncStoppedSandbox.get(self._ref.id, state_dir=folder)).remove()
 
     async def working_dir(self) -> str:
         """Find the folder that commands start in.

@@ -106,6 +106,14 @@ def create(
     return record
 
 
+def read_write_error(workspace: str) -> UsageError:
+    return UsageError(
+        f"the workspace {workspace!r} is read-write, so its files are the host's and no snapshot "
+        'or fork can have them. Set filesystem.workspace to "overlay" (--overlay), or leave it '
+        "out with workspace=False (--without-workspace)."
+    )
+
+
 def _taken_error(name: str) -> UsageError:
     return UsageError(
         f"a snapshot named {name!r} exists already. Choose another name, remove it with `fumehood "

@@ -40,7 +40,7 @@ class StoppedRecord(NamedTuple):
     has_name: bool = True  # False once another sandbox has taken the name
     cause: str = ""
     loss: str | None = None  # what did not survive a crash, or may not have, in words for the user
-    unsaved_site: str | None = None  # the folder that still has what it wrote, after a crash
+    unsaved_site: str | None = None  # the container's folder, while that has what it wrote
     forwards: tuple[tuple[int, int], ...] = ()  # each open port, and the host's port for it
 
     @property
@@ -168,6 +168,14 @@ def past_retention(store: StateFolder) -> Iterator[tuple[StoppedRecord, str]]:
                 yield record, "keep_size"
             else:
                 total += size
+
+
+def audit(store: StateFolder, event: str, record: StoppedRecord, **fields: Any) -> None:
+    # Imported late, so that `ls` starts faster.
+    from fumehood.state.audit.log import stamped  # noqa: PLC0415
+
+    origin = {"sandbox": record.id, "scope": sandboxes.own_scope(record.id)}
+    store.audit_log.append_eventually([stamped(event, **origin, **fields)])
 
 
 def _decode(data: Any) -> StoppedRecord:

@@ -162,6 +162,7 @@ class ToolService:
                 self.config if caller.folder is None else working_in(self.config, caller.folder)
             )
             box = SandboxContext(config, registry=registry, on_ask=self.on_ask)
+            box.aio.client.keeps_work = True
         if self.manage_only:
             return CallerSandbox(box, ProcessPlugin(box.registry, groups=self.groups))
         # Endings are reported only for handles, and those need a session admin.

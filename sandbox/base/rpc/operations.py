@@ -54,7 +54,16 @@ class SandboxOperations(Protocol):
         """The whole sandbox's CPU seconds, bytes of memory and count of processes."""
 
     @uninterruptible
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """End it. A keeper keeps the unapplied work in its overlay."""
+
+    @uninterruptible
+    async def stop(self) -> None:
+        """End a detached sandbox, and keep all its files."""
+
+    @uninterruptible
+    async def discard(self) -> None:
+        """End it, and keep nothing."""
 
 
 class AsUser(TypedDict, total=False):

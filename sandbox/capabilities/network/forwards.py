@@ -47,7 +47,7 @@ class Forwards(ForwardOperations):
             forward.close()
             raise
         number = next(self._numbers)
-        self._open[number] = forward
+        self._open[number], forward.ports = forward, (port, host_port)
         self._audit("forward", port=port, host_port=host_port)
         return host_port, number
 
@@ -61,6 +61,11 @@ class Forwards(ForwardOperations):
         for forward in self._open.values():
             forward.tunnels = self._tunnels
 
+    @property
+    def ports(self) -> tuple[tuple[int, int], ...]:
+        """Each forwarded port, with the host's port for it."""
+        return tuple(forward.ports for forward in self._open.values())
+
     def close_all(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
@@ -69,6 +74,7 @@ class Forwards(ForwardOperations):
 class _Forward:
     def __init__(self, tunnels: Tunnels, port: int) -> None:
         self.tunnels, self._port = tunnels, port
+        self.ports = (port, 0)
         self._listener: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.rpc.operations import Description, SandboxOperations
+from fumehood.holder.keeping import Outcome, end_sandbox
 from fumehood.holder.sandbox import RunningSandbox
 
 
@@ -33,4 +34,13 @@ class SandboxHandler(SandboxOperations):
         return measured.cpu_seconds, measured.memory_bytes, measured.processes
 
     async def close(self) -> None:
-        await asyncio.shield(in_background(self._sandbox.close()))
+        await self._end("removed", "closed")
+
+    async def stop(self) -> None:
+        await self._end("stopped", "by request")
+
+    async def discard(self) -> None:
+        await self._end(None, "closed")
+
+    async def _end(self, outcome: Outcome, cause: str) -> None:
+        await asyncio.shield(in_background(end_sandbox(self._sandbox, outcome, cause)))

@@ -50,11 +50,7 @@ async def _take(
     sandbox.check_open()
     store, workspace = sandbox.store, sandbox.started.spec.workspace
     if with_workspace and workspace and workspace.mode == "read-write":
-        raise UsageError(
-            f"the workspace {workspace.path!r} is read-write, so its files are the host's and no "
-            'snapshot or fork can have them. Set filesystem.workspace to "overlay" (--overlay), or '
-            "leave it out with workspace=False (--without-workspace)."
-        )
+        raise snapshots.read_write_error(workspace.path)
     if name is not None and not replace:  # before the work of saving
         await in_worker(snapshots.check_free, store, name)
     lease = store.layers.lease()
@@ -93,6 +89,8 @@ async def _restore(old: RunningSandbox, key: str) -> SnapshotRecord:
         await new.close()
         raise
     new.audit("restored", snapshot=record.id, snapshot_name=record.name, **new.start_record())
+    if new.keeping:
+        await new.keeping.refresh()
     await old.close("restored", reason="restored")
     return record
 

@@ -20,13 +20,18 @@ from fumehood.state.registry import sandboxes
 _MAIN = "import sys; sys.path[:] = sys.argv[2:]; import fumehood.holder.keeper.main as m; m.main()"
 
 
-async def start_keeper(name: str, settings: Settings, idle_timeout: float | None) -> None:
-    """Return when the sandbox is ready. If the caller is interrupted, no sandbox is left."""
+async def start_keeper(
+    name: str, settings: Settings, idle_timeout: float | None, resumes: str | None = None
+) -> None:
+    """Return when the sandbox is ready. If the caller is interrupted, none is left running.
+
+    `resumes` is the id of the stopped sandbox whose place it takes.
+    """
     _check_name(name)
     started: list[bool] = []
 
     async def launch() -> None:
-        await in_worker(_launch, name, settings, idle_timeout)
+        await in_worker(_launch, name, settings, idle_timeout, resumes)
         started.append(True)
 
     try:
@@ -36,7 +41,7 @@ async def start_keeper(name: str, settings: Settings, idle_timeout: float | None
             store = open_store(settings.state_dir)
             for record in sandboxes.select(store.db, "name = ?", name):
                 stub = RemoteStub(protocol.socket_path(store.path, record.holder), record.id)
-                await unless_closed(stub.holder.close())
+                await unless_closed(stub.holder.stop() if resumes else stub.holder.close())
         raise
 
 
@@ -48,7 +53,7 @@ def _check_name(name: object) -> None:
         )
 
 
-def _launch(name: str, settings: Settings, idle_timeout: float | None) -> None:
+def _launch(name: str, settings: Settings, idle_timeout: float | None, resumes: str | None) -> None:
     """Run the keeper and wait until it is ready. Raise its error if the start failed."""
     paths = [os.path.abspath(path) for path in sys.path if path]
     try:
@@ -63,7 +68,7 @@ def _launch(name: str, settings: Settings, idle_timeout: float | None) -> None:
                 f"fumehood-keeper:{name}",
                 *paths,
             ],
-            input=pickle.dumps((name, settings, idle_timeout)),
+            input=pickle.dumps((name, settings, idle_timeout, resumes)),
             capture_output=True,
             start_new_session=True,
         )

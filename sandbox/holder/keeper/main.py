@@ -1,4 +1,4 @@
-"""A keeper's life: start one sandbox, serve it, and end when it is removed, lost or idle."""
+"""A keeper's life: start one sandbox, serve it, and end when it is stopped, removed or lost."""
 
 import asyncio
 import contextlib
@@ -11,32 +11,40 @@ from typing import Any
 
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
-from fumehood.base.hub.loop import hub, in_background
+from fumehood.base.hub.loop import hub, in_background, in_worker
 from fumehood.base.rpc import protocol
 from fumehood.capabilities.shell.session import ShellSession
+from fumehood.holder.keeping import end_sandbox
 from fumehood.holder.local import open_sandbox
 from fumehood.holder.sandbox import RunningSandbox
 from fumehood.holder.server import Served
+from fumehood.policies.errors import FumehoodError
+from fumehood.state import stopped
 from fumehood.state.folder import open_store
 
 _LAST_ANSWERS_SECONDS = 5.0
 _FOLDER_CHECK_SECONDS = 5.0
+_RETRY_SECONDS = 60.0  # after a stop that could not save the files
 
 
 def main() -> None:
-    name, settings, idle_timeout = pickle.load(sys.stdin.buffer)
+    name, settings, idle_timeout, resumes = pickle.load(sys.stdin.buffer)
     if os.fork():  # so that the creator has no child to reap
         os._exit(0)
     try:
         store, details = open_store(settings.state_dir), {"idle_timeout": idle_timeout}
-        served = run_blocking(on_hub(lambda: open_sandbox(settings, store, name, details)))
+        served = run_blocking(
+            on_hub(
+                lambda: open_sandbox(settings, store, name, details, keeps=True, resumes=resumes)
+            )
+        )
     except Exception as error:
         _tell_creator(protocol.failure(error))
         return
 
     def close(*_: object) -> None:
         hub().loop.call_soon_threadsafe(
-            lambda: in_background(served.sandbox.close("stopped by a signal"))
+            lambda: in_background(_stop(served, "its keeper got a signal"))
         )
 
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -67,15 +75,27 @@ async def _keep(served: Served, idle_timeout: float | None) -> None:
             last_seen_busy = time.monotonic()
         last_used = max(last_seen_busy, server.last_call_at, sandbox.last_ending_at)
         if (wait := last_used + idle_timeout - time.monotonic()) <= 0:
-            await sandbox.close("idle")
+            await _stop(served, "idle")
+            wait = max(idle_timeout, _RETRY_SECONDS)
     await server.changed.until(lambda: not server.calls, _LAST_ANSWERS_SECONDS)
 
 
+async def _stop(served: Served, cause: str) -> None:
+    """If its files cannot be saved it runs on, and the audit log says why."""
+    with contextlib.suppress(FumehoodError):
+        await end_sandbox(served.sandbox, "stopped", cause)
+
+
 async def _close_when_unreachable(served: Served) -> None:
-    """Close the sandbox if its registry or socket is deleted, as nobody could then remove it."""
-    while not (served.sandbox.store.db.is_replaced() or served.server.is_unlinked()):
+    """End the sandbox if its registry or socket is deleted, as nobody could then remove it."""
+    store = served.sandbox.store
+    while not (store.db.is_replaced() or served.server.is_unlinked()):
         await asyncio.sleep(_FOLDER_CHECK_SECONDS)
-    await served.sandbox.close("its state folder was deleted or replaced")
+    cause = "its state folder was deleted or replaced"
+    with contextlib.suppress(OSError, FumehoodError):
+        if await in_worker(stopped.read, store, served.sandbox.id):
+            await _stop(served, cause)
+    await end_sandbox(served.sandbox, None, cause)
 
 
 async def _has_work(sandbox: RunningSandbox) -> bool:

@@ -65,6 +65,7 @@ class ChangeTracker(ChangeOperations):
         self._is_asked_for, self._sync = is_asked_for, sync
         self._first_in_place: Stack | None = None
         self._settling = asyncio.Lock()
+        self.on_settled: Callable[[], Awaitable[None]] | None = None
 
     async def start(self) -> None:
         workspace = self._spec.workspace
@@ -94,6 +95,8 @@ class ChangeTracker(ChangeOperations):
         async with self._settling:
             await in_worker(disk.lease.add, [layer])
             disk.applied = await in_worker(disk.store.extend, disk.lease, disk.applied, layer)
+        if self.on_settled:
+            await self.on_settled()
 
     def _read_host(self) -> Stack:
         # Imported late, because few sandboxes track a folder in place.

@@ -108,3 +108,25 @@ def test_a_keeper_on_a_full_disk(tmp_path, reserve):
         assert not sys.argv[2] or killed.status == "failed"
     """
     on_a_small_disk(tmp_path, source, reserve)
+
+
+@pytest.mark.parametrize("place", ["disk", "memory"])
+def test_a_stop_that_cannot_store_the_files_does_not_lose_them(tmp_path, place):
+    source = """
+        policy = {"filesystem": {"scratch": sys.argv[2]}}
+        box = SandboxContext.create("dev", SandboxConfig(policy=policy))
+        try:
+            assert box.run_command("echo kept >/tmp/f").ok
+            fill("blocks")
+            failed = fumehood("stop", "dev")
+            assert failed.returncode == 125 and "rm --discard dev" in failed.stderr, failed.stderr
+            for name in os.listdir(disk):
+                if name != "state":
+                    os.remove(f"{disk}/{name}")
+            box.stop()
+            with StoppedSandbox.get("dev").start() as again:
+                assert again.run_command("cat /tmp/f").stdout == "kept\\n"
+        finally:
+            fumehood("rm", "--discard", "dev")
+    """
+    on_a_small_disk(tmp_path, source, place)

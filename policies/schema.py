@@ -97,7 +97,7 @@ class LimitsKeys(TypedDict, total=False):
     processes: values.Processes
     """How many processes and threads may exist at once."""
     scratch: values.Scratch
-    """The size of `/tmp`, the home and the other scratch folders together."""
+    """How much commands may write to `/tmp`, the home and all overlays together."""
     output: values.Size
     """How much of a command's output is kept."""
     timeout: values.Duration

@@ -14,6 +14,9 @@ from fumehood.policies.users import ONE_ID_FIX
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, SYNC_SECONDS, Cause
 
 OWN_NETWORK = "a network namespace with only loopback"
+WATCHED_SCRATCH = (
+    "on disk, and watched, which is no hard bound: writers are stopped soon after they pass it"
+)
 
 _PERMISSIVE_ACTIONS = ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
 _LARGEST_PAGE = 64 << 10  # a tmpfs rounds its size up to whole pages

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fumehood.policies.mounts import in_memory_bytes
 from fumehood.runtimes.adapter import Cause
-from fumehood.runtimes.controls import Evidence, HostUser, Reading
+from fumehood.runtimes.controls import WATCHED_SCRATCH, Evidence, HostUser, Reading
 from fumehood.runtimes.linux.plan import Plan
 
 
@@ -31,7 +31,7 @@ def local_evidence(runtime: str, plan: Plan, limits: Mapping[str, Reading | Caus
 def _scratch(plan: Plan) -> Reading:
     limits = plan.spec.limits
     if not plan.disk.is_in_memory:
-        return Reading(limits.scratch or 0, "on disk, and watched")
+        return Reading(limits.scratch or 0, WATCHED_SCRATCH)
     size = in_memory_bytes(limits) or 0
     cut = "" if size == limits.scratch else ", cut to half of limits.memory"
     return Reading(max(size, 1), f"one tmpfs of {size} bytes{cut}")

@@ -13,6 +13,7 @@ Reason = Literal[
     "signaled",
     "timeout",
     "out_of_memory",
+    "out_of_disk",
     "cancelled",
     "restored",
     "denied",
@@ -32,6 +33,7 @@ _FIXED_EXIT_CODES: dict[str, int | None] = {
     "cancelled": 130,
     "restored": 130,
     "out_of_memory": 137,
+    "out_of_disk": 137,
     "sandbox_lost": None,
     "waiting_for_input": None,
 }
@@ -70,7 +72,7 @@ class Blocked:
     """Something that the policy refused, limited or held back while a command ran.
 
     Attributes:
-        kind: What it was, such as `network`, `command`, `memory`, `time` or `protected`.
+        kind: What it was, such as `network`, `command`, `memory`, `disk`, `time` or `protected`.
         target: The host, command or path, or a short description. A command may have chosen it.
         setting: The policy key that would allow it, such as `network.allow`.
     """
@@ -185,11 +187,11 @@ class Result:
     Attributes:
         pid: The command's number in the registry.
         ok: Whether it exited by itself with 0.
-        reason: Why it ended: `exited`, `signaled`, `timeout`, `out_of_memory`, `cancelled`,
-            `restored`, `denied` or `sandbox_lost`. This comes from what happened, not from the
-            exit code.
+        reason: Why it ended: `exited`, `signaled`, `timeout`, `out_of_memory`, `out_of_disk`,
+            `cancelled`, `restored`, `denied` or `sandbox_lost`. This comes from what happened, not
+            from the exit code.
         exit_code: Its own code; 128 plus the signal; or 124 for a timeout, 126 if denied, 130 if
-            cancelled or restored, and 137 for memory. None if the sandbox was lost.
+            cancelled or restored, and 137 for memory or disk. None if the sandbox was lost.
         signal: The number of the signal that ended it, if one did.
         timed_out: Whether the reason is `timeout`.
         cause: How the sandbox was lost, where that is known.

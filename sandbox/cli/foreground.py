@@ -30,6 +30,7 @@ _STALL_SECONDS = 1.0
 _ENDINGS = {
     "timeout": "the command timed out after {duration:.1f} s. Allow more with --timeout.",
     "out_of_memory": "the command ran out of memory. Allow more with --memory.",
+    "out_of_disk": "the command was killed, because it wrote more than there is room for",
     "signaled": "the command was ended by {signal}",
     "cancelled": "the command was cancelled",
     "restored": "the command was ended, because the sandbox was restored to a snapshot",

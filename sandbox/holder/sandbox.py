@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
+from fumehood.base.guest.channel import Channel
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import Notifier, hub, in_background, in_worker
 from fumehood.base.results import Blocked, Reason
@@ -19,6 +20,7 @@ from fumehood.capabilities.commands.launch import Launcher
 from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.commands.time_zone import provide_time_zone
 from fumehood.capabilities.commands.users import Users
+from fumehood.capabilities.disk.bound import ScratchBound
 from fumehood.capabilities.disk.sandbox_disk import SandboxDisk
 from fumehood.capabilities.files.runner import FileJobs
 from fumehood.capabilities.network.forwards import Forwards
@@ -106,6 +108,7 @@ class RunningSandbox:
             is_asked_for=is_tracked and not settings.fresh_per_command,
             sync=self.workspace.before_command,
         )
+        self.scratch = self.file_jobs.scratch = ScratchBound(spec, guest, self._stop_writer)
         self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit)
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
@@ -132,6 +135,7 @@ class RunningSandbox:
             self._send_heartbeat()
         await self.disk.start(self.started.spec, self.started.site, self._files)
         await self.workspace.prepare(self.change_tracker.start)
+        self.scratch.start(None if self.disk.is_in_memory else self.disk.measure)
         self.on_end.append(self.gateway.close)
         usual, own = await self.gateway.prepare(self.container.env), self.policy.environment.set
         chosen = {name for name in own if name.lower().endswith("_proxy")}  # these override ours
@@ -202,12 +206,17 @@ class RunningSandbox:
         old.on_replaced(self)
 
     def mark(self) -> CountsAtStart:
-        return CountsAtStart(self.gateway.mark(), self.workspace.notices.count)
+        return CountsAtStart(self.gateway.mark(), self.workspace.notices.count, self.scratch.count)
 
     def blocked_since(self, mark: CountsAtStart, code: int | None) -> list[Blocked]:
         """Return what the policy blocked since `mark`, for a command that exited with `code`."""
         file_blocks = self.workspace.blocked_since(mark.notices, code)
+        file_blocks += self.scratch.blocked_since(mark.scratch_limits, code)
         return [*file_blocks, *self.gateway.blocked_since(mark.refusals)]
+
+    async def _stop_writer(self, channel: Channel, notice: Blocked) -> None:
+        if command := next((c for c in self.commands.values() if c.channel is channel), None):
+            await command.stop_writing(notice)
 
     async def is_idle(self) -> bool:
         """Whether nothing runs inside but shells that wait for their next command."""
@@ -295,6 +304,7 @@ class RunningSandbox:
         finally:
             self.guest.abandon_channels()
         try:
+            await self.scratch.close()
             for command in list(self.commands.values()):
                 await command.ended()
             await self.workspace.finish()

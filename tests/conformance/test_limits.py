@@ -106,7 +106,7 @@ def test_a_fork_bomb_dies_with_its_timeout(open_box):
 def test_a_full_scratch_disk(open_box):
     fill = "dd if=/dev/zero of=/tmp/big bs=1M count=64"
     assert open_box().run_command(fill).ok
-    box = limited(open_box, scratch="16MiB")
+    box = open_box({"limits": {"scratch": "16MiB"}, "filesystem": {"scratch": "memory"}})
     assert "No space left" in box.run_command(fill).stderr
     assert box.run_command("echo next").stdout == "next\n"
     assert box.open_shell().run("rm /tmp/big; echo a >/tmp/a; cat /tmp/a").stdout == "a\n"

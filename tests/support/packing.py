@@ -82,3 +82,8 @@ class Blobs(dict):
         (folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
         (folder / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": tops}))
         return str(folder)
+
+
+def stored_layers(state_dir):
+    """The folders of the whole and the partial layers in a state folder."""
+    return [path for part in ("l", "partial") for path in state_dir.glob(f"layers/v1/{part}/*")]

@@ -2,7 +2,7 @@
  * open. */
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +14,7 @@
 #include "guest.h"
 
 #define MAX_OPEN_FILES (1u << 20)
+enum { OVERLAYFS_MAGIC = 0x794c7630, V9FS_MAGIC = 0x01021997 };
 
 struct open_file {
     uint64_t inode, bytes;
@@ -30,7 +31,23 @@ static bool is_on_scratch(pid_t pid, const char *descriptor) {
     snprintf(path, sizeof path, "/proc/%d/fd/%s", pid, descriptor);
     struct statfs disk;
     if (statfs(path, &disk)) return false;
-    return disk.f_type == OVERLAYFS_SUPER_MAGIC || (long)disk.f_type == scratch_type();
+    return disk.f_type == OVERLAYFS_MAGIC || (long)disk.f_type == scratch_type();
+}
+
+/* gVisor does not lower the count of links. */
+static bool is_deleted_on_gvisor(int descriptors, const char *descriptor) {
+    static const char mark[] = " (deleted)";
+    char text[PATH_MAX + sizeof mark];
+    if (scratch_type() != V9FS_MAGIC) return false;
+    ssize_t at = readlinkat(descriptors, descriptor, text, sizeof text) - (ssize_t)strlen(mark);
+    return at > 0 && !memcmp(text + at, mark, strlen(mark));
+}
+
+static bool is_open_for_writing(pid_t pid, const char *descriptor) {
+    char text[256];
+    ssize_t length = read_file(text, sizeof text, "/proc/%d/fdinfo/%s", pid, descriptor);
+    const char *flags = length > 0 ? strstr(text, "flags:") : NULL;
+    return flags && (strtol(flags + strlen("flags:"), NULL, 8) & O_ACCMODE) != O_RDONLY;
 }
 
 static void add_file(struct open_file file) {
@@ -50,13 +67,15 @@ static void list_open_files(const struct process *process) {
     DIR *folder = opendir(path);
     if (!folder) return;
     for (struct dirent *entry; (entry = readdir(folder));) {
-        struct stat file, link; /* the link's mode says how the file was opened */
-        if (fstatat(dirfd(folder), entry->d_name, &file, 0) || !S_ISREG(file.st_mode)) continue;
-        if (fstatat(dirfd(folder), entry->d_name, &link, AT_SYMLINK_NOFOLLOW)) continue;
-        bool is_written = link.st_mode & S_IWUSR;
-        if ((is_written || !file.st_nlink) && is_on_scratch(process->pid, entry->d_name))
+        struct stat file;
+        const char *name = entry->d_name;
+        if (fstatat(dirfd(folder), name, &file, 0) || !S_ISREG(file.st_mode) || !file.st_blocks) continue;
+        if (!is_on_scratch(process->pid, name)) continue;
+        bool is_deleted = !file.st_nlink || is_deleted_on_gvisor(dirfd(folder), name);
+        bool is_written = is_open_for_writing(process->pid, name);
+        if (is_deleted || is_written)
             add_file((struct open_file){file.st_ino, file.st_blocks * 512, process->job->channel,
-                                        !file.st_nlink, is_written});
+                                        is_deleted, is_written});
     }
     closedir(folder);
 }

@@ -55,3 +55,9 @@ void fill_folders(char **arguments) {
     }
     printf("written %lld\nfilled %d\n", written, filled);
 }
+
+/* SECONDS BYTES FOLDER: as that, but the file stays open for a while. */
+void fill_and_hold(char **arguments) {
+    fill_folders(arguments + 1);
+    sleep(atoi(arguments[0]));
+}

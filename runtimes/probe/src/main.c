@@ -20,6 +20,7 @@ static const struct {
     {"spin", use_processors, 2},   {"fork", use_processes, 1},
     {"flood", flood, 1},           {"linger", linger, 1},
     {"daemon", leave_daemon, 1},   {"lock", test_lock, 1},
+    {"hoard", fill_and_hold, 3},
 };
 
 int tell(const char *key, long result) {

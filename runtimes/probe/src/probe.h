@@ -5,7 +5,7 @@
 #define LIFETIME 60 /* seconds; no process of a probe lasts longer */
 
 typedef void attempt(char **arguments);
-attempt read_text, write_text, create_and_remove, move, make_setuid, fill_folders;
+attempt read_text, write_text, create_and_remove, move, make_setuid, fill_folders, fill_and_hold;
 attempt show_rights, show_namespaces, search_processes, show_variable, call_kernel, dial, fetch;
 attempt use_memory, use_processors, use_processes, flood, linger, leave_daemon, test_lock;
 

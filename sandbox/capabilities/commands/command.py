@@ -16,6 +16,7 @@ from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.results import STREAMS, Blocked, Ending, Reason, Usage
 from fumehood.capabilities.commands.memory_kills import MemoryKills
+from fumehood.capabilities.disk.bound import ScratchBound
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.guest import wire
@@ -39,6 +40,7 @@ class CountsAtStart(NamedTuple):
 
     refusals: int
     notices: int
+    scratch_limits: int
 
 
 class TimeLimit(NamedTuple):
@@ -52,6 +54,7 @@ class CommandContext(Protocol):
     store: StateFolder
     guest: GuestConnection
     memory_kills: MemoryKills
+    scratch: ScratchBound
     output_cap: int | None
     closing: bool
     end_cause: str | None
@@ -126,6 +129,14 @@ class Command:
         self._stopped_for = self._stopped_for or reason
         self.channel.stop(self._stop_signal, grace)
 
+    async def stop_writing(self, notice: Blocked) -> None:
+        """End the tree at once, because it writes past the limit on scratch."""
+        if self.channel.exited:  # the result was already returned
+            self.audit("background_killed", blocked=[vars(notice)])
+        self._stop_signal = signal.SIGKILL
+        self.stop("out_of_disk", grace=0)
+        await self.channel.changed.until(lambda: self.channel.gone)
+
     def resize(self, rows: int, columns: int) -> None:
         self.channel.resize(rows, columns)
 
@@ -160,19 +171,25 @@ class Command:
             self.typing.flush()
         self._left_processes = bool(exit and exit.has_leftovers)
         ending = self._make_ending(exit)
-        if exit and self.sandbox.workspace.needs_sync:
+        if exit and (self.sandbox.workspace.needs_sync or self.sandbox.scratch.needs_check):
             in_background(self._end_after_sync(ending))
         else:
             self._end(ending)
 
     async def _end_after_sync(self, ending: Ending) -> None:
-        """Sync the workspace, then report the ending, so that callers see the command's writes."""
+        """Report the ending once the command's writes are counted, and callers can see them."""
         try:
-            await self.sandbox.workspace.after_command()
+            await self._settle_writes()
         finally:
             self._end(ending)
             self.channel.changed.notify()
             self._forget_if_over()
+
+    async def _settle_writes(self) -> None:
+        if self.sandbox.scratch.needs_check:
+            await self.sandbox.scratch.check(self.channel)
+        if self.sandbox.workspace.needs_sync:
+            await self.sandbox.workspace.after_command()
 
     def _end(self, ending: Ending) -> None:
         blocked = self.sandbox.blocked_since(self._mark, ending.code)

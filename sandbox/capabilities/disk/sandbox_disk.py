@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.hub.loop import despite_cancellation, in_worker
 from fumehood.base.rpc.operations import FileOperations
+from fumehood.capabilities.disk.bound import BYTES_PER_FILE
 from fumehood.policies.disk import DiskState, Volume
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Container, Disk, FreezeError, Site
 from fumehood.runtimes.layers.store import LayerStore, Lease
+from fumehood.runtimes.layers.trees import measure_tree
 
 if TYPE_CHECKING:
     from fumehood.capabilities.disk.through_guest import GuestDisk
@@ -69,6 +71,20 @@ class SandboxDisk:
         if was_cancelled:
             raise asyncio.CancelledError
         return state
+
+    @property
+    def is_in_memory(self) -> bool:
+        return (
+            self._local.is_in_memory if self._local else self._container.spec.scratch_is_in_memory
+        )
+
+    async def measure(self) -> int:
+        """The bytes that the sandbox has written and still has. This walks its files."""
+        if not self._local:
+            assert self.through_guest
+            return await in_worker(self.through_guest.measure)
+        size, files = await in_worker(measure_tree, self._local.folder)
+        return max(size, files * BYTES_PER_FILE)
 
     async def keep_for_rescue(self) -> None:
         """Let another program save these files if this one dies. Repeat it after an apply."""

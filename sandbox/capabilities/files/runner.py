@@ -4,9 +4,11 @@ import asyncio
 import errno
 import itertools
 import os
+import posixpath
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Protocol
 
+from fumehood.base.guest.channel import Channel
 from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import in_background
@@ -21,6 +23,15 @@ STALL_SECONDS = 300.0  # a command can stop a job's process, and must not hang t
 _CANCEL_SECONDS = 30.0  # for a job to finish a copy that must not stop halfway
 _MAX_ERROR_BYTES = 8200
 _ON_VOLUMES = ("save", "stamp", "measure", "fill", "hold")  # these have the guest's own ids
+_NO_SPACE = "No space left in the sandbox (remove files, or raise limits.scratch)"
+
+
+class ScratchRoom(Protocol):
+    """What a job that writes needs of the bound on scratch."""
+
+    def room_at(self, path: str) -> int: ...
+
+    async def check(self, ending: Channel | None = None) -> None: ...
 
 
 class _Job:
@@ -28,6 +39,8 @@ class _Job:
         self, guest: GuestConnection, spawn: bytes, verb: str, path: str, on_end: OnEnd
     ) -> None:
         self.verb, self.path, self.on_end = verb, path, on_end
+        self.fed_bytes = 0
+        self.room: int | None = None  # that scratch had for it
         self._error_text = b""
         self._exit: wire.Exit | None = None
         self.channel = guest.open_channel(spawn, self)
@@ -80,6 +93,7 @@ class FileJobs(FileOperations):
 
     def __init__(self, guest: GuestConnection, cwd: str, usual_user: User | None = None) -> None:
         self._guest, self._cwd, self._usual_user = guest, cwd, usual_user
+        self.scratch: ScratchRoom | None = None
         self._jobs: dict[int, _Job] = {}
 
     async def file_start(
@@ -133,6 +147,10 @@ class FileJobs(FileOperations):
             raise SandboxClosedError("the sandbox was restored during this transfer; try again")
         running, pieces = self._jobs[job], []
         try:
+            if data and not await self._has_room(running, len(data)):
+                await self.file_cancel(job=job)
+                no_space = [errno.ENOSPC, running.path, _NO_SPACE]
+                return {"job": None, "data": b"", "failure": no_space}
             async with asyncio.timeout(STALL_SECONDS):
                 if data is not None:
                     await running.feed(data, more)
@@ -153,6 +171,17 @@ class FileJobs(FileOperations):
         if running.on_end:
             await running.on_end()
         return {"job": None, "data": output, "failure": failure}
+
+    async def _has_room(self, job: _Job, size: int) -> bool:
+        if not self.scratch or job.verb not in ("write", "unpack"):
+            return True
+        path = posixpath.normpath(posixpath.join(self._cwd, job.path))
+        job.fed_bytes += size
+        job.room = self.scratch.room_at(path) if job.room is None else job.room
+        if job.fed_bytes > job.room:  # files may have been removed since the last walk
+            await self.scratch.check(job.channel)
+            job.room = max(job.room, self.scratch.room_at(path))
+        return job.fed_bytes <= job.room
 
     async def file_cancel(self, *, job: int) -> None:
         if running := self._jobs.get(job):

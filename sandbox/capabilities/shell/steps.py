@@ -180,15 +180,22 @@ class SteppedShell(ShellSession):
         self.deadline = None
         self.send_deadline()
 
-    async def _interrupt(self, step: _Step, reason: Reason) -> None:
-        """End this step's processes with SIGINT, then SIGKILL.
+    async def stop_writing(self, notice: Blocked) -> None:
+        """End the current step. If there is none, a background job writes, and the shell ends."""
+        if (await self.observe())[0] not in ("idle", "exited"):
+            await self._interrupt(self._current_step(None, None), "out_of_disk", signal.SIGKILL)
+        elif (tree := await self.channel.measure()) and tree.processes > (not self.channel.exited):
+            await super().stop_writing(notice)
+
+    async def _interrupt(self, step: _Step, reason: Reason, first: int = signal.SIGINT) -> None:
+        """End this step's processes with the `first` signal, then SIGKILL.
 
         Older background jobs keep running.
         """
         if (await self.observe())[0] in ("idle", "exited"):
             return
         step.stopped_for = reason
-        for number in (signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
+        for number in (first, signal.SIGKILL, signal.SIGKILL):
             self.signal_foreground(signal.SIGINT, Target.FIRST_PROCESS)
             self.signal_foreground(number, Target.CURRENT_STEP)
             if await self.settle(GRACE_SECONDS, ("idle", "exited")):
@@ -218,8 +225,8 @@ class SteppedShell(ShellSession):
         if (overrun := self.channel.step_overrun) is not None and step.deadline:
             step.stopped_for = "timeout"  # the guest ended it, while the holder was stalled
             duration = min(duration, step.deadline + GUEST_DELAY_SECONDS + overrun - step.began)
-        if self.sandbox.workspace.needs_sync:
-            await despite_cancellation(self.sandbox.workspace.after_command())
+        if self.sandbox.workspace.needs_sync or self.sandbox.scratch.needs_check:
+            await despite_cancellation(self._settle_writes())
         if self._step is not step and self._last:  # another waiter got there first
             return self._last
         reason, at_limit = self.sandbox.memory_kills.judge(self.channel, reason, code)

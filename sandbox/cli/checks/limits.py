@@ -25,6 +25,8 @@ from fumehood.policies.units import format_size
 MIB = 1 << 20
 # A limit above these is lowered to them for the probe.
 MOST_MEMORY, MOST_SCRATCH, MOST_PROCESSES = 1024 * MIB, 512 * MIB, 512
+MOST_WATCHED_SCRATCH = 64 * MIB
+_WATCH_SECONDS = 3
 _FEW_CPUS = 0.1
 _SPIN_SECONDS = 1
 _CPU_SLACK = 1.5  # a quota is granted a period at a time
@@ -82,9 +84,11 @@ def processes(trial: Trial) -> Finding:
 
 def scratch(trial: Trial) -> Finding:
     limits = trial.policy.limits
-    bounds = [size for size in (limits.scratch, limits.memory and limits.memory // 2) if size]
-    if not bounds:
+    if limits.scratch is None:
         return unused("sets no limit")
+    if "limits.scratch" in trial.report and "watched" in trial.report["limits.scratch"].detail:
+        return _watched_scratch(trial, limits.scratch)
+    bounds = [size for size in (limits.scratch, limits.memory and limits.memory // 2) if size]
     limit = _affordable(min(bounds), MOST_SCRATCH)
     with _limited(trial, "scratch", limit) as subject:
         folders = ["/tmp", "/var/tmp", subject.ask("variable", "HOME").get("value", "/tmp")]
@@ -100,6 +104,21 @@ def scratch(trial: Trial) -> Finding:
     if written <= limit and fills[0]["filled"] == "0":
         raise NoEvidenceError("writes failed, but not for want of space")
     return judged(written <= limit, f"full after {seen}", f"wrote {seen}")
+
+
+def _watched_scratch(trial: Trial, asked: int) -> Finding:
+    """A deleted file that is still open is the hardest for a watcher to see."""
+    limit = min(asked, MOST_WATCHED_SCRATCH)
+    with _limited(trial, "scratch", limit) as subject:
+        result = subject.run("hoard", _WATCH_SECONDS, limit + 4 * MIB, "/tmp")
+    lowered = _lowered(format_size(limit), format_size(asked))
+    under = f"a watched limit of {format_size(limit)}{lowered}"
+    is_stopped = result.reason == "out_of_disk"
+    if is_stopped and "limits.scratch" not in [each.setting for each in result.blocked]:
+        raise NoEvidenceError("the disk is nearly full")
+    if not is_stopped and (not result.ok or "written 0" in result.stdout):
+        raise NoEvidenceError(f"the probe could not write: {result.reason}")
+    return judged(is_stopped, f"stopped past {under}", f"kept 4MiB more than {under}")
 
 
 def cpus(trial: Trial) -> Finding:

@@ -92,7 +92,7 @@ def test_an_archive_is_followed_when_it_changes(state, tmp_path):
     path = tmp_path / "app.tar"
     assert version(saved(path, ONE), state) == "one"
     assert version(saved(path, [*ONE, layer(("version", b"two"))]), state) == "two"
-    assert len(stored_layers(state)) == 1
+    assert len(stored_layers(state)) == 2
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(ImageError, match="not a whole tar archive"):
         version(str(path), state)

@@ -147,16 +147,18 @@ def _place_in(folder: Path, record: Path) -> Path:
 
 
 def sweep_images(state_dir: Path) -> None:
-    """Remove the images of snapshots whose layers are gone. One that is in use stays."""
-    store, ours = LayerStore(state_dir), {"label": f"{OWNER_LABEL}={owner_of(state_dir)}"}
     for record in (state_dir / WITH_IMAGES).glob("*.json"):
         with contextlib.suppress(OSError, ValueError, *ENGINE_ERRORS):
-            api = engine_of(record).api
-            for image in api.images(filters=ours):
-                layer = image["Labels"].get(LAYER_LABEL)
-                if layer and not store.has(layer):
-                    with contextlib.suppress(APIError):
-                        api.remove_image(image["Id"], noprune=True)
+            _remove_unused_images(engine_of(record), state_dir)
+
+
+def _remove_unused_images(engine: Engine, state_dir: Path) -> None:
+    """Remove the images of snapshots whose layers are gone. One that is in use stays."""
+    store, ours = LayerStore(state_dir), {"label": f"{OWNER_LABEL}={owner_of(state_dir)}"}
+    for image in retrying(lambda: engine.api.images(filters=ours)):
+        if (layer := image["Labels"].get(LAYER_LABEL)) and not store.has(layer):
+            with contextlib.suppress(APIError):
+                engine.api.remove_image(image["Id"], noprune=True)
 
 
 def sweep_returned(state_dir: Path) -> list[str]:
@@ -181,6 +183,8 @@ def sweep_once(engine: Engine, state_dir: Path) -> None:
         _swept.add((engine.endpoint, state_dir))
         with contextlib.suppress(APIError):  # a stuck container must not block new starts
             _remove_unrecorded(engine, state_dir)
+        if (state_dir / WITH_IMAGES).is_dir():
+            _remove_unused_images(engine, state_dir)
 
 
 def _remove_unrecorded(engine: Engine, state_dir: Path) -> list[str]:

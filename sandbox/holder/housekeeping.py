@@ -47,12 +47,13 @@ def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], P
     """Do the work of `gc`. Return the names cleared, what was pruned, and errors."""
     for_room = retention.make_room(store)  # first, since the other steps need some space
     cleared, failures = clear_abandoned(store)
-    names = [record.name or record.id for record in cleared] + select.sweep_engines(store.path)
+    names = [record.name or record.id for record in cleared]
     failures += rescue.settle_all(store)
     retention.remove_orphaned_output(store)
     scratch.remove_abandoned(store.path)
     for_room += retention.make_room(store)  # clearing has ended the dead holders' processes
     pruned = prune(store, config, failures.append)
+    names += select.sweep_engines(store.path)  # after the layers, which its images stand for
     space.fill_reserve(store.path)
     return names, pruned._replace(records=pruned.records + for_room), failures
 

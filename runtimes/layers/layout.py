@@ -8,7 +8,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 
-from fumehood.policies.errors import StateError
+from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes.host.locks import LockWaiter
 
 LAYERS, REFS, LEASES, PARTIAL, CACHES, LOCKS = "l", "refs", "leases", "partial", "folders", "locks"
@@ -101,7 +101,7 @@ def explained(root: str, copied: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno is None or isinstance(error, (ConnectionError, TimeoutError)):
+        if error.errno is None or isinstance(error, (ConnectionError, TimeoutError, FumehoodError)):
             raise  # of a stream that the caller gave
         subject = f" ({os.fsdecode(error.filename)[:200]!r})" if error.filename else ""
         fix = _FIXES.get(error.errno, "Mend that, or use another FUMEHOOD_STATE_DIR.")

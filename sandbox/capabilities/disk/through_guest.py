@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.hub.bridge import off_loop
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.disk import engine_rescue
 from fumehood.capabilities.disk.guest_jobs import holding_still, mount_points
@@ -212,23 +211,6 @@ class GuestDisk:
                 f"workspace {part.root!r}" if part.root == self._workspace else "snapshot's files"
             )
             raise StartError(f"the {what} could not be prepared: {error}. Fix: {fix}") from None
-
-
-async def read_folder(files: FileOperations, store: LayerStore, lease: Lease, path: str) -> str:
-    """Store one folder of a sandbox as a layer whose paths start at "/", and return its id.
-
-    What is mounted in the folder is left out. If there is no such folder, the layer is empty.
-    """
-
-    def read() -> str:
-        mounts, same = mount_points(files), OwnerMap({}, {})
-        part = GuestVolume(files, ROOT_VOLUME, [path], mounts, same, Volume())
-        with _explained(), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            part.save(store, lease)
-            return part.layers.changes[0]
-        return store.add(lease, [(LayerEntry("", "directory", 0o755), None)])
-
-    return await off_loop(read)
 
 
 @contextlib.contextmanager

@@ -93,7 +93,7 @@ def test_scratch_shows_the_images_files_with_their_owners(open_box, engine, tmp_
 
 @only_docker
 def test_files_on_disk_are_not_memory(open_box):
-    write = "dd if=/dev/zero of=~/big bs=1M count=96 conv=fsync"
+    write = "dd if=/dev/zero of=$HOME/big bs=1M count=96 conv=fsync"
     limits = {"memory": "64MiB", "scratch": "256MiB"}
     box = open_box({"limits": limits})
     assert box.enforcement["limits.memory"].enforced
@@ -123,4 +123,4 @@ def test_a_shell_does_not_see_its_job_held(open_box, engine):
         box.snapshot()
     sh(box, "echo >/tmp/go")
     assert job.wait(20).stdout == "ready\ncode 0\n"
-    assert "T" in shell.run("cut -d' ' -f3 /proc/$!/stat").output  # and what was stopped, stays so
+    assert "T" in shell.run("cut -d' ' -f3 /proc/$!/stat").stdout  # and what was stopped, stays so

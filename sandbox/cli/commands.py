@@ -43,6 +43,7 @@ COMMANDS = {
     "policy verify": ("verify:verify", "Try each control in a real sandbox."),
     "image pull": ("image:pull", "Fetch an image from a registry."),
     "image import": ("image:import_", "Store a root folder, an OCI layout or an archive."),
+    "image commit": ("image:commit", "Store a snapshot's files as an image."),
     "image ls": ("image:ls", "List the stored images."),
     "image rm": ("image:rm", "Remove images, by name or digest."),
     "serve mcp": ("serve:mcp", "Serve the Model Context Protocol."),
@@ -53,7 +54,7 @@ COMMANDS = {
 GROUPS = {
     "policy": "Read, check, audit and verify policies.",
     "snapshot": "Save, list and remove snapshots of sandboxes' files.",
-    "image": "Fetch, list and remove images.",
+    "image": "Fetch, make, list and remove images.",
     "serve": "Offer the tools to an agent host, over stdio.",
 }
 

@@ -10,7 +10,7 @@ from fumehood.base.settings.locations import config_file, configured_state_dir
 from fumehood.base.settings.resolved import SavedDisk, Settings
 from fumehood.base.settings.snapshot import with_overlay
 from fumehood.policies.compile import compile_policy, refuse_unsupported
-from fumehood.policies.disk import DiskState
+from fumehood.policies.disk import ROOT_VOLUME, DiskState
 from fumehood.policies.errors import UsageError
 from fumehood.policies.pinning import require_digest
 from fumehood.policies.resolved import ResolvedPolicy
@@ -63,7 +63,16 @@ def prepare(settings: Settings) -> Prepared:
     if is_gone:
         facts = facts._replace(workspace=workspace)
     spec = compile_policy(policy, facts, settings.image)
-    return Prepared(settings.policy, replace(spec, disk=disk) if settings.snapshot else spec)
+    return Prepared(
+        settings.policy, replace(spec, disk=_changed(disk)) if settings.snapshot else spec
+    )
+
+
+def _changed(disk: DiskState) -> DiskState:
+    """Leave out the system folders that nothing wrote to: this policy need not show them."""
+    kept = (ROOT_VOLUME, disk.workspace)
+    volumes = {path: each for path, each in disk.volumes.items() if each.changes or path in kept}
+    return disk._replace(volumes=volumes)
 
 
 def _default_state_dir() -> list[str]:

@@ -69,7 +69,10 @@ class _Job:
     def failure(self) -> list[Any] | None:
         """Return `[errno, path]`, perhaps with a message added, or None if the job succeeded."""
         if not self._exit:
-            raise SandboxClosedError("the sandbox ended during a file operation; open a new one")
+            raise SandboxClosedError(
+                "the sandbox ended during a file operation; open a new one, or try again if it "
+                "was restored"
+            )
         if self._exit.start_errno:
             return [self._exit.start_errno, self.path]
         if not self._exit.code:

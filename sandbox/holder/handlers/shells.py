@@ -73,6 +73,7 @@ class ShellHandler(ShellOperations):
             await session.gone()
             raise
         session.stop("cancelled", grace=0)
+        sandbox.check_open()  # a restore or a close is no fault of the shell's
         said = b"".join(writer.spool.read(0, 1000)[1] for writer in session.spools.values())
         why = clean(decode(said)).strip() or "it was silent"
         raise UsageError(f"the shell did not start: {why}")

@@ -82,6 +82,7 @@ async def _restore(old: RunningSandbox, key: str) -> SnapshotRecord:
     finally:
         await in_worker(lease.close)
     new = RunningSandbox(started, replaces=old)
+    new.change_tracker.first_in_place = old.change_tracker.first_in_place
     try:
         await new.connect()
         await new.take_over(old)
@@ -97,6 +98,12 @@ async def _restore(old: RunningSandbox, key: str) -> SnapshotRecord:
 
 async def _to_start_from(old: RunningSandbox, record: SnapshotRecord, lease: Lease) -> SavedDisk:
     disk, now, workspace = record.disk, old.disk.start_state, old.started.spec.workspace
+    if (disk.image and disk.image.name) != (now.image and now.image.name):
+        made_on = f"the image {disk.image.name!r}" if disk.image else "the host's system folders"
+        raise UsageError(
+            f"the snapshot was made on {made_on}, and this sandbox was not. Start a new sandbox "
+            "from the snapshot instead."
+        )
     if disk.workspace and workspace and workspace.mode == "read-write":
         raise UsageError(
             "the snapshot holds a workspace, and this sandbox's is read-write: a restore never "

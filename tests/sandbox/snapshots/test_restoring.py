@@ -80,17 +80,19 @@ def test_other_programs_keep_their_sandbox(state_dir):
 
 def test_a_restore_that_cannot_start_loses_nothing(open_builtin, tmp_path):
     root = shutil.copytree(images.root_folder("busybox"), tmp_path / "copy", symlinks=True)
-    gone = open_builtin(image=root).snapshot()
-    (tmp_path / "copy").rename(tmp_path / "moved")
-    box = open_builtin()
+    box, foreign = open_builtin(image=root), open_builtin().snapshot()
+    earlier = box.snapshot()
     sh(box, "echo mine >n")
     running = box.spawn("sleep 600")
+    with pytest.raises(UsageError, match="made on the host's system folders"):
+        box.restore(foreign)
+    root.rename(tmp_path / "moved")
     with pytest.raises(StartError):
-        box.restore(gone)
+        box.restore(earlier)
     assert (running.status, sh(box, "cat n")) == ("running", "mine")
     assert [each["status"] for each in reported("ls")] == ["running"] * 2
-    (tmp_path / "moved").rename(tmp_path / "copy")
-    box.restore(gone)
+    (tmp_path / "moved").rename(root)
+    box.restore(earlier)
     assert running.wait(20).reason == "restored"
 
 
@@ -102,6 +104,14 @@ def test_a_workspace_that_the_snapshot_left_out_stays(open_builtin, overlay, wor
     assert overlay.changes().modified == ["a"]
     with pytest.raises(UsageError, match="never writes the host's files"):
         open_builtin(workspace=work).restore(whole)
+
+
+def test_a_tracked_host_folder_is_still_compared_with_the_first_start(open_builtin, work):
+    box = open_builtin(workspace=work, track_changes=True)
+    tools = box.snapshot(workspace=False)
+    sh(box, "echo edited >a")
+    box.restore(tools)
+    assert (sh(box, "cat a"), box.changes().modified) == ("edited", ["a"])
 
 
 def test_applying_after_a_restore_undoes_an_earlier_apply(overlay, work):

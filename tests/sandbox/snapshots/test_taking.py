@@ -121,9 +121,9 @@ def test_a_snapshot_grants_nothing_and_holds_no_value(open_builtin, state_dir, m
         "secrets": {"TOKEN": secret},
     }
     box = open_builtin(loose)
-    sh(box, 'echo tool >/usr/tool; echo data >data; test "$SETTING$TOKEN"')
-    later = open_builtin(snapshot=box.snapshot())
-    probe = 'cat /usr/tool; echo more >>data; echo "$SETTING$TOKEN."; whoami'
+    sh(box, 'echo tool >/usr/tool; test "$SETTING$TOKEN"')
+    later = open_builtin(RESTRICTED, snapshot=box.snapshot())
+    probe = 'cat /usr/tool; echo "$SETTING$TOKEN."; whoami'
     assert sh(later, probe) == "tool\n.\nsandbox"
     assert not later.run_command("touch /usr/other").ok
     box.close()

@@ -63,14 +63,16 @@ class ChangeTracker(ChangeOperations):
         """A workspace that is written in place is tracked only if `is_asked_for` is set."""
         self._spec, self._state_dir, self._disk = spec, state_dir, disk
         self._is_asked_for, self._sync = is_asked_for, sync
-        self._first_in_place: Stack | None = None
+        self.first_in_place: Stack | None = None
         self._settling = asyncio.Lock()
         self.on_settled: Callable[[], Awaitable[None]] | None = None
 
     async def start(self) -> None:
         workspace = self._spec.workspace
-        if self._is_asked_for and workspace and workspace.mode == "read-write":
-            self._first_in_place = await in_worker(self._read_host)
+        if self.first_in_place is not None:  # a restore leaves the host's folder as it is
+            await in_worker(self._disk.lease.add, self.first_in_place)
+        elif self._is_asked_for and workspace and workspace.mode == "read-write":
+            self.first_in_place = await in_worker(self._read_host)
 
     async def changes_find(self, *, path: str | None = None) -> FoundChanges:
         spec, start = self._spec, self._disk.origin
@@ -78,15 +80,15 @@ class ChangeTracker(ChangeOperations):
         path = None if path is None else absolute(path, root or spec.cwd)
         is_in_workspace = path is None or (root is not None and within(path, root))
         if is_in_workspace:
-            check_reviewable(spec, bool(start.workspace) or self._first_in_place is not None)
+            check_reviewable(spec, bool(start.workspace) or self.first_in_place is not None)
         # A link may lead from `path` to any volume.
         is_idle = path is None and not start.workspace
         only = root if path is None else None
         disk = start if is_idle else await self._disk.save(self._disk.lease, only)
-        if root and self._first_in_place is not None:
+        if root and self.first_in_place is not None:
             await self._sync()
             now = await in_worker(self._read_host)
-            start = start._replace(volumes={**start.volumes, root: Volume(self._first_in_place)})
+            start = start._replace(volumes={**start.volumes, root: Volume(self.first_in_place)})
             disk = disk._replace(volumes={**disk.volumes, root: Volume(now)})
         return await in_worker(describe, spec, self._state_dir, disk, start, path)
 

@@ -27,7 +27,7 @@ class ImageStore:
     def __init__(self, state_dir: Path) -> None:
         self.layers = LayerStore(state_dir)
         self.folder = Path(os.path.realpath(state_dir), "images")  # for locks and temporary files
-        self.v1 = V1Store(self.folder / "v1")
+        self.v1 = V1Store(self.folder.parent)
 
     def entries(self) -> list[StoredImage]:
         found = (*self.v1.entries(), *map(_entry_of, self.layers.refs(_REFS)))

@@ -22,8 +22,8 @@ from fumehood.runtimes.images.stored import StoredImage, name_hash
 
 
 class V1Store:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "images" / "v1"
 
     def entries(self) -> list[StoredImage]:
         return [found[0] for found in map(self._read, self._folder.glob("names/*")) if found]

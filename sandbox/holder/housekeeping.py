@@ -12,6 +12,7 @@ from fumehood.holder import rescue
 from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.images.v1_store import V1Store
 from fumehood.state import retention, scratch, snapshots, space
 from fumehood.state.audit.log import stamped
 from fumehood.state.folder import StateFolder
@@ -51,6 +52,7 @@ def collect_garbage(store: StateFolder, config: Retention) -> tuple[list[str], P
     failures += rescue.settle_all(store)
     retention.remove_orphaned_output(store)
     scratch.remove_abandoned(store.path)
+    V1Store(store.path).sweep()
     for_room += retention.make_room(store)  # clearing has ended the dead holders' processes
     pruned = prune(store, config, failures.append)
     names += select.sweep_engines(store.path)  # after the layers, which its images stand for

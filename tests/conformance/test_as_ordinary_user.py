@@ -59,7 +59,8 @@ def test_it_holds_for_an_ordinary_user(target, name):
     ],
 )
 def test_users_with_and_without_subordinate_ids(target, ranges, files):
-    run_as_user(target, files, ranges)
+    also = ["test_image_files.py::test_its_files_are_there_and_roots_secret_is_shut"]
+    run_as_user(target, [*files, *also], ranges)
 
 
 def run_as_user(target, files, ranges=None):

@@ -32,6 +32,7 @@ NEEDS = {
     r"test_network_clients.py|test_mcp.py::.*node": "node npm",
     r"test_shell_input.py": "less vi",
     r"test_own_limits.py": "limits",
+    r"test_scratch_bound.py::.*(not_memory|dev_shm)": "limits",
     r"test_own_limits.py::test_java": "java javac",
     r"test_own_limits.py::test_node": "node",
     r"test_own_limits.py::test_go": "go",

@@ -106,8 +106,8 @@ def test_nothing_of_an_image_redirects_a_mount(runtime, tmp_path):
 def test_the_launcher_is_not_copied_through_a_link(tmp_path):
     (tmp_path / "mine").write_text("mine")
     image = archive(tmp_path, (".fumehood/launcher", link(str(tmp_path / "mine"))))
-    with pytest.raises(StartError, match=r"take /\.fumehood out"), opened("runsc", image) as box:
-        box.start()
+    with opened("runsc", image) as box:
+        assert box.run_command("true").ok
     assert (tmp_path / "mine").read_text() == "mine"
 
 

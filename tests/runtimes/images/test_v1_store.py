@@ -63,7 +63,7 @@ def test_removal_spares_a_sandbox_of_that_release(state):
     assert [entry.name for entry in library.remove(NAME, state)] == [NAME]
     assert (ImageStore(state).entries(), len(roots(state))) == ([], 1)
     os.close(in_use)
-    ImageStore(state).collect()
+    subprocess.run([sys.executable, "-m", "fumehood", "gc"], check=True)
     assert roots(state) == []
 
 

@@ -17,6 +17,11 @@ class Site:
         """The sandbox's folder. It may exist already, and is removed with the container."""
         return self.state_dir / "sandboxes" / self.sandbox_id
 
+    @property
+    def rescue_ref(self) -> str:
+        """The ref that keeps its layers, should its holder die."""
+        return f"sandbox/{self.sandbox_id}"
+
     def make_folder(self) -> None:
         if not self.folder.parent.is_dir():
             self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -74,7 +74,7 @@ class LocalDisk:
             "uppers": [(volume.path, volume.owners, volume.ids) for volume in uppers],
         }
         self._is_kept = True
-        self._plan.store.set_ref(_ref_name(self._site), state.layers, record)
+        self._plan.store.set_ref(self._site.rescue_ref, state.layers, record)
 
     def close(self) -> None:
         """Wait for a save that is under way, and allow no more."""
@@ -94,7 +94,7 @@ def rescue(site: Site, store: LayerStore, lease: Lease) -> tuple[DiskState, bool
 
     Return its files, and whether what it wrote was still there. What lay in memory is gone.
     """
-    if not (ref := store.ref(_ref_name(site))):
+    if not (ref := store.ref(site.rescue_ref)):
         return None
     leftovers.end(site, search=True)
     state = DiskState.from_dict(ref.data["state"])
@@ -121,11 +121,7 @@ def kept_for_rescue(store: LayerStore) -> list[str]:
 
 
 def forget_rescue(site: Site, store: LayerStore) -> None:
-    store.drop_ref(_ref_name(site))
-
-
-def _ref_name(site: Site) -> str:
-    return _REFS + site.sandbox_id
+    store.drop_ref(site.rescue_ref)
 
 
 def _id_maps(stored: Any) -> IdMaps:

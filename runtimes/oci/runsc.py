@@ -82,7 +82,9 @@ class RunscRuntime(OciRuntime):
 
     def options(self, plan: Plan) -> tuple[str, ...]:
         network = "none" if plan.spec.network == "none" else "host"
-        return ("--rootless", "--ignore-cgroups", f"--network={network}")
+        # Snapshots read the host's overlay, so gVisor may keep no write or status to itself.
+        written_through = ["--overlay2=none", *["--file-access=shared"] * plan.spec.root_writable]
+        return ("--rootless", "--ignore-cgroups", f"--network={network}", *written_through)
 
     def first_steps(self, plan: Plan) -> list[Step]:
         spec, who = plan.spec, plan.identity

@@ -109,8 +109,8 @@ class Keeping:
 
     @property
     def _is_on_disk(self) -> bool:
-        disk = self.sandbox.container.disk
-        return bool(disk and not disk.is_in_memory)
+        local, engines = self.sandbox.container.disk, self.sandbox.container.engine_disk
+        return not local.is_in_memory if local else bool(engines and engines.outlives_holder)
 
     @property
     def _is_volatile(self) -> bool:

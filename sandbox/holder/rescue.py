@@ -19,9 +19,7 @@ from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
 from fumehood.state.stopped import StoppedRecord
 
-LOST_WITH_CONTAINER = (
-    "what it wrote since it last started is lost, as that was in memory or in an engine's container"
-)
+LOST_WITH_CONTAINER = "what it wrote since it last started is lost, as that was in memory or in a container that is gone"
 _AFTER_REBOOT = (
     "the machine went down while it ran, so files that it wrote shortly before may be missing or "
     "incomplete"
@@ -35,7 +33,7 @@ def adopt(store: StateFolder, sandbox_id: str, has_rebooted: bool) -> StoppedRec
         if record.status != "running":  # its holder got that far
             return record
         site = record.unsaved_site and Site(store.path, record.unsaved_site)
-        has_files = site and _local_disks().end_for_rescue(site)
+        has_files = site and (_engines().is_kept(site) or _local_disks().end_for_rescue(site))
         return record._replace(
             status="stopped" if record.name else "removed",
             stopped_at=time.time(),
@@ -108,7 +106,8 @@ def settle_all(store: StateFolder) -> list[str]:
 
 def _store_files(store: StateFolder, record: StoppedRecord, site: Site) -> StoppedRecord | None:
     with store.layers.lease() as lease:
-        disk, is_whole = _local_disks().rescue(site, store.layers, lease) or (record.disk, False)
+        disks = _engines() if _engines().is_kept(site) else _local_disks()
+        disk, is_whole = disks.rescue(site, store.layers, lease) or (record.disk, False)
         loss = record.loss if is_whole else LOST_WITH_CONTAINER
         saved = record._replace(disk=disk, loss=loss, unsaved_site=None)
         if kept := as_removed(store, saved) if saved.status == "removed" else saved:
@@ -171,8 +170,14 @@ def prune(store: StateFolder) -> int:
 
 def clear_site(store: StateFolder, site: Site) -> None:
     select.clear(site)
-    if sys.platform == "linux":
-        _local_disks().forget_rescue(site, store.layers)
+    store.layers.drop_ref(site.rescue_ref)
+
+
+def _engines() -> ModuleType:
+    # Imported late, because most starts rescue nothing.
+    from fumehood.capabilities.disk import engine_rescue  # noqa: PLC0415
+
+    return engine_rescue
 
 
 def _local_disks() -> ModuleType:

@@ -1,6 +1,7 @@
 """Saves what a dead holder's container still has on an engine's disk. It blocks."""
 
 import json
+import os
 import socket
 from collections.abc import Iterable
 from typing import Any
@@ -23,9 +24,12 @@ _RECORD = "volumes.json"  # in the site's folder
 def keep(site: Site, store: LayerStore, state: DiskState, volumes: Iterable[GuestVolume]) -> None:
     """Record the volumes' layers, and the stamps that go with them."""
     record = {"state": state.to_dict(), "volumes": [volume.to_dict() for volume in volumes]}
-    store.set_ref(f"sandbox/{site.sandbox_id}", state.layers, {"record": _RECORD})
+    store.set_ref(site.rescue_ref, state.layers)
     partial = site.folder / f"{_RECORD}.new"
-    partial.write_text(json.dumps(record))
+    with open(partial, "w") as file:
+        file.write(json.dumps(record))
+        file.flush()
+        os.fsync(file.fileno())
     partial.replace(site.folder / _RECORD)
 
 

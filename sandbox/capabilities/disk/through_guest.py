@@ -60,7 +60,9 @@ class GuestDisk:
         is_copied = is_overlay and container.workspace_access == "copy"
         self._workspace = spec.workspace.path if spec.workspace and is_copied else None
         self._user = self._engine.user if self._engine else (spec.user.uid, spec.user.gid)
-        self.outlives_holder = bool(self._engine and self._engine.outlives_holder)
+        self._outlives_holder = bool(self._engine and self._engine.outlives_holder)
+        if self._outlives_holder:
+            container.resources.callback(store.drop_ref, site.rescue_ref)
         self._parts: list[GuestVolume] = []
         self._lock = threading.Lock()
         try:
@@ -88,7 +90,7 @@ class GuestDisk:
 
     def keep_for_rescue(self, state: DiskState) -> None:
         """Let another program save these files if this one dies, where an engine keeps them."""
-        if self.outlives_holder:
+        if self._outlives_holder:
             with self._lock:
                 now = state._replace(volumes=self._volumes())
                 engine_rescue.keep(self._site, self._store, now, self._parts)

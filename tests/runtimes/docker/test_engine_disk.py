@@ -5,11 +5,14 @@ import os
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
-from fumehood import PIPE, StartError
-from support import images, random_trees
-from support.programs import reported
+from fumehood import PIPE, Policy, SandboxConfig, SandboxContext, StartError, StoppedSandbox
+from fumehood.state.folder import open_store
+from fumehood.state.registry import sandboxes
+from support import eventually, images, random_trees
+from support.programs import is_alive, reported
 
 only_docker = pytest.mark.parametrize("target", ["docker"])
 local_engines = pytest.mark.parametrize("target", ["docker", "podman"])
@@ -124,3 +127,41 @@ def test_a_shell_does_not_see_its_job_held(open_box, engine):
     sh(box, "echo >/tmp/go")
     assert job.wait(20).stdout == "ready\ncode 0\n"
     assert "T" in shell.run("cut -d' ' -f3 /proc/$!/stat").stdout  # and what was stopped, stays so
+
+
+@pytest.mark.parametrize(
+    ("target", "ending"), [("docker", "keeper"), ("podman", "container"), ("remote", "stop")]
+)
+def test_a_detached_sandbox_keeps_its_files(target_settings, engine, ending, tmp_path, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path / "state"))
+    (work := tmp_path / "work").mkdir()
+    (work / "old").touch()
+    config = SandboxConfig(policy=Policy(**ROOT), workspace=work, **target_settings)
+    box = SandboxContext.create("dev", config, idle_timeout=120)
+    sh(box, "rm old /bin/vi; echo w >new; echo t >/tmp/t; echo r >/etc/r")
+    (record,) = sandboxes.select(open_store(tmp_path / "state").db)
+    keeper = psutil.Process(int(record.holder.split()[3]))
+    {
+        "keeper": keeper.kill,
+        "container": lambda: engine.api.kill(f"fumehood-{record.site}"),
+        "stop": box.stop,
+    }[ending]()
+    eventually(lambda: not is_alive(keeper))
+
+    stopped = StoppedSandbox.get("dev")
+    assert not stopped.loss
+    with stopped.start() as again:
+        assert sh(again, "ls; cat new /tmp/t /etc/r; test ! -e /bin/vi") == "new\nw\nt\nr\n"
+        assert again.changes().deleted == ["old"]
+        again.remove(discard=True)
+    assert not engine.leftovers()
+
+
+@only_docker
+def test_an_images_folder_is_reviewed_and_the_root_is_bounded(open_box):
+    box = open_box({**ROOT, "limits": {"scratch": "8MiB"}})
+    sh(box, "echo more >>/etc/passwd; rm /etc/group; echo new >/etc/new")
+    changes = box.changes(path="/etc")
+    assert (changes.added, changes.modified, changes.deleted) == (["new"], ["passwd"], ["group"])
+    filler = box.run_command("dd if=/dev/zero of=/big bs=1M count=32; sleep 20")
+    assert (filler.reason, filler.blocked[0].setting) == ("out_of_disk", "limits.scratch")

@@ -8,6 +8,7 @@ import contextlib
 import heapq
 import itertools
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from fumehood.runtimes.git.object_store import (
 MAX_SENT_OBJECT_BYTES = 2**29  # the size above which git itself treats a file as big
 MAX_LISTED_COMMITS = 1000  # for one ref
 MAX_COMPARED_COMMITS = 2000  # in one request; the others are listed without their paths
+MAX_COMPARED_REFS = 200  # in one request; the others have only their commits' paths
 MAX_NESTED_TAGS = 64
 _MAX_TEXT = 200  # characters of a subject or an author
 _CLOCK_SKEW = 24 * 3600  # seconds by which a commit may seem older than its parent
@@ -174,38 +176,46 @@ def describe_moves(
     sent: str,
     shallow: Sequence[str],
     shallow_inside: Sequence[str],
-    moves: Sequence[tuple[str | None, str | None]],
+    moves: Sequence[tuple[str | None, str | None, bool]],
     tips: Mapping[str, Sequence[str]],
     head: str | None,
 ) -> tuple[list[dict[str, Any]], dict[str, tuple[str, str, int, list[str] | None]]]:
     """What each move of a ref from one id to another gains and loses, and those commits.
 
     `tips` has the ids of all refs "before" and "after". A new ref's files are compared with `head`.
+    A move that is flagged gains all its commits. The others gain only those that are not listed yet,
+    or a clone would list its history again for each tag.
     """
     with contextlib.closing(History(host, sent, shallow)) as history:
         history.may_lack_parents.update(shallow_inside)
-        peeled = {each: history.peel(each) for move in moves for each in move if each}
+        peeled = {each: history.peel(each) for move in moves for each in move[:2] if each}
         commits = {each: chain[-1][1] for each, chain in peeled.items() if chain[-1][0] == COMMIT}
-        pairs = [(commits.get(old or ""), commits.get(new or "")) for old, new in moves]
+        pairs = [(commits.get(old or ""), commits.get(new or "")) for old, new, _ in moves]
         before, after = (history.commits_among(tips[when]) for when in ("before", "after"))
         gained = history.only_from((new for old, new in pairs if new and not old), before)
         lost = history.only_from((old for old, _ in pairs if old), after)
-        described, listed = [], dict[str, None]()
-        for (_, new_id), (old, new) in zip(moves, pairs, strict=True):
-            added = history.only_from([new], [old]) if old and new else gained
-            lists = {
-                key: list(history.parents_first([tip] if tip else [], among))[::-1]
-                for key, tip, among in (("commits", new, added), ("lost", old, lost))
-            }
-            move: dict[str, Any] = {f"{key}_count": len(ids) for key, ids in lists.items()}
-            for key, ids in lists.items():
-                move[key] = ids[:MAX_LISTED_COMMITS]
+        described: list[dict[str, Any]] = [{} for _ in moves]
+        listed, shown, compared = dict[str, None](), set[str](), 0
+        unshown = set(gained)
+        for at in sorted(range(len(moves)), key=lambda at: not moves[at][2]):
+            (old, new), (_, new_id, is_flagged), move = pairs[at], moves[at], described[at]
+            is_whole = is_flagged and compared < MAX_COMPARED_REFS
+            if old and new:
+                added = history.only_from([new], [old])
+                added = added if is_whole else added - shown
+            else:
+                added = gained if is_whole else unshown
+            for key, tip, among in (("lost", old, lost), ("commits", new, added)):
+                ids = list(history.parents_first([tip] if tip else [], among))[::-1]
+                move[key], move[f"{key}_count"] = ids[:MAX_LISTED_COMMITS], len(ids)
                 listed.update(dict.fromkeys(move[key]))
+            shown.update(ids)
+            unshown.difference_update(ids)
             move["is_commit"] = not new_id or new == new_id
             move["is_forward"] = bool(old and new and not history.only_from([old], [new]))
-            move["old_commit"] = old
-            move["changed"] = list(history.changed(old or head, new)) if new else []
-            described.append(move)
+            move["old_commit"], move["changed"] = old, []
+            if new and (is_whole or ids) and (compared := compared + 1) <= MAX_COMPARED_REFS:
+                move["changed"] = list(map(sys.intern, history.changed(old or head, new)))
         return described, {
             each: _described(history, each, at < MAX_COMPARED_COMMITS)
             for at, each in enumerate(listed)

@@ -47,16 +47,18 @@ def make_pack(
     tips: Sequence[str],
     staged: Sequence[tuple[bytes, str]],
     host_tips: Sequence[str],
+    is_partial: bool,
 ) -> dict[str, Any]:
     """Write `new.pack` and `new.idx` in `sent`, with all that the tips and the staged files need.
 
     The commits in `shallow_inside` may lack their parents. The answer has the pack's "name" (None
     if nothing is needed), the "commits" that no ref of the host reaches, those of them that are
-    "shallow", and the ids of the "lfs" files that the pack points to.
+    "shallow", and the ids of the "lfs" files that the pack points to. Only if `is_partial` may a
+    commit's files be missing, and "lacks_files" says whether any is.
     """
     with contextlib.closing(History(host, sent, shallow)) as history:
         # Many public repositories have an old commit with a malformed date, and clones keep it.
-        needs = _Needs(history, checks_headers=bool(host_tips))
+        needs = _Needs(history, bool(host_tips), is_partial)
         commits = []
         for kind, object_id in (each for tip in tips for each in history.peel(tip)):
             if kind == COMMIT:
@@ -80,6 +82,7 @@ def make_pack(
             "name": writer.write(f"{sent}/new") if needs.missing else None,
             "commits": list(new),
             "shallow": sorted(history.lacks_parents & new),
+            "lacks_files": needs.lacks_files,
             "lfs": sorted(writer.lfs),
         }
 
@@ -92,7 +95,8 @@ def _refuse(kind: int, object_id: str, fault: str | None) -> None:
 class _Needs:
     """Follows objects to all that they name, and finds those that the host lacks."""
 
-    def __init__(self, history: History, checks_headers: bool) -> None:
+    def __init__(self, history: History, checks_headers: bool, is_partial: bool) -> None:
+        self._is_partial, self.lacks_files = is_partial, False
         self._history, self._checks_headers = history, checks_headers
         self._seen: set[tuple[str, int]] = set()
         self.missing: dict[str, int] = {}  # the type of each
@@ -135,8 +139,15 @@ class _Needs:
                 if mode == FOLDER:
                     inner = [each[name] for each in folders if name in each]
                     pending.append((object_id, inner, depth + 1))
-                elif mode != SUBMODULE:
+                elif mode == SUBMODULE:
+                    continue
+                elif not self._is_partial or self._is_stored(object_id):
                     self.add_file(name, object_id)
+                else:
+                    self.lacks_files = True
+
+    def _is_stored(self, object_id: str) -> bool:
+        return self._history.has(object_id) or self._history.is_on_host(object_id)
 
     def _entries(self, tree: str) -> list[tuple[bytes, int, str]]:
         parsed = parse_tree(self._history.read(tree, TREE), len(tree) // 2)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -13,8 +14,9 @@ from fumehood.capabilities.workspace.review.git.planning import CheckoutPlan, Re
 from fumehood.capabilities.workspace.review.git.staged import Index
 from fumehood.capabilities.workspace.review.git.states import STASH, CheckoutState, StashEntry
 from fumehood.capabilities.workspace.review.git.trees import join
+from fumehood.policies.escaping import escape_controls
 from fumehood.runtimes.git.errors import UnreadableError
-from fumehood.runtimes.git.index_file import INTENT_TO_ADD, SKIP_WORKTREE, index_bytes
+from fumehood.runtimes.git.index_file import SKIP_WORKTREE, index_bytes
 from fumehood.runtimes.git.refs import is_object_id
 
 # What git removes, besides states.OPERATIONS, when one of those ends.
@@ -22,6 +24,7 @@ _LEFTOVERS = (
     *("MERGE_MODE", "MERGE_MSG", "MERGE_AUTOSTASH", "MERGE_RR", "AUTO_MERGE", "REBASE_HEAD"),
     *(f"BISECT_{name}" for name in ("LOG", "NAMES", "TERMS", "EXPECTED_REV", "ANCESTORS_OK")),
 )
+_SIGNATURE = re.compile(r"[^<>]* <[^<>]*> [1-9]\d{0,17} [+-]\d{4}")
 _UNBORN = "ref: refs/heads/unborn"  # for a new repository whose own HEAD was left out
 
 
@@ -34,7 +37,9 @@ class RepositoryWriter:
         added = {ref.new for ref in plan.refs if ref.name == STASH}
         added -= {entry.id for entry in plan.state.stash}
         self._stash = [entry for entry in plan.state.stash if entry.id not in self._dropped]
-        self._stash += {e.id: e for e in plan.change.after.stash if e.id in added}.values()
+        self._stash += {
+            e.id: _cleaned(e) for e in plan.change.after.stash if e.id in added
+        }.values()
         values = [*plan.moves.values(), *added, *(c.head for c in plan.checkouts if c.is_taken)]
         self._tips = [value for value in values if value and is_object_id(value)]
         self._pack = self._make_pack()
@@ -47,14 +52,15 @@ class RepositoryWriter:
             for checkout in plan.checkouts
             for entries in checkout.updates.values()
             for entry in entries
-            if entry.mode != SUBMODULE_MODE and not entry.flags & (INTENT_TO_ADD | SKIP_WORKTREE)
+            if entry.mode != SUBMODULE_MODE
+            and not (plan.is_partial and entry.flags & SKIP_WORKTREE)
         ]
         if not self._tips and not staged:
             return {}
         # A repository that has all of its history is never made shallow.
         inside = self._change.after.shallow if plan.state.shallow or not plan.state.tips else ()
         arguments = plan.state.shallow, inside, self._tips, staged, plan.state.tips
-        pack: dict[str, Any] = plan.objects.ask("make_pack", *arguments)
+        pack: dict[str, Any] = plan.objects.ask("make_pack", *arguments, plan.is_partial)
         return pack
 
     def _lfs_file(self, digest: str) -> str | None:
@@ -97,10 +103,14 @@ class RepositoryWriter:
         if shallow := self._pack.get("shallow"):
             ids = sorted({*shallow, *self._plan.state.shallow})
             self._host.put("shallow", [f"{each}\n".encode() for each in ids])
-        for ending in ("pack", "idx") if self._pack.get("name") else ():
+        if not self._pack.get("name"):
+            return
+        base = f"objects/pack/pack-{self._pack['name']}"
+        if self._pack["lacks_files"]:  # this tells git to fetch them when it needs them
+            self._host.put(f"{base}.promisor", [])
+        for ending in ("pack", "idx"):
             with open(f"{self._plan.objects.scratch}/new.{ending}", "rb") as file:
-                name = f"objects/pack/pack-{self._pack['name']}.{ending}"
-                self._host.put(name, _pieces(file), is_object=True)
+                self._host.put(f"{base}.{ending}", _pieces(file), is_object=True)
 
     def _write_index(self, checkout: CheckoutPlan) -> None:
         if checkout.updates:
@@ -135,7 +145,7 @@ class RepositoryWriter:
             self._host.log("HEAD", commit, head or commit, "fumehood apply: back to HEAD")
 
     def _write_stash(self) -> None:
-        if self._stash == list(self._plan.state.stash):
+        if not any(ref.name == STASH for ref in self._plan.refs):
             return
         for dropped in self._dropped:
             self._keep_in_reflog(STASH, dropped)
@@ -192,6 +202,12 @@ class RepositoryWriter:
             change.agreed.heads[change.folder] = _UNBORN
             change.checkouts[0].before = CheckoutState(_UNBORN)
         change.settle(plan.refs, [each.change for each in plan.checkouts if each.is_taken])
+
+
+def _cleaned(entry: StashEntry) -> StashEntry:
+    """`git stash list` prints these texts as they are, and skips a line with a malformed name."""
+    who = escape_controls(entry.who, "") if _SIGNATURE.fullmatch(entry.who) else ""
+    return StashEntry(entry.id, who, escape_controls(entry.message, ""))
 
 
 def _index_file(index: Index, other: Index, trusted_before: int = 0) -> bytes:

@@ -68,6 +68,7 @@ class RepositoryPlan:
         self.checkouts: list[CheckoutPlan] = []
         self.configs: list[tuple[ConfigChange, str | None, str]] = []  # to write, and then agreed
         self.state = states.RefsState()
+        self.is_partial = False  # whether it is a partial clone, which may lack files
 
     def inner(self, path: str) -> str:
         return path[len(self.change.folder) :].lstrip("/")
@@ -118,11 +119,13 @@ class RepositoryPlan:
             self.host.lock(name)
 
     def _check_format(self) -> None:
-        if self.is_new:
-            return
-        config = values_of(states.read_text(self.host.files, join(self.change.folder, "config")))
+        tree = self.change.volume.after if self.is_new else self.host.files
+        config = values_of(states.read_text(tree, join(self.change.folder, "config")))
+        self.is_partial = any(key.endswith((".promisor", ".partialclone")) for key in config)
         if "reftable" in config.get("extensions.refstorage", ()) and self.refs:
-            raise UnreadableError("the host's repository has the reftable format")
+            raise UnreadableError(
+                "its config asks for the reftable format, which apply cannot write"
+            )
         length = 64 if "sha256" in config.get("extensions.objectformat", ()) else 40
         if any(len(tip) != length for tip in self.change.after.tips):
             raise UnreadableError("it mixes SHA-1 and SHA-256 ids")

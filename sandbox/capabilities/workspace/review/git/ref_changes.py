@@ -48,7 +48,8 @@ class RefChange:
         old: The id that it had, or None if it is new. For one that names another ref, as HEAD
             does, it is that ref's name.
         new: The same, afterwards. None if it is deleted.
-        commits: The commits that it gains, each before its parents, and at most 1,000.
+        commits: The commits that it gains, each before its parents, and at most 1,000. A tag or
+            a remote's branch leaves out those that another ref in the review lists.
         lost: The commits that no ref would reach any more, in the same order and number.
         commit_count: How many commits it gains, listed or not.
         lost_count: How many would be lost, listed or not.

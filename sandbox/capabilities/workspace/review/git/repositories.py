@@ -14,7 +14,7 @@ from fumehood.capabilities.workspace.review.git.configs import ConfigChange, val
 from fumehood.capabilities.workspace.review.git.folders import is_repository, was_repository
 from fumehood.capabilities.workspace.review.git.ref_changes import Commit, RefChange
 from fumehood.capabilities.workspace.review.git.sent_objects import SentObjects
-from fumehood.capabilities.workspace.review.git.states import STASH, Agreed, RefsState
+from fumehood.capabilities.workspace.review.git.states import RECORD, STASH, Agreed, RefsState
 from fumehood.capabilities.workspace.review.git.trees import join
 from fumehood.capabilities.workspace.review.git.volume import ReviewedVolume
 from fumehood.policies.escaping import short_list
@@ -35,6 +35,7 @@ _UNDERSTOOD = re.compile(
         | [A-Z_]+ | index | sharedindex\.\w+ | packed-refs | shallow | config(\.worktree)?
         | commondir | gitdir | locked | info/refs | gc\.\w+ | .*\.lock )"""
 )
+_SECONDARY = re.compile("refs/(tags|remotes|notes)/")
 _OF_AN_OPERATION = ("refs/bisect/", "refs/rewritten/", "refs/prefetch/")
 _FROM_TEMPLATE = ("description", "info/exclude")
 
@@ -91,10 +92,7 @@ class RepositoryChange:
         return lines + [note for note in self.notes if note not in self.agreed.notes]
 
     def objects(self) -> "contextlib.closing[SentObjects]":
-        volume = self.volume
-        host = volume.root and f"{volume.root}/{self.folder}"
-        sent = SentObjects(volume.after, self.folder, self.names, host, volume.state_dir)
-        return contextlib.closing(sent)
+        return contextlib.closing(SentObjects(self.volume, self.folder, self.names))
 
     def examine(self) -> None:
         if self._is_examined:
@@ -179,7 +177,13 @@ class RepositoryChange:
         tree = self.volume.after if self.is_new else self.volume.before
         config = values_of(states.read_text(tree, join(self.folder, "config")))
         named = config.get("core.worktree", [None])[-1]
-        return self.volume.name_of(self.folder, named) if named else None
+        if named:
+            return self.volume.name_of(self.folder, named)
+        with contextlib.suppress(UnreadableError):  # as `git init --separate-git-dir` makes it
+            pointer = states.read_text(tree, ".git").removeprefix("gitdir:").strip()
+            if pointer and "true" not in config.get("core.bare", ()):
+                return "" if self.volume.name_of("", pointer) == self.folder else None
+        return None
 
     def _locate_worktree(self, change: CheckoutChange) -> bool:
         """Set a linked worktree's place. Returns whether it is in the volume and can be applied."""
@@ -251,7 +255,10 @@ class RepositoryChange:
             "before": [*self.before.tips, own.commit],
             "after": [*self.after.tips, *(each.after.commit for each in self.checkouts)],
         }
-        ids = [[v if v and is_object_id(v) else None for v in values] for _, *values in moves]
+        ids = [
+            (*(v if v and is_object_id(v) else None for v in values), not _SECONDARY.match(name))
+            for name, *values in moves
+        ]
         shallow = self.before.shallow, self.after.shallow
         facts, listed = objects.ask("describe_moves", *shallow, ids, tips, own.commit)
         top = self._top() or ""
@@ -297,12 +304,14 @@ class RepositoryChange:
 
     def _note_the_rest(self) -> None:
         sides, plain = (self.volume.before, self.volume.after), set(self.plain_files)
+        was_made_inside = not is_repository(self.volume.before, self.folder)
+        unremarkable = (RECORD, *(_FROM_TEMPLATE if was_made_inside else ()))
         names = [
             name
             for inner, name in self._inner.items()
             if not _UNDERSTOOD.fullmatch(inner)
             and name not in plain
-            and not (self.is_new and inner in _FROM_TEMPLATE)
+            and inner not in unremarkable
             and not any(trees.is_folder(tree, name) for tree in sides)
         ]
         if names:

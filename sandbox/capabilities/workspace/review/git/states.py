@@ -12,7 +12,6 @@ from dulwich.refs import Ref, check_ref_format
 
 from fumehood.capabilities.workspace.review.git import trees
 from fumehood.capabilities.workspace.review.git.trees import Tree, join
-from fumehood.policies.escaping import escape_controls
 from fumehood.runtimes.git import refs
 from fumehood.runtimes.git.errors import UnreadableError
 
@@ -35,9 +34,7 @@ OPERATIONS = {
 }
 
 _APPLIED = re.compile("refs/(heads|tags|remotes|notes)/")
-_STASH_LINE = re.compile(
-    r"(?m)^[0-9a-f]+ ([0-9a-f]+) ([^<>\n]* <[^<>\n]*> \d{1,18} [+-]\d{4})(?:\t([^\n]*))?$"
-)
+_STASH_LINE = re.compile(r"(?m)^[0-9a-f]+ ([0-9a-f]+) ([^\t\n]*)\t?([^\n]*)$")
 
 
 @dataclass
@@ -156,12 +153,9 @@ def _read_stash(tree: Tree, folder: str, tip: str) -> list[StashEntry]:
     if not refs.is_object_id(tip):
         return []
     lines = _STASH_LINE.findall(read_text(tree, join(folder, f"logs/{STASH}")))
-    entries = [
-        StashEntry(each, escape_controls(who, ""), escape_controls(message, ""))
-        for each, who, message in lines
-        if refs.is_object_id(each) and each.strip("0")
-    ]
-    return entries if entries and entries[-1].id == tip else [*entries, StashEntry(tip)]
+    entries = [StashEntry(*line) for line in lines if refs.is_object_id(line[0])]
+    entries = [entry for entry in entries if entry.id.strip("0")]
+    return entries if any(entry.id == tip for entry in entries) else [*entries, StashEntry(tip)]
 
 
 def read_checkout(

@@ -183,7 +183,7 @@ def describe_moves(
     """What each move of a ref from one id to another gains and loses, and those commits.
 
     `tips` has the ids of all refs "before" and "after". A new ref's files are compared with `head`.
-    A move that is flagged gains all its commits. The others gain only those that are not listed yet,
+    A move that is flagged gains all its commits. The others gain only those not listed yet,
     or a clone would list its history again for each tag.
     """
     with contextlib.closing(History(host, sent, shallow)) as history:

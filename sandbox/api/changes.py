@@ -55,6 +55,7 @@ class AsyncChanges(abc.ABC):
     def __init__(self, root: str, changes: list[Change], ignored: Collection[str] = ()) -> None:
         self._root, self._changes, self._ignored = root, changes, ignored
         self._git_paths: list[str] = []
+        self._git_digests: dict[str, str] = {}
         self._lock = threading.Lock()  # the layers' readers serve one thread at a time
         self.decided: set[str] = set()  # names already applied or discarded; the CLI reads this
         self.git_lines: list[str] = []  # the refs and the notes, as the CLI prints them
@@ -184,7 +185,7 @@ class AsyncChanges(abc.ABC):
             ignored: Whether to include what git ignored.
 
         Returns:
-            A digest of each new version and of each ref's change, by its path.
+            A digest of each new version and of each change to git's data, by its path.
 
         Raises:
             UsageError: Nothing changed at one of `paths`.
@@ -194,7 +195,9 @@ class AsyncChanges(abc.ABC):
     def _digests(self, choice: Choice) -> dict[str, str]:
         with self._lock, on_host():
             found = {change.name: _digest(change.new) for change in choice.changes}
-        return found | {ref.path: f"{ref.new}" for ref in self.refs if choice.includes(ref.path)}
+        return found | {
+            path: each for path, each in self._git_digests.items() if choice.includes(path)
+        }
 
     @abc.abstractmethod
     async def _apply(self, choice: Choice, force: bool) -> Applied: ...

@@ -39,7 +39,7 @@ class _WorkspaceChanges(AsyncChanges):
         self._review, self._log, self._on_applied = review, log, on_applied
         git = review.git
         self.refs, self.git_notes, self._git_paths = git.refs, git.other, git.paths
-        self.git_lines = git.lines()
+        self.git_lines, self._git_digests = git.lines(), git.digests()
         if on_applied:
             protected, self.conflicts = review.refusals()
             self.protected = sorted({*protected, *git.protected})

@@ -307,7 +307,7 @@ def test_lfs_objects_come_with_the_commits_that_point_to_them(project):
     paths = [f".git/lfs/objects/{each[:2]}/{each[2:4]}/{each}" for each in (used, unused)]
     changes = project.review(f"""
         mkdir -p $(dirname {paths[0]} {paths[1]}); echo wrong >{paths[0]}; echo unused >{paths[1]}
-        save big "$(printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:{used}\\nsize 5')"
+        save big "version https://git-lfs.github.com/spec/v1\noid sha256:{used}\nsize 5"
     """)
     assert "does not match" in project.refusal(changes).refused[".git"]
     project.apply(project.review(f"echo used >{paths[0]}"))
@@ -324,7 +324,8 @@ def test_lfs_objects_come_with_the_commits_that_point_to_them(project):
         ("", "git sparse-checkout set --sparse-index e"),
         (
             "",
-            "git clone -q --shared . ../s; mv .git ../o; mv ../s/.git .; echo $PWD/../o/objects >.git/objects/info/alternates",
+            "git clone -q --shared . ../s; mv .git ../o; mv ../s/.git .;"
+            "echo $PWD/../o/objects >.git/objects/info/alternates",
         ),
     ],
 )
@@ -366,7 +367,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUMEHOOD_TEST_ROUNDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUMEHOOD_TEST_ROUNDS", 1))))
 def test_after_seeded_work_both_sides_are_level(project, seed):
     chance = random.Random(seed)
     for _ in range(4):

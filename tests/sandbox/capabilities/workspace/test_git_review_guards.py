@@ -30,7 +30,8 @@ FORGERIES = {
     "out of order": "(entry 100644 z $blob; entry 100644 y $blob) | branch_of",
     "is not a blob": "entry 100644 x $(git rev-parse HEAD:d) | branch_of",
     "not a file": "entry 120000 .gitmodules $blob | branch_of",
-    "unsafe url": "entry 100644 .gitmodules $(printf '[submodule \"a\"]\\nurl=-x' | raw blob) | branch_of",
+    "unsafe url": "blob=$(printf '[submodule \"a\"]\\nurl=-x' | raw blob);"
+    "entry 100644 .gitmodules $blob | branch_of",
     "malformed name": "git cat-file commit HEAD | sed 's/>//' | raw commit >.git/refs/heads/bad",
     "not point at a commit": "echo $blob >.git/refs/heads/bad",
     "neither a branch nor a commit": "echo 'ref: refs/heads/../../config' >.git/HEAD",
@@ -119,7 +120,7 @@ def test_a_flag_that_hides_edits_does_not_reach_the_hosts_index(project):
 
 def test_an_applied_commit_is_a_sandboxs_to_the_next_sandbox(project, open_builtin):
     changes = project.review(
-        "git switch -qc bad; save .envrc evil; save later; git switch -q main; git branch on-keep keep"
+        "git switch -qc bad; save .envrc evil; save later; git switch -q main; git branch k keep"
     )
     assert [(ref.protected, [c.protected for c in ref.commits]) for ref in changes.refs] == [
         ([".envrc"], [[], [".envrc"]]),

@@ -1,6 +1,7 @@
 """What a sandbox did to one repository: its refs, its stash, its checkouts and its config."""
 
 import contextlib
+import hashlib
 import os
 import posixpath
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fumehood.capabilities.workspace.protection import roles
-from fumehood.capabilities.workspace.review.git import states, trees
+from fumehood.capabilities.workspace.review.git import staged, states, trees
 from fumehood.capabilities.workspace.review.git.checkouts import CheckoutChange
 from fumehood.capabilities.workspace.review.git.configs import ConfigChange, values_of
 from fumehood.capabilities.workspace.review.git.folders import is_repository, was_repository
@@ -81,6 +82,24 @@ class RepositoryChange:
         for checkout in self.checkouts:
             found += (checkout.path, join(checkout.folder, "index"))
         return found
+
+    def digests(self) -> dict[str, str]:
+        """For each path that would land, a digest that changes if what would land does."""
+        facts: dict[str, object] = {ref.path: ref.new for ref in self.refs}
+        if (stash := join(self.folder, STASH)) in facts:
+            facts[stash] = self.after.stash
+        for checkout in self.checkouts:
+            if checkout.before != checkout.after:
+                facts[checkout.path] = checkout.after, checkout.pointer
+            if checkout.changed:
+                facts[join(checkout.folder, "index")] = [
+                    (name, staged.content_of(checkout.index.get(name)))
+                    for name in sorted(checkout.changed)
+                ]
+        facts |= {config.path: config.after for config in self.configs}
+        return {
+            path: hashlib.sha256(ascii(each).encode()).hexdigest() for path, each in facts.items()
+        }
 
     def lines(self) -> list[str]:
         """What there is to say, other than of the refs."""

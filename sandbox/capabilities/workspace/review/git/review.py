@@ -8,7 +8,7 @@ from pathlib import Path
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.workspace.held.own_tips import OwnTips
 from fumehood.capabilities.workspace.review.git.applying import RepositoryWriter
-from fumehood.capabilities.workspace.review.git.folders import by_git_folder
+from fumehood.capabilities.workspace.review.git.folders import by_git_folder, is_repository
 from fumehood.capabilities.workspace.review.git.host_repository import BusyError, HostRepository
 from fumehood.capabilities.workspace.review.git.planning import RepositoryPlan, Verdicts
 from fumehood.capabilities.workspace.review.git.ref_changes import RefChange as RefChange
@@ -64,11 +64,12 @@ class GitReview:
         groups = by_git_folder(before, after, root, names)
         self.files = set(groups[None])
         self._shown: list[RepositoryChange] = []
-        self._ignored: list[RepositoryChange] = []  # examined only if they are to land
+        self._ignored: list[RepositoryChange] = []  # new ones, examined only if they are to land
         for name in sorted(name for name in groups if name is not None):
             change = RepositoryChange(volume, name, groups[name])
             self.files.update(change.plain_files)
-            (self._ignored if is_ignored(name, True) else self._shown).append(change)
+            is_left_out = not is_repository(before, name) and is_ignored(name, True)
+            (self._ignored if is_left_out else self._shown).append(change)
         for change in self._shown[MAX_REPOSITORIES:]:
             change.refuse(f"over {MAX_REPOSITORIES:,} repositories have changed")
         for change in self._shown:
@@ -80,6 +81,10 @@ class GitReview:
 
     def __bool__(self) -> bool:
         return bool(self.refs or self.other)
+
+    def digests(self) -> dict[str, str]:
+        """Identify each change by its path, to tell later whether it is one that was reviewed."""
+        return {path: each for change in self._shown for path, each in change.digests().items()}
 
     def lines(self) -> list[str]:
         """The whole review, as lines that are safe to print."""

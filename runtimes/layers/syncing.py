@@ -1,8 +1,10 @@
 """Gets a layer onto the disk, so that a power cut cannot leave a ref to files that never were."""
 
+import contextlib
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 
 from fumehood.runtimes.layers import layout
@@ -15,6 +17,7 @@ from fumehood.runtimes.layers.unpacking import in_form
 
 # Up to this many, each file is synced. A syncfs also waits for all that other programs wrote.
 _FEW_ENTRIES = 300
+_THREADS = 5
 _WRITE = 2  # SYNC_FILE_RANGE_WRITE
 
 
@@ -55,7 +58,30 @@ def _sync(top: str, files: list[str], forms: Mapping[str, Owners], manifest: Man
                 (files if entry.kind == "file" else folders).extend(paths)
         # With all writes under way, one commit of the file system's journal serves every file.
         apply(_start_writing, files if forms else ())
-        apply(os.fsync, [*files, *folders])
+        _in_threads(functools.partial(apply, os.fsync), [*files, *folders])
+
+
+def _in_threads(work: Callable[[Iterable[str]], None], paths: list[str]) -> None:
+    """Each fsync ends with a flush of the disk's cache, and those that wait together share one."""
+    pending, failures, helpers = iter(paths), [], []
+
+    def share() -> None:
+        try:
+            work(pending)
+        except Exception as error:
+            failures.append(error)
+
+    with contextlib.suppress(RuntimeError):  # no thread can start while the program exits
+        for _ in range(min(len(paths) // 4, _THREADS)):
+            (helper := threading.Thread(target=share)).start()
+            helpers.append(helper)
+    try:
+        share()
+    finally:
+        for helper in helpers:
+            helper.join()
+    if failures:
+        raise failures[0]
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from fumehood.runtimes.layers.packing import FileSlice
 from fumehood.runtimes.layers.tool import Operation, Tool
 
 STAMP_BYTES = 33
+_BLOCKS = 256
 _DESCRIPTION = struct.Struct("<4I3Q4qQ")
 _KINDS: Mapping[int, Kind] = {
     stat.S_IFREG: "file",
@@ -105,15 +106,13 @@ class Delta(NamedTuple):
 
 def delta(tree: Tree, old: bytes, new: bytes, is_live: bool) -> Delta:
     """The layer that turns the tree of listing `old` into that of `new`."""
-    # One stamp in 16 ends with a 0. Most runs of lines between those are in both listings.
-    old_runs, new_runs = set(old.split(b"0/")), set(new.split(b"0/"))
-    old_lines, new_lines = _lines(old_runs - new_runs), _lines(new_runs - old_runs)
+    old_lines, new_lines = map(_lines, _without_shared_blocks(old, new))
     before, now = _stamps(old_lines - new_lines), _stamps(new_lines - old_lines)
     # A folder is marked once: a second mark would hide what earlier layers put in it.
     opaque = {key for key, stamp in now.items() if stamp[:1] == b"o" != before.get(key, b"")[:1]}
     # A folder may have come back into one that was replaced, with its files untouched.
     if replaced := opaque & before.keys():
-        now |= _stamps(_within(_lines(new_runs), replaced))
+        now |= _stamps(_within(_lines(new), replaced))
     removed = {key for key, stamp in before.items() if key not in now and stamp[:1] != b"w"}
     described = _described(tree, _with_parents(now.keys() | removed) - removed)
     # Other names of a changed file must be in the same layer, or the link between them is lost.
@@ -121,7 +120,7 @@ def delta(tree: Tree, old: bytes, new: bytes, is_live: bool) -> Delta:
         b"f%016x" % d.inode for d in described.values() if d.links > 1 and stat.S_ISREG(d.mode)
     }
     if shared:
-        names = _stamps({line for line in _lines(new_runs) if line[-STAMP_BYTES:-16] in shared})
+        names = _stamps({line for line in _lines(new) if line[-STAMP_BYTES:-16] in shared})
         described |= _described(tree, _with_parents(set(names)) - described.keys())
 
     items, missed, folders = [], set(), {b""}
@@ -181,8 +180,28 @@ def open_item(tree: Tree, item: Item) -> FileSlice | None:
     return None
 
 
-def _lines(runs: set[bytes]) -> set[bytes]:
-    return {*b"0/".join([*runs, b""]).split(b"/")} - {b"", b"0"}
+def _without_shared_blocks(old: bytes, new: bytes) -> tuple[bytes, bytes]:
+    """Drop blocks of lines that both listings have, which spares an object for each line."""
+    size = len(old) // _BLOCKS + 1
+    only_old, only_new = [], []
+    start = at = unmatched = 0
+    while start < len(old):
+        end = old.find(b"/", start + size) + 1 or len(old)
+        block, start = old[start:end], end
+        found = at
+        if not new.startswith(block, at):
+            found = new.find(b"/" + block, at, at + unmatched + 3 * len(block)) + 1 or -1
+        if found < 0:
+            only_old.append(block)
+            unmatched += len(block)
+        else:
+            only_new.append(new[at:found])
+            at, unmatched = found + len(block), 0
+    return b"".join(only_old), b"".join(only_new) + new[at:]
+
+
+def _lines(listing: bytes) -> set[bytes]:
+    return set(listing.split(b"/")[:-1])
 
 
 def _within(lines: Iterable[bytes], keys: set[bytes]) -> set[bytes]:

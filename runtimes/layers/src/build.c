@@ -82,7 +82,8 @@ static void count_copied(const Step *step, int to, off_t bytes) {
 static void copy_range(const Step *step, int from, off_t start, off_t end, int to) {
     while (start < end) {
         size_t length = end - start < CHUNK_BYTES ? end - start : CHUNK_BYTES;
-        ssize_t done = build.may_copy_range ? copy_file_range(from, &start, to, NULL, length, 0) : -1;
+        ssize_t done = -1;
+        if (build.may_copy_range) done = copy_file_range(from, &start, to, NULL, length, 0);
         if (done < 0) {
             build.may_copy_range = false;
             done = must(sendfile(to, from, &start, length), step->path);

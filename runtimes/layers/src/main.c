@@ -11,6 +11,8 @@
 
 #include "tool.h"
 
+enum { KEPT_REPLY_BYTES = 1 << 22 }; /* fresh pages would slow each small listing down */
+
 typedef struct {
     uint32_t code, flags; /* the code is an operation, or in a reply an errno */
     uint64_t length;
@@ -112,8 +114,11 @@ static bool serve_one(void) {
     close(reply_descriptor);
     reply_descriptor = -1;
     free(body);
-    free(reply.bytes);
-    reply = (Buffer){0};
+    reply.length = 0;
+    if (reply.capacity > KEPT_REPLY_BYTES) {
+        free(reply.bytes);
+        reply = (Buffer){0};
+    }
     return true;
 }
 

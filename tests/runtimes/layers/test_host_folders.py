@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import os
+import random
 import shutil
+import stat
 
 import pytest
 
@@ -128,3 +130,22 @@ def test_a_cache_goes_with_its_folder_or_with_time_or_a_crash(work, monkeypatch)
     work.lease.close()
     work.store.collect()
     assert not leftovers(work.store)
+
+
+def test_a_tree_that_takes_several_batches_and_threads(tmp_path):
+    work, chance = Folder(tmp_path / "work", None), random.Random(5)
+    names = [f"{n % 300}/{n}" for n in range(1800)]
+    wanted = {}
+    with work.lease:
+        for count in (1500, 12, 400):
+            for name in chance.sample(names, count):
+                (path := work.path / name).parent.mkdir(parents=True, exist_ok=True)
+                path.unlink(missing_ok=True)
+                wanted.pop(name, None)
+                if (roll := chance.random()) < 0.1:
+                    os.mknod(path, stat.S_IFSOCK | 0o600)
+                elif roll < 0.9:
+                    path.symlink_to(wanted.setdefault(name, str(roll)))
+            reader = StackReader(work.store, work.take())
+            assert {entry.path: entry.link for entry in reader.walk() if entry.link} == wanted
+            assert len([*work.store.entries(reader.stack[-1])]) <= 2 * count + 1

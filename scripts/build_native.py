@@ -21,7 +21,7 @@ PROGRAMS = {
     "probe": [ROOT / "runtimes/probe/src"],
 }
 ALSO_IN_GUEST = [BROKER / "copy_up.c", BROKER / "credentials.c"]
-FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-Wall", "-Wextra"]
+FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-pthread", "-s", "-Wall", "-Wextra"]
 MACHINES = ("x86_64", "aarch64")
 ON_LINUX = sys.platform == "linux"
 ZIG = "ziglang>=0.13"

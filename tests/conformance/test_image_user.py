@@ -55,9 +55,10 @@ def test_a_fork_keeps_every_users_files(open_box, image, tmp_path):
     sh(box, "echo bob:x:1201:1201::/tmp:/bin/sh >>/etc/passwd; umask 077; echo root >roots", user="root")
     sh(box, "umask 077; echo bob >~/bobs", user="bob")
     with box.fork() as fork:
-        assert (
-            sh(fork, "cat ~/bobs", user="bob") + sh(fork, "echo x >>anns; id -un") == "bob\nann\n"
-        )
+        assert sh(fork, "cat ~/bobs", user="bob") == "bob
+"
+        assert sh(fork, "echo x >>anns && id -un") == "ann
+"
         assert not fork.run_command("cat roots || cat /tmp/bobs").ok
         fork.changes().apply()
     assert (tmp_path / "roots").read_text() == "root\n"

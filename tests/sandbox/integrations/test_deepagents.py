@@ -77,3 +77,9 @@ def test_a_timeout_above_the_ceiling_is_told_to_the_model():
         assert FumehoodSandbox(box).execute("echo ran").output == "ran\n"
     assert refused.exit_code == 126
     assert "limits.max_timeout" in refused.output
+
+
+def test_commands_and_files_act_as_the_backends_user(open_builtin):
+    backend = FumehoodSandbox(open_builtin("container"), user="nobody")
+    assert backend.execute("whoami").output == "nobody\n"
+    assert backend.upload_files([("/etc/new", b"")])[0].error == "permission_denied"

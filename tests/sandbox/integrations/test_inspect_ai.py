@@ -15,6 +15,8 @@ from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
 from fumehood import AsyncSandboxContext, Policy, SandboxConfig, UsageError
 from fumehood.integrations.inspect_ai import FumehoodSandboxEnvironment
+from support import packing
+from support.images import root_folder
 
 pytestmark = pytest.mark.anyio
 
@@ -52,16 +54,22 @@ def environment(**policy):
     return FumehoodSandboxEnvironment(AsyncSandboxContext(config))
 
 
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    """The checks need `adduser`, and a user whom a file's mode can stop."""
+    folder = tmp_path_factory.mktemp("image")
+    layer = subprocess.check_output(["tar", "-C", root_folder("debian"), "-c", "."])
+    archive = packing.saved(folder / "image.tar", [layer], User="nobody")
+    program = [sys.executable, "-m", "fumehood", "image", "import"]
+    subprocess.run([*program, archive, "localhost/checks"], check=True)
+    return "localhost/checks"
+
+
 @pytest.fixture
-async def sandbox_env(request):
-    if request.node.originalname == "test_exec_as_user":
-        reason = "a sandbox has one user"
-        request.applymarker(
-            pytest.mark.xfail(reason=reason, raises=SandboxUserUnsupportedError, strict=True)
-        )
-    made = environment()
-    async with made.box:
-        yield made
+async def sandbox_env(image):
+    config = SandboxConfig(runtime="builtin", policy="container", image=image)
+    async with AsyncSandboxContext(config) as box:
+        yield FumehoodSandboxEnvironment(box)
 
 
 async def test_the_checks_for_leftovers_can_see_processes(sandbox_env):
@@ -70,20 +78,18 @@ async def test_the_checks_for_leftovers_can_see_processes(sandbox_env):
     assert "sleep 77" in (await sandbox_env.exec(["ps", "aux"])).stdout
 
 
-@pytest.mark.parametrize(
-    ("user", "own", "other"), [("default", "sandbox", "root"), ("root", "root", "sandbox")]
-)
-async def test_only_the_policys_user_can_be_asked_for(user, own, other):
-    made = environment(user=user)
+async def test_a_policy_of_one_user_allows_no_other():
+    made = environment()
     async with made.box:
-        assert (await made.exec(["whoami"], user=own)).stdout == f"{own}\n"
-        with pytest.raises(SandboxUserUnsupportedError, match=other):
-            await made.exec(["whoami"], user=other)
+        assert (await made.exec(["whoami"], user="sandbox")).stdout == "sandbox\n"
+        with pytest.raises(SandboxUserUnsupportedError, match="use the preset container"):
+            await made.exec(["whoami"], user="root")
 
 
-async def test_the_root_has_an_owner_that_the_text_editor_trusts(sandbox_env):
-    owner = await sandbox_env.exec(["stat", "-c", "%U", "/"])
-    assert owner.stdout in ("root\n", "sandbox\n")
+async def test_the_root_has_an_owner_that_the_text_editor_trusts():
+    made = environment()
+    async with made.box:
+        assert (await made.exec(["stat", "-c", "%U", "/"])).stdout in ("root\n", "sandbox\n")
 
 
 async def test_a_scripts_own_126_is_a_result(sandbox_env):

@@ -114,3 +114,14 @@ async def test_a_timeout_above_the_ceiling_is_refused():
             await backend.run(["true"], timeout=6)
     finally:
         await backend.destroy()
+
+
+async def test_commands_and_files_act_as_the_backends_user():
+    config = SandboxConfig(runtime="builtin", policy="container")
+    backend = FumehoodWorkspaceBackend(config, user="nobody")
+    try:
+        assert (await backend.run(["whoami"])).stdout == "nobody\n"
+        with pytest.raises(PermissionError):
+            await backend.write_bytes("/etc/new", b"")
+    finally:
+        await backend.destroy()

@@ -52,13 +52,12 @@ def test_it_runs_commands_and_file_calls_and_writes_the_workspace(open_box, imag
 def test_a_fork_keeps_every_users_files(open_box, image, tmp_path):
     box = open_as_ann(open_box, image, tmp_path, "overlay")
     sh(box, "echo ann >anns")
-    sh(box, "echo bob:x:1201:1201::/tmp:/bin/sh >>/etc/passwd; umask 077; echo root >roots", user="root")
+    sh(box, "echo bob:x:1201:1201::/tmp:/bin/sh >>/etc/passwd", user="root")
+    sh(box, "umask 077; echo root >roots", user="root")
     sh(box, "umask 077; echo bob >~/bobs", user="bob")
     with box.fork() as fork:
-        assert sh(fork, "cat ~/bobs", user="bob") == "bob
-"
-        assert sh(fork, "echo x >>anns && id -un") == "ann
-"
+        assert sh(fork, "cat ~/bobs", user="bob") == "bob\n"
+        assert sh(fork, "echo x >>anns && id -un") == "ann\n"
         assert not fork.run_command("cat roots || cat /tmp/bobs").ok
         fork.changes().apply()
     assert (tmp_path / "roots").read_text() == "root\n"

@@ -30,6 +30,7 @@ def test_links():
     [
         ("README.md", "python", "timeout 124"),
         ("docs/python.md", "python", "True exited"),
+        ("docs/users.md", "python", "Permission denied"),
         ("docs/shells.md", "python", "got yes"),
         ("docs/processes.md", "python", "kept"),
         ("docs/processes.md", "sh", "+hello"),

@@ -14,7 +14,7 @@ from fumehood.policies.disk import PinnedImage
 from fumehood.policies.errors import StartError
 from fumehood.runtimes.docker.causes import cannot_start, quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
-from fumehood.runtimes.images.image import variables
+from fumehood.runtimes.images.image import diff_ids_of, variables
 from fumehood.runtimes.images.image_spec import DEFAULT_PATH
 
 _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
@@ -48,7 +48,7 @@ def obtain(runtime: str, engine: Engine, name: str) -> Image:
 
 def obtain_pinned(runtime: str, engine: Engine, pinned: PinnedImage) -> Image:
     """The very image that a snapshot was made on, whatever its name stands for now."""
-    own_id, diff_ids = pinned.config.get("id"), _diff_ids(pinned)
+    own_id, diff_ids = pinned.config.get("id"), diff_ids_of(pinned)
     for name in (own_id, pinned.name, pinned.by_digest):
         if not name or not _REFERENCE.fullmatch(name) or ".." in name:
             continue
@@ -56,17 +56,15 @@ def obtain_pinned(runtime: str, engine: Engine, pinned: PinnedImage) -> Image:
             if name == pinned.by_digest:
                 return replace(obtain(runtime, engine, name), pinned=pinned)
             image = _image(engine, name, retrying(partial(engine.api.inspect_image, name)))
-            if pinned.digest == image.digest or (diff_ids and diff_ids == _diff_ids(image.pinned)):
+            if pinned.digest == image.digest or (
+                diff_ids and diff_ids == diff_ids_of(image.pinned)
+            ):
                 return replace(image, pinned=pinned)
     raise StartError(
         f"the snapshot was made on the image {pinned.name!r:.200} ({pinned.digest or 'a folder'}), "
         f"which {engine.title} does not have and cannot pull. Fix: load that image into the "
         "engine, or use the snapshot on the runtime that made it"
     )
-
-
-def _diff_ids(pinned: PinnedImage) -> list[str]:
-    return list((pinned.config.get("rootfs") or {}).get("diff_ids") or ())
 
 
 def _image(engine: Engine, name: str, found: dict[str, Any]) -> Image:

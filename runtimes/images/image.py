@@ -41,6 +41,11 @@ def run_settings(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return config.get("config") or {}
 
 
+def diff_ids_of(pinned: PinnedImage) -> list[str]:
+    """The digests of an image's layers, which are the same in every store."""
+    return list((pinned.config.get("rootfs") or {}).get("diff_ids") or ())
+
+
 def variables(entries: Iterable[str] | None) -> dict[str, str]:
     """Parse the NAME=VALUE entries of an image's `Env`."""
     pairs = (entry.partition("=") for entry in entries or ())

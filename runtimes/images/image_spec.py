@@ -32,7 +32,13 @@ def adapt_to_image(
         spec = with_image_user(spec, image.settings.get("User") or "", *accounts)
     env = {"PATH": DEFAULT_PATH, **variables(image.settings.get("Env"))}
     if not spec.workspace and (working_dir := image.settings.get("WorkingDir")):
-        spec = starting_in(spec, "/" + files.resolve(working_dir.lstrip("/")))
+        try:
+            spec = starting_in(spec, "/" + files.resolve(working_dir.lstrip("/")))
+        except OSError as error:
+            raise ImageError(
+                f"the image's WorkingDir, {working_dir!r:.200}, leads nowhere ({error.strerror}). "
+                "Fix: mend the image, or give a workspace"
+            ) from None
     network_files = system(open_network=True).network_files if spec.network == "open" else {}
     generated = etc.made_up_files(spec.user, network_files)
     for path in ("/etc/nsswitch.conf", "/etc/gitconfig"):

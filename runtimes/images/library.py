@@ -10,7 +10,7 @@ from fumehood.policies.disk import ROOT_VOLUME, DiskState, PinnedImage, Stack, V
 from fumehood.policies.escaping import one_line
 from fumehood.policies.paths import within
 from fumehood.runtimes.images.errors import ImageError
-from fumehood.runtimes.images.image import Image
+from fumehood.runtimes.images.image import Image, diff_ids_of
 from fumehood.runtimes.images.reference import Reference, is_path, stored_name
 from fumehood.runtimes.images.store import ImageStore
 from fumehood.runtimes.images.stored import StoredImage
@@ -79,17 +79,13 @@ def _acquire_engines(pinned: PinnedImage, state_dir: Path) -> Image:
         image = acquire(pinned.name, state_dir)
     except ImageError as error:
         raise ImageError(f"{cause} ({str(error).partition('. Fix: ')[0]}). {fix}") from None
-    diff_ids = _diff_ids(pinned)
+    diff_ids = diff_ids_of(pinned)
     if pinned.digest != image.pinned.digest and not (
-        diff_ids and diff_ids == _diff_ids(image.pinned)
+        diff_ids and diff_ids == diff_ids_of(image.pinned)
     ):
         image.release()
         raise ImageError(f"{cause}, and {pinned.name!r} is another image here. {fix}")
     return image
-
-
-def _diff_ids(pinned: PinnedImage) -> list[str]:
-    return list((pinned.config.get("rootfs") or {}).get("diff_ids") or ())
 
 
 def pull(image: str, state_dir: Path) -> StoredImage:

@@ -5,6 +5,10 @@ import pytest
 from fumehood.capabilities.disk import bound
 from support import eventually
 
+pytestmark = pytest.mark.not_on(
+    "crun", "runc", "builtin-busybox", reason="builtin has the same disk and the same guest"
+)
+
 LIMIT = {"limits": {"scratch": "8MiB"}}
 IN_MEMORY = {**LIMIT, "filesystem": {"scratch": "memory"}}
 # Each ends by itself in a few seconds, at under 200 MiB, if nothing stops it.

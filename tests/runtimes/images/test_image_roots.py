@@ -135,3 +135,12 @@ def test_removal_spares_a_running_sandbox_and_the_digest_is_known(app, tmp_path)
 def test_a_missing_archive_is_called_missing(tmp_path):
     with pytest.raises(StartError, match="there is no such file or folder"):
         library.acquire(f"{tmp_path}/none.tar", tmp_path / "state")
+
+
+def test_a_working_folder_that_is_a_loop(tmp_path):
+    image = archive(tmp_path, ("loop", link("loop")), WorkingDir="/loop")
+    with (
+        pytest.raises(StartError, match="WorkingDir, '/loop', leads"),
+        opened("builtin", image) as box,
+    ):
+        box.start()

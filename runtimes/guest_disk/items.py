@@ -7,7 +7,7 @@ import io
 import os
 import stat
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, BinaryIO, NamedTuple
 
@@ -105,8 +105,9 @@ class ItemReader:
 
     ending: Ending
 
-    def __init__(self, stream: BinaryIO, known_count: int = 0) -> None:
-        self._stream, self._known_count = stream, known_count
+    def __init__(self, stream: BinaryIO, known_count: int = 0, room: int = 0) -> None:
+        """`room` is the most bytes of data that the host can take."""
+        self._stream, self._known_count, self._room = stream, known_count, room
         self._count = self._text_bytes = self._content_bytes = 0
 
     def __iter__(self) -> Iterator[tuple[Item, BinaryIO | None]]:
@@ -124,11 +125,19 @@ class ItemReader:
             kind = _checked_kind(path, link, mode)
             status = stat.S_IMODE(mode), uid, gid, size if kind == "file" else 0, modified
             entry = LayerEntry(os.fsdecode(path), kind, *status, os.fsdecode(link), False, xattrs)
-            content = _Content(self._stream, entry.size) if has_content else None
+            content = _Content(self._stream, entry.size, self._count_data) if has_content else None
             item = Item(entry, stamp, inode, changed, error, flags)
             yield item, io.BufferedReader(content) if content else None
             if content:
                 content.skip_rest()
+
+    def _count_data(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise ProtocolError(
+                "the state folder's disk has no room for them. Fix: remove files in the sandbox or "
+                "on that disk, or run `fumehood gc`"
+            )
 
     def _count_item(self, text_bytes: int, content_bytes: int) -> None:
         self._count += 1
@@ -146,8 +155,8 @@ class ItemReader:
 class _Content(io.RawIOBase):
     """A file's bytes, with zeros for its holes."""
 
-    def __init__(self, stream: BinaryIO, size: int) -> None:
-        self._stream, self._size = stream, size
+    def __init__(self, stream: BinaryIO, size: int, count: Callable[[int], None]) -> None:
+        self._stream, self._size, self._count = stream, size, count
         self._at = self._data_start = self._data_end = 0
         self._is_over = False
 
@@ -177,6 +186,7 @@ class _Content(io.RawIOBase):
             offset, self._is_over = self._size, True
         if offset < self._at or offset + length > self._size or length > 1 << 20:
             raise ProtocolError("the sandbox sent data that lies outside its file")
+        self._count(length)
         self._data_start, self._data_end = offset, offset + length
 
 

@@ -19,7 +19,9 @@ from fumehood.state.folder import StateFolder
 from fumehood.state.registry import sandboxes
 from fumehood.state.stopped import StoppedRecord
 
-LOST_WITH_CONTAINER = "what it wrote since it last started is lost, as that was in memory or in a container that is gone"
+LOST_WITH_CONTAINER = (
+    "what it wrote since it last started is lost, as that was in memory or went with its container"
+)
 _AFTER_REBOOT = (
     "the machine went down while it ran, so files that it wrote shortly before may be missing or "
     "incomplete"

@@ -296,12 +296,16 @@ static void send_top(const char *root, const char *top) {
     static char leaf[2 * PATH_MAX];
     errno = ENAMETOOLONG;
     if (strlen(top) >= sizeof path || strlen(root) >= sizeof path) give_up(top);
+    struct stat facts = {.st_uid = geteuid()};
     for (size_t length = 0;; length += 1 + strcspn(top + length + 1, "/")) {
-        struct stat facts;
         struct statfs system;
         snprintf(path, length + 1, "%s", top);
         sprintf(leaf, "%s/%s", root, path);
-        if (lstat(leaf, &facts)) give_up(path);
+        bool is_in_ours = facts.st_uid == geteuid();
+        if (lstat(leaf, &facts)) {
+            if (errno == EACCES && !is_in_ours) return; /* no command can reach it either */
+            give_up(path);
+        }
         if (!S_ISDIR(facts.st_mode)) errno = ENOTDIR, give_up(path);
         is_in_memory = !top[length] && !statfs(leaf, &system) && system.f_type == TMPFS;
         send_folder(AT_FDCWD, leaf, &facts, top[length]);

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,9 +11,11 @@ from typing import Any
 from fumehood.base.file_errors import file_error
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import FileOperations
+from fumehood.capabilities.files.jobs import read_entries
 from fumehood.runtimes.guest_disk.items import ItemReader, encode_paths, encode_stamps
 
 _MAX_MOUNT_TABLE_BYTES = 16 << 20
+_MAX_STEPS = 256  # through the folders and links of one path
 
 
 class _JobOutput(io.RawIOBase):
@@ -57,11 +60,12 @@ def walking(
     tops: Iterable[str],
     left_out: Iterable[str],
     stamps: list[int],
+    room: int = 0,
 ) -> Iterator[ItemReader]:
     """Run a `save` or `stamp` job on the folders `tops` of `root`."""
     request = encode_paths(tops) + encode_paths(left_out) + encode_stamps(stamps)
     with io.BufferedReader(_JobOutput(files, verb, root, request, [0, 0]), 1 << 18) as output:
-        yield ItemReader(output, len(stamps))
+        yield ItemReader(output, len(stamps), room)
         output.read(1)  # let the job end by itself
 
 
@@ -106,3 +110,21 @@ def mount_points(files: FileOperations) -> list[str]:
     escaped = re.findall(rb"^(?:\S+ ){4}(\S+)", table, re.MULTILINE)
     points = (re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), e) for e in escaped)
     return [os.fsdecode(point) for point in points]
+
+
+def real_path(files: FileOperations, path: str) -> str:
+    """Where a path leads. An engine follows the image's links when it mounts something."""
+    done, left = "/", path.split("/")
+    for _ in range(_MAX_STEPS):
+        if not left:
+            return done
+        step = posixpath.normpath(posixpath.join(done, left.pop(0)))
+        try:
+            link = run_blocking(read_entries(files, "stat", step, 0))[0].link
+        except OSError:
+            break
+        if link:
+            done, left = "/" if link.startswith("/") else done, [*link.split("/"), *left]
+        else:
+            done = step
+    return path

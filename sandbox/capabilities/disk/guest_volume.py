@@ -3,12 +3,14 @@
 import itertools
 import logging
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 from fumehood.base.file_errors import file_error
 from fumehood.base.rpc.operations import FileOperations
+from fumehood.capabilities.disk.bound import FLOOR_BYTES
 from fumehood.capabilities.disk.guest_jobs import measure, walking
 from fumehood.policies.disk import DiskState, Volume
 from fumehood.policies.paths import within
@@ -29,6 +31,13 @@ _UNREADABLE = "make it readable in the sandbox (chmod a+rX), or remove it"
 
 def relative(root: str, paths: Iterable[str]) -> list[str]:
     return [path[len(root) :].strip("/") for path in paths if within(path, root)]
+
+
+def _room_in(store: LayerStore) -> int:
+    """What a save may take of the host's disk. Under its floor, small changes still fit."""
+    folder = next(path for path in (store.folder, *store.folder.parents) if path.exists())
+    free = shutil.disk_usage(folder).free
+    return free - min(FLOOR_BYTES, free // 2)
 
 
 class GuestVolume:
@@ -125,7 +134,8 @@ class GuestVolume:
         for _ in range(2):
             paths = sorted(self._stamps, key=self._stamps.__getitem__)
             found = _Difference(self.root, self._stamps, self._folders)
-            with self._walk("save", self.tops, [self._stamps[path] for path in paths]) as reader:
+            stamps = [self._stamps[path] for path in paths]
+            with self._walk("save", self.tops, stamps, _room_in(store)) as reader:
                 entries = ((to_layer(e), content) for e, content in found.entries(reader, paths))
                 if first := next(entries, None):
                     layer = store.add(lease, itertools.chain([first], entries))
@@ -136,9 +146,9 @@ class GuestVolume:
                 return
 
     def _walk(
-        self, verb: str, tops: Iterable[str], stamps: list[int] | None = None
+        self, verb: str, tops: Iterable[str], stamps: list[int] | None = None, room: int = 0
     ) -> AbstractContextManager[ItemReader]:
-        return walking(self._files, verb, self.root, tops, self.mounts.points, stamps or [])
+        return walking(self._files, verb, self.root, tops, self.mounts.points, stamps or [], room)
 
     def _note(self, item: Item) -> None:
         path = item.entry.path

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.disk import engine_rescue
-from fumehood.capabilities.disk.guest_jobs import holding_still, mount_points
+from fumehood.capabilities.disk.guest_jobs import holding_still, mount_points, real_path
 from fumehood.capabilities.disk.guest_volume import GuestVolume, relative
 from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.files.sending import send
@@ -34,6 +34,7 @@ from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import LayerStore, Lease
 from fumehood.runtimes.layers.workspace_base import workspace_volume
 
+_ON_DISK = 'set filesystem.scratch = "disk", or leave no other user\'s files in scratch folders'
 _NEEDS_ROOT = (
     'start it with user = "root" and filesystem.root = "overlay", or on a local runtime, or make '
     "an image of it (fumehood image commit)"
@@ -112,10 +113,17 @@ class GuestDisk:
         if self._workspace:
             below = f"{self._workspace}/"
             inner += (f for f in folders if f.startswith(below) and f not in self._spec.scratch)
-        if self._engine:
-            self._start_root(self._engine, [f for f in folders if f not in inner], mounts)
-        if self._workspace:
-            self._start_workspace(self._workspace, inner, mounts)
+
+        def real(path: str) -> str:
+            return path if path in mounts else real_path(self._files, path)
+
+        if engine := self._engine:
+            unfilled = engine.unfilled and tuple(map(real, engine.unfilled))
+            tops = [real(folder) for folder in folders if folder not in inner]
+            self._start_root(engine._replace(unfilled=unfilled), tops, mounts)
+        if root := self._workspace:
+            inside = [os.path.join(root, name) for name in relative(real(root), mounts)]
+            self._start_workspace(root, inner, inside)
 
     def _start_root(self, engine: EngineDisk, folders: list[str], mounts: list[str]) -> None:
         spec = self._spec
@@ -208,7 +216,8 @@ class GuestDisk:
         except OSError as error:
             fix = "raise limits.scratch and limits.memory, or use a smaller workspace"
             if error.errno in (errno.EPERM, errno.EACCES, errno.EROFS):
-                fix = _NEEDS_ROOT
+                is_docker = self._engine and self._engine.root_changes
+                fix = _ON_DISK if is_docker and self._spec.scratch_is_in_memory else _NEEDS_ROOT
             what = (
                 f"workspace {part.root!r}" if part.root == self._workspace else "snapshot's files"
             )

@@ -9,10 +9,12 @@ import psutil
 import pytest
 
 from fumehood import PIPE, Policy, SandboxConfig, SandboxContext, StartError, StoppedSandbox
+from fumehood.runtimes.docker import snapshot_images
 from fumehood.state.folder import open_store
 from fumehood.state.registry import sandboxes
 from support import eventually, images, random_trees
 from support.programs import is_alive, reported
+from support.trees import on_host
 
 only_docker = pytest.mark.parametrize("target", ["docker"])
 local_engines = pytest.mark.parametrize("target", ["docker", "podman"])
@@ -48,7 +50,7 @@ def test_a_fork_of_a_random_tree_equals_its_source(open_box, engine, folder, tmp
 
 
 @local_engines
-def test_root_prepares_and_the_default_user_runs_on_a_read_only_root(open_box, engine):
+def test_root_prepares_and_the_default_user_runs_on_a_read_only_root(open_box, engine, monkeypatch):
     box = open_box(ROOT)
     sh(box, "rm /bin/vi /etc/group; rm -r /home; mkdir -p /home /opt/app; echo v >/opt/app/v")
     sh(box, "echo flag >/tmp/flag; chmod 600 /tmp/flag; echo t >/tmp/t")
@@ -60,6 +62,13 @@ def test_root_prepares_and_the_default_user_runs_on_a_read_only_root(open_box, e
     assert "denied" in later.run_command("cat /tmp/flag").stderr
     assert "Read-only" in later.run_command("touch /opt/app/w").stderr
     later.close()
+
+    with pytest.raises(StartError, match=r'tmp/(flag|t).*filesystem.scratch = "disk"'):
+        open_box("restricted", snapshot=ready, image=None).start()
+    with monkeypatch.context() as as_in_a_pod:  # where no image can be made
+        as_in_a_pod.setattr(snapshot_images, "_guest_can_fill", lambda *_: True)
+        with pytest.raises(StartError, match=r"has changed '/\w+.*read-only root. Fix"):
+            open_box(snapshot=ready, image=None).start()
 
     ours = {"label": "fumehood.layer"}
     reported("gc")
@@ -92,6 +101,21 @@ def test_scratch_shows_the_images_files_with_their_owners(open_box, engine, tmp_
         engine.api.remove_image(image["Id"])
     with pytest.raises(StartError, match=r"made on the image 'localhost/with-files:1'.*Fix"):
         open_box(snapshot=snapshot, image=None).start()
+
+
+@local_engines
+def test_mounts_behind_links_and_closed_folders(open_box, engine, tmp_path):
+    (root := tmp_path / "root").mkdir()
+    (work := tmp_path / "work").mkdir()
+    on_host(root, f"cp -a {images.root_folder('busybox')}/. .; rm -rf home tmp; mkdir -p var/home")
+    on_host(root, "mkdir -m 1777 real; mkdir -m 700 shut; ln -s var/home home; ln -s /real tmp")
+    engine.import_folder(root, "localhost/linked:1", ["VOLUME /shut/data"])
+    box = open_box(
+        {"filesystem": {"workspace": "overlay"}}, image="localhost/linked:1", workspace=work
+    )
+    sh(box, "echo h >~/h; echo t >/tmp/t; echo w >w")
+    box.restore(box.snapshot())
+    assert sh(box, "cat ~/h /tmp/t w") == "h\nt\nw\n"
 
 
 @only_docker

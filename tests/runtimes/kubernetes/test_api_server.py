@@ -54,7 +54,8 @@ def test_the_pod_is_admitted_as_restricted(namespace, tmp_path, policy):
     )
     spec = make_spec(policy, tmp_path)
     pod = namespace.call("POST", "pods", manifest.build(spec, "ab", settings))["spec"]
-    assert [volume["name"] for volume in pod["volumes"]] == ["guest", "scratch", "etc"]  # no token
+    names = {volume["name"] for volume in pod["volumes"]}
+    assert names - {"shm"} == {"guest", "scratch", "etc"}  # no token
     assert pod["containers"][0]["resources"]["limits"]["memory"] == str(spec.limits.memory)
     assert (pod["activeDeadlineSeconds"], pod["runtimeClassName"]) == (86400, namespace.name)
     assert (pod["nodeSelector"], pod["imagePullSecrets"]) == ({"a": "b"}, [{"name": "key"}])

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from fumehood import EnforcementError, Policy, UsageError
+from fumehood import EnforcementError, Policy, StartError, UsageError
+from fumehood.policies.disk import DiskState
 from fumehood.policies.spec import Bind
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.kubernetes import manifest
+from fumehood.runtimes.kubernetes.container import pinned_image
 from fumehood.runtimes.kubernetes.evidence import pod_evidence
 from fumehood.runtimes.kubernetes.preamble import Introduction, IpAccess
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
@@ -78,3 +80,32 @@ def test_what_the_guest_did_not_find_is_not_claimed():
     )
     expected = {"limits.processes", "seccomp", "network", "limits.scratch"}
     assert unenforced(inside=nothing) == expected
+
+
+def test_scratch_is_on_disk_unless_the_policy_has_it_in_memory():
+    def volumes(spec):
+        pod = manifest.build(spec, "ab", KubernetesSettings())["spec"]
+        by_name = {volume["name"]: volume.get("emptyDir") for volume in pod["volumes"]}
+        return {m["mountPath"]: by_name[m["name"]] for m in pod["containers"][0]["volumeMounts"]}
+
+    on_disk = volumes(make_spec(memory=1000, scratch=4000))
+    assert on_disk["/tmp"] == on_disk["/workspace"] == {"sizeLimit": "8000"}
+    assert on_disk["/dev/shm"] == {"medium": "Memory", "sizeLimit": "500"}
+    in_memory = volumes(make_spec("restricted", memory=1000, scratch=400))
+    assert in_memory["/tmp"] == in_memory["/dev/shm"] == {"medium": "Memory", "sizeLimit": "400"}
+
+
+def test_a_snapshot_runs_on_its_own_image_or_not_at_all():
+    def started_from(image_id):
+        first = replace(make_spec(), root="host:5000/app:1")
+        spec = replace(first, disk=DiskState(pinned_image(first, image_id)))
+        pod = manifest.build(spec, "ab", KubernetesSettings())
+        return spec, pod["spec"]["containers"][0]["image"]
+
+    pulled = "host:5000/app@sha256:aa"
+    assert started_from(f"docker-pullable://{pulled}")[1] == pulled
+    spec, name = started_from("sha256:bb")  # loaded straight onto the node
+    assert name == "host:5000/app:1"
+    assert pinned_image(spec, "sha256:bb").digest == "sha256:bb"
+    with pytest.raises(StartError, match="snapshot was made on the image"):
+        pinned_image(spec, "sha256:cc")

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import random
 import struct
+from types import SimpleNamespace
 
 import pytest
 
@@ -100,6 +101,14 @@ def test_a_lie_is_refused(stream, tmp_path):
 def test_a_file_that_cannot_be_read_is_named(tmp_path):
     with pytest.raises(PermissionError, match=r"cannot be saved.*/w/x"):
         save(TOP + UNREADABLE + END_OF_FILL, tmp_path)
+
+
+def test_a_save_leaves_room_on_the_hosts_disk(tmp_path, monkeypatch):
+    stream = TOP + file("x", bytes(100), size=100) + END_OF_FILL
+    assert "x" in save(stream, tmp_path)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=150))
+    with pytest.raises(FumehoodError, match="no room"):
+        save(stream, tmp_path)
 
 
 def test_a_damaged_stream_raises_only_our_errors(tmp_path):

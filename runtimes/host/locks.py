@@ -39,6 +39,11 @@ def waiting_until(gives_up: Callable[[], bool], work: Callable[[], T]) -> T:
         _caller.gives_up = outer
 
 
+def has_given_up() -> bool:
+    """Whether the caller of this thread's `waiting_until` no longer wants the work."""
+    return bool(_caller.gives_up and _caller.gives_up())
+
+
 class LockWaiter:
     """Paces the attempts to take one lock, and looks at who holds it meanwhile.
 
@@ -68,7 +73,7 @@ class LockWaiter:
             if (now := time.monotonic()) >= next_check:
                 next_check, holders = now + _LOOK_SECONDS, self._check_holders(now)
                 is_late = self._is_brief and now - began > BRIEF_LOCK_SECONDS
-                if is_late or (_caller.gives_up and _caller.gives_up()):
+                if is_late or has_given_up():
                     raise StateError(
                         f"{self._what} is still locked by {_names(holders)}. "
                         "End that, or use another FUMEHOOD_STATE_DIR."

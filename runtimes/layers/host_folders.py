@@ -17,6 +17,7 @@ from fumehood.runtimes.layers.plain_tree import PlainTree
 from fumehood.runtimes.layers.store import LayerStore
 from fumehood.runtimes.layers.tool import HAS_TOOL, IS_LIVE, Tool, opened_folder
 
+_LARGE_BYTES = 2**31
 _SPARE_BYTES = 2**26  # old versions that a cache may keep, beyond the folder's own size
 
 
@@ -89,6 +90,7 @@ def _updated(
         return cache._replace(listing=listing)
     below = store.view(cache.stack)
     items = [_plain(i) for i in changed if i.entry.kind != "whiteout" or below.lookup(i.source)]
+    _announce_if_large(cache.path, sum(item.entry.size for item in items))
     # After this, a change either is in the copy or gets a ctime that the next listing notices.
     tracking.wait_for_next_tick(newest_ns)
     with writing.new_layer(lease, layer := layout.new_name()) as draft:
@@ -98,6 +100,18 @@ def _updated(
             missed.add(key_of(item.source))
     listing = tracking.without(listing, missed) if missed else listing
     return FolderCache(cache.path, store.extend(lease, cache.stack, layer), listing)
+
+
+def _announce_if_large(path: str, size: int) -> None:
+    if size >= _LARGE_BYTES:
+        import logging  # noqa: PLC0415 (slow to load)
+
+        logging.getLogger("fumehood").warning(
+            "copying %.1f GiB of %s for the overlay. Later starts copy only what has changed, "
+            "and what filesystem.hide names is left out.",
+            size / 2**30,
+            path,
+        )
 
 
 def _plain(item: Item) -> Item:

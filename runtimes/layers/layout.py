@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 
 from fumehood.policies.errors import FumehoodError, StateError
-from fumehood.runtimes.host.locks import LockWaiter
+from fumehood.runtimes.host.locks import LockWaiter, has_given_up
 
 LAYERS, REFS, LEASES, PARTIAL, CACHES, LOCKS = "l", "refs", "leases", "partial", "folders", "locks"
 # Files in a layer's folder, beside its manifest and its forms.
@@ -93,6 +93,11 @@ def sync_path(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def stop_if_cancelled() -> None:
+    if has_given_up():
+        raise StateError("the copy into the layer store was cancelled.")
 
 
 @contextlib.contextmanager

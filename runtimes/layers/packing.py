@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from fumehood.runtimes.layers.layout import stop_if_cancelled
+
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
@@ -102,6 +104,7 @@ class Packer:
         """A large layer stops short of filling the host's disk."""
         self._unchecked_bytes += written
         if self._unchecked_bytes >= _CHECK_BYTES:
+            stop_if_cancelled()
             self._unchecked_bytes, disk = 0, os.fstatvfs(self._file.fileno())
             if disk.f_blocks and disk.f_bavail * disk.f_frsize < _SPARE_BYTES:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

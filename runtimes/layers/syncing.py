@@ -1,7 +1,6 @@
 """Gets a layer onto the disk, so that a power cut cannot leave a ref to files that never were."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import threading
@@ -84,15 +83,17 @@ def _in_threads(work: Callable[[Iterable[str]], None], paths: list[str]) -> None
         raise failures[0]
 
 
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
-
-
 def _start_writing(descriptor: int) -> None:
-    _libc().sync_file_range(descriptor, ctypes.c_int64(), ctypes.c_int64(), _WRITE)
+    with contextlib.suppress(OSError):
+        _call_libc("sync_file_range", descriptor, 0, 0, _WRITE)
 
 
 def _sync_file_system(descriptor: int) -> None:
-    if _libc().syncfs(descriptor):
+    _call_libc("syncfs", descriptor)
+
+
+def _call_libc(name: str, *numbers: int) -> None:
+    import ctypes  # noqa: PLC0415 (slow to load, and most starts sync nothing)
+
+    if ctypes.CDLL(None, use_errno=True)[name](*map(ctypes.c_long, numbers)):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -4,6 +4,7 @@ import contextlib
 import enum
 import errno
 import os
+import select
 import socket
 import struct
 import subprocess
@@ -17,11 +18,13 @@ from typing import Self
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.launcher import NO_FORK, Step, words
+from fumehood.runtimes.layers.layout import stop_if_cancelled
 
 HAS_TOOL = sys.platform == "linux"
 MAX_PATH_BYTES = 2**16
 IS_UPPER, IS_LIVE, MAY_LINK = 1, 2, 4
 _NO_MARKS, _TOO_LONG, _TOO_MANY = 1000, 1001, 1002
+_LOOK_MILLISECONDS = 100
 _HEADER = struct.Struct("<IIQ")
 
 
@@ -97,6 +100,8 @@ class Tool:
                 stream.sendmsg([header], [rights], socket.MSG_NOSIGNAL)
                 if body:
                     stream.sendall(body, socket.MSG_NOSIGNAL)
+                if operation != Operation.REMOVE:  # which cleans up after a cancellation
+                    _wait_unless_cancelled(stream)
                 header, descriptors = _receive_header(stream)
                 error, _, length = _HEADER.unpack(header)
                 reply = _receive(stream, length)
@@ -147,6 +152,13 @@ def _end(process: "subprocess.Popen[bytes]", stream: socket.socket, starter: int
     if os.getpid() == starter:  # and not a forked child
         with process:
             process.kill()
+
+
+def _wait_unless_cancelled(stream: socket.socket) -> None:
+    waiting = select.poll()
+    waiting.register(stream, select.POLLIN)
+    while not waiting.poll(_LOOK_MILLISECONDS):
+        stop_if_cancelled()
 
 
 def _receive_header(stream: socket.socket) -> tuple[bytes, list[int]]:

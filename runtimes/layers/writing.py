@@ -66,7 +66,8 @@ def write_stream(
                 arrangement.put(Item(entry))
                 continue
             try:
-                arrangement.put(Item(entry, PACKED, packer.add(content, entry.size), number))
+                size = max(entry.size, 0)
+                arrangement.put(Item(entry, PACKED, packer.add(content, size), number))
             except ShortContentError:
                 raise StateError(f"{entry.path!r} ended before its {entry.size} bytes.") from None
         packer.finish()

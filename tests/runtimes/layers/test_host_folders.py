@@ -9,7 +9,8 @@ import stat
 import pytest
 
 from fumehood.policies.errors import StateError
-from fumehood.runtimes.layers import host_folders, layout, tracking
+from fumehood.runtimes.host.locks import waiting_until
+from fumehood.runtimes.layers import host_folders, layout, tool, tracking
 from fumehood.runtimes.layers.owners import Owners
 from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import LayerStore
@@ -130,6 +131,18 @@ def test_a_cache_goes_with_its_folder_or_with_time_or_a_crash(work, monkeypatch)
     work.lease.close()
     work.store.collect()
     assert not leftovers(work.store)
+
+
+def test_a_large_copy_is_announced_and_can_be_cancelled(work, monkeypatch, caplog):
+    monkeypatch.setattr(tool, "_LOOK_MILLISECONDS", 0)
+    monkeypatch.setattr(host_folders, "_LARGE_BYTES", 2**25)
+    (work.path / "large").write_bytes(b"x" * 2**25)
+    with pytest.raises(StateError, match="cancelled"):
+        waiting_until(lambda: bool(caplog.records), work.take)
+    assert f"GiB of {work.path}" in caplog.text
+    work.lease.close()
+    assert not leftovers(work.store)
+    assert waiting_until(lambda: False, work.take)
 
 
 def test_a_tree_that_takes_several_batches_and_threads(tmp_path):

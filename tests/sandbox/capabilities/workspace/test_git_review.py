@@ -278,6 +278,8 @@ def test_a_worktree_lands_only_if_it_is_in_the_workspace(project):
         (cd in; save x; touch s; git add s); cd /tmp/out; save y
     """)
     assert any("worktrees/out" in note and "not applied" in note for note in changes.git_notes)
+    project.apply(changes, exclude="in")
+    assert not (project.path / ".git/worktrees").exists()
     project.apply(changes)
     project.assert_level("cd in")
     assert os.listdir(project.path / ".git/worktrees") == ["in"]
@@ -344,6 +346,14 @@ def test_an_object_that_the_user_pruned_meanwhile_is_sent_again(project):
     project.host("git branch -qD keep; git reflog expire --expire=now --all; git gc -q --prune=now")
     project.apply(changes)
     assert project.host("git status -s; git show HEAD:k") == "k"
+
+
+def test_a_stash_that_both_dropped_and_pruned_leaves_no_broken_reflog(project):
+    project.host("echo x >>a; git stash -q")
+    script = "git stash drop -q; git reflog expire --expire=now --all; git gc -q --prune=now"
+    project.inside(script)
+    project.host(script)
+    project.apply(project.review(), force=True)
 
 
 def test_an_edit_in_the_second_of_the_last_index_stays_visible(project):

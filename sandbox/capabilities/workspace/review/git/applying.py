@@ -147,7 +147,7 @@ class RepositoryWriter:
     def _write_stash(self) -> None:
         if not any(ref.name == STASH for ref in self._plan.refs):
             return
-        for dropped in self._dropped:
+        for dropped in self._dropped.intersection(entry.id for entry in self._plan.state.stash):
             self._keep_in_reflog(STASH, dropped)
         if not self._stash:
             self._host.delete_refs([STASH])

@@ -53,7 +53,7 @@ class CheckoutChange:
     def compare_indexes(self, volume: ReviewedVolume, objects: SentObjects) -> None:
         head, branch = self.after.head, self.after.branch or ""
         is_branch = branch.startswith("refs/heads/") and states.is_applied_name(branch)
-        if head != self.before.head and not (is_branch or is_object_id(head)):
+        if not (is_branch or is_object_id(head) or (head and head == self.before.head)):
             raise UnreadableError("its HEAD is neither a branch nor a commit")
         if self.top is None:
             return

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fumehood.capabilities.workspace.review.git import staged, states, trees
 from fumehood.capabilities.workspace.review.git.checkouts import CheckoutChange
@@ -17,10 +18,16 @@ from fumehood.capabilities.workspace.review.git.staged import Index
 from fumehood.capabilities.workspace.review.git.states import STASH, CheckoutState
 from fumehood.capabilities.workspace.review.git.trees import join
 from fumehood.runtimes.git.errors import UnreadableError
-from fumehood.runtimes.git.refs import is_object_id
+from fumehood.runtimes.git.refs import MAX_REF_BYTES, is_object_id
 from fumehood.runtimes.hostfs.subtrees import all_parents
 
 _NEEDS_FORCE = "the sandbox rewound or deleted what is checked out, which only force applies"
+
+
+class Selection(NamedTuple):
+    is_chosen: Callable[[str], bool]
+    force: bool
+    landing: Collection[str]  # the plain files that land in the same apply
 
 
 @dataclass
@@ -56,12 +63,12 @@ class RepositoryPlan:
         change: RepositoryChange,
         host: HostRepository,
         objects: SentObjects,
-        is_chosen: Callable[[str], bool],
-        force: bool,
+        selection: Selection,
         verdicts: Verdicts,
     ) -> None:
         self.change, self.host, self.objects = change, host, objects
-        self._is_chosen, self._force, self._verdicts = is_chosen, force, verdicts
+        self._is_chosen, self._force, self._landing = selection
+        self._verdicts = verdicts
         self.is_new = not is_repository(host.files, change.folder)
         self.refs = [*self._chosen_refs()]  # those that land, or that the host has already
         self.moves: dict[str, str | None] = {}  # the refs to write, each with its new value
@@ -127,7 +134,11 @@ class RepositoryPlan:
                 "its config asks for the reftable format, which apply cannot write"
             )
         length = 64 if "sha256" in config.get("extensions.objectformat", ()) else 40
-        if any(len(tip) != length for tip in self.change.after.tips):
+        ids = self.change.after.tips
+        for checkout in self.change.checkouts:
+            ids += filter(None, [checkout.after.commit])
+            ids += (e.id for name in checkout.changed for e in checkout.index.get(name, ()))
+        if any(len(each) != length for each in ids):
             raise UnreadableError("it mixes SHA-1 and SHA-256 ids")
 
     def _plan_refs(self) -> None:
@@ -184,6 +195,9 @@ class RepositoryPlan:
         left_out = {ref.name for ref in self.change.refs} - {ref.name for ref in self.refs}
         if not self._is_chosen(change.path):
             return False
+        marker = join(change.top or "", ".git")
+        if change.pointer and marker not in self._landing and not self.host.files.lookup(marker):
+            return False  # a record without its worktree would only block the branch
         if change.problem:
             verdicts.refused[change.path] = change.problem
             return False
@@ -198,6 +212,9 @@ class RepositoryPlan:
             verdicts.refused[change.path] = _NEEDS_FORCE
             return False
         is_expected = host.head in (before.head, after.head)
+        if change.pointer:
+            gitdir = self.host.read(join(self.inner(change.folder), "gitdir"), MAX_REF_BYTES)
+            is_expected &= gitdir in (None, change.pointer)
         if before != after:
             is_expected &= host.operation in (before.operation, after.operation)
         if host.head != after.head:  # the files that land belong to the sandbox's two commits

@@ -38,6 +38,7 @@ _UNDERSTOOD = re.compile(
 )
 _SECONDARY = re.compile("refs/(tags|remotes|notes)/")
 _OF_AN_OPERATION = ("refs/bisect/", "refs/rewritten/", "refs/prefetch/")
+_FORMAT_KEYS = ("extensions.objectformat", "extensions.refstorage")
 _FROM_TEMPLATE = ("description", "info/exclude")
 
 _Move = tuple[str, str | None, str | None]  # a ref's name, and its value before and after
@@ -145,7 +146,7 @@ class RepositoryChange:
             agreed.heads[checkout.folder] = checkout.after.head
             agreed.finished += [checkout.folder] if checkout.ends_operation else []
             checkout.before = checkout.after
-        landed = set(map(id, refs))
+        self.is_new, landed = False, set(map(id, refs))
         self.refs = [ref for ref in self.refs if id(ref) not in landed]
         self.checkouts = list(filter(None, self.checkouts))
 
@@ -183,7 +184,7 @@ class RepositoryChange:
             )
             if inner and not self._locate_worktree(change):
                 continue
-            if change or join(inner, "index") in self._inner:
+            if change or self.is_new or join(inner, "index") in self._inner:
                 change.compare_indexes(volume, objects)
             if change:
                 yield change
@@ -216,14 +217,12 @@ class RepositoryChange:
             if is_inside and change.before.head:
                 self._note(change.folder, "removed", "run `git worktree prune` on the host")
             return False
-        is_inside = (
-            is_inside and volume.after.lookup(marker) is not None and named[:-1].isprintable()
-        )
+        is_inside = is_inside and volume.after.lookup(marker) is not None and marker.isprintable()
         if not is_inside:
             if change.before.head != change.after.head:
                 self._note(change.folder, "changed", "that worktree is not in the workspace")
         elif not change.before.head:
-            change.pointer = os.fsencode(named)
+            change.pointer = os.fsencode(f"{volume.root}/{marker}\n")
         return is_inside
 
     def _find_configs(self) -> None:
@@ -233,6 +232,11 @@ class RepositoryChange:
             is_config = _CONFIG.fullmatch(inner) and posixpath.dirname(name) in folders
             if is_config and volume.after.lookup(name):
                 old, new = (states.read_text(tree, name) for tree in (volume.before, volume.after))
+                formats = [
+                    [values_of(text).get(key) for key in _FORMAT_KEYS] for text in (old, new)
+                ]
+                if old and not self.is_new and formats[0] != formats[1]:
+                    raise UnreadableError("the format of its objects or refs has changed")
                 change = ConfigChange(volume.root or "", name, old, new, name in volume.lifted)
                 self.configs += [change] if change.lines() else []
 

@@ -10,7 +10,7 @@ from fumehood.capabilities.workspace.held.own_tips import OwnTips
 from fumehood.capabilities.workspace.review.git.applying import RepositoryWriter
 from fumehood.capabilities.workspace.review.git.folders import by_git_folder, is_repository
 from fumehood.capabilities.workspace.review.git.host_repository import BusyError, HostRepository
-from fumehood.capabilities.workspace.review.git.planning import RepositoryPlan, Verdicts
+from fumehood.capabilities.workspace.review.git.planning import RepositoryPlan, Selection, Verdicts
 from fumehood.capabilities.workspace.review.git.ref_changes import RefChange as RefChange
 from fumehood.capabilities.workspace.review.git.repositories import RepositoryChange
 from fumehood.capabilities.workspace.review.git.states import RECORD
@@ -115,7 +115,7 @@ class GitReview:
             for change in sorted((*self._shown, *asked), key=lambda change: change.folder):
                 change.examine()
                 if any(map(is_chosen, change.paths)):
-                    self._plan(change, tree, is_chosen, force, tips, plan, held)
+                    self._plan(change, tree, Selection(is_chosen, force, landing), tips, plan, held)
             plan.conflicts = sorted(set(plan.conflicts))
             plan.paths = sorted({*plan.paths, *(ref.path for ref in plan.refs)})
             yield plan
@@ -124,8 +124,7 @@ class GitReview:
         self,
         change: RepositoryChange,
         tree: Beneath,
-        is_chosen: Callable[[str], bool],
-        force: bool,
+        selection: Selection,
         tips: OwnTips,
         plan: GitPlan,
         held: contextlib.ExitStack,
@@ -138,7 +137,7 @@ class GitReview:
             host = held.enter_context(contextlib.closing(HostRepository(tree, change.folder)))
             objects = held.enter_context(change.objects())
             try:
-                own = RepositoryPlan(change, host, objects, is_chosen, force, plan)
+                own = RepositoryPlan(change, host, objects, selection, plan)
                 own.check()
                 if plan.protected or plan.conflicts or plan.refused:
                     return

@@ -4,6 +4,8 @@ import pytest
 
 from support.git_projects import make_project, moves
 
+pytestmark = pytest.mark.not_on("busybox", reason="that image has no git")
+
 
 @pytest.fixture
 def project(tmp_path, open_box):

@@ -20,7 +20,7 @@ INTERNAL = {
 }
 # Users get these from a call, and never make one.
 NOT_MADE_BY_USERS = re.compile(
-    r"Changes|Files|Process$|Shell$|Snapshot$|Forward|Result$|^Tool$|Handler$|^Runtime$"
+    r"Changes|Files|Process$|Shell$|Snapshot$|Stopped|Forward|Result$|^Tool$|Handler$|^Runtime$"
 )
 
 

@@ -111,3 +111,40 @@ before = facts("a")
 print(rename("a", "z"), facts("a") == before, *os.listdir("."))
 """
     assert python(open_overlay(limits={"scratch": "8MiB"}), code) == ["ENOSPC", "True", "a"]
+
+
+@on_linux_kernel
+def test_a_mount_point_stays_where_it_is(open_box, work, tmp_path):
+    person(work, "put a/f 1; mkdir a/mounted ../shared")
+    folders = {"read": [str(work / "a/mounted")], "write": [str(tmp_path / "shared")]}
+    box = open_box(RESTRICTED | {"filesystem": folders}, workspace=work)
+    code = """
+print(rename("a", "z"), rename("a/mounted", "z"), os.access("a/mounted", os.W_OK))
+print(*sorted(os.listdir("a")))
+"""
+    assert python(box, code) == ["EXDEV", "EBUSY", "False", "f", "mounted"]
+
+
+@on_linux_kernel
+@pytest.mark.skipif(os.geteuid() != 0, reason="several users need subordinate ids otherwise")
+@pytest.mark.parametrize("is_brokered", [False, True], ids=["guest", "broker"])
+def test_after_a_fork_each_user_has_only_their_own_rights(open_box, tmp_path, is_brokered):
+    box = open_box(
+        {"extends": "privileged", "filesystem": {"write": [str(tmp_path)] * is_brokered}}
+    )
+    run(
+        box,
+        "cd /tmp; for top in mine mixed roots; do put $top/in/f 1; done;"
+        "chown -R 1234:1234 mine mixed; chown 0:0 mixed/in; chmod 4755 mine/in/f",
+    )
+    code = """
+os.chdir("/tmp")
+for top in os.sys.argv[1:]:
+    before, said = facts(top), rename(top, top + "2")
+    print(said, facts(top + "2" * (said == "ok")) == before)
+"""
+    with box.fork() as fork:
+        command = ["python3", "-c", _PRELUDE + code, "mine", "mixed", "roots"]
+        result = fork.run_command(command, user="1234:1234")
+        assert result.stdout.split() == ["ok", "True", "EXDEV", "True", "EPERM", "True"], result
+        assert fork.run_command([*command[:3], "mixed"]).stdout.split() == ["ok", "True"]

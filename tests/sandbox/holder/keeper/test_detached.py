@@ -126,8 +126,8 @@ def test_it_expires_when_idle_and_not_while_it_works():
     work = box.spawn("sleep 3")
     time.sleep(2.5)
     assert work.wait().ok
-    eventually(lambda: reported("ls") == [])
-    with pytest.raises(SandboxClosedError, match="expired"):
+    eventually(lambda: reported("ls")[0]["status"] == "stopped")
+    with pytest.raises(SandboxClosedError, match="is stopped .idle"):
         SandboxContext.connect("idle")
 
 

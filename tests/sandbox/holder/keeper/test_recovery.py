@@ -83,7 +83,8 @@ def test_a_lost_sandbox_is_listed_until_it_is_cleared(state_dir):
     with pytest.raises(SandboxClosedError, match="its keeper died"):
         SandboxContext.connect("lost")
     assert reported("gc")["cleared"] == ["lost"]
-    assert fumehood("rm", "lost").returncode == 125
+    assert reported("ls")[0]["status"] == "stopped"
+    assert [fumehood("rm", "lost").returncode for _ in range(2)] == [0, 125]
 
 
 @pytest.mark.timeout(900)

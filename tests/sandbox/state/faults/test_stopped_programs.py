@@ -125,7 +125,7 @@ def test_no_command_hangs_on_a_stopped_keeper(state_dir):
     ended, process = box.run_command("echo said; exit 3"), box.spawn("sleep 600")
     with stopped("still") as keeper:
         inside = keeper.children(recursive=True)
-        assert reported("ls")[0]["status"] == "stopped"
+        assert reported("ls")[0]["status"] == "suspended"
         assert [row["pid"] for row in reported("ps")] == [process.pid]
         assert reported("gc")["cleared"] == []
         assert box.process(ended.pid).wait().exit_code == 3

@@ -47,6 +47,7 @@ void watch_space(const struct space_watch *request, const char *folders, size_t 
     settings = *request;
     sample_at = 0;
     if (!settings.floor_share) settings.floor_share = 1;
+    settings.bytes_per_file = smaller(settings.bytes_per_file, 1u << 20); /* so no sum overflows */
     if (!size || folders[size - 1]) return;
     disk = open(folders, O_PATH | O_CLOEXEC);
     for (size_t at = strlen(folders) + 1; at < size; at += strlen(folders + at) + 1)

@@ -59,6 +59,10 @@ def frames(chance):
             )
             flags, shell_fd = chance.randrange(8), chance.choice([0, 0, 6, 250, 65535])
             body = wire.spawn_body(b"/tmp", argv, [b"A=b"], flags, (24, 80), shell_fd)
+        elif kind == Request.WATCH_SPACE:
+            folders = [b"/tmp"] * chance.choice([0, 1, 2, 40])
+            watch = wire.SpaceWatch(*chance.choices([0, 1, 1 << 20, 2**64 - 1], k=7))
+            body = watch.encode(folders)[wire.HEADER.size :]
         elif kind == Request.HELLO:
             continue
         frame = bytearray(wire.encode(kind, chance.randrange(6), body, chance.randrange(10)))

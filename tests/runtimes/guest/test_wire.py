@@ -128,7 +128,7 @@ def test_a_flood_of_small_frames_is_handled_a_few_at_a_time():
 @pytest.mark.parametrize("streams", [[1], [1, 2]])
 def test_a_follower_hands_over_few_pieces_at_a_time(streams):
     async def take_all():
-        channel = Channel(0, len, len, Listener())
+        channel = Channel(0, len, len, bool, Listener())
         follower, takes = Follower(channel), []
         for stream in streams * 5000:
             follower.buffer(stream, b"x")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import tarfile
 from dataclasses import replace
 
 import pytest
@@ -32,7 +33,11 @@ def archive(folder, *entries, **settings):
 def app(tmp_path_factory):
     folder = tmp_path_factory.mktemp("app")
     return archive(
-        folder, ("app/file", b"hi"), Env=["PATH=/opt/x:/bin", "A=b=c"], WorkingDir="/app"
+        folder,
+        ("app/file", b"hi"),
+        ("open", {"type": tarfile.DIRTYPE, "mode": 0o777}),
+        Env=["PATH=/opt/x:/bin", "A=b=c"],
+        WorkingDir="/app",
     )
 
 
@@ -43,7 +48,7 @@ def test_variables_working_folder_and_account(runtime, app, tmp_path):
         expected = "/opt/x b=c /app hi sandbox sandbox 65534\n"
         assert box.run_command(script).stdout == box.open_shell().run(script).stdout == expected
         assert box.run_command("touch ~/.t").ok
-        assert "Read-only" in box.run_command("touch file").stderr
+        assert "Read-only" in box.run_command("touch /open/file").stderr
     with opened(runtime, app, workspace=tmp_path) as box:
         assert box.run_command("pwd").stdout == f"{tmp_path}\n"
 

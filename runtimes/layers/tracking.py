@@ -21,6 +21,7 @@ from fumehood.runtimes.layers.tool import Operation, Tool
 
 STAMP_BYTES = 33
 _BLOCKS = 256
+_MOST_CLONES = 16
 _DESCRIPTION = struct.Struct("<4I3Q4qQ")
 _KINDS: Mapping[int, Kind] = {
     stat.S_IFREG: "file",
@@ -139,9 +140,8 @@ def delta(tree: Tree, old: bytes, new: bytes, is_live: bool) -> Delta:
         if entry.kind == "directory":
             folders.add(key)
             entry = entry._replace(is_opaque=True) if key in opaque and key else entry
-        inode = (
-            (found.inode, found.changed_ns) if entry.kind == "file" and found.links > 1 else None
-        )
+        is_linked = entry.kind == "file" and found.links > 1 and not _is_git_object(path, found)
+        inode = (found.inode, found.changed_ns) if is_linked else None
         items.append(Item(entry, path, inode=inode))
     return Delta(items, missed, max((d.changed_ns for d in described.values()), default=0))
 
@@ -178,6 +178,12 @@ def open_item(tree: Tree, item: Item) -> FileSlice | None:
         return FileSlice(descriptor, 0, facts.st_size)
     os.close(descriptor)
     return None
+
+
+def _is_git_object(path: str, found: Description) -> bool:
+    """Such a file is stored once for each name. A local `git clone` links it, and fails if its
+    inode number then changes, as that of a lower file with several names does."""
+    return ".git/objects/" in path and found.links <= _MOST_CLONES
 
 
 def _without_shared_blocks(old: bytes, new: bytes) -> tuple[bytes, bytes]:

@@ -17,7 +17,7 @@ from fumehood.runtimes.layers.store import LayerStore
 from fumehood.runtimes.layers.trees import remove_tree
 from support import overlays
 from support.layer_scenarios import essentials, leftovers, read_back
-from support.trees import on_host
+from support.trees import GIT, on_host
 
 OWNERS = Owners.choose(0, 0, wants_range=False)
 
@@ -162,3 +162,11 @@ def test_a_tree_that_takes_several_batches_and_threads(tmp_path):
             reader = StackReader(work.store, work.take())
             assert {entry.path: entry.link for entry in reader.walk() if entry.link} == wanted
             assert len([*work.store.entries(reader.stack[-1])]) <= 2 * count + 1
+
+
+def test_git_can_clone_a_repository_that_shares_its_objects(tmp_path, open_builtin):
+    on_host(tmp_path, f"git init -q; {GIT} commit -qm a --allow-empty; git clone -q . clone")
+    box = open_builtin({"filesystem": {"workspace": "overlay"}}, workspace=tmp_path)
+    box.run_command("git clone -q . again", check=True)
+    with box.fork() as fork:
+        fork.run_command("git clone -q . once-more", check=True)

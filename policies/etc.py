@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from fumehood.policies.spec import User
 
 HOSTNAME = "sandbox"
+HOST_ADDRESS = "127.0.1.1"
 _NOBODY = 65534
+_PROXY_VARIABLES = "http_proxy https_proxy all_proxy no_proxy"
+# sudo clears the environment, and `sudo apt-get` would not find the proxy.
+SUDO_FILES = {
+    "/etc/sudoers.d/fumehood": (
+        f'Defaults env_keep += "{_PROXY_VARIABLES} {_PROXY_VARIABLES.upper()}"\n'
+    )
+}
 
 
 def made_up_files(user: User, network_files: Mapping[str, str]) -> dict[str, str]:
@@ -15,7 +23,7 @@ def made_up_files(user: User, network_files: Mapping[str, str]) -> dict[str, str
         user.uid: f"{user.name}:x:{user.uid}:{user.gid}:{user.name}:{user.home}:/bin/sh",
     }
     groups = {0: "root", _NOBODY: "nogroup", user.gid: user.name}
-    loopback = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n"
+    loopback = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n{HOST_ADDRESS} {HOSTNAME}\n"
     files = {
         **network_files,
         "/etc/passwd": "".join(f"{line}\n" for line in users.values()),

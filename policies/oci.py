@@ -8,7 +8,6 @@ from fumehood.policies.mounts import IdMaps, KernelMount, MountPlan
 from fumehood.policies.spec import ContainerSpec
 
 CPU_PERIOD_MICROSECONDS = 100_000
-LOW_PORTS_SETTING = "net.ipv4.ip_unprivileged_port_start"  # 0 lets every user listen on any port
 
 Json = dict[str, Any]
 
@@ -58,8 +57,8 @@ def to_config(
             linux[key] = [
                 {"containerID": r.inside, "hostID": r.outside, "size": r.size} for r in ranges
             ]
-    if "network" in spec.namespaces and "CAP_NET_BIND_SERVICE" in spec.capabilities:
-        linux["sysctl"] = {LOW_PORTS_SETTING: "0"}
+    if settings := kernel_settings(spec):
+        linux["sysctl"] = settings
     if first.seccomp:
         linux["seccomp"] = dict(first.seccomp)
     kernel = (_kernel_mount(mount) for mount in plan.mounts if isinstance(mount, KernelMount))
@@ -71,6 +70,12 @@ def to_config(
         "mounts": [*kernel, *more],
         "linux": linux,
     }
+
+
+def kernel_settings(spec: ContainerSpec) -> dict[str, str]:
+    """Where root may listen on low ports of a private network, every user may, as in Docker."""
+    has_low_ports = "network" in spec.namespaces and "CAP_NET_BIND_SERVICE" in spec.capabilities
+    return {"net.ipv4.ip_unprivileged_port_start": "0"} if has_low_ports else {}
 
 
 def mount_entry(kind: str, source: str, target: str, *options: str) -> Json:

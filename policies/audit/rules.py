@@ -127,7 +127,8 @@ RULES = (
          "Drop ALL, and add back what is needed.", restricted="capabilities_restricted", cis="5.4"),
     Rule("privilege-escalation", "medium", (G.ESCALATION,),
          "A setuid program can raise its rights.",
-         "Set allowPrivilegeEscalation to false, or turn on no-new-privileges.",
+         "Set allowPrivilegeEscalation to false, or turn on no-new-privileges. In a policy, set "
+         'user to "root" or "default".',
          restricted="allowPrivilegeEscalation", cis="5.26"),
     Rule("root-user", "medium", (G.ROOT,),
          "Root has more to escape with, and more rights if it does.",

@@ -3,6 +3,7 @@
 import resource
 from collections.abc import Iterator
 
+from fumehood.policies.oci import kernel_settings
 from fumehood.runtimes.ids import userns_step
 from fumehood.runtimes.launcher import CLONE_FLAGS, ROOT_FOLDER, Step
 from fumehood.runtimes.linux.cgroups import Cgroups
@@ -33,8 +34,8 @@ class BuiltinRuntime(LocalRuntime):
         yield ("hostname", spec.hostname)
         if "network" in namespaces:
             yield ("loopback",)
-            if "CAP_NET_BIND_SERVICE" in spec.capabilities:
-                yield ("write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
+        for name, value in kernel_settings(spec).items():
+            yield ("write", f"/proc/sys/{name.replace('.', '/')}", value)
         yield from tree.steps()
         yield ("pivot", ROOT_FOLDER)
         yield ("enter", CONTAINER_SLOT)

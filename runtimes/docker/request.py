@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from fumehood.policies.errors import StartError
+from fumehood.policies.etc import HOST_ADDRESS
 from fumehood.policies.mounts import GUEST_PATH, max_scratch_files, scratch_is_in_memory
-from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
+from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota, kernel_settings
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
 from fumehood.policies.users import usual_user
 from fumehood.runtimes.adapter import Site
@@ -44,6 +45,8 @@ def container_body(
             "Init": False,
             "LogConfig": {"Type": "none"},
             "NetworkMode": "none" if spec.network == "none" else "host",
+            "ExtraHosts": [f"{spec.hostname}:{HOST_ADDRESS}"],  # sudo looks its own host up
+            "Sysctls": kernel_settings(spec),
             "IpcMode": "private",
             "ReadonlyRootfs": not spec.root_writable,
             "CapDrop": ["ALL"],

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from fumehood.policies.disk import ROOT_VOLUME, Volume
+from fumehood.policies.etc import SUDO_FILES
 from fumehood.policies.mounts import (
     GUEST_PATH,
     Devices,
@@ -117,6 +118,8 @@ def make_plan(
     if who.has_one_id:
         spec = with_one_id(spec)
         root = replace(root, files={**root.files, **installer_settings(spec, files)})
+    elif spec.allows_set_id and image and spec.network == "none":
+        root = replace(root, files={**root.files, **SUDO_FILES})
     on_disk = {} if brokered else copy_paths(spec, site, with_folders=True)
     root_folders = (*root.system, *root.toolchains)
     overlaid = [

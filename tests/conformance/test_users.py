@@ -100,6 +100,15 @@ def test_a_set_id_program_works_and_gains_only_roots_capabilities(box):
     assert f"capabilities {0x200405FB}\n" in sh(box, ["/etc/set-id", "rights"], user="ann")
 
 
+def test_any_user_can_listen_on_a_low_port(box):
+    python = """python3 -c 'import socket; socket.create_server(("", 80))'"""
+    sh(box, f"if command -v python3; then {python}; else httpd -p 80; fi", user="ann")
+
+
+def test_sudo_could_look_up_its_host(box):
+    assert "sandbox" in box.files.read_text("/etc/hosts").split()
+
+
 def test_chroot_into_the_workspace_writes_there(box, work):
     sh(box, f"mkdir -p jail/tmp; cp {PROBE} jail/probe")
     sh(box, "PATH=$PATH:/usr/sbin; chroot jail /probe write /tmp/note in")

@@ -23,6 +23,7 @@ def test_sshd_and_sudo_install_and_work(open_builtin, tmp_path):
     box = open_builtin(policy, image=image, workspace=tmp_path)
     box.run_command(SET_UP.format(packages=packages), check=True)
     assert box.run_command(LOG_IN, user="ann", check=True).stdout == "ann\nroot\n"
+    assert box.run_command("sudo printenv https_proxy", user="ann").stdout.startswith("http://")
 
     # sudo gives its command a terminal of its own, and reads ours all the while.
     with box.open_shell(user="ann") as shell:

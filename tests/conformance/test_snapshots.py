@@ -1,5 +1,7 @@
 """The basic calls, on every runtime. tests/sandbox/snapshots has the rest."""
 
+import pytest
+
 from fumehood import SandboxConfig, SandboxContext
 from support.trees import on_host
 
@@ -47,3 +49,12 @@ def test_a_sandbox_with_no_workspace_keeps_its_working_folder(box):
         sh(other, "echo b >>d/a")
         with other.fork() as third:
             assert sh(third, "cat d/a") == ["a", "b"]
+
+
+@pytest.mark.not_on("runc", "crun", "podman", "busybox", reason="the others stand for them")
+def test_a_fork_of_a_writable_root_has_its_modes_and_times(open_box):
+    box = open_box({"user": "root", "filesystem": {"root": "overlay"}})
+    look = "find /made -type f -printf '%p %m %G %T@\\n'"
+    sh(box, "mkdir /made; cd /made; echo a >a; ln a b; chgrp 5 b; echo c >c; chmod 1777 c")
+    with box.fork() as other:
+        assert sorted(sh(other, look)) == sorted(sh(box, look))

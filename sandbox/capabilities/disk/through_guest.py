@@ -35,10 +35,7 @@ from fumehood.runtimes.layers.store import LayerStore, Lease
 from fumehood.runtimes.layers.workspace_base import workspace_volume
 
 _ON_DISK = 'set filesystem.scratch = "disk", or leave no other user\'s files in scratch folders'
-_NEEDS_ROOT = (
-    'start it with user = "root" and filesystem.root = "overlay", or on a local runtime, or make '
-    "an image of it (fumehood image commit)"
-)
+_NEEDS_ROOT = 'start it with user = "root" and filesystem.root = "overlay", or on a local runtime'
 
 
 class GuestDisk:

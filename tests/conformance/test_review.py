@@ -76,7 +76,7 @@ def test_the_hosts_later_changes_never_show_inside_or_in_the_review(box, work):
     box.changes().apply()
     on_host(work, "mv src ../away")
     sh(box, "mv d/old d/new")
-    assert sh(box, "ls d; cat src/c") == "new\nc\n"
+    assert sh(box, "echo d/*; cat src/c") == "d/new\nc\n"
     assert listed(box.changes()) == (["d/new"], [], ["d/old"])
 
 

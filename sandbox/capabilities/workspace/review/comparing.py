@@ -56,10 +56,10 @@ class Comparison:
                 change = Change(name, *map(_unless_placeholder, sides))
                 if not are_equal(change.old, change.new):
                     found.append(change)
-        # A folder may have been made only to hold a mount point.
+        # A folder may have been made only to hold a mount point, or seem empty and not be.
         idle = all_parents(leave_out) - all_parents(change.name for change in found)
         self.changes = sorted(
-            (change for change in found if change.old or change.name not in idle),
+            (change for change in found if not (change.is_of_folder and change.name in idle)),
             key=lambda change: change.name,
         )
 

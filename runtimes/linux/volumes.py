@@ -178,10 +178,14 @@ class VolumePlanner:
                 self._add_mount_point(layer, mount, mount.target.removeprefix(top))
         for path, stand_in in self._mounts.masks:
             if self._mounts.mount_at(path) == workspace and path.startswith(top):
-                name, like = path.removeprefix(top), stand_in or path
-                if files.lookup(name) or not os.path.lexists(like):
+                name = path.removeprefix(top)
+                if files.lookup(name) or not (stand_in or os.path.lexists(path)):
                     continue
-                if os.path.isdir(like) and not os.path.islink(like):
+                if stand_in:  # which is not made yet
+                    is_folder = path not in self._spec.stand_ins
+                else:
+                    is_folder = os.path.isdir(path) and not os.path.islink(path)
+                if is_folder:
                     layer.add_folder(name)
                 else:
                     layer.add_file(name)

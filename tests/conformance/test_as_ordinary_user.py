@@ -45,7 +45,14 @@ def _mounts_to_reach(folders, spare):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     "name",
-    ["git_parity", "git_review", "beside_the_person", "workspace_secrets", "workspace_calls"],
+    [
+        "git_parity",
+        "git_review",
+        "review",
+        "beside_the_person",
+        "workspace_secrets",
+        "workspace_calls",
+    ],
 )
 def test_it_holds_for_an_ordinary_user(target, name):
     run_as_user(target, [f"test_{name}.py"])

@@ -36,14 +36,17 @@ def test_a_deep_tree_is_made_moved_and_removed(open_box, work):
     assert (os.listdir(work), held_names(box)) == ([], [])
 
 
-def test_a_deep_tree_is_reviewed_and_applied(open_box, work):
-    box = open_box(OVERLAY, workspace=work)
+def test_a_deep_tree_is_reviewed_and_applied(open_box, work, request):
+    state = work.with_name("state")
+    request.addfinalizer(lambda: subprocess.run(["rm", "-rf", state], check=True))
+    box = open_box(OVERLAY, workspace=work, state_dir=state)
     run(box, f"put {DEEP}/plain 1")
     changes = box.changes()
     assert changes.added == [f"{DEEP}/plain"]
     changes.apply(["d"], exclude=["other"])
     assert (work / DEEP / "plain").read_text() == "1\n"
     assert not box.changes()
+    box.close()
 
 
 def test_many_folders_are_moved(open_box, work):

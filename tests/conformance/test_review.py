@@ -8,6 +8,8 @@ from support.trees import GIT, on_host, tree_of
 
 pytestmark = on_main_targets
 
+on_builtin = pytest.mark.not_on("runc", "runsc", "docker", reason="the host does this part")
+
 OVERLAY = {"filesystem": {"workspace": "overlay"}}
 
 
@@ -31,6 +33,7 @@ def listed(changes):
     return changes.added, changes.modified, changes.deleted
 
 
+@on_builtin
 def test_edits_to_different_lines_merge_and_to_the_same_line_do_not(box, work):
     sh(box, "sed -i 2s/.*/inside/ a")
     on_host(work, "sed -i 38s/.*/outside/ a; chmod +x a")
@@ -48,6 +51,7 @@ def test_edits_to_different_lines_merge_and_to_the_same_line_do_not(box, work):
     assert tree_of(work) == before
 
 
+@on_builtin
 def test_what_was_ignored_at_the_start_lands_only_on_request(open_box, work):
     on_host(work, "printf '.venv\\n*.log\\n' >.gitignore; echo 1 >kept.log; echo 1 >src/old.log")
     on_host(work, f"git init -q; git add .; git add -f kept.log; {GIT} commit -qm first")
@@ -80,6 +84,7 @@ def test_the_hosts_later_changes_never_show_inside_or_in_the_review(box, work):
     assert listed(box.changes()) == (["d/new"], [], ["d/old"])
 
 
+@on_builtin
 def test_a_folder_that_holds_the_users_file_stays(box, work):
     sh(box, "mkdir -p src/deep; touch src/deep/x")
     box.changes().apply()
@@ -101,11 +106,22 @@ def test_what_a_patch_cannot_show_is_listed(box, work):
     assert not box.changes()
 
 
+def test_a_hidden_file_that_git_tracks_is_no_change(open_box, work):
+    on_host(work, f"git init -q; git add .; {GIT} commit -qm first; echo secret | tee src/c >key")
+    box = open_box(
+        {"filesystem": {"workspace": "overlay", "hide": ["key", "src/c"]}}, workspace=work
+    )
+    assert sh(box, "cat src/c; git status -suno") == "c\n"
+    box.run_command("rm -rf src key")
+    assert not box.changes()
+
+
 def test_a_forged_time_hides_no_edit(box):
     sh(box, "cp -p b /tmp/b; echo B >b; touch -r /tmp/b b")
     assert box.changes().modified == ["b"]
 
 
+@on_builtin
 def test_a_new_clone_brings_its_ci_files(box, work):
     sh(box, "git init -q clone; mkdir plain; touch clone/.gitlab-ci.yml plain/.gitlab-ci.yml")
     changes = box.changes()
@@ -114,6 +130,7 @@ def test_a_new_clone_brings_its_ci_files(box, work):
     assert (work / "clone/.gitlab-ci.yml").exists()
 
 
+@on_builtin
 def test_forks_are_applied_one_after_another(box, work):
     sh(box, "echo shared >new; sed -i 20s/.*/shared/ a")
     with box.fork() as one, box.fork() as other:
@@ -124,6 +141,7 @@ def test_forks_are_applied_one_after_another(box, work):
     assert on_host(work, "grep -h '[a-z]' a new") == "one\nshared\nother\nshared\n"
 
 
+@on_builtin
 def test_a_restore_can_undo_an_apply(box, work):
     before, start = tree_of(work), box.snapshot()
     sh(box, "echo B >b; echo new >new")

@@ -20,7 +20,7 @@ NEEDS = {
     r"test_docs.py::.*(processes.md-sh|extension)|test_examples.py::test_the_ci_job": "limits",
     r"test_image_roots.py::test_(a_device|root_may)|kubernetes/test_(relay|api_server)": "root",
     r"kubernetes/test_api_server": "micromamba openssl curl ip",
-    r"test_(patch|diff|changes|held_names|in_a_sandbox|shell_input|network_clients).py": "git",
+    r"test_(patch|diff|changes|review|held_names|in_a_sandbox|shell_input|network_clients).py": "git",
     r"::test_(a_|the_hosts_)?git|test_workspace_facts.py": "git",
     r"test_(git_parity|beside_the_person|held\w*|differential|planting|workspace_\w+).py": "git",
     r"runtimes/git/|test_(remote_workspace|as_ordinary_user).py": "git",

@@ -57,7 +57,6 @@ class RefChange:
         protected: The files that it changes and that the host would run unasked. Your own checkout
             of it would make them live.
         repository: Its repository's git folder, relative to the workspace.
-        path: What stands for it in `apply`'s `paths` and `exclude`.
     """
 
     name: str
@@ -73,6 +72,7 @@ class RefChange:
 
     @property
     def path(self) -> str:
+        """What stands for it in `apply`'s `paths` and `exclude`."""
         return f"{self.repository}/{self.name}".removeprefix("/")
 
     @property
@@ -81,7 +81,11 @@ class RefChange:
         return bool(self.lost)
 
     def to_dict(self) -> dict[str, Any]:
-        """The same as plain data, for JSON."""
+        """Convert it for JSON.
+
+        Returns:
+            Its attributes as plain data.
+        """
         return {**dataclasses.asdict(self), "path": self.path, "is_lost": self.is_lost}
 
     def __str__(self) -> str:
@@ -98,7 +102,11 @@ class RefChange:
         return printable(f"{_title(self.name)}{where.removesuffix('/.git')}: {', '.join(facts)}")
 
     def lines(self) -> Iterator[str]:
-        """This change with its commits, as lines that are safe to print."""
+        """Describe this change with its commits.
+
+        Returns:
+            Lines that are safe to print.
+        """
         yield str(self)
         for sign, commits, count in (
             ("+", self.commits, self.commit_count),

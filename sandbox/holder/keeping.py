@@ -59,7 +59,10 @@ class Keeping:
         if self._is_detached or (sandbox.disk.start_state.workspace and not self._is_volatile):
             self._has_record = True
             await sandbox.disk.keep_for_rescue()
-            record = self._record(sandbox.disk.start_state._replace(applied=sandbox.disk.applied))
+            disk, local = sandbox.disk, sandbox.container.disk
+            state = disk.start_state._replace(applied=disk.applied, origin=disk.origin)
+            is_copied = local and local.start_state.workspace != state.workspace
+            record = self._record(state)._replace(loss=rescue.LOST_COPY if is_copied else None)
             if self._is_on_disk:
                 record = record._replace(unsaved_site=sandbox.started.site.sandbox_id)
             await in_worker(stopped.save, sandbox.store, record)

@@ -22,6 +22,7 @@ from fumehood.state.stopped import StoppedRecord
 LOST_WITH_CONTAINER = (
     "what it wrote since it last started is lost, as that was in memory or went with its container"
 )
+LOST_COPY = "its workspace was a copy, so the changes there since it last started are lost"
 _AFTER_REBOOT = (
     "the machine went down while it ran, so files that it wrote shortly before may be missing or "
     "incomplete"
@@ -36,11 +37,12 @@ def adopt(store: StateFolder, sandbox_id: str, has_rebooted: bool) -> StoppedRec
             return record
         site = record.unsaved_site and Site(store.path, record.unsaved_site)
         has_files = site and (_engines().is_kept(site) or _local_disks().end_for_rescue(site))
+        loss = record.loss or (_AFTER_REBOOT if has_rebooted else None)
         return record._replace(
             status="stopped" if record.name else "removed",
             stopped_at=time.time(),
             cause="the machine restarted" if has_rebooted else "its holder died",
-            loss=(_AFTER_REBOOT if has_rebooted else None) if has_files else LOST_WITH_CONTAINER,
+            loss=loss if has_files else LOST_WITH_CONTAINER,
             unsaved_site=record.unsaved_site if has_files else None,
         )
 

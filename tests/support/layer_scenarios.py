@@ -267,7 +267,8 @@ def awkward_file_systems(store, owners):
                 host_folder_stack, small, lease, f"{home}/lower", [], form
             )
         small.add(lease, [file("f", b"x" * 9000)])
-        subprocess.run(["mount", "-o", "remount,size=32k", home / "small"], check=True)
+        shrink = "mount --options-mode ignore -o remount,size=32k small"
+        subprocess.run(shrink.split(), cwd=home, check=True)
         assert "No space" in refusal(small.add, lease, [file("f", b"x" * 2**20)])
     assert small.collect() > 9000
     assert not leftovers(small)

@@ -177,7 +177,7 @@ def _change_one(chance, old, new, owner):
     elif action == "xattr":
         os.setxattr(old, chance.choice(XATTRS), chance.choice([b"y", b"", b"\0\xff"]))
     elif action == "acl" and (is_file or os.path.isdir(old)):
-        rights = [(1, 6, -1), (2, 4, owner[0]), (4, 4, -1), (16, 4, -1), (32, 0, -1)]
+        rights = [(1, 7, -1), (2, 4, owner[0]), (4, 4, -1), (16, 4, -1), (32, 0, -1)]
         entries = b"".join(struct.pack("<HHi", *each) for each in rights)
         os.setxattr(old, "system.posix_acl_access", struct.pack("<I", 2) + entries)
 

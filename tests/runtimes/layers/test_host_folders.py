@@ -164,6 +164,7 @@ def test_a_tree_that_takes_several_batches_and_threads(tmp_path):
             assert len([*work.store.entries(reader.stack[-1])]) <= 2 * count + 1
 
 
+@pytest.mark.skipif(OWNERS.kind != "foreign", reason="needs root, to keep inode numbers")
 def test_git_can_clone_a_repository_that_shares_its_objects(tmp_path, open_builtin):
     on_host(tmp_path, f"git init -q; {GIT} commit -qm a --allow-empty; git clone -q . clone")
     box = open_builtin({"filesystem": {"workspace": "overlay"}}, workspace=tmp_path)

@@ -7,7 +7,7 @@ from fumehood.policies import etc, seccomp
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.guards import Guards
-from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
+from fumehood.policies.mounts import in_memory_bytes
 from fumehood.policies.paths import between, within_any
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.spec import (
@@ -125,7 +125,7 @@ def compile_policy(
 
 def _warning_of_cut(spec: ContainerSpec) -> ContainerSpec:
     size = in_memory_bytes(spec.limits)
-    if size is None or size == spec.limits.scratch or not scratch_is_in_memory(spec):
+    if size is None or size == spec.limits.scratch or not spec.scratch_is_in_memory:
         return spec
     warning = (
         f"limits.scratch is cut to {format_size(size)}, half of limits.memory, because its files "

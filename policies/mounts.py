@@ -166,10 +166,6 @@ def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:
     )
 
 
-def scratch_is_in_memory(spec: ContainerSpec) -> bool:
-    return spec.scratch_is_in_memory
-
-
 def in_memory_bytes(limits: Limits) -> int | None:
     """The most that files in memory may take. Half is left, so that a command can still run."""
     if limits.memory is None:

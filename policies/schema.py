@@ -29,7 +29,7 @@ class FilesystemKeys(TypedDict, total=False):
     copy_workspace: bool
     """Make an overlay by copying, even where one can be mounted."""
     root: Literal["read-only", "overlay"]
-    """An `"overlay"` root is writable, and is thrown away with the sandbox."""
+    """An `"overlay"` root is writable, and its writes never reach the host."""
     scratch: Literal["memory", "disk"]
     """Where writes go. In memory `limits.scratch` is a hard bound, and on disk it is watched."""
     toolchains: bool
@@ -48,7 +48,7 @@ class FilesystemPolicy(NamedTuple):
     Attributes:
         workspace: `"read-write"`, `"read-only"`, or `"overlay"`, whose writes stay off the host.
         copy_workspace: Whether an overlay is made by copying, even where one can be mounted.
-        root: `"read-only"`, or `"overlay"`, which is writable and is thrown away.
+        root: `"read-only"`, or `"overlay"`, which is writable inside the sandbox alone.
         scratch: `"memory"`, where `limits.scratch` is a hard bound, or `"disk"`.
         toolchains: Whether the caller's PATH, toolchains, git settings and time zone are kept.
         read: The host paths that are shown read-only.

@@ -82,7 +82,7 @@ class Limits:
 @dataclass(frozen=True)
 class ContainerSpec:
     root: HostRoot | str  # a string is an image
-    root_writable: bool  # writes are thrown away with the sandbox
+    root_writable: bool  # the writes go to its own disk
     workspace: Workspace | None
     binds: tuple[Bind, ...]  # filesystem.read and .write, and a worktree's git folders
     scratch: tuple[str, ...]  # empty, private and writable: /tmp, the home, /dev/shm, ...

@@ -6,7 +6,7 @@ A runtime only collects `Evidence`: what it set up, what it read back, and what 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from fumehood.policies.mounts import WorkspaceAccess, scratch_is_in_memory
+from fumehood.policies.mounts import WorkspaceAccess
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota
 from fumehood.policies.report import CONTROLS, Control, EnforcementReport
 from fumehood.policies.spec import ContainerSpec
@@ -118,7 +118,9 @@ def _isolation(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
 def _files(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
     root = "read-only mounts"
     if spec.root_writable:
-        root = f"writes go to {evidence.root_writes_go_to or 'scratch'}, and are thrown away"
+        root = (
+            f"writes go to {evidence.root_writes_go_to or 'scratch'}, and never to the host's files"
+        )
     if evidence.needs_image and not isinstance(spec.root, str):
         root += f"; no image was given, so it is {DEFAULT_IMAGE}"
     yield "filesystem.root", root
@@ -159,7 +161,7 @@ def _limits(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
             continue
         found = evidence.limits[name]
         escapes_memory = (
-            spec.root_writable and evidence.root_writes_go_to and scratch_is_in_memory(spec)
+            spec.root_writable and evidence.root_writes_go_to and spec.scratch_is_in_memory
         )
         if name == "limits.scratch" and escapes_memory:
             why = f"writes to the root go to {evidence.root_writes_go_to}, and are not counted"

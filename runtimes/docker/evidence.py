@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
+from fumehood.policies.mounts import in_memory_bytes
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Cause
@@ -98,7 +98,7 @@ def _limits(
 
 
 def _scratch(spec: ContainerSpec, layout: Layout) -> Reading:
-    if not scratch_is_in_memory(spec):
+    if not spec.scratch_is_in_memory:
         return Reading(spec.limits.scratch or 0, "on the engine's disk, and watched by the guest")
     cut = "" if in_memory_bytes(spec.limits) == spec.limits.scratch else ", cut to half the memory"
     sizes = ", ".join(f"{tmpfs.target} {tmpfs.size}" for tmpfs in layout.scratch)

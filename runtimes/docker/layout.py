@@ -17,7 +17,6 @@ from fumehood.policies.mounts import (
     WorkspaceAccess,
     in_memory_bytes,
     plan_mounts,
-    scratch_is_in_memory,
 )
 from fumehood.policies.paths import between, within, within_any
 from fumehood.policies.spec import Bind, ContainerSpec
@@ -89,7 +88,7 @@ def lay_out(spec: ContainerSpec, site: Site, engine: Engine, image: Image) -> La
     shares = _shares(spec, folders, more, [bind.target for bind in shown])
     modes = dict.fromkeys(shares, 0o755) | {folder.target: folder.mode for folder in folders}
     volumes = []
-    for path in () if scratch_is_in_memory(spec) else list(shares):
+    for path in () if spec.scratch_is_in_memory else list(shares):
         if path in (SHARED_MEMORY, _PODMANS_RUN):
             continue
         del shares[path]

@@ -6,7 +6,7 @@ from typing import Any
 
 from fumehood.policies.errors import StartError
 from fumehood.policies.etc import HOST_ADDRESS
-from fumehood.policies.mounts import GUEST_PATH, max_scratch_files, scratch_is_in_memory
+from fumehood.policies.mounts import GUEST_PATH, max_scratch_files
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota, kernel_settings
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
 from fumehood.policies.users import usual_user
@@ -63,7 +63,7 @@ def container_body(
 
 def outlives_holder(spec: ContainerSpec) -> bool:
     """Whether the container stays when its guest ends, so that its files can be rescued."""
-    return spec.is_detached and not scratch_is_in_memory(spec)
+    return spec.is_detached and not spec.scratch_is_in_memory
 
 
 def _guest_arguments(spec: ContainerSpec, engine: Engine, layout: Layout) -> list[str]:

@@ -1,7 +1,7 @@
 """Adapts a spec to an image: its variables, its working folder, and accounts for the user."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from fumehood.policies import etc
@@ -45,7 +45,7 @@ def adapt_to_image(
         if files.lookup(path[1:]):
             del generated[path]
     changes = StackReader(image.store, spec.disk.volumes.get(ROOT_VOLUME, Volume()).changes)
-    generated = keeping_changes(generated, spec.user, files, lambda p: bool(changes.lookup(p)))
+    generated = keeping_changes(generated, spec.user, files, changes)
     for path in _ACCOUNT_FILES if spec.takes_image_user else ():
         if files.lookup(path[1:]):  # the user is the image's own, and needs no new account
             generated.pop(path, None)
@@ -65,13 +65,13 @@ def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
 
 
 def keeping_changes(
-    generated: Mapping[str, str], user: User, files: Files, is_changed: Callable[[str], bool]
+    generated: Mapping[str, str], user: User, files: Files, changes: StackReader
 ) -> dict[str, str]:
     """The `generated` files that are to lie over `files`, with the accounts that those have.
 
-    A file that a snapshot changed is not covered. `is_changed` says so of a relative path.
+    A file that is among a snapshot's `changes` is not covered.
     """
-    kept = {path: text for path, text in generated.items() if not is_changed(path[1:])}
+    kept = {path: text for path, text in generated.items() if not changes.lookup(path[1:])}
     for path, own_id in zip(_ACCOUNT_FILES, (user.uid, user.gid), strict=True):
         lines, made_up = _account_lines(files, path), generated[path].splitlines()
         own = next(line for line in made_up if line.split(":")[2] == str(own_id))

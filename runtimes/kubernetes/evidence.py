@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kubernetes.utils.quantity import parse_quantity
 
-from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
+from fumehood.policies.mounts import in_memory_bytes
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Cause
 from fumehood.runtimes.controls import Evidence, HostUser, Reading
@@ -99,7 +99,7 @@ def _limits(admitted: Pod, inside: Introduction) -> Iterator[tuple[str, Reading 
 
 
 def _scratch(spec: ContainerSpec, inside: Introduction) -> Reading:
-    if not scratch_is_in_memory(spec):
+    if not spec.scratch_is_in_memory:
         return Reading(spec.limits.scratch or 0, "on the node's disk, and watched by the guest")
     cut = "" if in_memory_bytes(spec.limits) == spec.limits.scratch else ", cut to half the memory"
     size = inside.scratch_bytes

@@ -16,7 +16,6 @@ from fumehood.policies.mounts import (
     Scratch,
     in_memory_bytes,
     plan_mounts,
-    scratch_is_in_memory,
 )
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE
@@ -57,7 +56,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
             'Fix: set user = "root", which allows user= too'
         )
     folders = scratch_folders(spec)
-    in_memory = scratch_is_in_memory(spec)
+    in_memory = spec.scratch_is_in_memory
     wait_seconds = str(settings.start_seconds)
     millicpus = math.ceil(spec.limits.cpus * 1000) if spec.limits.cpus else None
     helper = {
@@ -148,7 +147,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
 def scratch_folders(spec: ContainerSpec) -> list[str]:
     """The mounts that share the volume "scratch"."""
     folders = [mount.target for mount in mount_plan(spec).mounts]
-    return [path for path in folders if path != SHARED_MEMORY or scratch_is_in_memory(spec)]
+    return [path for path in folders if path != SHARED_MEMORY or spec.scratch_is_in_memory]
 
 
 def _scratch_volumes(spec: ContainerSpec) -> list[Pod]:
@@ -156,7 +155,7 @@ def _scratch_volumes(spec: ContainerSpec) -> list[Pod]:
         return {"sizeLimit": str(limit)} if limit else {}
 
     memory = {"medium": "Memory", **size(in_memory_bytes(spec.limits))}
-    if scratch_is_in_memory(spec):
+    if spec.scratch_is_in_memory:
         return [{"name": "scratch", "emptyDir": memory}]
     on_disk = size((spec.limits.scratch or 0) * EVICTION_FACTOR)
     return [{"name": "scratch", "emptyDir": on_disk}, {"name": "shm", "emptyDir": memory}]

@@ -18,7 +18,6 @@ from fumehood.policies.mounts import (
     MountPlan,
     Placement,
     plan_mounts,
-    scratch_is_in_memory,
 )
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
@@ -27,7 +26,7 @@ from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host.copies import copy_paths, stand_in_paths
 from fumehood.runtimes.ids import FIRST_FOREIGN_ID
 from fumehood.runtimes.images.image import Image
-from fumehood.runtimes.images.image_spec import adapt_to_image
+from fumehood.runtimes.images.image_spec import adapt_to_image, keeping_changes
 from fumehood.runtimes.launcher import VOLUMES_FOLDER, StepError
 from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import LayerStore, Lease
@@ -103,7 +102,7 @@ def make_plan(
     spec, root, files = _adapt(spec, image, store)
     can_broker = not fallbacks.no_broker and kernel_version() >= _WAITS_KILLABLY
     brokered = can_broker and bool(spec.writable or spec.guards_reads)
-    in_memory = fallbacks.no_disk or scratch_is_in_memory(spec)
+    in_memory = fallbacks.no_disk or spec.scratch_is_in_memory
     maps_layers = str(store.folder) not in fallbacks.unmappable
     copied = [] if brokered else [path for path in spec.writable if not _is_special(path)]
     owned = [path for path in spec.writable if path not in copied]
@@ -160,7 +159,12 @@ def _adapt(
     if image:
         files = image.files(changes)
         return *adapt_to_image(spec, image, files), files
-    return spec, cast(HostRoot, spec.root), StackReader(store, changes)
+    root, changed = cast(HostRoot, spec.root), StackReader(store, changes)
+    if changes:
+        added = keeping_changes(root.files, spec.user, changed, changed)
+        links = {path: to for path, to in root.links.items() if not changed.lookup(path[1:])}
+        root = replace(root, files=added, links=links)
+    return spec, root, changed
 
 
 def _kernel_mounts(spec: ContainerSpec, cgroups: Mount | None) -> Iterator[Mount]:

@@ -4,7 +4,7 @@ from fumehood.policies.compile import compile_policy
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.model import Policy
-from fumehood.policies.mounts import in_memory_bytes, scratch_is_in_memory
+from fumehood.policies.mounts import in_memory_bytes
 from fumehood.policies.spec import Bind, Sharing, StandIn
 
 
@@ -55,7 +55,7 @@ def test_commands_are_root_only_when_asked():
 def test_files_in_memory_leave_half_of_it(memory, scratch, expected):
     spec = compiled(Policy(limits={"memory": memory, "scratch": scratch}))
     assert in_memory_bytes(spec.limits) == expected
-    assert (scratch_is_in_memory(spec), spec.sharing.warnings) == (False, ())
+    assert (spec.scratch_is_in_memory, spec.sharing.warnings) == (False, ())
 
 
 def test_scratch_is_cut_only_in_memory_and_never_in_silence():

@@ -73,6 +73,15 @@ def test_what_root_prepared_in_a_workspace_is_the_next_users(start, lease, tmp_p
     assert os.listdir(work) == ["old"]
 
 
+def test_a_snapshots_edits_to_generated_files_are_kept(start, lease):
+    box = start(make_spec("privileged"))
+    box.sh("echo 10.9.8.7 db >> /etc/hosts; echo app:x:123:123::/:/bin/sh >> /etc/passwd")
+    fork = start(replace(make_spec(), disk=saved(box, lease)))
+    assert fork.sh("tail -1 /etc/hosts; id -u app; id -un").split() == [
+        *("10.9.8.7", "db", "123", "sandbox")
+    ]
+
+
 def test_a_link_in_a_snapshot_leads_no_mount_astray(start, lease):
     box = start(make_spec("privileged"))
     assert box.sh("rm -r /var && ln -s /usr /var && echo linked") == "linked"

@@ -127,7 +127,7 @@ def test_it_expires_when_idle_and_not_while_it_works():
     time.sleep(2.5)
     assert work.wait().ok
     eventually(lambda: reported("ls")[0]["status"] == "stopped")
-    with pytest.raises(SandboxClosedError, match="is stopped .idle"):
+    with pytest.raises(SandboxClosedError, match=r"is stopped .idle"):
         SandboxContext.connect("idle")
 
 

@@ -2,16 +2,16 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 DEFAULT_PORTS = (80, 443)
+ANY_PORT = range(1, 65536)
 MAX_NAME = 253
 
-_ANY_PORT = range(1, 65536)
 _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 _NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")  # resolvers read 0x7f.1 as an address
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
@@ -57,7 +57,7 @@ class HostRule(NamedTuple):
     def parse(cls, entry: str) -> "HostRule":
         try:
             host, port = _split(entry)
-            ports = DEFAULT_PORTS if port is None else _ANY_PORT if port == "*" else (_port(port),)
+            ports = DEFAULT_PORTS if port is None else ANY_PORT if port == "*" else (_port(port),)
             return cls(_hosts(host), ports)
         except ValueError as error:
             raise ValueError(
@@ -65,9 +65,17 @@ class HostRule(NamedTuple):
                 '"example.com", "*.example.com:8443", "10.0.0.0/8:*" or "[fd00::1]:443"'
             ) from None
 
+    def names(self, host: str | Address) -> bool:
+        """A host name matches only entries that are names, and an address only addresses."""
+        if isinstance(host, str):
+            return _holds(self.hosts, host)
+        return not isinstance(self.hosts, str) and host in self.hosts
+
     def covers(self, other: "HostRule") -> bool:
         """Whether this rule matches every destination that `other` matches."""
-        return _holds(self.hosts, other.hosts) and all(port in self.ports for port in other.ports)
+        return _holds(self.hosts, other.hosts) and (
+            self.ports is ANY_PORT or all(port in self.ports for port in other.ports)
+        )
 
     def overlaps(self, other: "HostRule") -> bool:
         """Whether some destination matches both."""
@@ -77,27 +85,18 @@ class HostRule(NamedTuple):
 
 
 class HostList:
-    """The entries of `network.allow`, or the hosts of one secret."""
+    """The entries of `network.ask`, or the hosts of one secret."""
 
     def __init__(self, entries: Iterable[str]) -> None:
         self._rules = [HostRule.parse(entry) for entry in entries]
 
     def __contains__(self, destination: Destination) -> bool:
-        """A host name matches only entries that are names, and an address only addresses."""
-        name, address = destination.host, destination.address
-        patterns = (rule.hosts for rule in self._rules if destination.port in rule.ports)
-        if address is not None:
-            return any(not isinstance(hosts, str) and address in hosts for hosts in patterns)
-        return any(_holds(hosts, name) for hosts in patterns)
+        return any(destination.port in ports for ports in self.ports_named(destination.host))
 
-    def dialable(self, addresses: Sequence[Address], port: int) -> list[Address]:
-        """Filter the addresses that an allowed name resolved to.
-
-        If any is not public, keep only those that the list names itself.
-        """
-        if all(map(is_public, addresses)):
-            return list(addresses)
-        return [address for address in addresses if Destination(str(address), port) in self]
+    def ports_named(self, host: str) -> Iterator[Sequence[int]]:
+        """The ports of each entry that matches a host."""
+        named = host if (address := as_address(host)) is None else address
+        return (rule.ports for rule in self._rules if rule.names(named))
 
 
 def is_public(address: Address) -> bool:
@@ -153,7 +152,7 @@ def _split(authority: str) -> tuple[str, str | None]:
 
 
 def _port(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,5}", text) or int(text) not in _ANY_PORT:
+    if not re.fullmatch("[0-9]{1,5}", text) or int(text) not in ANY_PORT:
         raise ValueError("a port is a number from 1 to 65535")
     return int(text)
 

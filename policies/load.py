@@ -171,9 +171,9 @@ def _merge_layer(base: _Chain, layer: Mapping[str, Any], document: Document) -> 
 
     mode = merged.get("network", {}).get("mode", "none")
     if mode != "allowlist":
-        if both("network", "allow")[1]:
+        if key := next((key for key in ("allow", "ask") if both("network", key)[1]), None):
             raise document.fault(
-                ["network", "allow"],
+                ["network", key],
                 f'means nothing while network.mode is "{mode}"; set that to "allowlist"',
             )
         merged["network"] = {"mode": mode}

@@ -67,7 +67,7 @@ class Policy(ResolvedPolicy):
                 image's own user, with working set-id programs. The last two allow `user=`.
             filesystem: `workspace`, `copy_workspace`, `root`, `scratch`, `toolchains`, `read`,
                 `write` and `hide`.
-            network: `mode` and `allow`.
+            network: `mode`, `allow` and `ask`.
             limits: `memory`, `cpus`, `processes`, `scratch`, `output`, `timeout` and
                 `max_timeout`.
             environment: `pass` and `set`.

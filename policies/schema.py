@@ -73,6 +73,8 @@ class NetworkKeys(TypedDict, total=False):
     """Loopback only, the hosts in `allow` through a proxy, or the host's own network."""
     allow: values.Hosts
     """Hosts such as `"example.com"`, `"*.example.com:8443"` or `"10.0.0.0/8:*"`."""
+    ask: values.Hosts
+    """Hosts, written as in `allow`, that are put to a person while their connection waits."""
 
 
 class NetworkPolicy(NamedTuple):
@@ -81,10 +83,12 @@ class NetworkPolicy(NamedTuple):
     Attributes:
         mode: `"none"` (loopback only), `"allowlist"` or `"open"` (the host's own network).
         allow: The hosts that can be reached in `"allowlist"` mode.
+        ask: The hosts that can be reached in that mode once a person approves them.
     """
 
     mode: Literal["none", "allowlist", "open"] = "none"
     allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
 
 
 class LimitsKeys(TypedDict, total=False):

@@ -23,6 +23,7 @@ from fumehood.capabilities.commands.users import Users
 from fumehood.capabilities.disk.bound import ScratchBound
 from fumehood.capabilities.disk.sandbox_disk import SandboxDisk
 from fumehood.capabilities.files.runner import FileJobs
+from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
@@ -109,7 +110,10 @@ class RunningSandbox:
             sync=self.workspace.before_command,
         )
         self.scratch = self.file_jobs.scratch = ScratchBound(spec, guest, self._stop_writer)
-        self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit)
+        self.access: HostAccess = (
+            replaces.access if replaces else HostAccess(self.policy.network, self.audit)
+        )
+        self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit, self.access)
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
         self.commands: dict[int, Command] = {}

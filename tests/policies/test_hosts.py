@@ -58,13 +58,6 @@ def test_public(address):
     assert is_public(ip_address(address))
 
 
-def test_one_private_address_spoils_a_name_unless_it_is_listed():
-    public, private = ip_address("8.8.8.8"), ip_address("10.0.0.1")
-    assert HostList([]).dialable([public], 80) == [public]
-    assert HostList(["10.0.0.1:81"]).dialable([public, private], 80) == []
-    assert HostList(["10.0.0.1"]).dialable([public, private], 80) == [private]
-
-
 @pytest.mark.parametrize(
     ("one", "other", "is_sendable"),
     [

@@ -1,4 +1,4 @@
-"""Decides whether a destination is allowed, and connects to the very address that was checked."""
+"""Connects to a destination that is allowed, at the very address that was checked."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,12 @@ from collections.abc import Iterator, Sequence
 import h11
 
 from fumehood.base.hub.loop import in_worker
+from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
-from fumehood.capabilities.network.errors import ProxyError, RefusedError
+from fumehood.capabilities.network.errors import ProxyError
 from fumehood.capabilities.network.streams import CHUNK, SocketStream
 from fumehood.capabilities.network.upstream import Upstream, Upstreams
-from fumehood.policies.hosts import Address, Destination, HostList, as_address
+from fumehood.policies.hosts import Address, Destination, as_address, is_public
 
 CONNECT_SECONDS = 30.0
 
@@ -26,6 +27,11 @@ class ServerConnection(SocketStream):
     """A connection to a destination or, if `relay` is set, to a proxy that takes whole URLs."""
 
     relay: Upstream | None = None
+
+    def cut(self) -> None:
+        # With a plain close, the client would take what it has so far for the whole.
+        self._reader.set_exception(ConnectionAbortedError("the host was disallowed"))
+        self.close()
 
     async def secure(self, context: ssl.SSLContext, name: str) -> None:
         try:
@@ -54,8 +60,8 @@ class ServerConnection(SocketStream):
 
 
 class Dialer:
-    def __init__(self, allow: Sequence[str], log: ConnectionLog) -> None:
-        self._allowed = HostList(allow)
+    def __init__(self, access: HostAccess, log: ConnectionLog) -> None:
+        self._access = access
         self._log = log
         self._upstreams = Upstreams()
         self._lookups = asyncio.Semaphore(_MAX_LOOKUPS)
@@ -63,24 +69,23 @@ class Dialer:
 
     async def dial(self, destination: Destination, *, plain_http: bool = False) -> ServerConnection:
         host, port = destination
-        if destination not in self._allowed:  # before any lookup, which could carry data out
-            raise RefusedError(destination, f"{destination} is not listed in network.allow")
+        await self._access.decide(destination)  # before any lookup, which could carry data out
         upstream = self._upstreams.choose("http" if plain_http else "https", destination)
         found = await self._resolve(host)
         if not found and not upstream:
             raise ProxyError(f"the host cannot resolve {host}")
-        addresses = self._allowed.dialable(found, port)
-        if found and not addresses:
-            needed = Destination(str(found[0]), port)
-            why = f"{host} has an address that is not public; list {needed} in network.allow too"
-            raise RefusedError(destination, why, str(needed))
+        addresses = await self._access.dialable(destination, found)
         facts = {"addresses": [str(address) for address in addresses], "upstream": bool(upstream)}
         self._log.record(None, host=host, port=port, **facts)
-        if not upstream:
+        if upstream:
+            with _as_proxy_error("the host's upstream proxy"):
+                server = await self._through(upstream, destination, plain_http)
+        else:
             with _as_proxy_error(str(destination)):
-                return await _connect(addresses, port)
-        with _as_proxy_error("the host's upstream proxy"):
-            return await self._through(upstream, destination, plain_http)
+                server = await _connect(addresses, port)
+        private = (Destination(str(each), port) for each in addresses if not is_public(each))
+        self._access.watch(server, destination, *private)
+        return server
 
     async def secure(self, server: ServerConnection, name: str) -> None:
         """Start TLS, and verify the server against the host's trusted authorities."""

@@ -9,6 +9,7 @@ from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.rpc.operations import FileOperations
+from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
 from fumehood.policies.errors import StartError
 from fumehood.policies.etc import HOSTNAME
@@ -32,9 +33,10 @@ class Gateway:
         tunnels: Tunnels,
         files: FileOperations,
         audit: Audit,
+        access: HostAccess,
     ) -> None:
         self.controls: list[Control] = []  # for the enforcement report, once it is prepared
-        self._policy, self._sandbox_id = policy, sandbox_id
+        self._policy, self._sandbox_id, self._access = policy, sandbox_id, access
         self._tunnels, self._files, self._log = tunnels, files, ConnectionLog(audit)
         self._secrets: list[Secret] = []
         self._authority: Authority | None = None
@@ -47,7 +49,7 @@ class Gateway:
         if policy.network.mode != "allowlist":
             return {}
         added = {}
-        if policy.network.allow or policy.secrets:
+        if policy.network.allow or policy.network.ask or policy.secrets:
             added = await in_worker(self._set_up_clients, sandbox_env)
         try:
             port = await self._tunnels.listen(lambda c: self._run(self._serve(c)))
@@ -94,7 +96,7 @@ class Gateway:
         # Imported late, so that a sandbox that never uses the proxy does not load h11.
         from fumehood.capabilities.network.proxy import Proxy  # noqa: PLC0415
 
-        return Proxy(self._policy.network.allow, self._secrets, self._authority, self._log)
+        return Proxy(self._access, self._secrets, self._authority, self._log)
 
     async def _serve(self, client: Tunnel) -> None:
         try:

@@ -11,6 +11,7 @@ import h11
 
 from fumehood.base.hub.loop import in_worker
 from fumehood.capabilities.network import socks, tls
+from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
 from fumehood.capabilities.network.dialer import Dialer, ServerConnection
 from fumehood.capabilities.network.errors import (
@@ -40,12 +41,12 @@ class Proxy:
 
     def __init__(
         self,
-        allow: Sequence[str],
+        access: HostAccess,
         secrets: Sequence[Secret],
         authority: "Authority | None",
         log: ConnectionLog,
     ) -> None:
-        self.dialer = Dialer(allow, log)
+        self.dialer = Dialer(access, log)
         self.log = log
         self._secrets = secrets
         if authority:

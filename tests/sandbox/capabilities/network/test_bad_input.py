@@ -13,9 +13,11 @@ from fumehood.base.guest.tunnels import MAX_EACH_WAY, Tunnels
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
 from fumehood.capabilities.network import messages, tls
+from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.proxy import Proxy
 from fumehood.capabilities.network.streams import PeekableStream
 from fumehood.policies.hosts import Destination
+from fumehood.policies.schema import NetworkPolicy
 from fumehood.runtimes.guest.wire import NUMBER, TUNNEL_WINDOW, Event, Frame, ProtocolError
 
 EXAMPLES = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "600"))
@@ -50,7 +52,7 @@ class Client:
 
 def served(*arguments):
     client = Client(*arguments)
-    asyncio.run(Proxy([], [], None, client).serve(client))
+    asyncio.run(Proxy(HostAccess(NetworkPolicy(), print), [], None, client).serve(client))
     return client
 
 

@@ -78,6 +78,11 @@ def is_workspace_credential(relative_name: str) -> bool:
     return bool(WORKSPACE_CREDENTIAL_LEAF.match(leaf)) and _EXAMPLES.isdisjoint(leaf.split("."))
 
 
+def is_credential(path: str) -> bool:
+    """Whether a file of this name is well known to hold credentials, wherever it lies."""
+    return is_workspace_credential(path) or _stand_in(*os.path.split(path)) is not None
+
+
 def in_toolchains(roots: Iterable[str], cache: Path) -> dict[str, bytes]:
     """The real path of each credential file under the roots, and the content to show instead.
 

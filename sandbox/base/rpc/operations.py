@@ -53,6 +53,9 @@ class SandboxOperations(Protocol):
     async def totals(self) -> tuple[float | None, int | None, int | None]:
         """The whole sandbox's CPU seconds, bytes of memory and count of processes."""
 
+    async def scratch_used(self) -> int | None:
+        """The bytes that count towards `limits.scratch`, by a walk. None if they are in memory."""
+
     @uninterruptible
     async def close(self) -> None:
         """End it. A keeper keeps the unapplied work in its overlay."""

@@ -18,7 +18,13 @@ from fumehood.base.settings.config_file import IMAGE_PATH_STARTS, absolute_path,
 from fumehood.base.settings.inputs import fingerprint, from_variables, variable_of
 from fumehood.base.settings.locations import config_file, usual_state_dir
 from fumehood.base.settings.misspellings import warn_of_misspelt_variables
-from fumehood.base.settings.resolved import KEEP_FOR, KEEP_SIZE, KEEP_STOPPED_FOR, Settings
+from fumehood.base.settings.resolved import (
+    CONFIG_FIELDS,
+    KEEP_FOR,
+    KEEP_SIZE,
+    KEEP_STOPPED_FOR,
+    Settings,
+)
 from fumehood.policies import units
 from fumehood.policies.document import NOT_GIVEN, Document, suggest
 from fumehood.policies.errors import UsageError
@@ -171,7 +177,7 @@ class SandboxConfig(BaseSettings):
         """
         given = locals()
         warn_of_misspelt_variables()
-        arguments = {name: given[name] for name in Settings._fields if given[name] is not NOT_GIVEN}
+        arguments = {name: given[name] for name in CONFIG_FIELDS if given[name] is not NOT_GIVEN}
         arguments |= unknown
         inputs = fingerprint(arguments) if type(self) is SandboxConfig else None
         if inputs and (state := _remembered.get(inputs)):
@@ -225,13 +231,13 @@ def _config_document() -> Document:
 def settings_of(config: SandboxConfig) -> Settings:
     """Load a config's policy, and give all of it as plain data. Raises PolicyError."""
     policy = plain_copy(config.policy) if isinstance(config.policy, Policy) else load(config.policy)
-    fields = {name: getattr(config, name) for name in Settings._fields}
+    fields = {name: getattr(config, name) for name in CONFIG_FIELDS}
     return Settings(**fields)._replace(policy=policy)
 
 
 def config_of(settings: Settings) -> SandboxConfig:
     """The `SandboxConfig` that gives these settings, with no second check."""
-    fields: dict[str, Any] = settings._asdict()
+    fields: dict[str, Any] = {name: getattr(settings, name) for name in CONFIG_FIELDS}
     fields |= {"policy": as_policy(settings.policy), "runtime": settings.runtime_name}
     fields["snapshot"] = settings.snapshot_key
     return SandboxConfig.model_construct(**fields)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 
 from fumehood.base.settings.locations import config_file
-from fumehood.base.settings.resolved import Settings
+from fumehood.base.settings.resolved import CONFIG_FIELDS
 from fumehood.policies.presets import PRESETS
 from fumehood.policies.reading import MAX_FILE_BYTES, read_bounded
 
@@ -33,7 +33,7 @@ def fingerprint(arguments: Mapping[str, object]) -> str | None:
     """
     if not all(isinstance(value, _SIMPLE) for value in arguments.values()):
         return None
-    variables = from_variables(Settings._fields)
+    variables = from_variables(CONFIG_FIELDS)
     given = {**variables, **arguments}
     try:
         paths = [_place(name, given[name]) for name in _PATH_SETTINGS if given.get(name)]

@@ -14,7 +14,7 @@ from fumehood.policies.disk import ROOT_VOLUME, DiskState
 from fumehood.policies.errors import UsageError
 from fumehood.policies.pinning import require_digest
 from fumehood.policies.resolved import ResolvedPolicy
-from fumehood.policies.spec import ContainerSpec
+from fumehood.policies.spec import Bind, ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
@@ -63,6 +63,12 @@ def prepare(settings: Settings) -> Prepared:
     if is_gone:
         facts = facts._replace(workspace=workspace)
     spec = compile_policy(policy, facts, settings.image)
+    if copies := settings.throwaway_copies:
+        binds = (
+            Bind(copies[bind.source], bind.target, writable=True) if bind.source in copies else bind
+            for bind in spec.binds
+        )
+        spec = replace(spec, binds=tuple(binds))
     return Prepared(
         settings.policy, replace(spec, disk=_changed(disk)) if settings.snapshot else spec
     )

@@ -1,5 +1,6 @@
 """Settings as plain, frozen data: checked, and with their policy loaded."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,6 +41,9 @@ class Settings(NamedTuple):
     keep_size: int | None = KEEP_SIZE
     snapshot: str | SavedDisk | None = None
     keep_stopped_for: float | None = KEEP_STOPPED_FOR
+    # No config has this. Each path of `filesystem.read` that is a key here is shown writable, by
+    # way of the throwaway copy that it maps to.
+    throwaway_copies: Mapping[str, str] | None = None
 
     @property
     def snapshot_key(self) -> str | None:
@@ -53,7 +57,7 @@ class Settings(NamedTuple):
 
     def to_arguments(self) -> dict[str, Any]:
         """The arguments of an equal `SandboxConfig`, as JSON values."""
-        return self._asdict() | {
+        return {name: getattr(self, name) for name in CONFIG_FIELDS} | {
             "policy": self.policy.to_dict(),
             "state_dir": str(self.state_dir),
             "runtime": self.runtime_name,
@@ -63,3 +67,6 @@ class Settings(NamedTuple):
             "keep_size": self.keep_size or UNLIMITED,
             "keep_stopped_for": self.keep_stopped_for or UNLIMITED,
         }
+
+
+CONFIG_FIELDS = tuple(name for name in Settings._fields if name != "throwaway_copies")

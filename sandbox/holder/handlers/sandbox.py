@@ -33,6 +33,11 @@ class SandboxHandler(SandboxOperations):
         measured = await in_worker(self._sandbox.container.measure)
         return measured.cpu_seconds, measured.memory_bytes, measured.processes
 
+    async def scratch_used(self) -> int | None:
+        self._sandbox.check_open()
+        disk = self._sandbox.disk
+        return None if disk.is_in_memory else await disk.measure()
+
     async def close(self) -> None:
         await self._end("removed", "closed")
 

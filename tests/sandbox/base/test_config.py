@@ -7,7 +7,7 @@ import pytest
 from fumehood import SandboxContext
 from fumehood.base.settings.config import SandboxConfig, config_of, settings_of
 from fumehood.base.settings.locations import configured_state_dir
-from fumehood.base.settings.resolved import Settings
+from fumehood.base.settings.resolved import CONFIG_FIELDS, Settings
 from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.policies.model import Policy
 
@@ -90,7 +90,7 @@ def test_a_bad_value_names_its_source(config_file, monkeypatch):
 def test_settings_and_the_arguments_have_every_field():
     config = SandboxConfig(policy=Policy(user="root"), workspace=".", keep_for="unlimited")
     fields = set(SandboxConfig.model_fields)
-    assert set(Settings._fields) == fields
+    assert set(CONFIG_FIELDS) == fields
     assert set(inspect.signature(SandboxConfig.__init__).parameters) - {"self", "unknown"} == fields
     assert config_of(settings_of(config)).model_dump() == config.model_dump()
     assert settings_of(SandboxConfig()) == Settings(Policy(), config.state_dir)

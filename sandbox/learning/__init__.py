@@ -1,0 +1,1 @@
+"""`policy learn`: finds the smallest policy under which a command passes, by running it."""

@@ -71,3 +71,6 @@ _FORBIDDEN = {
 
 ALLOWED = tuple(sorted(" ".join(_ALLOWED.values()).split()))
 FORBIDDEN = tuple(sorted(" ".join(_FORBIDDEN.values()).split()))
+
+# Libraries try these unasked and do without them, so a refusal explains no failure.
+PROBES = ("clone3", "io_uring_enter", "io_uring_register", "io_uring_setup", "kcmp", "pidfd_getfd")

@@ -83,12 +83,26 @@ def _cache_name(profile: Mapping[str, Any]) -> str:
     return name
 
 
-def compile_filter(profile: Mapping[str, Any]) -> bytes:
+def syscall_name(number: int) -> str | None:
+    """What libseccomp calls a system call of this machine, if it is there and knows it."""
+    try:
+        seccomp = _libseccomp()
+        return str(seccomp.resolve_syscall(seccomp.Arch.NATIVE, number).decode())
+    except (LibseccompMissingError, ValueError):
+        return None
+
+
+def _libseccomp() -> Any:
     try:
         # Imported late: libseccomp is slow to load, and a cached filter does not need it.
         import pyseccomp as seccomp  # type: ignore[import-untyped,unused-ignore]  # noqa: PLC0415
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise LibseccompMissingError(f"libseccomp cannot be loaded: {error}") from error
+    return seccomp
+
+
+def compile_filter(profile: Mapping[str, Any]) -> bytes:
+    seccomp = _libseccomp()
 
     def action(name: str, errno: int) -> int:
         name = name.removeprefix("SCMP_ACT_")

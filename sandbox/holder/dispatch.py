@@ -3,6 +3,7 @@
 from fumehood.base.rpc.local import Handlers, handlers_in
 from fumehood.holder.handlers.commands import CommandHandler
 from fumehood.holder.handlers.files import FileHandler
+from fumehood.holder.handlers.recording import RecordingHandler
 from fumehood.holder.handlers.sandbox import SandboxHandler
 from fumehood.holder.handlers.shells import ShellHandler
 from fumehood.holder.handlers.snapshots import SnapshotHandler
@@ -16,6 +17,7 @@ def handlers_of(sandbox: RunningSandbox) -> Handlers:
         ShellHandler(sandbox),
         FileHandler(sandbox),
         SnapshotHandler(sandbox),
+        RecordingHandler(sandbox),
         sandbox.change_tracker,
         sandbox.forwards,
     )

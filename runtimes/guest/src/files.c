@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "guest.h"
+#include "misses.h"
 #include "volumes.h"
 
 static char chunk[MAX_OUTPUT];
@@ -103,6 +104,7 @@ _Noreturn void run_file_operation(const char *folder, char **argv) {
     if (!strcmp(verb, "read")) read_one(path, first, second);
     else if (!strcmp(verb, "write")) write_one(path);
     else if (!strcmp(verb, "stat")) describe_path(path, first);
+    else if (!strcmp(verb, "locate")) locate_paths();
     else if (!strcmp(verb, "list")) send_tree(path, first, false);
     else if (!strcmp(verb, "pack")) send_tree(path, first, true);
     else if (!strcmp(verb, "pick")) send_named(path);

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "guest.h"
+#include "misses.h"
 #include "relay.h"
 
 uint32_t abilities;
@@ -89,6 +90,7 @@ void require_pid_1(void) {
 }
 
 int main(int argc, char **argv) {
+    if (argc > 2 && !strcmp(argv[1], "record")) record_misses(argv + 2);
     if (argc > 1 && !strcmp(argv[1], "fill")) { /* a container that is to become an image */
         require_pid_1();
         run_file_operation("/", argv + 1);

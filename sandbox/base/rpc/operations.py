@@ -262,6 +262,19 @@ class SnapshotOperations(Protocol):
         """Replace the container with one that starts from this name or id, and give its summary."""
 
 
+class MissesData(TypedDict):
+    paths: Sequence[tuple[str, str, str, str, bool]]  # the fields of each `MissedPath`
+    syscalls: Sequence[str]
+    is_complete: bool
+
+
+class RecordingOperations(Protocol):
+    async def start_recording(self) -> None:
+        """Trace each later command, and note what it misses."""
+
+    async def recorded_misses(self) -> MissesData: ...
+
+
 class Holder(
     SandboxOperations,
     CommandOperations,
@@ -270,6 +283,7 @@ class Holder(
     ChangeOperations,
     ForwardOperations,
     SnapshotOperations,
+    RecordingOperations,
     Protocol,
 ):
     """One sandbox's holder, in this program or another. Cancelling a call cancels its work."""

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fumehood.policies.errors import UsageError
 from fumehood.policies.spec import ContainerSpec, User
@@ -21,6 +21,7 @@ class Launcher:
         self._own_uid, self._usual_user = spec.user.uid, usual_user(spec)
         self.shell = shell
         self.cwd = cwd
+        self.next_tracer: Callable[[], Sequence[str]] | None = None  # set while recording
         self._env: dict[str, str] = {}
         self.add_variables(env)
 
@@ -48,6 +49,8 @@ class Launcher:
             argv = self._through_shell(to_bytes("the command", command))
         else:
             argv = [_argument("an argument", argument) for argument in command]
+        if self.next_tracer and not shell_fd:
+            argv = [*map(os.fsencode, self.next_tracer()), *argv]
         place = _argument("cwd", folder)
         sides, user = (size[0], size[1]), user or self._usual_user
         body = wire.spawn_body(place, argv, variables, flags, sides, shell_fd, user)

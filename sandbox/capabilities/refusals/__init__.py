@@ -1,0 +1,1 @@
+"""Says which paths and system calls a command was refused, and which setting decides each."""

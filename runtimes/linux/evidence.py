@@ -17,6 +17,14 @@ def local_evidence(runtime: str, plan: Plan, limits: Mapping[str, Reading | Caus
     )
     fix = "run as an ordinary user, or give the workspace to one"
     limits = {**limits, "limits.scratch": _scratch(plan)}
+    spec, notes = plan.spec, {}
+    if spec.capabilities:
+        notes["capabilities"] = "they hold only inside"
+    if spec.root_writable and not isinstance(spec.root, str) and not plan.identity.privileged:
+        notes["filesystem.root"] = (
+            "with no image, an ordinary user can add to the system folders but not change their "
+            "files. Fix: use an image"
+        )
     return Evidence(
         runtime=runtime,
         namespaces="user, mount, pid, ipc, uts and cgroup namespaces",
@@ -24,7 +32,7 @@ def local_evidence(runtime: str, plan: Plan, limits: Mapping[str, Reading | Caus
         workspace_access=plan.mounts.workspace_access,
         limits=limits,
         is_brokered=plan.brokered,
-        notes={"capabilities": "they hold only inside"} if plan.spec.capabilities else {},
+        notes=notes,
     )
 
 

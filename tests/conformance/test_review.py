@@ -175,6 +175,11 @@ def test_any_folder_is_compared_with_a_snapshot_or_the_start(box, work):
 
 def test_the_roots_own_files_are_compared(open_box):
     box = open_box({"user": "root", "filesystem": {"root": "overlay"}})
+    if "Fix: use an image" in box.enforcement["filesystem.root"].detail:
+        assert not box.run_command("echo NEW=1 >>/usr/lib/os-release").ok
+        sh(box, "echo new >/usr/local/bin/new")
+        assert listed(box.changes(path="/usr/local")) == (["bin/new"], [], [])
+        return
     gone = sh(box, "cd /usr/lib; find apt/methods -type f -o -type l").split()
     sh(box, "echo NEW=1 >>/usr/lib/os-release; rm -r /usr/lib/apt/methods")
     changes = box.changes(path="/usr/lib")

@@ -179,6 +179,7 @@ def test_every_control_has_a_probe_and_every_probe_is_shown_to_fail():
 
 def test_restricted_holds(target_settings):
     assert not_held(Policy.load("restricted"), target_settings) == {
+        "user.switching": ("not testable", "the policy has one user"),
         "network.allow": ("not testable", "the policy lists no hosts"),
         "secrets": ("not testable", "the policy has none"),
         "commands": ("not testable", "the policy has no rules"),

@@ -47,7 +47,9 @@ def archive_of(name: str, content: bytes, mode: int) -> bytes:
     entry.size, entry.mode = len(content), mode
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(entry, io.BytesIO(content))
-    return packed.getvalue()
+        end = packed.tell() + 2 * tarfile.BLOCKSIZE
+    # Podman stops reading at the two blocks that end an archive, and may then fail on its padding.
+    return packed.getvalue()[:end]
 
 
 def _mode_of(path: str) -> int:

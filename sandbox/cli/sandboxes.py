@@ -16,7 +16,7 @@ from fumehood.policies.report import EnforcementReport
 from fumehood.state import space, stopped
 from fumehood.state.folder import default_store
 from fumehood.state.registry import processes, sandboxes
-from fumehood.state.registry.identity import live_pid, local_pid, state_of
+from fumehood.state.registry.identity import is_dead, live_pid, local_pid, state_of
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
@@ -84,12 +84,11 @@ def ls(everything: bool, as_json: bool) -> None:
     """List sandboxes: the detached ones, running or stopped, and those that programs have open."""
     store = default_store()
     running = [process.sandbox_id for process in processes.running(store.db)]
-    kept = {record.id: record for record in stopped.select(store)}
-    listed = [
-        _summary(record, running.count(record.id))
-        for record in sandboxes.select(store.db)
-        if record.id not in kept
-    ]
+    records = sandboxes.select(store.db)
+    # A sandbox's files are stored before it lets go of its name. Until then it cannot be started.
+    held = {record.id for record in records if not is_dead(record.holder)}
+    kept = {record.id: record for record in stopped.select(store) if record.id not in held}
+    listed = [_summary(each, running.count(each.id)) for each in records if each.id not in kept]
     listed += [each.summary() for each in kept.values() if everything or each.status == "stopped"]
     if as_json:
         print_json(listed)

@@ -30,6 +30,7 @@ def plain_and_brokered(open_builtin, tmp_path, monkeypatch):
 
     def open_both(policy="baseline"):
         plain.mkdir()
+        plain.chmod(0o777)  # this mount is not ID-mapped
         brokered.mkdir()
         with monkeypatch.context() as patch:
             patch.setattr(Tree, "steps", writable)

@@ -37,6 +37,7 @@ def lacking(event, arguments):
 sys.addaudithook(lacking)
 import types  # psutil reads /proc here, and not there
 psutil.Process = lambda pid: types.SimpleNamespace(status=str, create_time=float, cpu_times=list)
+psutil.boot_time = float
 import fumehood, fumehood.cli.main, fumehood.cli.checks.doctor
 for name in fumehood.__all__:
     getattr(fumehood, name)
@@ -143,7 +144,10 @@ def test_lost_answers_make_one_container_and_run_a_command_once(
 
     def serve():
         while not done.is_set():
-            client, upstream = listener.accept()[0], socket.socket(socket.AF_UNIX)
+            try:
+                client, upstream = listener.accept()[0], socket.socket(socket.AF_UNIX)
+            except OSError:  # the test has closed the listener
+                return
             upstream.connect(str(engine.folder / "engine.sock"))
             for ends in ((client, upstream), (upstream.dup(), client.dup())):
                 threading.Thread(target=quietly, args=ends, daemon=True).start()
@@ -154,8 +158,10 @@ def test_lost_answers_make_one_container_and_run_a_command_once(
         monkeypatch.setenv("DOCKER_HOST", f"unix://{path}")
         box = open_box("privileged", workspace=tmp_path)
         box.run_command("echo ran >>f", check=True)
-        assert (to_lose, len(engine.leftovers()), (tmp_path / "f").read_text()) == ([], 1, "ran\n")
+        made = engine.api.containers(all=True, filters={"label": "fumehood.sandbox"})
+        assert (to_lose, len(made), (tmp_path / "f").read_text()) == ([], 1, "ran\n")
         box.close()
+        assert engine.leftovers() == []
         done.set()
     os.unlink(path)
 

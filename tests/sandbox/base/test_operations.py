@@ -47,7 +47,7 @@ VERSION_1 = {
     "open_forward": "port host_port",
     "close_forward": "number",
     "changes_find": "",
-    "changes_settle": "paths",
+    "changes_settle": "",  # its argument follows from what `changes_find` answered
 }
 
 

@@ -174,7 +174,8 @@ def fails(control, policy=FULL, settings=BUILTIN, **how):
 
 def test_every_control_has_a_probe_and_every_probe_is_shown_to_fail():
     assert CONTROLS.keys() <= PROBES.keys()
-    assert {name for name, _ in SWITCHED_OFF} | {"namespaces", "user"} == PROBES.keys()
+    with_own_tests = {"namespaces", "user", "user.switching"}
+    assert {name for name, _ in SWITCHED_OFF} | with_own_tests == PROBES.keys()
 
 
 def test_restricted_holds(target_settings):
@@ -196,7 +197,8 @@ def test_the_proxy_secrets_and_rules_hold(target_settings):
 
 
 def test_everything_holds_in_an_image_with_no_shell():
-    assert not_held(FULL, {**BUILTIN, "image": str(images.root_folder("noshell"))}) == {}
+    found = not_held(FULL, {**BUILTIN, "image": str(images.root_folder("noshell"))})
+    assert found == {"user.switching": ("not testable", "the policy has one user")}
 
 
 @pytest.mark.parametrize(("control", "open_box"), SWITCHED_OFF, ids=[n for n, _ in SWITCHED_OFF])
@@ -239,6 +241,15 @@ def test_root_on_the_host_fails(monkeypatch):
     choose = identity.choose
     monkeypatch.setattr(identity, "choose", lambda spec, name, _: choose(spec, name, "/"))
     assert fails("user")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, or subordinate ids")
+def test_a_user_that_is_not_switched_to_fails():
+    class StaysRoot(SandboxContext):
+        def spawn(self, command, **how):
+            return super().spawn(command, **{**how, "user": None})
+
+    assert fails("user.switching", Policy.load("container"), open_box=StaysRoot)
 
 
 def test_a_limit_that_is_not_confirmed_is_not_pushed():

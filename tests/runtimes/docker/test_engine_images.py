@@ -29,7 +29,7 @@ def test_its_variables_and_folder_apply_and_the_rest_of_its_config_does_not(open
     box = open_box(policy, image="localhost/configured:1")
     assert box.run_command("echo $A $B $PWD; whoami").stdout == "image policy /etc\nsandbox\n"
     assert "nobody" in box.files.read_text("/etc/passwd")
-    filled = box.run_command("dd if=/dev/zero of=/data/f bs=1M count=17")
+    filled = box.run_command("dd if=/dev/zero of=/data/f bs=1M count=24")
     assert [each.setting for each in filled.blocked] == ["limits.scratch"]
 
 

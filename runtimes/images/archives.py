@@ -1,4 +1,4 @@
-"""Images on disk: an OCI layout, a `docker save` archive, or a root folder."""
+"""Images on disk: an OCI layout, a `docker save` archive, or a root's files, tarred or not."""
 
 import contextlib
 import errno
@@ -14,17 +14,18 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from pydantic import BaseModel, Field, RootModel
 
 from fumehood.runtimes.images import manifests
-from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.errors import PACK_FIX, ImageError
 from fumehood.runtimes.images.files import FolderFiles
 from fumehood.runtimes.images.manifests import Blob, Chunks, ImageParts, digest_of, document, parse
 from fumehood.runtimes.images.tar_layers import CHUNK_BYTES, MAX_BYTES, too_large, xattr_headers
 
 _FULL_NAME = "io.containerd.image.name"
+_MARKS_OF_A_ROOT = ("bin", "etc", "usr")
 _DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RecursionError)
 
 # Opens a file of a layout or an archive. None if there is none.
@@ -45,7 +46,11 @@ def open_packed(path: str) -> Iterator[ImageParts]:
         return
     try:
         with tarfile.open(path) as archive:
-            yield _parts(functools.partial(_open_in_archive, archive))
+            tops = {os.path.normpath(name).partition("/")[0] for name in archive.getnames()}
+            if tops.isdisjoint(_MARKS_OF_A_ROOT):
+                yield _parts(functools.partial(_open_in_archive, archive))
+            else:
+                yield _of_one_layer(cast(IO[bytes], archive.fileobj))
     except _DAMAGE as error:
         reason = str(error).partition(":\n")[0]
         raise ImageError(
@@ -70,13 +75,23 @@ def open_root(path: str, temp_folder: Path, keeps_owners: bool = True) -> Iterat
             return member
 
         with tarfile.open(fileobj=layer, mode="w") as archive:
-            archive.add(path, ".", filter=completed)
-        size = layer.tell()
-        layer.seek(0)
-        diff_id = f"sha256:{hashlib.file_digest(layer, 'sha256').hexdigest()}"
-        layer.seek(0)
-        config = json.dumps({"rootfs": {"diff_ids": [diff_id]}}).encode()
-        yield ImageParts(digest_of(config), config, [Blob(lambda: _chunks(layer), size)])
+            try:
+                archive.add(path, ".", filter=completed)
+            except PermissionError as error:
+                raise ImageError(f"you may not read {error.filename!r:.200}. {PACK_FIX}") from None
+        yield _of_one_layer(layer)
+
+
+def _of_one_layer(layer: IO[bytes]) -> ImageParts:
+    digest, size = hashlib.sha256(), 0
+    layer.seek(0)
+    while chunk := layer.read(CHUNK_BYTES):
+        digest.update(chunk)
+        if (size := size + len(chunk)) > MAX_BYTES:
+            raise too_large(f"{MAX_BYTES} bytes")
+    layer.seek(0)
+    config = json.dumps({"rootfs": {"diff_ids": [f"sha256:{digest.hexdigest()}"]}}).encode()
+    return ImageParts(digest_of(config), config, [Blob(lambda: _chunks(layer), size)])
 
 
 def _xattrs(path: str) -> dict[str, bytes]:
@@ -120,8 +135,8 @@ def _parts(opener: Opener) -> ImageParts:
     if listing := opener("manifest.json"):
         return _of_saved(opener, document(_chunks(listing)))
     raise ImageError(
-        "it is neither an OCI layout nor from `docker save`. Fix: if it holds a root's files, "
-        "unpack it and name the folder"
+        "it is neither an OCI layout, nor from `docker save`, nor a root's files with bin, etc or "
+        "usr at the top. Fix: pack a root with `tar -C ROOT -cf root.tar .`"
     )
 
 

@@ -12,12 +12,13 @@ from fumehood.api.sync_stopped import StoppedSandbox
 from fumehood.base.file_errors import on_host
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.capabilities.workspace.review.outcomes import Applied, ApplyError, FileStat
-from fumehood.cli import reviewed
 from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
 from fumehood.cli.printing import print_json, print_text, say
 from fumehood.cli.stopped import running_or_stopped
 from fumehood.policies.escaping import printable, short_list
+from fumehood.state import reviewed
+from fumehood.state.folder import default_store
 
 _LISTS = ("added", "modified", "deleted", "ignored", "folders", "protected", "conflicts")
 _MAX_NAMED = 10
@@ -68,7 +69,8 @@ def diff(
         if since is None and folder is None:
             with on_host():
                 digests = changes.aio.digests
-                reviewed.note(sandbox_id, digests(**chosen), digests if paths or exclude else dict)
+                everything = digests if paths or exclude else dict
+                reviewed.note(default_store(), sandbox_id, digests(**chosen), everything)
     if as_json:
         counts = {path: vars(each) for path, each in counted.items()}
         print_json(_summary(changes) | ({"stat": counts} if stat else {"diff": patch}))
@@ -104,10 +106,11 @@ def apply(
     """
     chosen: dict[str, Any] = {"paths": paths or None, "exclude": exclude}
     with _changes_of(name) as (changes, sandbox_id):
-        reviewed.refuse_others(sandbox_id, name, lambda: changes.aio.digests(**chosen))
+        store = default_store()
+        reviewed.refuse_others(store, sandbox_id, name, lambda: changes.aio.digests(**chosen))
         applied = _apply(changes, **chosen, ignored=ignored, force=force)
         if not paths:
-            reviewed.forget(sandbox_id)
+            reviewed.forget(store, sandbox_id)
     if as_json:
         print_json(_outcome(applied))
     else:
@@ -141,7 +144,7 @@ def _apply(changes: Changes, **arguments: Any) -> Applied:
     try:
         return changes.apply(**arguments)
     except ApplyError as error:
-        error.advice = "Leave those out with `fumehood apply --exclude PATH`."
+        error.advise(force="`fumehood apply --force`", exclude="`fumehood apply --exclude PATH`")
         raise
 
 
@@ -165,8 +168,9 @@ def _outcome(applied: Applied) -> dict[str, object]:
 
 def _outcome_lines(changes: Changes, applied: Applied) -> Iterator[str]:
     count = len(applied.paths) + len(applied.refs)
-    yield f"applied {count} change{'s' * (count != 1)}"
-    yield from map(str, applied.refs)
+    of_git = f", {len(applied.refs)} of them to git's refs" if applied.refs else ""
+    yield f"applied {count} change{'s' * (count != 1)}{of_git}"
+    yield from (str(ref).removesuffix(", needs force") for ref in applied.refs)
     if applied.merged:
         yield f"merged with your edits: {_named(applied.merged)}"
     if left := [name for name in changes.ignored if name not in changes.aio.decided]:

@@ -11,7 +11,7 @@ from fumehood.holder import rescue
 from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.disk import DiskState
 from fumehood.policies.errors import FumehoodError, StateError
-from fumehood.state import stopped
+from fumehood.state import reviewed, stopped
 from fumehood.state.stopped import StoppedRecord
 
 Outcome = Literal["stopped", "removed"] | None  # None keeps nothing
@@ -41,6 +41,7 @@ class Keeping:
         if name:
             await in_worker(stopped.release_name, store, name)
         if self.resumes:
+            await in_worker(reviewed.hand_over, store, self.resumes, self.sandbox.id)
             await in_worker(stopped.drop, store, self.resumes)
         self.outcome = outcome
 

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from fumehood.policies.users import with_users_of
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.guest.wire import GuestFacts
+from fumehood.runtimes.images.errors import PACK_FIX
 from fumehood.runtimes.layers.hiding import without_hidden
 from fumehood.runtimes.layers.store import Lease
 from fumehood.state import snapshots, space
@@ -85,9 +87,22 @@ def _start_from_snapshot(settings: Settings, store: StateFolder, name: str | Non
     except FumehoodError:
         tear_down(started)
         raise
-    sharing = started.spec.sharing
-    sharing = replace(sharing, warnings=(*sharing.warnings, *warnings_for(given)))
-    return started._replace(spec=replace(started.spec, sharing=sharing))
+    return started._replace(spec=_with_warnings(started.spec, warnings_for(given)))
+
+
+def _with_warnings(spec: ContainerSpec, more: Iterable[str]) -> ContainerSpec:
+    return replace(spec, sharing=replace(spec.sharing, warnings=(*spec.sharing.warnings, *more)))
+
+
+def _root_folder_warnings(container: Container) -> Iterator[str]:
+    """An ordinary user's overlay cannot copy up another user's files."""
+    image = container.disk and container.disk.start_state.image
+    is_affected = image and container.spec.root_writable and os.geteuid() != 0
+    if is_affected and image and image.folder and os.stat(image.folder).st_uid != os.geteuid():
+        yield (
+            f"the root folder {image.folder!r} is another user's, so not even root inside can "
+            f"change its files or install packages. {PACK_FIX}."
+        )
 
 
 def _hiding_its_own(settings: Settings, store: StateFolder, lease: Lease) -> Settings:
@@ -117,6 +132,7 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
             delete_row(store, site.sandbox_id)
         raise
     spec = with_users_of(prepared.spec, container.spec)
+    spec = _with_warnings(spec, _root_folder_warnings(container))
     return Started(settings, store, site, name, prepared.policy, spec, container, guest)
 
 

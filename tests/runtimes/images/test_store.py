@@ -182,3 +182,12 @@ def test_the_command_line(state, tmp_path, monkeypatch):
     assert (len(image("ls").stdout.splitlines()), stored_layers(state)) == (1, [])
     missing = image("rm", "localhost/mine")
     assert (missing.returncode, "no stored image" in missing.stderr) == (125, True)
+
+
+@pytest.mark.parametrize("compression", ["", "--gzip", "--xz"])
+def test_a_tar_of_a_roots_files(tmp_path, state, compression):
+    script = f"mkdir -p r/etc; printf one >r/version; tar -C r {compression} -cf root.tar ."
+    subprocess.run(["sh", "-ec", f"{script}; tar -cf above.tar r"], cwd=tmp_path, check=True)
+    assert version(str(tmp_path / "root.tar"), state) == "one"
+    with pytest.raises(ImageError, match="tar -C ROOT"):
+        version(str(tmp_path / "above.tar"), state)

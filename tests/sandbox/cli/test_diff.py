@@ -43,6 +43,9 @@ def test_apply_writes_only_what_the_last_diff_saw(cli, request):
     refused = cli("apply", "review")
     assert (refused.returncode, (cli.workspace / "empty").exists()) == (125, False)
     assert b"'later' changed after the last diff" in refused.stderr
+    for step in ("stop", "start"):
+        cli(step, "review", check=True)
+        assert b"'later' changed after the last diff" in cli("apply", "review").stderr
     shown = json.loads(cli("diff", "--json", "--exclude", "odd\033[2J", "review").stdout)
     assert (shown["diff"].count("diff --git"), shown["ignored"]) == (1, ["a.log"])
     assert cli("apply", "--ignored", "review").stdout == b"applied 3 changes\n"

@@ -32,3 +32,19 @@ def test_gits_changes_are_printed_and_only_those_that_were_seen_land(cli, reques
     assert project.host("git rev-parse keep") == keep
     cli("apply", "--force", "refs", check=True)
     assert project.host("git fsck --no-dangling; git branch") == "* main"
+
+
+def test_undoing_an_applied_commit_asks_for_force(cli, request):
+    project = Project(cli.workspace, None)
+    project.host(f"git init -q -b main; {SEED}")
+    old = project.host("git rev-parse main")
+    cli("create", "--overlay", "--name", "undo")
+    request.addfinalizer(lambda: cli("rm", "undo"))
+    cli("snapshot", "create", "undo", "before", check=True)
+    cli("exec", "undo", "sh", "-c", SETUP + "save new", check=True)
+    assert b"of them to git's refs" in cli("apply", "undo", check=True).stdout
+    cli("restore", "undo", "before", check=True)
+    refused = cli("apply", "undo").stderr
+    assert (b"apply --force" in refused, b"--exclude" in refused) == (True, False)
+    assert b"needs force" not in cli("apply", "--force", "undo", check=True).stdout
+    assert project.host("git rev-parse main; git status --short") == old

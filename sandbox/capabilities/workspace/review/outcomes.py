@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from fumehood.capabilities.workspace.review.reasons import CONFLICT, NEEDS_FORCE, PROTECTED
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.escaping import one_line, short_list
 
@@ -63,8 +64,6 @@ class ApplyError(FumehoodError):
         advice: What to do next, as the message's last sentence.
     """
 
-    advice = "Leave those out with apply(exclude=[...])."
-
     def __init__(
         self,
         protected: Sequence[str],
@@ -75,9 +74,26 @@ class ApplyError(FumehoodError):
         self.protected, self.conflicts = list(protected), list(conflicts)
         self.refused = dict(refused or {})
         self.paths = sorted({*protected, *conflicts, *self.refused})
+        self.advise(force="apply(force=True)", exclude="apply(exclude=[...])")
+
+    def advise(self, force: str, exclude: str) -> None:
+        """Set `advice`.
+
+        Args:
+            force: How the caller applies with force.
+            exclude: How the caller leaves a path out.
+        """
+        # Leaving out a branch that is checked out would land its files without it.
+        forced = [path for path, why in self.refused.items() if why == NEEDS_FORCE]
+        if not forced:
+            self.advice = f"Leave those out with {exclude}."
+        else:
+            self.advice = f"To do the same on the host, use {force}."
+            if len(forced) < len(self.paths):
+                self.advice += f" Leave the others out with {exclude}."
 
     def __str__(self) -> str:
-        causes = {"protected": self.protected, "changed on the host meanwhile": self.conflicts}
+        causes = {PROTECTED: self.protected, CONFLICT: self.conflicts}
         for reason in dict.fromkeys(self.refused.values()):
             causes[one_line(reason)] = [n for n, why in self.refused.items() if why == reason]
         listed = "; ".join(

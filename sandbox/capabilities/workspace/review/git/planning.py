@@ -17,11 +17,10 @@ from fumehood.capabilities.workspace.review.git.sent_objects import SentObjects
 from fumehood.capabilities.workspace.review.git.staged import Index
 from fumehood.capabilities.workspace.review.git.states import STASH, CheckoutState
 from fumehood.capabilities.workspace.review.git.trees import join
+from fumehood.capabilities.workspace.review.reasons import NEEDS_FORCE
 from fumehood.runtimes.git.errors import UnreadableError
 from fumehood.runtimes.git.refs import MAX_REF_BYTES, is_object_id
 from fumehood.runtimes.hostfs.subtrees import all_parents
-
-_NEEDS_FORCE = "the sandbox rewound or deleted what is checked out, which only force applies"
 
 
 class Selection(NamedTuple):
@@ -106,7 +105,7 @@ class RepositoryPlan:
             if self._force or not ref.needs_force:
                 yield ref
             elif ref.name in checked_out:  # the files go with it, so it cannot just stay behind
-                self._verdicts.refused[ref.path] = _NEEDS_FORCE
+                self._verdicts.refused[ref.path] = NEEDS_FORCE
             else:
                 self._verdicts.kept.append(ref)
 
@@ -209,7 +208,7 @@ class RepositoryPlan:
         if not self._force and any(
             r.needs_force and r.path == change.path for r in self.change.refs
         ):
-            verdicts.refused[change.path] = _NEEDS_FORCE
+            verdicts.refused[change.path] = NEEDS_FORCE
             return False
         is_expected = host.head in (before.head, after.head)
         if change.pointer:

@@ -41,3 +41,8 @@ def test_covers_follow_a_snapshot_and_stay_out_of_it(open_box, image):
     assert user.run_command("cat /secret/shared /secret/new /secret/flag").stdout == "staff's\n"
     again = open_box("privileged", snapshot=user.snapshot())
     assert again.run_command("cat /secret/new /secret/flag").stdout == "new\nroot's\n"
+
+
+def test_a_writable_root_on_another_users_folder_is_warned_of(open_box):
+    with pytest.warns(UserWarning, match="root folder '/usr' is another user's.*tar -C"):
+        open_box("container", image="/usr").start()

@@ -1,11 +1,14 @@
 """The hosts of `network.allow`, as `allow` and `disallow` have changed them since the start."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fumehood.policies.hosts import DEFAULT_PORTS, Destination, HostRule, as_address
 
 MAX_CHANGES = 4096  # of each kind: as many as `network.allow` has entries
+
+_MOST_NAMED = 8  # changes of each kind, in a summary
 
 
 class HostChange(NamedTuple):
@@ -28,9 +31,13 @@ class HostChange(NamedTuple):
 class ChangedHosts:
     """A list in which the last entry that matches a destination decides."""
 
-    def __init__(self, allow: Iterable[str]) -> None:
-        self._entries = [HostChange.parse(entry, allowed=True) for entry in allow]
-        self.changes: list[HostChange] = []  # those that no later one has undone, in order
+    def __init__(self, allow: Iterable[str], changes: Iterable[tuple[str, bool]] = ()) -> None:
+        """`changes` are the `saved` ones of the sandbox that this one goes on from."""
+        # Those that no later one has undone, in order.
+        self.changes = [HostChange.parse(entry, allowed) for entry, allowed in changes]
+        listed = (HostChange.parse(entry, allowed=True) for entry in allow)
+        kept = (each for each in listed if not any(c.rule.covers(each.rule) for c in self.changes))
+        self._entries = [*kept, *self.changes]
 
     def verdict(self, destination: Destination) -> bool | None:
         """True if it is allowed, False if it was disallowed, and None if no entry matches."""
@@ -50,6 +57,24 @@ class ChangedHosts:
         """The entries in force that allow, or those that disallow, oldest first."""
         return [each.entry for each in self._entries if each.allowed == allowed]
 
+    def in_force(self) -> list[tuple[str, bool, bool]]:
+        """Each entry, oldest first, with whether it allows and whether it is a change."""
+        listed = len(self._entries) - len(self.changes)
+        return [(each.entry, each.allowed, at >= listed) for at, each in enumerate(self._entries)]
+
+    def saved(self) -> tuple[tuple[str, bool], ...]:
+        """The changes as plain data."""
+        return tuple((change.entry, change.allowed) for change in self.changes)
+
+    def summary(self) -> str:
+        """The changes in a few words, such as "allowed a.test; disallowed b.test:*"."""
+        parts = []
+        for verb, allowed in (("allowed", True), ("disallowed", False)):
+            if entries := [change.entry for change in self.changes if change.allowed == allowed]:
+                more = f" and {len(entries) - _MOST_NAMED} more" * (len(entries) > _MOST_NAMED)
+                parts.append(f"{verb} {', '.join(entries[:_MOST_NAMED])}{more}")
+        return "; ".join(parts)
+
     def apply(self, change: HostChange) -> None:
         """Add a change, and drop the entries that it leaves without effect. Raises ValueError."""
         changes = [each for each in self.changes if not change.rule.covers(each.rule)]
@@ -60,3 +85,8 @@ class ChangedHosts:
         self.changes = [*changes, change]
         kept = (each for each in self._entries if not change.rule.covers(each.rule))
         self._entries = [*kept, change]
+
+
+def allow_command(sandbox: str, target: str) -> str:
+    """What a person types to let the sandbox with this name or id reach `target`."""
+    return shlex.join(("fumehood", "allow", sandbox, target))

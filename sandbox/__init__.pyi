@@ -35,6 +35,8 @@ from fumehood.api.context import AsyncSandboxContext as AsyncSandboxContext
 from fumehood.api.files import AsyncFiles as AsyncFiles
 from fumehood.api.forward import Forward as Forward
 from fumehood.api.held import AsyncHeldChanges as AsyncHeldChanges
+from fumehood.api.hosts import HostEntry as HostEntry
+from fumehood.api.hosts import Hosts as Hosts
 from fumehood.api.map import amap_commands as amap_commands
 from fumehood.api.map import map_commands as map_commands
 from fumehood.api.output import OnOutput as OnOutput

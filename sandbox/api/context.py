@@ -10,7 +10,8 @@ from fumehood.api.arguments import PIPE, AnyUser, CommandLine, Environment, Fold
 from fumehood.api.client import Client, checked_config, resolved_settings
 from fumehood.api.detached import Connection
 from fumehood.api.files import AsyncFiles
-from fumehood.api.forward import Forward
+from fumehood.api.forward import Forward, open_forward
+from fumehood.api.hosts import Hosts, changes_so_far, checked_hosts, hosts_from
 from fumehood.api.map import amap_commands
 from fumehood.api.output import Delivery, OnOutput
 from fumehood.api.process import AsyncProcess
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from fumehood.api.held import AsyncHeldChanges
     from fumehood.base.settings.config import SandboxConfig
     from fumehood.runtimes.adapter import Runtime
-
-_LAST_PORT = 65535
 
 
 @methods_report_shortage
@@ -240,23 +239,81 @@ class AsyncSandboxContext:
         """The sandbox's files, read and written as its own user."""
         return AsyncFiles(self.client)
 
-    async def forward(self, port: int, host_port: int = 0) -> Forward:
+    async def hosts(self) -> Hosts:
+        """Find out which hosts the sandbox may reach now.
+
+        Returns:
+            The policy's hosts, with the changes made since the start.
+        """
+        return hosts_from(await (await self.client.holder()).hosts())
+
+    async def allow(self, *hosts: str) -> Hosts:
+        """Let the running sandbox reach more hosts, also if it started with no network.
+
+        Nothing restarts. The change is logged, and a restore, a stop and a fork keep it.
+
+        Args:
+            *hosts: Entries as in `network.allow`, such as `"example.com"` or `"10.0.0.5:5432"`.
+
+        Returns:
+            The hosts now in force.
+
+        Raises:
+            PolicyError: The policy is pinned by `expect_policy`.
+            UsageError: An entry is not a host, the sandbox has no loopback to carry connections,
+                or the config has `fresh_per_command`.
+        """
+        return await self._change_hosts(hosts, allowed=True)
+
+    async def disallow(self, *hosts: str) -> Hosts:
+        """Take hosts from the running sandbox, and cut their open connections.
+
+        They are refused from now on, and not asked about, whatever the policy lists. The change is
+        logged, and a restore, a stop and a fork keep it.
+
+        Args:
+            *hosts: Entries as in `network.allow`. One with no port stands for every port.
+
+        Returns:
+            The hosts now in force.
+
+        Raises:
+            PolicyError: The policy is pinned by `expect_policy`.
+            UsageError: An entry is not a host, `network.mode` is `"open"`, or the config has
+                `fresh_per_command`.
+        """
+        return await self._change_hosts(hosts, allowed=False)
+
+    async def _change_hosts(self, hosts: Sequence[str], allowed: bool) -> Hosts:
+        self._require_one_container("allow" if allowed else "disallow", "its hosts")
+        entries, holder = checked_hosts(hosts), await self.client.holder()
+        return hosts_from(await holder.change_hosts(hosts=entries, allowed=allowed))
+
+    async def forward(self, port: int, host_port: int = 0, *, all_users: bool = False) -> Forward:
         """Offer a server in the sandbox on the host's loopback.
 
         Args:
             port: The server's port, on the sandbox's loopback.
             host_port: The host's port. With 0, any free one is taken.
+            all_users: Whether to answer any local user, and not only the sandbox's owner and root.
 
         Returns:
             The open forward, with its `port` and `url`.
 
         Raises:
+            PolicyError: The policy is pinned by `expect_policy`.
             UsageError: A port is out of range or in use, or 64 are forwarded already.
         """
-        arguments.count("port", port, 1, _LAST_PORT)
-        arguments.count("host_port", host_port, 0, _LAST_PORT)
+        return await open_forward(self.client, port, host_port, all_users)
+
+    async def forwards(self) -> list[Forward]:
+        """List the forwarded ports, whichever program opened them.
+
+        Returns:
+            The open forwards, oldest first.
+        """
         holder = await self.client.holder()
-        return Forward(holder, *await holder.open_forward(port=port, host_port=host_port))
+        return [Forward(holder, opened) for opened in await holder.list_forwards()]
 
     async def changes(
         self, *, since: AsyncSnapshot | Snapshot | str | None = None, path: Folder = None
@@ -342,7 +399,7 @@ class AsyncSandboxContext:
     async def fork(
         self, name: str | None = None, workspace: bool = True, *, idle_timeout: float | None = 3600
     ) -> "AsyncSandboxContext":
-        """Start another sandbox, with this one's settings and its files as they are now.
+        """Start another sandbox, with this one's settings, and its files and hosts as they are now.
 
         No process is copied, and neither sandbox sees what the other writes later.
 
@@ -365,12 +422,13 @@ class AsyncSandboxContext:
         idle_seconds = arguments.seconds(idle_timeout)
         taken = await take(self.client, None, workspace, for_fork=True)
         own = self.client.source().settings or resolved_settings(self.config, None)
+        own = own._replace(host_changes=await changes_so_far(await self.client.holder()))
         return await start_fork(own, taken, name, workspace, idle_seconds, self.client.on_ask)
 
-    def _require_one_container(self, call: str) -> None:
+    def _require_one_container(self, call: str, needed: str = "its files") -> None:
         if not self._connection and (self._settings or self.config).fresh_per_command:
             raise UsageError(
-                "with fresh_per_command each command's container, and its files, end with the "
+                f"with fresh_per_command each command's container, and {needed}, end with the "
                 f"command. Turn that off to use {call}()."
             )
 

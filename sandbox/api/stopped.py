@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from fumehood.api import arguments, ending
 from fumehood.api.arguments import Environment, Folder
 from fumehood.api.context import AsyncSandboxContext, start_fork
+from fumehood.api.forward import open_forward
 from fumehood.api.snapshots import AsyncSnapshot, Snapshot, key_of
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.settings.locations import configured_state_dir
@@ -118,9 +119,9 @@ class AsyncStoppedSandbox:
         settings = settings._replace(runtime=runtime or settings.runtime)
         await start_keeper(name, settings, record.details.get("idle_timeout", 3600), record.id)
         box = await AsyncSandboxContext.connect(name, state_dir=self._store.path)
-        for port, host_port in record.forwards:
+        for port, host_port, all_users in record.forwards:
             try:
-                await box.forward(port, host_port)
+                await open_forward(box.client, port, host_port, all_users, with_start=True)
             except FumehoodError as error:
                 _log.warning("port %d is no longer forwarded: %s", port, error)
         return box

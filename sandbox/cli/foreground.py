@@ -150,6 +150,11 @@ def explain(result: "Result") -> int:
         advice = f"{'To allow it,' if blocked.kind == 'command' else 'See'} {blocked.setting}"
         if blocked.kind == "protected":
             advice = "Review what is held with `fumehood held --diff`"
+        elif blocked.kind == "host":
+            # Imported late, so that a plain `exec` starts faster.
+            from fumehood.cli.host_advice import advice_on_host  # noqa: PLC0415
+
+            advice = advice_on_host(result.pid, blocked.target, blocked.setting)
         elif blocked.kind == "conflict":
             advice = (
                 "The host changed it too; `fumehood held --diff` shows any version that is held"

@@ -20,7 +20,8 @@ _LONGEST_VALUE = 200
 _EVENTS = (
     *("sandbox_started", "sandbox_ended", "command_started", "shell_started", "ended"),
     *("shell_command", "shell_command_ended", "input", "signalled", "file", "denied", "approved"),
-    *("connection", "forward", "changes_applied", "held_discarded"),
+    *("connection", "host_allowed", "host_disallowed"),
+    *("forward", "forward_closed", "forward_refused", "changes_applied", "held_discarded"),
     *("snapshot", "forked", "restored", "snapshot_removed"),
     *("stop_failed", "files_rescued", "files_discarded"),
     *("background_killed", "checkpoint", "entries_lost"),

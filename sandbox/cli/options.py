@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.cache import cached_settings
 from fumehood.base.timeouts import UNLIMITED, refuse_above
 from fumehood.cli.printing import STDERR, say
@@ -57,6 +58,9 @@ _OPTIONS = (
         multiple=True,
         help="Offer a port of the sandbox on the host's loopback. Repeatable.",
     ),
+    click.option(
+        "--forward-all-users", is_flag=True, help="Answer any local user there, not only you."
+    ),
     click.option("--expect-policy", metavar="DIGEST", help="Refuse any other effective policy."),
     click.option(
         "-e",
@@ -82,6 +86,7 @@ class SandboxOptions:
     allow_host: tuple[str, ...]
     env: tuple[str, ...]
     forward: tuple[str, ...]
+    forward_all_users: bool
     expect_policy: str | None
 
     @property
@@ -89,8 +94,14 @@ class SandboxOptions:
         return any(value not in (None, False, ()) for value in vars(self).values())
 
     def forward_ports(self, box: "SandboxContext") -> None:
-        for port, host_port in map(_ports, self.forward):
-            say(f"port {port} is at {box.forward(port, host_port).url}")
+        # Imported late, so that `exec` does not load the API.
+        from fumehood.api.forward import open_forward  # noqa: PLC0415
+
+        client, all_users = box.aio.client, self.forward_all_users
+        for ports in self.forward:
+            port, host_port = parse_ports("--forward", ports)
+            opened = run_blocking(open_forward(client, port, host_port, all_users, with_start=True))
+            say(f"port {port} is at {opened.url}")
 
     def settings(self, **fixed: bool) -> "Settings":
         """Like `resolve`, but return plain data. Cached settings are used without pydantic."""
@@ -118,7 +129,9 @@ class SandboxOptions:
     def _check_forwards(self) -> None:
         """Check --forward now, because a server starts its sandbox much later."""
         for ports in self.forward:
-            _ports(ports)
+            parse_ports("--forward", ports)
+        if self.forward_all_users and not self.forward:
+            raise UsageError("--forward-all-users needs a port; add --forward PORT")
 
     def _workspace(self, configured: Path | None, snapshot: str | None) -> Path | None:
         if snapshot and not configured:
@@ -211,10 +224,10 @@ def duration(flag: str, text: str | None) -> float | None:
         raise UsageError(f"{flag}: {error}") from None
 
 
-def _ports(text: str) -> tuple[int, int]:
+def parse_ports(taker: str, text: str) -> tuple[int, int]:
     """Parse `[HOST_PORT:]PORT` into `(port, host_port)`."""
     if not (found := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text)):
-        raise UsageError(f"--forward takes PORT or HOST_PORT:PORT, not {text!r}")
+        raise UsageError(f"{taker} takes PORT or HOST_PORT:PORT, not {text!r}")
     return int(found[2]), int(found[1] or found[2])
 
 

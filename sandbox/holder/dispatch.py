@@ -3,6 +3,7 @@
 from fumehood.base.rpc.local import Handlers, handlers_in
 from fumehood.holder.handlers.commands import CommandHandler
 from fumehood.holder.handlers.files import FileHandler
+from fumehood.holder.handlers.network import NetworkHandler
 from fumehood.holder.handlers.recording import RecordingHandler
 from fumehood.holder.handlers.sandbox import SandboxHandler
 from fumehood.holder.handlers.shells import ShellHandler
@@ -18,6 +19,6 @@ def handlers_of(sandbox: RunningSandbox) -> Handlers:
         FileHandler(sandbox),
         SnapshotHandler(sandbox),
         RecordingHandler(sandbox),
+        NetworkHandler(sandbox),
         sandbox.change_tracker,
-        sandbox.forwards,
     )

@@ -46,7 +46,7 @@ class Keeping:
         self.outcome = outcome
 
     async def refresh(self) -> None:
-        """Tell a rescue of an apply or a restore, which has happened whether or not this works."""
+        """Tell a rescue of an apply, a restore or a change, which stands even if this fails."""
         async with self._recording:
             try:
                 if self.sandbox.end_cause is None:
@@ -139,17 +139,19 @@ class Keeping:
 
     def _record(self, disk: DiskState) -> StoppedRecord:
         sandbox = self.sandbox
+        settings = sandbox.started.settings._replace(host_changes=sandbox.access.hosts.saved())
+        forwards = sandbox.forwards.listed()
         return StoppedRecord(
             sandbox.id,
             sandbox.started.name,
             "running",
             disk,
-            dump_settings(sandbox.started.settings),
+            dump_settings(settings),
             self._details,
             self._created_at,
             time.time(),
             cause=sandbox.end_cause or "",
-            forwards=sandbox.forwards.ports,
+            forwards=tuple((f["port"], f["host_port"], f["all_users"]) for f in forwards),
         )
 
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from fumehood.base.guest.channel import Channel
 from fumehood.base.guest.connection import GuestConnection
+from fumehood.base.hub.coalescing import CoalescedWork
 from fumehood.base.hub.loop import Notifier, hub, in_background, in_worker
 from fumehood.base.results import Blocked, Reason
 from fumehood.base.rpc.local import LocalStub, handlers_in
@@ -31,6 +32,7 @@ from fumehood.capabilities.workspace.review.tracking import ChangeTracker
 from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
 from fumehood.policies.errors import SandboxClosedError
+from fumehood.policies.report import EnforcementReport
 from fumehood.policies.resolved import redacted
 from fumehood.policies.spec import HostRoot
 from fumehood.policies.users import usual_user
@@ -110,9 +112,11 @@ class RunningSandbox:
             sync=self.workspace.before_command,
         )
         self.scratch = self.file_jobs.scratch = ScratchBound(spec, guest, self._stop_writer)
-        self.access: HostAccess = (
-            replaces.access if replaces else HostAccess(self.policy.network, self.audit)
+        self.saving_changes: CoalescedWork = (
+            replaces.saving_changes if replaces else CoalescedWork(self._save_changes)
         )
+        self.access: HostAccess = replaces.access if replaces else self._new_access()
+        self.details: dict[str, Any] = replaces.details if replaces else {}  # of its row
         self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit, self.access)
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
@@ -129,6 +133,14 @@ class RunningSandbox:
         self._heartbeat: asyncio.TimerHandle | None = None
         self._removal: asyncio.Task[None] | None = None
 
+    def _new_access(self) -> HostAccess:
+        settings = self.started.settings
+        is_fixed = settings.expect_policy or settings.fresh_per_command
+        key = None if is_fixed else self.started.name or self.id
+        access = HostAccess(self.policy.network, self.audit, settings.host_changes, key)
+        access.on_change.append(self.saving_changes.request)
+        return access
+
     async def connect(self) -> None:
         own_sandboxes[self.started.site.sandbox_id] = self
         # The loop takes over the descriptor, because the adapter closes its socket from other
@@ -141,25 +153,57 @@ class RunningSandbox:
         await self.workspace.prepare(self.change_tracker.start)
         self.scratch.start(None if self.disk.is_in_memory else self.disk.measure)
         self.on_end.append(self.gateway.close)
-        usual, own = await self.gateway.prepare(self.container.env), self.policy.environment.set
-        chosen = {name for name in own if name.lower().endswith("_proxy")}  # these override ours
-        self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
+        self._add_proxy_variables(await self.gateway.prepare(self.container.env))
         report, spec = self.container.report, self.started.spec
-        self.container.report = replace(report, controls=(*report, *self.gateway.controls))
         if "TZ" in spec.env:
             on_host = isinstance(spec.root, HostRoot) and report.runtime not in ENGINE_RUNTIMES
             zone = await provide_time_zone(self._files, self.policy, spec.env, on_host)
             self.launcher.add_variables(zone)
 
+    async def open_gateway(self) -> None:
+        """Get ready for allowed hosts, in a sandbox that may have started with none."""
+        self.check_open()
+        self._add_proxy_variables(await self.gateway.open(self.container.env))
+
+    def _add_proxy_variables(self, usual: dict[str, str]) -> None:
+        own = self.policy.environment.set
+        chosen = {name for name in own if name.lower().endswith("_proxy")}  # these override ours
+        self.launcher.add_variables({k: v for k, v in usual.items() if k not in chosen})
+
+    def enforcement(self) -> EnforcementReport:
+        """What holds now, with the hosts that have changed since the start."""
+        report, changes = self.container.report, self.access.hosts.summary()
+        added = (
+            replace(control, detail=f"{control.detail}; beside the policy: {changes}")
+            if changes and control.name == "network.allow"
+            else control
+            for control in self.gateway.controls
+        )
+        return replace(report, controls=(*report, *added))
+
+    def _host_changes(self) -> list[dict[str, Any]]:
+        return [{"host": host, "allowed": allowed} for host, allowed in self.access.hosts.saved()]
+
+    async def _save_changes(self) -> None:
+        """Show the changed hosts in `ls`, and keep them and the forwards in case of a crash."""
+        if self.details and self.details["host_changes"] != (now := self._host_changes()):
+            self.details["host_changes"] = now
+            describe = partial(sandboxes.describe, sandbox_id=self.id, details=self.details)
+            await hub_writes.write_eventually(self.store.db, ("details", self.id), describe)
+        if self.keeping:
+            await self.keeping.refresh()
+
     async def announce(self, details: dict[str, Any], keeping: Keeps | None) -> None:
         """Record in the audit log and the registry that the sandbox is ready, with its details."""
         settings = self.started.settings
-        details = details | {
+        self.details = details = details | {
             "runtime": self.container.report.runtime,
             "policy": self.policy.digest,
+            "expect_policy": settings.expect_policy,
             "image": settings.image,
             "workspace": settings.workspace and str(settings.workspace),
             "snapshot": settings.snapshot_key,
+            "host_changes": self._host_changes(),
         }
         self.recorder.scope = details.pop("scope", self.recorder.scope)
         self.audit(
@@ -179,7 +223,7 @@ class RunningSandbox:
 
     def start_record(self) -> dict[str, Any]:
         """What the audit log says of each container that the sandbox gets."""
-        controls = self.container.report.to_dict()["controls"]
+        controls = self.enforcement().to_dict()["controls"]
         return {"image_digest": self.container.image_digest, "enforcement": controls}
 
     @property
@@ -205,7 +249,7 @@ class RunningSandbox:
         if self.keeping:
             self.keeping.sandbox = self
             self.change_tracker.on_settled = self.keeping.refresh
-        self.forwards = old.forwards
+        self.forwards, self.saving_changes.work = old.forwards, self._save_changes
         self.forwards.lead_to(self.guest.tunnels, self.check_open)
         old.on_replaced(self)
 

@@ -41,7 +41,7 @@ class StoppedRecord(NamedTuple):
     cause: str = ""
     loss: str | None = None  # what did not survive a crash, or may not have, in words for the user
     unsaved_site: str | None = None  # the container's folder, while that has what it wrote
-    forwards: tuple[tuple[int, int], ...] = ()  # each open port, and the host's port for it
+    forwards: tuple[tuple[int, int, bool], ...] = ()  # `port`, `host_port` and `all_users` of each
 
     @property
     def key(self) -> str:

@@ -39,7 +39,8 @@ NEEDS = {
     r"test_own_limits.py::test_node": "node",
     r"test_own_limits.py::test_go": "go",
     r"test_users_with_and_without": "newuidmap",
-    r"test_host_ids.py": "root",
+    r"test_host_ids.py|test_forward_callers.py": "root",
+    r"test_live_(changes|network).py": "curl",
     r"test_registry.py": "openssl docker-registry",
 }
 

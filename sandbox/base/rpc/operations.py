@@ -39,6 +39,7 @@ class Description(TypedDict):
     cwd: str
     warnings: NotRequired[Sequence[str]]
     max_timeout: NotRequired[float | None]  # if absent, `time_limit` is the maximum
+    guards_forwards: NotRequired[bool]  # if absent, a forwarded port answers any local user
 
 
 class SandboxOperations(Protocol):
@@ -243,10 +244,38 @@ class ChangeOperations(Protocol):
         """Lay this layer, which holds what was applied, on the state agreed with the host."""
 
 
-class ForwardOperations(Protocol):
+class HostsInForce(TypedDict):
+    mode: Literal["none", "allowlist", "open"]
+    entries: Sequence[tuple[str, bool, bool]]  # see `ChangedHosts.in_force`
+    ask: Sequence[str]
+
+
+class ForwardOptions(TypedDict, total=False):
+    all_users: bool
+    with_start: bool  # it was given with the sandbox's settings, and so is no change
+
+
+class OpenForward(TypedDict):
+    number: int
+    port: int
+    host_port: int
+    all_users: bool
+
+
+class NetworkOperations(Protocol):
+    async def hosts(self) -> HostsInForce: ...
+
+    @uninterruptible
+    async def change_hosts(self, *, hosts: Sequence[str], allowed: bool) -> HostsInForce:
+        """Allow or disallow these entries. If one is malformed, nothing changes."""
+
     @undone_by(lambda holder, opened: holder.close_forward(number=opened[1]))
-    async def open_forward(self, *, port: int, host_port: int) -> tuple[int, int]:
+    async def open_forward(
+        self, *, port: int, host_port: int, **options: Unpack[ForwardOptions]
+    ) -> tuple[int, int]:
         """The host's port, and the number that `close_forward` takes."""
+
+    async def list_forwards(self) -> list[OpenForward]: ...
 
     @uninterruptible
     async def close_forward(self, *, number: int) -> None: ...
@@ -281,7 +310,7 @@ class Holder(
     ShellOperations,
     FileOperations,
     ChangeOperations,
-    ForwardOperations,
+    NetworkOperations,
     SnapshotOperations,
     RecordingOperations,
     Protocol,

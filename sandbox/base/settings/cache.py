@@ -95,7 +95,7 @@ def _is_unchanged(source: PolicyFile) -> bool:
 
 
 def _write(path: Path, key: str, settings: Settings) -> None:
-    fields = settings._asdict() | {"policy": values_of(settings.policy)}
+    fields = settings.config_fields() | {"policy": values_of(settings.policy)}
     entry = {"key": key, "sources": settings.policy.sources, "settings": fields}
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # No lock and no rename: a reader that meets half an entry cannot parse it, and checks anew.

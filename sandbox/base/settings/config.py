@@ -237,7 +237,7 @@ def settings_of(config: SandboxConfig) -> Settings:
 
 def config_of(settings: Settings) -> SandboxConfig:
     """The `SandboxConfig` that gives these settings, with no second check."""
-    fields: dict[str, Any] = {name: getattr(settings, name) for name in CONFIG_FIELDS}
+    fields = settings.config_fields()
     fields |= {"policy": as_policy(settings.policy), "runtime": settings.runtime_name}
     fields["snapshot"] = settings.snapshot_key
     return SandboxConfig.model_construct(**fields)

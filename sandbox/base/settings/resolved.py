@@ -1,6 +1,6 @@
 """Settings as plain, frozen data: checked, and with their policy loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,6 +44,8 @@ class Settings(NamedTuple):
     # No config has this. Each path of `filesystem.read` that is a key here is shown writable, by
     # way of the throwaway copy that it maps to.
     throwaway_copies: Mapping[str, str] | None = None
+    # No part of a config: the `ChangedHosts.saved` of the sandbox that this one goes on from.
+    host_changes: Sequence[tuple[str, bool]] = ()
 
     @property
     def snapshot_key(self) -> str | None:
@@ -55,9 +57,13 @@ class Settings(NamedTuple):
         """The runtime's name, also where it was given as an object."""
         return self.runtime if isinstance(self.runtime, str) else self.runtime.name
 
+    def config_fields(self) -> dict[str, Any]:
+        """The fields that a `SandboxConfig` has too."""
+        return {name: getattr(self, name) for name in CONFIG_FIELDS}
+
     def to_arguments(self) -> dict[str, Any]:
         """The arguments of an equal `SandboxConfig`, as JSON values."""
-        return {name: getattr(self, name) for name in CONFIG_FIELDS} | {
+        return self.config_fields() | {
             "policy": self.policy.to_dict(),
             "state_dir": str(self.state_dir),
             "runtime": self.runtime_name,
@@ -69,4 +75,5 @@ class Settings(NamedTuple):
         }
 
 
-CONFIG_FIELDS = tuple(name for name in Settings._fields if name != "throwaway_copies")
+_NOT_IN_A_CONFIG = ("throwaway_copies", "host_changes")
+CONFIG_FIELDS = tuple(name for name in Settings._fields if name not in _NOT_IN_A_CONFIG)

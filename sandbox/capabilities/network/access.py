@@ -5,13 +5,13 @@ It lives on the hub, and a restore hands it to the new container. Nothing here l
 
 import asyncio
 import weakref
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Literal, Protocol
 
 from fumehood.base.hub.loop import Notifier
 from fumehood.capabilities.network.errors import RefusedError
 from fumehood.capabilities.network.streams import race
-from fumehood.policies.host_changes import ChangedHosts, HostChange
+from fumehood.policies.host_changes import ChangedHosts, HostChange, allow_command
 from fumehood.policies.hosts import ANY_PORT, Address, Destination, HostList, is_public
 from fumehood.policies.schema import NetworkPolicy
 from fumehood.state.audit.recorder import Audit
@@ -33,10 +33,18 @@ class HostAccess:
         on_change: Called after each `allow` and `disallow`, and each answer "sandbox".
     """
 
-    def __init__(self, network: NetworkPolicy, audit: Audit) -> None:
+    def __init__(
+        self,
+        network: NetworkPolicy,
+        audit: Audit,
+        changes: Iterable[tuple[str, bool]] = (),
+        changeable_as: str | None = None,
+    ) -> None:
+        """`changeable_as` is the sandbox's name for `fumehood allow`, unless that would refuse."""
         self.ask: Callable[[Destination], Awaitable[Answer]] | None = None
         self.on_change: list[Callable[[], None]] = []
-        self.hosts = ChangedHosts(network.allow)
+        self.hosts = ChangedHosts(network.allow, changes)
+        self._changeable_as = changeable_as
         self._asked = HostList(network.ask)
         self._audit = audit
         self._changed = Notifier()
@@ -64,7 +72,7 @@ class HostAccess:
     async def decide(self, destination: Destination) -> None:
         """Raise RefusedError unless the connection may go ahead. Call it before any lookup."""
         if why := await self._why_refused(destination):
-            raise RefusedError(destination, why)
+            raise RefusedError(destination, why + self.fix_for(destination))
 
     async def dialable(self, destination: Destination, found: Sequence[Address]) -> list[Address]:
         """Which of the addresses of an allowed destination may be dialled. Raises RefusedError.
@@ -81,7 +89,15 @@ class HostAccess:
         if not await self._why_refused(own[first]):
             return [first]
         why = f"{destination.host} has an address that is not public; list {own[first]}"
-        raise RefusedError(destination, f"{why} in network.allow too", str(own[first]))
+        why += f" in network.allow too{self.fix_for(own[first])}"
+        raise RefusedError(destination, why, str(own[first]))
+
+    def fix_for(self, destination: Destination) -> str:
+        """The end of a refusal's message, which says how a person allows the destination."""
+        if not self._changeable_as:
+            return ""
+        command = allow_command(self._changeable_as, str(destination))
+        return f"; outside the sandbox, its owner can run `{command}`"
 
     def watch(self, connection: Connection, *destinations: Destination) -> None:
         """Cut a connection when one of these is disallowed. Raises RefusedError if one is."""

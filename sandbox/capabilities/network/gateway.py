@@ -41,28 +41,39 @@ class Gateway:
         self._secrets: list[Secret] = []
         self._authority: Authority | None = None
         self._proxy: Proxy | None = None
+        self._port = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def prepare(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
         """Listen inside the sandbox, and return the variables that point commands at the proxy."""
         policy = self._policy
-        if policy.network.mode != "allowlist":
+        if self._access.hosts.entries() or policy.network.ask or policy.secrets:
+            return await self.open(sandbox_env)
+        return await self._listen() if policy.network.mode == "allowlist" else {}
+
+    async def open(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
+        """Get ready for allowed hosts, and return the variables that new commands need."""
+        if self.controls:
             return {}
-        added = {}
-        if policy.network.allow or policy.network.ask or policy.secrets:
-            added = await in_worker(self._set_up_clients, sandbox_env)
+        env = await self._listen()
+        return env | await in_worker(self._set_up_clients, sandbox_env)
+
+    async def _listen(self) -> dict[str, str]:
         try:
-            port = await self._tunnels.listen(lambda c: self._run(self._serve(c)))
+            self._port = self._port or await self._tunnels.listen(
+                lambda c: self._run(self._serve(c))
+            )
         except ConnectionError as error:
             raise StartError(
                 f"the proxy cannot listen on the sandbox's loopback: {error}. "
                 'Try another runtime, or set network.mode = "none".'
             ) from None
-        env = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), f"http://127.0.0.1:{port}")
+        url = f"http://127.0.0.1:{self._port}"
+        env = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
         env["no_proxy"] = _DIRECT
         env |= {name.upper(): value for name, value in env.items()}
         env["NODE_USE_ENV_PROXY"] = "1"
-        return env | added
+        return env
 
     def mark(self) -> int:
         """A value to pass to `blocked_since` later."""
@@ -88,8 +99,8 @@ class Gateway:
         from fumehood.capabilities.network import clients  # noqa: PLC0415
 
         self._secrets, self._authority = clients.load_secrets(self._policy, self._sandbox_id)
-        self.controls = clients.controls(self._secrets)
         added = run_blocking(clients.install_files(self._files, sandbox_env, self._authority))
+        self.controls = clients.controls(self._secrets)
         return added | {secret.name: secret.placeholder.decode() for secret in self._secrets}
 
     def _make_proxy(self) -> "Proxy":

@@ -16,10 +16,11 @@ class SandboxHandler(SandboxOperations):
     async def describe(self) -> Description:
         sandbox = self._sandbox
         return {
-            "enforcement": sandbox.container.report.to_dict(),
+            "enforcement": sandbox.enforcement().to_dict(),
             "cwd": sandbox.launcher.cwd,
             "warnings": sandbox.started.spec.sharing.warnings,
             "max_timeout": sandbox.policy.limits.max_timeout,
+            "guards_forwards": True,
         }
 
     async def settings(self) -> dict[str, Any]:

@@ -42,6 +42,7 @@ COMMANDS = {
     "batch": ("batch:batch", "Run a file of tool calls, each in a fresh sandbox."),
     "policy show": ("policy:show", "Print the effective policy."),
     "policy check": ("policy:check", "Check that a policy is valid and fits this host."),
+    "policy learn": ("learn:learn", "Write the smallest policy under which a command passes."),
     "policy audit": ("audit:audit", "Find what policies and containers leave open."),
     "policy verify": ("verify:verify", "Try each control in a real sandbox."),
     "image pull": ("image:pull", "Fetch an image from a registry."),
@@ -55,7 +56,7 @@ COMMANDS = {
     "doctor": ("doctor:doctor", "Start each runtime, and say how to mend those that fail."),
 }
 GROUPS = {
-    "policy": "Read, check, audit and verify policies.",
+    "policy": "Read, learn, check, audit and verify policies.",
     "snapshot": "Save, list and remove snapshots of sandboxes' files.",
     "image": "Fetch, make, list and remove images.",
     "serve": "Offer the tools to an agent host, over stdio.",

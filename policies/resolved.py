@@ -154,3 +154,10 @@ def _without_defaults(value: Any) -> Any:
         if isinstance(value, table)
     }
     return {_key(n): item for n, item in given.items() if n not in defaults or item != defaults[n]}
+
+
+def asks_about(policy: ResolvedPolicy) -> list[str]:
+    """The kinds of question that it can raise. Any command rule may be one that cannot decide."""
+    rules = policy.commands
+    kinds = {"host": policy.network.ask, "command": rules.ask or rules.deny or rules.allow}
+    return [kind for kind, entries in kinds.items() if entries]

@@ -1,17 +1,54 @@
-"""Puts a command that the policy marks `ask` to the caller's callback."""
+"""The caller's `on_ask` callback, and putting a command that the policy marks `ask` to it."""
 
 import inspect
+import shlex
 from collections.abc import Awaitable, Callable
+from typing import Literal, Self
 
-from fumehood.base.rpc.operations import Holder
+from fumehood.base.rpc.operations import Answer, Holder
+from fumehood.policies.escaping import printable
 
-OnAsk = Callable[[str | list[str], str], bool | Awaitable[bool]]
-"""Gets a command and the part of it that a `commands.ask` rule matched. True lets it run."""
+MAX_SHOWN_CHARACTERS = 2000
+
+
+class AskTarget(str):
+    """What `on_ask` is asked about: a `str` with `host:port`, or with the parts of a command.
+
+    Attributes:
+        kind: `host` for a host under `network.ask`, or `command` for a rule of `commands.ask`.
+        is_open: Whether an answer still counts. A question about a host closes when another
+            program answers it, when its time is up, and when its commands have ended.
+    """
+
+    kind: Literal["host", "command"]
+    is_open: bool
+
+    def __new__(cls, text: str, kind: Literal["host", "command"] = "command") -> Self:
+        self = super().__new__(cls, text)
+        self.kind, self.is_open = kind, True
+        return self
+
+
+Reply = bool | Answer | None
+OnAsk = Callable[[str | list[str], AskTarget], Reply | Awaitable[Reply]]
+"""Gets a command and what the policy asks about, and returns True, "once" or False."""
+
+
+def as_script(command: str | list[str]) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def excerpt(command: str | list[str], most: int = MAX_SHOWN_CHARACTERS) -> str:
+    """A command on one line, for a person to read: escaped, and saying how much is left out."""
+    script = as_script(command)
+    rest = f" [and {len(script) - most} more characters]" if len(script) > most else ""
+    return printable(script[:most]) + rest
 
 
 async def is_approved(holder: Holder, command: str | list[str], on_ask: OnAsk | None) -> bool:
     """Whether the command needed the person's approval, and got it."""
     if not on_ask or not (target := await holder.needs_consent(command=command)):
         return False
-    answer = on_ask(command, target)
-    return bool(await answer if inspect.isawaitable(answer) else answer)
+    outcome = on_ask(command, AskTarget(target))
+    reply = await outcome if inspect.isawaitable(outcome) else outcome
+    return bool(reply) and reply != "no"

@@ -6,13 +6,14 @@
 
 import contextlib
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fumehood.api import arguments
 from fumehood.api.approval import OnAsk, is_approved
 from fumehood.api.arguments import AnyUser, CommandLine, Environment, Folder, Input
 from fumehood.api.feeding import feed_from
+from fumehood.api.listener import Listener
 from fumehood.api.output import Delivery, result_of
 from fumehood.api.process import AsyncProcess
 from fumehood.api.registry import ProcessRegistry
@@ -36,6 +37,13 @@ class Source(Protocol):
     @property
     def settings(self) -> Settings | None:
         """Those that it starts sandboxes with. None if it starts none."""
+
+    @property
+    def asks_about(self) -> Sequence[str]:
+        """Whether its policy can ask about a `host`, a `command`, both or neither."""
+
+    def for_listening(self, holder: Holder) -> Holder:
+        """The same holder, by a way that stays open only as long as this source is in use."""
 
     async def shared(self) -> Holder: ...
 
@@ -75,7 +83,10 @@ class Client:
         open_source: Callable[[], Source],
         on_ask: OnAsk | None = None,
     ) -> None:
+        if not (on_ask is None or callable(on_ask)):
+            raise UsageError(f"on_ask must be a function of a command and a target, not {on_ask!r}")
         self.registry, self.on_ask = registry, on_ask
+        self._listener = on_ask and Listener(on_ask)
         self.keeps_work = False  # set before the start: unapplied work then outlives the sandbox
         self._open_source = open_source
         self._source: Source | None = None
@@ -122,7 +133,12 @@ class Client:
 
     async def holder(self) -> Holder:
         """The holder of the context's own sandbox, which is started if need be."""
-        return await self.source().shared()
+        await self._listen_to(holder := await self.source().shared())
+        return holder
+
+    async def _listen_to(self, holder: Holder) -> None:
+        if self._listener and "host" in (source := self.source()).asks_about:
+            await self._listener.listen_to(source.for_listening(holder))
 
     async def close(self) -> None:
         with self._lock:
@@ -166,6 +182,7 @@ class Client:
         request["bounded"] = True
         holder = await source.for_command()
         try:
+            await self._listen_to(holder)
             # If a remote holder dies during `run`, we never learn the pid. So spawn, then wait.
             if delivery or request.get("keep_stdin") or holder.is_remote:
                 return await wait_or_cancel(await self._spawn(holder, request, stdin, delivery))
@@ -192,6 +209,7 @@ class Client:
         source = self.source()
         holder = await source.for_command()
         try:
+            await self._listen_to(holder)
             yield holder
         except BaseException:
             await source.release(holder)

@@ -48,7 +48,9 @@ class AsyncSandboxContext:
         registry: Where its processes are listed. The default is a new registry.
         scope: In place of `registry`: a registry together with its sub-agents'.
         runtime: A runtime's name or an adapter, in place of the config's.
-        on_ask: Decides on commands that the policy marks `ask`. Without it they are denied.
+        on_ask: Decides on hosts under `network.ask` and commands under `commands.ask`, which
+            are otherwise refused. It gets the command and an `AskTarget`, and returns True,
+            `"once"` or False. For a host it is called in another thread, unless it is async.
 
     Attributes:
         registry: The registry of its processes.
@@ -134,7 +136,9 @@ class AsyncSandboxContext:
             state_dir: Its state folder. The default is the registry's, or the configured one.
             registry: Where this client's processes are listed. By default all clients share one.
             scope: In place of `registry`: a registry together with its sub-agents'.
-            on_ask: Decides on commands that the policy marks `ask`. Without it they are denied.
+            on_ask: Decides on hosts under `network.ask` and commands under `commands.ask`, which
+                are otherwise refused. It gets the command and an `AskTarget`, and returns True,
+                `"once"` or False. For a host it is called in another thread, unless it is async.
 
         Returns:
             A context that is connected to it.
@@ -153,6 +157,7 @@ class AsyncSandboxContext:
         if self.registry.store.path != store.path:
             raise UsageError(f"the registry must be in the sandbox's state folder, {store.path}")
         self.client = Client(self.registry, lambda: connection, on_ask)
+        await self.client.holder()  # `on_ask` listens from now on
         return self
 
     @cached_property

@@ -1,5 +1,7 @@
 """A context's source of sandboxes when it is connected to one that another program holds."""
 
+import weakref
+
 from fumehood.api.routing import is_unreachable, remote_stub, unreachable_error
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import Holder
@@ -21,7 +23,14 @@ class Connection:
         if "runtime" not in record.details:
             raise SandboxClosedError(f"the sandbox {name!r} is still starting; try again")
         self.record, self.shared_scope = record, sandboxes.own_scope(record.id)
+        self.asks_about: list[str] = record.details.get("asks", [])
         self._stub = remote_stub(store, record)
+        # A listener's thread keeps its stub alive, so that one is closed along with this object.
+        self._listening_stub = remote_stub(store, record)
+        self._stop_listening = weakref.finalize(self, self._listening_stub.disconnect)
+
+    def for_listening(self, holder: Holder) -> Holder:
+        return self._listening_stub.holder
 
     async def shared(self) -> Holder:
         return self._stub.holder
@@ -32,6 +41,7 @@ class Connection:
         pass
 
     async def close(self) -> None:
+        self._stop_listening()
         self._stub.disconnect()
 
 

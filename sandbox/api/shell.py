@@ -16,6 +16,7 @@ from fumehood.base.rpc.operations import ShellStep
 from fumehood.base.rpc.stub import unless_closed
 from fumehood.base.text import bytes_behind, clean, decode
 from fumehood.base.timeouts import Deadline
+from fumehood.capabilities.shell.keys import typed_by
 from fumehood.policies.errors import UsageError
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class AsyncShell:
             ProcessEndedError: The shell has ended.
         """
         names = [arguments.text("a key", key) for key in keys]
-        await self.client.holder.shell_press(pid=self.pid, keys=names)
+        await self.client.press(names, await self.client.approves(typed_by(names)))
 
     async def signal(self, signal: int | str = "SIGINT") -> None:
         """Send a signal to the program in the terminal's foreground.

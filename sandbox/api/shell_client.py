@@ -75,12 +75,27 @@ class ShellClient:
 
     async def approves(self, data: bytes) -> bool:
         """Whether typing `data` needed the user's approval, and got it."""
-        at_prompt = bool(self._on_ask) and (await self.look())["state"] == "idle"
-        return at_prompt and await is_approved(self.holder, decode(data), self._on_ask)
+        if not self._on_ask or not (b"\n" in data or b"\r" in data):
+            return False
+        if (begun := await self._typed_at_prompt()) is None:
+            return False
+        line = decode(begun + data).replace("\r", "\n")
+        approved = await is_approved(self.holder, line, self._on_ask)
+        return approved and await self._typed_at_prompt() == begun  # or it is another line by now
+
+    async def _typed_at_prompt(self) -> bytes | None:
+        status = await self.look()  # an older keeper tells only the state
+        return status.get("half_typed", b"" if status["state"] == "idle" else None)
 
     async def write(self, data: bytes) -> None:
         approved = await self.approves(data)
         await self.holder.shell_write(pid=self._pid, data=data, approved=approved)
+
+    async def press(self, keys: Sequence[str], approved: bool) -> None:
+        if approved:
+            await self.holder.shell_press(pid=self._pid, keys=keys, approved=True)
+        else:  # an older keeper does not know the argument
+            await self.holder.shell_press(pid=self._pid, keys=keys)
 
     async def look(
         self, timeout: float | None = 0, wanted: Sequence[str] = (), beyond: int | None = None

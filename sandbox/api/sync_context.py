@@ -52,7 +52,9 @@ class SandboxContext(Blocking[AsyncSandboxContext]):
         registry: Where its processes are listed. The default is a new registry.
         scope: In place of `registry`: a registry together with its sub-agents'.
         runtime: A runtime's name or an adapter, in place of the config's.
-        on_ask: Decides on commands that the policy marks `ask`. Without it they are denied.
+        on_ask: Decides on hosts under `network.ask` and commands under `commands.ask`, which
+            are otherwise refused. It gets the command and an `AskTarget`, and returns True,
+            `"once"` or False. For a host it is called in another thread, unless it is async.
 
     Raises:
         UsageError: An argument has the wrong type, or `scope` belongs to another `registry`.

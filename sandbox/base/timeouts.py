@@ -5,6 +5,7 @@ import time
 from fumehood.policies.errors import PolicyError
 
 UNLIMITED = 1e9  # seconds, about 30 years: JSON has no infinity
+ANSWER_SECONDS = 120.0  # how long a person has to answer a question; then silence is no
 
 
 def refuse_above(max_timeout: float | None, asked: float) -> None:

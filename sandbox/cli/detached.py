@@ -16,13 +16,17 @@ from fumehood.base.rpc.operations import AsUser, Holder
 from fumehood.base.timeouts import refuse_above
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.printing import print_json
-from fumehood.cli.streams import OwnInput
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.state.folder import StateFolder, default_store
 from fumehood.state.registry import processes
 
 if TYPE_CHECKING:
+    from fumehood.api.approval import OnAsk
     from fumehood.api.sync_process import Process
+
+
+class _Optional(AsUser, total=False):
+    approved: bool
 
 
 def run_in(
@@ -36,7 +40,7 @@ def run_in(
 ) -> int:
     """Run a command in the sandbox `name`, and return the exit code."""
     foreground = Foreground()
-    as_user: AsUser = {} if user is None else {"user": user}
+    optional: _Optional = {} if user is None else {"user": user}
     with handling(PASSED_ON, leave):
         store = default_store()
         connection = Connection(store, name)
@@ -46,6 +50,9 @@ def run_in(
         elif "max_timeout" not in run_blocking(holder.describe()):
             # An older keeper does not check it.
             refuse_above(run_blocking(holder.time_limit()), timeout)
+        on_ask = foreground.on_ask(connection.asks_about)
+        if on_ask and run_blocking(_listen_and_approve(connection, command, on_ask)):
+            optional["approved"] = True
         with foreground.catching_signals():
             pid = run_blocking(
                 holder.spawn(
@@ -56,10 +63,10 @@ def run_in(
                     timeout=timeout,
                     keep_stdin=True,
                     follow=not as_json,
-                    **as_user,
+                    **optional,
                 )
             )
-            feed_from(OwnInput(), holder, pid)
+            feed_from(foreground.input, holder, pid)
             process = functools.cache(lambda: _process(store, pid, holder))
             foreground.relay_to(process)
             if not as_json:
@@ -74,6 +81,20 @@ def run_in(
         if as_json:
             print_json(result.to_dict())
         return foreground.conclude(result)
+
+
+async def _listen_and_approve(
+    connection: Connection, command: str | list[str], on_ask: "OnAsk"
+) -> bool:
+    """Take the sandbox's questions from now on. True if the command got the approval it needs."""
+    # Imported late, because only a policy that asks needs them.
+    from fumehood.api.approval import is_approved  # noqa: PLC0415
+    from fumehood.api.listener import Listener  # noqa: PLC0415
+
+    holder = await connection.shared()
+    if "host" in connection.asks_about:
+        await Listener(on_ask).listen_to(holder)
+    return "command" in connection.asks_about and await is_approved(holder, command, on_ask)
 
 
 def _process(store: StateFolder, pid: int, holder: Holder) -> "Process":

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from fumehood.cli.printing import FAILED, say
@@ -15,6 +16,7 @@ from fumehood.policies.errors import FumehoodError
 from fumehood.policies.escaping import one_line
 
 if TYPE_CHECKING:
+    from fumehood.api.approval import OnAsk
     from fumehood.api.sync_context import SandboxContext
     from fumehood.api.sync_process import Process
     from fumehood.base.results import Result
@@ -26,6 +28,7 @@ PASSED_ON = (
 _NO_MORE = 0
 _PIPE_GRACE_SECONDS = 0.25
 _STALL_SECONDS = 1.0
+_CLOSING_SECONDS = 3.0
 
 _ENDINGS = {
     "timeout": "the command timed out after {duration:.1f} s. Allow more with --timeout.",
@@ -70,15 +73,30 @@ class Foreground:
         # numbers are written to a pipe, and a thread acts on them.
         self._signal_reader, self._signal_writer = os.pipe()
         os.set_blocking(self._signal_writer, False)
-        self.output = OwnOutput(lambda: self._post(signal.SIGPIPE))
+        self._terminal = threading.Lock()  # held by a question, or to pass output or keys on
+        self.output = OwnOutput(lambda: self._post(signal.SIGPIPE), self._terminal)
+        self.input = OwnInput()
         self._streams = streams
+        self._is_over = False
+
+    def on_ask(self, asks_about: Sequence[str]) -> "OnAsk | None":
+        """A callback that asks on the terminal, if there is one and the policy can ask anything."""
+        if not asks_about:
+            return None
+        # Imported late, because most policies ask nothing.
+        from fumehood.cli import asking, prompt  # noqa: PLC0415
+
+        if not prompt.has_terminal():
+            return None
+        self.input = OwnInput(self._terminal)
+        return partial(asking.ask, terminal=self._terminal, is_over=lambda: self._is_over)
 
     def run(self, box: "SandboxContext", command: str | Sequence[str], **how: Any) -> "Result":
         """Run the command to its end. `how` holds further arguments for `spawn`."""
         box.start()
         with self.catching_signals():
             on_output = self.output.write if self._streams else None
-            stdin = cast(IO[bytes], OwnInput())
+            stdin = cast(IO[bytes], self.input)
             process = box.spawn(command, stdin=stdin, on_output=on_output, **how)
             self.relay_to(lambda: process)
             return process.wait()
@@ -93,7 +111,14 @@ class Foreground:
             stack.callback(signal.set_wakeup_fd, before)
             stack.enter_context(handling(self.signals, self._watch_for_stall))
             stack.callback(self._post, _NO_MORE)
+            stack.callback(self._stop_asking)
             yield
+
+    def _stop_asking(self) -> None:
+        """Close any question, and wait until it has put the terminal's modes back."""
+        self._is_over = True
+        if self._terminal.acquire(timeout=_CLOSING_SECONDS):
+            self._terminal.release()
 
     def relay_to(self, process: "Callable[[], Process]") -> None:
         self._process = process

@@ -53,6 +53,9 @@ _OPTIONS = (
     click.option("--memory", metavar="SIZE", help="Such as 512MiB, 2GiB or unlimited."),
     click.option("--allow-host", metavar="HOST", multiple=True, help="Allow a host. Repeatable."),
     click.option(
+        "--ask-host", metavar="HOST", multiple=True, help="Ask before a host, or '*'. Repeatable."
+    ),
+    click.option(
         "--forward",
         metavar="[HOST_PORT:]PORT",
         multiple=True,
@@ -84,6 +87,7 @@ class SandboxOptions:
     timeout: str | None
     memory: str | None
     allow_host: tuple[str, ...]
+    ask_host: tuple[str, ...]
     env: tuple[str, ...]
     forward: tuple[str, ...]
     forward_all_users: bool
@@ -188,9 +192,10 @@ class SandboxOptions:
         ]
         if self.overlay:
             found.append(("--overlay", {"filesystem": {"workspace": "overlay"}}))
-        if self.allow_host:
-            network = {"mode": "allowlist", "allow": list(self.allow_host)}
-            found.append(("--allow-host", {"network": network}))
+        for key, hosts in (("allow", self.allow_host), ("ask", self.ask_host)):
+            if hosts:
+                network = {"mode": "allowlist", key: list(hosts)}
+                found.append((f"--{key}-host", {"network": network}))
         if self.env:
             parts = [entry.partition("=") for entry in self.env]
             environment = {

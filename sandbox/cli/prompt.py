@@ -13,10 +13,13 @@ import select
 import signal
 import termios
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, TypeVar
 
 from fumehood.base.timeouts import Deadline
 from fumehood.cli.printing import STDERR, STDIN, write_all
 from fumehood.policies.escaping import printable
+
+Key = TypeVar("Key", bound=str)
 
 TRIES = 3
 
@@ -53,11 +56,11 @@ def has_terminal() -> bool:
 
 def choose(
     question: str,
-    choices: Mapping[str, str],
+    choices: Mapping[Key, str],
     *,
     context: Sequence[str] = (),
     is_wanted: Callable[[], bool] = lambda: True,
-) -> str | None:
+) -> Key | Literal["no"] | None:
     """Ask on the controlling terminal. All the texts are escaped, so they may be untrusted.
 
     Args:
@@ -89,8 +92,8 @@ def _new_codes(count: int) -> list[str]:
 
 
 def _read_choice(
-    terminal: "_Terminal", codes: Mapping[str, str], is_wanted: Callable[[], bool]
-) -> str | None:
+    terminal: "_Terminal", codes: Mapping[str, Key], is_wanted: Callable[[], bool]
+) -> Key | Literal["no"] | None:
     for attempt in range(TRIES):
         if attempt:
             terminal.show("fumehood: Type one of the codes above, or just Enter for no: ")

@@ -11,6 +11,7 @@ from fumehood.cli.options import SandboxOptions, json_option, sandbox_options, u
 from fumehood.cli.printing import FAILED, print_json, say
 from fumehood.cli.script import chosen_command, script_option
 from fumehood.policies.errors import FumehoodError, UsageError
+from fumehood.policies.resolved import asks_about
 
 if TYPE_CHECKING:
     from fumehood.base.settings.config import SandboxConfig
@@ -53,7 +54,8 @@ def run(
         artifacts.prepare_collection(collect, out)
         foreground = Foreground(streams=not as_json)
         # A context takes plain settings too, though its public signature does not say so.
-        with SandboxContext(cast("SandboxConfig", settings)) as box:
+        config = cast("SandboxConfig", settings)
+        with SandboxContext(config, on_ask=foreground.on_ask(asks_about(settings.policy))) as box:
             box.aio.client.keeps_work = True
             options.forward_ports(box)
             result = foreground.run(box, command, timeout=settings.policy.limits.timeout, user=user)

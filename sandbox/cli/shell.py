@@ -9,6 +9,7 @@ from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.options import SandboxOptions, sandbox_options, user_option
 from fumehood.cli.printing import STDIN
 from fumehood.cli.terminal import Attached
+from fumehood.policies.resolved import asks_about
 
 # $0 is the sandbox's own shell: bash, or sh where there is none.
 # An image's bashrc may set its own prompt, so PROMPT_COMMAND restores ours once, afterwards.
@@ -29,23 +30,23 @@ def shell(options: SandboxOptions, name: str | None, user: str | None) -> int:
     It has no time limit unless you give --timeout. If stdin is not a terminal, it is the script.
     """
     with handling(PASSED_ON, leave):
+        foreground = Attached() if os.isatty(STDIN) else Foreground()
         if name is not None:
             if options.any_given:
                 raise click.UsageError("give NAME or OPTIONS: a sandbox's are set when it is made")
-            with SandboxContext.connect(name) as box:
-                return converse(box, user)
+            with SandboxContext.connect(name, on_ask=foreground.on_ask(["host"])) as box:
+                return converse(foreground, box, user)
         config, policy = options.resolve(fresh_per_command=False)
-        with SandboxContext(config) as box:
+        with SandboxContext(config, on_ask=foreground.on_ask(asks_about(policy))) as box:
             box.aio.client.keeps_work = True
             options.forward_ports(box)
-            return converse(box, user, policy.limits.timeout if options.timeout else None)
+            timeout = policy.limits.timeout if options.timeout else None
+            return converse(foreground, box, user, timeout)
 
 
-def converse(box: SandboxContext, user: str | None, timeout: float | None = None) -> int:
+def converse(
+    foreground: Foreground, box: SandboxContext, user: str | None, timeout: float | None = None
+) -> int:
     """Give the user a shell in `box` until it ends. Returns the exit code."""
-    if os.isatty(STDIN):
-        foreground: Foreground = Attached()
-        command = _INTERACTIVE
-    else:
-        foreground, command = Foreground(), _FROM_STDIN
+    command = _INTERACTIVE if isinstance(foreground, Attached) else _FROM_STDIN
     return foreground.conclude(foreground.run(box, command, timeout=timeout, user=user))

@@ -4,6 +4,7 @@ import errno
 import os
 import select
 import signal
+import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -17,14 +18,20 @@ _BACKGROUND_POLL_SECONDS = 0.2
 
 
 class OwnInput:
-    """Reads stdin without `sys.stdin`'s lock, so that a blocked read cannot hold up the exit."""
+    """Reads stdin without `sys.stdin`'s lock, so that a blocked read cannot hold up the exit.
+
+    If stdin is a terminal, it leaves the keys alone while a question holds the lock `terminal`.
+    """
+
+    def __init__(self, terminal: "threading.Lock | None" = None) -> None:
+        self._terminal = terminal if terminal and os.isatty(STDIN) else None
 
     def read(self, size: int) -> bytes:
         # Reading the terminal from a background job would stop us, even if no input is needed.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTIN})
         while True:
             try:
-                return os.read(STDIN, size)
+                return self._read(size)
             except BlockingIOError:
                 select.select([STDIN], [], [])
             except OSError as error:
@@ -34,11 +41,24 @@ class OwnInput:
                     raise
                 time.sleep(_BACKGROUND_POLL_SECONDS)
 
+    def _read(self, size: int) -> bytes:
+        if not self._terminal:
+            return os.read(STDIN, size)
+        select.select([STDIN], [], [])
+        with self._terminal:
+            if not select.select([STDIN], [], [], 0)[0]:  # it was for a question
+                raise BlockingIOError
+            return os.read(STDIN, size)
+
 
 class OwnOutput:
-    """Writes each chunk as it comes. A stream that fails is dropped, and `on_failure` is called."""
+    """Writes each chunk as it comes. A stream that fails is dropped, and `on_failure` is called.
 
-    def __init__(self, on_failure: Callable[[], None]) -> None:
+    It waits while a question holds the lock `terminal`. So does a pipe, which may lead there too.
+    """
+
+    def __init__(self, on_failure: Callable[[], None], terminal: threading.Lock) -> None:
+        self._terminal = terminal
         self.failure: OSError | None = None
         self.is_writing = False
         self.is_mid_line = False
@@ -54,8 +74,9 @@ class OwnOutput:
         if descriptor == STDOUT:
             self.is_mid_line = not data.endswith(b"\n")
         try:
-            self.is_writing = True
-            write_all(descriptor, data)
+            with self._terminal:
+                self.is_writing = True
+                write_all(descriptor, data)
         except OSError as error:
             self._open.remove(descriptor)
             self.failure = self.failure or error

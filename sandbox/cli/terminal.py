@@ -36,7 +36,7 @@ class Attached(Foreground):
         box.start()  # before raw mode, so that Ctrl-C can interrupt the start
         left_tidy = False
         try:
-            _make_raw()
+            self._make_raw()
             result = super().run(box, command, terminal=_size(), **how)
             left_tidy = result.reason == "exited" and not self._ended_by
             return result
@@ -52,7 +52,7 @@ class Attached(Foreground):
         elif number == signal.SIGTSTP:
             self._restore(screen_too=False)
             self.suspend()
-            _make_raw()
+            self._make_raw()
             process.resize(*_size())
         else:  # in raw mode keys send no signals, so this one is meant to end the session
             self._ended_by = number if number in PASSED_ON else signal.SIGHUP
@@ -64,9 +64,9 @@ class Attached(Foreground):
             if screen_too and os.isatty(STDOUT):
                 write_all(STDOUT, _PLAIN_SCREEN)
 
-
-def _make_raw() -> None:
-    tty.setraw(STDIN, termios.TCSANOW)  # keeps what was typed ahead
+    def _make_raw(self) -> None:
+        with self._terminal:  # or an open question would put the earlier modes back
+            tty.setraw(STDIN, termios.TCSANOW)  # keeps what was typed ahead
 
 
 def _size() -> tuple[int, int]:

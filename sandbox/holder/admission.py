@@ -47,7 +47,7 @@ async def admit(
         await sandbox.workspace.before_command()
         sandbox.check_open()
         command = make(pid)
-        command.begin(row.scope, spawn, follow)
+        command.begin(row.scope, row.command, spawn, follow)
     except (FumehoodError, asyncio.CancelledError) as error:
         was_cancelled = sandbox.closing or isinstance(error, asyncio.CancelledError)
         await _end(

@@ -21,4 +21,5 @@ def handlers_of(sandbox: RunningSandbox) -> Handlers:
         RecordingHandler(sandbox),
         NetworkHandler(sandbox),
         sandbox.change_tracker,
+        sandbox.questions,
     )

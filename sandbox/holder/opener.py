@@ -17,6 +17,7 @@ from fumehood.holder.local import open_sandbox
 from fumehood.holder.sandbox import RunningSandbox, own_sandboxes
 from fumehood.holder.server import Served
 from fumehood.policies.errors import EnforcementWarning, SandboxClosedError
+from fumehood.policies.resolved import asks_about
 from fumehood.state import snapshots
 from fumehood.state.folder import StateFolder
 
@@ -34,12 +35,16 @@ class Opener:
             lease = self._leases.enter_context(store.layers.lease())
             settings = snapshots.pinned(store, settings, lease)
         self.settings = settings
+        self.asks_about = asks_about(settings.policy)
         self._shared: Served | None = None
         self._opened: dict[str, Served] = {}
         self._lock = asyncio.Lock()
         self._closed = False
         self._pid = os.getpid()
         weakref.finalize(self, _close_soon, self._opened).atexit = False
+
+    def for_listening(self, holder: Holder) -> Holder:
+        return holder
 
     async def shared(self) -> Holder:
         """The context's own sandbox: started once, however many callers race."""

@@ -27,13 +27,14 @@ from fumehood.capabilities.files.runner import FileJobs
 from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
+from fumehood.capabilities.network.questions import Questions
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
 from fumehood.capabilities.workspace.review.tracking import ChangeTracker
 from fumehood.holder.housekeeping import note_growth
 from fumehood.holder.start import Started, tear_down
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.policies.report import EnforcementReport
-from fumehood.policies.resolved import redacted
+from fumehood.policies.resolved import asks_about, redacted
 from fumehood.policies.spec import HostRoot
 from fumehood.policies.users import usual_user
 from fumehood.runtimes.guest import wire
@@ -82,6 +83,7 @@ class RunningSandbox:
         self.policy = started.policy
         self.container = container = started.container
         self.output_cap = started.policy.limits.output
+        self.max_timeout = started.policy.limits.max_timeout
         self.launcher = Launcher(started.guest.shell, container.cwd, container.env, started.spec)
         self.guest = guest = GuestConnection(self._on_broken)
         self.memory_kills = MemoryKills(
@@ -117,6 +119,10 @@ class RunningSandbox:
         )
         self.access: HostAccess = replaces.access if replaces else self._new_access()
         self.details: dict[str, Any] = replaces.details if replaces else {}  # of its row
+        self.questions: Questions = (
+            replaces.questions if replaces else Questions(self._current_commands, self.recorder)
+        )
+        self.access.ask = self.questions.ask
         self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit, self.access)
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
@@ -205,6 +211,8 @@ class RunningSandbox:
             "snapshot": settings.snapshot_key,
             "host_changes": self._host_changes(),
         }
+        if asks := asks_about(self.policy):  # so that a client knows without a call
+            details["asks"] = asks
         self.recorder.scope = details.pop("scope", self.recorder.scope)
         self.audit(
             "sandbox_started",
@@ -234,6 +242,9 @@ class RunningSandbox:
             sandbox = sandbox.successor
         return sandbox
 
+    def _current_commands(self) -> dict[int, Command]:
+        return self.current.commands
+
     async def take_over(self, old: "RunningSandbox") -> None:
         """Take the calls, the row and the name of `old`, which the caller then closes."""
         row = self.started.site.sandbox_id  # the row of this container, until now
@@ -260,7 +271,8 @@ class RunningSandbox:
         """Return what the policy blocked since `mark`, for a command that exited with `code`."""
         file_blocks = self.workspace.blocked_since(mark.notices, code)
         file_blocks += self.scratch.blocked_since(mark.scratch_limits, code)
-        return [*file_blocks, *self.gateway.blocked_since(mark.refusals)]
+        unanswered = self.questions.blocked() if code != 0 else []
+        return [*file_blocks, *self.gateway.blocked_since(mark.refusals), *unanswered]
 
     async def _stop_writer(self, channel: Channel, notice: Blocked) -> None:
         if command := next((c for c in self.commands.values() if c.channel is channel), None):
@@ -359,6 +371,7 @@ class RunningSandbox:
             kept = await self.keeping.once_ended() if self.keeping else None
             if self.is_current:
                 self.forwards.close_all()
+                self.questions.close()
                 self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause, kept=kept)
                 await self.recorder.close()
             while self.on_end:

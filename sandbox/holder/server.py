@@ -157,8 +157,9 @@ class Server:
     async def _answer(
         self, connection: socket.socket, request: Any, clean_ups: deque[CleanUp]
     ) -> None:
-        self.calls += 1
         operation = None
+        is_work = request[2:3] != ["watch_questions"]  # a listener must not keep it from idling
+        self.calls += is_work
         try:
             try:
                 if request[0] != protocol.VERSION:
@@ -180,8 +181,8 @@ class Server:
                 # Half an answer would leave the client waiting for the rest.
                 await despite_cancellation(hub().loop.sock_sendall(connection, answer))
         finally:
-            self.calls -= 1
-            if operation != "lingering":  # `ps` sends this, and must not reset the idle timer
+            self.calls -= is_work
+            if is_work and operation != "lingering":  # nor must `ps`, which sends this
                 self.last_call_at = time.monotonic()
             self.changed.notify()
 

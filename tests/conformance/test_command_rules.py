@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import pytest
 
@@ -74,6 +75,35 @@ def test_a_line_typed_at_the_prompt_is_judged(open_builtin):
         with pytest.raises(PolicyError, match="touch denied"):
             shell.write("ied\n")
     assert files(box) == []
+
+
+@pytest.mark.parametrize("answer", [True, False, "no"])
+@pytest.mark.parametrize("by_key", [True, False])
+def test_a_line_entered_in_pieces_is_put_to_the_callback_whole(answer, by_key):
+    asked = []
+
+    def on_ask(command, target):
+        asked.append((command, target, target.kind))
+        return answer
+
+    with SandboxContext(SandboxConfig(**CONFIG), on_ask=on_ask) as box, box.open_shell() as shell:
+        shell.write("touch asked; echo $((6*7))")
+        with contextlib.nullcontext() if answer is True else pytest.raises(PolicyError):
+            shell.press("enter") if by_key else shell.write("\n")
+            assert shell.expect("42")
+        assert files(box) == ["asked"] * (answer is True)
+    assert asked == [("touch asked; echo $((6*7))\n", "touch asked", "command")]
+
+
+def test_an_approval_does_not_cover_what_was_typed_meanwhile():
+    def on_ask(command, target):
+        shell.write(" too")
+        return True
+
+    with SandboxContext(SandboxConfig(**CONFIG), on_ask=on_ask) as box, box.open_shell() as shell:
+        shell.write("touch asked")
+        with pytest.raises(PolicyError):
+            shell.press("enter")
 
 
 def test_a_programs_input_is_not_judged(open_builtin):

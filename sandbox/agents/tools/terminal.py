@@ -11,7 +11,7 @@ from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
 from fumehood.agents.tools.excerpts import REPLY_CHARACTERS, Excerpt, excerpt
 from fumehood.api.shell import AsyncShell
-from fumehood.capabilities.shell.keys import key_bytes
+from fumehood.capabilities.shell.keys import typed_by
 from fumehood.policies.errors import WaitTimeoutError
 
 MAX_INPUT_CHARACTERS = 1 << 16
@@ -55,15 +55,15 @@ def shell_excerpt(shell: AsyncShell, start: int, end: int, most: int = REPLY_CHA
 async def type_at(shell: AsyncShell, text: str, keys: Sequence[str] = ()) -> int:
     """Type text and keys, and return the bytes sent. Times out if the program reads nothing."""
     data = text.encode()
-    size = len(data) + sum(len(key_bytes(key, False)) for key in keys)
-    approved = await shell.client.approves(data)  # outside the timeout: a person may be slow
+    typed = data + typed_by(keys)
+    approved = await shell.client.approves(typed)  # outside the timeout: a person may be slow
 
     async def type_in_time() -> None:
         async with asyncio.timeout(TYPING_SECONDS):
             if text or not keys:
                 await shell.client.holder.shell_write(pid=shell.pid, data=data, approved=approved)
             if keys:
-                await shell.press(*keys)
+                await shell.client.press(keys, approved)
 
     try:
         await on_own_loop(type_in_time)
@@ -72,7 +72,7 @@ async def type_at(shell: AsyncShell, text: str, keys: Sequence[str] = ()) -> int
             f"session {shell.process_id} is not reading its input, so only a part may have been "
             "sent. Wait for its command to end, or stop it."
         ) from None
-    return size
+    return len(typed)
 
 
 class OpenShell(Arguments):

@@ -12,6 +12,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Undo = Callable[["Holder", Any], Awaitable[object]]
 
 ShellStateName = Literal["idle", "running", "waiting_for_input", "exited"]
+Answer = Literal["once", "sandbox", "no"]
 EndingData = dict[str, Any]  # see `Ending.to_dict`
 
 UNINTERRUPTIBLE: set[str] = set()
@@ -143,6 +144,7 @@ class ShellStatus(TypedDict):
     written: int
     cwd: str
     size: Sequence[int]
+    half_typed: NotRequired[bytes | None]  # the line so far, or None if it is not at its prompt
 
 
 class ShellStep(TypedDict):
@@ -180,7 +182,9 @@ class ShellOperations(Protocol):
 
     async def shell_write(self, *, pid: int, data: bytes, approved: bool = False) -> None: ...
 
-    async def shell_press(self, *, pid: int, keys: Sequence[str]) -> None: ...
+    async def shell_press(
+        self, *, pid: int, keys: Sequence[str], approved: bool = False
+    ) -> None: ...
 
     async def shell_signal(self, *, pid: int, number: int) -> None: ...
 
@@ -281,6 +285,23 @@ class NetworkOperations(Protocol):
     async def close_forward(self, *, number: int) -> None: ...
 
 
+class QuestionData(TypedDict):
+    number: int  # 0 while no question is open
+    target: str
+    commands: Sequence[str | list[str]]  # all that were running
+
+
+class QuestionOperations(Protocol):
+    async def watch_questions(self, *, listener: str, seen: int | None) -> QuestionData | None:
+        """Wait until the open question's number is not `seen`. None once the sandbox has ended.
+
+        The caller counts as a listener while it keeps calling, and until a call is cancelled.
+        """
+
+    async def answer_question(self, *, listener: str, number: int, answer: Answer | None) -> None:
+        """The first answer counts. None leaves the question to the other listeners."""
+
+
 class SnapshotOperations(Protocol):
     async def snapshot(
         self, *, name: str | None, workspace: bool, replace: bool, for_fork: bool
@@ -311,6 +332,7 @@ class Holder(
     FileOperations,
     ChangeOperations,
     NetworkOperations,
+    QuestionOperations,
     SnapshotOperations,
     RecordingOperations,
     Protocol,

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import time
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +16,7 @@ from fumehood.base.guest.connection import GuestConnection
 from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.results import STREAMS, Blocked, Ending, Reason, Usage
+from fumehood.base.timeouts import UNLIMITED
 from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.disk.bound import ScratchBound
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
@@ -27,6 +29,8 @@ from fumehood.state.folder import StateFolder
 from fumehood.state.registry import processes
 from fumehood.state.registry.database import BusyError
 from fumehood.state.spool import SpoolWriter
+
+MAX_POSTPONED_SECONDS = 600.0  # the most that questions add to one timeout
 
 _LATE_SECONDS = 0.1  # if an ending is read this late, the holder stalled: use the guest's time
 _LIMIT_BY_ERRNO = {
@@ -56,6 +60,7 @@ class CommandContext(Protocol):
     memory_kills: MemoryKills
     scratch: ScratchBound
     output_cap: int | None
+    max_timeout: float | None
     closing: bool
     end_cause: str | None
     recorder: Recorder
@@ -73,6 +78,7 @@ class Command:
 
     channel: Channel
     scope: str
+    _line: str | list[str]
 
     def __init__(
         self,
@@ -97,6 +103,7 @@ class Command:
         # Programs on a terminal, shells above all, ignore TERM but respect a hang-up.
         self._stop_signal = signal.SIGHUP if has_terminal else signal.SIGTERM
         self._timer: asyncio.TimerHandle | None = None
+        self._postponed = 0.0
         self._mark = sandbox.mark()
         self._began = time.monotonic()
         self._recorded_bytes = 0
@@ -113,8 +120,18 @@ class Command:
     def audit(self, event: str, **fields: Any) -> None:
         self.sandbox.recorder.note(event, scope=self.scope, pid=self.pid, **fields)
 
-    def begin(self, scope: str, spawn: bytes, follow: bool) -> None:
-        self.scope = scope
+    @property
+    def activity(self) -> Hashable | None:
+        """A key that changes when the command ends. None once its whole tree has."""
+        return None if self.channel.gone else (self.pid, self.channel.exited)
+
+    @property
+    def line(self) -> str | list[str]:
+        """What it is running, as its caller gave it."""
+        return self._line
+
+    def begin(self, scope: str, line: str | Sequence[str], spawn: bytes, follow: bool) -> None:
+        self.scope, self._line = scope, line if isinstance(line, str) else list(line)
         self.sandbox.memory_kills.catch_up()
         deadline = (
             JobDeadline(self._time_limit.seconds, self._stop_signal) if self._time_limit else None
@@ -123,6 +140,21 @@ class Command:
         self.follower = Follower(self.channel) if follow else None
         if self._time_limit:  # the guest is not trusted, so the limit is also enforced from here
             self._timer = hub().loop.call_later(self._time_limit.seconds, self.stop, "timeout")
+
+    def postpone_timeout(self, seconds: float) -> None:
+        """Give back time that a person took to answer."""
+        if not (self._timer and self._time_limit) or self._stopped_for or self.channel.exited:
+            return
+        seconds = min(seconds, self._most_postponed(self._time_limit.seconds) - self._postponed)
+        loop = hub().loop
+        if seconds > 0 and (left := self._timer.when() - loop.time()) > 0:
+            self._postponed += seconds
+            self._timer.cancel()
+            self._timer = loop.call_later(left + seconds, self.stop, "timeout")
+            self.channel.set_deadline(JobDeadline(left + seconds, self._stop_signal))
+
+    def _most_postponed(self, timeout: float) -> float:
+        return min(MAX_POSTPONED_SECONDS, (self.sandbox.max_timeout or UNLIMITED) - timeout)
 
     def stop(self, reason: Reason | None, grace: float = GRACE_SECONDS) -> None:
         """End the whole tree. With no `reason`, the process's own status gives the reason."""

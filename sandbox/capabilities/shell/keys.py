@@ -1,5 +1,7 @@
 """What a terminal sends for each named key."""
 
+from collections.abc import Sequence
+
 from fumehood.policies.errors import UsageError
 
 _CURSOR = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
@@ -18,6 +20,10 @@ _KEYS = {
     **{f"ctrl-{key}": chr(ord(key) & 0x1F) for key in "abcdefghijklmnopqrstuvwxyz[\\]"},
 }
 _ALIASES = {"esc": "escape", "return": "enter", "pageup": "page-up", "pagedown": "page-down"}
+
+
+def typed_by(keys: Sequence[str], application_cursor: bool = False) -> bytes:
+    return b"".join(key_bytes(key, application_cursor) for key in keys)
 
 
 def key_bytes(name: str, application_cursor: bool) -> bytes:

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from fumehood.base.guest.channel import GRACE_SECONDS
@@ -18,6 +19,7 @@ from fumehood.runtimes.guest.wire import Target
 
 _FIRST_PROBE_SECONDS = 0.01
 _LAST_PROBE_SECONDS = 0.1
+_STEP_ENDS = ("idle", "exited", "waiting_for_input")
 _REACTION_SECONDS = 1.0  # how long a shell gets to become idle after a key or a signal
 
 
@@ -30,6 +32,8 @@ class _Step:
     stopped_for: Reason | None = None
     deadline: float | None = None
     echo: bytes = b""
+    line: str = ""  # empty if it was typed at the prompt
+    postponed: float = 0.0
 
 
 class SteppedShell(ShellSession):
@@ -37,16 +41,42 @@ class SteppedShell(ShellSession):
     _last: ShellStep | None = None
     _has_waiter = False
 
+    @property
+    def activity(self) -> Hashable | None:
+        step = self._running_step()
+        return (self.pid, step.began) if step else super().activity
+
+    @property
+    def line(self) -> str | list[str]:
+        step = self._running_step()
+        return step.line if step else super().line
+
+    def _running_step(self) -> _Step | None:
+        is_running = self._step and self._step.line and self.awaited and not self.channel.exited
+        return self._step if is_running else None
+
+    def postpone_timeout(self, seconds: float) -> None:
+        step = self._step
+        if not (step and step.timeout and self.deadline) or self.deadline <= time.monotonic():
+            return
+        seconds = min(seconds, self._most_postponed(step.timeout) - step.postponed)
+        if seconds > 0 and self._has_waiter:
+            step.postponed += seconds
+            step.deadline = self.deadline = self.deadline + seconds
+            if self.driven and self.awaited:
+                self.send_deadline()
+
     async def run(self, script: bytes, timeout: float | None, blocked: Blocked | None) -> ShellStep:
         async with self.turn:
             is_free = self.driven and not (self.awaited or self._has_waiter or self.channel.exited)
             if not is_free and (await despite_cancellation(self._claim()))[1]:
                 raise asyncio.CancelledError
-            self.audit("shell_command", command=self.sandbox.recorder.excerpt(decode(script)))
+            line = self.sandbox.recorder.excerpt(decode(script))
+            self.audit("shell_command", command=line)
             await self.sandbox.recorder.written()
             await self.sandbox.workspace.before_command()
             self.cursor = self.written
-            step = self._step = _Step(timeout, blocked, self.sandbox.mark())
+            step = self._step = _Step(timeout, blocked, self.sandbox.mark(), line=line)
             self.sandbox.memory_kills.begin_step(self.channel)
             self.channel.step_overrun = None
             self.begin_command(script)
@@ -159,7 +189,9 @@ class SteppedShell(ShellSession):
             step.deadline = self.deadline
             if answer and self.driven and self.awaited:
                 self.send_deadline()
-            seen = await self.settle(step.timeout, ("idle", "exited", "waiting_for_input"))
+            seen = await self.settle(step.timeout, _STEP_ENDS)
+            while not seen and (left := (self.deadline or 0) - time.monotonic()) > 0:
+                seen = await self.settle(left, _STEP_ENDS)  # the timeout was postponed
             if answer or not seen or seen[0] == "waiting_for_input":
                 self._drop_deadline()
             if seen and seen[0] == "waiting_for_input":

@@ -9,7 +9,7 @@ from fumehood.base.text import clean, decode
 from fumehood.capabilities.commands.launch import TERMINAL_ENV, to_bytes
 from fumehood.capabilities.commands.users import on_record
 from fumehood.capabilities.shell.dialogue import Dialogue, is_drivable
-from fumehood.capabilities.shell.keys import key_bytes
+from fumehood.capabilities.shell.keys import typed_by
 from fumehood.capabilities.shell.session import ended_error
 from fumehood.capabilities.shell.steps import SteppedShell
 from fumehood.holder import rules
@@ -114,10 +114,9 @@ class ShellHandler(ShellOperations):
                 raise PolicyError(rules.not_allowed(denial))
         await shell.type_raw(data, is_idle)
 
-    async def shell_press(self, *, pid: int, keys: Sequence[str]) -> None:
-        application_cursor = self._shell(pid).application_cursor
-        data = b"".join(key_bytes(key, application_cursor) for key in keys)
-        await self.shell_write(pid=pid, data=data)
+    async def shell_press(self, *, pid: int, keys: Sequence[str], approved: bool = False) -> None:
+        data = typed_by(keys, self._shell(pid).application_cursor)
+        await self.shell_write(pid=pid, data=data, approved=approved)
 
     async def shell_signal(self, *, pid: int, number: int) -> None:
         shell = self._shell(pid)
@@ -146,6 +145,7 @@ class ShellHandler(ShellOperations):
             "written": shell.written,
             "cwd": shell.cwd,
             "size": shell.size,
+            "half_typed": shell.half_typed if state == "idle" or shell.typing_at_prompt else None,
         }
 
     async def shell_consume(self, *, pid: int, offset: int) -> None:

@@ -5,6 +5,7 @@ import time
 
 from fumehood.agents.jsonrpc.framing import Message
 from fumehood.agents.servers.service import ToolService
+from fumehood.api.approval import AskTarget
 from fumehood.policies.commands import judge
 
 _HOST_TOOLS = ("bash", "shell_start")
@@ -48,8 +49,10 @@ class RulesHook:
             self._asked = dict(list(self._asked.items())[-_CONSENTS_KEPT:])
         return {"action": "confirm", "message": f"fumehood's policy asks: run {verdict.target!r}?"}
 
-    def consents(self, command: Command, target: str) -> bool:
+    def consents(self, command: Command, target: AskTarget) -> bool | None:
         """True once for each time that the user was asked about this very command."""
+        if target.kind != "command":  # synaps cannot ask during a call
+            return None
         asked = self._asked.pop(repr(command), None)
         return asked is not None and time.monotonic() - asked < _CONSENT_SECONDS
 

@@ -6,6 +6,8 @@ from fumehood.policies.spec import User
 
 HOSTNAME = "sandbox"
 HOST_ADDRESS = "127.0.1.1"
+NAME_SERVER = "127.0.0.1"  # the guest; resolvers ask here even with no resolv.conf
+RESOLV_CONF = f"nameserver {NAME_SERVER}\n"
 _NOBODY = 65534
 _PROXY_VARIABLES = "http_proxy https_proxy all_proxy no_proxy"
 # sudo clears the environment, and `sudo apt-get` would not find the proxy.
@@ -25,6 +27,7 @@ def made_up_files(user: User, network_files: Mapping[str, str]) -> dict[str, str
     groups = {0: "root", _NOBODY: "nogroup", user.gid: user.name}
     loopback = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n{HOST_ADDRESS} {HOSTNAME}\n"
     files = {
+        "/etc/resolv.conf": RESOLV_CONF,
         **network_files,
         "/etc/passwd": "".join(f"{line}\n" for line in users.values()),
         "/etc/group": "".join(f"{name}:x:{gid}:\n" for gid, name in groups.items()),

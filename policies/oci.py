@@ -73,9 +73,8 @@ def to_config(
 
 
 def kernel_settings(spec: ContainerSpec) -> dict[str, str]:
-    """Where root may listen on low ports of a private network, every user may, as in Docker."""
-    has_low_ports = "network" in spec.namespaces and "CAP_NET_BIND_SERVICE" in spec.capabilities
-    return {"net.ipv4.ip_unprivileged_port_start": "0"} if has_low_ports else {}
+    """Any user may listen on a private network's low ports, as in Docker. The guest needs 53."""
+    return {"net.ipv4.ip_unprivileged_port_start": "0"} if "network" in spec.namespaces else {}
 
 
 def mount_entry(kind: str, source: str, target: str, *options: str) -> Json:

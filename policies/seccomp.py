@@ -52,11 +52,22 @@ def profile(machine: str, allows_chroot: bool = False) -> Mapping[str, Any]:
 
 def ignoring(base: Mapping[str, Any], names: Sequence[str]) -> Mapping[str, Any]:
     """A profile in which these calls do nothing, and answer that they succeeded."""
-    rules = (
-        rule | {"names": [name for name in rule["names"] if name not in names]}
-        for rule in base["syscalls"]
-    )
-    return {**base, "syscalls": [*rules, _deny(names, errno=0)]}
+    return _overriding(base, _deny(names, errno=0))
+
+
+def for_diverting_guest(base: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A profile in which the guest can copy a caller's socket. It refuses commands that call."""
+    return _overriding(base, _allow(["pidfd_getfd"]))
+
+
+def _overriding(base: Mapping[str, Any], new: Rule) -> Mapping[str, Any]:
+    def without_new(rule: Rule) -> Rule:
+        if replaced.isdisjoint(rule["names"]):
+            return rule
+        return rule | {"names": [name for name in rule["names"] if name not in replaced]}
+
+    replaced = set(new["names"])
+    return {**base, "syscalls": [*map(without_new, base["syscalls"]), new]}
 
 
 def _socket_rules() -> Iterator[Rule]:

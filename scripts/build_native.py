@@ -21,6 +21,7 @@ PROGRAMS = {
     "probe": [ROOT / "runtimes/probe/src"],
 }
 ALSO_IN_GUEST = [BROKER / "copy_up.c", BROKER / "credentials.c"]
+ALSO_IN_LAUNCHER = [ROOT / "runtimes/guest/src/descriptors.c"]
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-pthread", "-s", "-Wall", "-Wextra"]
 MACHINES = ("x86_64", "aarch64")
 ON_LINUX = sys.platform == "linux"
@@ -57,7 +58,7 @@ def build(out: Path, *extra_flags: str) -> None:
             target = out / f"{name}-{machine}"
             partial = f"{target}.{os.getpid()}"  # the old program may be running
             sources = sorted(source for folder in PROGRAMS[name] for source in folder.glob("*.c"))
-            sources += ALSO_IN_GUEST if name == "guest" else []
+            sources += {"guest": ALSO_IN_GUEST, "launcher": ALSO_IN_LAUNCHER}.get(name, [])
             if subprocess.run([*_compiler(machine), *flags, "-o", partial, *sources]).returncode:
                 sys.exit(f"cannot compile fumehood's {name} for {machine}; the cause is above")
             os.chmod(partial, 0o755)  # whatever the umask: a sandbox runs it as another user

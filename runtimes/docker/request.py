@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fumehood.policies.errors import StartError
-from fumehood.policies.etc import HOST_ADDRESS
+from fumehood.policies.etc import HOST_ADDRESS, NAME_SERVER
 from fumehood.policies.mounts import GUEST_PATH, max_scratch_files
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota, kernel_settings
+from fumehood.policies.seccomp import for_diverting_guest
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
 from fumehood.policies.users import usual_user
 from fumehood.runtimes.adapter import Site
@@ -46,6 +47,7 @@ def container_body(
             "LogConfig": {"Type": "none"},
             "NetworkMode": "none" if spec.network == "none" else "host",
             "ExtraHosts": [f"{spec.hostname}:{HOST_ADDRESS}"],  # sudo looks its own host up
+            **_name_server(spec, engine),
             "Sysctls": kernel_settings(spec),
             "IpcMode": "private",
             "ReadonlyRootfs": not spec.root_writable,
@@ -67,11 +69,24 @@ def outlives_holder(spec: ContainerSpec) -> bool:
 
 
 def _guest_arguments(spec: ContainerSpec, engine: Engine, layout: Layout) -> list[str]:
-    """Podman gives each tmpfs to the guest's user, who must pass it on to the sandbox's."""
+    watched = ["watch", "connects"] if _diverts(spec) else []
     if not (engine.is_podman and usual_user(spec)):
-        return []
+        return watched
+    # Podman gives each tmpfs to the guest's user, who must pass it on to the sandbox's.
     folders = (tmpfs.target for tmpfs in layout.scratch if not tmpfs.mode & 0o002)
-    return ["give", str(layout.uid), str(layout.gid), *folders]
+    return [*watched, "give", str(layout.uid), str(layout.gid), *folders]
+
+
+def _diverts(spec: ContainerSpec) -> bool:
+    """Whether the guest is to watch connects. Its filter needs no_new_privs."""
+    return spec.network == "none" and not spec.allows_set_id
+
+
+def _name_server(spec: ContainerSpec, engine: Engine) -> Body:
+    """Podman takes no such setting without a network, and gets a file instead."""
+    if spec.network != "none" or engine.is_podman:
+        return {}
+    return {"Dns": [NAME_SERVER], "DnsSearch": ["."]}
 
 
 def bind_mount(bind: Bind) -> Body:
@@ -106,7 +121,7 @@ def _security_options(
 
 
 def _profile(spec: ContainerSpec, image: Image) -> Body:
-    profile = dict(spec.seccomp)
+    profile = dict(for_diverting_guest(spec.seccomp) if _diverts(spec) else spec.seccomp)
     if image.machine in _ARCHITECTURES:
         profile["architectures"] = [_ARCHITECTURES[image.machine]]
     # Docker 20.10 ignores defaultErrnoRet, and a libc falls back from clone3 only on ENOSYS.

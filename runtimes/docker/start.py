@@ -8,6 +8,7 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.etc import RESOLV_CONF
 from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.spec import Bind, ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE, EngineDisk, Site
@@ -78,6 +79,8 @@ def _create(
     body["HostConfig"]["Mounts"] += volumes.volume_mounts(site, layout)
     files = {GUEST_PATH: program_path("guest", image.machine).read_bytes()}
     files |= account_files(spec, site, engine, running, layout)
+    if engine.is_podman and is_local and spec.network == "none":
+        files["/etc/resolv.conf"] = RESOLV_CONF.encode()
     if is_local:
         (site.folder / EMPTY_FILE).touch()
         owner = (layout.uid, layout.gid) if os.geteuid() == 0 and not engine.is_rootless else None

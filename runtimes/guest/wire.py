@@ -20,10 +20,14 @@ INPUT_WINDOW = 1 << 20
 MAX_SUSPECTS = 64
 MAX_TUNNELS = 512
 TUNNEL_WINDOW = 256 << 10
+MAX_LISTENERS = 1024
+MAX_QUERY = 1232
+QUERY_WINDOW = 64
 
 HEADER = struct.Struct("<IHHI")
 NUMBER = struct.Struct("<I")
 ENTRY = struct.Struct("<QQqqHHHH")
+ENDPOINT = struct.Struct("<16sH")
 _SPAWN = struct.Struct("<HHHHIIIII")
 _READY = struct.Struct("<16sI")
 _USAGE = struct.Struct("<QQQQ")
@@ -56,7 +60,7 @@ class Request(IntEnum):
     DEADLINE = 13
     WATCH_SPACE = 14  # this and the next are of the whole sandbox
     SURVEY_WRITES = 15
-    # From here on, the channel is a tunnel's number, not a job's.
+    # From here on, the channel is the number of a tunnel, a listener or a connect, not a job's.
     LISTEN = 32
     ACCEPT = 33
     DIAL = 34
@@ -64,6 +68,10 @@ class Request(IntEnum):
     WIDEN = 36
     FINISH = 37
     HANG_UP = 38
+    UNLISTEN = 39
+    ANSWER = 40
+    ROUTE = 41
+    WATCH_LOOPBACK = 42
 
 
 class Event(IntEnum):
@@ -78,7 +86,7 @@ class Event(IntEnum):
     STEP_TIMED_OUT = 72
     SPACE = 73  # this and the next are of the whole sandbox
     WRITES = 74
-    # From here on, the channel is a tunnel's number, not a job's.
+    # From here on, the channel is the number of a tunnel, a listener or a connect, not a job's.
     LISTENING = 96
     CALLING = 97
     CONNECTED = 98
@@ -87,6 +95,8 @@ class Event(IntEnum):
     FINISHED = 101
     FAILED = 102
     HUNG_UP = 103
+    QUERY = 104
+    CONNECTING = 105
 
 
 class Stream(IntEnum):
@@ -143,13 +153,15 @@ _BODY_SIZES: dict[int, tuple[int, int]] = {
     Event.SPACE: (0, 0),
     Event.WRITES: (_COUNT.size, _COUNT.size + MAX_CHANNELS * _JOB_WRITES.size),
     Event.LISTENING: (NUMBER.size, NUMBER.size),
-    Event.CALLING: (0, 0),
+    Event.CALLING: (ENDPOINT.size, ENDPOINT.size),
     Event.CONNECTED: (0, 0),
     Event.RECEIVED: (1, TUNNEL_WINDOW),
     Event.SENT: (NUMBER.size, NUMBER.size),
     Event.FINISHED: (0, 0),
     Event.FAILED: (0, 0),
     Event.HUNG_UP: (0, 0),
+    Event.QUERY: (ENDPOINT.size, ENDPOINT.size + MAX_QUERY),
+    Event.CONNECTING: (ENDPOINT.size, ENDPOINT.size),
 }
 
 
@@ -167,6 +179,7 @@ class GuestFacts(NamedTuple):
     tags: bool
     sees_syscalls: bool
     counts_memory_kills: bool
+    diverts: bool  # it is told of each connect, and can lead it to a port of its own
 
 
 class TreeUsage(NamedTuple):
@@ -259,7 +272,7 @@ def deadline_body(seconds: float | None, grace: float) -> bytes:
 def parse_ready(body: bytes) -> GuestFacts:
     build_id, abilities = _READY.unpack_from(body)
     shell = body[_READY.size :].decode(errors="replace")
-    has = (bool(abilities & bit) for bit in (1, 2, 4, 8))
+    has = (bool(abilities & bit) for bit in (1, 2, 4, 8, 16))
     return GuestFacts(build_id.decode(errors="replace"), shell, *has)
 
 

@@ -17,6 +17,7 @@ from fumehood.policies.mounts import (
     in_memory_bytes,
     plan_mounts,
 )
+from fumehood.policies.oci import kernel_settings
 from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import DEFAULT_IMAGE
 from fumehood.runtimes.guest.binaries import build_id
@@ -34,6 +35,11 @@ _GUEST_FOLDER = posixpath.dirname(GUEST_PATH)
 _HELPER_MEMORY, _HELPER_MILLICPUS = 64 << 20, 500
 # With no request, Kubernetes would reserve the whole limit for a sandbox that mostly sleeps.
 _MEMORY_REQUEST, _MILLICPU_REQUEST = 64 << 20, 50
+# Commands have no UDP, so "use-vc" has resolvers ask the guest over TCP.
+_OWN_NAME_SERVER = {
+    "dnsPolicy": "None",
+    "dnsConfig": {"nameservers": [etc.NAME_SERVER], "options": [{"name": "use-vc"}]},
+}
 
 
 def selector(sandbox_id: str) -> str:
@@ -108,6 +114,7 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
         "nodeSelector": settings.node_selector,
         "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
     }
+    sysctls = [{"name": name, "value": value} for name, value in kernel_settings(spec).items()]
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -128,7 +135,9 @@ def build(spec: ContainerSpec, sandbox_id: str, settings: KubernetesSettings) ->
                 "runAsGroup": spec.user.gid,
                 "runAsNonRoot": spec.user.uid != 0,
                 "seccompProfile": {"type": "RuntimeDefault"},
+                **({"sysctls": sysctls} if sysctls else {}),
             },
+            **(_OWN_NAME_SERVER if spec.network == "none" else {}),
             "initContainers": [install],
             "containers": [
                 sandbox,

@@ -36,8 +36,8 @@ _OWN_CALLS = """
     fstat fstatfs getcpu getdents64 ioctl linkat lstat mkdirat mknodat mmap mremap munmap
     newfstatat open openat openat2 pidfd_getfd pidfd_open poll ppoll pread64 process_vm_readv
     process_vm_writev read readlinkat recvmsg removexattr renameat2 restart_syscall
-    sched_getaffinity sched_setaffinity setfsgid setfsuid setgroups setxattr statx symlinkat
-    truncate umask unlinkat utimensat write"""
+    sched_getaffinity sched_setaffinity sendmsg setfsgid setfsuid setgroups setxattr statx
+    symlinkat truncate umask unlinkat utimensat write"""
 _OWN_FILTER = {
     "defaultAction": "SCMP_ACT_ERRNO",
     "defaultErrnoRet": errno.ENOSYS,
@@ -57,8 +57,7 @@ class BrokerProcess:
         os.mkdir(self.shadows)
         os.chmod(self.shadows, 0o711)
         with contextlib.ExitStack() as always:
-            listener = _receive_listener(stream)
-            always.callback(os.close, listener)
+            from_guest = _receive_listener(stream, always)
             counters = os.memfd_create("counters")
             always.callback(os.close, counters)
             os.ftruncate(counters, questions.COUNTERS.size)
@@ -69,7 +68,7 @@ class BrokerProcess:
                 if error.errno in _SHORTAGES:
                     raise
                 raise StepError("broker", error.errno, str(error)) from None
-            socket.send_fds(self.channel, [b"."], [counters, listener])
+            socket.send_fds(self.channel, [b"."], [counters, *from_guest])
 
     def mount(self, steps: Iterable[Step]) -> None:
         """Run `cover`, `uncover` and `whiteout` steps in a launcher that then exits."""
@@ -125,15 +124,18 @@ class BrokerProcess:
         yield ("serve", *settings, *(word for tree in described for word in tree))
 
 
-def _receive_listener(stream: socket.socket) -> int:
+def _receive_listener(stream: socket.socket, closing: contextlib.ExitStack) -> list[int]:
+    """The seccomp listener, and the channel on which the guest takes connects."""
     stream.settimeout(GREETING_SECONDS)
     try:
-        said, descriptors, _, _ = socket.recv_fds(stream, 1, 1)
+        said, descriptors, _, _ = socket.recv_fds(stream, 1, 2)
     finally:
         stream.settimeout(None)
-    if descriptors:
-        os.set_inheritable(descriptors[0], False)
-        return descriptors[0]
+    for descriptor in descriptors:
+        closing.callback(os.close, descriptor)
+        os.set_inheritable(descriptor, False)
+    if len(descriptors) == 2:
+        return descriptors
     if said == b"-":  # for example, fumehood itself runs under a seccomp listener
         raise StepError("broker", errno.EBUSY, "the kernel gave no seccomp listener")
     if said:

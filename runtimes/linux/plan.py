@@ -20,6 +20,7 @@ from fumehood.policies.mounts import (
     plan_mounts,
 )
 from fumehood.policies.paths import within
+from fumehood.policies.seccomp import for_diverting_guest
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.guest.binaries import program_path
@@ -79,14 +80,20 @@ class Plan(NamedTuple):
     disk_copies: dict[str, str]  # host path -> its copy on disk
     brokered: bool
     finishes_renames: bool  # overlayfs refuses to rename a folder that a lower layer has
+    diverts: bool  # a seccomp listener is told of connects, for programs that use no proxy
 
     @property
     def guest_command(self) -> tuple[str, ...]:
-        if not self.brokered:
-            return (GUEST_PATH, "renames") if self.finishes_renames else (GUEST_PATH,)
-        # Root's files have another owner inside, so git's index is translated before git runs.
-        watched = {"reads": self.spec.guards_reads, "execs": os.geteuid() == 0}
-        return (GUEST_PATH, "brokered", *(calls for calls, wanted in watched.items() if wanted))
+        watched = {"connects": self.diverts}
+        if self.brokered:
+            # Root's files have another owner inside, so git's index is translated before git runs.
+            watched |= {"reads": self.spec.guards_reads, "execs": os.geteuid() == 0}
+        else:
+            watched["renames"] = self.finishes_renames
+        calls = [calls for calls, wanted in watched.items() if wanted]
+        if self.brokered:
+            return (GUEST_PATH, "brokered", *calls)
+        return (GUEST_PATH, "watch", *calls) if calls else (GUEST_PATH,)
 
 
 def kernel_version() -> tuple[int, int]:
@@ -148,7 +155,10 @@ def make_plan(
     pinned = image.pinned if image else None
     disk = DiskPlan(pinned, volumes, store, in_memory, not fallbacks.no_overlay)
     renames = can_broker and any(volume.lowers for volume in volumes)
-    return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered, renames)
+    diverts = can_broker and spec.network == "none"
+    if diverts and not brokered:
+        spec = replace(spec, seccomp=for_diverting_guest(spec.seccomp))
+    return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered, renames, diverts)
 
 
 def _adapt(

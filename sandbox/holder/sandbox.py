@@ -123,7 +123,9 @@ class RunningSandbox:
             replaces.questions if replaces else Questions(self._current_commands, self.recorder)
         )
         self.access.ask = self.questions.ask
-        self.gateway = Gateway(self.policy, self.id, guest.tunnels, files, self.audit, self.access)
+        self.gateway = Gateway(
+            self.policy, self.id, guest, started.guest.diverts, files, self.audit, self.access
+        )
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
         self.commands: dict[int, Command] = {}

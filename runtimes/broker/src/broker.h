@@ -63,6 +63,7 @@ extern size_t tree_count;
 extern int view_root;
 extern long owner_uid, owner_gid; /* the sandbox's user, who stands for the trees' owner */
 long hand_over(const struct request *request, int fd, int flags, bool is_program);
+void respond(uint64_t id, long result);
 void await_holder(void);
 void take_waiting_calls(void);
 void serve(char **args, int root, int mount_table);
@@ -112,8 +113,12 @@ void finish_with_shadow(void);
 void ask_to_recover(void);
 unsigned kinds_of(const struct place *place);
 
+/* connecting.c */
+extern int guest_channel;
+void take_connect_result(void);
+
 /* The handlers, most of them in opening.c, names.c, attributes.c and listing.c */
 extern bool serves_reads;
 typedef long Handler(const struct request *request, struct place *place, struct place *other);
 Handler handle_open, handle_make, handle_remove, handle_move, handle_bind, handle_attribute,
-    handle_access, handle_list, handle_exec, handle_umask;
+    handle_access, handle_list, handle_exec, handle_umask, handle_connect;

@@ -8,7 +8,7 @@ enum action {
     DO_OPEN, DO_OPEN2, DO_CREAT,
     DO_MKDIR, DO_MKNOD, DO_SYMLINK, DO_UNLINK, DO_RMDIR, DO_RENAME, DO_LINK, DO_BIND,
     DO_CHMOD, DO_CHOWN, DO_UTIMENS, DO_UTIMES, DO_UTIME, DO_TRUNCATE, DO_SETXATTR, DO_REMOVEXATTR,
-    DO_ACCESS, DO_LIST, DO_EXEC, DO_UMASK,
+    DO_ACCESS, DO_LIST, DO_EXEC, DO_UMASK, DO_CONNECT,
 };
 
 enum { NONE = -1, NEVER_FOLLOWS = -2 };
@@ -48,6 +48,7 @@ static const struct call CALLS[] = {
     {SYS_execve, DO_EXEC, NONE, 0, 1, NONE},
     {SYS_execveat, DO_EXEC, 0, 1, 2, NONE},
     {SYS_umask, DO_UMASK, NONE, NONE, 0, NONE},
+    {SYS_connect, DO_CONNECT, 0, NONE, 1, NONE},
 #ifdef SYS_open
     {SYS_open, DO_OPEN, NONE, 0, 1, NONE},
     {SYS_creat, DO_CREAT, NONE, 0, 1, NONE},

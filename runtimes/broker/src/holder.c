@@ -20,9 +20,9 @@ static void transfer(bool sends, void *data, size_t size) {
     }
 }
 
-/* Receives the counters and the seccomp listener from the holder. Returns the listener. */
+/* Receives the counters, the seccomp listener and the guest's channel. Returns the listener. */
 int connect_to_holder(void) {
-    int fds[2];
+    int fds[3];
     char byte;
     _Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof fds)];
     struct iovec part = {&byte, 1};
@@ -33,6 +33,7 @@ int connect_to_holder(void) {
     counters = mmap(NULL, sizeof *counters, PROT_READ, MAP_SHARED, fds[0], 0);
     if (counters == MAP_FAILED) _exit(1);
     close(fds[0]);
+    guest_channel = fds[2];
     return fds[1];
 }
 

@@ -68,6 +68,7 @@ static Handler *handler_of(enum action action) {
     case DO_ACCESS: return handle_access;
     case DO_LIST: return handle_list;
     case DO_UMASK: return handle_umask;
+    case DO_CONNECT: return handle_connect;
     case DO_EXEC: return handle_exec;
     default: return handle_attribute;
     }
@@ -116,18 +117,21 @@ void take_waiting_calls(void) {
     while (taken_count < MOST_TAKEN && poll(&watched, 1, 0) > 0 && watched.revents == POLLIN) take_call();
 }
 
-static void serve_next(void) {
-    struct notification stopped = taken[first_taken];
-    first_taken = (first_taken + 1) % MOST_TAKEN, taken_count--;
-    calls_in_a_row = stopped.thread == last_thread ? calls_in_a_row + 1 : 0;
-    last_thread = stopped.thread;
-    long result = handle(&stopped);
-    struct response response = {.id = stopped.id};
+void respond(uint64_t id, long result) {
+    struct response response = {.id = id};
     if (result == ANSWERED) return;
     if (result == CONTINUE) response.flags = RESPONSE_CONTINUES;
     else if (result < 0) response.error = result;
     else response.value = result;
     control(RESPOND, &response);
+}
+
+static void serve_next(void) {
+    struct notification stopped = taken[first_taken];
+    first_taken = (first_taken + 1) % MOST_TAKEN, taken_count--;
+    calls_in_a_row = stopped.thread == last_thread ? calls_in_a_row + 1 : 0;
+    last_thread = stopped.thread;
+    respond(stopped.id, handle(&stopped));
 }
 
 /* The arguments are 1 if reads are served too, the sandbox's user's uid and gid, and then each tree's
@@ -147,12 +151,14 @@ void serve(char **args, int root, int mount_table) {
     /* A save on the host lifts the mount that hides a file, which shows in the mount table. */
     struct pollfd watched[] = {
         {listener, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}, {serves_reads ? mount_table : -1, POLLPRI, 0},
+        {guest_channel, POLLIN, 0},
     };
     for (;;) {
-        if (poll(watched, 3, taken_count ? 0 : -1) < 0) continue;
+        if (poll(watched, 4, taken_count ? 0 : -1) < 0) continue;
         if (watched[1].revents || watched[0].revents & POLLHUP) _exit(0);
         if (watched[0].revents && taken_count < MOST_TAKEN) take_call();
         if (watched[2].revents) ask_to_recover();
+        if (watched[3].revents) take_connect_result();
         if (taken_count) serve_next();
     }
 }

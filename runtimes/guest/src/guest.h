@@ -99,11 +99,13 @@ struct process {
 };
 
 /* listeners.c */
+bool is_among(const char *word, char **words);
 void submit_to_broker(char **also);
-int listen_for_renames(void);
+void watch_calls(char **wanted);
 
 /* renames.c */
-void watch_renames(void);
+struct notification;
+void take_rename(int listener, const struct notification *call);
 void note_copier(pid_t pid, int status);
 
 /* main.c */
@@ -124,11 +126,12 @@ ssize_t send_output(const struct port *port, size_t most);
 void read_requests(struct port *port);
 
 /* requests.c */
+void take_fixed(void *fixed, size_t size, const struct header *header, const char *body);
 uint32_t number_in(const struct header *header, const char *body);
 void handle_request(const struct header *header, char *body);
 
 /* tunnels.c */
-void handle_tunnel_request(const struct header *header, const char *body);
+void handle_network_request(const struct header *header, const char *body);
 
 /* spawn.c */
 void prepare_spawning(void);

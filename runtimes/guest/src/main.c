@@ -95,25 +95,28 @@ int main(int argc, char **argv) {
         require_pid_1();
         run_file_operation("/", argv + 1);
     }
+    /* [brokered CALLS... | watch CALLS...] [give UID GID FOLDER...], or a role in a pod */
     bool is_brokered = argc > 1 && !strcmp(argv[1], "brokered");
-    bool sees_renames = argc > 1 && !strcmp(argv[1], "renames");
-    bool gives = argc > 3 && !strcmp(argv[1], "give");
-    if (argc > 1 && !is_brokered && !sees_renames && !gives) take_pod_role(argc, argv);
+    bool watches = argc > 1 && !strcmp(argv[1], "watch");
+    int give = 1;
+    while (give < argc && strcmp(argv[give], "give")) give++;
+    if (give > 1 && !is_brokered && !watches) take_pod_role(argc, argv);
     require_pid_1();
-    if (gives) give_folders(argv + 2);
+    if (give + 2 < argc) give_folders(argv + give + 1);
+    argv[give] = NULL;
+    poller = epoll_create1(EPOLL_CLOEXEC);
     prepare_spawning();
     open_memory_events();
     if (is_brokered) submit_to_broker(argv + 2);
     if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
     struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};
     struct port host = {.fd = 0, .on_ready = read_requests};
-    poller = epoll_create1(EPOLL_CLOEXEC);
     if (signals.fd < 0 || poller < 0) die("event loop");
     setsockopt(1, SOL_SOCKET, SO_SNDBUF, &(int){2 * MAX_OUTPUT}, sizeof(int)); /* if it is one */
     fcntl(1, F_SETFL, O_NONBLOCK); /* so that a host that does not read cannot stop our timers */
     watch(&signals, EPOLLIN);
     watch(&host, EPOLLIN);
-    if (sees_renames) watch_renames();
+    if (watches) watch_calls(argv + 2);
     prepare_users();
 
     for (;;) {

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -30,13 +29,13 @@ struct rename {
     int memory;              /* /proc/PID/mem, if the caller is another user */
 };
 
-static struct port listener = {.fd = -1};
+static int listener;
 static struct waiting { struct notification call; struct waiting *next; } *queue;
 static pid_t copier; /* at work for the first in the queue */
 
 static void respond(uint64_t id, int error) {
     struct response response = {.id = id, .error = -error, .flags = error ? 0 : RESPONSE_CONTINUES};
-    syscall(SYS_ioctl, listener.fd, RESPOND, &response);
+    syscall(SYS_ioctl, listener, RESPOND, &response);
 }
 
 static bool read_path(const struct rename *rename, pid_t thread, uint64_t address, char *into) {
@@ -137,17 +136,16 @@ static bool needs_copier(const struct notification *call) {
     return is_needed;
 }
 
-static void take_rename(struct port *port) {
-    struct notification call = {0};
-    if (syscall(SYS_ioctl, port->fd, RECEIVE, &call)) return; /* its caller has gone */
+void take_rename(int from, const struct notification *call) {
+    listener = from;
     struct waiting *waiting = malloc(sizeof *waiting), **last = &queue;
-    if (!waiting || !needs_copier(&call)) {
+    if (!waiting || !needs_copier(call)) {
         free(waiting);
-        respond(call.id, 0);
+        respond(call->id, 0);
         return;
     }
     while (*last) last = &(*last)->next;
-    *waiting = (struct waiting){call, NULL};
+    *waiting = (struct waiting){*call, NULL};
     *last = waiting;
 }
 
@@ -166,11 +164,4 @@ void note_copier(pid_t pid, int status) {
         free(done);
         error = 0;
     } while (queue && !needs_copier(&queue->call));
-}
-
-/* With no listener, as under another program's, such renames give EXDEV. */
-void watch_renames(void) {
-    listener = (struct port){.fd = listen_for_renames(), .on_ready = take_rename};
-    syscall(SYS_ioctl, listener.fd, SET_FLAGS, WAKE_ON_SAME_CPU); /* only faster */
-    watch(&listener, EPOLLIN);
 }

@@ -11,7 +11,7 @@
 
 #include "guest.h"
 
-static void take(void *fixed, size_t size, const struct header *header, const char *body) {
+void take_fixed(void *fixed, size_t size, const struct header *header, const char *body) {
     if (header->length < size) {
         errno = EPROTO;
         die("short frame");
@@ -21,7 +21,7 @@ static void take(void *fixed, size_t size, const struct header *header, const ch
 
 uint32_t number_in(const struct header *header, const char *body) {
     uint32_t number;
-    take(&number, sizeof number, header, body);
+    take_fixed(&number, sizeof number, header, body);
     return number;
 }
 
@@ -52,7 +52,7 @@ static void keep_to_cpus(uint32_t first, uint32_t count) {
 
 static void greet(const struct header *header, const char *body) {
     struct hello hello;
-    take(&hello, sizeof hello, header, body);
+    take_fixed(&hello, sizeof hello, header, body);
     heartbeat_ms = hello.heartbeat_ms;
     limit_commands(hello.process_limit);
     keep_to_cpus(hello.first_cpu, hello.cpu_count);
@@ -91,7 +91,7 @@ static void handle_job_request(struct job *job, const struct header *header, con
         break;
     case DEADLINE: {
         struct deadline deadline;
-        take(&deadline, sizeof deadline, header, body);
+        take_fixed(&deadline, sizeof deadline, header, body);
         set_deadline(job, header->detail, &deadline);
         break;
     }
@@ -120,15 +120,15 @@ void handle_request(const struct header *header, char *body) {
         greet(header, body);
     } else if (header->kind == WATCH_SPACE) {
         struct space_watch request;
-        take(&request, sizeof request, header, body);
+        take_fixed(&request, sizeof request, header, body);
         watch_space(&request, body + sizeof request, header->length - sizeof request);
     } else if (header->kind == SURVEY_WRITES) {
         report_writes();
     } else if (header->kind >= LISTEN) {
-        handle_tunnel_request(header, body);
+        handle_network_request(header, body);
     } else if (header->kind == SPAWN && !job) {
         struct spawn request;
-        take(&request, sizeof request, header, body);
+        take_fixed(&request, sizeof request, header, body);
         spawn_job(header->channel, &request, body + sizeof request, header->length - sizeof request);
     } else if (job) { /* a request may cross with the news that its job is gone */
         handle_job_request(job, header, body);

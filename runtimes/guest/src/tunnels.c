@@ -9,9 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "guest.h"
-
-#define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+#include "network.h"
 
 struct tunnel {
     struct port port;
@@ -21,7 +19,6 @@ struct tunnel {
 };
 
 static struct tunnel tunnels[MAX_TUNNELS];
-static struct port listener = {.fd = -1};
 
 static void tell(struct tunnel *tunnel, enum event kind, int error) {
     send_frame(kind, error, tunnel - tunnels, NULL, 0);
@@ -97,39 +94,13 @@ static void begin(struct tunnel *tunnel, int fd, bool connecting) {
     else setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
-static struct sockaddr_in loopback(uint16_t port) {
-    return (struct sockaddr_in){
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-}
-
 static void dial(struct tunnel *tunnel, uint16_t port, bool over_ipv6) {
-    struct sockaddr_in old = loopback(port);
-    struct sockaddr_in6 new = {
-        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
-    begin(tunnel, socket(over_ipv6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCKET_FLAGS, 0), true);
+    struct endpoint old = {{[10] = 0xff, 0xff, 127, 0, 0, 1}, port}, new = {{[15] = 1}, port};
+    union ip_address address;
+    socklen_t size = address_of(over_ipv6 ? &new : &old, false, &address);
+    begin(tunnel, socket(address.any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0), true);
     if (tunnel->port.fd < 0) return;
-    int failed = over_ipv6 ? connect(tunnel->port.fd, (struct sockaddr *)&new, sizeof new)
-                           : connect(tunnel->port.fd, (struct sockaddr *)&old, sizeof old);
-    if (failed && errno != EINPROGRESS) fail(tunnel, errno);
-}
-
-/* One connection is announced at a time. The rest wait in the kernel until the host has room. */
-static void on_caller(struct port *port) {
-    watch(port, 0);
-    send_frame(CALLING, 0, 0, NULL, 0);
-}
-
-static void start_listening(void) {
-    struct sockaddr_in address = loopback(0);
-    int fd = socket(AF_INET, SOCK_STREAM | SOCKET_FLAGS, 0);
-    bool failed = fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) ||
-                  listen(fd, SOMAXCONN) ||
-                  getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
-    uint32_t port = ntohs(address.sin_port);
-    send_frame(LISTENING, failed ? errno : 0, 0, &port, sizeof port);
-    listener = (struct port){.fd = fd, .on_ready = on_caller};
-    if (failed) close_port(&listener);
-    watch(&listener, EPOLLIN);
+    if (connect_unwatched(tunnel->port.fd, &address, size) && errno != EINPROGRESS) fail(tunnel, errno);
 }
 
 static void queue(struct tunnel *tunnel, const char *data, uint32_t size) {
@@ -145,18 +116,11 @@ static void queue(struct tunnel *tunnel, const char *data, uint32_t size) {
     push(tunnel);
 }
 
-void handle_tunnel_request(const struct header *header, const char *body) {
-    if (header->kind == LISTEN) {
-        start_listening();
-        return;
-    }
+static void handle_tunnel_request(const struct header *header, const char *body) {
     struct tunnel *tunnel = &tunnels[header->channel % MAX_TUNNELS];
     if (!tunnel->port.on_ready) tunnel->port.fd = -1; /* never begun, and 0 is the host's stream */
     switch (header->kind) {
-    case ACCEPT:
-        begin(tunnel, accept4(listener.fd, NULL, NULL, SOCKET_FLAGS), false);
-        watch(&listener, EPOLLIN);
-        break;
+    case ACCEPT: begin(tunnel, take_caller(number_in(header, body)), false); break;
     case DIAL: dial(tunnel, number_in(header, body), header->detail); break;
     case SEND: queue(tunnel, body, header->length); break;
     case WIDEN: tunnel->credit += number_in(header, body); break;
@@ -173,4 +137,17 @@ void handle_tunnel_request(const struct header *header, const char *body) {
         break;
     }
     rewatch(tunnel);
+}
+
+void handle_network_request(const struct header *header, const char *body) {
+    struct endpoint place;
+    if (header->kind == LISTEN || header->kind == ANSWER) take_fixed(&place, sizeof place, header, body);
+    switch (header->kind) {
+    case LISTEN: open_listener(header->channel, &place, header->detail); break;
+    case UNLISTEN: close_listener(header->channel); break;
+    case ANSWER: answer_query(&place, body + sizeof place, header->length - sizeof place); break;
+    case ROUTE: route_connect(header->channel, header->detail, number_in(header, body)); break;
+    case WATCH_LOOPBACK: ask_about_loopback(header->detail); break;
+    default: handle_tunnel_request(header, body);
+    }
 }

@@ -10,6 +10,9 @@
 #define MAX_SUSPECTS 64u
 #define MAX_TUNNELS 512u
 #define TUNNEL_WINDOW (256u << 10) /* each way */
+#define MAX_LISTENERS 1024u
+#define MAX_QUERY 1232u  /* the bytes of a name lookup; a real one has under 300 */
+#define QUERY_WINDOW 64u /* lookups that may wait for their answers */
 
 struct header {
     uint32_t length;
@@ -22,11 +25,13 @@ enum request {
     HELLO = 1, PING, SPAWN, INPUT, CLOSE_INPUT, CREDIT, SIGNAL, STOP, MEASURE,
     RESIZE, PROBE, BEGIN_STEP, DEADLINE, WATCH_SPACE, SURVEY_WRITES,
     LISTEN = 32, ACCEPT, DIAL, SEND, WIDEN, FINISH, HANG_UP, /* these number tunnels, not jobs */
+    UNLISTEN, ANSWER, ROUTE, WATCH_LOOPBACK,
 };
 enum event {
     READY = 64, OUTPUT, INPUT_TAKEN, EXITED, GONE, USAGE, TERMINAL, MEMORY_KILLS, STEP_TIMED_OUT,
     SPACE, WRITES,
     LISTENING = 96, CALLING, CONNECTED, RECEIVED, SENT, FINISHED, FAILED, HUNG_UP, /* likewise */
+    QUERY, CONNECTING,
 };
 
 /* CONTROL is a shell's command pipe going in, and its status pipe coming out. */
@@ -38,7 +43,7 @@ struct hello { /* followed by PATH */
     uint32_t first_cpu, cpu_count; /* the CPUs to keep to; a count of 0 means all */
 };
 
-enum { HAS_SUBREAPERS = 1, HAS_TAGS = 2, SEES_SYSCALLS = 4, COUNTS_MEMORY_KILLS = 8 };
+enum { HAS_SUBREAPERS = 1, HAS_TAGS = 2, SEES_SYSCALLS = 4, COUNTS_MEMORY_KILLS = 8, DIVERTS = 16 };
 struct ready { /* followed by the shell's path */
     char build_id[16];
     uint32_t abilities;
@@ -111,6 +116,15 @@ enum {
 struct terminal {
     uint64_t facts;
     uint64_t reader_stack; /* the stack pointer, when the blocked reader is the first process */
+};
+
+/* LISTEN has one, and a listener's number as its channel; CALLING has the one that the caller asked
+ * for. QUERY and ANSWER have the asker's, and then a DNS message. CONNECTING has a destination, and
+ * its detail says whether the socket blocks. ROUTE answers that on the same channel: with an errno
+ * as its detail, or a port to divert the connection to, or neither to leave it to the kernel. */
+struct endpoint {
+    uint8_t address[16]; /* IPv4 is mapped into IPv6 */
+    uint16_t port;
 };
 
 /* In a file operation's stream: followed by a name, a link's target and perhaps `size` bytes. */

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from fumehood.base.guest.channel import ANSWER_SECONDS, Channel, JobDeadline, JobListener
+from fumehood.base.guest.network import GuestNetwork
 from fumehood.base.guest.tunnels import Tunnels
 from fumehood.base.hub.loop import hub
 from fumehood.policies.errors import SandboxClosedError, UsageError
@@ -23,6 +24,7 @@ class GuestConnection(asyncio.BufferedProtocol):
         """`on_broken` gets what the guest did wrong, or None if the stream just ended."""
         self.channels: dict[int, Channel] = {}
         self.tunnels = Tunnels(self.send)
+        self.network = GuestNetwork(self.send, self.tunnels)
         self.jobs_started = 0
         self.on_scratch_event: Callable[[wire.Frame], None] = lambda _: None
         self.on_memory_kills: Callable[[int, list[wire.Suspect]], None] = lambda *_: None
@@ -72,7 +74,7 @@ class GuestConnection(asyncio.BufferedProtocol):
         transport, self._transport = self._transport, None
         if transport:
             transport.abort()
-            self.tunnels.lose()
+            self.network.lose()
             self._on_broken(fault)
 
     def abandon_channels(self) -> None:
@@ -113,7 +115,7 @@ class GuestConnection(asyncio.BufferedProtocol):
 
     def _receive(self, frame: wire.Frame) -> None:
         if frame.kind >= wire.Event.LISTENING:
-            self.tunnels.receive(frame)
+            self.network.receive(frame)
         elif frame.kind == wire.Event.MEMORY_KILLS:
             self.on_memory_kills(*wire.parse_memory_kills(frame.body))
         elif frame.kind in (wire.Event.SPACE, wire.Event.WRITES):

@@ -102,20 +102,15 @@ class Tunnels:
         self._send = send
         self._open: dict[int, Tunnel] = {}
         self._changed = Notifier()
-        self._on_accept: Callable[[Tunnel], object] | None = None
-        self._listening: wire.Frame | None = None
-        self._can_accept = self._lost = False
+        self._callers: dict[int, Callable[[Tunnel], object]] = {}  # by listener, oldest first
+        self._lost = False
 
-    async def listen(self, on_accept: Callable[[Tunnel], object]) -> int:
-        """Listen on a free port of the sandbox's loopback, and return it. Once only."""
-        self._on_accept = on_accept
-        self._send(wire.encode(Request.LISTEN))
-        await self._changed.until(lambda: self._listening or self._lost, ANSWER_SECONDS)
-        if not self._listening:
-            raise ConnectionError("the sandbox did not answer")
-        if self._listening.detail:
-            raise ConnectionError(os.strerror(self._listening.detail))
-        return int(wire.NUMBER.unpack(self._listening.body)[0])
+    def accept(self, listener: int, on_accept: Callable[[Tunnel], object]) -> None:
+        """Take the connection that a listener has announced, as soon as there is room."""
+        if listener in self._callers:
+            raise ProtocolError("a second connection before the first was accepted")
+        self._callers[listener] = on_accept
+        self._accept()
 
     async def dial(self, port: int) -> Tunnel:
         """Connect to the sandbox's loopback: over IPv4, else IPv6."""
@@ -138,17 +133,12 @@ class Tunnels:
 
     def receive(self, frame: wire.Frame) -> None:
         tunnel = self._open.get(frame.channel)
-        if frame.kind == Event.LISTENING and self._on_accept and not self._listening:
-            self._listening = frame
-        elif frame.kind == Event.CALLING and self._listening and not self._can_accept:
-            self._can_accept = True
-        elif tunnel is None:
+        if tunnel is None:
             raise ProtocolError(f"a frame for connection {frame.channel}, not open")
-        elif frame.kind == Event.HUNG_UP and tunnel.closed:
-            del self._open[frame.channel]
-        else:
+        if frame.kind != Event.HUNG_UP or not tunnel.closed:
             tunnel.receive(frame)
             return
+        del self._open[frame.channel]
         self._accept()
         self._changed.notify()
 
@@ -159,11 +149,11 @@ class Tunnels:
         self._changed.notify()
 
     def _accept(self) -> None:
-        if self._can_accept and self._on_accept and (number := self._free_slot(0)) is not None:
-            self._can_accept = False
+        if self._callers and (number := self._free_slot(0)) is not None:
+            listener = next(iter(self._callers))
             tunnel = self._open[number] = Tunnel(number, self._send)
-            tunnel.request(Request.ACCEPT)
-            self._on_accept(tunnel)
+            tunnel.request(Request.ACCEPT, wire.NUMBER.pack(listener))
+            self._callers.pop(listener)(tunnel)
 
     def _free_slot(self, first: int) -> int | None:
         return next((n for n in range(first, first + MAX_EACH_WAY) if n not in self._open), None)

@@ -1,24 +1,19 @@
-"""The files and variables that programs inside need, beyond the usual proxy variables.
+"""The files and variables with which programs inside trust the proxy, for the sake of secrets.
 
 All of it blocks, so it runs in a worker.
 """
 
 import contextlib
+import hashlib
 import re
 import ssl
+import struct
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.files.jobs import run_job, write_own_file
-from fumehood.capabilities.network.secrets import Secret
-from fumehood.capabilities.network.upstream import Upstreams
-from fumehood.policies.report import Control
-from fumehood.policies.resolved import ResolvedPolicy
-
-if TYPE_CHECKING:
-    from fumehood.capabilities.network.authority import Authority
+from fumehood.capabilities.network.authority import Authority
 
 MAX_BUNDLE = 4 << 20
 
@@ -26,6 +21,9 @@ _TRUST_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
 )
+_JKS_MAGIC, _JKS_VERSION, _TRUSTED_ENTRY = 0xFEEDFEED, 2, 2
+# The checksum starts with Java's usual password, for programs that give it, and a fixed phrase.
+_JKS_SALT = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -36,45 +34,35 @@ _CERTIFICATE = re.compile(
 )
 
 
-def load_secrets(
-    policy: ResolvedPolicy, sandbox_id: str
-) -> tuple[list[Secret], "Authority | None"]:
-    """The policy's secrets, and the authority that lets the proxy put them into TLS requests."""
-    if not policy.secrets:
-        return [], None
-    # Imported late, because cryptography is slow to load and only secrets need it.
-    from fumehood.capabilities.network.authority import Authority  # noqa: PLC0415
-
-    return [Secret.load(name, rule) for name, rule in policy.secrets.items()], Authority(sandbox_id)
-
-
-def controls(secrets: list[Secret]) -> list[Control]:
-    how = "a proxy outside the sandbox, which dials the address that it checked"
-    if Upstreams():
-        how = "a proxy outside the sandbox; the upstream proxy resolves names again"
-    added = [Control("network.allow", True, how)]
-    if secrets:
-        how = "placeholders inside; the proxy fills in request headers, over verified TLS"
-        added.append(Control("secrets", True, how))
-    return added
-
-
 async def install_files(
-    operations: FileOperations, env: Mapping[str, str], authority: "Authority | None"
+    operations: FileOperations, env: Mapping[str, str], authority: Authority
 ) -> dict[str, str]:
     """Write the files into the sandbox, and return the variables that name them."""
     files = _Files(operations)
-    script = Path(__file__).with_name("node-proxy.cjs").read_bytes()
-    preload = await files.write("node-proxy.cjs", script)
-    added = {"NODE_OPTIONS": f"--require={preload} {env.get('NODE_OPTIONS', '')}".strip()}
-    if authority:
-        # These variables replace a program's trust, so the bundle keeps what it had before.
-        trusted = await _system_certificates(files)
-        for path in dict.fromkeys(env[name] for name in _TRUST_VARIABLES if env.get(name)):
-            trusted += await files.certificates(path)
-        bundle = b"\n".join((*dict.fromkeys(trusted), authority.certificate))
-        added |= dict.fromkeys(_TRUST_VARIABLES, await files.write("certificates.pem", bundle))
-    return added
+    # These variables replace a program's trust, so the bundle keeps what it had before.
+    found = await _system_certificates(files)
+    for path in dict.fromkeys(env[name] for name in _TRUST_VARIABLES if env.get(name)):
+        found += await files.certificates(path)
+    trusted = [*dict.fromkeys(found), authority.certificate]
+    bundle = await files.write("certificates.pem", b"\n".join(trusted))
+    for_java = await files.write("certificates.jks", _java_key_store(trusted))
+    options = f"{env.get('JAVA_TOOL_OPTIONS', '')} -Djavax.net.ssl.trustStore={for_java}".strip()
+    return {**dict.fromkeys(_TRUST_VARIABLES, bundle), "JAVA_TOOL_OPTIONS": options}
+
+
+def _java_key_store(certificates: list[bytes]) -> bytes:
+    """A JKS file, which Java reads with no password.
+
+    `cryptography` writes only PKCS #12, and must parse each certificate, which fails for old roots.
+    """
+    entries = []
+    for number, text in enumerate(certificates):
+        with contextlib.suppress(ValueError):
+            der = ssl.PEM_cert_to_DER_cert(text.decode())
+            fields = (_TRUSTED_ENTRY, 8, b"%08d" % number, 0, 5, b"X.509", len(der))
+            entries.append(struct.pack(">IH8sQH5sI", *fields) + der)
+    store = struct.pack(">III", _JKS_MAGIC, _JKS_VERSION, len(entries)) + b"".join(entries)
+    return store + hashlib.sha1(_JKS_SALT + store, usedforsecurity=False).digest()
 
 
 async def _system_certificates(files: "_Files") -> list[bytes]:

@@ -1,28 +1,41 @@
-"""Connects a sandbox to its proxy. Runs on the hub, and loads the proxy at the first connection."""
+"""Connects a sandbox to its name server and its proxy. Runs on the hub, and loads each when used."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
-from typing import TYPE_CHECKING, Any
+import contextlib
+import functools
+import ipaddress
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from fumehood.base.guest.tunnels import Tunnel, Tunnels
+from fumehood.base.guest.connection import GuestConnection
+from fumehood.base.guest.network import Endpoint, Listener
+from fumehood.base.guest.tunnels import Tunnel
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
+from fumehood.capabilities.network.diverted import DivertedRoutes
+from fumehood.capabilities.network.listening import ListeningRoutes
+from fumehood.capabilities.network.routes import LOOPBACK, GatewayParts, Routes
 from fumehood.policies.errors import StartError
-from fumehood.policies.etc import HOSTNAME
+from fumehood.policies.etc import HOSTNAME, NAME_SERVER
+from fumehood.policies.hosts import HostRule
 from fumehood.policies.report import Control
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.state.audit.recorder import Audit
 
 if TYPE_CHECKING:
     from fumehood.capabilities.network.authority import Authority
+    from fumehood.capabilities.network.lookups import NameServer
     from fumehood.capabilities.network.proxy import Proxy
     from fumehood.capabilities.network.secrets import Secret
 
+T = TypeVar("T")
+
 _DIRECT = f"localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}"
+_DNS = Endpoint(ipaddress.ip_address(NAME_SERVER), 53)
 
 
 class Gateway:
@@ -30,23 +43,38 @@ class Gateway:
         self,
         policy: ResolvedPolicy,
         sandbox_id: str,
-        tunnels: Tunnels,
+        guest: GuestConnection,
+        diverts: bool,
         files: FileOperations,
         audit: Audit,
         access: HostAccess,
     ) -> None:
-        self.controls: list[Control] = []  # for the enforcement report, once it is prepared
+        """`diverts` says whether the guest is told of each connect."""
+        self.controls: list[Control] = []  # for the enforcement report, once it is open
         self._policy, self._sandbox_id, self._access = policy, sandbox_id, access
-        self._tunnels, self._files, self._log = tunnels, files, ConnectionLog(audit)
+        self._guest, self._files, self._log = guest.network, files, ConnectionLog(audit)
         self._secrets: list[Secret] = []
         self._authority: Authority | None = None
         self._proxy: Proxy | None = None
-        self._port = 0
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._name_server: NameServer | None = None
+        self._loading = asyncio.Lock()
+        self._proxy_port: Listener | None = None
+        self._dns_port: Listener | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._parse_rule = functools.lru_cache(1 << 14)(HostRule.parse)
+        parts = GatewayParts(self._guest, access, self._log, self._loaded_proxy, self._run)
+        self._routes: Routes = (DivertedRoutes if diverts else ListeningRoutes)(parts)
 
     async def prepare(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
         """Listen inside the sandbox, and return the variables that point commands at the proxy."""
         policy = self._policy
+        if policy.network.mode == "open":
+            return {}
+        # Nothing waits for the guest here, so a sandbox with no network starts no later.
+        self._guest.on_query = lambda query, reply: self._run(self._answer(query, reply))
+        self._dns_port = self._guest.listen(_DNS, self._on_lookup_connection, for_lookups=True)
+        self._access.on_change.append(self._follow_rules)
+        self._follow_rules()
         if self._access.hosts.entries() or policy.network.ask or policy.secrets:
             return await self.open(sandbox_env)
         return await self._listen() if policy.network.mode == "allowlist" else {}
@@ -55,25 +83,13 @@ class Gateway:
         """Get ready for allowed hosts, and return the variables that new commands need."""
         if self.controls:
             return {}
-        env = await self._listen()
-        return env | await in_worker(self._set_up_clients, sandbox_env)
-
-    async def _listen(self) -> dict[str, str]:
+        env, limits = await self._listen(), self._routes.limits
+        assert self._dns_port
         try:
-            self._port = self._port or await self._tunnels.listen(
-                lambda c: self._run(self._serve(c))
-            )
+            await self._guest.port_of(self._dns_port)
         except ConnectionError as error:
-            raise StartError(
-                f"the proxy cannot listen on the sandbox's loopback: {error}. "
-                'Try another runtime, or set network.mode = "none".'
-            ) from None
-        url = f"http://127.0.0.1:{self._port}"
-        env = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
-        env["no_proxy"] = _DIRECT
-        env |= {name.upper(): value for name, value in env.items()}
-        env["NODE_USE_ENV_PROXY"] = "1"
-        return env
+            limits = f"names resolve only through the proxy variables (port 53: {error})"
+        return env | await in_worker(self._set_up_clients, sandbox_env, limits)
 
     def mark(self) -> int:
         """A value to pass to `blocked_since` later."""
@@ -82,25 +98,66 @@ class Gateway:
     def blocked_since(self, mark: int) -> list[Blocked]:
         return self._log.blocked_since(mark)
 
-    def _run(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def close(self) -> None:
+        if self._follow_rules in self._access.on_change:
+            self._access.on_change.remove(self._follow_rules)
+        for task in self._tasks:
+            task.cancel()
+        self._routes.close()
+
+    async def _listen(self) -> dict[str, str]:
+        self._proxy_port = self._proxy_port or self._guest.listen(
+            Endpoint(LOOPBACK, 0), lambda _, client: self._run(self._serve(client))
+        )
+        try:
+            url = f"http://{LOOPBACK}:{await self._guest.port_of(self._proxy_port)}"
+        except ConnectionError as error:
+            raise StartError(
+                f"the proxy cannot listen on the sandbox's loopback: {error}. "
+                'Try another runtime, or set network.mode = "none".'
+            ) from None
+        self._log.has_allowlist = True
+        env = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
+        env["no_proxy"] = _DIRECT
+        env |= {name.upper(): value for name, value in env.items()}
+        env["NODE_USE_ENV_PROXY"] = "1"
+        return env
+
+    def _follow_rules(self) -> None:
+        entries = (*self._access.hosts.entries(), *self._policy.network.ask)
+        self._routes.follow(list(map(self._parse_rule, entries)))
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Start a task that ends with the sandbox."""
         task = in_background(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-
-    def _set_up_clients(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
+    def _set_up_clients(self, sandbox_env: Mapping[str, str], limits: str) -> dict[str, str]:
         """Runs in a worker. Returns the variables for secrets and for trusting the proxy."""
-        # Imported late, so that a sandbox with no proxy does not load TLS.
-        from fumehood.capabilities.network import clients  # noqa: PLC0415
+        # Imported late, so that a sandbox with no allowed host does not load it.
+        from fumehood.capabilities.network.upstream import Upstreams  # noqa: PLC0415
 
-        self._secrets, self._authority = clients.load_secrets(self._policy, self._sandbox_id)
+        how = "a proxy outside the sandbox, which dials the address that it checked"
+        if Upstreams():
+            how = "a proxy outside the sandbox; the upstream proxy resolves names again"
+        controls = [Control("network.allow", True, f"{how}; {limits}" if limits else how)]
+        added = {}
+        if self._policy.secrets:
+            added = self._set_up_secrets(sandbox_env)
+            how = "placeholders inside; the proxy fills in request headers, over verified TLS"
+            controls.append(Control("secrets", True, how))
+        self.controls = controls
+        return added
+
+    def _set_up_secrets(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
+        # Imported late, because cryptography is slow to load and only secrets need it.
+        from fumehood.capabilities.network import authority, clients, secrets  # noqa: PLC0415
+
+        self._secrets = [secrets.Secret.load(*each) for each in self._policy.secrets.items()]
+        self._authority = authority.Authority(self._sandbox_id)
         added = run_blocking(clients.install_files(self._files, sandbox_env, self._authority))
-        self.controls = clients.controls(self._secrets)
         return added | {secret.name: secret.placeholder.decode() for secret in self._secrets}
 
     def _make_proxy(self) -> "Proxy":
@@ -109,11 +166,36 @@ class Gateway:
 
         return Proxy(self._access, self._secrets, self._authority, self._log)
 
+    def _make_name_server(self) -> "NameServer":
+        # Imported late, so that a sandbox that looks nothing up does not load dnspython.
+        from fumehood.capabilities.network.lookups import NameServer  # noqa: PLC0415
+
+        return NameServer(self._access, self._routes, self._log)
+
+    async def _loaded_proxy(self) -> "Proxy":
+        async with self._loading:
+            self._proxy = self._proxy or await in_worker(self._make_proxy)
+        return self._proxy
+
+    async def _loaded_name_server(self) -> "NameServer":
+        async with self._loading:
+            self._name_server = self._name_server or await in_worker(self._make_name_server)
+        return self._name_server
+
     async def _serve(self, client: Tunnel) -> None:
+        with contextlib.closing(client):
+            await (await self._loaded_proxy()).serve(client)
+
+    async def _answer(self, query: bytes, reply: Callable[[bytes], None]) -> None:
+        answer = b""
         try:
-            if not self._proxy:
-                made = await in_worker(self._make_proxy)
-                self._proxy = self._proxy or made
-            await self._proxy.serve(client)
+            answer = await (await self._loaded_name_server()).answer(query)
         finally:
-            client.close()
+            reply(answer)
+
+    def _on_lookup_connection(self, _: Endpoint, client: Tunnel) -> None:
+        async def serve() -> None:
+            with contextlib.closing(client), contextlib.suppress(OSError):
+                await (await self._loaded_name_server()).serve(client)
+
+        self._run(serve())

@@ -55,11 +55,29 @@ class Proxy:
     def secrets_for(self, destination: Destination) -> list[Secret]:
         return [secret for secret in self._secrets if destination in secret.hosts]
 
-    async def serve(self, client: ByteStream) -> None:
-        """Serve one connection. It ends with `client.finish()` only if no data was cut off."""
+    async def dial(self, destination: Destination) -> ServerConnection | None:
+        """Connect for a client that cannot be told why that failed. A refusal is recorded."""
+        try:
+            return await self.dialer.dial(destination)
+        except ProxyError as error:
+            self.record(error)
+        return None
+
+    def record(self, error: ProxyError) -> None:
+        if isinstance(error, RefusedError):
+            self.log.record(error.blocked, **error.destination._asdict(), reason=str(error))
+
+    async def serve(
+        self, client: ByteStream, dialled: tuple[ServerConnection, Destination] | None = None
+    ) -> None:
+        """Serve one connection. It ends with `client.finish()` only if no data was cut off.
+
+        With `dialled`, the client knows of no proxy, and speaks as to that server itself.
+        """
         with contextlib.suppress(OSError, h11.ProtocolError):
             with contextlib.closing(_ClientSession(self)) as session:
-                await session.serve(PeekableStream(client))
+                peekable = PeekableStream(client)
+                await (session.carry(peekable, *dialled) if dialled else session.serve(peekable))
             # Closing on unread data resets the connection, which could lose our answer.
             async with asyncio.timeout(_LINGER_SECONDS):
                 while await client.read():
@@ -92,6 +110,12 @@ class _ClientSession:
             return await self._reject(client, error, socks.reply(error))
         await client.write(socks.reply())
         return await self._serve_tunnel(client, server, destination)
+
+    async def carry(
+        self, client: PeekableStream, server: ServerConnection, to: Destination
+    ) -> None:
+        self._server = server
+        await self._serve_tunnel(client, server, to)
 
     async def _serve_tunnel(
         self, client: PeekableStream, server: ServerConnection, to: Destination
@@ -137,7 +161,7 @@ class _ClientSession:
                     return await self._connect(client, request)
                 await self._forward(client, request, *locate(request, tunnel))
             except ProxyError as error:
-                self._record(error)
+                self._proxy.record(error)
                 if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
                     raise ConnectionError("too late to tell the client") from None
                 await client.send_error(error, method)
@@ -184,14 +208,9 @@ class _ClientSession:
         return self._server
 
     async def _reject(self, client: ByteStream, error: ProxyError, answer: bytes) -> None:
-        self._record(error)
+        self._proxy.record(error)
         await client.write(answer)
         await client.finish()
-
-    def _record(self, error: ProxyError) -> None:
-        if isinstance(error, RefusedError):
-            facts = error.destination._asdict()
-            self._proxy.log.record(error.blocked, **facts, reason=str(error))
 
 
 async def _next_request(client: HttpConnection) -> h11.Request | None:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fumehood.base.guest.network import Endpoint, GuestNetwork
 from fumehood.base.guest.tunnels import MAX_EACH_WAY, Tunnels
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import on_hub
@@ -18,7 +19,7 @@ from fumehood.capabilities.network.proxy import Proxy
 from fumehood.capabilities.network.streams import PeekableStream
 from fumehood.policies.hosts import Destination
 from fumehood.policies.schema import NetworkPolicy
-from fumehood.runtimes.guest.wire import NUMBER, TUNNEL_WINDOW, Event, Frame, ProtocolError
+from fumehood.runtimes.guest.wire import ENDPOINT, QUERY_WINDOW, NUMBER, TUNNEL_WINDOW, Event, Frame, ProtocolError
 
 EXAMPLES = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "600"))
 SAMPLES = [
@@ -113,6 +114,9 @@ def test_the_name_in_a_hello_however_it_is_cut():
     assert name_in(named[:-1]) is name_in(b"\x16" + bytes(50)) is None
 
 
+PLACE = bytes(ENDPOINT.size)
+
+
 def frame(kind, body=b"", number=0):
     return Frame(kind, 0, number, body)
 
@@ -121,11 +125,12 @@ def listening():
     accepted = []
 
     async def listen():
-        tunnels = Tunnels(lambda _: None)
+        guest = GuestNetwork(lambda _: None, Tunnels(lambda _: None))
+        guest.on_query = guest.on_connect = lambda *_: None
         ready = frame(Event.LISTENING, NUMBER.pack(1))
-        asyncio.get_running_loop().call_soon(tunnels.receive, ready)
-        await tunnels.listen(accepted.append)
-        return tunnels
+        asyncio.get_running_loop().call_soon(guest.receive, ready)
+        await guest.port_of(guest.listen(Endpoint.parse(PLACE), lambda _, c: accepted.append(c)))
+        return guest
 
     return run_blocking(on_hub(listen)), accepted
 
@@ -139,12 +144,16 @@ def listening():
         [frame(Event.SENT, NUMBER.pack(1))],
         [frame(Event.HUNG_UP)],
         [frame(Event.LISTENING, NUMBER.pack(1))],
-        [frame(Event.CALLING)] * (MAX_EACH_WAY + 1),
+        [frame(Event.CALLING, PLACE)] * (MAX_EACH_WAY + 1),
+        [frame(Event.CALLING, PLACE, number=1)],
+        [frame(Event.LISTENING, NUMBER.pack(1), number=1)],
+        [frame(Event.QUERY, PLACE)] * (QUERY_WINDOW + 1),
+        [frame(Event.CONNECTING, PLACE)] * 2,
     ],
 )
 def test_a_lying_guest_is_caught(frames):
     tunnels, accepted = listening()
-    for honest in (frame(Event.CALLING), *frames[:-1]):
+    for honest in (frame(Event.CALLING, PLACE), *frames[:-1]):
         tunnels.receive(honest)
     with pytest.raises(ProtocolError):
         tunnels.receive(frames[-1])

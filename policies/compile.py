@@ -1,7 +1,6 @@
 """Turn a policy and facts about the host into the neutral container spec."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fumehood.policies import etc, seccomp
 from fumehood.policies.errors import PolicyError
@@ -131,7 +130,7 @@ def _warning_of_cut(spec: ContainerSpec) -> ContainerSpec:
         f"limits.scratch is cut to {format_size(size)}, half of limits.memory, because its files "
         'are in memory. Raise limits.memory, or set filesystem.scratch = "disk".'
     )
-    return replace(spec, sharing=replace(spec.sharing, warnings=(*spec.sharing.warnings, warning)))
+    return spec.with_warnings(warning)
 
 
 def _user(

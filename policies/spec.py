@@ -1,7 +1,7 @@
 """The runtime-neutral container spec. It is all that an adapter knows of the policy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from fumehood.policies.disk import DiskState
@@ -157,3 +157,6 @@ class ContainerSpec:
         """
         targets = [bind.target for bind in self.shown]
         return self.sharing.has_tokens or any(within_any(path, targets) for path in self.hidden)
+
+    def with_warnings(self, *more: str) -> "ContainerSpec":
+        return replace(self, sharing=replace(self.sharing, warnings=self.sharing.warnings + more))

@@ -85,9 +85,11 @@ def ls(everything: bool, as_json: bool) -> None:
     store = default_store()
     running = [process.sandbox_id for process in processes.running(store.db)]
     records = sandboxes.select(store.db)
+    kept = {record.id: record for record in stopped.select(store)}
     # A sandbox's files are stored before it lets go of its name. Until then it cannot be started.
-    held = {record.id for record in records if not is_dead(record.holder)}
-    kept = {record.id: record for record in stopped.select(store) if record.id not in held}
+    for record in records:
+        if record.id in kept and not is_dead(record.holder):
+            del kept[record.id]
     listed = [_summary(each, running.count(each.id)) for each in records if each.id not in kept]
     listed += [each.summary() for each in kept.values() if everything or each.status == "stopped"]
     if as_json:

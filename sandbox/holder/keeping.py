@@ -60,10 +60,10 @@ class Keeping:
         if self._is_detached or (sandbox.disk.start_state.workspace and not self._is_volatile):
             self._has_record = True
             await sandbox.disk.keep_for_rescue()
-            disk, local = sandbox.disk, sandbox.container.disk
+            disk = sandbox.disk
             state = disk.start_state._replace(applied=disk.applied, origin=disk.origin)
-            is_copied = local and local.start_state.workspace != state.workspace
-            record = self._record(state)._replace(loss=rescue.LOST_COPY if is_copied else None)
+            loss = rescue.LOST_COPY if self._has_copied_workspace else None
+            record = self._record(state)._replace(loss=loss)
             if self._is_on_disk:
                 record = record._replace(unsaved_site=sandbox.started.site.sandbox_id)
             await in_worker(stopped.save, sandbox.store, record)
@@ -117,10 +117,15 @@ class Keeping:
         return not local.is_in_memory if local else bool(engines and engines.outlives_holder)
 
     @property
+    def _has_copied_workspace(self) -> bool:
+        """Whether it is on a local runtime, and its workspace is no volume of that runtime."""
+        local, whole = self.sandbox.container.disk, self.sandbox.disk.start_state
+        return bool(local and local.start_state.workspace != whole.workspace)
+
+    @property
     def _is_volatile(self) -> bool:
         """Whether any of its files end with the container, as a copied workspace's do."""
-        local, whole = self.sandbox.container.disk, self.sandbox.disk.start_state
-        return not (local and self._is_on_disk and local.start_state.workspace == whole.workspace)
+        return not (self.sandbox.container.disk and self._is_on_disk) or self._has_copied_workspace
 
     async def _keep(self, is_last: bool) -> None:
         sandbox, store = self.sandbox, self.sandbox.store

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -87,18 +87,15 @@ def _start_from_snapshot(settings: Settings, store: StateFolder, name: str | Non
     except FumehoodError:
         tear_down(started)
         raise
-    return started._replace(spec=_with_warnings(started.spec, warnings_for(given)))
-
-
-def _with_warnings(spec: ContainerSpec, more: Iterable[str]) -> ContainerSpec:
-    return replace(spec, sharing=replace(spec.sharing, warnings=(*spec.sharing.warnings, *more)))
+    return started._replace(spec=started.spec.with_warnings(*warnings_for(given)))
 
 
 def _root_folder_warnings(container: Container) -> Iterator[str]:
     """An ordinary user's overlay cannot copy up another user's files."""
     image = container.disk and container.disk.start_state.image
-    is_affected = image and container.spec.root_writable and os.geteuid() != 0
-    if is_affected and image and image.folder and os.stat(image.folder).st_uid != os.geteuid():
+    if not (image and image.folder and container.spec.root_writable):
+        return
+    if os.geteuid() != 0 and os.stat(image.folder).st_uid != os.geteuid():
         yield (
             f"the root folder {image.folder!r} is another user's, so not even root inside can "
             f"change its files or install packages. {PACK_FIX}."
@@ -132,7 +129,7 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
             delete_row(store, site.sandbox_id)
         raise
     spec = with_users_of(prepared.spec, container.spec)
-    spec = _with_warnings(spec, _root_folder_warnings(container))
+    spec = spec.with_warnings(*_root_folder_warnings(container))
     return Started(settings, store, site, name, prepared.policy, spec, container, guest)
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from fumehood import ApplyError, UsageError
+from fumehood.runtimes.ids import is_host_root
 from support.projects import on_main_targets
 from support.trees import GIT, on_host, tree_of
 
@@ -176,6 +177,7 @@ def test_any_folder_is_compared_with_a_snapshot_or_the_start(box, work):
 def test_the_roots_own_files_are_compared(open_box):
     box = open_box({"user": "root", "filesystem": {"root": "overlay"}})
     if "Fix: use an image" in box.enforcement["filesystem.root"].detail:
+        assert not is_host_root()
         assert not box.run_command("echo NEW=1 >>/usr/lib/os-release").ok
         sh(box, "echo new >/usr/local/bin/new")
         assert listed(box.changes(path="/usr/local")) == (["bin/new"], [], [])

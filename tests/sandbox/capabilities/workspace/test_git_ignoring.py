@@ -115,6 +115,7 @@ def test_the_callers_own_file_and_a_repository_around_the_workspace_count(
 
 def test_a_pattern_that_takes_too_long_ignores_nothing(repo, ignored, monkeypatch):  # noqa: F811
     commit(repo, {".gitignore": "*\n!" + "*[ab]" * 30 + "[bc]*[de]\n"})
+    assert ignored(["c"]) == ["c"]
     assert ignored(["a" * 200]) == ["a" * 200]
     monkeypatch.setattr(ignoring, "MAX_MATCH_SECONDS", 1e-6)
     assert ignored(["a" * 200]) == []

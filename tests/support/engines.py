@@ -54,6 +54,11 @@ class Engine:
     def pid(self):
         return int((self.folder / "pid").read_text())
 
+    @property
+    def mounts_pid(self):
+        """A process that stays in the engine's mount namespace."""
+        return int((self.folder / "mounts-pid").read_text())
+
     def variables(self, remote=False):
         if remote:
             tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(self.folder)}

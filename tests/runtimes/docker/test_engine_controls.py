@@ -131,7 +131,7 @@ def test_an_engine_that_does_not_see_our_files_is_treated_as_remote(
     (work := tmp_path / "work").mkdir()
     (tmp_path / "s").symlink_to(engine.folder / "engine.sock")
     monkeypatch.setenv(*engine.variables(), f"unix://{tmp_path}/s")
-    cover = ["nsenter", "-m", "-t", str(engine.pid), "mount", "-t", "tmpfs", "none", state]
+    cover = ["nsenter", "-m", "-t", str(engine.mounts_pid), "mount", "-t", "tmpfs", "none", state]
     subprocess.run(cover, check=True)
     box = open_box({"enforcement": {"optional": ["seccomp"]}}, workspace=work, state_dir=state)
     box.run_command("touch f", check=True)

@@ -11,8 +11,8 @@ from fumehood.learning import policy_text
 from fumehood.learning.grants import Grant, with_grants
 from fumehood.learning.limits import Limit, Used, limits_for
 from fumehood.learning.minimise import Minimiser
-from fumehood.learning.paths import PathChooser
 from fumehood.learning.origin import Origin
+from fumehood.learning.paths import PathChooser
 from fumehood.learning.trials import Trial, Trials
 from fumehood.learning.withholding import why_host_is_withheld
 from fumehood.policies.escaping import short_list

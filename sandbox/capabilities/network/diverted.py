@@ -1,4 +1,4 @@
-"""Routes for a guest that is told of each connect, and leads the caller's socket to its own port."""
+"""Routes for a guest that is told of each connect, and leads the caller's socket to itself."""
 
 import asyncio
 import errno
@@ -13,7 +13,7 @@ from fumehood.capabilities.network.routes import LOOPBACK, GatewayParts, MadeUpA
 from fumehood.policies.hosts import Address, Destination, HostRule
 
 if TYPE_CHECKING:
-    from fumehood.capabilities.network.dialer import ServerConnection
+    pass
 
 _Dialling = asyncio.Task["ServerConnection | None"]
 

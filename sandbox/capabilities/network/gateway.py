@@ -1,4 +1,4 @@
-"""Connects a sandbox to its name server and its proxy. Runs on the hub, and loads each when used."""
+"""Connects a sandbox to its name server and its proxy, each loaded when used. Runs on the hub."""
 
 import asyncio
 import contextlib

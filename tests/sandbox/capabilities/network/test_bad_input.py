@@ -19,7 +19,15 @@ from fumehood.capabilities.network.proxy import Proxy
 from fumehood.capabilities.network.streams import PeekableStream
 from fumehood.policies.hosts import Destination
 from fumehood.policies.schema import NetworkPolicy
-from fumehood.runtimes.guest.wire import ENDPOINT, QUERY_WINDOW, NUMBER, TUNNEL_WINDOW, Event, Frame, ProtocolError
+from fumehood.runtimes.guest.wire import (
+    ENDPOINT,
+    NUMBER,
+    QUERY_WINDOW,
+    TUNNEL_WINDOW,
+    Event,
+    Frame,
+    ProtocolError,
+)
 
 EXAMPLES = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "600"))
 SAMPLES = [

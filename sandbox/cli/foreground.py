@@ -172,19 +172,11 @@ class Foreground:
 def explain(result: "Result") -> int:
     """Print what was blocked, and any unusual ending, to stderr. Return the exit code."""
     for blocked in result.blocked:
-        advice = f"{'To allow it,' if blocked.kind == 'command' else 'See'} {blocked.setting}"
-        if blocked.kind == "protected":
-            advice = "Review what is held with `fumehood held --diff`"
-        elif blocked.kind == "host":
-            # Imported late, so that a plain `exec` starts faster.
-            from fumehood.cli.host_advice import advice_on_host  # noqa: PLC0415
+        # Imported late, so that a plain `exec` starts faster.
+        from fumehood.cli.advice import advice_on  # noqa: PLC0415
 
-            advice = advice_on_host(result.pid, blocked.target, blocked.setting)
-        elif blocked.kind == "conflict":
-            advice = (
-                "The host changed it too; `fumehood held --diff` shows any version that is held"
-            )
-        say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice}."))
+        if advice := advice_on(result.pid, blocked):
+            say(one_line(f"blocked ({blocked.kind}): {blocked.target}. {advice}."))
     if template := _ENDINGS.get(result.reason):
         cause = one_line(result.cause or "the program that held it died")
         facts = {"duration": result.duration, "signal": _signal_name(result.signal), "cause": cause}

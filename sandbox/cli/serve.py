@@ -47,7 +47,7 @@ def mcp(options: SandboxOptions, name: str | None, tools: str, manage_only: bool
     service = _service(options, name, tools, manage_only)
     try:
         # Imported late, because the MCP SDK is optional.
-        from fumehood.agents.servers.mcp import serve  # noqa: PLC0415
+        from fumehood.agents.servers.mcp.server import serve  # noqa: PLC0415
     except ImportError as error:
         raise UsageError(
             f"serving MCP needs version 2 of its SDK ({error}): pip install 'fumehood[mcp]'"

@@ -28,6 +28,7 @@ from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.forwards import Forwards
 from fumehood.capabilities.network.gateway import Gateway
 from fumehood.capabilities.network.questions import Questions
+from fumehood.capabilities.refusals.refusals import Refusals
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
 from fumehood.capabilities.workspace.review.tracking import ChangeTracker
 from fumehood.holder.housekeeping import note_growth
@@ -102,6 +103,8 @@ class RunningSandbox:
         self.workspace = WorkspaceGuard(
             spec, site, self.store.db, container.broker, files, self, self.audit
         )
+        hidden = self.policy.filesystem.hide
+        self.refusals = Refusals(spec, hidden, site.state_dir, container.report, files)
         layers = self.store.layers
         lease = container.resources.enter_context(layers.lease())
         self.disk = SandboxDisk(container, guest, layers, lease, spec.disk, self.has_processes)

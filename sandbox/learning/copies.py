@@ -42,7 +42,7 @@ def without_host_writes(settings: Settings) -> Iterator[Settings]:
         yield settings
         return
     with _private_folder(Path(state_dir, "learning")) as folder:
-        copier, copies = _Copier(state_dir), {}
+        copier, copies = _Copier(state_dir), dict[str, str]()
         for number, top in enumerate(outermost(writable)):
             # The name is kept, since it decides what is protected in there.
             os.mkdir(f"{folder}/{number}")

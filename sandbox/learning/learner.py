@@ -1,4 +1,4 @@
-"""The steps of learning: grant until the command passes, take out what is needless, and prove it."""
+"""The steps of learning: grant until the command passes, drop what is needless, and prove it."""
 
 import contextlib
 from collections.abc import Callable, Collection, Sequence
@@ -249,7 +249,7 @@ class Learner:
     def _prove(self, used: Used) -> bool:
         """Run under the file's own text. Samples can miss a peak, so limits get two more tries."""
         found = self.findings
-        attempts = (self._limits(used), self._limits(used, _WIDER_HEADROOM), [])
+        attempts: list[list[Limit]] = [self._limits(used), self._limits(used, _WIDER_HEADROOM), []]
         for number, limits in enumerate(dict.fromkeys(map(tuple, attempts))):
             found.limits = list(limits)
             wider = ", with wider limits" if number else ""

@@ -39,7 +39,7 @@ def render(
     inherited = set(base.enforcement.optional) - set_here
     keys["enforcement"] = {"optional": sorted({*origin.given.enforcement.optional} - inherited)}
 
-    whys = {(grant.setting, grant.value): grant.why for grant in grants}
+    whys: dict[tuple[str, str], str] = {(grant.setting, grant.value): grant.why for grant in grants}
     whys |= {(f"limits.{limit.name}", ""): limit.why for limit in limits}
     if not origin.given.network.allow and origin.given.network.mode == "none":
         whys["network.mode", ""] = "for the hosts below"

@@ -4,8 +4,9 @@ import asyncio
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fumehood.agents.tools.definition import Tool
 from fumehood.agents.tools.groups import tools_in
 from fumehood.agents.tools.result import ToolResult, failure
 from fumehood.api.approval import OnAsk
+from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.output import OnOutput
 from fumehood.api.registry import ProcessRegistry
 from fumehood.api.sync_context import SandboxContext
@@ -44,6 +46,10 @@ class Caller(NamedTuple):
 
 _ONLY_CALLER = Caller()
 
+AroundCall = Callable[
+    [AsyncSandboxContext, Callable[[], Awaitable[ToolResult]]], Awaitable[ToolResult]
+]
+
 
 @dataclass
 class CallerSandbox:
@@ -67,6 +73,7 @@ class ToolService:
     # Called in a thread before a sandbox's first call.
     prepare: Callable[[SandboxContext], None] | None = None
     on_ask: OnAsk | None = None
+    around_call: AroundCall | None = None
     reports_endings: bool = False
     # Least recently used first.
     sandboxes: dict[Caller, CallerSandbox] = field(default_factory=dict)
@@ -117,7 +124,8 @@ class ToolService:
                     asyncio.to_thread(self.prepare, sandbox.box)
                 )
                 await asyncio.shield(sandbox.preparing)
-            return await sandbox.plugin.acall(tool, arguments, on_output)
+            call = partial(sandbox.plugin.acall, tool, arguments, on_output)
+            return await (self.around_call(sandbox.box.aio, call) if self.around_call else call())
         finally:
             sandbox.calls -= 1
 

@@ -19,6 +19,8 @@ from fumehood.base.results import STREAMS, Blocked, Ending, Reason, Usage
 from fumehood.base.timeouts import UNLIMITED
 from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.disk.bound import ScratchBound
+from fumehood.capabilities.refusals.failure import Failure
+from fumehood.capabilities.refusals.refusals import Refusals
 from fumehood.capabilities.workspace.guard import WorkspaceGuard
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.guest import wire
@@ -64,6 +66,7 @@ class CommandContext(Protocol):
     closing: bool
     end_cause: str | None
     recorder: Recorder
+    refusals: Refusals
     workspace: WorkspaceGuard
 
     def mark(self) -> CountsAtStart: ...
@@ -86,8 +89,10 @@ class Command:
         pid: int,
         has_terminal: bool = False,
         time_limit: TimeLimit | None = None,
+        cwd: str = "",
     ) -> None:
         self.sandbox = sandbox
+        self.cwd = cwd
         self.pid = pid
         self.ending: Ending | None = None  # set after the ending is written to the registry
         self.follower: Follower | None = None
@@ -203,19 +208,30 @@ class Command:
             self.typing.flush()
         self._left_processes = bool(exit and exit.has_leftovers)
         ending = self._make_ending(exit)
-        if exit and (self.sandbox.workspace.needs_sync or self.sandbox.scratch.needs_check):
-            in_background(self._end_after_sync(ending))
+        has_writes = self.sandbox.workspace.needs_sync or self.sandbox.scratch.needs_check
+        if exit and (has_writes or self._needs_explaining(ending)):
+            in_background(self._end_later(ending))
         else:
             self._end(ending)
 
-    async def _end_after_sync(self, ending: Ending) -> None:
-        """Report the ending once the command's writes are counted, and callers can see them."""
+    def _needs_explaining(self, ending: Ending) -> bool:
+        return ending.reason in ("exited", "signaled") and ending.code != 0
+
+    async def _end_later(self, ending: Ending) -> None:
+        """Report the ending once callers can see the command's writes, and know what it missed."""
         try:
             await self._settle_writes()
+            if self._needs_explaining(ending):
+                output = [(each.spool, 0, each.size) for each in self.spools.values()]
+                missed = await self._explain(Failure(self.line, self.cwd, output))
+                ending = replace(ending, blocked=(*ending.blocked, *missed))
         finally:
             self._end(ending)
             self.channel.changed.notify()
             self._forget_if_over()
+
+    async def _explain(self, failure: Failure) -> list[Blocked]:
+        return await self.sandbox.refusals.explain(failure, self.audit)
 
     async def _settle_writes(self) -> None:
         if self.sandbox.scratch.needs_check:

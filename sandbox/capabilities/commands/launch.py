@@ -41,7 +41,7 @@ class Launcher:
     ) -> bytes:
         if user and user.uid != self._own_uid:
             env = {**variables_of(user), **(env or {})}
-        folder = posixpath.normpath(posixpath.join(self.cwd, cwd)) if cwd else self.cwd
+        folder = self.folder(cwd)
         variables = self._usual_variables
         if env or cwd:
             variables = _variables({**self._env, "PWD": folder, **(env or {})})
@@ -60,6 +60,9 @@ class Launcher:
                 f"{MAX_COMMAND_BYTES}. Pass the data on stdin or in a file."
             )
         return body
+
+    def folder(self, cwd: str | None) -> str:
+        return posixpath.normpath(posixpath.join(self.cwd, cwd)) if cwd else self.cwd
 
     def require_shell(self) -> str:
         if not self.shell:

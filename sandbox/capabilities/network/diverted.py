@@ -4,7 +4,7 @@ import asyncio
 import errno
 import ipaddress
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from fumehood.base.guest.network import Endpoint, Listener, StoppedConnect
 from fumehood.base.guest.tunnels import Tunnel
@@ -13,9 +13,9 @@ from fumehood.capabilities.network.routes import LOOPBACK, GatewayParts, MadeUpA
 from fumehood.policies.hosts import Address, Destination, HostRule
 
 if TYPE_CHECKING:
-    pass
+    from fumehood.capabilities.network.dialer import ServerConnection
 
-_Dialling = asyncio.Task["ServerConnection | None"]
+_Dialling: TypeAlias = "asyncio.Task[ServerConnection | None]"
 
 # Reserved for benchmarks, so no host has one. Not loopback, which ssh and others trust more.
 _MADE_UP = ipaddress.IPv4Network("198.18.0.0/15")

@@ -55,8 +55,10 @@ class Layout:
         covers = (*self._spec.hidden, *self._spec.scratch)
         return [tree for tree in self._shown if not any(within(path, tree) for path in covers)]
 
-    def is_scratch(self, path: str) -> bool:
-        return self._mount_at(path) in self._spec.scratch
+    def may_hide(self, path: str) -> bool:
+        """Whether a path could be hidden, going by its name and not by where it leads."""
+        path = posixpath.normpath(path)
+        return self._mount_at(path) in self._spec.hidden or self._matches_hide(path)
 
     def refusal(self, miss: Miss) -> Refusal | None:
         """Why a path gave ENOENT or EROFS, or, with no errno, why it is hidden."""

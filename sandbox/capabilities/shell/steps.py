@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from fumehood.base.guest.channel import GRACE_SECONDS
@@ -12,6 +12,7 @@ from fumehood.base.results import Blocked, Ending, Reason
 from fumehood.base.rpc.operations import ShellStateName, ShellStep
 from fumehood.base.text import decode
 from fumehood.capabilities.commands.command import CountsAtStart
+from fumehood.capabilities.refusals.failure import Failure
 from fumehood.capabilities.shell import state_detection
 from fumehood.capabilities.shell.session import GUEST_DELAY_SECONDS, ShellSession
 from fumehood.policies.errors import ShellBusyError, UsageError, WaitTimeoutError
@@ -34,6 +35,7 @@ class _Step:
     echo: bytes = b""
     line: str = ""  # empty if it was typed at the prompt
     postponed: float = 0.0
+    missed: Sequence[Blocked] = ()
 
 
 class SteppedShell(ShellSession):
@@ -50,6 +52,9 @@ class SteppedShell(ShellSession):
     def line(self) -> str | list[str]:
         step = self._running_step()
         return step.line if step else super().line
+
+    def _needs_explaining(self, ending: Ending) -> bool:
+        return False  # each step is explained
 
     def _running_step(self) -> _Step | None:
         is_running = self._step and self._step.line and self.awaited and not self.channel.exited
@@ -259,12 +264,15 @@ class SteppedShell(ShellSession):
             duration = min(duration, step.deadline + GUEST_DELAY_SECONDS + overrun - step.began)
         if self.sandbox.workspace.needs_sync or self.sandbox.scratch.needs_check:
             await despite_cancellation(self._settle_writes())
+        if code and not step.stopped_for and self._step is step:
+            failure = Failure(step.line, self.cwd, [(self.spools[1].spool, self.cursor, end)])
+            step.missed, _ = await despite_cancellation(self._explain(failure))
         if self._step is not step and self._last:  # another waiter got there first
             return self._last
         reason, at_limit = self.sandbox.memory_kills.judge(self.channel, reason, code)
         reason, blocked = step.stopped_for or reason, blocked or at_limit
         blocked += [step.blocked] if reason == "timeout" and step.blocked else []
-        blocked += self.sandbox.blocked_since(step.mark, code)
+        blocked += [*step.missed, *self.sandbox.blocked_since(step.mark, code)]
         cause = self.sandbox.end_cause if reason == "sandbox_lost" else None
         ending = Ending(reason, code, number, duration, blocked=tuple(blocked), cause=cause)
         self.audit("shell_command_ended", **ending.on_record())

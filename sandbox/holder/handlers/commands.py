@@ -74,7 +74,9 @@ class CommandHandler(CommandOperations):
         launched = await admit(
             sandbox,
             row,
-            lambda pid: Command(sandbox, pid, bool(terminal), time_limit),
+            lambda pid: Command(
+                sandbox, pid, bool(terminal), time_limit, sandbox.launcher.folder(cwd)
+            ),
             sandbox.launcher.spawn_body(command, cwd, env, flags, terminal or (0, 0), user=user),
             request.get("follow", False),
             cwd=cwd,

@@ -1,60 +1,34 @@
 """The tools as a Model Context Protocol server, on the official SDK."""
 
-import asyncio
 import json
-import time
 from collections.abc import AsyncIterator
 from importlib.metadata import version
 from typing import Any, cast
 
 from mcp import types
-from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from fumehood.agents.jsonrpc import framing
-from fumehood.agents.servers.live_output import LiveText
+from fumehood.agents.servers.mcp.calls import Calls
 from fumehood.agents.servers.service import GUIDANCE, ToolService
 from fumehood.agents.servers.wire import Wire
 from fumehood.agents.tools.definition import Tool
-from fumehood.agents.tools.result import failure
-from fumehood.base.results import Chunk
-
-_PROGRESS_SECONDS = 0.2
-_HEARTBEAT_SECONDS = 5.0  # clients may extend their timeout at each notification
-_PROGRESS_CHARACTERS = 1000
 
 
 async def serve(service: ToolService, wire: Wire) -> None:
     network = service.policy.network
-    has_network = network.mode == "open" or (network.mode == "allowlist" and bool(network.allow))
+    has_network = network.mode == "open" or bool(network.allow or network.ask)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(tool, has_network) for tool in service.tools])
-
-    async def call_tool(
-        context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
-        progress = _Progress(context)
-        call = service.call(params.name, params.arguments, progress.take)
-        try:
-            while not (await asyncio.wait([call], timeout=_PROGRESS_SECONDS))[0]:
-                await progress.report()
-        finally:
-            call.cancel()  # the call is its own task, so the SDK cannot also cancel the kill
-        result = failure("the server is closing") if call.cancelled() else call.result()
-        return types.CallToolResult(
-            content=[types.TextContent(text=result.text)],
-            structured_content=result.data,
-            is_error=result.is_error,
-        )
 
     server = Server(
         "fumehood",
         version=version("fumehood"),
         instructions=GUIDANCE,
         on_list_tools=list_tools,
-        on_call_tool=call_tool,
+        on_call_tool=Calls(service).call_tool,
     )
     lines = cast(Any, _Lines(wire))
     async with stdio_server(lines, lines) as (incoming, outgoing):
@@ -74,24 +48,6 @@ def _listed(tool: Tool, has_network: bool) -> types.Tool:
             open_world_hint=has_network and not tool.read_only,
         ),
     )
-
-
-class _Progress:
-    """Reports a call's progress: the elapsed seconds, with the newest output as the message."""
-
-    def __init__(self, context: ServerRequestContext[Any]) -> None:
-        self._session = context.session
-        self._live, self._unreported = LiveText(), ""
-        self._started = self._reported = time.monotonic()
-
-    def take(self, chunk: Chunk) -> None:
-        self._unreported = (self._unreported + self._live.feed(chunk))[-_PROGRESS_CHARACTERS:]
-
-    async def report(self) -> None:
-        now = time.monotonic()
-        if self._unreported or now - self._reported >= _HEARTBEAT_SECONDS:
-            text, self._unreported, self._reported = self._unreported, "", now
-            await self._session.report_progress(round(now - self._started, 3), None, text or None)
 
 
 class _Lines:

@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import network
 import peers
 import psutil
 import snapshots
@@ -164,8 +165,11 @@ class Bench:
     def snapshots(self):
         snapshots.run(self.stack, self.folder / "state", self.image)
 
+    def network(self):
+        network.run(self.folder)
 
-GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots")
+
+GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots", "network")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(GROUPS):

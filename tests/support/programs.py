@@ -61,3 +61,10 @@ def traces(state_dir, sandbox_ids):
         if str(state_dir) in line
     ]
     return found
+
+
+def audit_entries(box, event):
+    """The sandbox's entries of one event in the audit log."""
+    sandbox_id = box.process(box.run_command("true").pid).info.sandbox_id
+    logged = fumehood("log", "--sandbox", sandbox_id, "--event", event, "--json").stdout
+    return list(map(json.loads, logged.splitlines()))

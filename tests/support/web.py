@@ -131,7 +131,8 @@ def _certificate(folder):
     names = ",".join(f"DNS:{name}" for name in NAMES)
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
-        f"-keyout key.pem -out certificate.pem -addext subjectAltName={names}"
+        f"-keyout key.pem -out certificate.pem -addext subjectAltName={names} "
+        "-addext basicConstraints=critical,CA:FALSE"
     )
     subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     (folder / "certificate.pem").chmod(0o644)

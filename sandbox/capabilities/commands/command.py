@@ -219,14 +219,14 @@ class Command:
 
     async def _end_later(self, ending: Ending) -> None:
         """Report the ending once callers can see the command's writes, and know what it missed."""
+        missed: list[Blocked] = []
         try:
             await self._settle_writes()
             if self._needs_explaining(ending):
                 output = [(each.spool, 0, each.size) for each in self.spools.values()]
                 missed = await self._explain(Failure(self.line, self.cwd, output))
-                ending = replace(ending, blocked=(*ending.blocked, *missed))
         finally:
-            self._end(ending)
+            self._end(ending, missed)
             self.channel.changed.notify()
             self._forget_if_over()
 
@@ -239,8 +239,8 @@ class Command:
         if self.sandbox.workspace.needs_sync:
             await self.sandbox.workspace.after_command()
 
-    def _end(self, ending: Ending) -> None:
-        blocked = self.sandbox.blocked_since(self._mark, ending.code)
+    def _end(self, ending: Ending, missed: Sequence[Blocked] = ()) -> None:
+        blocked = [*self.sandbox.blocked_since(self._mark, ending.code), *missed]
         if blocked:
             ending = replace(ending, blocked=(*ending.blocked, *blocked))
         self.audit("ended", **ending.on_record())

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import ipaddress
+import os
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,8 +20,9 @@ from fumehood.capabilities.network.connection_log import ConnectionLog
 from fumehood.capabilities.network.diverted import DivertedRoutes
 from fumehood.capabilities.network.listening import ListeningRoutes
 from fumehood.capabilities.network.routes import LOOPBACK, GatewayParts, Routes
+from fumehood.capabilities.network.variables import TRUST_VARIABLES, proxy_variables
 from fumehood.policies.errors import StartError
-from fumehood.policies.etc import HOSTNAME, NAME_SERVER
+from fumehood.policies.etc import NAME_SERVER
 from fumehood.policies.hosts import HostRule
 from fumehood.policies.report import Control
 from fumehood.policies.resolved import ResolvedPolicy
@@ -34,7 +36,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_DIRECT = f"localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}"
 _DNS = Endpoint(ipaddress.ip_address(NAME_SERVER), 53)
 
 
@@ -69,7 +70,7 @@ class Gateway:
         """Listen inside the sandbox, and return the variables that point commands at the proxy."""
         policy = self._policy
         if policy.network.mode == "open":
-            return {}
+            return await self._set_up_trust(sandbox_env)
         # Nothing waits for the guest here, so a sandbox with no network starts no later.
         self._guest.on_query = lambda query, reply: self._run(self._answer(query, reply))
         self._dns_port = self._guest.listen(_DNS, self._on_lookup_connection, for_lookups=True)
@@ -89,7 +90,10 @@ class Gateway:
             await self._guest.port_of(self._dns_port)
         except ConnectionError as error:
             limits = f"names resolve only through the proxy variables (port 53: {error})"
-        return env | await in_worker(self._set_up_clients, sandbox_env, limits)
+        controls, placeholders = await in_worker(self._load_controls, limits)
+        env |= placeholders | await self._set_up_trust(sandbox_env)
+        self.controls = controls
+        return env
 
     def mark(self) -> int:
         """A value to pass to `blocked_since` later."""
@@ -117,11 +121,7 @@ class Gateway:
                 'Try another runtime, or set network.mode = "none".'
             ) from None
         self._log.has_allowlist = True
-        env = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
-        env["no_proxy"] = _DIRECT
-        env |= {name.upper(): value for name, value in env.items()}
-        env["NODE_USE_ENV_PROXY"] = "1"
-        return env
+        return proxy_variables(url)
 
     def _follow_rules(self) -> None:
         entries = (*self._access.hosts.entries(), *self._policy.network.ask)
@@ -134,8 +134,8 @@ class Gateway:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _set_up_clients(self, sandbox_env: Mapping[str, str], limits: str) -> dict[str, str]:
-        """Runs in a worker. Returns the variables for secrets and for trusting the proxy."""
+    def _load_controls(self, limits: str) -> tuple[list[Control], dict[str, str]]:
+        """Runs in a worker. Returns what is enforced, and the variables for secrets."""
         # Imported late, so that a sandbox with no allowed host does not load it.
         from fumehood.capabilities.network.upstream import Upstreams  # noqa: PLC0415
 
@@ -143,22 +143,26 @@ class Gateway:
         if Upstreams():
             how = "a proxy outside the sandbox; the upstream proxy resolves names again"
         controls = [Control("network.allow", True, f"{how}; {limits}" if limits else how)]
-        added = {}
         if self._policy.secrets:
-            added = self._set_up_secrets(sandbox_env)
+            # Imported late, because cryptography is slow to load and only secrets need it.
+            from fumehood.capabilities.network import authority, secrets  # noqa: PLC0415
+
+            self._secrets = [secrets.Secret.load(*each) for each in self._policy.secrets.items()]
+            self._authority = authority.Authority(self._sandbox_id)
             how = "placeholders inside; the proxy fills in request headers, over verified TLS"
             controls.append(Control("secrets", True, how))
-        self.controls = controls
-        return added
+        return controls, {secret.name: secret.placeholder.decode() for secret in self._secrets}
 
-    def _set_up_secrets(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
-        # Imported late, because cryptography is slow to load and only secrets need it.
-        from fumehood.capabilities.network import authority, clients, secrets  # noqa: PLC0415
+    async def _set_up_trust(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
+        def install() -> dict[str, str]:
+            # Imported late, because few sandboxes need it.
+            from fumehood.capabilities.network import trust  # noqa: PLC0415
 
-        self._secrets = [secrets.Secret.load(*each) for each in self._policy.secrets.items()]
-        self._authority = authority.Authority(self._sandbox_id)
-        added = run_blocking(clients.install_files(self._files, sandbox_env, self._authority))
-        return added | {secret.name: secret.placeholder.decode() for secret in self._secrets}
+            own = self._authority.certificate if self._authority else None
+            return run_blocking(trust.install(self._files, sandbox_env, own))
+
+        is_needed = self._authority or any(map(os.environ.get, TRUST_VARIABLES))
+        return await in_worker(install) if is_needed else {}
 
     def _make_proxy(self) -> "Proxy":
         # Imported late, so that a sandbox that never uses the proxy does not load h11.

@@ -28,7 +28,8 @@ _RUNNING = re.compile(r"not found$|cannot execute|bad interpreter")
 _QUOTED = re.compile(r"""(?<!\w)['"`\u2018]([^'"`\u2018\u2019\n]+)['"`\u2019]""")
 _WORD = re.compile(r"""[^\s'"`\u2018\u2019:;,=<>|&()\[\]{}]+""")
 _URL = re.compile(r"\b(?!file:)[a-z][a-z0-9+.-]*://\S*")
-_FILE_TEST = re.compile(r"""(?:\btest|\[)\s+(?:!\s+)?-[defrsx]\s+['"]?([^\s'";]+)""")
+_FILE_TEST = re.compile(r"""(?:\btest|\[)\s+(?:!\s+)?-[defrsx]\s+('[^']+'|"[^"]+"|[^\s;]+)""")
+_SUBJECT = re.compile(r"""(?:: |cannot \w+ )([/~.][^:'"]*|[^\s:'"]+): (?:No such file|Read-only)""")
 _CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd)\b|\s-C\b")
 
 _REFUSED = re.compile(
@@ -79,31 +80,35 @@ def paths_in(output: str, script: str, cwd: str, home: str) -> list[PathClue]:
 
 def _path_words(output: str, script: str) -> Iterator[tuple[str, Access, int]]:
     for line in reversed(_lines(output)):
-        if _READ_ONLY.search(line):
-            yield from ((word, Access.WRITE, errno.EROFS) for word in _names(line, True))
+        if _READ_ONLY.search(line):  # any word would pass for a new file, so only these count
+            words = _quoted(line) or _subject(line)
+            yield from ((word, Access.WRITE, errno.EROFS) for word in words)
         elif _MISSING.search(line):
+            words = [*_subject(line), *_names(_SUBJECT.sub(" ", line))]
             access = Access.EXECUTE if _RUNNING.search(line) else Access.READ
             access = Access.WRITE if _WRITING.search(line) else access
-            yield from ((word, access, errno.ENOENT) for word in _names(line, False))
-    yield from ((word, Access.STAT, errno.ENOENT) for word in _FILE_TEST.findall(script))
-    yield from ((word, Access.READ, 0) for word in _names(script, False))
+            yield from ((word, access, errno.ENOENT) for word in words)
+    for tested in _FILE_TEST.findall(script):
+        yield tested.strip("'\""), Access.STAT, errno.ENOENT
+    yield from ((word, Access.READ, 0) for word in _names(script))
 
 
-def _names(text: str, is_written: bool) -> Iterator[str]:
-    """The words that may be paths. Any word would pass for a new file, so those are marked off."""
-    text = _URL.sub(" ", text)
-    quoted = [each for each in _QUOTED.findall(text) if " " not in each or each[0] in "/~."]
-    yield from quoted
-    if is_written:
-        # "sh: line 1: FILE: Read-only file system". The first word may be the program's path.
-        fields = text.rsplit(": ", 2)
-        if not quoted and len(fields) > 1 and (named := _WORD.findall(fields[-2])):
-            yield named[-1]
-        return
+def _quoted(text: str) -> list[str]:
+    return [each for each in _QUOTED.findall(text) if " " not in each or each[0] in "/~."]
+
+
+def _subject(line: str) -> list[str]:
+    """The FILE of "cat: FILE: No such file or directory", which may have spaces and no quotes."""
+    return [found[1]] if (found := _SUBJECT.search(line)) else []
+
+
+def _names(text: str) -> list[str]:
+    """The words that may be paths."""
+    quoted = _quoted(text := _URL.sub(" ", text))
     for each in quoted:
         text = text.replace(each, " ")
     words = (word.rstrip(".") for word in _WORD.findall(text))
-    yield from (word for word in words if "/" in word or "." in word)
+    return [*quoted, *(word for word in words if "/" in word or "." in word)]
 
 
 def calls_in(output: str, script: str) -> list[str]:

@@ -272,7 +272,7 @@ class SteppedShell(ShellSession):
         reason, at_limit = self.sandbox.memory_kills.judge(self.channel, reason, code)
         reason, blocked = step.stopped_for or reason, blocked or at_limit
         blocked += [step.blocked] if reason == "timeout" and step.blocked else []
-        blocked += [*step.missed, *self.sandbox.blocked_since(step.mark, code)]
+        blocked += [*self.sandbox.blocked_since(step.mark, code), *step.missed]
         cause = self.sandbox.end_cause if reason == "sandbox_lost" else None
         ending = Ending(reason, code, number, duration, blocked=tuple(blocked), cause=cause)
         self.audit("shell_command_ended", **ending.on_record())

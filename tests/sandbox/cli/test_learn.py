@@ -167,7 +167,7 @@ def test_it_asks_before_each_grant(cli, home, web):  # noqa: F811
     }
     with pexpect.spawn(sys.executable, words, cwd=cli.workspace, encoding="utf-8") as terminal:
         while (
-            terminal.expect([r"fumehood: ([^\r]*\?)\r\nfumehood: Type (\w{3})", pexpect.EOF]) == 0
+            terminal.expect([r"fumehood: ([^\r]*\?)\r+\nfumehood: Type (\w{3})", pexpect.EOF]) == 0
         ):
             terminal.sendline(terminal.match[2] if answers.pop(terminal.match[1], False) else "")
         assert f"declined: network.allow other.test:{port}" in terminal.before

@@ -17,7 +17,7 @@ from fumehood import (
     UsageError,
 )
 from fumehood.agents.plugin.groups import GROUPS
-from fumehood.base.guest.tunnels import Tunnels
+from fumehood.base.guest.network import GuestNetwork
 from support.programs import fumehood
 from support.projects import RESTRICTED
 from support.web import ADDRESS
@@ -141,7 +141,7 @@ def test_a_sandbox_with_no_loopback_refuses_by_name(open_builtin, monkeypatch):
     async def refuse(*_):
         raise ConnectionError("Operation not permitted")
 
-    monkeypatch.setattr(Tunnels, "listen", refuse)
+    monkeypatch.setattr(GuestNetwork, "port_of", refuse)
     box = open_builtin(NONE)
     with pytest.raises(UsageError, match=r"no host can be allowed here: .* loopback"):
         box.allow("a.test")

@@ -6,7 +6,7 @@ from fumehood.policies.resolved import ResolvedPolicy
 
 def unsendable_secrets(policy: ResolvedPolicy) -> list[str]:
     """The names of the secrets that can never be sent, because none of their hosts is allowed."""
-    allowed = [HostRule.parse(entry) for entry in policy.network.allow]
+    allowed = [HostRule.parse(entry) for entry in (*policy.network.allow, *policy.network.ask)]
     return [
         name
         for name, secret in policy.secrets.items()

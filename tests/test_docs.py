@@ -38,6 +38,9 @@ def test_links():
         ("docs/snapshots.md", "sh", "it is prepared"),
         ("docs/held.md", "sh", "applied 1 held file"),
         ("docs/held.md", "python", "+use flake"),
+        ("docs/asking.md", "python", "asked about the host example.invalid:443"),
+        ("docs/refusals.md", "python", "setting='filesystem.read'"),
+        ("docs/learning.md", "sh", "the tests pass"),
         ("docs/audit-log.md", "sh", "entries hold"),
     ],
 )

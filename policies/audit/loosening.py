@@ -28,6 +28,7 @@ _IMPLIED_BY: dict[Kind, tuple[tuple[Kind, str | None], ...]] = {
     Grant.READS_WORKSPACE: ((Grant.DRAFTS_WORKSPACE, ""), (Grant.WRITES_WORKSPACE, "")),
     Grant.DRAFTS_WORKSPACE: ((Grant.WRITES_WORKSPACE, ""),),
     Grant.HOST: ((Grant.HOST_NAMESPACE, "network"),),
+    Grant.ASKED_HOST: ((Grant.HOST_NAMESPACE, "network"),),
     Grant.CAPABILITY: ((Grant.CAPABILITY, "ALL"), (Grant.PRIVILEGED, "")),
     Grant.MAYBE_ROOT: ((Grant.ROOT, ""),),
     Grant.SYSTEM_CALL: ((Grant.SECCOMP_OFF, ""),),
@@ -106,8 +107,9 @@ def _is_implied(fact: Fact, stated: set[_Stated]) -> bool:
     ways = [(fact.kind, _SAME), *_IMPLIED_BY.get(fact.kind, ())]
     if any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways):
         return True
-    return fact.kind is Grant.HOST and any(
-        kind is Grant.HOST and _host(entry).covers(_host(fact.value)) for kind, entry in stated
+    return fact.kind in (Grant.HOST, Grant.ASKED_HOST) and any(
+        kind in (Grant.HOST, fact.kind) and _host(entry).covers(_host(fact.value))
+        for kind, entry in stated
     )
 
 

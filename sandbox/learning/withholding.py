@@ -9,7 +9,7 @@ from fumehood.policies import protected
 from fumehood.policies.audit import risks
 from fumehood.policies.hosts import Destination, is_public
 from fumehood.policies.paths import within, within_any
-from fumehood.runtimes.host import credentials, homes
+from fumehood.runtimes.host import credentials, homes, sensitive
 from fumehood.runtimes.host.system import FOLDERS
 from fumehood.runtimes.host.toolchains import ToolchainSelection
 from fumehood.runtimes.hostfs.files import existing, links_and_target, read_text
@@ -19,11 +19,9 @@ MAX_SEARCHED_BYTES = 64 * 1024  # in a folder, larger files are data and not set
 
 # Beside the names that runtimes/host knows: places that hold logins among other things.
 _PRIVATE = re.compile(
-    r"(^|/)(\.\w*_?history|\.(mozilla|thunderbird|pki|vault-token|terraform\.d|oci|claude|codex)"
-    r"|\.config/(google-chrome|chromium|BraveSoftware|rclone|op|hub|sops|containers)"
-    r"|\.?(secrets?|tokens?|passwords?)(\.(json|ya?ml|toml|txt|env))?"
-    r"|[^/]*\.(key|p12|pfx|jks|keystore|keytab|kdbx|ovpn))(/|$)"
-    r"|^/etc/(ssl/private|pki/tls/private|sudoers|security/opasswd|apt/auth\.conf)|^(/var)?/run/",
+    r"(^|/)(\.\w*_?history|\.config/(BraveSoftware|containers)"
+    r"|\.?(secrets?|tokens?|passwords?)(\.(json|ya?ml|toml|txt|env))?|[^/]*\.ovpn)(/|$)"
+    r"|^/etc/(sudoers|security/opasswd)|^(/var)?/run/",
     re.I,
 )
 # A name and its value, as in INI, TOML, YAML, JSON, XML or a shell script.
@@ -65,7 +63,7 @@ class PathJudge:
         if any(within(home, name) for home in self._homes for name in (path, real)):
             return "it is a whole home, or holds one"
         if any(map(self._is_named_as_credential, names)):
-            return "it is a credential"
+            return "it is a credential, or holds one"
         if any(within_any(name, self._others) for name in names):
             return "it lies in another user's home"
         if writable and any(map(self._is_run_by_host, (path, real))):
@@ -82,6 +80,7 @@ class PathJudge:
         return (
             within_any(path, self._credentials)
             or credentials.is_credential(path)
+            or sensitive.is_credential(path)
             or risks.holds_credentials(path)
             or bool(_PRIVATE.search(path))
         )

@@ -91,8 +91,9 @@ def _filesystem(subject: Subject, policy: Policy, at: _Places) -> None:
 def _network(subject: Subject, policy: Policy, at: _Places) -> None:
     if policy.network.mode == "open":
         subject.add(Grant.HOST_NAMESPACE, at("network", "mode"), "network")
-    for host in policy.network.allow:
-        subject.add(Grant.HOST, at("network", "allow", host), host)
+    for key, kind in (("allow", Grant.HOST), ("ask", Grant.ASKED_HOST)):
+        for host in getattr(policy.network, key):
+            subject.add(kind, at("network", key, host), host)
     for name, secret in policy.secrets.items():
         for host in secret.hosts:
             place = at("secrets", name, "hosts", host)

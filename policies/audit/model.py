@@ -49,7 +49,7 @@ class Grant(Enum):
     PASSES = "gets the caller's variable {}"
     ANY_COMMAND = "may run any command that is not denied"
     COMMAND = "may run {}"
-    ASKED_HOST = "may reach {} after asking"
+    ASKED_HOST = "may connect to {} after asking"
     ASKED_COMMAND = "may run {} after asking"
     UNLIMITED = "has no {} limit"
     OPTIONAL = "may start without {}"

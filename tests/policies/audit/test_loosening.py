@@ -4,8 +4,8 @@ from fumehood.policies.audit.loosening import loosened
 from support.audit_samples import compose, oci, pod, policy
 
 
-def hosts(*names):
-    return policy(f'network = {{ mode = "allowlist", allow = {list(names)} }}')
+def hosts(*names, key="allow"):
+    return policy(f'network = {{ mode = "allowlist", {key} = {list(names)} }}')
 
 
 def hide(*patterns):
@@ -36,6 +36,8 @@ STEPS = [
     ),
     (hosts("a.example.com"), hosts("*.example.com"), "now may connect to *.example.com"),
     (hosts("example.com:443"), hosts("example.com:*"), "now may connect to example.com:*"),
+    (hosts(), hosts("*", key="ask"), "now may connect to * after asking"),
+    (hosts("a.test", key="ask"), hosts("*.test"), "now may connect to *.test"),
     (hosts("10.0.0.1"), hosts("10.0.0.0/8"), "now may connect to 10.0.0.0/8"),
     (
         hosts("example.com"),

@@ -1,8 +1,10 @@
 """Turn a policy and facts about the host into the neutral container spec."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fumehood.policies import etc, seccomp
+from fumehood.policies.declared import Declared
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.facts import HostFacts
 from fumehood.policies.guards import Guards
@@ -120,6 +122,26 @@ def compile_policy(
         scratch_is_in_memory=policy.filesystem.scratch == "memory",
     )
     return _warning_of_cut(spec)
+
+
+def as_declared(spec: ContainerSpec, declared: Declared, given: Mapping[str, str]) -> ContainerSpec:
+    """Make an image's container look as Docker's would. `given` are the policy's own variables."""
+    unneeded = {EMPTY_WORKSPACE}
+    if spec.root_writable and spec.takes_image_user:  # the image has these, or else does without
+        unneeded |= {"/tmp", "/var/tmp"}
+    is_kept = "ALL" not in declared.dropped_capabilities
+    return replace(
+        spec,
+        declared=declared,
+        cwd="/",
+        scratch=tuple(folder for folder in spec.scratch if folder not in unneeded),
+        hostname=declared.hostname or spec.hostname,
+        env={**declared.env, **given},
+        capabilities=tuple(
+            name for name in spec.capabilities if is_kept and name not in declared.dropped_capabilities
+        ),
+        allows_set_id=spec.allows_set_id and not declared.forbids_set_id,
+    )
 
 
 def _warning_of_cut(spec: ContainerSpec) -> ContainerSpec:

@@ -51,3 +51,11 @@ class WaitTimeoutError(FumehoodError, TimeoutError):
 
 class EnforcementWarning(UserWarning):
     """The runtime does not enforce a control that the policy marks optional."""
+
+
+class BuildError(FumehoodError):
+    """A Dockerfile cannot be read, asks for what is refused, or has a step that failed."""
+
+
+class ComposeError(FumehoodError):
+    """A Compose file cannot be read, asks for what is refused, or has a service that failed."""

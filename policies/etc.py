@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from fumehood.policies.declared import Declared
 from fumehood.policies.spec import User
 
 HOSTNAME = "sandbox"
@@ -18,20 +19,31 @@ SUDO_FILES = {
 }
 
 
-def made_up_files(user: User, network_files: Mapping[str, str]) -> dict[str, str]:
+def named_hosts(declared: Declared | None) -> dict[str, str]:
+    """The names in /etc/hosts beside localhost, each with its address. Its own name comes first."""
+    declared = declared or Declared()
+    own = dict.fromkeys((declared.hostname or HOSTNAME, *declared.own_names), HOST_ADDRESS)
+    return own | {name: str(address) for name, address in declared.extra_hosts.items()}
+
+
+def made_up_files(
+    user: User, network_files: Mapping[str, str], declared: Declared | None = None
+) -> dict[str, str]:
     users = {
         0: "root:x:0:0:root:/root:/bin/sh",
         _NOBODY: f"nobody:x:{_NOBODY}:{_NOBODY}:nobody:/nonexistent:/bin/false",
         user.uid: f"{user.name}:x:{user.uid}:{user.gid}:{user.name}:{user.home}:/bin/sh",
     }
     groups = {0: "root", _NOBODY: "nogroup", user.gid: user.name}
-    loopback = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n{HOST_ADDRESS} {HOSTNAME}\n"
+    named = named_hosts(declared)
+    loopback = "127.0.0.1 localhost\n::1 localhost ip6-localhost\n"
+    loopback += "".join(f"{address} {name}\n" for name, address in named.items())
     files = {
         "/etc/resolv.conf": RESOLV_CONF,
         **network_files,
         "/etc/passwd": "".join(f"{line}\n" for line in users.values()),
         "/etc/group": "".join(f"{name}:x:{gid}:\n" for gid, name in groups.items()),
-        "/etc/hostname": f"{HOSTNAME}\n",
+        "/etc/hostname": f"{next(iter(named))}\n",
         "/etc/hosts": loopback + network_files.get("/etc/hosts", ""),
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         # A repository may appear to be another user's here. Trusting it risks only the sandbox.

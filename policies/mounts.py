@@ -10,6 +10,7 @@ that must handle it.
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from fumehood.policies.declared import OwnMount
 from fumehood.policies.paths import within
 from fumehood.policies.spec import Bind, ContainerSpec, Limits
 
@@ -117,7 +118,8 @@ class CgroupsV1(NamedTuple):
     target: str = CGROUP_FOLDER
 
 
-Mount = HostBind | DiskCopy | Scratch | Overlay | KernelMount | HostSysfs | Devices | CgroupsV1
+SystemMount = KernelMount | HostSysfs | Devices | CgroupsV1
+Mount = HostBind | DiskCopy | Scratch | Overlay | SystemMount | OwnMount
 
 
 class Mask(NamedTuple):
@@ -166,6 +168,12 @@ def plan_mounts(spec: ContainerSpec, placement: Placement) -> MountPlan:
     )
 
 
+def is_reserved(target: str) -> bool:
+    """Whether a Dockerfile or a Compose file may mount nothing at this path."""
+    own = ("/proc", "/sys", "/dev", GUEST_PATH.rpartition("/")[0])
+    return target == "/" or any(within(target, folder) for folder in own)
+
+
 def in_memory_bytes(limits: Limits) -> int | None:
     """The most that files in memory may take. Half is left, so that a command can still run."""
     if limits.memory is None:
@@ -199,6 +207,7 @@ def _mounts(spec: ContainerSpec, placement: Placement) -> Iterator[Mount]:
             yield _copy(bind.target, bind.source, placement)
         else:
             yield HostBind(bind.target, bind.source, ids(bind.source))
+    yield from spec.declared.mounts if spec.declared else ()
     if spec.workspace and spec.workspace.mode == "overlay":
         path = spec.workspace.path
         if path in placement.copies:

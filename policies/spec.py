@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from fumehood.policies.declared import Declared
 from fumehood.policies.disk import DiskState
 from fumehood.policies.paths import within_any
 
@@ -109,6 +110,7 @@ class ContainerSpec:
     scratch_is_in_memory: bool = False  # only memory gives every caller a hard bound
     is_detached: bool = False  # its files are wanted even if its holder dies
     disk: DiskState = field(default_factory=DiskState)  # to start from, as a snapshot has it
+    declared: Declared | None = None  # for a build's step, or a Compose service
 
     @property
     def guest_ids(self) -> tuple[int, int]:

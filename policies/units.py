@@ -39,6 +39,13 @@ def parse_size(value: object) -> int | None:
     return math.ceil(_positive(value, 'a size such as "512MiB" or "2GiB"'))
 
 
+def parse_docker_size(text: str) -> int:
+    """A size as Docker writes it, such as 512m or 1.5gb, where every unit counts in 1024s."""
+    if not (found := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?) ?([kmgt]?)i?b?", text.lower())):
+        raise UsageError(f"{text!r:.40} is not a size; write one such as 512m or 2g")
+    return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+
+
 def parse_duration(value: object) -> float | None:
     """Seconds, from a number or from text such as `90s` and `1h 30m`."""
     if _is_unlimited(value):

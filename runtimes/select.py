@@ -130,6 +130,11 @@ def named(name: str) -> Runtime:
 def _create(runtime: Runtime, spec: ContainerSpec, site: Site) -> Container:
     if runtime.name not in ENGINE_RUNTIMES:
         return runtime.start(spec, site)
+    for mount in spec.declared.mounts if spec.declared else ():
+        raise StartError(
+            f"{runtime.name} cannot mount the volume, tmpfs or secret at {mount.target!r}. "
+            "Fix: use a local runtime, such as builtin"
+        )
     site.make_folder()
     record = site.folder / _RUNTIME_FILE
     record.write_text(runtime.name)

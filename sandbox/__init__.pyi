@@ -72,6 +72,13 @@ from fumehood.base.results import Status as Status
 from fumehood.base.results import StreamName as StreamName
 from fumehood.base.results import Usage as Usage
 from fumehood.base.settings.config import SandboxConfig as SandboxConfig
+from fumehood.building.api import BuiltImage as BuiltImage
+from fumehood.building.api import abuild_image as abuild_image
+from fumehood.building.api import build_image as build_image
+from fumehood.compose.api import AsyncComposeProject as AsyncComposeProject
+from fumehood.compose.api import ComposeProject as ComposeProject
+from fumehood.policies.errors import BuildError as BuildError
+from fumehood.policies.errors import ComposeError as ComposeError
 from fumehood.capabilities.files.entries import FileInfo as FileInfo
 from fumehood.capabilities.files.entries import FileKind as FileKind
 from fumehood.capabilities.files.sending import Transfer as Transfer

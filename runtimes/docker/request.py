@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fumehood.policies.errors import StartError
-from fumehood.policies.etc import HOST_ADDRESS, NAME_SERVER
+from fumehood.policies.etc import NAME_SERVER, named_hosts
 from fumehood.policies.mounts import GUEST_PATH, max_scratch_files
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS, cpu_quota, kernel_settings
 from fumehood.policies.seccomp import for_diverting_guest
@@ -29,6 +29,7 @@ def container_body(
     """The body, without the labels and the guest's mount. It has no variables."""
     if engine.is_podman:
         _refuse_separators(layout)
+    hosts = named_hosts(spec.declared)  # sudo looks its own host up
     return {
         "Image": image.id,
         "Entrypoint": [GUEST_PATH],
@@ -46,7 +47,7 @@ def container_body(
             "Init": False,
             "LogConfig": {"Type": "none"},
             "NetworkMode": "none" if spec.network == "none" else "host",
-            "ExtraHosts": [f"{spec.hostname}:{HOST_ADDRESS}"],  # sudo looks its own host up
+            "ExtraHosts": [f"{name}:{address}" for name, address in hosts.items()],
             **_name_server(spec, engine),
             "Sysctls": kernel_settings(spec),
             "IpcMode": "private",

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+from dataclasses import replace
 from typing import Any
 
 from docker.errors import APIError, NotFound
@@ -25,7 +26,7 @@ from fumehood.runtimes.docker.relay import attach
 from fumehood.runtimes.docker.request import bind_mount, container_body
 from fumehood.runtimes.guest.binaries import program_path
 from fumehood.runtimes.host import copies
-from fumehood.runtimes.images.image_spec import starting_in
+from fumehood.runtimes.images.image_spec import below_image, starting_in
 
 
 def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> EngineContainer:
@@ -34,14 +35,18 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
         if runtime == "podman" and not engine.is_podman:
             raise cannot_start(runtime, f"{endpoint} is {engine.title}", how_to_start(runtime))
         if spec.disk.image:
-            image = images.obtain_pinned(runtime, engine, spec.disk.image)
+            image = images.obtain_pinned(runtime, engine, spec.disk.image, site.state_dir)
         else:
-            image = images.obtain(runtime, engine, _image_name(runtime, spec))
+            image = images.obtain(runtime, engine, _image_name(runtime, spec), site.state_dir)
+        if declared := spec.declared:
+            user, folder = declared.user or image.user, declared.working_dir or image.working_dir
+            image = replace(image, user=user, working_dir=folder)
         spec = starting_in(spec, image.working_dir)
         leftovers.write_record(site, endpoint)
         on_failure.callback(_undo, engine, site)
         leftovers.sweep_once(engine, site.state_dir)
         spec = with_own_user(spec, site, engine, image)
+        image = replace(image, env=below_image(spec) | image.env)
         container, layout, disk = _create(spec, site, engine, image)
         relay = attach(engine, container)
         on_failure.enter_context(relay.stream)

@@ -99,6 +99,12 @@ class Event(IntEnum):
     CONNECTING = 105
 
 
+class Dialling(IntEnum):
+    OVER_IPV4 = 0
+    OVER_IPV6 = 1
+    AS_PEER = 2
+
+
 class Stream(IntEnum):
     STDIN = 0
     STDOUT = 1

@@ -184,7 +184,7 @@ def gather(
     if host_root or workspace:
         carried = git_config if filesystem.toolchains else GitConfig()
         git_files = sandbox_files(carried, "/etc" if host_root else OWN_FOLDER, ignore_lines)
-    passed = _passed(policy.environment.pass_)
+    passed = passed_variables(policy.environment.pass_)
     return HostFacts(
         machine=os.uname().machine,
         uid=os.geteuid(),
@@ -270,5 +270,5 @@ def _state_folder(state_dir: str, trees: Sequence[str]) -> list[str]:
     return [state_dir] if os.path.isdir(state_dir) else []
 
 
-def _passed(patterns: Sequence[str]) -> Mapping[str, str]:
+def passed_variables(patterns: Sequence[str]) -> Mapping[str, str]:
     return {name: os.environ[name] for p in patterns for name in fnmatch.filter(os.environ, p)}

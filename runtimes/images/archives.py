@@ -24,7 +24,6 @@ from fumehood.runtimes.images.files import FolderFiles
 from fumehood.runtimes.images.manifests import Blob, Chunks, ImageParts, digest_of, document, parse
 from fumehood.runtimes.images.tar_layers import CHUNK_BYTES, MAX_BYTES, too_large, xattr_headers
 
-_FULL_NAME = "io.containerd.image.name"
 _MARKS_OF_A_ROOT = ("bin", "etc", "usr")
 _DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RecursionError)
 
@@ -153,7 +152,7 @@ def _of_layout(opener: Opener, index: bytes) -> ImageParts:
     if (count := len({e.digest for e in entries if e.platform == first.platform})) > 1:
         raise _not_one(count)
     top = document(manifests.verified(Blob(lambda: read(first.digest), first.size, first.digest)))
-    names = [name for e in entries if (name := (e.annotations or {}).get(_FULL_NAME))]
+    names = [name for e in entries if (name := (e.annotations or {}).get(manifests.FULL_NAME))]
     return replace(manifests.follow(top, first.digest, read, read), names=names)
 
 

@@ -1,6 +1,6 @@
 """Makes an image of a snapshot's root. The two share their layers."""
 
-import hashlib
+from fumehood.runtimes.images.export import Hasher
 import json
 import time
 from typing import IO, Any, cast
@@ -26,6 +26,7 @@ def from_snapshot(store: ImageStore, image: Image, changes: Stack, name: str) ->
         if len(layers) > manifests.MAX_LAYERS:
             raise tar_layers.too_large(f"{manifests.MAX_LAYERS} layers")
         diff_ids = [*(config.get("rootfs", {}).get("diff_ids") or ())]
+        is_built = bool(base) and not diff_ids  # so its config alone does not tell its files
         diff_ids += [_diff_id(store.layers, layer) for layer in changes]
         config |= {"os": "linux", "architecture": manifests.architecture()}
         config["rootfs"] = {"type": "layers", "diff_ids": diff_ids}
@@ -34,27 +35,13 @@ def from_snapshot(store: ImageStore, image: Image, changes: Stack, name: str) ->
                 *history,
                 *[{"created_by": "fumehood image commit"}] * len(changes),
             ]
-        digest = manifests.digest_of(json.dumps(config, sort_keys=True).encode())
+        digest = manifests.digest_of(json.dumps([config, base] if is_built else config, sort_keys=True).encode())
         entry = StoredImage(name, digest, time.time(), config, layers, store.layers.size(layers))
-        store.add(entry)
+        store.add(entry := entry._replace(is_made_here=True))
     return entry
 
 
-class _Hasher:
-    """A file that keeps only the hash of what is written to it."""
-
-    def __init__(self) -> None:
-        self.hash, self._size = hashlib.sha256(), 0
-
-    def write(self, data: bytes) -> None:
-        self.hash.update(data)
-        self._size += len(data)
-
-    def tell(self) -> int:
-        return self._size
-
-
 def _diff_id(store: LayerStore, layer: str) -> str:
-    hasher = _Hasher()
+    hasher = Hasher()
     tar_layers.write_layer(store.read(layer), cast(IO[bytes], hasher))
-    return f"sha256:{hasher.hash.hexdigest()}"
+    return hasher.digest

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
 from typing import BinaryIO, Protocol
 
 from fumehood.runtimes.layers.entries import Kind, LayerEntry
@@ -50,24 +51,15 @@ class FolderFiles:
         return LayerEntry(path, kind, mode, *owner, size, status.st_mtime_ns, link)
 
     def resolve(self, path: str) -> str:
-        done: list[str] = []
-        left, links = path.split("/")[::-1], 0
-        while left:
-            part = left.pop()
-            if part == "..":
-                del done[-1:]
-            elif part not in ("", "."):
-                entry = self.lookup("/".join((*done, part)))
-                if entry and entry.kind == "symlink":
-                    left += entry.link.split("/")[::-1]
-                    done, links = [] if entry.link.startswith("/") else done, links + 1
-                else:
-                    done.append(part)
-            if links > MAX_LINKS:
-                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-            if len(done) > MAX_DEPTH:
-                raise OSError(errno.ENAMETOOLONG, f"over {MAX_DEPTH} folders deep", path)
-        return "/".join(done)
+        return resolve_by(self.lookup, path)
+
+    def names(self, path: str) -> list[str]:
+        """What the host's folder has at `path`, sorted."""
+        handle = self._handle(path)
+        try:
+            return sorted(os.listdir(f"/proc/self/fd/{handle}"))
+        finally:
+            os.close(handle)
 
     def open(self, path: str) -> BinaryIO:
         if self._changes and (self._changes.lookup(path) or self._changes.covers(path)):
@@ -90,6 +82,28 @@ class FolderFiles:
                 os.close(handle)
             handle = inner
         return handle
+
+
+def resolve_by(lookup: Callable[[str], LayerEntry | None], path: str) -> str:
+    """`Files.resolve`, for any tree that can look a path up."""
+    done: list[str] = []
+    left, links = path.split("/")[::-1], 0
+    while left:
+        part = left.pop()
+        if part == "..":
+            del done[-1:]
+        elif part not in ("", "."):
+            entry = lookup("/".join((*done, part)))
+            if entry and entry.kind == "symlink":
+                left += entry.link.split("/")[::-1]
+                done, links = [] if entry.link.startswith("/") else done, links + 1
+            else:
+                done.append(part)
+        if links > MAX_LINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        if len(done) > MAX_DEPTH:
+            raise OSError(errno.ENAMETOOLONG, f"over {MAX_DEPTH} folders deep", path)
+    return "/".join(done)
 
 
 def open_regular(files: Files, path: str) -> BinaryIO | None:

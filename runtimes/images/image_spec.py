@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fumehood.policies import etc
+from fumehood.policies.declared import Declared
 from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot, User
@@ -27,11 +28,13 @@ def adapt_to_image(
 
     `files` shows the image with the changes of `spec.disk` over it.
     """
+    declared = spec.declared or Declared()
     if spec.takes_image_user:
-        accounts = ("\n".join(_account_lines(files, path)) for path in _ACCOUNT_FILES)
-        spec = with_image_user(spec, image.settings.get("User") or "", *accounts)
-    env = {"PATH": DEFAULT_PATH, **variables(image.settings.get("Env"))}
-    if not spec.workspace and (working_dir := image.settings.get("WorkingDir")):
+        accounts = ("\n".join(account_lines(files, path)) for path in _ACCOUNT_FILES)
+        spec = with_image_user(spec, declared.user or image.settings.get("User") or "", *accounts)
+    env = {**below_image(spec), **variables(image.settings.get("Env"))}
+    working_dir = declared.working_dir or image.settings.get("WorkingDir")
+    if not spec.workspace and working_dir:
         try:
             spec = starting_in(spec, "/" + files.resolve(working_dir.lstrip("/")))
         except OSError as error:
@@ -40,16 +43,22 @@ def adapt_to_image(
                 "Fix: mend the image, or give a workspace"
             ) from None
     network_files = system(open_network=True).network_files if spec.network == "open" else {}
-    generated = etc.made_up_files(spec.user, network_files)
+    generated = etc.made_up_files(spec.user, network_files, spec.declared)
     for path in ("/etc/nsswitch.conf", "/etc/gitconfig"):
-        if files.lookup(path[1:]):
+        if spec.declared or files.lookup(path[1:]):
             del generated[path]
     changes = StackReader(image.store, spec.disk.volumes.get(ROOT_VOLUME, Volume()).changes)
     generated = keeping_changes(generated, spec.user, files, changes)
     for path in _ACCOUNT_FILES if spec.takes_image_user else ():
-        if files.lookup(path[1:]):  # the user is the image's own, and needs no new account
+        if spec.declared or files.lookup(path[1:]):  # the image's own user needs no new account
             generated.pop(path, None)
     return spec, HostRoot((), (), {}, generated, env)
+
+
+def below_image(spec: ContainerSpec) -> dict[str, str]:
+    """The variables that an image's own replace."""
+    dockers = {"HOME": spec.user.home, "HOSTNAME": spec.hostname} if spec.declared else {}
+    return {"PATH": DEFAULT_PATH, **dockers}
 
 
 def starting_in(spec: ContainerSpec, working_dir: str) -> ContainerSpec:
@@ -73,7 +82,7 @@ def keeping_changes(
     """
     kept = {path: text for path, text in generated.items() if not changes.lookup(path[1:])}
     for path, own_id in zip(_ACCOUNT_FILES, (user.uid, user.gid), strict=True):
-        lines, made_up = _account_lines(files, path), generated[path].splitlines()
+        lines, made_up = account_lines(files, path), generated[path].splitlines()
         own = next(line for line in made_up if line.split(":")[2] == str(own_id))
         name = own.partition(":")[0]
         is_listed = any(line.split(":")[:3:2] == [name, str(own_id)] for line in lines)
@@ -87,7 +96,7 @@ def keeping_changes(
     return kept
 
 
-def _account_lines(files: Files, path: str) -> list[str]:
+def account_lines(files: Files, path: str) -> list[str]:
     if not (file := open_regular(files, path[1:])):
         return []
     with file:

@@ -106,7 +106,7 @@ def import_path(path: str, name: str | None, state_dir: Path) -> StoredImage:
     from fumehood.runtimes.images import fetch  # noqa: PLC0415
 
     real = os.path.realpath(path)
-    name = None if name is None else _new_name(name)
+    name = None if name is None else new_name(name)
     with _errors_naming(path), (store := ImageStore(state_dir)).fetching(name or real):
         read = fetch.from_root if _is_root_folder(real, state_dir) else fetch.from_packed
         return read(store, real, name)
@@ -117,7 +117,7 @@ def commit(state: DiskState, snapshot: str, name: str, state_dir: Path) -> Store
     # Imported late: it is slow to load, and a start does not need it.
     from fumehood.runtimes.images.commit import from_snapshot  # noqa: PLC0415
 
-    name, store = _new_name(name), ImageStore(state_dir)
+    name, store = new_name(name), ImageStore(state_dir)
     try:
         if not state.image:
             raise ImageError(
@@ -133,11 +133,57 @@ def commit(state: DiskState, snapshot: str, name: str, state_dir: Path) -> Store
         raise ImageError(f"cannot commit the snapshot {snapshot!r}: {error}{fix}") from None
 
 
-def _new_name(name: str) -> str:
+def new_name(name: str) -> str:
     reference = Reference.parse(name)
     if reference.digest or is_path(name):
         raise ImageError(f"{name!r} cannot name a new image. Fix: write name[:TAG]")
     return str(reference)
+
+
+def save(image: str, path: str, state_dir: Path) -> StoredImage:
+    """Write an image as an archive, which appears whole or not at all."""
+    # Imported late: it is slow to load, and a start does not need it.
+    from fumehood.runtimes.images import export  # noqa: PLC0415
+
+    store, entry = _stored(image, state_dir)
+    name = None if "@" in entry.name or is_path(entry.name) else entry.name
+    real = os.path.realpath(path)
+    is_stream = os.path.exists(real) and not os.path.isfile(real)  # a pipe, or /dev/stdout
+    draft = path if is_stream else f"{real}.{os.urandom(4).hex()}.partial"
+    try:
+        with open(draft, "wb") as file:
+            export.write_archive(store, entry, name, file)
+        if not is_stream:
+            os.rename(draft, real)
+    except OSError as error:
+        raise ImageError(f"cannot write {path!r}: {error.strerror}. {_FILE_FIX}") from None
+    finally:
+        if not is_stream:
+            Path(draft).unlink(missing_ok=True)
+    return entry
+
+
+def push(image: str, reference: str | None, state_dir: Path) -> tuple[str, str]:
+    """Send an image to a registry. Return its name there, and its digest."""
+    # Imported late: they are slow to load, and a start does not need them.
+    from fumehood.runtimes.images import export, registry  # noqa: PLC0415
+
+    store, entry = _stored(image, state_dir)
+    target = Reference.parse(new_name(reference or image))
+    try:
+        with contextlib.closing(export.parts_of(store, entry, compresses=True)) as parts:
+            return str(target), registry.push(target, parts)
+    except (ImageError, OSError) as error:
+        raise ImageError(f"cannot push {str(target)!r}: {error}") from None
+
+
+def _stored(image: str, state_dir: Path) -> tuple[ImageStore, StoredImage]:
+    store, name = ImageStore(state_dir), stored_name(image)
+    if any(entry.name == name for entry in store.v1.entries()):
+        acquire(image, state_dir).release()  # which moves it into the layer store
+    if not (entry := store.find(name)):
+        raise ImageError(f"no stored image is named {image!r}. Fix: see `fumehood image ls`")
+    return store, entry
 
 
 def remove(image: str, state_dir: Path) -> list[StoredImage]:

@@ -15,6 +15,7 @@ from fumehood.runtimes.images.reference import DIGEST
 MAX_DOCUMENT_BYTES = 8 << 20
 MAX_LAYERS = 1024
 MAX_INDEX_DEPTH = 4
+FULL_NAME = "io.containerd.image.name"  # an annotation in a layout's index
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 Chunks = Generator[bytes, None, None]

@@ -1,10 +1,10 @@
-"""Reads one repository of a registry. Credentials go only to it and to its token service."""
+"""Reads and writes a registry's repository. Credentials go only to it and to its token service."""
 
 import base64
 import contextlib
 import functools
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -12,6 +12,7 @@ import requests
 from pydantic import BaseModel, Field
 
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.export import MANIFEST_TYPE, Part
 from fumehood.runtimes.images.manifests import (
     Chunks,
     ImageParts,
@@ -24,6 +25,7 @@ from fumehood.runtimes.images.reference import DOCKER_HUB, Reference
 from fumehood.runtimes.images.tar_layers import CHUNK_BYTES
 
 READ_TIMEOUT_SECONDS = 30
+WRITE_TIMEOUT_SECONDS = 600  # a registry may check and move a whole layer before it answers
 MAX_REDIRECTS = 10
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -33,7 +35,7 @@ _MANIFEST_TYPES = (
 )
 _FIXES = {
     401: "check the name, and log in with `docker login`",
-    403: "check the name, and that your account may pull it",
+    403: "check the name, and that your account may pull or push it",
     404: "check the name and the tag",
     429: "wait, or log in with `docker login` for a higher rate",
 }
@@ -51,9 +53,23 @@ class _Session(requests.Session):
 
 @contextlib.contextmanager
 def open_remote(reference: Reference) -> Iterator[ImageParts]:
+    with _connected(reference, "pull") as repository:
+        yield repository.parts()
+
+
+def push(reference: Reference, parts: Iterable[Part]) -> str:
+    """Send each part that the registry lacks, and return the manifest's digest."""
+    with _connected(reference, "pull,push") as repository:
+        for part in parts:
+            repository.write(part)
+    return part.digest
+
+
+@contextlib.contextmanager
+def _connected(reference: Reference, actions: str) -> Iterator["_Repository"]:
     try:
         with _Session() as session:
-            yield _Repository(reference, session).parts()
+            yield _Repository(reference, session, actions)
     except requests.RequestException as error:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
@@ -83,8 +99,8 @@ def may_visit(url: str, registry_url: str) -> bool:
 
 
 class _Repository:
-    def __init__(self, reference: Reference, session: requests.Session) -> None:
-        self._reference = reference
+    def __init__(self, reference: Reference, session: requests.Session, actions: str) -> None:
+        self._reference, self._actions = reference, actions
         self._session = session
         host = reference.registry
         self._base = f"https://registry-1.{host}" if host == DOCKER_HUB else f"https://{host}"
@@ -93,25 +109,48 @@ class _Repository:
     def parts(self) -> ImageParts:
         wanted = self._reference.digest
         read_manifest = functools.partial(self._read, "manifests")
-        try:
-            data = document(read_manifest(wanted or self._reference.tag))
-        except requests.exceptions.SSLError:
-            if not is_loopback(self._base):
-                raise
-            self._base = self._base.replace("https", "http", 1)
-            data = document(read_manifest(wanted or self._reference.tag))
+        data = document(read_manifest(wanted or self._reference.tag))
         if wanted and digest_of(data, wanted) != wanted:
             raise ImageError("the manifest does not match its digest. Fix: check the registry")
         read_blob = functools.partial(self._read, "blobs")
         return follow(data, wanted or digest_of(data), read_manifest, read_blob)
 
-    def _read(self, kind: str, name: str) -> Chunks:
-        url = f"{self._base}/v2/{self._reference.repository}/{kind}/{name}"
-        response = self._send(url, self._authorization)
+    def write(self, part: Part) -> None:
+        typed = {"Content-Type": part.media_type}
+        if part.media_type == MANIFEST_TYPE:
+            path, content = f"manifests/{self._reference.tag}", part.file.read()
+            return _expect(self._ask("PUT", path, headers=typed, data=content), 201)
+        with self._ask("HEAD", f"blobs/{part.digest}") as known:
+            if known.status_code == requests.codes.ok or known.is_redirect:
+                return None
+        _expect(begun := self._ask("POST", "blobs/uploads/"), 202)
+        url = urljoin(begun.url, begun.headers.get("Location", ""))
+        login = self._authorization if url.startswith(f"{self._base}/") else None
+        fields = {"params": {"digest": part.digest}, "data": part.file}
+        typed["Content-Type"] = "application/octet-stream"
+        return _expect(self._send(url, login, "PUT", headers=typed, **fields), 201)
+
+    def _ask(self, method: str, path: str, **fields: Any) -> requests.Response:
+        def send() -> requests.Response:
+            url = f"{self._base}/v2/{self._reference.repository}/{path}"
+            return self._send(url, self._authorization, method, **fields)
+
+        try:
+            response = send()
+        except requests.exceptions.SSLError:
+            if not is_loopback(self._base):
+                raise
+            self._base = self._base.replace("https", "http", 1)
+            response = send()
         if response.status_code == requests.codes.unauthorized:  # also when the token has expired
             response.close()
             self._authorization = self._authenticate(response.headers.get("WWW-Authenticate", ""))
-            response = self._send(url, self._authorization)
+            response = send()
+        return response
+
+    def _read(self, kind: str, name: str) -> Chunks:
+        response = self._ask("GET", f"{kind}/{name}")
+        url = response.url
         for _ in range(MAX_REDIRECTS):
             if not response.is_redirect:
                 break
@@ -121,7 +160,14 @@ class _Repository:
             response = self._send(url, None)
         yield from _body(response)
 
-    def _send(self, url: str, authorization: str | None, **fields: Any) -> requests.Response:
+    def _send(
+        self,
+        url: str,
+        authorization: str | None,
+        method: str = "GET",
+        headers: Mapping[str, str] = {},
+        **fields: Any,
+    ) -> requests.Response:
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
             """Passed even with no credentials, since requests would otherwise use ~/.netrc."""
             if authorization:
@@ -135,13 +181,13 @@ class _Repository:
             )
         self._session.cookies.clear()
         return self._session.request(
-            "POST" if "data" in fields else "GET",
+            method,
             url,
-            headers={"Accept": ", ".join(_MANIFEST_TYPES), "Accept-Encoding": "identity"},
+            headers={"Accept": ", ".join(_MANIFEST_TYPES), "Accept-Encoding": "identity", **headers},
             auth=authorize,
             allow_redirects=False,
             stream=True,
-            timeout=READ_TIMEOUT_SECONDS,
+            timeout=WRITE_TIMEOUT_SECONDS if method == "PUT" else READ_TIMEOUT_SECONDS,
             **fields,
         )
 
@@ -157,22 +203,31 @@ class _Repository:
         realm = given.get("realm") or ""
         query = {
             "service": given.get("service"),
-            "scope": f"repository:{self._reference.repository}:pull",
+            "scope": f"repository:{self._reference.repository}:{self._actions}",
         }
         if refresh := login.get("identitytoken"):
             grant = {"grant_type": "refresh_token", "refresh_token": refresh}
-            response = self._send(realm, None, data={**query, **grant, "client_id": "fumehood"})
+            response = self._send(realm, None, "POST", data={**query, **grant, "client_id": "fumehood"})
         else:
             response = self._send(realm, basic, params=query)
         answer = parse(_Token, document(_body(response)))
         return f"Bearer {answer.token or answer.access_token}"
 
 
+def _check(response: requests.Response, wanted: int) -> None:
+    if (status := response.status_code) != wanted:
+        fix = _FIXES.get(status, "try again, or check the registry")
+        raise ImageError(f"the registry answered {status} {response.reason!r:.60}. Fix: {fix}")
+
+
+def _expect(response: requests.Response, wanted: int) -> None:
+    with response:
+        _check(response, wanted)
+
+
 def _body(response: requests.Response) -> Chunks:
     with response:
-        if (status := response.status_code) != requests.codes.ok:
-            fix = _FIXES.get(status, "try again, or check the registry")
-            raise ImageError(f"the registry answered {status} {response.reason!r:.60}. Fix: {fix}")
+        _check(response, requests.codes.ok)
         yield from response.iter_content(CHUNK_BYTES)
 
 

@@ -63,6 +63,9 @@ class ImageStore:
         self.layers.set_ref(_REFS + name_hash(entry.name), entry.layers, data)
         self.v1.forget(entry.name)
 
+    def note_use(self, name: str) -> None:
+        self.layers.note_use(_REFS + name_hash(name))
+
     def forget(self, name: str) -> None:
         self.v1.forget(name)
         self.layers.drop_ref(_REFS + name_hash(name))

@@ -17,6 +17,7 @@ class StoredImage(NamedTuple):
     size: int = 0  # of its layers' files, shared or not
     stamp: str = ""  # of the source file, so that a change to it is noticed
     has_owners: bool = True  # False if it comes from `images/v1`, which kept none
+    is_made_here: bool = False  # built or committed, so no engine or registry has it
 
 
 def name_hash(name: str) -> str:

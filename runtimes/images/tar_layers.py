@@ -5,7 +5,9 @@ write through a link that a lower layer made, or name a path twice. A stored lay
 for overlayfs. So the steps are played on a tree in memory, and no name is ever used on the host.
 """
 
+import bz2
 import contextlib
+import lzma
 import gzip
 import hashlib
 import io
@@ -13,7 +15,7 @@ import os
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
@@ -24,6 +26,7 @@ from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.files import MAX_DEPTH, MAX_LINKS
 from fumehood.runtimes.layers.entries import Kind, LayerEntry
 from fumehood.runtimes.layers.reader import StackReader
+from fumehood.runtimes.layers.store import LayerStore
 
 MAX_BYTES = 64 << 30  # of all layers together, unpacked
 MAX_ENTRIES = 4_000_000
@@ -47,6 +50,14 @@ _TAR_TYPES: dict[Kind, bytes] = {
 }
 _KINDS = {tar_type: kind for kind, tar_type in _TAR_TYPES.items()}
 _PLAIN_FOLDER = LayerEntry("", "directory", 0o755)
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    zstandard.FRAME_HEADER: lambda file: zstandard.ZstdDecompressor().stream_reader(
+        file, read_across_frames=True
+    ),
+}
 
 Entries = Iterable[tuple[LayerEntry, BinaryIO | None]]
 
@@ -106,6 +117,30 @@ def _decompressed(blob: IO[bytes], diff_id: str, usage: Usage, folder: Path) -> 
         if f"{running.name}:{running.hexdigest()}" != diff_id:
             raise ImageError(f"a layer does not match its digest, {diff_id}. Fix: get it again")
         yield blob if stream is blob else copy
+
+
+@contextlib.contextmanager
+def read_archive(file: IO[bytes], store: LayerStore, temp_folder: Path) -> Iterator["TarLayer | None"]:
+    """Open a tar archive of any compression, on no lower layer. None if the file is no archive."""
+    magic = file.read(6)
+    file.seek(0)
+    opener = next((each for start, each in _OPENERS.items() if magic.startswith(start)), None)
+    stream, usage = opener(file) if opener else file, Usage()
+    try:
+        tarfile.TarInfo.frombuf(chunk := stream.read(tarfile.BLOCKSIZE), "utf-8", "surrogateescape")
+    except (*_DAMAGE, OSError, lzma.LZMAError):
+        yield None
+        return
+    with tempfile.TemporaryFile(dir=temp_folder) as plain:
+        try:
+            while chunk:
+                usage.stream_bytes += plain.write(chunk)
+                usage.check()
+                chunk = stream.read(CHUNK_BYTES)
+            archive = TarLayer(plain, StackReader(store, ()), usage)
+        except (*_DAMAGE, *_ODD_HEADER, lzma.LZMAError) as error:
+            raise ImageError(f"the archive is damaged ({error}). Fix: make it again") from None
+        yield archive
 
 
 class _HeaderReader:
@@ -172,6 +207,12 @@ class TarLayer:
             else:
                 with self._content(node) as content:
                     yield entry, content
+
+    def named_entries(self) -> Iterator[tuple[LayerEntry, BinaryIO | None]]:
+        """As `entries`, without the folders that the archive only implies."""
+        for entry, content in self.entries():
+            if not entry.path or entry._replace(path="", is_opaque=False) != _PLAIN_FOLDER:
+                yield entry, content
 
     def _content(self, node: _Node) -> BinaryIO:
         if node.offset is None:

@@ -117,7 +117,7 @@ def explained(root: str, copied: str = "") -> Iterator[None]:
 @contextlib.contextmanager
 def store_lock(root: str, how: int) -> Iterator[None]:
     """Shared while a lease or a ref takes up a layer, and exclusive while garbage is picked."""
-    with _locked(root, os.O_RDONLY, how, "the layer store", is_brief=how == fcntl.LOCK_EX):
+    with locked(root, os.O_RDONLY, how, "the layer store", is_brief=how == fcntl.LOCK_EX):
         yield
 
 
@@ -126,7 +126,7 @@ def making(root: str, name: str) -> Iterator[None]:
     """Held while something is made, so that others who need it wait and do not make it too."""
     path = f"{root}/{LOCKS}/{name}"
     while True:
-        with _locked(path, os.O_RDONLY | os.O_CREAT, fcntl.LOCK_EX, "a layer") as descriptor:
+        with locked(path, os.O_RDONLY | os.O_CREAT, fcntl.LOCK_EX, "a layer") as descriptor:
             if os.fstat(descriptor).st_nlink:  # otherwise its last holder has removed it
                 try:
                     yield
@@ -151,7 +151,7 @@ def remove_if_unlocked(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def _locked(path: str, flags: int, how: int, what: str, is_brief: bool = False) -> Iterator[int]:
+def locked(path: str, flags: int, how: int, what: str, is_brief: bool = False) -> Iterator[int]:
     descriptor, locker = os.open(path, flags, 0o600), os.getpid()
     try:
         is_exclusive = how == fcntl.LOCK_EX

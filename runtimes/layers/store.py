@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -66,6 +67,16 @@ class LayerStore:
         with layout.explained(self.root):
             found = (ref for ref in all_refs(self.root) if ref.name.startswith(prefix))
             return sorted(found, key=lambda ref: ref.name)
+
+    def note_use(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(ref_path(self.root, name))
+
+    def unused_seconds(self, name: str) -> float:
+        """How long ago a ref was set, or its use was noted."""
+        with layout.explained(self.root), contextlib.suppress(FileNotFoundError):
+            return max(0, time.time() - os.stat(ref_path(self.root, name)).st_mtime)
+        return 0
 
     def drop_ref(self, name: str) -> None:
         """Its layers go at the next `collect`, unless something else has them."""

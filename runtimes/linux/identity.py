@@ -85,6 +85,10 @@ def choose(spec: ContainerSpec, first: int | None, unmappable: str | None) -> Id
     if first is None:
         wants_range = isinstance(spec.root, str) or user.uid == 0 or spec.can_switch_users
         owners = Owners.choose(user.uid, user.gid, wants_range)
+        if spec.declared and spec.can_switch_users and owners.kind == "subordinate":
+            # The caller is root whoever the user is, so that all agree on a volume's owners.
+            owners = Owners("subordinate")
+            return Identity(owners, owners.maps, user.uid, user.gid, _host_uid())
         return Identity(owners, owners.maps, 0, 0, _host_uid())
     uid, gid = (first + min(own, IDS_PER_SANDBOX - 1) for own in (user.uid, user.gid))
     if unmappable:

@@ -124,7 +124,7 @@ def make_plan(
     if who.has_one_id:
         spec = with_one_id(spec)
         root = replace(root, files={**root.files, **installer_settings(spec, files)})
-    elif spec.allows_set_id and image and spec.network == "none":
+    elif spec.allows_set_id and image and spec.network == "none" and not spec.declared:
         root = replace(root, files={**root.files, **SUDO_FILES})
     on_disk = {} if brokered else copy_paths(spec, site, with_folders=True)
     root_folders = (*root.system, *root.toolchains)
@@ -138,6 +138,9 @@ def make_plan(
     guest = os.path.realpath(program_path("guest"))
     mapped = _id_mapped(spec, root, who, owned, guest) if who.privileged else {}
     mapped = {path: ids for path, ids in mapped.items() if path not in fallbacks.unmappable}
+    if who.privileged and maps_layers and spec.declared:
+        from_layers = who.owners.maps.reversed().then(who.maps)
+        mapped |= {volume.source: from_layers for volume in spec.declared.volumes}
     placement = Placement(
         system_mounts=(
             *_kernel_mounts(spec, cgroups),

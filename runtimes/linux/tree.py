@@ -7,6 +7,7 @@ ever resolved by the launcher.
 from collections.abc import Iterator, Mapping
 from typing import assert_never
 
+from fumehood.policies.declared import MemoryFile, MemoryFolder, SharedVolume
 from fumehood.policies.disk import ROOT_VOLUME
 from fumehood.policies.mounts import (
     CGROUP_FOLDER,
@@ -66,6 +67,8 @@ class Tree:
         self._plan, self._mounts = plan, plan.mounts
         self._kernel = kernel
         mapped = [mount.ids for mount in plan.mounts.mounts if isinstance(mount, HostBind)]
+        volumes = [mount for mount in plan.mounts.mounts if isinstance(mount, SharedVolume)]
+        mapped += (plan.id_mapped.get(volume.source) for volume in volumes)
         mapped += (lower.ids for volume in plan.disk.volumes for lower in volume.lowers)
         maps = dict.fromkeys(filter(None, mapped))
         self._slots = {mapping: slot for slot, mapping in enumerate(maps, CONTAINER_SLOT + 1)}
@@ -104,7 +107,7 @@ class Tree:
     def _mount(self, mount: Mount) -> Iterator[Step]:
         target, enclosing = ROOT_FOLDER + mount.target, self._enclosing(mount.target)
         # A volume's generated layer has its mount points. Nothing is made in a folder of the host.
-        may_make = int(isinstance(enclosing, Devices | Scratch))
+        may_make = int(isinstance(enclosing, Devices | Scratch | SharedVolume | MemoryFolder))
         self._made[mount.target] = mount
         match mount:
             case HostBind():
@@ -112,6 +115,16 @@ class Tree:
                 yield ("bind", mount.source, target, INERT | READ_ONLY, slot, may_make)
             case DiskCopy():
                 yield ("bind", mount.source, target, INERT, "", may_make)
+            case SharedVolume():
+                flags = INERT if mount.writable else INERT | READ_ONLY
+                slot = self._slot(self._plan.id_mapped.get(mount.source))
+                yield ("bind", mount.source, target, flags, slot, may_make)
+            case MemoryFolder():
+                yield from self._memory_folder(mount, may_make)
+            case MemoryFile():
+                source = f"{MEMORY_FOLDER}/file-{len(self._made)}"
+                yield from self._owned(mount.uid, mount.gid, ("file", source, mount.text, mount.mode))
+                yield ("bind", source, target, INERT | READ_ONLY, "", may_make)
             case Scratch():
                 yield from self._scratch(mount, enclosing, may_make)
             case Overlay():
@@ -133,6 +146,27 @@ class Tree:
                 yield from _device_steps(target)
             case _:
                 assert_never(mount)
+
+    def _memory_folder(self, mount: MemoryFolder, may_make: int) -> Iterator[Step]:
+        sizes = filter(None, (mount.size, in_memory_bytes(self._plan.spec.limits)))
+        uid, gid = self._outside(0, 0)
+        options = f"mode={mount.mode:o},uid={uid},gid={gid}"
+        options += "".join(f",size={size}" for size in sorted(sizes)[:1])
+        source = f"{MEMORY_FOLDER}/folder-{len(self._made)}"
+        yield ("mkdir", source, 0o755)
+        yield ("mount", "tmpfs", source, INERT, options)
+        yield ("bind", source, ROOT_FOLDER + mount.target, INERT, "", may_make)
+
+    def _owned(self, uid: int, gid: int, step: Step) -> Iterator[Step]:
+        yield ("owner", *self._outside(uid, gid))
+        yield step
+        yield ("owner", self._plan.identity.uid, self._plan.identity.gid)
+
+    def _outside(self, uid: int, gid: int) -> tuple[int, int]:
+        """An id that the sandbox does not have becomes its user's."""
+        who = self._plan.identity
+        found = who.maps.outside(uid, gid)
+        return who.uid if found[0] is None else found[0], who.gid if found[1] is None else found[1]
 
     def _enclosing(self, path: str) -> Mount | None:
         while path and path not in self._made:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from fumehood.policies.declared import MemoryFile, SharedVolume
 from fumehood.policies.disk import ROOT_VOLUME, PinnedImage, Volume
 from fumehood.policies.errors import StartError
 from fumehood.policies.mounts import (
@@ -160,10 +161,10 @@ class VolumePlanner:
                 layer.add_folder(folder.removeprefix("/usr/"))
 
     def _add_mount_point(self, layer: GeneratedLayer, mount: Mount, path: str) -> None:
-        source = mount.source if isinstance(mount, HostBind) else None
+        source = mount.source if isinstance(mount, HostBind | SharedVolume) else None
         if isinstance(mount, DiskCopy):  # the copy is not made yet
             source = next(bind.source for bind in self._spec.shown if bind.target == mount.target)
-        if source and not os.path.isdir(source):
+        if isinstance(mount, MemoryFile) or (source and not os.path.isdir(source)):
             layer.add_file(path)
         else:
             layer.add_folder(path)

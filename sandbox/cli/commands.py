@@ -45,11 +45,16 @@ COMMANDS = {
     "policy learn": ("learn:learn", "Write the smallest policy under which a command passes."),
     "policy audit": ("audit:audit", "Find what policies and containers leave open."),
     "policy verify": ("verify:verify", "Try each control in a real sandbox."),
+    "image build": ("build:build", "Build an image from a Dockerfile."),
     "image pull": ("image:pull", "Fetch an image from a registry."),
     "image import": ("image:import_", "Store a root folder, an OCI layout or an archive."),
     "image commit": ("image:commit", "Store a snapshot's files as an image."),
+    "image save": ("image:save", "Write an image as an archive that Docker and Podman load."),
+    "image push": ("image:push", "Send an image to a registry."),
     "image ls": ("image:ls", "List the stored images."),
     "image rm": ("image:rm", "Remove images, by name or digest."),
+    "image prune": ("image:prune", "Clear the build cache."),
+    "compose": ("compose:compose", "Start, end or check the services of a Compose file."),
     "serve mcp": ("serve:mcp", "Serve the Model Context Protocol."),
     "serve tau": ("serve:tau", "Be a plugin of tau."),
     "serve synaps": ("serve:synaps", "Be an extension of synaps."),
@@ -58,7 +63,7 @@ COMMANDS = {
 GROUPS = {
     "policy": "Read, learn, check, audit and verify policies.",
     "snapshot": "Save, list and remove snapshots of sandboxes' files.",
-    "image": "Fetch, make, list and remove images.",
+    "image": "Build, fetch, send, list and remove images.",
     "serve": "Offer the tools to an agent host, over stdio.",
 }
 

@@ -6,7 +6,7 @@ import click
 
 from fumehood.base.settings.locations import configured_state_dir
 from fumehood.cli.options import json_option
-from fumehood.cli.printing import print_json, print_table, print_text, say
+from fumehood.cli.printing import mebibytes, print_json, print_table, print_text, say
 from fumehood.policies.escaping import one_line
 from fumehood.runtimes.images import library
 from fumehood.runtimes.images.image import run_settings, variables
@@ -56,6 +56,42 @@ def commit(snapshot: str, image: str, as_json: bool) -> None:
     if disk.workspace:
         say(f"the workspace, {one_line(disk.workspace)}, is not in the image.")
     _print_stored(entry, as_json)
+
+
+@click.command()
+@click.argument("image")
+@click.option("-o", "--output", metavar="FILE", required=True, help="Where the archive goes.")
+@json_option
+def save(image: str, output: str, as_json: bool) -> None:
+    """Write a stored image as a tar that is both an OCI layout and what `docker load` reads."""
+    entry = library.save(image, output, configured_state_dir())
+    if as_json:
+        print_json({"name": entry.name, "file": output})
+
+
+@click.command()
+@click.argument("image")
+@click.argument("reference", required=False)
+@json_option
+def push(image: str, reference: str | None, as_json: bool) -> None:
+    """Send a stored image to a registry, as REFERENCE or else under its own name."""
+    name, digest = library.push(image, reference, configured_state_dir())
+    print_json({"name": name, "digest": digest}) if as_json else print_text(f"{name} {digest}")
+
+
+@click.command()
+@json_option
+def prune(as_json: bool) -> None:
+    """Clear the build cache: its steps, its cache mounts, and the images that have no tag."""
+    # Imported late: only this command needs it.
+    from fumehood.state import build_cache  # noqa: PLC0415
+
+    removed = build_cache.prune(configured_state_dir(), 0)
+    freed = ImageStore(configured_state_dir()).layers.collect()
+    if as_json:
+        print_json({"removed": removed, "freed": freed})
+    else:
+        print_text(f"removed {removed} entries, and freed {mebibytes(freed)} of layers")
 
 
 @click.command()

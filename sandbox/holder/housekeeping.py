@@ -13,7 +13,7 @@ from fumehood.policies.errors import FumehoodError, StateError
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.images.v1_store import V1Store
-from fumehood.state import retention, scratch, snapshots, space
+from fumehood.state import build_cache, retention, scratch, snapshots, space
 from fumehood.state.audit.log import stamped
 from fumehood.state.folder import StateFolder
 from fumehood.state.registry import held, processes, sandboxes
@@ -69,6 +69,8 @@ def prune(
     try:
         discarded = rescue.prune(store)
         expired = snapshots.prune(store, config.keep_for, config.keep_size)
+        if config.keep_for is not None:
+            build_cache.prune(store.path, config.keep_for)
         # On a nearly full disk the cached copies of workspaces go too, however new they are.
         freed = store.layers.collect(0) if space.is_low(store.path) else store.layers.collect()
     except (OSError, StateError) as error:  # one damaged snapshot must not stop every start

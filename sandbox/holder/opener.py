@@ -48,7 +48,7 @@ class Opener:
 
     async def shared(self) -> Holder:
         """The context's own sandbox: started once, however many callers race."""
-        return (self._shared or _warn(await on_hub(self._open_shared))).holder
+        return (self._shared or warn_of_gaps(await on_hub(self._open_shared))).holder
 
     async def for_command(self) -> Holder:
         if not self.settings.fresh_per_command:
@@ -60,7 +60,7 @@ class Opener:
 
         try:
             await on_hub(open_one)
-            return _warn(opened[0]).holder
+            return warn_of_gaps(opened[0]).holder
         except BaseException:  # the start may have finished just as we were interrupted
             for served in opened:
                 await served.holder.close()
@@ -110,7 +110,7 @@ def _begin_closing(sandbox: RunningSandbox) -> None:
     in_background(sandbox.close())
 
 
-def _warn(served: Served) -> Served:
+def warn_of_gaps(served: Served) -> Served:
     """Warn about controls that are not enforced, once for each control in this program."""
     for text in served.sandbox.started.spec.sharing.warnings:
         warnings.warn(text, stacklevel=_callers_level())

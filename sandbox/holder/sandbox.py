@@ -127,7 +127,7 @@ class RunningSandbox:
         )
         self.access.ask = self.questions.ask
         self.gateway = Gateway(
-            self.policy, self.id, guest, started.guest.diverts, files, self.audit, self.access
+            self.policy, self.id, guest, started.guest.diverts, files, self.audit, self.access, spec.declared
         )
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)
@@ -148,7 +148,8 @@ class RunningSandbox:
         settings = self.started.settings
         is_fixed = settings.expect_policy or settings.fresh_per_command
         key = None if is_fixed else self.started.name or self.id
-        access = HostAccess(self.policy.network, self.audit, settings.host_changes, key)
+        peers = settings.declared.peers if settings.declared else {}
+        access = HostAccess(self.policy.network, self.audit, settings.host_changes, key, peers)
         access.on_change.append(self.saving_changes.request)
         return access
 

@@ -118,9 +118,10 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
     tidy_before_start(store, settings)
     site = Site(store.path, os.urandom(8).hex())
     store.db.write(lambda db: sandboxes.insert(db, site.sandbox_id, name, this_program()))
+    is_detached = name is not None and not settings.declared  # a service ends with its project
     try:
         container, guest = select.start(
-            settings.runtime, replace(prepared.spec, is_detached=name is not None), site
+            settings.runtime, replace(prepared.spec, is_detached=is_detached), site
         )
     except BaseException:
         if os.path.exists(site.folder):

@@ -91,6 +91,7 @@ void require_pid_1(void) {
 
 int main(int argc, char **argv) {
     if (argc > 2 && !strcmp(argv[1], "record")) record_misses(argv + 2);
+    if (argc > 2 && !strcmp(argv[1], "limit")) run_with_limits(argv + 2);
     if (argc > 1 && !strcmp(argv[1], "fill")) { /* a container that is to become an image */
         require_pid_1();
         run_file_operation("/", argv + 1);

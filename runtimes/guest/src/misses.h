@@ -21,5 +21,9 @@ struct miss {
 bool follow_path(struct miss *miss, const char *path);
 void locate_paths(void);
 
+/* ulimits.c */
+_Noreturn void run_with_limits(char **args);
+_Noreturn void become_command(char **command);
+
 /* record.c */
 _Noreturn void record_misses(char **args);

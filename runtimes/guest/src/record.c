@@ -201,10 +201,7 @@ static _Noreturn void become_traced(char **command, const int *gate) {
     char byte;
     close(gate[1]);
     if (read(gate[0], &byte, 1) != 1) _exit(125);
-    execvp(*command, command);
-    int error = errno;
-    dprintf(2, "fumehood: %s: %s\n", *command, error == ENOENT ? "command not found" : strerror(error));
-    _exit(error == ENOENT ? 127 : 126);
+    become_command(command);
 }
 
 static _Noreturn void end_as(int status) {

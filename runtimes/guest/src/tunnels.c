@@ -94,13 +94,18 @@ static void begin(struct tunnel *tunnel, int fd, bool connecting) {
     else setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
-static void dial(struct tunnel *tunnel, uint16_t port, bool over_ipv6) {
-    struct endpoint old = {{[10] = 0xff, 0xff, 127, 0, 0, 1}, port}, new = {{[15] = 1}, port};
-    union ip_address address;
-    socklen_t size = address_of(over_ipv6 ? &new : &old, false, &address);
+/* Another service calls the address of the host's name, from one that is not 127.0.0.1. So it does
+ * not reach, or pass for, what a server keeps for its own machine. */
+static void dial(struct tunnel *tunnel, uint16_t port, enum dialling how) {
+    struct endpoint old = {{[10] = 0xff, 0xff, 127, 0, how == AS_PEER, 1}, port}, new = {{[15] = 1}, port};
+    struct endpoint peer = {{[10] = 0xff, 0xff, 127, 0, 2, 2}, 0};
+    union ip_address address, own;
+    socklen_t size = address_of(how == OVER_IPV6 ? &new : &old, false, &address);
     begin(tunnel, socket(address.any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0), true);
     if (tunnel->port.fd < 0) return;
-    if (connect_unwatched(tunnel->port.fd, &address, size) && errno != EINPROGRESS) fail(tunnel, errno);
+    address_of(&peer, false, &own);
+    if (how == AS_PEER && bind(tunnel->port.fd, &own.any, size)) fail(tunnel, errno);
+    else if (connect_unwatched(tunnel->port.fd, &address, size) && errno != EINPROGRESS) fail(tunnel, errno);
 }
 
 static void queue(struct tunnel *tunnel, const char *data, uint32_t size) {

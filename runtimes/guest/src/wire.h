@@ -34,6 +34,8 @@ enum event {
     QUERY, CONNECTING,
 };
 
+enum dialling { OVER_IPV4, OVER_IPV6, AS_PEER }; /* the detail of DIAL */
+
 /* CONTROL is a shell's command pipe going in, and its status pipe coming out. */
 enum stream { STDIN, STDOUT, STDERR, CONTROL, SCRIPT };
 

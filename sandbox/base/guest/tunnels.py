@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fumehood.base.guest.channel import ANSWER_SECONDS
 from fumehood.base.hub.loop import Notifier
 from fumehood.runtimes.guest import wire
-from fumehood.runtimes.guest.wire import TUNNEL_WINDOW, Event, ProtocolError, Request
+from fumehood.runtimes.guest.wire import TUNNEL_WINDOW, Dialling, Event, ProtocolError, Request
 
 # Incoming and outgoing connections get half each, so that neither can starve the other.
 MAX_EACH_WAY = wire.MAX_TUNNELS // 2
@@ -29,6 +29,10 @@ class Tunnel:
     async def connected(self) -> bool:
         await self._changed.until(lambda: self._connected or self._failure, ANSWER_SECONDS)
         return self._connected
+
+    @property
+    def has_ended(self) -> bool:
+        return self._at_end or self._failure is not None
 
     async def read(self) -> bytes:
         """Return the next data, or b"" at the end. Cancelling the call loses nothing."""
@@ -112,16 +116,16 @@ class Tunnels:
         self._callers[listener] = on_accept
         self._accept()
 
-    async def dial(self, port: int) -> Tunnel:
-        """Connect to the sandbox's loopback: over IPv4, else IPv6."""
-        for over_ipv6 in (False, True):
+    async def dial(self, port: int, as_peer: bool = False) -> Tunnel:
+        """Connect to the sandbox's loopback: over IPv4, else IPv6. A peer calls its host name."""
+        for how in [Dialling.AS_PEER] if as_peer else [Dialling.OVER_IPV4, Dialling.OVER_IPV6]:
             await self._changed.until(
                 lambda: self._lost or self._free_slot(MAX_EACH_WAY) is not None
             )
             if self._lost or (number := self._free_slot(MAX_EACH_WAY)) is None:
                 break
             tunnel = self._open[number] = Tunnel(number, self._send)
-            tunnel.request(Request.DIAL, wire.NUMBER.pack(port), over_ipv6)
+            tunnel.request(Request.DIAL, wire.NUMBER.pack(port), how)
             try:
                 if await tunnel.connected():
                     return tunnel

@@ -3,17 +3,19 @@
 import contextlib
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from fumehood.base.settings.locations import config_file, configured_state_dir
 from fumehood.base.settings.resolved import SavedDisk, Settings
 from fumehood.base.settings.snapshot import with_overlay
-from fumehood.policies.compile import compile_policy, refuse_unsupported
+from fumehood.policies.compile import as_declared, compile_policy, refuse_unsupported
 from fumehood.policies.disk import ROOT_VOLUME, DiskState
-from fumehood.policies.errors import UsageError
+from fumehood.policies.declared import HostPath
+from fumehood.policies.errors import StartError, UsageError
 from fumehood.policies.pinning import require_digest
-from fumehood.policies.resolved import ResolvedPolicy
+from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 from fumehood.policies.spec import Bind, ContainerSpec
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
@@ -47,6 +49,8 @@ def prepare(settings: Settings) -> Prepared:
     workspace = os.fspath(settings.workspace) if settings.workspace else None
     if disk.workspace:
         policy = with_overlay(policy)
+    if declared := settings.declared:
+        policy = _showing(policy, declared.host_paths)
     # A snapshot has all of its workspace, and so outlives the host's folder.
     is_gone = bool(workspace and workspace == disk.workspace and not os.path.lexists(workspace))
     can_show_host = sys.platform == "linux" and settings.runtime_name not in ENGINE_RUNTIMES
@@ -62,16 +66,32 @@ def prepare(settings: Settings) -> Prepared:
         facts = facts._replace(machine="aarch64")
     if is_gone:
         facts = facts._replace(workspace=workspace)
+    if declared:
+        # Naming a protected path lifts its protection only where a person names it.
+        binds = tuple(Bind(each.source, each.target, each.writable) for each in declared.host_paths)
+        facts = facts._replace(binds=binds, sharing=replace(facts.sharing, lifted=()))
     spec = compile_policy(policy, facts, settings.image)
+    if declared:
+        given = {*facts.environ, *policy.environment.set} & spec.env.keys()
+        spec = as_declared(spec, declared, {name: spec.env[name] for name in given})
     if copies := settings.throwaway_copies:
-        binds = (
+        copied = (
             Bind(copies[bind.source], bind.target, writable=True) if bind.source in copies else bind
             for bind in spec.binds
         )
-        spec = replace(spec, binds=tuple(binds))
+        spec = replace(spec, binds=tuple(copied))
     return Prepared(
         settings.policy, replace(spec, disk=_changed(disk)) if settings.snapshot else spec
     )
+
+
+def _showing(policy: ResolvedPolicy, paths: Sequence[HostPath]) -> ResolvedPolicy:
+    """The policy with these paths in place of its own, so that they are guarded as those are."""
+    for path in paths:
+        if os.path.realpath(path.source) != path.source:
+            raise StartError(f"{path.source!r} has become a link since it was checked. Try again.")
+    read, write = (tuple(p.source for p in paths if p.writable is each) for each in (False, True))
+    return plain_copy(policy, filesystem=policy.filesystem._replace(read=read, write=write))
 
 
 def _changed(disk: DiskState) -> DiskState:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fumehood.policies.declared import Declared
 from fumehood.policies.disk import DiskState
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.policies.units import UNLIMITED
@@ -46,6 +47,7 @@ class Settings(NamedTuple):
     throwaway_copies: Mapping[str, str] | None = None
     # No part of a config: the `ChangedHosts.saved` of the sandbox that this one goes on from.
     host_changes: Sequence[tuple[str, bool]] = ()
+    declared: Declared | None = None  # no part of a config either
 
     @property
     def snapshot_key(self) -> str | None:
@@ -75,5 +77,5 @@ class Settings(NamedTuple):
         }
 
 
-_NOT_IN_A_CONFIG = ("throwaway_copies", "host_changes")
+_NOT_IN_A_CONFIG = ("throwaway_copies", "host_changes", "declared")
 CONFIG_FIELDS = tuple(name for name in Settings._fields if name not in _NOT_IN_A_CONFIG)

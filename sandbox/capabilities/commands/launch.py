@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 
 from fumehood.policies.errors import UsageError
+from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.spec import ContainerSpec, User
 from fumehood.policies.users import usual_user, variables_of
 from fumehood.runtimes.guest import wire
@@ -22,6 +23,9 @@ class Launcher:
         self.shell = shell
         self.cwd = cwd
         self.next_tracer: Callable[[], Sequence[str]] | None = None  # set while recording
+        limits = spec.declared.resource_limits if spec.declared else ()
+        limited = [GUEST_PATH, "limit", *(":".join(map(str, each)) for each in limits), "--"]
+        self._prefix = [os.fsencode(word) for word in limited] if limits else []
         self._env: dict[str, str] = {}
         self.add_variables(env)
 
@@ -53,7 +57,7 @@ class Launcher:
             argv = [*map(os.fsencode, self.next_tracer()), *argv]
         place = _argument("cwd", folder)
         sides, user = (size[0], size[1]), user or self._usual_user
-        body = wire.spawn_body(place, argv, variables, flags, sides, shell_fd, user)
+        body = wire.spawn_body(place, self._prefix + argv, variables, flags, sides, shell_fd, user)
         if len(body) > MAX_COMMAND_BYTES:
             raise UsageError(
                 f"the command and its environment are {len(body)} bytes, over the limit of "

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -83,8 +84,11 @@ class SandboxDisk:
         if not self._local:
             assert self.through_guest
             return await in_worker(self.through_guest.measure)
-        size, files = await in_worker(measure_tree, self._local.folder)
-        return max(size, files * BYTES_PER_FILE)
+        declared = self._container.spec.declared
+        shared = [each.source for each in declared.volumes if each.writable] if declared else []
+        folders = [self._local.folder, *shared]
+        found = await in_worker(lambda: [measure_tree(f) for f in folders if os.path.isdir(f)])
+        return sum(max(size, files * BYTES_PER_FILE) for size, files in found)
 
     async def keep_for_rescue(self) -> None:
         """Let another program save these files if this one dies. Repeat it after an apply."""

@@ -5,12 +5,13 @@ It lives on the hub, and a restore hands it to the new container. Nothing here l
 
 import asyncio
 import weakref
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Literal, Protocol
 
 from fumehood.base.hub.loop import Notifier
 from fumehood.capabilities.network.errors import RefusedError
 from fumehood.capabilities.network.streams import race
+from fumehood.policies.declared import Peer
 from fumehood.policies.host_changes import ChangedHosts, HostChange, allow_command
 from fumehood.policies.hosts import ANY_PORT, Address, Destination, HostList, is_public
 from fumehood.policies.schema import NetworkPolicy
@@ -39,11 +40,13 @@ class HostAccess:
         audit: Audit,
         changes: Iterable[tuple[str, bool]] = (),
         changeable_as: str | None = None,
+        peers: Mapping[str, Peer] = {},
     ) -> None:
         """`changeable_as` is the sandbox's name for `fumehood allow`, unless that would refuse."""
         self.ask: Callable[[Destination], Awaitable[Answer]] | None = None
         self.on_change: list[Callable[[], None]] = []
         self.hosts = ChangedHosts(network.allow, changes)
+        self.peers = peers  # the other services of its project, which it may always reach
         self._changeable_as = changeable_as
         self._asked = HostList(network.ask)
         self._audit = audit
@@ -56,6 +59,8 @@ class HostAccess:
 
     def ports_of(self, name: str) -> Collection[int] | Literal["any"]:
         """The ports on which a host may be reached or asked for. `decide` has the last word."""
+        if name in self.peers:
+            return self.peers[name].ports or "any"
         named = [*self.hosts.ports_named(name), *self._asked.ports_named(name)]
         ports = {port for each in named if each is not ANY_PORT for port in each}
         # Every port that no entry names fares the same, so one of them speaks for all.
@@ -66,7 +71,7 @@ class HostAccess:
 
     def may_connect(self, destination: Destination) -> bool:
         """Whether a destination is allowed, or is one to ask about."""
-        verdict = self.hosts.verdict(destination)
+        verdict = destination.host in self.peers or self.hosts.verdict(destination)
         return destination in self._asked if verdict is None else verdict
 
     async def decide(self, destination: Destination) -> None:
@@ -79,9 +84,11 @@ class HostAccess:
 
         If any is not public, each needs its own entry, or its own question.
         """
+        own = {address: Destination(str(address), destination.port) for address in found}
+        if refused := self._first_disallowed(list(own.values())):
+            raise RefusedError(destination, f"it leads to {refused}, which is disallowed", str(refused))
         if destination.address is not None or all(map(is_public, found)):
             return list(found)
-        own = {address: Destination(str(address), destination.port) for address in found}
         if listed := [address for address in found if self.hosts.verdict(own[address])]:
             return listed
         private = next(address for address in found if not is_public(address))

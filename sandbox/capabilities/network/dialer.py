@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import h11
 
+from fumehood.base.guest.tunnels import Tunnel
+from fumehood.capabilities.network import peers
 from fumehood.base.hub.loop import in_worker
 from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
@@ -59,6 +61,32 @@ class ServerConnection(SocketStream):
             raise ProxyError(f"the host's upstream proxy answered {status} for {destination}")
 
 
+class PeerConnection(ServerConnection):
+    """A connection to another service of the same project."""
+
+    def __init__(self, tunnel: Tunnel) -> None:
+        self._tunnel = tunnel
+
+    @property
+    def has_ended(self) -> bool:
+        return self._tunnel.has_ended
+
+    async def read(self) -> bytes:
+        return await self._tunnel.read()
+
+    async def write(self, data: bytes) -> None:
+        await self._tunnel.write(data)
+
+    async def finish(self) -> None:
+        await self._tunnel.finish()
+
+    def close(self) -> None:
+        self._tunnel.close()
+
+    async def secure(self, context: ssl.SSLContext, name: str) -> None:
+        raise ProxyError(f"{name} is a service, so ask the proxy for a tunnel to it")
+
+
 class Dialer:
     def __init__(self, access: HostAccess, log: ConnectionLog) -> None:
         self._access = access
@@ -69,6 +97,11 @@ class Dialer:
 
     async def dial(self, destination: Destination, *, plain_http: bool = False) -> ServerConnection:
         host, port = destination
+        if peer := self._access.peers.get(host):
+            with _as_proxy_error(str(destination)):
+                tunnel = await peers.dial(peer.key, port)
+            self._log.record(None, host=host, port=port, service=True)
+            return PeerConnection(tunnel)
         await self._access.decide(destination)  # before any lookup, which could carry data out
         upstream = self._upstreams.choose("http" if plain_http else "https", destination)
         found = await self._resolve(host)

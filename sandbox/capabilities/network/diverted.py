@@ -78,7 +78,7 @@ class DivertedRoutes:
         if self._waiting + len(self._unclaimed) >= _MAX_EARLY_DIALS:
             return self._guest.divert(call, port)
         dialling = self._parts.run(self._parts.dial(to))
-        if call.blocks or call.to.address.is_loopback:
+        if call.blocks or call.to.address.is_loopback or to.host in self._access.peers:
             self._waiting += 1
             await asyncio.wait([dialling], timeout=_WAIT_SECONDS)
             self._waiting -= 1

@@ -22,7 +22,9 @@ from fumehood.capabilities.network.listening import ListeningRoutes
 from fumehood.capabilities.network.routes import LOOPBACK, GatewayParts, Routes
 from fumehood.capabilities.network.variables import TRUST_VARIABLES, proxy_variables
 from fumehood.policies.errors import StartError
-from fumehood.policies.etc import NAME_SERVER
+from fumehood.policies.etc import NAME_SERVER, named_hosts
+from fumehood.policies.declared import Declared
+from fumehood.capabilities.network import peers
 from fumehood.policies.hosts import HostRule
 from fumehood.policies.report import Control
 from fumehood.policies.resolved import ResolvedPolicy
@@ -49,11 +51,13 @@ class Gateway:
         files: FileOperations,
         audit: Audit,
         access: HostAccess,
+        declared: Declared | None = None,
     ) -> None:
         """`diverts` says whether the guest is told of each connect."""
         self.controls: list[Control] = []  # for the enforcement report, once it is open
         self._policy, self._sandbox_id, self._access = policy, sandbox_id, access
         self._guest, self._files, self._log = guest.network, files, ConnectionLog(audit)
+        self._tunnels, self._declared, self._diverts = guest.tunnels, declared, diverts
         self._secrets: list[Secret] = []
         self._authority: Authority | None = None
         self._proxy: Proxy | None = None
@@ -69,6 +73,8 @@ class Gateway:
     async def prepare(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
         """Listen inside the sandbox, and return the variables that point commands at the proxy."""
         policy = self._policy
+        if self._declared and self._declared.key:
+            peers.join(self._declared.key, self._tunnels)
         if policy.network.mode == "open":
             return await self._set_up_trust(sandbox_env)
         # Nothing waits for the guest here, so a sandbox with no network starts no later.
@@ -78,7 +84,8 @@ class Gateway:
         self._follow_rules()
         if self._access.hosts.entries() or policy.network.ask or policy.secrets:
             return await self.open(sandbox_env)
-        return await self._listen() if policy.network.mode == "allowlist" else {}
+        has_proxy = policy.network.mode == "allowlist" or self._access.peers
+        return await self._listen() if has_proxy else {}
 
     async def open(self, sandbox_env: Mapping[str, str]) -> dict[str, str]:
         """Get ready for allowed hosts, and return the variables that new commands need."""
@@ -105,11 +112,16 @@ class Gateway:
     def close(self) -> None:
         if self._follow_rules in self._access.on_change:
             self._access.on_change.remove(self._follow_rules)
+        if self._declared and self._declared.key:
+            peers.leave(self._declared.key, self._tunnels)
         for task in self._tasks:
             task.cancel()
         self._routes.close()
 
     async def _listen(self) -> dict[str, str]:
+        if self._declared and self._diverts and not _has_upstream():
+            self._log.has_allowlist = True
+            return {}  # as in Docker, and no proxy setting can end up in an image
         self._proxy_port = self._proxy_port or self._guest.listen(
             Endpoint(LOOPBACK, 0), lambda _, client: self._run(self._serve(client))
         )
@@ -121,7 +133,7 @@ class Gateway:
                 'Try another runtime, or set network.mode = "none".'
             ) from None
         self._log.has_allowlist = True
-        return proxy_variables(url)
+        return proxy_variables(url, named_hosts(self._declared))
 
     def _follow_rules(self) -> None:
         entries = (*self._access.hosts.entries(), *self._policy.network.ask)
@@ -174,7 +186,7 @@ class Gateway:
         # Imported late, so that a sandbox that looks nothing up does not load dnspython.
         from fumehood.capabilities.network.lookups import NameServer  # noqa: PLC0415
 
-        return NameServer(self._access, self._routes, self._log)
+        return NameServer(self._access, self._routes, self._log, named_hosts(self._declared))
 
     async def _loaded_proxy(self) -> "Proxy":
         async with self._loading:
@@ -203,3 +215,8 @@ class Gateway:
                 await (await self._loaded_name_server()).serve(client)
 
         self._run(serve())
+
+
+def _has_upstream() -> bool:
+    """Many proxies take plain HTTP only as whole requests, which a diverted client cannot make."""
+    return any(os.environ.get(name) for name in ("http_proxy", "HTTP_PROXY"))

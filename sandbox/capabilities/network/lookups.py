@@ -2,6 +2,7 @@
 
 import ipaddress
 import time
+from collections.abc import Mapping
 
 from fumehood.base.results import Blocked
 from fumehood.capabilities.network.access import HostAccess
@@ -9,7 +10,6 @@ from fumehood.capabilities.network.connection_log import ConnectionLog
 from fumehood.capabilities.network.dns_messages import answer_to, question_in
 from fumehood.capabilities.network.routes import Routes
 from fumehood.capabilities.network.streams import ByteStream, PeekableStream
-from fumehood.policies.etc import HOST_ADDRESS, HOSTNAME
 from fumehood.policies.hosts import Address
 from fumehood.runtimes.guest.wire import MAX_QUERY
 
@@ -17,11 +17,12 @@ _ID_SIZE = 2
 _SAME_LOOKUP_SECONDS = 2.0  # between the queries for a name's two kinds of address
 _REMEMBERED = 64
 _LOCALHOST = {4: ipaddress.ip_address("127.0.0.1"), 6: ipaddress.ip_address("::1")}
-_OWN_HOST = {4: ipaddress.ip_address(HOST_ADDRESS)}
 
 
 class NameServer:
-    def __init__(self, access: HostAccess, routes: Routes, log: ConnectionLog) -> None:
+    def __init__(self, access: HostAccess, routes: Routes, log: ConnectionLog, named: Mapping[str, str]) -> None:
+        """`named` are the hosts of /etc/hosts, for programs that do not read it."""
+        self._named = {name: ipaddress.ip_address(address) for name, address in named.items()}
         self._access, self._routes, self._log = access, routes, log
         self._half_done: dict[tuple[str, int], float] = {}  # when each refusal's other half is due
 
@@ -49,8 +50,8 @@ class NameServer:
         """A name's addresses by IP version, or None if it is not to exist."""
         if name == "localhost" or name.endswith(".localhost") or name == "localhost.localdomain":
             return _LOCALHOST
-        if name == HOSTNAME:
-            return _OWN_HOST
+        if address := self._named.get(name):
+            return {address.version: address}
         if name.endswith((".in-addr.arpa", ".ip6.arpa")):
             return None
         if not self._access.may_look_up(name):

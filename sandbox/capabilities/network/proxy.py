@@ -13,7 +13,7 @@ from fumehood.base.hub.loop import in_worker
 from fumehood.capabilities.network import socks, tls
 from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
-from fumehood.capabilities.network.dialer import Dialer, ServerConnection
+from fumehood.capabilities.network.dialer import Dialer, PeerConnection, ServerConnection
 from fumehood.capabilities.network.errors import (
     BadRequestError,
     ProxyError,
@@ -120,6 +120,8 @@ class _ClientSession:
     async def _serve_tunnel(
         self, client: PeekableStream, server: ServerConnection, to: Destination
     ) -> None:
+        if isinstance(server, PeerConnection):
+            return await splice(client, server)
         far = PeekableStream(server)
         await race(client.peek(), far.peek())
         if far.ahead or not client.ahead:  # TLS and HTTP servers never speak first

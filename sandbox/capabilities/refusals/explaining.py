@@ -56,6 +56,8 @@ class Explainer:
         paths = clues.paths_in(output, script, failure.cwd, self._spec.user.home)
         # A word of the script matters only if it is hidden, and most failures have nothing else.
         paths = [each for each in paths if each.errno or self._layout.may_hide(each.path)]
+        if self._spec.declared:  # its file decides what it is shown, and no setting does
+            paths = []
         calls = clues.calls_in(output, script) if self._has_filter else []
         if "CAP_SYS_CHROOT" in self._spec.capabilities:
             calls = [name for name in calls if name != "chroot"]

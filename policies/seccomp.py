@@ -67,7 +67,7 @@ def _overriding(base: Mapping[str, Any], new: Rule) -> Mapping[str, Any]:
         return rule | {"names": [name for name in rule["names"] if name not in replaced]}
 
     replaced = set(new["names"])
-    return {**base, "syscalls": [*map(without_new, base["syscalls"]), new]}
+    return {**base, "syscalls": [*map(without_new, base.get("syscalls", ())), new]}
 
 
 def _socket_rules() -> Iterator[Rule]:

@@ -17,6 +17,10 @@ MAX_SECONDS = 2.0  # of processor time
 MAX_TARGET = 200
 
 # These only affect the shell itself, so an allow list need not name them.
+_FIXES = {
+    "deny": "remove {} from commands.deny",
+    "ask": "a person must approve it, and none did: {} is in commands.ask",
+}
 _BOOKKEEPING = (
     *(":", "[", "test", "true", "false", "cd", "pushd", "popd", "read", "shift", "wait"),
     *("alias", "declare", "export", "local", "readonly", "set", "shopt", "trap", "unset"),
@@ -112,9 +116,7 @@ def _objections(rules: RuleLists, call: Call, deadline: Deadline) -> Iterator[Ve
                 why = f"it may match {rule} in commands.{decision}"
                 yield _undecidable(call.source, why)
             else:
-                yield Verdict(
-                    decision, _short(call.source), f"remove {rule} from commands.{decision}"
-                )
+                yield Verdict(decision, _short(call.source), _FIXES[decision].format(rule))
             if decision == "ask":
                 listed = max(listed, match)
     for text in rules.allow if listed != Match.YES else ():

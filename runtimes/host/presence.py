@@ -1,8 +1,20 @@
-"""Whether the host has a path that a command named. Only a person may be told the answer."""
+"""Whether the host has a path or port that a command named. Only a person may be told that."""
 
+import contextlib
 import os
 
 _MAX_LINKS = 40
+
+
+def listens_on(port: int) -> bool:
+    """Whether a connection to that port of 127.0.0.1 would find a server. Nothing is dialled."""
+    import psutil  # noqa: PLC0415
+
+    reached = ("127.0.0.1", "0.0.0.0", "::", "::ffff:127.0.0.1")
+    with contextlib.suppress(psutil.Error):
+        servers = (each for each in psutil.net_connections("tcp") if each.status == "LISTEN")
+        return any(each.laddr in [(address, port) for address in reached] for each in servers)
+    return False
 
 
 def real_path(path: str) -> str | None:

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
-from fumehood.api.approval import AskTarget, OnAsk, Reply, as_script
+from fumehood.api.approval import AskTarget, OnAsk, Reply, as_answer, as_script
 from fumehood.base.hub.blocking import is_blocking, run_blocking
 from fumehood.base.rpc.operations import Answer, Holder, QuestionData
 from fumehood.base.rpc.watchdog import HolderStoppedError
@@ -71,7 +71,7 @@ class Listener:
         answer: Answer | None = None
         try:
             if target.is_open:
-                answer = _as_answer(self._call(_as_one(question["commands"]), target))
+                answer = as_answer(self._call(_as_one(question["commands"]), target))
         except Exception:
             _log.warning("on_ask failed, so it did not approve %s", target, exc_info=True)
         finally:
@@ -99,14 +99,6 @@ def _in_thread(work: Callable[..., None], *arguments: object) -> None:
 def _as_one(commands: Sequence[str | list[str]]) -> str | list[str]:
     """The one command that is running, as it was given, or else all of them in one line."""
     return commands[0] if len(commands) == 1 else " & ".join(map(as_script, commands))
-
-
-def _as_answer(reply: Reply) -> Answer | None:
-    if isinstance(reply, str) and reply not in ("once", "sandbox", "no"):
-        raise ValueError(f'on_ask must return True, "once" or False, not {reply!r:.60}')
-    if reply is None or isinstance(reply, str):
-        return reply
-    return "sandbox" if reply else "no"
 
 
 async def _awaited(outcome: Awaitable[Reply]) -> Reply:

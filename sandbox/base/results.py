@@ -73,7 +73,8 @@ class Blocked:
 
     Attributes:
         kind: What it was, such as `host`, `path`, `syscall`, `command`, `memory`, `disk`, `time` or
-            `protected`. A `path` is not shown to the sandbox, and the host may or may not have it.
+            `protected`. A `path` or a `port` of localhost is not shown to the sandbox, and the host
+            may or may not have it.
         target: The host, command or path, or a short description. A command may have chosen it.
         setting: The policy key that would allow it, such as `network.allow`.
     """

@@ -24,6 +24,10 @@ def advice_on(pid: int, blocked: Blocked) -> str | None:
     """A sentence for the process `pid`'s caller. None if the refusal made no difference."""
     if blocked.kind == "host":
         return _on_host(pid, blocked.target, blocked.setting)
+    if blocked.kind == "port":
+        return _on_port(pid, blocked.target, blocked.setting)
+    if blocked.kind == "command" and blocked.setting.endswith(" is in commands.ask"):
+        return blocked.setting[0].upper() + blocked.setting[1:]
     is_unshown = blocked.kind == "path" and blocked.target.startswith(("/", "~"))
     if is_unshown and blocked.setting in ("filesystem.read", "filesystem.write"):
         return _on_path(blocked.target, blocked.setting)
@@ -42,6 +46,17 @@ def _on_host(pid: int, target: str, setting: str) -> str:
     return f"See {setting}, or add `--allow-host {shlex.quote(target)}`"
 
 
+def _on_port(pid: int, target: str, setting: str) -> str | None:
+    """Only a terminal is told whether the host listens there."""
+    if not os.isatty(STDERR):
+        fact = "The sandbox has a localhost of its own, and does not reach the host's"
+    elif presence.listens_on(int(target.rpartition(":")[2])):
+        fact = "The host listens there, but the sandbox has a localhost of its own"
+    else:
+        return None
+    return f"{fact}. {_on_host(pid, target, setting)}"
+
+
 def _on_path(target: str, setting: str) -> str | None:
     """Only a terminal is told whether the host has the path: a model may be reading a pipe."""
     path = os.path.normpath(homes.caller_home() + target[1:] if target[0] == "~" else target)
@@ -55,4 +70,4 @@ def _on_path(target: str, setting: str) -> str | None:
         return None
     if sensitive.may_hold_credentials(path):
         return f"{fix}. It may hold credentials, so think twice before you list it in {setting}"
-    return f"{fix}; list it in {setting}"
+    return f"{fix}; list it in {setting}, in a file that you give as --policy"

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from fumehood.api.approval import AskTarget, Reply, excerpt
+from fumehood.api.approval import AskTarget, Reply, excerpt, excerpt_lines
 from fumehood.base.rpc.operations import Answer
 from fumehood.base.timeouts import ANSWER_SECONDS, Deadline
 from fumehood.cli import prompt
@@ -31,7 +31,8 @@ def ask(
         context = [f"Running: {excerpt(command, 200)}"]
     else:
         question, choices = f"Run {excerpt(target)}?", {"once": "to run it"}
-        context = [] if excerpt(command) == excerpt(target) else [f"In: {excerpt(command)}"]
+        first, *rest = excerpt_lines(command)
+        context = ["In:", first, *rest] if rest else [f"In: {first}"] * (first != excerpt(target))
     with _holding(terminal, is_wanted) as is_held:
         if not is_held:
             return None

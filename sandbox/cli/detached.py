@@ -74,6 +74,8 @@ def run_in(
                     while (pieces := run_blocking(holder.take(pid=pid, timeout=None))) is not None:
                         for stream, data in pieces:
                             foreground.output.put(stream, data)
+                    if processes.uneventful_exit_code(store.db, pid) is None:
+                        run_blocking(holder.wait(pid=pid, timeout=None))  # it is being explained
                 code = processes.uneventful_exit_code(store.db, pid)
                 if code is not None and not foreground.output.failure:
                     return code

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from fumehood.cli.printing import FAILED, say
+from fumehood.cli.printing import FAILED, STDERR, STDIN, say
 from fumehood.cli.streams import OwnInput, OwnOutput
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.escaping import one_line
@@ -81,7 +81,7 @@ class Foreground:
 
     def on_ask(self, asks_about: Sequence[str]) -> "OnAsk | None":
         """A callback that asks on the terminal, if there is one and the policy can ask anything."""
-        if not asks_about:
+        if not asks_about or not (os.isatty(STDIN) or os.isatty(STDERR)):
             return None
         # Imported late, because most policies ask nothing.
         from fumehood.cli import asking, prompt  # noqa: PLC0415

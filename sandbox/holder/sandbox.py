@@ -103,8 +103,6 @@ class RunningSandbox:
         self.workspace = WorkspaceGuard(
             spec, site, self.store.db, container.broker, files, self, self.audit
         )
-        hidden = self.policy.filesystem.hide
-        self.refusals = Refusals(spec, hidden, site.state_dir, container.report, files)
         layers = self.store.layers
         lease = container.resources.enter_context(layers.lease())
         self.disk = SandboxDisk(container, guest, layers, lease, spec.disk, self.has_processes)
@@ -121,6 +119,8 @@ class RunningSandbox:
             replaces.saving_changes if replaces else CoalescedWork(self._save_changes)
         )
         self.access: HostAccess = replaces.access if replaces else self._new_access()
+        hidden, may_connect = self.policy.filesystem.hide, self.access.may_connect
+        self.refusals = Refusals(spec, hidden, site.state_dir, container.report, files, may_connect)
         self.details: dict[str, Any] = replaces.details if replaces else {}  # of its row
         self.questions: Questions = (
             replaces.questions if replaces else Questions(self._current_commands, self.recorder)

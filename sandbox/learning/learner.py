@@ -18,6 +18,7 @@ from fumehood.learning.withholding import why_host_is_withheld
 from fumehood.policies.escaping import short_list
 from fumehood.policies.hosts import Destination
 from fumehood.policies.resolved import ResolvedPolicy
+from fumehood.runtimes.host import presence
 
 MAX_RUNS = 40  # the default, for granting and taking out together. The proof takes up to 3 more.
 MAX_GRANTS = 256
@@ -168,6 +169,10 @@ class Learner:
                 if blocked.kind == "host":
                     destination = Destination.parse(blocked.target)
                     if not trial.passed or why_host_is_withheld(destination):
+                        self._consider_host(destination)
+                elif blocked.kind == "port":
+                    destination = Destination.parse(blocked.target)
+                    if presence.listens_on(destination.port):
                         self._consider_host(destination)
 
     def _consider_paths(self, trial: Trial) -> None:

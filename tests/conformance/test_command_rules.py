@@ -48,6 +48,14 @@ def test_the_callback_decides(command, answer):
     assert asked == [(command, "$c asked" if isinstance(command, str) else "touch asked")]
 
 
+@pytest.mark.parametrize("typed", ["n", "No", "deny", ""])
+def test_text_from_the_callback_approves_nothing(typed):
+    with SandboxContext(SandboxConfig(**CONFIG), on_ask=lambda *_: typed) as box:
+        with pytest.raises(ValueError, match="must return True"):
+            box.run_command("touch asked")
+        assert files(box) == []
+
+
 def test_an_async_callback_is_awaited():
     async def on_ask(command, target):
         return "yes" in command

@@ -1,5 +1,6 @@
 """A failed command's result names the host paths and system calls that it was refused."""
 
+import socket
 import sys
 
 import pexpect
@@ -104,3 +105,24 @@ def test_only_a_terminal_is_told_that_the_host_has_it(outside, work):
     seen = [pexpect.spawn(sys.executable, words).read().decode() for words in commands]
     assert "The host has it, but the sandbox is not shown it" in seen[0]
     assert "blocked" not in seen[1]
+
+
+def connecting_to(port):
+    """Exits with 0 once it is connected. BusyBox has no bash."""
+    by_bash = f"exec bash -c ': < /dev/tcp/127.0.0.1/{port}'"
+    return f"command -v bash && {by_bash}; nc 127.0.0.1 {port} -e true"
+
+
+def test_a_port_of_the_hosts_loopback_is_named_and_only_the_log_says_if_it_listens(open_box):
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        ports = [each.getsockname()[1] for each in (server, unused)]
+        box = open_box({})
+        for port in ports:
+            named = Blocked("port", f"127.0.0.1:{port}", "network.allow")
+            assert box.run_command(connecting_to(port)).blocked == [named]
+        assert [each["on_host"] for each in audit_entries(box, "denied")] == [True, False]
+        box = open_box({"network": {"allow": [f"127.0.0.1:{port}" for port in ports]}})
+        assert box.run_command(connecting_to(ports[0])).ok
+        refused = box.run_command(connecting_to(ports[1]))
+        assert "port" not in [each.kind for each in refused.blocked]

@@ -1,4 +1,4 @@
-"""Finds the paths and system calls that a failed command complained of. It reads only text.
+"""Finds the paths, system calls and ports that a failed command complained of. It reads only text.
 
 Watching every call would slow each command that succeeds, and the filter that refuses a call tells
 nobody. So these are clues, which a command can leave out or make up.
@@ -54,6 +54,17 @@ _CALL_OF_WORD = {
     "create new namespace": "clone",
 }
 _CALL_WORD = re.compile(rf"(?<![\w/-])(?:{'|'.join(_CALL_OF_WORD)})(?![\w/-]|\.\w)", re.I)
+
+_NOT_CONNECTED = re.compile(
+    r"connection refused|ECONNREFUSED"
+    r"|(?:failed to|unable to|could ?not|couldn't|can't|cannot) connect",
+    re.I,
+)
+_LOOPBACK = r"(?<![\w.-])(?:127\.0\.0\.1|localhost)"
+# As in "localhost:80", "127.0.0.1 port 80", "host='localhost', port=80" and "(127.0.0.1), port 80".
+_LOOPBACK_PORT = re.compile(
+    rf"""{_LOOPBACK}(?:[:/ ]|["')]{{0,2}},? ?port[ =])([1-9]\d{{0,4}})\b(?!\.\d)"""
+)
 
 
 class PathClue(NamedTuple):
@@ -121,6 +132,16 @@ def calls_in(output: str, script: str) -> list[str]:
     above = (line for at in refusals for line in lines[max(0, at - _TRACEBACK_LINES) : at])
     words = own or _called_in("\n".join(above)) or _called_in(script[-MAX_SCRIPT:])
     return list(dict.fromkeys(_CALL_OF_WORD[word.lower()] for word in words))
+
+
+def loopback_ports_in(output: str, script: str) -> list[int]:
+    """The ports of localhost that are named beside a failure to connect, or else anywhere."""
+    failures = "\n".join(line for line in _lines(output) if _NOT_CONNECTED.search(line))
+    if not failures:
+        return []
+    named = _LOOPBACK_PORT.findall(failures)
+    named = named or _LOOPBACK_PORT.findall(f"{script[-MAX_SCRIPT:]}\n{output}")
+    return [port for port in dict.fromkeys(map(int, named)) if port < 1 << 16]
 
 
 def _called_in(code: str) -> list[str]:

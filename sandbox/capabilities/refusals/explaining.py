@@ -1,7 +1,7 @@
 """Names what a failed command missed, for its result.
 
-A result may reach a model, so it is the same whether or not the host has a path. Only the audit log
-is told that.
+A result may reach a model, so it is the same whether or not the host has a path or
+listens on a port. Only the audit log is told that.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from fumehood.runtimes.guest import misses
 from fumehood.runtimes.host import presence
 
 MAX_OUTPUT_BYTES = 32 << 10  # the end of each stream that is searched
-MAX_PATHS = 8  # in one result
+MAX_PATHS, MAX_PORTS = 8, 4  # in one result
 
 _MAX_ANSWER_BYTES = 1 << 20
 _LOCATING_SECONDS = 2.0  # a command can stop the job that looks
@@ -42,11 +42,11 @@ class Explainer:
         self._spec, self._layout, self._files, self._has_filter = spec, layout, files, has_filter
 
     async def explain(self, failure: Failure) -> list[Explanation]:
-        paths, calls = await in_worker(self._find_clues, failure)
+        paths, others = await in_worker(self._find_clues, failure)
         found = await in_worker(self._judge, paths, await self._locate(paths)) if paths else []
-        return [*found, *map(Explanation, calls)]
+        return [*found, *others]
 
-    def _find_clues(self, failure: Failure) -> tuple[list[clues.PathClue], list[Blocked]]:
+    def _find_clues(self, failure: Failure) -> tuple[list[clues.PathClue], list[Explanation]]:
         ends = (
             b"".join(data for _, data in spool.pieces(max(start, end - MAX_OUTPUT_BYTES), end))
             for spool, start, end in failure.output
@@ -59,7 +59,13 @@ class Explainer:
         calls = clues.calls_in(output, script) if self._has_filter else []
         if "CAP_SYS_CHROOT" in self._spec.capabilities:
             calls = [name for name in calls if name != "chroot"]
-        return paths, [Blocked("syscall", name, _setting_for(name)) for name in calls]
+        others = [Explanation(Blocked("syscall", name, _setting_for(name))) for name in calls]
+        ports = clues.loopback_ports_in(output, script) if self._spec.network == "none" else []
+        others += (
+            Explanation(Blocked("port", f"127.0.0.1:{n}", "network.allow"), presence.listens_on(n))
+            for n in ports[:MAX_PORTS]
+        )
+        return paths, others
 
     async def _locate(self, paths: Sequence[clues.PathClue]) -> bytes:
         """Have the guest follow each path, since only it knows the links and files inside."""

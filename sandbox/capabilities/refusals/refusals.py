@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from fumehood.base.results import Blocked
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.refusals.failure import Failure
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.hosts import Destination
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec
 from fumehood.state.audit.recorder import Audit
@@ -29,16 +30,22 @@ class Refusals:
         state_dir: str | os.PathLike[str],
         report: EnforcementReport,
         files: FileOperations,
+        may_connect: Callable[[Destination], bool],
     ) -> None:
         self._spec, self._hide_patterns, self._state_dir = spec, hide_patterns, state_dir
-        self._report, self._files = report, files
+        self._report, self._files, self._may_connect = report, files, may_connect
         self._explainer: Explainer | None = None
 
     async def explain(self, failure: Failure, audit: Audit) -> list[Blocked]:
-        """The paths and calls that a command which failed was refused. Each is audited."""
+        """The paths, calls and ports that a failed command was refused. Each is audited."""
         with contextlib.suppress(OSError, FumehoodError):  # the result matters more than a hint
             self._explainer = self._explainer or await in_worker(self._new_explainer)
-            found = await self._explainer.explain(failure)
+            found = [
+                each
+                for each in await self._explainer.explain(failure)
+                if each.blocked.kind != "port"
+                or not self._may_connect(Destination.parse(each.blocked.target))
+            ]
             for blocked, on_host in found:
                 audit("denied", **vars(blocked), **{} if on_host is None else {"on_host": on_host})
             return [each.blocked for each in found]

@@ -24,6 +24,7 @@ OPTIONS = 'const char *__asan_default_options(void) { return "detect_leaks=0"; }
 def build(folder, runtimes):
     (folder / "options.c").write_text(OPTIONS)
     sources = [*runtimes.glob("builtin/src/*.c"), *runtimes.glob("broker/src/*.c"), "options.c"]
+    sources.append(runtimes / "guest/src/descriptors.c")
     subprocess.run(
         ["cc", *SANITIZERS, "-D_GNU_SOURCE", "-o", "launcher", *sources], cwd=folder, check=True
     )
@@ -84,7 +85,7 @@ def test_no_call_makes_it_misuse_memory_or_lets_a_file_through(
 
 
 def test_the_sanitizers_would_see_a_missing_check(open_builtin, monkeypatch, tmp_path, programs):
-    for part in ("builtin/src", "broker/src"):
+    for part in ("builtin/src", "broker/src", "guest/src"):
         shutil.copytree(RUNTIMES / part, tmp_path / part)
     source = tmp_path / "broker/src/attributes.c"
     source.write_text(

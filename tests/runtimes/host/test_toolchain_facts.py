@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -99,5 +100,6 @@ def test_variables_pass_only_by_name_or_pattern(spec, monkeypatch):
 
 
 def test_name_servers_are_told_only_with_an_open_network(spec):
-    assert "/etc/resolv.conf" not in spec().root.files
-    assert "/etc/resolv.conf" in spec(network={"mode": "open"}).root.files
+    assert spec().root.files["/etc/resolv.conf"] == "nameserver 127.0.0.1\n"
+    told = spec(network={"mode": "open"}).root.files["/etc/resolv.conf"]
+    assert told == Path("/etc/resolv.conf").read_text()

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 import tomllib
 
@@ -73,6 +74,14 @@ def test_it_learns_just_what_is_needed(cli, learn, web):  # noqa: F811
         lines = [line for line in text.split("\n") if not line.startswith(f'    "{value}"')]
         (cli.workspace / "p.toml").write_text("\n".join(lines))
         assert cli(*run, "-c", script).returncode != 0
+
+
+def test_a_server_on_the_hosts_loopback_is_left_to_a_person(cli):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        script = f"curl -sS http://{address}/"
+        assert f"add --allow-host {address}" in cli(*LEARN, "--yes", "-c", script).stderr.decode()
+    assert "--allow-host" not in cli(*LEARN, "--yes", "-c", script).stderr.decode()
 
 
 def test_a_private_address_and_a_credential_are_left_to_a_person(cli, home, web):  # noqa: F811

@@ -89,7 +89,8 @@ def test_a_new_file_needs_its_folder(home):
 def test_a_credential_is_withheld_by_any_route(home, name):
     secret = make(home / name)
     (home / "link").symlink_to(secret)
-    assert why_withheld(home, secret) == why_withheld(home, home / "link") == "it is a credential"
+    reasons = {why_withheld(home, secret), why_withheld(home, home / "link")}
+    assert reasons == {"it is a credential, or holds one"}
     assert granted(home, secret.parent, f"{home}/src/../{name}") == []
 
 

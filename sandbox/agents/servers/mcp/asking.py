@@ -16,7 +16,7 @@ from mcp.server.session import ServerSession
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
-from fumehood.api.approval import AskTarget, Reply, excerpt
+from fumehood.api.approval import AskTarget, Reply, excerpt, excerpt_lines
 from fumehood.base.timeouts import ANSWER_SECONDS
 
 _FIELD = "answer"
@@ -44,7 +44,8 @@ class Elicitor:
         if not self.can_ask:
             return None
         if target.kind == "command":
-            question = f"Run this command?\n{excerpt(command)}\n\nThe policy asks about: "
+            script = "\n".join(excerpt_lines(command))
+            question = f"Run this command?\n{script}\n\nThe policy asks about: "
             return await self.choose(question + excerpt(target), "run", "no") == "run"
         answer = await self.choose(
             f"Let the sandbox connect to {target}?\nRunning: {excerpt(command, 200)}\n\n"

@@ -138,7 +138,9 @@ def as_declared(spec: ContainerSpec, declared: Declared, given: Mapping[str, str
         hostname=declared.hostname or spec.hostname,
         env={**declared.env, **given},
         capabilities=tuple(
-            name for name in spec.capabilities if is_kept and name not in declared.dropped_capabilities
+            name
+            for name in spec.capabilities
+            if is_kept and name not in declared.dropped_capabilities
         ),
         allows_set_id=spec.allows_set_id and not declared.forbids_set_id,
     )

@@ -3,6 +3,8 @@
 import math
 import re
 
+from fumehood.policies.errors import UsageError
+
 UNLIMITED = "unlimited"
 MAX_NUMBER = 2**62  # fits the kernel's counters and TOML's integers
 

@@ -75,10 +75,6 @@ from fumehood.base.settings.config import SandboxConfig as SandboxConfig
 from fumehood.building.api import BuiltImage as BuiltImage
 from fumehood.building.api import abuild_image as abuild_image
 from fumehood.building.api import build_image as build_image
-from fumehood.compose.api import AsyncComposeProject as AsyncComposeProject
-from fumehood.compose.api import ComposeProject as ComposeProject
-from fumehood.policies.errors import BuildError as BuildError
-from fumehood.policies.errors import ComposeError as ComposeError
 from fumehood.capabilities.files.entries import FileInfo as FileInfo
 from fumehood.capabilities.files.entries import FileKind as FileKind
 from fumehood.capabilities.files.sending import Transfer as Transfer
@@ -87,6 +83,10 @@ from fumehood.capabilities.workspace.review.git.ref_changes import RefChange as 
 from fumehood.capabilities.workspace.review.outcomes import Applied as Applied
 from fumehood.capabilities.workspace.review.outcomes import ApplyError as ApplyError
 from fumehood.capabilities.workspace.review.outcomes import FileStat as FileStat
+from fumehood.compose.api import AsyncComposeProject as AsyncComposeProject
+from fumehood.compose.api import ComposeProject as ComposeProject
+from fumehood.policies.errors import BuildError as BuildError
+from fumehood.policies.errors import ComposeError as ComposeError
 from fumehood.policies.errors import EnforcementError as EnforcementError
 from fumehood.policies.errors import EnforcementWarning as EnforcementWarning
 from fumehood.policies.errors import FumehoodError as FumehoodError

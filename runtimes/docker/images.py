@@ -5,9 +5,9 @@ import logging
 import os
 import re
 import tempfile
-from pathlib import Path
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError, DockerException, NotFound
@@ -17,11 +17,11 @@ from fumehood.policies.errors import StartError
 from fumehood.runtimes.docker.causes import cannot_start, quoted
 from fumehood.runtimes.docker.engine import Engine, retrying, said_by
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.image import diff_ids_of, variables
+from fumehood.runtimes.images.image_spec import DEFAULT_PATH
 from fumehood.runtimes.images.reference import stored_name
 from fumehood.runtimes.images.store import ImageStore
 from fumehood.runtimes.images.stored import StoredImage
-from fumehood.runtimes.images.image import diff_ids_of, variables
-from fumehood.runtimes.images.image_spec import DEFAULT_PATH
 
 _REFERENCE = re.compile(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 _OWN_REPOSITORY = "localhost/fumehood-image"

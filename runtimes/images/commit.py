@@ -1,12 +1,12 @@
 """Makes an image of a snapshot's root. The two share their layers."""
 
-from fumehood.runtimes.images.export import Hasher
 import json
 import time
 from typing import IO, Any, cast
 
 from fumehood.policies.disk import Stack
 from fumehood.runtimes.images import archives, fetch, manifests, tar_layers
+from fumehood.runtimes.images.export import Hasher
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.store import ImageStore
 from fumehood.runtimes.images.stored import StoredImage
@@ -35,7 +35,9 @@ def from_snapshot(store: ImageStore, image: Image, changes: Stack, name: str) ->
                 *history,
                 *[{"created_by": "fumehood image commit"}] * len(changes),
             ]
-        digest = manifests.digest_of(json.dumps([config, base] if is_built else config, sort_keys=True).encode())
+        digest = manifests.digest_of(
+            json.dumps([config, base] if is_built else config, sort_keys=True).encode()
+        )
         entry = StoredImage(name, digest, time.time(), config, layers, store.layers.size(layers))
         store.add(entry := entry._replace(is_made_here=True))
     return entry

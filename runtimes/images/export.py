@@ -56,7 +56,9 @@ class Hasher:
         return self._size
 
 
-def parts_of(store: ImageStore, entry: StoredImage, compresses: bool) -> Generator[Part, None, None]:
+def parts_of(
+    store: ImageStore, entry: StoredImage, compresses: bool
+) -> Generator[Part, None, None]:
     """Its layers, then its config, and last its manifest."""
     layers, diff_ids = [], []
     with store.layers.lease() as lease:
@@ -101,7 +103,10 @@ def write_archive(store: ImageStore, entry: StoredImage, name: str | None, out: 
         top = part.descriptor()
         if name:
             tag = name.rpartition(":")[2]
-            top["annotations"] = {manifests.FULL_NAME: name, "org.opencontainers.image.ref.name": tag}
+            top["annotations"] = {
+                manifests.FULL_NAME: name,
+                "org.opencontainers.image.ref.name": tag,
+            }
         saved = {"Config": paths[-2], "RepoTags": [name] if name else [], "Layers": paths[:-2]}
         add("index.json", _document("", {"schemaVersion": 2, "manifests": [top]}))
         add("manifest.json", _document("", [saved]))

@@ -183,7 +183,11 @@ class _Repository:
         return self._session.request(
             method,
             url,
-            headers={"Accept": ", ".join(_MANIFEST_TYPES), "Accept-Encoding": "identity", **headers},
+            headers={
+                "Accept": ", ".join(_MANIFEST_TYPES),
+                "Accept-Encoding": "identity",
+                **headers,
+            },
             auth=authorize,
             allow_redirects=False,
             stream=True,
@@ -207,7 +211,9 @@ class _Repository:
         }
         if refresh := login.get("identitytoken"):
             grant = {"grant_type": "refresh_token", "refresh_token": refresh}
-            response = self._send(realm, None, "POST", data={**query, **grant, "client_id": "fumehood"})
+            response = self._send(
+                realm, None, "POST", data={**query, **grant, "client_id": "fumehood"}
+            )
         else:
             response = self._send(realm, basic, params=query)
         answer = parse(_Token, document(_body(response)))

@@ -7,10 +7,10 @@ for overlayfs. So the steps are played on a tree in memory, and no name is ever 
 
 import bz2
 import contextlib
-import lzma
 import gzip
 import hashlib
 import io
+import lzma
 import os
 import tarfile
 import tempfile
@@ -120,7 +120,9 @@ def _decompressed(blob: IO[bytes], diff_id: str, usage: Usage, folder: Path) -> 
 
 
 @contextlib.contextmanager
-def read_archive(file: IO[bytes], store: LayerStore, temp_folder: Path) -> Iterator["TarLayer | None"]:
+def read_archive(
+    file: IO[bytes], store: LayerStore, temp_folder: Path
+) -> Iterator["TarLayer | None"]:
     """Open a tar archive of any compression, on no lower layer. None if the file is no archive."""
     magic = file.read(6)
     file.seek(0)

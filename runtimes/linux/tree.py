@@ -123,7 +123,9 @@ class Tree:
                 yield from self._memory_folder(mount, may_make)
             case MemoryFile():
                 source = f"{MEMORY_FOLDER}/file-{len(self._made)}"
-                yield from self._owned(mount.uid, mount.gid, ("file", source, mount.text, mount.mode))
+                yield from self._owned(
+                    mount.uid, mount.gid, ("file", source, mount.text, mount.mode)
+                )
                 yield ("bind", source, target, INERT | READ_ONLY, "", may_make)
             case Scratch():
                 yield from self._scratch(mount, enclosing, may_make)

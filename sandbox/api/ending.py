@@ -88,7 +88,8 @@ def _end(store: StateFolder, row: SandboxRecord, request: Request) -> None:
                     f"{row.name!r} is a service of the project {project!r}, and cannot be stopped "
                     "alone. Take a snapshot of it, or end them all with `fumehood compose down`."
                 )
-            return run_blocking(unless_closed(remote_stub(store, row).holder.close()))
+            run_blocking(unless_closed(remote_stub(store, row).holder.close()))
+            return
         run_blocking(_ask_keeper(store, row, request))
         _await_exit(store, row)
     for left in sandboxes.select(store.db, "id = ?", row.id):

@@ -6,9 +6,9 @@ from typing import Self
 
 from fumehood.api import arguments
 from fumehood.api.arguments import AnyPath, Environment
+from fumehood.api.blocking import blocking_maker
 from fumehood.api.client import checked_config
 from fumehood.api.output import OnOutput
-from fumehood.api.blocking import blocking_maker
 from fumehood.base.settings.config import SandboxConfig
 from fumehood.building import builder, planning
 from fumehood.building.cancelling import Cancellation
@@ -107,3 +107,4 @@ async def abuild_image(
 
 
 build_image = blocking_maker(lambda image: image, abuild_image)
+build_image.__name__ = build_image.__qualname__ = "build_image"

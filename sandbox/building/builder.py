@@ -27,7 +27,6 @@ from fumehood.building.run_mounts import RunMounts
 from fumehood.building.trees import Layers, OneFile, Tree
 from fumehood.policies.disk import Stack
 from fumehood.policies.errors import BuildError, FumehoodError, SandboxClosedError, UsageError
-from fumehood.policies.escaping import one_line
 from fumehood.runtimes.images import library, manifests
 from fumehood.runtimes.images.image import variables
 from fumehood.runtimes.images.image_spec import DEFAULT_PATH
@@ -40,6 +39,10 @@ from fumehood.state.audit.log import stamped
 from fumehood.state.folder import open_store
 
 _FILE_STEPS = ("RUN", "COPY", "ADD", "WORKDIR")
+
+
+class Heading(Chunk):
+    """A line of the builder's own, which no step wrote."""
 
 
 class Built(NamedTuple):
@@ -89,7 +92,9 @@ class _Builder:
         label = f"{stage.name or number} " * (len(self._plan.needed) > 1)
         self._say(f"[{label}1/{len(stage.steps) + 1}] {stage.start}")
         with self._errors_at(stage.start):
-            draft = copy.deepcopy(self._drafts[base] if isinstance(base, int) else self._image(base))
+            draft = copy.deepcopy(
+                self._drafts[base] if isinstance(base, int) else self._image(base)
+            )
         draft.has_own_command = False
         triggers = "\n".join(draft.settings.pop("OnBuild", None) or ())
         inherited = list(instructions_in(triggers, "the base image's ONBUILD"))
@@ -103,7 +108,9 @@ class _Builder:
             if len(draft.layers) > manifests.MAX_LAYERS:
                 raise step.fault(f"the image has over {manifests.MAX_LAYERS} layers; join steps")
             # As it was written, so that no build argument's value is kept.
-            draft.history.append({"created_by": step.text} | ({} if added else {"empty_layer": True}))
+            draft.history.append(
+                {"created_by": step.text} | ({} if added else {"empty_layer": True})
+            )
         self._drafts[number] = draft
 
     def finish(self, number: int, name: str | None) -> Built:
@@ -119,7 +126,9 @@ class _Builder:
         digest = manifests.digest_of(json.dumps([config, draft.layers], sort_keys=True).encode())
         size = self._store.size(draft.layers)
         name = name or build_cache.unnamed_image(digest)
-        entry = StoredImage(name, digest, time.time(), config, draft.layers, size, is_made_here=True)
+        entry = StoredImage(
+            name, digest, time.time(), config, draft.layers, size, is_made_here=True
+        )
         if (old := self._images.find(name)) and old.digest == digest:
             self._images.note_use(name)
         else:
@@ -130,7 +139,7 @@ class _Builder:
 
     def _say(self, line: str) -> None:
         if self._on_output:
-            chunk = Chunk("stderr", self._said, f"{line}\n".encode())
+            chunk = Heading("stderr", self._said, f"{line}\n".encode())
             self._said = chunk.next_offset
             self._on_output(chunk)
 
@@ -173,7 +182,9 @@ class _Builder:
         if step.keyword == "ARG":
             outer = self._plan.arguments
             draft.arguments |= {word: outer[word] for word in step.words if word in outer}
-            image_config.declare(step, draft.arguments, draft.variables, self._plan.recipe.arguments)
+            image_config.declare(
+                step, draft.arguments, draft.variables, self._plan.recipe.arguments
+            )
         elif step.keyword not in _FILE_STEPS:
             image_config.apply(step, draft, draft.variables)
         else:
@@ -193,7 +204,11 @@ class _Builder:
         number = self._plan.stage_named(origin)
         if number is not None and number not in self._drafts:
             raise step.fault(f"the stage {origin} is not built yet; name it with no variable")
-        draft = self._image(planning.image_name(step, origin)) if number is None else self._drafts[number]
+        draft = (
+            self._image(planning.image_name(step, origin))
+            if number is None
+            else self._drafts[number]
+        )
         return self._files(draft.layers, stack)
 
     def _enter_folder(self, step: Instruction, draft: Draft, files: Layers) -> Stack:
@@ -287,7 +302,12 @@ class _Builder:
     ) -> Stack:
         asked = flags.mounts_of(step, lambda word: step.expanded(word, draft.variables))
         mounts = RunMounts(
-            step, asked, self._plan, files, draft.working_dir, lambda name: self._tree(step, name, stack)
+            step,
+            asked,
+            self._plan,
+            files,
+            draft.working_dir,
+            lambda name: self._tree(step, name, stack),
         )
         facts: list[Any] = [running.command_of(step, draft), sorted(draft.variables.items())]
         facts += draft.working_dir, draft.settings.get("User"), step.flag("network"), mounts.key
@@ -314,7 +334,7 @@ class _Builder:
 
     def _note_cached(self) -> None:
         self._cached_steps += 1
-        self._say("cached")
+        self._say("  cached")
 
 
 def _key(*facts: object) -> str:

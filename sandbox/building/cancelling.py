@@ -42,7 +42,9 @@ class Cancellation:
         return work() if is_blocking() else await on_hub(partial(self._in_worker, work))
 
     async def _in_worker(self, work: Callable[[], T]) -> T:
-        task = in_background(in_worker(waiting_until, self._is_cancelled.is_set, work))
+        task: asyncio.Task[T] = in_background(
+            in_worker(waiting_until, self._is_cancelled.is_set, work)
+        )
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:

@@ -20,7 +20,7 @@ from fumehood.capabilities.network.errors import ProxyError, RefusedError
 from fumehood.capabilities.network.messages import HttpConnection, header
 from fumehood.policies.errors import UsageError
 from fumehood.policies.hosts import Destination
-from fumehood.runtimes.host.locks import stop_if_cancelled
+from fumehood.runtimes.host.locks import has_given_up
 from fumehood.state.audit.recorder import Recorder
 from fumehood.state.folder import StateFolder
 
@@ -34,7 +34,8 @@ _UNQUOTED = "!$%&'()*+,/:;=?@[]~"
 
 def download(url: str, into: BinaryIO, settings: Settings, store: StateFolder) -> int:
     """Return the file's time, in nanoseconds. Raises UsageError."""
-    stop_if_cancelled()
+    if has_given_up():
+        raise UsageError("the build was cancelled")
     try:
         return run_blocking(on_hub(lambda: _download(url, into, settings, store)))
     except TimeoutError:

@@ -54,7 +54,9 @@ def check(instruction: Instruction) -> None:
     if keyword == "SHELL" and not instruction.is_list:
         raise instruction.fault('write it as a list, such as ["/bin/bash", "-c"]')
     if instruction.flag("network") not in (None, "default", "none"):
-        raise instruction.fault("--network can only be default or none: the policy decides the rest")
+        raise instruction.fault(
+            "--network can only be default or none: the policy decides the rest"
+        )
     list(mounts_of(instruction))
 
 

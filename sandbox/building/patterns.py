@@ -49,7 +49,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _follow(parts: Sequence[str], names: Sequence[str]) -> tuple[bool, bool]:
-    """Whether the pattern matches the path or a folder above it, and whether a longer path could."""
+    """Whether the pattern matches the path or a folder above it, and if a longer path could."""
     places = {0}
     for name in names:
         for place, part in enumerate(parts):

@@ -1,4 +1,4 @@
-"""Finds the stages that a build needs, and refuses what it cannot do. It runs and fetches nothing."""
+"""Finds the stages that a build needs, and refuses what it cannot do. Nothing runs here."""
 
 import graphlib
 import os
@@ -241,4 +241,6 @@ def check_source(step: Instruction, source: str) -> None:
 
 
 def missing_secret(step: Instruction, name: str) -> BuildError:
-    return step.fault(f"it requires the secret {name!r:.80}; give it, as with --secret id=ID,env=VAR")
+    return step.fault(
+        f"it requires the secret {name!r:.80}; give it, as with --secret id=ID,env=VAR"
+    )

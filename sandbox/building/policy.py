@@ -83,4 +83,6 @@ def step_key(settings: Settings) -> str:
     policy = settings.policy
     passed = passed_variables(policy.environment.pass_)
     facts = (policy.network, policy.commands, policy.environment, policy.secrets, passed)
-    return hashlib.sha256(ascii((facts, container_owners().kind, os.uname().machine)).encode()).hexdigest()
+    return hashlib.sha256(
+        ascii((facts, container_owners().kind, os.uname().machine)).encode()
+    ).hexdigest()

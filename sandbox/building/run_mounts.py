@@ -101,13 +101,19 @@ class RunMounts:
                 cache = self._cache_name((mount, target))
                 volume = shared_volumes.kept(store, cache, entries, is_sole)
             source = posixpath.join(stack.enter_context(volume), name).rstrip("/")
-            made.append(SharedVolume(target, source, not mount.is_on("readonly", mount.kind == "bind")))
+            made.append(
+                SharedVolume(target, source, not mount.is_on("readonly", mount.kind == "bind"))
+            )
         return made
 
     def _cache_name(self, volume: tuple[RunMount, str, *tuple[object, ...]]) -> str:
         """A project is its context's folder. No other can read or poison its caches."""
         mount, target = volume[:2]
-        facts = (self._plan.context.folder, mount.options.get("id", target), _mode_and_owner(mount, 0))
+        facts = (
+            self._plan.context.folder,
+            mount.options.get("id", target),
+            _mode_and_owner(mount, 0),
+        )
         return CACHE_MOUNTS + hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 

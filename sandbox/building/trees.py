@@ -8,7 +8,7 @@ import hashlib
 import io
 import os
 from collections.abc import Iterator
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, cast
 
 from fumehood.building.patterns import Exclusions, has_wildcard, name_matches
 from fumehood.policies.paths import within
@@ -80,7 +80,7 @@ class Context(FolderFiles):
             if entry.kind == "file":
                 with super().open(entry.path) as file:
                     self._stamps[entry.path] = _stamp(file)
-                    content = hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+                    content = _digest(file, "sha256").encode()
             facts = (entry.path.removeprefix(path), entry.kind, entry.mode, entry.link, content)
             whole.update(ascii(facts).encode())
         return whole.hexdigest()
@@ -134,7 +134,11 @@ class OneFile:
 
     def digest(self, path: str, algorithm: str = "sha256") -> str:
         with self.open(path) as file:
-            return hashlib.file_digest(file, algorithm).hexdigest()  # type: ignore[arg-type]
+            return _digest(file, algorithm)
+
+
+def _digest(file: BinaryIO, algorithm: str) -> str:
+    return hashlib.file_digest(cast("io.BufferedReader", file), algorithm).hexdigest()
 
 
 def joined(folder: str, name: str) -> str:
@@ -145,7 +149,7 @@ def matching(tree: Tree, pattern: str) -> list[tuple[str, str]]:
     """Each path that a source names, with no link left in it, and the name that it was found by."""
     found = [("", "")]
     for part in filter(None, pattern.split("/")):
-        deeper = []
+        deeper: list[tuple[str, str]] = []
         for folder, _ in found:
             names = [part]
             if has_wildcard(part):
@@ -158,7 +162,7 @@ def matching(tree: Tree, pattern: str) -> list[tuple[str, str]]:
 
 
 def read_tree(tree: Tree, path: str) -> Iterator[tuple[LayerEntry, BinaryIO | None]]:
-    """As `walk`, with paths that start at `path`, and each file open until the next is asked for."""
+    """As `walk`, with paths that start at `path`. Each file is open until the next is taken."""
     for entry in tree.walk(path):
         relative = entry._replace(path=entry.path.removeprefix(path).lstrip("/"))
         if entry.kind != "file":

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -227,6 +227,18 @@ def duration(flag: str, text: str | None) -> float | None:
         return parse_duration(text)
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from None
+
+
+def parse_variables(flag: str, entries: Sequence[str]) -> dict[str, str]:
+    """Parse `KEY=VALUE`, or `KEY`, which passes on the caller's own value if there is one."""
+    parts = [entry.partition("=") for entry in entries]
+    if not all(name for name, _, _ in parts):
+        raise UsageError(f"{flag} takes KEY=VALUE, or KEY to pass on your own value")
+    return {
+        name: value if equals else os.environ[name]
+        for name, equals, value in parts
+        if equals or name in os.environ
+    }
 
 
 def parse_ports(taker: str, text: str) -> tuple[int, int]:

@@ -127,7 +127,14 @@ class RunningSandbox:
         )
         self.access.ask = self.questions.ask
         self.gateway = Gateway(
-            self.policy, self.id, guest, started.guest.diverts, files, self.audit, self.access, spec.declared
+            self.policy,
+            self.id,
+            guest,
+            started.guest.diverts,
+            files,
+            self.audit,
+            self.access,
+            spec.declared,
         )
         shares_ports = self.policy.network.mode == "open"
         self.forwards: Forwards = Forwards(guest.tunnels, shares_ports, self.check_open, self.audit)

@@ -11,8 +11,8 @@ from fumehood.base.settings.locations import config_file, configured_state_dir
 from fumehood.base.settings.resolved import SavedDisk, Settings
 from fumehood.base.settings.snapshot import with_overlay
 from fumehood.policies.compile import as_declared, compile_policy, refuse_unsupported
-from fumehood.policies.disk import ROOT_VOLUME, DiskState
 from fumehood.policies.declared import HostPath
+from fumehood.policies.disk import ROOT_VOLUME, DiskState
 from fumehood.policies.errors import StartError, UsageError
 from fumehood.policies.pinning import require_digest
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy

@@ -86,7 +86,9 @@ class HostAccess:
         """
         own = {address: Destination(str(address), destination.port) for address in found}
         if refused := self._first_disallowed(list(own.values())):
-            raise RefusedError(destination, f"it leads to {refused}, which is disallowed", str(refused))
+            raise RefusedError(
+                destination, f"it leads to {refused}, which is disallowed", str(refused)
+            )
         if destination.address is not None or all(map(is_public, found)):
             return list(found)
         if listed := [address for address in found if self.hosts.verdict(own[address])]:

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 import h11
 
 from fumehood.base.guest.tunnels import Tunnel
-from fumehood.capabilities.network import peers
 from fumehood.base.hub.loop import in_worker
+from fumehood.capabilities.network import peers
 from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
 from fumehood.capabilities.network.errors import ProxyError

@@ -15,16 +15,16 @@ from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.results import Blocked
 from fumehood.base.rpc.operations import FileOperations
+from fumehood.capabilities.network import peers
 from fumehood.capabilities.network.access import HostAccess
 from fumehood.capabilities.network.connection_log import ConnectionLog
 from fumehood.capabilities.network.diverted import DivertedRoutes
 from fumehood.capabilities.network.listening import ListeningRoutes
 from fumehood.capabilities.network.routes import LOOPBACK, GatewayParts, Routes
 from fumehood.capabilities.network.variables import TRUST_VARIABLES, proxy_variables
+from fumehood.policies.declared import Declared
 from fumehood.policies.errors import StartError
 from fumehood.policies.etc import NAME_SERVER, named_hosts
-from fumehood.policies.declared import Declared
-from fumehood.capabilities.network import peers
 from fumehood.policies.hosts import HostRule
 from fumehood.policies.report import Control
 from fumehood.policies.resolved import ResolvedPolicy

@@ -20,7 +20,9 @@ _LOCALHOST = {4: ipaddress.ip_address("127.0.0.1"), 6: ipaddress.ip_address("::1
 
 
 class NameServer:
-    def __init__(self, access: HostAccess, routes: Routes, log: ConnectionLog, named: Mapping[str, str]) -> None:
+    def __init__(
+        self, access: HostAccess, routes: Routes, log: ConnectionLog, named: Mapping[str, str]
+    ) -> None:
         """`named` are the hosts of /etc/hosts, for programs that do not read it."""
         self._named = {name: ipaddress.ip_address(address) for name, address in named.items()}
         self._access, self._routes, self._log = access, routes, log

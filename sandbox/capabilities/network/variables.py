@@ -8,7 +8,6 @@ TRUST_VARIABLES = (
 )
 
 
-
 def proxy_variables(url: str, own_names: Iterable[str]) -> dict[str, str]:
     direct = ",".join(("localhost", "127.0.0.1", "::1", "0.0.0.0", *own_names))
     env = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url) | {"no_proxy": direct}

@@ -129,7 +129,10 @@ def as_declared(spec: ContainerSpec, declared: Declared, given: Mapping[str, str
     unneeded = {EMPTY_WORKSPACE}
     if spec.root_writable and spec.takes_image_user:  # the image has these, or else does without
         unneeded |= {"/tmp", "/var/tmp"}
-    is_kept = "ALL" not in declared.dropped_capabilities
+    dropped = declared.dropped_capabilities
+    capabilities = tuple(name for name in spec.capabilities if name not in dropped)
+    # Without it the guest could not give up what it needs to allow set-id programs.
+    allows_set_id = spec.allows_set_id and "CAP_SETPCAP" in capabilities
     return replace(
         spec,
         declared=declared,
@@ -137,12 +140,8 @@ def as_declared(spec: ContainerSpec, declared: Declared, given: Mapping[str, str
         scratch=tuple(folder for folder in spec.scratch if folder not in unneeded),
         hostname=declared.hostname or spec.hostname,
         env={**declared.env, **given},
-        capabilities=tuple(
-            name
-            for name in spec.capabilities
-            if is_kept and name not in declared.dropped_capabilities
-        ),
-        allows_set_id=spec.allows_set_id and not declared.forbids_set_id,
+        capabilities=capabilities,
+        allows_set_id=allows_set_id and not declared.forbids_set_id,
     )
 
 

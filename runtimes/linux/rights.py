@@ -29,8 +29,14 @@ class LibseccompMissingError(Exception):
 
 
 def guest_capabilities(spec: ContainerSpec) -> tuple[str, ...]:
-    """Without no_new_privs, a seccomp filter needs CAP_SYS_ADMIN. The guest drops it at once."""
-    return (*spec.capabilities, "CAP_SYS_ADMIN") if spec.allows_set_id else spec.capabilities
+    """The guest puts the added ones out of every command's reach, which takes CAP_SETPCAP.
+
+    Without no_new_privs, a seccomp filter needs CAP_SYS_ADMIN. Diverting the connections of a
+    process that has changed its user needs CAP_SYS_PTRACE.
+    """
+    added = ["CAP_SYS_ADMIN"] * spec.allows_set_id
+    added += ["CAP_SYS_PTRACE"] * ("CAP_SETPCAP" in spec.capabilities and spec.network == "none")
+    return (*spec.capabilities, *added)
 
 
 def become_guest_step(spec: ContainerSpec) -> Step:

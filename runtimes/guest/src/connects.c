@@ -159,7 +159,11 @@ void take_connect(int listener, const struct notification *call) {
     struct stopped_connect stopped = {.id = call->id};
     own_listener = listener;
     int fd = fetch(call, &stopped);
-    if (fd < 0 && errno == EPERM && take_ids_of(call->thread)) {
+    /* A process that changed its user with no exec, as apt's and nginx's do, opens to nothing less. */
+    if (fd < 0 && errno == EPERM && use_tracing(true)) {
+        fd = fetch(call, &stopped);
+        use_tracing(false);
+    } else if (fd < 0 && errno == EPERM && take_ids_of(call->thread)) {
         fd = fetch(call, &stopped);
         take_own_ids();
     }

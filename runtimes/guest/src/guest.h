@@ -149,6 +149,7 @@ void prepare_users(void);
 void give_folders(char **args);
 bool open_shared_pipe(int *ends, const struct spawn *request);
 bool become_user(const struct spawn *request, const char *groups);
+bool use_tracing(bool is_used);
 bool take_ids_of(pid_t pid);
 void take_own_ids(void);
 bool exchange_tags(pid_t pid, const struct rlimit *new, struct rlimit *old);

@@ -1,5 +1,5 @@
-/* Running jobs as other users, and looking after them. The guest needs no capability for this that
- * root inside lacks: where the kernel asks for a process's own ids, the guest takes them briefly. */
+/* Running jobs as other users, and looking after them. Where the kernel asks for a process's own
+ * ids, the guest takes them briefly. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,7 +12,7 @@
 
 #include "guest.h"
 
-enum { CAPABILITY_VERSION_3 = 0x20080522, ADMINISTER = 21 };
+enum { CAPABILITY_VERSION_3 = 0x20080522, SET_CAPABILITIES = 8, TRACE = 19, ADMINISTER = 21 };
 
 struct capabilities {
     uint32_t header[2];
@@ -27,10 +27,24 @@ static struct capabilities own_capabilities(void) {
     return own;
 }
 
+/* Puts CAP_SYS_PTRACE in or out of effect. False if the guest was not given it. */
+bool use_tracing(bool is_used) {
+    struct capabilities own = own_capabilities();
+    if (!(own.sets[0].permitted >> TRACE & 1)) return false;
+    own.sets[0].effective = (own.sets[0].effective & ~(1u << TRACE)) | (uint32_t)is_used << TRACE;
+    own.sets[0].inheritable &= ~(1u << TRACE);
+    if (syscall(SYS_capset, own.header, own.sets)) die("switching CAP_SYS_PTRACE");
+    return true;
+}
+
 /* Without no_new_privs, only CAP_SYS_ADMIN can load a seccomp filter. The guest may have been
  * started with it for that, and gives it up for good before any command runs. */
 void prepare_users(void) {
     is_root = geteuid() == 0;
+    /* Out of the bounding set, so that no command gets it. */
+    bool can_bound = own_capabilities().sets[0].effective >> SET_CAPABILITIES & 1;
+    if (can_bound && use_tracing(false) && prctl(PR_CAPBSET_DROP, TRACE, 0, 0, 0))
+        die("dropping CAP_SYS_PTRACE");
     struct capabilities own = own_capabilities();
     if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1 && !(own.sets[0].permitted >> ADMINISTER & 1)) return;
     if (prctl(PR_CAPBSET_READ, ADMINISTER, 0, 0, 0) != 1) return;
@@ -57,6 +71,7 @@ bool open_shared_pipe(int *ends, const struct spawn *request) {
     syscall(SYS_setresuid, -1, request->uid, -1);
     bool is_open = !pipe2(ends, O_CLOEXEC);
     take_own_ids();
+    use_tracing(false); /* root's id brought it back */
     return is_open;
 }
 
@@ -72,7 +87,7 @@ bool become_user(const struct spawn *request, const char *groups) {
     prctl(PR_SET_DUMPABLE, 0);
     if (!keeps_rights) return true;
     struct capabilities own = own_capabilities();
-    own.sets[0].effective = own.sets[0].permitted;
+    own.sets[0].effective = own.sets[0].permitted &= ~(1u << TRACE);
     return !syscall(SYS_capset, own.header, own.sets);
 }
 

@@ -68,7 +68,7 @@ class Layout:
         home, mount = self._spec.user.home, self._mount_at(path)
         if bind := self._shown.get(mount):
             host_path = bind.source + path.removeprefix(mount)
-        if within(path, home):
+        if home != "/" and within(path, home):
             path = "~" + path.removeprefix(home)
             host_path = host_path if bind else posixpath.normpath(homes.caller_home() + path[1:])
         if within(host_path, self._state_dir):

@@ -22,6 +22,12 @@ class Cancellation:
         self._is_cancelled = threading.Event()
         self._open: list[AsyncSandboxContext] = []
 
+    def cancel(self) -> None:
+        self._is_cancelled.set()
+
+    def wait(self, seconds: float) -> bool:
+        return self._is_cancelled.wait(seconds)
+
     def check(self) -> None:
         if self._is_cancelled.is_set():
             raise SandboxClosedError("the call was cancelled")
@@ -37,9 +43,11 @@ class Cancellation:
             self._open.remove(box)
             run_blocking(box.close())
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run(self, work: Callable[[], T], shield: bool = False) -> T:
         """A caller that is cancelled waits until the work has ended, so nothing is left running."""
-        return work() if is_blocking() else await on_hub(partial(self._in_worker, work))
+        if is_blocking():
+            return work()
+        return await on_hub(partial(self._in_worker, work), shield=shield)
 
     async def _in_worker(self, work: Callable[[], T]) -> T:
         task: asyncio.Task[T] = in_background(
@@ -52,7 +60,7 @@ class Cancellation:
             raise
 
     async def _end(self, task: "asyncio.Task[T]") -> None:
-        self._is_cancelled.set()
+        self.cancel()
         for box in list(self._open):
             await in_worker(run_blocking, box.close())
         await asyncio.gather(task, return_exceptions=True)

@@ -101,11 +101,17 @@ class Runner(NamedTuple):
 def _failure(step: Instruction, result: Result) -> BuildError:
     ending = _ENDINGS.get(result.reason, "ended as {reason}, with {code}")
     ending = ending.format(code=result.exit_code, reason=result.reason)
-    lines = [str(step.fault(f"`{str(step)[4:]:.200}` {ending}"))]
+    heading = str(step.fault(f"`{str(step)[4:]:.200}` {ending}"))
+    return BuildError("\n".join([heading, *last_words(result)]))
+
+
+def last_words(result: Result) -> list[str]:
+    """The end of a failed command's output, and what it was refused, as lines of a message."""
+    lines: list[str] = []
     for text in (result.stdout, result.stderr):
         said = escape_controls(clean(text[-400 * SHOWN_LINES :])).rstrip().splitlines()
         lines += (f"  | {line}" for line in said[-SHOWN_LINES:])
-    return BuildError("\n".join([*lines, *map(_advice, result.blocked[:SHOWN_LINES])]))
+    return [*lines, *map(_advice, result.blocked[:SHOWN_LINES])]
 
 
 def _advice(blocked: Blocked) -> str:

@@ -5,6 +5,7 @@ import pickle
 import re
 import subprocess
 import sys
+from typing import Any
 
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import despite_cancellation, in_worker
@@ -17,7 +18,7 @@ from fumehood.state.folder import open_store
 from fumehood.state.registry import sandboxes
 
 # The keeper imports what we import, and nothing from its current folder.
-_MAIN = "import sys; sys.path[:] = sys.argv[2:]; import fumehood.holder.keeper.main as m; m.main()"
+_MAIN = "import sys; sys.path[:] = sys.argv[2:]; import {} as m; m.main()"
 
 
 async def start_keeper(
@@ -31,7 +32,8 @@ async def start_keeper(
     started: list[bool] = []
 
     async def launch() -> None:
-        await in_worker(_launch, name, settings, idle_timeout, resumes)
+        task = (name, settings, idle_timeout, resumes)
+        await in_worker(run_keeper, "fumehood.holder.keeper.main", name, task)
         started.append(True)
 
     try:
@@ -53,8 +55,8 @@ def _check_name(name: object) -> None:
         )
 
 
-def _launch(name: str, settings: Settings, idle_timeout: float | None, resumes: str | None) -> None:
-    """Run the keeper and wait until it is ready. Raise its error if the start failed."""
+def run_keeper(module: str, name: str, task: object) -> Any:
+    """Run a module's `main` as a keeper, and return what it tells once it is ready, or raise."""
     paths = [os.path.abspath(path) for path in sys.path if path]
     try:
         # Pickled, unlike all later calls: this pipe is ours, and both ends are the same code.
@@ -64,11 +66,11 @@ def _launch(name: str, settings: Settings, idle_timeout: float | None, resumes: 
                 *["-X", "utf8"] * sys.flags.utf8_mode,
                 "-P",
                 "-c",
-                _MAIN,
+                _MAIN.format(module),
                 f"fumehood-keeper:{name}",
                 *paths,
             ],
-            input=pickle.dumps((name, settings, idle_timeout, resumes)),
+            input=pickle.dumps(task),
             capture_output=True,
             start_new_session=True,
         )
@@ -78,4 +80,4 @@ def _launch(name: str, settings: Settings, idle_timeout: float | None, resumes: 
     if not body:
         last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise StartError(f"the keeper died while starting: {last_words or 'it was killed'}")
-    protocol.outcome(protocol.decode(header, body))
+    return protocol.outcome(protocol.decode(header, body))

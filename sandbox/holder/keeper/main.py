@@ -39,7 +39,7 @@ def main() -> None:
             )
         )
     except Exception as error:
-        _tell_creator(protocol.failure(error))
+        tell_creator(protocol.failure(error))
         return
 
     def close(*_: object) -> None:
@@ -50,11 +50,11 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, close)
     os.chdir("/")
-    _tell_creator({"value": None})
+    tell_creator({"value": None})
     run_blocking(on_hub(lambda: _keep(served, idle_timeout)))
 
 
-def _tell_creator(answer: dict[str, Any]) -> None:
+def tell_creator(answer: dict[str, Any]) -> None:
     with contextlib.suppress(OSError):  # the creator may have exited; the sandbox runs on
         os.write(1, protocol.encode(answer))
     nothing = os.open(os.devnull, os.O_RDWR)

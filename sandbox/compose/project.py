@@ -1,0 +1,120 @@
+"""Builds a project's images, and starts and ends its services. All of it blocks."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from fumehood.api.output import OnOutput
+from fumehood.base.settings.resolved import Settings
+from fumehood.building import builder, planning
+from fumehood.building.cancelling import Cancellation
+from fumehood.compose.containers import settings_for
+from fumehood.compose.loading import check_name
+from fumehood.compose.model import Project, Service
+from fumehood.compose.service import RunningService
+from fumehood.compose.volumes import Volumes
+from fumehood.policies.disk import Stack
+from fumehood.policies.errors import ComposeError, FumehoodError, SandboxClosedError
+from fumehood.policies.escaping import one_line
+from fumehood.runtimes.images import library
+from fumehood.runtimes.select import ENGINE_RUNTIMES
+from fumehood.state.folder import open_store
+
+_POLL_SECONDS = 0.01
+
+
+def with_images(
+    project: Project, settings: Settings, on_output: OnOutput | None, cancellation: Cancellation
+) -> Project:
+    """Build what has a `build`. None gets the file's name for it, which could be any image's."""
+    built: dict[str | None, str] = {}
+    images = {}
+    for name, service in project.services.items():
+        if service.build:
+            plan = planning.plan(planning.Recipe(**service.build), os.fspath(settings.state_dir))
+            image = builder.build(plan, settings, None, on_output, cancellation).image
+            images[name] = built[service.image] = image.name
+    services = {
+        name: each._replace(build=None, image=images.get(name) or built.get(each.image, each.image))
+        for name, each in project.services.items()
+    }
+    return project._replace(services=services)
+
+
+class RunningProject:
+    """A project whose images are built. Its sandboxes are this program's, and end with it."""
+
+    def __init__(self, project: Project, settings: Settings, **details: Any) -> None:
+        check_name(project)
+        self.project, self._settings = project, settings
+        self.services: dict[str, RunningService] = {}
+        self._details = {"project": project.name, "project_folder": project.folder, **details}
+        self._stack = contextlib.ExitStack()
+
+    def up(self, cancellation: Cancellation) -> None:
+        """Return when every service has started, and is healthy if it has a check."""
+        try:
+            self._open(cancellation)
+            self._start(cancellation)
+        except BaseException:
+            self.down()
+            raise
+
+    def down(self) -> None:
+        """Each service ends before those that it depends on."""
+        self._stack.close()
+
+    def _open(self, cancellation: Cancellation) -> None:
+        project, settings, key = self.project, self._settings, os.urandom(8).hex()
+        volumes = Volumes(project, open_store(settings.state_dir).layers, self._stack)
+        mounts, ports = {}, {}
+        for name, service in project.services.items():
+            with _errors_naming(service):
+                layers, exposed = self._image_of(service)
+                mounts[name] = list(volumes.mounts_of(service, layers))
+            ports[name] = sorted({*exposed, *service.expose, *(p.port for p in service.ports)})
+        for name, service in project.services.items():
+            cancellation.check()
+            with _errors_naming(service):
+                own = settings_for(service, project, settings, mounts[name], ports, key)
+                details = {**self._details, "service": name}
+                running = RunningService(service, own, f"{project.name}-{name}", details)
+                self._stack.callback(running.close)
+                self.services[name] = running
+                for port in service.ports:
+                    running.box.forward(*port)
+
+    def _image_of(self, service: Service) -> tuple[Stack, list[int]]:
+        """Its layers and its ports. An engine has a store of its own, which is not read."""
+        if self._settings.runtime_name in ENGINE_RUNTIMES or not service.image:
+            return (), []
+        image = library.acquire(service.image, self._settings.state_dir)
+        self._stack.callback(image.release)
+        ports = (text.removesuffix("/tcp") for text in image.settings.get("ExposedPorts") or ())
+        return image.layers, [int(port) for port in ports if port.isdecimal() and len(port) < 6]
+
+    def _start(self, cancellation: Cancellation) -> None:
+        waiting = dict(self.services)
+        while True:
+            for name, running in list(waiting.items()):
+                needs = running.service.depends_on.items()
+                if all(n not in waiting and self.services[n].has_reached(c) for n, c in needs):
+                    with _errors_naming(running.service):
+                        waiting.pop(name).start()
+            started = [each for name, each in self.services.items() if name not in waiting]
+            if all([each.is_ready() for each in started]) and not waiting:  # noqa: C419
+                return
+            cancellation.check()
+            time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def _errors_naming(service: Service) -> Iterator[None]:
+    try:
+        yield
+    except (ComposeError, SandboxClosedError):
+        raise
+    except (FumehoodError, OSError) as error:
+        raise ComposeError(one_line(f"the service {service.name}: {error}")) from None

@@ -1,0 +1,68 @@
+"""Makes what a project's services mount. It blocks."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+
+from fumehood.building.trees import Layers, read_tree
+from fumehood.compose.model import Project, Service, VolumeUse
+from fumehood.policies.declared import HostPath, OwnMount, SharedVolume
+from fumehood.policies.disk import Stack
+from fumehood.policies.errors import ComposeError
+from fumehood.policies.escaping import one_line
+from fumehood.policies.mounts import is_reserved
+from fumehood.runtimes.layers import shared_volumes
+from fumehood.runtimes.layers.entries import LayerEntry
+from fumehood.runtimes.layers.store import LayerStore
+
+
+class Volumes:
+    """They are in use, and the temporary ones exist, until `stack` is closed."""
+
+    def __init__(self, project: Project, store: LayerStore, stack: contextlib.ExitStack) -> None:
+        self._project, self._store, self._stack = project, store, stack
+        self._lease = stack.enter_context(store.lease())
+        self._named: dict[str, str] = {}
+
+    def mounts_of(self, service: Service, image: Stack) -> Iterator[HostPath | OwnMount]:
+        with Layers(self._store, image) as files:
+            for mount in sorted(service.mounts.values(), key=lambda each: each.target):
+                # As Docker does, follow the image's links: /var/run is usually one.
+                if is_reserved(target := "/" + files.resolve(mount.target)):
+                    problem = f"the service {service.name} can mount nothing at {target:.200}"
+                    raise ComposeError(one_line(f"{problem}; choose another target"))
+                if isinstance(mount, VolumeUse):
+                    yield SharedVolume(target, self._folder(mount, files, target), mount.writable)
+                    continue
+                if isinstance(mount, HostPath) and not os.path.lexists(mount.source):
+                    os.makedirs(mount.source, exist_ok=True)
+                yield mount._replace(target=target)
+
+    def _folder(self, use: VolumeUse, files: Layers, target: str) -> str:
+        if use.name in self._named:
+            return self._named[use.name]
+        entries: shared_volumes.Entries = [(LayerEntry("", "directory", 0o755, 0, 0), None)]
+        if use.is_seeded and (found := files.lookup(target[1:])) and found.kind == "directory":
+            entries = read_tree(files, target[1:])
+        project = self._project
+        if use.name and project.keeps_volumes:
+            name = _prefix(project.name, project.folder) + _digest(use.name)
+            volume = shared_volumes.kept(self._store, name, entries)
+        else:
+            volume = shared_volumes.temporary(self._store, self._lease, entries)
+        folder = self._stack.enter_context(volume)
+        return self._named.setdefault(use.name, folder) if use.name else folder
+
+
+def remove_kept(store: LayerStore, name: str, folder: str) -> int:
+    return shared_volumes.remove(store, _prefix(name, folder))
+
+
+def _prefix(name: str, folder: str) -> str:
+    """With its folder, so that a file cannot reach another project's data by taking its name."""
+    return f"compose-{_digest(name, folder)}-"
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]

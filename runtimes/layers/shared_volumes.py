@@ -16,7 +16,6 @@ from fumehood.runtimes.layers.contents import forms_in
 from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.owners import Owners
 from fumehood.runtimes.layers.store import LayerStore, Lease
-from fumehood.runtimes.layers.tool import opened_folder
 from fumehood.runtimes.layers.trees import remove_tree
 from fumehood.runtimes.layers.unpacking import TOP
 
@@ -63,8 +62,10 @@ def remove(store: LayerStore, prefix: str, unused_seconds: float = 0) -> int:
             continue
         with (
             contextlib.suppress(BlockingIOError, FileNotFoundError),
-            opened_folder(folder := f"{_home(store)}/{name}") as descriptor,
+            contextlib.ExitStack() as held,
         ):
+            descriptor = os.open(folder := f"{_home(store)}/{name}", os.O_RDONLY)
+            held.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.time() - os.fstat(descriptor).st_mtime >= unused_seconds:
                 with store.lease() as lease, lease.draft() as draft:  # so that it goes whole

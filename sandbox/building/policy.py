@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from fumehood.base.settings.config import SandboxConfig, settings_of
 from fumehood.base.settings.prepare import refuse_unapproved
 from fumehood.base.settings.resolved import Settings
-from fumehood.policies.errors import BuildError, PolicyError
-from fumehood.policies.hosts import is_public
+from fumehood.policies.errors import BuildError, PolicyError, UsageError
+from fumehood.policies.hosts import HostList, is_public
 from fumehood.policies.load import load
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 from fumehood.runtimes.host.gather import passed_variables
@@ -38,6 +38,10 @@ def allowing(settings: Settings, hosts: Sequence[str]) -> Settings:
     """Add hosts that the caller asked for. The host's own network is then not shared."""
     if settings.expect_policy:
         raise PolicyError("the policy is pinned by expect_policy; list the hosts in it instead")
+    try:
+        HostList(hosts)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     network = settings.policy.network
     network = network._replace(mode="allowlist", allow=tuple(sorted({*network.allow, *hosts})))
     return settings._replace(policy=plain_copy(settings.policy, network=network))

@@ -34,7 +34,7 @@ def settings_for(
     policy, changes = settings.policy, settings.host_changes
     network, secrets = policy.network, policy.secrets
     is_inside = service.networks and service.networks.keys() <= project.internal_networks
-    if is_inside or service.network_mode == "none":
+    if is_inside or project.is_offline or service.network_mode == "none":
         network, secrets = NetworkPolicy("allowlist" if peers else "none"), {}
     elif network.mode == "open" and service.network_mode != "host":
         network, changes = NetworkPolicy("allowlist", _EVERYWHERE), _HOSTS_OWN

@@ -78,6 +78,7 @@ def load(request: Request, settings: Settings) -> Project:
         request.name or whole.get("name") or _name_after(bounds.folder),
         bounds.folder,
         _in_order(services),
+        list(services),
         frozenset(name for name, is_internal in whole["networks"].items() if is_internal),
         [one_line(notice) for notice in (*unset, *notices)],
     )

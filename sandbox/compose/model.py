@@ -64,6 +64,8 @@ class Project(NamedTuple):
     name: str
     folder: str
     services: Mapping[str, Service]  # each after those that it depends on
+    written_order: Sequence[str] = ()
     internal_networks: frozenset[str] = frozenset()
     notices: Sequence[str] = ()  # what has no effect, or another than on Docker
     keeps_volumes: bool = False
+    is_offline: bool = False  # as if every network were internal

@@ -165,6 +165,19 @@ class RunningService:
             if not self._ended.wait(self.service.stop_grace_period):
                 process.kill("SIGKILL")
 
+    def halt(self) -> None:
+        """Stop it, and kill every other command in its sandbox too."""
+        self.stop()
+
+        async def kill_all() -> None:
+            commands = list(self._served.sandbox.commands.values())
+            for command in commands:
+                command.stop("cancelled", grace=0)
+            for command in commands:
+                await command.gone()
+
+        run_blocking(on_hub(kill_all))
+
     def close(self) -> None:
         try:
             self.stop()

@@ -1,14 +1,17 @@
-"""The Inspect AI sandbox provider "fumehood": one container for each sample."""
+"""The Inspect AI sandbox provider "fumehood": a container, or a project of them, for each sample."""
 
 import errno
 import logging
 import os
 import posixpath
+import shlex
 from typing import Any, Literal, overload
 
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
+    SandboxConnection,
     SandboxEnvironment,
     SandboxEnvironmentConfigType,
     SandboxEnvironmentLimits,
@@ -18,11 +21,16 @@ from inspect_ai.util import (
 )
 
 from fumehood.api.context import AsyncSandboxContext
+from fumehood.base.hub.bridge import off_loop
 from fumehood.base.results import Result
 from fumehood.base.settings.config import SandboxConfig
+from fumehood.building.policy import container_settings
+from fumehood.compose.api import bring_down
+from fumehood.compose.project import RunningProject
+from fumehood.integrations import inspect_tasks
 from fumehood.integrations.explanations import joined, with_explanation
-from fumehood.policies.errors import PolicyError, SandboxClosedError, UnknownUserError, UsageError
-from fumehood.policies.presets import PRESETS
+from fumehood.integrations.tasks import start_task
+from fumehood.policies.errors import PolicyError, SandboxClosedError, UnknownUserError
 
 __all__ = ["FumehoodSandboxEnvironment"]
 
@@ -34,7 +42,8 @@ _LOWERED = "a timeout of %g s was lowered to %g s, the most that limits.max_time
 class FumehoodSandboxEnvironment(SandboxEnvironment):
     """Inspect's sandbox provider `fumehood`, which gives each sample a container.
 
-    Its config is a preset's name, a policy file or a `SandboxConfig`. Inspect makes the instances.
+    Its config is a Dockerfile, a Compose file, a preset's name, a policy file or a `SandboxConfig`.
+    A Dockerfile or Compose file beside the task is used too. Inspect makes the instances.
 
     Args:
         box: The sample's sandbox.
@@ -47,6 +56,48 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         super().__init__()
         self.box = box
         self._has_warned = False
+        self._project: RunningProject | None = None
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        """Tell Inspect which files to look for beside a task.
+
+        Returns:
+            The usual names of a Compose file, and then `Dockerfile`.
+        """
+        return inspect_tasks.TASK_FILES
+
+    @classmethod
+    def is_docker_compatible(cls) -> bool:
+        """Tell Inspect that it may pass on a config that was written for Docker.
+
+        Returns:
+            True.
+        """
+        return True
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        """Look for a Dockerfile or a Compose file beside the task.
+
+        Args:
+            task_name: The task's name. It is not used.
+            config: The task's sandbox config.
+        """
+        inspect_tasks.note_task_here(config)
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        """Forget what `task_init` found.
+
+        Args:
+            task_name: The task's name. It is not used.
+            config: The config that `task_init` got.
+            cleanup: Whether to remove what is left. It is not used: sandboxes end with Inspect.
+        """
+        inspect_tasks.forget_tasks(config)
 
     @classmethod
     def default_concurrency(cls) -> int:
@@ -58,43 +109,63 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         return 4 * (os.cpu_count() or 1)
 
     @classmethod
-    def config_deserialize(cls, config: dict[str, Any]) -> SandboxConfig:
+    def config_deserialize(cls, config: dict[str, Any]) -> SandboxConfig | ComposeConfig:
         """Rebuild a config from an evaluation's log.
 
         Args:
-            config: The fields of a `SandboxConfig`.
+            config: The fields of a `SandboxConfig` or a `ComposeConfig`.
 
         Returns:
             The config.
         """
-        return SandboxConfig(**config)
+        return ComposeConfig(**config) if "services" in config else SandboxConfig(**config)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        """Start a sample's sandbox.
+        """Start a sample's sandbox, or build and start its services.
 
         Args:
             task_name: The task's name. It is not used.
-            config: A preset's name, a policy file, a `SandboxConfig`, or None for the default.
-            metadata: The sample's metadata. It is not used.
+            config: As the class describes, or None for the default.
+            metadata: The sample's metadata, which a Compose file gets as `SAMPLE_METADATA_KEY`.
 
         Returns:
-            The one environment, named `default`.
+            The environments, by name, and the default one first.
 
         Raises:
             UsageError: The config has another type, or has `fresh_per_command`.
             PolicyError: The policy cannot be read.
             StartError: The sandbox could not start.
+            ComposeError: The Compose file is refused, or a service failed.
+            BuildError: A build failed.
         """
-        box = AsyncSandboxContext(_settings(config))
+        settings, project = inspect_tasks.meaning_of(config)
+        if project:
+            variables = {
+                f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}": str(value)
+                for key, value in metadata.items()
+            }
+            bounds = await off_loop(lambda: container_settings(settings))
+            return cls._environments_of(await start_task([project], bounds, variables))
+        box = AsyncSandboxContext(settings)
         try:
             await box.start()
         except BaseException:
             await box.close()
             raise
         return {"default": cls(box)}
+
+    @classmethod
+    def _environments_of(cls, project: RunningProject) -> dict[str, SandboxEnvironment]:
+        marked = [name for name, each in project.services.items() if each.service.is_default]
+        first = marked or ["default"] * ("default" in project.services)
+        environments: dict[str, SandboxEnvironment] = {}
+        for name in dict.fromkeys((*first, *project.project.written_order)):
+            environments[name] = environment = cls(project.services[name].box.aio)
+            environment._project = project
+        return environments
 
     @classmethod
     async def sample_cleanup(
@@ -112,8 +183,23 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
             environments: What `sample_init` returned.
             interrupted: Whether the sample was interrupted. It is not used.
         """
-        for environment in environments.values():
-            await environment.as_type(cls).box.close()
+        for each in environments.values():
+            environment = each.as_type(cls)
+            project = environment._project
+            await (bring_down(project) if project else environment.box.close())
+
+    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        """Say how a person gets a shell in this sandbox.
+
+        Args:
+            user: Whom that shell is to run as.
+
+        Returns:
+            The command for that.
+        """
+        sandbox_id = (await self.box.client.holder()).sandbox_id
+        line = ["fumehood", "shell", *["--user", user or ""] * bool(user), sandbox_id]
+        return SandboxConnection(type="fumehood", command=shlex.join(line), container=sandbox_id)
 
     async def exec(
         self,
@@ -231,23 +317,6 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         if len(content) > most:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return content.decode() if text else content
-
-
-def _settings(config: SandboxEnvironmentConfigType | None) -> SandboxConfig:
-    if isinstance(config, str):
-        # Inspect takes any string for a file, and puts the task's folder before it.
-        name = os.path.basename(config)
-        is_preset = name in PRESETS and not os.path.lexists(config)
-        config = SandboxConfig(policy=name if is_preset else config)
-    if not isinstance(config, SandboxConfig | None):
-        raise UsageError(
-            "the fumehood sandbox takes a preset's name, a policy file or a SandboxConfig, "
-            f"not {type(config).__name__}"
-        )
-    settings = config or SandboxConfig()
-    if settings.fresh_per_command:
-        raise UsageError("a sample needs one container throughout; turn fresh_per_command off")
-    return settings
 
 
 def _translated(result: Result) -> ExecResult[str]:

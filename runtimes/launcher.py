@@ -42,6 +42,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from fumehood.policies.errors import StartError
+from fumehood.runtimes import kernel_calls
 from fumehood.runtimes.guest.binaries import program_path
 
 Step = tuple[str | int, ...]
@@ -100,7 +101,7 @@ def launch(steps: Iterable[Step], log: Path, prefix: Sequence[str] = ()) -> sock
             status_read, status_write = os.pipe()
             status = always.enter_context(open(status_read, "rb"))
             theirs.callback(os.close, status_write)
-            steps_file = theirs.enter_context(open(os.memfd_create("steps"), "wb"))
+            steps_file = theirs.enter_context(open(kernel_calls.memfd_create("steps"), "wb"))
             steps_file.write(program)
             steps_file.flush()
             errors = theirs.enter_context(log.open("ab")).fileno()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from fumehood.policies.protected import context_of
 from fumehood.policies.spec import Bind
+from fumehood.runtimes import kernel_calls
 from fumehood.runtimes.adapter import MountError
 from fumehood.runtimes.broker import questions
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
@@ -58,7 +59,7 @@ class BrokerProcess:
         os.chmod(self.shadows, 0o711)
         with contextlib.ExitStack() as always:
             from_guest = _receive_listener(stream, always)
-            counters = os.memfd_create("counters")
+            counters = kernel_calls.memfd_create("counters")
             always.callback(os.close, counters)
             os.ftruncate(counters, questions.COUNTERS.size)
             self.counters = mmap.mmap(counters, questions.COUNTERS.size)

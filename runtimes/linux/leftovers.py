@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fumehood.policies.errors import StateError
+from fumehood.runtimes import kernel_calls
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.host.copies import COPIES
 from fumehood.runtimes.layers.trees import remove_tree
@@ -45,7 +46,7 @@ class Process:
     def wait(self, seconds: float, kill: bool = False) -> bool:
         """Wait for the process to end, and return whether it did. Reap it if it is our child."""
         try:
-            handle = os.pidfd_open(self.pid)
+            handle = kernel_calls.pidfd_open(self.pid)
         except OSError as error:
             if error.errno in (errno.ESRCH, errno.EINVAL, errno.ENOENT):
                 return True
@@ -55,13 +56,13 @@ class Process:
                 return True
             if kill:
                 with contextlib.suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(handle, signal.SIGKILL)
+                    kernel_calls.pidfd_send_signal(handle, signal.SIGKILL)
             watch = select.poll()
             watch.register(handle, select.POLLIN)
             if not watch.poll(seconds * 1000):
                 return False
             try:
-                os.waitid(os.P_PIDFD, handle, os.WEXITED)
+                os.waitid(kernel_calls.P_PIDFD, handle, os.WEXITED)
             except ChildProcessError:
                 watch.modify(handle, 0)  # a pidfd reports POLLHUP once the process is reaped
                 watch.poll(_ORPHAN_SECONDS * 1000)

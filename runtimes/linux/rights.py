@@ -10,6 +10,7 @@ from typing import Any
 
 from fumehood.policies.errors import StartError
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes import kernel_calls
 from fumehood.runtimes.launcher import Step
 
 _CACHE_VERSION = 1
@@ -134,7 +135,7 @@ def compile_filter(profile: Mapping[str, Any]) -> bytes:
             # A call that this libseccomp has not heard of gets the default action.
             if verdict != default and seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) != -1:
                 rules.add_rule(verdict, name, *conditions)
-    with open(os.memfd_create("filter"), "w+b") as out:
+    with open(kernel_calls.memfd_create("filter"), "w+b") as out:
         rules.export_bpf(out)
         out.seek(0)
         return out.read()

@@ -1,4 +1,4 @@
-"""The Inspect AI sandbox provider "fumehood": a container, or a project of them, for each sample."""
+"""The Inspect AI sandbox provider "fumehood": a container or a Compose project a sample."""
 
 import errno
 import logging
@@ -185,7 +185,7 @@ class FumehoodSandboxEnvironment(SandboxEnvironment):
         """
         for each in environments.values():
             environment = each.as_type(cls)
-            project = environment._project
+            project = environment._project  # noqa: SLF001
             await (bring_down(project) if project else environment.box.close())
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:

@@ -34,6 +34,7 @@ These work on a sandbox that is running:
 
 import contextlib
 import fcntl
+import functools
 import os
 import signal
 import socket
@@ -125,9 +126,13 @@ def _spawn(argv: list[str], env: Mapping[str, str], descriptors: Sequence[int]) 
             copy = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(descriptors))
             copies.callback(os.close, copy)
             actions.append((os.POSIX_SPAWN_DUP2, copy, number))
-        return os.posix_spawn(
-            argv[0], argv, env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_SIGNALS
+        spawn = functools.partial(
+            os.posix_spawn, argv[0], argv, env, file_actions=actions, setsigdef=_SIGNALS
         )
+        try:
+            return spawn(setsigmask=(), setsid=True)
+        except NotImplementedError:  # in conda's Python. A container starts its own session anyway.
+            return spawn(setsigmask=(), setpgroup=0)
 
 
 def _error(failure: str) -> Exception:

@@ -73,7 +73,7 @@ class RunningProject:
         for name, service in project.services.items():
             with _errors_naming(service):
                 layers, exposed = self._image_of(service)
-                mounts[name] = list(volumes.mounts_of(service, layers))
+                mounts[name] = volumes.mounts_of(service, layers)
             ports[name] = sorted({*exposed, *service.expose, *(p.port for p in service.ports)})
         for name, service in project.services.items():
             cancellation.check()

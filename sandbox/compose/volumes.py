@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 from fumehood.building.trees import Layers, read_tree
 from fumehood.compose.model import Project, Service, VolumeUse
-from fumehood.policies.declared import HostPath, OwnMount, SharedVolume
+from fumehood.policies.declared import HostPath, MemoryFile, OwnMount, SharedVolume
 from fumehood.policies.disk import Stack
 from fumehood.policies.errors import ComposeError
 from fumehood.policies.escaping import one_line
 from fumehood.policies.mounts import is_reserved
+from fumehood.policies.paths import within
+from fumehood.policies.protected import is_protected
 from fumehood.runtimes.layers import shared_volumes
 from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.store import LayerStore
@@ -25,7 +27,16 @@ class Volumes:
         self._lease = stack.enter_context(store.lease())
         self._named: dict[str, str] = {}
 
-    def mounts_of(self, service: Service, image: Stack) -> Iterator[HostPath | OwnMount]:
+    def mounts_of(self, service: Service, image: Stack) -> list[HostPath | OwnMount]:
+        made: list[HostPath | OwnMount] = []
+        for mount in self._resolved(service, image):
+            outer = [each for each in made if within(mount.target, each.target)]
+            if outer and isinstance(outer[-1], HostPath) and outer[-1].writable:
+                _make_mount_point(outer[-1], mount)
+            made.append(mount)
+        return made
+
+    def _resolved(self, service: Service, image: Stack) -> Iterator[HostPath | OwnMount]:
         with Layers(self._store, image) as files:
             for mount in sorted(service.mounts.values(), key=lambda each: each.target):
                 # As Docker does, follow the image's links: /var/run is usually one.
@@ -36,7 +47,7 @@ class Volumes:
                     yield SharedVolume(target, self._folder(mount, files, target), mount.writable)
                     continue
                 if isinstance(mount, HostPath) and not os.path.lexists(mount.source):
-                    os.makedirs(mount.source, exist_ok=True)
+                    _make(mount.source)
                 yield mount._replace(target=target)
 
     def _folder(self, use: VolumeUse, files: Layers, target: str) -> str:
@@ -53,6 +64,25 @@ class Volumes:
             volume = shared_volumes.temporary(self._store, self._lease, entries)
         folder = self._stack.enter_context(volume)
         return self._named.setdefault(use.name, folder) if use.name else folder
+
+
+def _make_mount_point(outer: HostPath, inner: HostPath | OwnMount) -> None:
+    """As Docker does, for such as a volume at /app/node_modules in a bind at /app."""
+    path = outer.source + inner.target.removeprefix(outer.target)
+    is_file = isinstance(inner, MemoryFile) or (
+        isinstance(inner, HostPath) and not os.path.isdir(inner.source)
+    )
+    if not os.path.lexists(path):
+        _make(path, is_file)
+
+
+def _make(path: str, is_file: bool = False) -> None:
+    if os.path.realpath(path) != path or is_protected(path):
+        problem = f"{path:.200} is not there, and is protected or lies behind a link"
+        raise ComposeError(one_line(f"{problem}; make it yourself, or mount another path"))
+    os.makedirs(os.path.dirname(path) if is_file else path, exist_ok=True)
+    if is_file:
+        open(path, "x").close()
 
 
 def remove_kept(store: LayerStore, name: str, folder: str) -> int:

@@ -1,6 +1,7 @@
 /* The launcher carries out a flat list of steps. Every decision was made in Python. */
 #pragma once
 
+enum { CAPABILITY_VERSION_3 = 0x20080522 };
 enum { STEPS_FD = 3, STATUS_FD = 4 };
 
 /* Reports the current step, `subject` and errno, and exits. */

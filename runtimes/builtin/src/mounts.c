@@ -48,20 +48,38 @@ static int open_parent(char *path, const char **name) {
     return parent;
 }
 
+/* Returns a descriptor for a file, and otherwise 0. */
+static int create(int parent, const char *name, mode_t mode, const char *text) {
+    if (S_ISDIR(mode)) return mkdirat(parent, name, mode & 07777);
+    if (S_ISLNK(mode)) return symlinkat(text, parent, name);
+    return openat(parent, name, O_WRONLY | O_CREAT | O_EXCL, mode & 07777);
+}
+
+/* An ID-mapped volume takes files only from an id that it maps, which the host's root is not. */
+static int create_as_owner(int parent, const char *name, mode_t mode, const char *text) {
+    uint32_t header[2] = {CAPABILITY_VERSION_3, 0}, sets[2][3];
+    must(syscall(SYS_capget, header, sets), "capget");
+    long gid = syscall(SYS_setfsgid, owner_gid), uid = syscall(SYS_setfsuid, owner_uid);
+    must(syscall(SYS_capset, header, sets), "capset"); /* that took root's rights over files away */
+    int made = create(parent, name, mode, text), error = errno;
+    syscall(SYS_setfsuid, uid);
+    syscall(SYS_setfsgid, gid);
+    errno = error;
+    return made;
+}
+
 /* Opens `path`, first making it, as a folder, file or link, if it is missing. */
 static int make(char *path, mode_t mode, const char *text) {
     int fd = open_path(path);
     if (fd >= 0 || errno != ENOENT) return must(fd, path);
     const char *name;
     int parent = open_parent(path, &name);
-    if (S_ISDIR(mode)) {
-        must(mkdirat(parent, name, mode & 07777), path);
-    } else if (S_ISLNK(mode)) {
-        must(symlinkat(text, parent, name), path);
-    } else {
-        int file = must(openat(parent, name, O_WRONLY | O_CREAT | O_EXCL, mode & 07777), path);
-        must(write(file, text, strlen(text)), path);
-        close(file);
+    int made = create(parent, name, mode, text);
+    if (made < 0 && errno == EOVERFLOW) made = create_as_owner(parent, name, mode, text);
+    must(made, path);
+    if (S_ISREG(mode)) {
+        must(write(made, text, strlen(text)), path);
+        close(made);
     }
     must(fchownat(parent, name, owner_uid, owner_gid, AT_SYMLINK_NOFOLLOW), path);
     close(parent);

@@ -9,7 +9,7 @@
 
 #include "launcher.h"
 
-enum { CAPABILITY_VERSION_3 = 0x20080522, FILTER_MODE = 1, INSTRUCTION_BYTES = 8 };
+enum { FILTER_MODE = 1, INSTRUCTION_BYTES = 8 };
 
 void step_rlimit(char **args) {
     struct rlimit limit = {number(args[1]), number(args[1])};

@@ -217,3 +217,11 @@ def test_pull_shows_a_bar_on_a_terminal(front, tmp_path):
 )
 def test_where_a_registry_may_lead(url, registry, allowed):
     assert may_visit(url, registry) == allowed
+
+
+def test_a_pushed_image_is_pulled_whole_elsewhere(front, tmp_path):
+    (tmp_path / "root").mkdir()
+    (tmp_path / "root/version").write_text("pushed")
+    library.import_path(str(tmp_path / "root"), "local:1", tmp_path / "here")
+    name, digest = library.push("local:1", f"{front.registry}/app:2", tmp_path / "here")
+    assert pulled(name, tmp_path / "there") == ("pushed", digest)

@@ -1,0 +1,2 @@
+from support.building import base_image, build  # noqa: F401
+from support.web import web  # noqa: F401

@@ -1,0 +1,251 @@
+"""Projects on real containers."""
+
+import asyncio
+import subprocess
+import urllib.request
+
+import psutil
+import pytest
+
+from fumehood import (
+    AsyncComposeProject,
+    BuildError,
+    ComposeError,
+    ComposeProject,
+    Policy,
+    SandboxConfig,
+)
+from support import eventually
+from support.building import BASE, output_of, write
+from support.programs import fumehood, is_alive, reported, start_program
+
+SERVER = "sh -c 'hostname > /tmp/index.html; exec httpd -f -p 80 -h /tmp'"
+CHECK = "{test: wget -qO- localhost, interval: 5s}"
+
+
+@pytest.fixture
+def project(base_image, tmp_path):
+    """IMAGE, SERVER and CHECK in the text stand for those."""
+
+    def open_one(text, files={}, **how):  # noqa: B006
+        for word, meant in (("IMAGE", BASE), ("SERVER", f'"{SERVER}"'), ("CHECK", CHECK)):
+            text = text.replace(word, meant)
+        return ComposeProject(write(tmp_path, {"compose.yaml": text, **files}), **how)
+
+    return open_one
+
+
+def names_of_sandboxes():
+    return [each["name"] for each in reported("ls") if each["status"] == "running"]
+
+
+def test_networks_keep_services_apart_and_two_can_use_one_port(project, web):
+    text = """
+        x-server: &server {image: IMAGE, command: SERVER, healthcheck: CHECK}
+        services:
+          front: {<<: *server, hostname: f, networks: [outer], ports: ["80"]}
+          middle: {image: IMAGE, networks: [outer, inner], links: ["back:linked"]}
+          back: {<<: *server, hostname: b, networks: {inner: {aliases: [db]}}}
+          alone: {image: IMAGE, network_mode: none}
+        networks: {outer: {}, inner: {internal: true}}
+    """
+    config = SandboxConfig(policy=Policy(extends="container", **web.policy()))
+    with project(text, config=config) as running, project(text) as copy:
+
+        def got(service, url, within=running):
+            return within[service].run_command(["wget", "-qO-", url]).stdout.strip()
+
+        assert [got("middle", name) for name in ("front", "back", "db", "linked")] == list("fbbb")
+        assert [got("front", "back"), got("back", "front"), got("alone", "front")] == [""] * 3
+        outside = [
+            bool(got(name, web.plain.url())) for name in ("front", "middle", "back", "alone")
+        ]
+        assert outside == [True, True, False, False]
+        copy["front"].files.write("/tmp/index.html", "copy")
+        assert (got("middle", "front", copy), got("middle", "front")) == ("copy", "f")
+        (forward,) = running["front"].forwards()
+        assert urllib.request.urlopen(forward.url).read() == b"f\n"
+
+
+def test_a_process_that_changed_its_user_with_no_exec_reaches_a_peer(project):
+    text = """
+        services:
+          back: {image: IMAGE, command: SERVER, hostname: b, healthcheck: CHECK}
+          front:
+            image: IMAGE
+            command: sh -c 'echo P:/:back:80/ > /tmp/conf; exec httpd -f -u 7:7 -c /tmp/conf'
+            security_opt: [no-new-privileges]
+            depends_on: {back: {condition: service_healthy}}
+    """
+    with project(text) as running:
+        fetch = ["wget", "-qO-", "localhost/index.html"]
+        assert eventually(lambda: running["front"].run_command(fetch).stdout) == "b\n"
+        status = running["front"].run_command("grep -h CapBnd /proc/self/status /proc/1/status")
+        assert [int(mask, 16) >> 19 & 1 for mask in status.stdout.split()[1::2]] == [0, 0]
+
+
+def test_depends_on_waits_for_health_and_for_a_job(project):
+    text = """
+        x-common: &common {image: IMAGE, volumes: ["shared:/v"]}
+        services:
+          last:
+            <<: *common
+            command: ls /v
+            depends_on:
+              slow: {condition: service_healthy}
+              job: {condition: service_completed_successfully}
+          slow:
+            <<: *common
+            command: sh -c 'sleep 0.3; touch /v/ready; sleep 99'
+            healthcheck: {test: [CMD, test, -e, /v/ready]}
+          job: {<<: *common, command: "sh -c 'sleep 0.5; touch /v/done'"}
+        volumes: {shared: {}}
+    """
+    with project(text) as running:
+        assert running.process("last").wait().stdout.split() == ["done", "ready"]
+
+
+@pytest.mark.parametrize(
+    ("command", "retries", "said"),
+    [
+        ("sh -c 'echo why; exit 4'", 600, r"has failed \(exited, code 4\)\n  \| why"),
+        ("sleep 99", 2, r"is not healthy after 0.2 s.*\n  \| ill"),
+    ],
+)
+def test_a_service_that_fails_is_named_and_nothing_is_left(project, command, retries, said):
+    text = f"""
+        services:
+          fine: {{image: IMAGE, command: sleep 99}}
+          db:
+            image: IMAGE
+            command: {command}
+            healthcheck: {{test: echo ill; false, interval: 100ms, retries: {retries}}}
+    """
+    with pytest.raises(ComposeError, match=f"the service db {said}"):
+        project(text, name="failing").up()
+    assert "failing-fine" not in names_of_sandboxes()
+
+
+def test_the_command_is_restarted_and_gets_its_signal_and_grace(project, tmp_path):
+    script = "echo run >> /out/log; [ $$(wc -l < /out/log) = 3 ] || exit 1; "
+    script += "trap 'sleep 1.2; echo bye >> /out/log; exit' USR1; touch /out/up; sleep 99 & wait"
+    text = f"""
+        services:
+          app:
+            image: IMAGE
+            entrypoint: [sh, -c]
+            command: ["{script}"]
+            restart: on-failure
+            stop_signal: SIGUSR1
+            volumes: ["./out:/out"]
+            healthcheck: {{test: test -e /out/up}}
+    """
+    with project(text):
+        pass
+    assert (tmp_path / "out/log").read_text().split() == ["run", "run", "run", "bye"]
+
+
+def test_mounts_users_and_limits_are_as_declared(project, tmp_path):
+    text = """
+        services:
+          app:
+            build: .
+            user: "7:8"
+            working_dir: /data
+            read_only: true
+            volumes: [".:/app", /app/modules, "data:/data", "./note:/data/deep/note:ro"]
+            tmpfs: /scratch:size=1m
+            secrets: [{source: key, uid: "7", mode: 0400}]
+            extra_hosts: ["named:192.0.2.7"]
+            ulimits: {nofile: {soft: 50, hard: 60}}
+        volumes: {data: {}}
+        secrets: {key: {environment: KEY}}
+    """
+    dockerfile = f"FROM {BASE}\nRUN mkdir -m 700 /data; echo seed > /data/f; chown -R 7 /data"
+    files = {"Dockerfile": dockerfile, "note": "note\n"}
+    with project(text, files, env={"KEY": "key\n"}) as running:
+
+        def said(script, **how):
+            return " ".join(running["app"].run_command(script, **how).stdout.split())
+
+        script = "id -u; pwd; ulimit -n; cat f deep/note /run/secrets/key"
+        assert said(script) == "7 /data 50 seed note key"
+        assert said("grep named /etc/hosts") == "192.0.2.7 named"
+        assert said("head -c 2000000 /dev/zero > /scratch/f || echo full") == "full"
+        writes = "for f in /f deep/note /app/modules/f /app/new f; do touch $f && echo $f; done"
+        assert said(writes, user="root") == "/app/modules/f /app/new f"
+    assert (tmp_path / "new").exists()
+    assert not (tmp_path / "modules/f").exists()
+
+
+@pytest.mark.parametrize("mounted", [".", "./.git", "./.git/hooks"])
+def test_a_mount_does_not_unprotect_what_the_host_runs(project, tmp_path, mounted):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    text = f"services: {{app: {{image: IMAGE, volumes: ['{mounted}:/m', './plain:/plain']}}}}"
+    hook = "/m" + "./.git/hooks/pre-commit".removeprefix(mounted)
+    with project(text) as running:
+        running["app"].run_command(f"echo x > /plain/f; echo x > {hook}")
+    assert (tmp_path / "plain/f").exists()
+    assert not (tmp_path / ".git/hooks/pre-commit").exists()
+
+
+def test_a_build_has_the_callers_network_and_cannot_take_an_images_name(project, web):
+    text = "services: {a: {build: ., image: IMAGE}, b: {image: IMAGE}}"
+    files = {"Dockerfile": f"FROM {BASE}\nRUN wget -qO /got {web.plain.url()}"}
+    with pytest.raises(BuildError, match=r"blocked \(host\): good\.test"):
+        project(text, files).up()
+    assert web.lookups == []
+    config = SandboxConfig(policy=Policy(extends="container", **web.policy()))
+    with project(text, files, config=config) as running:
+        assert running["b"].run_command("test -e /got").ok
+    assert output_of(BASE, "ls /got || echo untouched") == "untouched\n"
+
+
+def test_the_project_ends_as_a_whole_when_its_holder_dies(project, tmp_path):
+    project("services: {a: &a {image: IMAGE, command: sleep 99}, b: *a}")
+    source = "p = ComposeProject(sys.argv[1]); p.up(); print(flush=True); time.sleep(99)"
+    with start_program(source, tmp_path) as holder:
+        holder.stdout.readline()
+        inside = psutil.Process(holder.pid).children(recursive=True)
+        eventually(lambda: [each.name() for each in inside].count("sleep") == 2)
+        holder.kill()
+    eventually(lambda: not any(map(is_alive, inside)))
+
+
+def test_cancelling_a_start_leaves_nothing(project, tmp_path):
+    project("services: {a: {image: IMAGE, command: sleep 99, healthcheck: {test: 'false'}}}")
+
+    async def cancelled():
+        task = asyncio.create_task(AsyncComposeProject(tmp_path, name="cancelled").up())
+        await asyncio.to_thread(eventually, lambda: "cancelled-a" in names_of_sandboxes())
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(cancelled())
+    assert "cancelled-a" not in names_of_sandboxes()
+
+
+def test_the_command_line_keeps_volumes_until_told_and_for_that_folder_only(project, tmp_path):
+    project("name: shop\nservices: {db: {image: IMAGE, volumes: ['v:/v']}}\nvolumes: {v: {}}")
+    other = write(tmp_path / "other", {"compose.yaml": (tmp_path / "compose.yaml").read_text()})
+
+    def compose(*words, cwd=tmp_path):
+        return fumehood("compose", *words, cwd=cwd)
+
+    def count(*down, cwd=tmp_path):
+        assert compose("up", cwd=cwd).returncode == 0
+        try:
+            return fumehood("exec", "shop-db", "-c", "echo >> /v/n; wc -l < /v/n").stdout.strip()
+        finally:
+            assert compose("down", *down, cwd=cwd).stdout.startswith("shop-db\n")
+
+    assert compose("check").stdout == "shop can be started, with db\n"
+    assert [count(), count("-v", cwd=other), count("-v"), count("-v")] == ["1", "1", "2", "1"]
+    compose("up")
+    try:
+        assert "is up already" in compose("up").stderr
+        assert "was started from" in compose("down", cwd=other).stderr
+    finally:
+        compose("down", "-v")
+    assert "shop-db" not in names_of_sandboxes()

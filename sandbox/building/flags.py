@@ -39,7 +39,8 @@ def check(instruction: Instruction) -> None:
     """Raise BuildError for an instruction that no build could carry out."""
     keyword, words = instruction.keyword, instruction.words
     if keyword not in _FLAGS:
-        raise instruction.fault(f"there is no such instruction. {suggest(keyword, list(_FLAGS))}")
+        advice = suggest(keyword, [name.lower() for name in _FLAGS])
+        raise instruction.fault(f"there is no such instruction. {advice}")
     names = [name for name, _ in instruction.flags if keyword != "ONBUILD"]
     for name in names:
         if name not in _FLAGS[keyword]:

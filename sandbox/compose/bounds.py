@@ -3,6 +3,7 @@
 import os
 
 from fumehood.policies.paths import within, within_any
+from fumehood.policies.protected import is_protected
 from fumehood.policies.reading import TooLargeError, decode, read_bounded, undecodable
 from fumehood.policies.resolved import ResolvedPolicy
 from fumehood.runtimes.host.homes import all_homes
@@ -20,8 +21,8 @@ class Bounds:
         self.folder, self._state_dir = folder, os.path.realpath(state_dir)
         self._is_wide = any(within(home, folder) for home in ("/", *all_homes()))
         own = [] if self._is_wide else [folder]
-        self._mode = policy.filesystem.workspace
-        self._writable = real(policy.filesystem.write) + own * (self._mode == "read-write")
+        is_writable = policy.filesystem.workspace == "read-write"
+        self._writable = real(policy.filesystem.write) + own * is_writable
         self._readable = own + real(policy.filesystem.read) + self._writable
 
     def readable(self, path: str) -> str:
@@ -45,6 +46,13 @@ class Bounds:
         if not within_any(real := self.readable(path), self._writable):
             raise ValueError(
                 f"the policy does not let it write {real:.200}; mount it with :ro, or list it in "
+                "filesystem.write"
+            )
+        # Mounted by itself, it would not be known for what it is. So a person must name it.
+        top = max((each for each in self._writable if within(real, each)), key=len)
+        if real != top and is_protected(os.path.relpath(real, top)):
+            raise ValueError(
+                f"the host runs or trusts what is in {real:.200}; mount it with :ro, or list it in "
                 "filesystem.write"
             )
         return real

@@ -68,13 +68,16 @@ class RunningProject:
 
     def _open(self, cancellation: Cancellation) -> None:
         project, settings, key = self.project, self._settings, os.urandom(8).hex()
-        volumes = Volumes(project, open_store(settings.state_dir).layers, self._stack)
-        mounts, ports = {}, {}
+        images, ports = {}, {}
         for name, service in project.services.items():
             with _errors_naming(service):
-                layers, exposed = self._image_of(service)
-                mounts[name] = volumes.mounts_of(service, layers)
+                images[name], exposed = self._image_of(service)
             ports[name] = sorted({*exposed, *service.expose, *(p.port for p in service.ports)})
+        volumes = Volumes(project, images, open_store(settings.state_dir).layers, self._stack)
+        mounts = {}
+        for name, service in project.services.items():  # before any service can change a path
+            with _errors_naming(service):
+                mounts[name] = volumes.mounts_of(service)
         for name, service in project.services.items():
             cancellation.check()
             with _errors_naming(service):

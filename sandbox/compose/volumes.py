@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from fumehood.building.trees import Layers, read_tree
 from fumehood.compose.model import Project, Service, VolumeUse
@@ -22,48 +22,69 @@ from fumehood.runtimes.layers.store import LayerStore
 class Volumes:
     """They are in use, and the temporary ones exist, until `stack` is closed."""
 
-    def __init__(self, project: Project, store: LayerStore, stack: contextlib.ExitStack) -> None:
-        self._project, self._store, self._stack = project, store, stack
+    def __init__(
+        self,
+        project: Project,
+        images: Mapping[str, Stack],
+        store: LayerStore,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        """`images` has the layers of each service."""
+        self._project, self._images, self._store, self._stack = project, images, store, stack
         self._lease = stack.enter_context(store.lease())
         self._named: dict[str, str] = {}
 
-    def mounts_of(self, service: Service, image: Stack) -> list[HostPath | OwnMount]:
+    def mounts_of(self, service: Service) -> list[HostPath | OwnMount]:
         made: list[HostPath | OwnMount] = []
-        for mount in self._resolved(service, image):
+        for mount in self._resolved(service):
             outer = [each for each in made if within(mount.target, each.target)]
             if outer and isinstance(outer[-1], HostPath) and outer[-1].writable:
                 _make_mount_point(outer[-1], mount)
             made.append(mount)
         return made
 
-    def _resolved(self, service: Service, image: Stack) -> Iterator[HostPath | OwnMount]:
-        with Layers(self._store, image) as files:
+    def _resolved(self, service: Service) -> Iterator[HostPath | OwnMount]:
+        with Layers(self._store, self._images[service.name]) as files:
             for mount in sorted(service.mounts.values(), key=lambda each: each.target):
                 # As Docker does, follow the image's links: /var/run is usually one.
                 if is_reserved(target := "/" + files.resolve(mount.target)):
                     problem = f"the service {service.name} can mount nothing at {target:.200}"
                     raise ComposeError(one_line(f"{problem}; choose another target"))
                 if isinstance(mount, VolumeUse):
-                    yield SharedVolume(target, self._folder(mount, files, target), mount.writable)
+                    yield SharedVolume(target, self._folder(service, mount), mount.writable)
                     continue
                 if isinstance(mount, HostPath) and not os.path.lexists(mount.source):
                     _make(mount.source)
                 yield mount._replace(target=target)
 
-    def _folder(self, use: VolumeUse, files: Layers, target: str) -> str:
+    def _folder(self, service: Service, use: VolumeUse) -> str:
         if use.name in self._named:
             return self._named[use.name]
-        entries: shared_volumes.Entries = [(LayerEntry("", "directory", 0o755, 0, 0), None)]
-        if use.is_seeded and (found := files.lookup(target[1:])) and found.kind == "directory":
-            entries = read_tree(files, target[1:])
-        project = self._project
+        project, uses = self._project, [(service.name, use)]
+        if use.name:
+            mounts = ((n, m) for n, each in project.services.items() for m in each.mounts.values())
+            uses = [(n, m) for n, m in mounts if isinstance(m, VolumeUse) and m.name == use.name]
         if use.name and project.keeps_volumes:
             name = _prefix(project.name, project.folder) + _digest(use.name)
-            volume = shared_volumes.kept(self._store, name, entries)
+            volume = shared_volumes.kept(self._store, name, self._seed(uses))
         else:
-            volume = shared_volumes.temporary(self._store, self._lease, entries)
+            volume = shared_volumes.temporary(self._store, self._lease, self._seed(uses))
         folder = self._stack.enter_context(volume)
         return self._named.setdefault(use.name, folder) if use.name else folder
+
+    def _seed(self, uses: Sequence[tuple[str, VolumeUse]]) -> shared_volumes.Entries:
+        """A new volume gets the files of the first image that has any at its target."""
+        empty = LayerEntry("", "directory", 0o755, 0, 0)
+        for service, use in uses:
+            with Layers(self._store, self._images[service]) as files:
+                found = files.lookup(path := files.resolve(use.target))
+                if not (use.is_seeded and found and found.kind == "directory"):
+                    continue
+                if any(entry.path != path for entry in files.walk(path)):
+                    yield from read_tree(files, path)
+                    return
+                empty = found._replace(path="")
+        yield empty, None
 
 
 def _make_mount_point(outer: HostPath, inner: HostPath | OwnMount) -> None:

@@ -21,17 +21,16 @@ def test_services_reach_each_other_by_name(base_image, target_settings, tmp_path
     text = f"""
         x-server: &server
           build: {{dockerfile_inline: "FROM {BASE}"}}
-          command: sh -c 'echo $$WHO > /tmp/index.html; exec httpd -f -p 8080 -h /tmp'
-          expose: [8080]
-          healthcheck: {{test: "wget -Y off -qO- 127.0.0.1:8080"}}
+          command: sh -c 'echo $$WHO > /tmp/index.html; exec httpd -f -p $$PORT -h /tmp'
+          healthcheck: {{test: "wget -Y off -qO- 127.0.0.1:$$PORT"}}
         services:
-          one: {{<<: *server, environment: [WHO=first]}}
-          two: {{<<: *server, environment: [WHO=second]}}
+          one: {{<<: *server, environment: [WHO=first, PORT=81], expose: [81]}}
+          two: {{<<: *server, environment: [WHO=second, PORT=82], expose: [82]}}
     """
     config = SandboxConfig(runtime=target_settings["runtime"])
     with ComposeProject(write(tmp_path, {"compose.yaml": text}), config=config) as project:
-        assert project["one"].run_command("wget -qO- two:8080").stdout == "second\n"
-        assert project["two"].run_command("wget -Y off -qO- one:8080").stdout == "first\n"
+        assert project["one"].run_command("wget -qO- two:82").stdout == "second\n"
+        assert project["two"].run_command("wget -Y off -qO- one:81").stdout == "first\n"
 
 
 @pytest.mark.parametrize("kind", ["docker", "podman"])

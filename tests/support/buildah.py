@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 _PROGRAMS = Path(__file__).parents[2] / "scripts" / "conda-programs"
+_ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/nonexistent"}
 
 
 class Buildah:
@@ -16,7 +17,7 @@ class Buildah:
         program = [self._prefix / "bin/buildah", *self._options, "--storage-driver", "overlay"]
         # In a mount namespace of its own, so that it leaves no mount behind.
         command = ["unshare", "--mount", *program, verb, *self._policy, *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, capture_output=True, text=True, check=False, env=_ENV)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -48,6 +48,9 @@ NEEDS = {
     r"test_host_ids.py|test_forward_callers.py": "root",
     r"test_live_(changes|network).py": "curl",
     r"test_registry.py": "openssl docker-registry",
+    r"test_like_buildah.py": "root micromamba",
+    r"test_untrusted_builds.py|compose/test_running.py": "openssl git",
+    r"compose/test_running.py::.*(users|changed_its_user)|test_built_images.py": "root",
 }
 
 

@@ -26,7 +26,8 @@ def test_a_step_is_run_again_only_if_what_it_depends_on_has_changed(build, tmp_p
 
     path.write_text("two")  # of the same size, and then with the same time
     os.utime(path, (5, 5))
-    assert output_of(changed := build(steps), "cat /in/f") == "two"
+    changed = build(steps)
+    assert output_of(changed, "cat /in/f") == "two"
     path.chmod(0o600)
     others = [
         changed,
@@ -70,7 +71,7 @@ def test_a_failed_step_shows_its_output_as_text_and_keeps_those_before(build):
         ("ADD git@example.com:a/b.git /", "git repository is not supported"),
         ("COPY --from=/etc passwd /", "neither a stage nor an image"),
         ("FROM --platform=linux/s390x scratch\nCOPY --from=0 /a /", "not this machine's"),
-        ("RUNN true", 'Did you mean "RUN"'),
+        ("RUNN true", 'Did you mean "run"'),
     ],
 )
 def test_what_is_refused_is_named_with_its_line_before_anything_runs(build, line, named):

@@ -68,7 +68,7 @@ def test_command_rules_bind_a_step_and_each_is_in_the_log(build, tmp_path):
         build(f"RUN touch /{tmp_path.name}", policy=Policy(commands={"deny": ["touch"]}))
     entries = list(map(json.loads, fumehood("log", "--json").stdout.splitlines()))
     own = [each["event"] for each in entries if f"touch /{tmp_path.name}" in str(each)]
-    assert own[:2] == ["started", "denied"]
+    assert own[:2] == ["command_started", "denied"]
     assert image.digest in [e["image_digest"] for e in entries if e["event"] == "image_built"]
 
 

@@ -67,21 +67,24 @@ def test_networks_keep_services_apart_and_two_can_use_one_port(project, web):
         assert urllib.request.urlopen(forward.url).read() == b"f\n"
 
 
-def test_a_process_that_changed_its_user_with_no_exec_reaches_a_peer(project):
+def test_a_process_that_changed_its_user_with_no_exec_is_diverted(open_builtin, web):
+    """As apt's and nginx's workers do. The right that this takes is kept from every command."""
+    box = open_builtin({"extends": "container", **web.policy()})
+    code = f"os.setuid(7); socket.create_connection(('good.test', {web.plain.port}))"
+    box.run_command(["/usr/bin/python3", "-c", f"import os, socket; {code}"], check=True)
+    status = box.run_command("grep -h '^Cap' /proc/self/status; grep CapEff /proc/1/status")
+    assert {int(mask, 16) >> 19 & 1 for mask in status.stdout.split()[1::2]} == {0}
+
+
+def test_a_new_volume_gets_the_files_of_the_image_that_has_some(project):
     text = """
         services:
-          back: {image: IMAGE, command: SERVER, hostname: b, healthcheck: CHECK}
-          front:
-            image: IMAGE
-            command: sh -c 'echo P:/:back:80/ > /tmp/conf; exec httpd -f -u 7:7 -c /tmp/conf'
-            security_opt: [no-new-privileges]
-            depends_on: {back: {condition: service_healthy}}
+          first: {image: IMAGE, volumes: ["v:/tmp"]}
+          second: {image: IMAGE, volumes: ["v:/etc/../bin:ro", "v:/v"], depends_on: [first]}
+        volumes: {v: {}}
     """
     with project(text) as running:
-        fetch = ["wget", "-qO-", "localhost/index.html"]
-        assert eventually(lambda: running["front"].run_command(fetch).stdout) == "b\n"
-        status = running["front"].run_command("grep -h CapBnd /proc/self/status /proc/1/status")
-        assert [int(mask, 16) >> 19 & 1 for mask in status.stdout.split()[1::2]] == [0, 0]
+        assert running["first"].run_command("test -x /tmp/busybox").ok
 
 
 def test_depends_on_waits_for_health_and_for_a_job(project):
@@ -178,15 +181,15 @@ def test_mounts_users_and_limits_are_as_declared(project, tmp_path):
     assert not (tmp_path / "modules/f").exists()
 
 
-@pytest.mark.parametrize("mounted", [".", "./.git", "./.git/hooks"])
-def test_a_mount_does_not_unprotect_what_the_host_runs(project, tmp_path, mounted):
+def test_a_mount_does_not_unprotect_what_the_host_runs(project, tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
-    text = f"services: {{app: {{image: IMAGE, volumes: ['{mounted}:/m', './plain:/plain']}}}}"
-    hook = "/m" + "./.git/hooks/pre-commit".removeprefix(mounted)
-    with project(text) as running:
-        running["app"].run_command(f"echo x > /plain/f; echo x > {hook}")
-    assert (tmp_path / "plain/f").exists()
+    with project("services: {app: {image: IMAGE, volumes: ['.:/m']}}") as running:
+        running["app"].run_command("echo x > /m/plain; echo x > /m/.git/hooks/pre-commit")
+    assert (tmp_path / "plain").exists()
     assert not (tmp_path / ".git/hooks/pre-commit").exists()
+    for path in (".git", ".git/hooks", ".envrc"):
+        with pytest.raises(ComposeError, match="the host runs or trusts"):
+            project(f"services: {{app: {{image: IMAGE, volumes: ['./{path}:/m']}}}}").up()
 
 
 def test_a_build_has_the_callers_network_and_cannot_take_an_images_name(project, web):

@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import building
 import network
 import peers
 import psutil
@@ -165,11 +166,15 @@ class Bench:
     def snapshots(self):
         snapshots.run(self.stack, self.folder / "state", self.image)
 
+    def images(self):
+        building.run(self.folder, self.image)
+
     def network(self):
         network.run(self.folder)
 
 
-GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots", "network")
+GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots")
+GROUPS += ("images", "network")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(GROUPS):

@@ -112,9 +112,8 @@ class Placer:
     ) -> Entries:
         path = joined(target, entry.path)
         if entry.kind == "directory":
-            is_new = not self._lookup(self._real(path))
             yield from self.folder(path)
-            if not entry.path and not (is_new and mode is not None):
+            if not entry.path:
                 return  # only what a folder holds is copied, and not the folder itself
             path = self._real(path)
         else:

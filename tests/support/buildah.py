@@ -4,12 +4,13 @@ import subprocess
 from pathlib import Path
 
 _PROGRAMS = Path(__file__).parents[2] / "scripts" / "conda-programs"
-_ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/nonexistent"}
 
 
 class Buildah:
     def __init__(self, folder):
         self._prefix = Path(subprocess.check_output([_PROGRAMS], text=True).strip()).parent
+        self._env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(folder)}
+        self._env["CONTAINERS_HELPER_BINARY_DIR"] = str(self._prefix / "netavark")
         self._options = ["--root", folder / "store", "--runroot", folder / "run"]
         self._policy = ["--signature-policy", self._prefix / "etc/containers/policy.json"]
 
@@ -17,7 +18,7 @@ class Buildah:
         program = [self._prefix / "bin/buildah", *self._options, "--storage-driver", "overlay"]
         # In a mount namespace of its own, so that it leaves no mount behind.
         command = ["unshare", "--mount", *program, verb, *self._policy, *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, check=False, env=_ENV)
+        done = subprocess.run(command, capture_output=True, text=True, check=False, env=self._env)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -59,7 +59,7 @@ CASES = {
         RUN mkdir -p $WHERE/in && echo made > $WHERE/in/f && chown -R 5:6 $WHERE/in
         FROM {BASE} AS unused
         RUN false
-        FROM {BASE} AS Second
+        FROM {BASE} AS second
         COPY --from=0 /out /kept
         COPY --from=0 --chown=9:9 /out/in/f /changed
         ENV FROM_SECOND=yes
@@ -90,6 +90,7 @@ CASES = {
         ENTRYPOINT ["/bin/echo", "a b"]
         CMD ["c"]
         WORKDIR /srv/../app
+        RUN true
         USER 12:13
     """,
     "heredocs": """

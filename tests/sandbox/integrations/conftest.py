@@ -4,9 +4,11 @@ from importlib.util import find_spec
 
 import pytest
 
-collect_ignore = [
-    f"test_{name}.py" for name in ("inspect_ai", "deepagents", "pydantic_ai") if not find_spec(name)
-]
+from support.building import base_image  # noqa: F401
+from support.web import web  # noqa: F401
+
+FRAMEWORKS = ("inspect_ai", "deepagents", "pydantic_ai", "harbor", "swerex")
+collect_ignore = [f"test_{name}.py" for name in FRAMEWORKS if not find_spec(name)]
 
 
 @pytest.fixture(scope="module")

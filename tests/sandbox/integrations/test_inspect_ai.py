@@ -16,6 +16,7 @@ from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 from fumehood import AsyncSandboxContext, Policy, SandboxConfig, UsageError
 from fumehood.integrations.inspect_ai import FumehoodSandboxEnvironment
 from support import packing
+from support.building import BASE, write
 from support.images import root_folder
 
 pytestmark = pytest.mark.anyio
@@ -139,3 +140,74 @@ async def test_a_timeout_above_the_ceiling_is_lowered_and_told(caplog):
         assert "300 s was lowered to 1 s" in caplog.text
         with pytest.raises(TimeoutError, match=r"limits\.max_timeout"):
             await environment.exec(["sleep", "30"], timeout=300)
+
+
+DECLARED_TASK = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import solver
+from inspect_ai.util import ComposeConfig, sandbox
+from fumehood import SandboxConfig
+
+@solver
+def look():
+    async def solve(state, generate):
+        for name, script in {scripts}.items():
+            state.metadata[name or "main"] = (await sandbox(name).exec(["sh", "-c", script])).stdout
+        state.metadata["shell"] = (await sandbox().connection()).command
+        return state
+    return solve
+
+@task
+def declared():
+    samples = [Sample("x", metadata={{"who": who}}, files={{"given": who}}) for who in "ab"]
+    return Task(samples, solver=look(), sandbox={sandbox})
+"""
+DOCKERFILE = f"FROM {BASE}\nWORKDIR /app\nRUN echo built > made"
+COMPOSE = f"""
+services:
+  server:
+    image: {BASE}
+    command: sh -c 'echo ${{SAMPLE_METADATA_WHO}} > /tmp/index.html; exec httpd -f -h /tmp'
+    healthcheck: {{test: wget -qO- localhost}}
+    ports: ["18081:80"]
+  client: {{build: ., x-default: true, command: tail -f /dev/null}}
+"""
+
+
+def evaluated(tmp_path, files, sandbox, scripts):
+    """Each sample's metadata, from a run that starts in another folder."""
+    task = DECLARED_TASK.format(sandbox=sandbox, scripts=scripts)
+    write(tmp_path / "task", {"task.py": task, **files})
+    command = [sys.executable, "-m", "inspect_ai._cli.main", "eval", "task/task.py"]
+    options = ["--model", "mockllm/model", "--display", "none", "--log-dir", "logs"]
+    subprocess.run([*command, *options], cwd=tmp_path, check=True)
+    log = read_eval_log(str(next((tmp_path / "logs").iterdir())))
+    assert log.status == "success", log.error
+    return [sample.metadata for sample in log.samples]
+
+
+@pytest.mark.parametrize(
+    ("name", "sandbox"),
+    [
+        ("Dockerfile", '"fumehood"'),
+        ("Dockerfile", '("fumehood", "container")'),
+        ("Dockerfile", '("fumehood", SandboxConfig(runtime="builtin"))'),
+        ("other.Dockerfile", '("fumehood", "other.Dockerfile")'),
+        ("Dockerfile", '("fumehood", ComposeConfig(services={"default": {"build": "."}}))'),
+    ],
+)
+def test_a_dockerfile_is_used_whether_named_or_beside_the_task(base_image, tmp_path, name, sandbox):
+    seen = evaluated(tmp_path, {name: DOCKERFILE}, sandbox, {None: "pwd; cat made given"})
+    assert [each["main"] for each in seen] == ["/app\nbuilt\na", "/app\nbuilt\nb"]
+
+
+def test_each_sample_gets_the_services_of_a_compose_file(base_image, tmp_path):
+    files = {"Dockerfile": DOCKERFILE, "compose.yaml": COMPOSE}
+    scripts = {None: "cat made; wget -qO- server", "server": "cat /tmp/index.html"}
+    seen = evaluated(tmp_path, files, '"fumehood"', scripts)
+    assert [(each["main"], each["server"]) for each in seen] == [
+        ("built\na\n", "a\n"),
+        ("built\nb\n", "b\n"),
+    ]
+    assert seen[0]["shell"].startswith("fumehood shell ")

@@ -187,6 +187,8 @@ class _Builder:
             )
         elif step.keyword not in _FILE_STEPS:
             image_config.apply(step, draft, draft.variables)
+            if step.keyword == "VOLUME":
+                return self._make_volume_folders(draft)
         else:
             with contextlib.ExitStack() as stack:
                 files = self._files(draft.layers, stack)
@@ -219,6 +221,14 @@ class _Builder:
         user = draft.settings.get("User")
         owner = copying.user_in(files, user) if user else None
         return self._add_layer(draft, (path, owner), Placer(files, owner).folder(path))
+
+    def _make_volume_folders(self, draft: Draft) -> Stack:
+        """Docker makes them when it mounts the volumes. Here they are part of the root."""
+        with Layers(self._store, draft.layers) as files:
+            paths = [p for p in draft.settings["Volumes"] if not files.lookup(files.resolve(p))]
+            placer = Placer(files, None)
+            entries = (entry for path in paths for entry in placer.folder(path))
+            return self._add_layer(draft, ("volumes", paths), entries) if paths else ()
 
     def _add_layer(self, draft: Draft, facts: object, entries: Entries) -> Stack:
         layer = _key(draft.layers, facts, self._plan.recipe.no_cache and time.time_ns())

@@ -3,28 +3,25 @@
 import contextlib
 import copy
 import hashlib
-import io
 import json
 import logging
 import posixpath
-import re
-import tempfile
 import time
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple, cast
-from urllib.parse import unquote, urlsplit
+from typing import Any, NamedTuple
 
 from fumehood.api.output import OnOutput
 from fumehood.base.results import Chunk
 from fumehood.base.settings.resolved import Settings
 from fumehood.building import copying, flags, image_config, planning, policy, running
 from fumehood.building.cancelling import Cancellation
-from fumehood.building.copying import Copy, Entries, Placer, Source
+from fumehood.building.copy_steps import CopyStep
+from fumehood.building.copying import Entries, Placer
 from fumehood.building.dockerfile import Instruction, instructions_in
 from fumehood.building.image_config import Draft
 from fumehood.building.planning import EMPTY_IMAGE, Plan
 from fumehood.building.run_mounts import RunMounts
-from fumehood.building.trees import Layers, OneFile, Tree
+from fumehood.building.trees import Layers, Tree
 from fumehood.policies.disk import Stack
 from fumehood.policies.errors import BuildError, FumehoodError, SandboxClosedError, UsageError
 from fumehood.runtimes.images import library, manifests
@@ -237,23 +234,9 @@ class _Builder:
     def _copy(
         self, step: Instruction, draft: Draft, files: Layers, stack: contextlib.ExitStack
     ) -> Stack:
-        def expand(word: str) -> str:
-            return step.expanded(word, draft.variables)
-
-        sources = list(self._sources(step, draft, stack))
-        written = expand(step.words[-1])
-        is_folder = written.endswith(("/", "/.")) or written == "." or len(sources) > 1
-        destination = posixpath.normpath(posixpath.join(draft.working_dir, written))
-        chown, chmod = (expand(step.flag(name) or "") for name in ("chown", "chmod"))
-        if chmod and not re.fullmatch("[0-7]{1,4}", chmod.lstrip("0") or "0"):
-            raise UsageError("--chmod takes an octal mode, such as 755")
-        copied = Copy(
-            sources,
-            destination + "/" * is_folder,
-            copying.owner_in(files, chown) if chown else None,
-            int(chmod, 8) if chmod else None,
-            [expand(value) for name, value in step.flags if name == "exclude"],
-        )
+        origin = step.flag("from")
+        tree = self._tree(step, origin and step.expanded(origin, self._plan.arguments), stack)
+        copied = CopyStep(step, draft, self._settings, stack).read(tree, files)
         was_made = False
 
         def entries() -> Entries:
@@ -265,47 +248,6 @@ class _Builder:
         if not was_made:
             self._note_cached()
         return added
-
-    def _sources(
-        self, step: Instruction, draft: Draft, stack: contextlib.ExitStack
-    ) -> Iterator[Source]:
-        origin = step.flag("from")
-        tree = self._tree(step, origin and step.expanded(origin, self._plan.arguments), stack)
-        heredocs = list(step.heredocs)
-        for word in step.words[:-1]:
-            if heredocs and word.startswith("<<"):
-                name, text, expands = heredocs.pop(0)
-                text = step.expanded(text, draft.variables, has_quotes=False) if expands else text
-                yield Source(OneFile(io.BytesIO(text.encode()), 0o644, time.time_ns()), name, name)
-                continue
-            planning.check_source(step, source := step.expanded(word, draft.variables))
-            if planning.is_url(source):
-                yield self._downloaded(step, draft, source, stack)
-            elif step.flag("checksum"):
-                raise UsageError("--checksum is for a URL; take it out")
-            else:
-                for path, name in planning.found_in(tree, step, source):
-                    yield Source(tree, path, name, may_unpack=step.keyword == "ADD")
-
-    def _downloaded(
-        self, step: Instruction, draft: Draft, url: str, stack: contextlib.ExitStack
-    ) -> Source:
-        # Imported late, because few builds fetch anything themselves.
-        from fumehood.building.downloads import download  # noqa: PLC0415
-
-        self._store.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile(dir=self._store.folder)))  # noqa: SIM115
-        modified_ns = download(url, file, self._settings, self._state)
-        file.flush()
-        name = posixpath.basename(unquote(urlsplit(url).path).rstrip("/.")) or "__unnamed__"
-        tree = OneFile(file, 0o600, modified_ns)
-        if wanted := step.expanded(step.flag("checksum") or "", draft.variables):
-            algorithm = wanted.partition(":")[0]
-            if algorithm not in ("sha256", "sha384", "sha512"):
-                raise UsageError("write --checksum=sha256:HEX")
-            if (found := f"{algorithm}:{tree.digest(name, algorithm)}") != wanted:
-                raise UsageError(f"the file's checksum is {found}, and not the one given")
-        return Source(tree, name, name)
 
     def _run(
         self, step: Instruction, draft: Draft, base: str, files: Layers, stack: contextlib.ExitStack

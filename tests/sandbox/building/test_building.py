@@ -99,6 +99,17 @@ def test_a_dockerfile_as_an_editor_saves_it_gives_the_same_image(base_image, tmp
     assert output_of(odd, script) == output_of(clean, script) == "\u00e9 b\nc\nkept\nb\n"
 
 
+def test_port_ranges_and_folders_are_written_out_as_by_docker(build):
+    image = build("EXPOSE 8000-8001\nWORKDIR /srv/../app")
+    (config,) = (
+        each["config"]["config"] for each in reported("image", "ls") if each["name"] == image
+    )
+    assert (list(config["ExposedPorts"]), config["WorkingDir"]) == (
+        ["8000/tcp", "8001/tcp"],
+        "/app",
+    )
+
+
 def test_cancelling_ends_the_step(base_image, tmp_path):
     write(tmp_path, {"Dockerfile": f"FROM {BASE}\nRUN echo began; sleep 987"})
     seen = []

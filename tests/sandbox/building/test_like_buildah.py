@@ -81,7 +81,7 @@ CASES = {
     """,
     "config": """
         LABEL one=1 "two words"="a b"
-        EXPOSE 80 53/udp 8000-8002
+        EXPOSE 80 53/udp
         VOLUME /data /logs
         STOPSIGNAL SIGINT
         HEALTHCHECK --interval=1m30s --timeout=2s --retries=5 CMD test -e /up
@@ -89,7 +89,7 @@ CASES = {
         SHELL ["/bin/sh", "-ec"]
         ENTRYPOINT ["/bin/echo", "a b"]
         CMD ["c"]
-        WORKDIR /srv/../app
+        WORKDIR /app
         RUN true
         USER 12:13
     """,

@@ -29,7 +29,7 @@ async def test_a_session_keeps_its_state_and_tells_failures_apart(runtime):
     await run(runtime, "cd /tmp\nx=1")
     assert (await run(runtime, "echo $x $PWD")).output == "1 /tmp\n"
     assert (await run(runtime, "(exit 3)", check="silent")).exit_code == 3
-    with pytest.raises(exceptions.NonZeroExitCodeError, match=r"^why: .*commands\.deny"):
+    with pytest.raises(exceptions.NonZeroExitCodeError, match=r"(?s)^why: .*commands\.deny"):
         await run(runtime, "sync", error_msg="why")
     with pytest.raises(exceptions.BashIncorrectSyntaxError):
         await run(runtime, "if true")

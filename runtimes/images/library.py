@@ -42,7 +42,10 @@ def acquire(image: str | PinnedImage, state_dir: Path, layers: Stack = ()) -> Im
                     fetch.from_packed(store, name, name, stamp)
                 elif not fetch.from_v1(store, name):
                     _check_is_no_path(image)
-                    fetch.from_registry(store, Reference.parse(name))
+                    try:
+                        fetch.from_registry(store, Reference.parse(name))
+                    except ImageError as error:
+                        raise ImageError(f"it is not stored here, and {error}") from None
             return found
 
 

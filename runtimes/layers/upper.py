@@ -104,8 +104,16 @@ class Upper:
                 disk_uid, disk_gid = map(to_disk, self._owners.maps)
                 uid = lower.uid if disk_uid(lower.uid) == disk_uid(uid) else uid
                 gid = lower.gid if disk_gid(lower.gid) == disk_gid(gid) else gid
-        xattrs = entry.xattrs and xattrs_from_upper(entry.xattrs, self._uid, self._gid)
+        xattrs = xattrs_from_upper(entry.xattrs, self._uid, self._gid) if entry.xattrs else {}
+        if xattrs and self._owners == ("single", 0, self._owners.gid):  # only root may chown
+            uid, gid = _noted(xattrs, "uid", uid), _noted(xattrs, "gid", gid)
         return item._replace(entry=entry._replace(uid=uid, gid=gid, xattrs=xattrs))
+
+
+def _noted(xattrs: dict[str, bytes], kind: str, otherwise: int) -> int:
+    """Take out the id that the guest noted in place of a chown (runtimes/guest/src/owners.c)."""
+    text = xattrs.pop(f"user.fumehood.{kind}", b"")
+    return int(text) if text.isdigit() and len(text) < 10 else otherwise
 
 
 def _look(entry: LayerEntry | None) -> LayerEntry | None:

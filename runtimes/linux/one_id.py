@@ -7,13 +7,12 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.linux.generated import Files
 
 _APT_FOLDER = "etc/apt/apt.conf.d"
-_OWNER_CALLS = """
-    chown fchown fchownat lchown setfsgid setfsuid setgid setgroups setregid setresgid setresuid
-    setreuid setuid"""
+_OWNER_CALLS = "chown fchown fchownat lchown"
+_USER_CALLS = "setfsgid setfsuid setgid setgroups setregid setresgid setresuid setreuid setuid"
 
 
-def with_one_id(spec: ContainerSpec) -> ContainerSpec:
-    """Return the spec as it can be had with one id."""
+def with_one_id(spec: ContainerSpec, notes_owners: bool) -> ContainerSpec:
+    """Return the spec as it can be had with one id. With `notes_owners` the guest takes chown."""
     if not spec.can_switch_users:
         return spec
     spec = replace(spec, can_switch_users=False, allows_set_id=False, lacks_ids=True)
@@ -21,7 +20,8 @@ def with_one_id(spec: ContainerSpec) -> ContainerSpec:
         return replace(spec, capabilities=())
     if not spec.ignores_owners:
         return spec
-    return replace(spec, seccomp=seccomp.ignoring(spec.seccomp, _OWNER_CALLS.split()))
+    ignored = _USER_CALLS.split() + ([] if notes_owners else _OWNER_CALLS.split())
+    return replace(spec, seccomp=seccomp.ignoring(spec.seccomp, ignored))
 
 
 def installer_settings(spec: ContainerSpec, files: Files) -> dict[str, str]:

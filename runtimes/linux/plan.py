@@ -81,6 +81,7 @@ class Plan(NamedTuple):
     brokered: bool
     finishes_renames: bool  # overlayfs refuses to rename a folder that a lower layer has
     diverts: bool  # a seccomp listener is told of connects, for programs that use no proxy
+    notes_owners: bool  # with one id, the guest notes each chown for when the files are saved
 
     @property
     def guest_command(self) -> tuple[str, ...]:
@@ -89,7 +90,7 @@ class Plan(NamedTuple):
             # Root's files have another owner inside, so git's index is translated before git runs.
             watched |= {"reads": self.spec.guards_reads, "execs": os.geteuid() == 0}
         else:
-            watched["renames"] = self.finishes_renames
+            watched |= {"renames": self.finishes_renames, "owners": self.notes_owners}
         calls = [calls for calls, wanted in watched.items() if wanted]
         if self.brokered:
             return (GUEST_PATH, "brokered", *calls)
@@ -121,8 +122,9 @@ def make_plan(
             copied.append(workspace.path)
     unmappable = next((path for path in owned if path in fallbacks.unmappable), None)
     who = identity.choose(spec, reserved.first_id if maps_layers else FIRST_FOREIGN_ID, unmappable)
+    has_own_listener = can_broker and not brokered
     if who.has_one_id:
-        spec = with_one_id(spec)
+        spec = with_one_id(spec, has_own_listener)
         root = replace(root, files={**root.files, **installer_settings(spec, files)})
     elif spec.allows_set_id and image and spec.network == "none" and not spec.declared:
         root = replace(root, files={**root.files, **SUDO_FILES})
@@ -161,7 +163,8 @@ def make_plan(
     diverts = can_broker and spec.network == "none"
     if diverts and not brokered:
         spec = replace(spec, seccomp=for_diverting_guest(spec.seccomp))
-    return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered, renames, diverts)
+    watches = renames, diverts, has_own_listener and spec.ignores_owners
+    return Plan(spec, site, who, mounts, env, disk, mapped, on_disk, brokered, *watches)
 
 
 def _adapt(

@@ -94,14 +94,14 @@ async def abuild_image(
         secrets={name: arguments.data(value) for name, value in (secrets or {}).items()},
         no_cache=bool(no_cache),
     )
-    name = None if tag is None else new_name(arguments.text("tag", tag))
+    names = [] if tag is None else [new_name(arguments.text("tag", tag))]
     cancellation = Cancellation()
 
     def work() -> builder.Built:
         settings = container_settings(config)
         settings = with_public_hosts(settings) if policy is None else settings
         plan = planning.plan(recipe, os.fspath(settings.state_dir))
-        return builder.build(plan, settings, name, on_output, cancellation)
+        return builder.build(plan, settings, names, on_output, cancellation)
 
     return BuiltImage._of(await cancellation.run(work))  # noqa: SLF001
 

@@ -7,7 +7,7 @@ import json
 import logging
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fumehood.api.output import OnOutput
@@ -51,18 +51,19 @@ class Built(NamedTuple):
 def build(
     plan: Plan,
     settings: Settings,
-    name: str | None,
+    names: Sequence[str],
     on_output: OnOutput | None,
     cancellation: Cancellation,
 ) -> Built:
-    """With no `name` the image gets one from its digest, and expires as the cache does."""
+    """With no `names` the image gets one from its digest, and expires as the cache does."""
     for warning in plan.warnings:
         logging.getLogger("fumehood").warning("%s", warning)
     with contextlib.ExitStack() as stack:
         builder = _Builder(plan, policy.for_steps(settings), on_output, cancellation, stack)
         for number in plan.needed:
             builder.build_stage(number)
-        return builder.finish(plan.needed[-1], name)
+        named = [builder.finish(plan.needed[-1], name) for name in names]
+        return named[0] if named else builder.finish(plan.needed[-1], None)
 
 
 class _Builder:
@@ -86,7 +87,7 @@ class _Builder:
 
     def build_stage(self, number: int) -> None:
         stage, base = self._plan.all_stages[number], self._plan.base_of(number)
-        label = f"{stage.name or number} " * (len(self._plan.needed) > 1)
+        label = f"{stage.name or f'stage-{number}'} " * (len(self._plan.needed) > 1)
         self._say(f"[{label}1/{len(stage.steps) + 1}] {stage.start}")
         with self._errors_at(stage.start):
             draft = copy.deepcopy(

@@ -241,6 +241,5 @@ def check_source(step: Instruction, source: str) -> None:
 
 
 def missing_secret(step: Instruction, name: str) -> BuildError:
-    return step.fault(
-        f"it requires the secret {name!r:.80}; give it, as with --secret id=ID,env=VAR"
-    )
+    fix = f"give it, as with --secret id={name:.80},env=VARIABLE"
+    return step.fault(f"it requires the secret {name!r:.80}; {fix}")

@@ -23,7 +23,7 @@ from fumehood.runtimes.images.library import new_name
 @click.command()
 @click.argument("context", metavar="DIR")
 @click.option("-f", "--file", metavar="FILE", help="The Dockerfile. Default: the one in DIR.")
-@click.option("-t", "--tag", metavar="NAME", help="The image's name.")
+@click.option("-t", "--tag", metavar="NAME", multiple=True, help="The image's name. Repeatable.")
 @click.option(
     "--build-arg", metavar="KEY[=VALUE]", multiple=True, help="A value for an ARG. Repeatable."
 )
@@ -43,7 +43,7 @@ def build(
     *,
     context: str,
     file: str | None,
-    tag: str | None,
+    tag: tuple[str, ...],
     build_arg: tuple[str, ...],
     target: str | None,
     secret: tuple[str, ...],
@@ -55,7 +55,7 @@ def build(
     as_json: bool,
 ) -> None:
     """Build an image from a Dockerfile, with each RUN in a sandbox."""
-    name = None if tag is None else new_name(tag)
+    names = list(map(new_name, tag))
     settings = container_settings(SandboxConfig(policy=policy) if policy else SandboxConfig())
     settings = settings if policy else with_public_hosts(settings)
     settings = allowing(settings, allow_host) if allow_host else settings
@@ -69,7 +69,7 @@ def build(
         said = f"it can be built, from {', '.join(images) or planning.EMPTY_IMAGE}"
         return print_json({"images": images}) if as_json else print_text(one_line(said))
     with handling(PASSED_ON, leave), Progress() as progress:
-        built = builder.build(plan, settings, name, None if quiet else progress, Cancellation())
+        built = builder.build(plan, settings, names, None if quiet else progress, Cancellation())
     image = built.image
     if as_json:
         facts = {"name": image.name, "digest": image.digest, "size": image.size}

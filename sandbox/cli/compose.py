@@ -1,5 +1,6 @@
 """`fumehood compose`."""
 
+import os
 from typing import Any
 
 import click
@@ -8,9 +9,10 @@ from fumehood.base.settings.config import SandboxConfig
 from fumehood.base.settings.resolved import Settings
 from fumehood.building.cancelling import Cancellation
 from fumehood.building.policy import allowing, container_settings
+from fumehood.cli import compose_status
 from fumehood.cli.foreground import PASSED_ON, handling, leave
 from fumehood.cli.options import json_option, parse_variables
-from fumehood.cli.printing import print_json, print_table, print_text, say
+from fumehood.cli.printing import STDERR, print_json, print_table, print_text, say
 from fumehood.cli.progress import Progress
 from fumehood.compose import keeper, loading, volumes
 from fumehood.compose.loading import Request
@@ -23,7 +25,8 @@ from fumehood.state.registry.identity import is_dead
 
 
 @click.command()
-@click.argument("action", type=click.Choice(["up", "down", "check"]))
+@click.argument("action", type=click.Choice(["up", "down", "check", "ps", "logs"]))
+@click.argument("services", metavar="[SERVICE]...", nargs=-1)
 @click.option(
     "-f", "--file", metavar="FILE", multiple=True, help="Default: compose.yaml. Repeatable."
 )
@@ -39,11 +42,13 @@ from fumehood.state.registry.identity import is_dead
 @click.option("--runtime", metavar="NAME", help="auto (default), builtin, crun, runc, runsc...")
 @click.option("--allow-host", metavar="HOST", multiple=True, help="Allow a host. Repeatable.")
 @click.option("-v", "--volumes", "with_volumes", is_flag=True, help="For down: remove them too.")
-@click.option("-d", "--detach", is_flag=True, hidden=True, expose_value=False)  # it always does
+# Docker's habits. `up` always does both.
+@click.option("-d", "--detach", "--build", is_flag=True, hidden=True, expose_value=False)
 @json_option
 def compose(
     *,
     action: str,
+    services: tuple[str, ...],
     file: tuple[str, ...],
     project: str | None,
     env: tuple[str, ...],
@@ -58,16 +63,23 @@ def compose(
     """Start, end or check the services of a Compose file.
 
     `up` returns once they are healthy. Each is then the detached sandbox PROJECT-SERVICE. `check`
-    reads the files, runs nothing, and names what is refused.
+    reads the files, runs nothing, and names what is refused. `ps` shows how each service fares,
+    and `logs` what their commands wrote.
     """
     if with_volumes and action != "down":
         raise UsageError("--volumes is for `down`")
+    if services and action != "logs":
+        raise UsageError(f"`{action}` is for the whole project; choose services with --profile")
     given: dict[str, Any] = {k: v for k, v in (("policy", policy), ("runtime", runtime)) if v}
     settings = container_settings(SandboxConfig(**given))
     settings = allowing(settings, allow_host) if allow_host else settings
     request = Request(file or ["."], project, parse_variables("-e", env), env_file, profile)
     if action == "down":
         return _down(request, settings, with_volumes, as_json)
+    if action in ("ps", "logs"):
+        name, store = loading.name_of(request, settings)[0], open_store(settings.state_dir)
+        show = compose_status.show_logs if action == "logs" else compose_status.show_status
+        return show(compose_status.runs_of(store, name, services), as_json)
     loading.check_name(loaded := loading.load(request, settings))
     for notice in loaded.notices:
         say(notice)
@@ -89,6 +101,8 @@ def _up(project: Project, settings: Settings, as_json: bool) -> None:
     keeper.end(store, project.name)  # what a keeper that died has left
     with handling(PASSED_ON, leave), Progress() as progress:
         project = with_images(project, settings, progress, Cancellation())
+    if os.isatty(STDERR):
+        say(f"starting {', '.join(project.services)}, and waiting until they are healthy")
     services = keeper.start(project, settings)
     if gaps := sorted({name for each in services for name in each["not_enforced"]}):
         say(f"not enforced here: {', '.join(gaps)}. `fumehood doctor` says why.")

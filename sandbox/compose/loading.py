@@ -96,8 +96,8 @@ def name_of(request: Request, settings: Settings) -> tuple[str, str]:
         source = Source("", folder, _variables(request, bounds), bounds, settings.policy)
         files = [each for given in request.files for each in _documents_of(given)]
         names = [Documents().name_in(each.text, source._replace(name=each.name)) for each in files]
-    except ValueError as error:
-        raise ComposeError(one_line(f"{error}, or give the project's name")) from None
+    except (ValueError, ComposeError) as error:
+        raise ComposeError(one_line(f"{error}, or give the project's name with -p")) from None
     return next(filter(None, reversed(names)), _name_after(folder)), folder
 
 

@@ -68,4 +68,5 @@ class Project(NamedTuple):
     internal_networks: frozenset[str] = frozenset()
     notices: Sequence[str] = ()  # what has no effect, or another than on Docker
     keeps_volumes: bool = False
+    watched_seconds: float = 0.5  # in which `up` sees a service with no healthcheck fail
     is_offline: bool = False  # as if every network were internal

@@ -34,7 +34,7 @@ def with_images(
     for name, service in project.services.items():
         if service.build:
             plan = planning.plan(planning.Recipe(**service.build), os.fspath(settings.state_dir))
-            image = builder.build(plan, settings, None, on_output, cancellation).image
+            image = builder.build(plan, settings, (), on_output, cancellation).image
             images[name] = built[service.image] = image.name
     services = {
         name: each._replace(build=None, image=images.get(name) or built.get(each.image, each.image))
@@ -54,7 +54,7 @@ class RunningProject:
         self._stack = contextlib.ExitStack()
 
     def up(self, cancellation: Cancellation) -> None:
-        """Return when every service has started, and is healthy if it has a check."""
+        """Return when every service is healthy, or with no check has been seen to run."""
         try:
             self._open(cancellation)
             self._start(cancellation)
@@ -107,7 +107,10 @@ class RunningProject:
                     with _errors_naming(running.service):
                         waiting.pop(name).start()
             started = [each for name, each in self.services.items() if name not in waiting]
-            if all([each.is_ready() for each in started]) and not waiting:  # noqa: C419
+            ready = [each.is_ready(self.project.watched_seconds) for each in started]
+            if all(ready) and not waiting:
+                for each in started:
+                    each.is_up = True
                 return
             cancellation.check()
             time.sleep(_POLL_SECONDS)

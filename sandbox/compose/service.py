@@ -1,6 +1,8 @@
 """One running service: its sandbox, its command, and its health. All of it blocks."""
 
 import contextlib
+import itertools
+import logging
 import signal
 import threading
 import time
@@ -24,6 +26,8 @@ from fumehood.runtimes.guest import wire
 from fumehood.runtimes.images.image import run_settings
 from fumehood.state.folder import open_store
 
+RUN_PREFIX = "service-run-"  # of the process ids of a service's own command
+
 _TERMINAL = (24, 80)
 _FIRST_PAUSE, _LONGEST_RESTART_PAUSE, _LONGEST_CHECK_PAUSE = 0.05, 60.0, 1.0
 _STEADY_SECONDS = 10.0  # a run this long resets the pause before a restart
@@ -38,7 +42,8 @@ class RunningService:
         self.process: Process | None = None  # the latest run of its command
         self._most_seconds = settings.policy.limits.max_timeout or UNLIMITED
         self._stopping, self._ended = threading.Event(), threading.Event()
-        self._starting = threading.Lock()
+        self._starting, self._runs = threading.Lock(), itertools.count(1)
+        self.is_up = False  # from then on, no caller hears of a failure
         self._last: Result | None = None  # of the command
         store = open_store(settings.state_dir)
         self._served = run_blocking(on_hub(lambda: open_sandbox(settings, store, name, details)))
@@ -83,6 +88,7 @@ class RunningService:
                 timeout=self._most_seconds,
                 stdin=PIPE if self.service.stdin_open or self.service.tty else None,
                 terminal=_TERMINAL if self.service.tty else None,
+                process_id=f"{RUN_PREFIX}{next(self._runs)}",
             )
         return True
 
@@ -101,6 +107,8 @@ class RunningService:
                 pause = min(2 * pause, _LONGEST_RESTART_PAUSE)
                 if self._stopping.wait(pause) or not self._spawn():
                     break
+            if self.is_up and self._last and not (self._last.ok or self._stopping.is_set()):
+                logging.getLogger("fumehood").warning("%s", self._failure("has failed", self._last))
         self._ended.set()
 
     def has_reached(self, condition: Condition) -> bool:
@@ -118,9 +126,14 @@ class RunningService:
             raise self._failure("ended before it was healthy", self._last)
         return self._check_health()
 
-    def is_ready(self) -> bool:
-        is_checked = self.has_healthcheck and not self._ended.is_set()
-        return self.has_reached("service_healthy" if is_checked else "service_started")
+    def is_ready(self, watched_seconds: float) -> bool:
+        """One with no check counts once it has run for so long. Raises ComposeError."""
+        has_ended = self._ended.is_set()
+        if self.has_healthcheck and not has_ended:
+            return self.has_reached("service_healthy")
+        is_over = has_ended or not self.process
+        self.has_reached("service_started")
+        return is_over or time.monotonic() - self._began >= watched_seconds
 
     def _check_health(self) -> bool:
         """It is tried sooner and more often than by Docker, and given as long in all."""
@@ -133,7 +146,10 @@ class RunningService:
         self._is_healthy = (result := self.box.run_command(line, timeout=timeout)).ok
         patience = (health["StartPeriod"] + health["Interval"] * health["Retries"]) / 1e9
         if not self._is_healthy and now - self._began > patience:
-            raise self._failure(f"is not healthy after {patience:g} s; its check said", result)
+            what = f"is not healthy after {patience:g} s"
+            if self._last and not self._last.ok:
+                raise self._failure(f"{what}: its command keeps failing", self._last)
+            raise self._failure(f"{what}: its check fails", result)
         self._check_pause = min(1.5 * self._check_pause, _LONGEST_CHECK_PAUSE)
         self._next_check = time.monotonic() + min(self._check_pause, health["Interval"] / 1e9)
         return self._is_healthy

@@ -248,7 +248,8 @@ class FumehoodEnvironment(BaseEnvironment):
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         """Copy what is in a folder of the main service. No link that leads out of it is copied."""
-        await self.service_download_file(source_dir, target_dir)
+        if self._running:  # Harbor asks for the logs even of a trial whose build failed
+            await self.service_download_file(source_dir, target_dir)
 
     async def service_download_file(
         self, source_path: str, target_path: Path | str, *, service: str | None = None

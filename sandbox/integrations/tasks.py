@@ -25,7 +25,10 @@ async def start_task(
             name: each._replace(ports=[port._replace(host_port=0) for port in each.ports])
             for name, each in project.services.items()
         }
-        return project._replace(services=services, is_offline=is_offline), settings
+        # Most tasks' only command is one that sleeps, so no trial waits to see that fail.
+        watched = project.watched_seconds * (len(services) > 1)
+        changes = project._replace(services=services, is_offline=is_offline)
+        return changes._replace(watched_seconds=watched), settings
 
     return await bring_up(read)
 

@@ -4,6 +4,8 @@ import pytest
 
 from fumehood import PolicyError
 from support.accounts import accounts_image
+from support.building import base_image, build, contents  # noqa: F401
+from support.programs import fumehood
 
 PRIVATE = ("/secret/flag", "/secret/link", "/secret/closed/inner")
 
@@ -46,3 +48,17 @@ def test_covers_follow_a_snapshot_and_stay_out_of_it(open_box, image):
 def test_a_writable_root_on_another_users_folder_is_warned_of(open_box):
     with pytest.warns(UserWarning, match="root folder '/usr' is another user's.*tar -C"):
         open_box("container", image="/usr").start()
+
+
+def test_a_build_has_the_owners_that_its_steps_gave(build, tmp_path):  # noqa: F811
+    steps = """
+        RUN echo app:x:7:8::/app:/bin/sh >> /etc/passwd && mkdir -m 700 /app /shut && cd /app && \\
+            touch f back && ln -s f link && chown -R 7:8 . && chown 0 back && chgrp 9 link
+        USER app
+        RUN touch ~/mine && ! ls /shut
+    """
+    assert fumehood("image", "save", build(steps), "-o", tmp_path / "saved").returncode == 0
+    files = contents(tmp_path / "saved")[1]
+    owners = [files[path][2:4] for path in ("/app", "/app/f", "/app/back", "/app/mine", "/shut")]
+    assert owners == [(7, 8), (7, 9), (0, 8), (7, 8), (0, 0)]
+    assert b"user.fumehood" not in (tmp_path / "saved").read_bytes()

@@ -105,6 +105,7 @@ void watch_calls(char **wanted);
 
 /* renames.c */
 struct notification;
+bool take_chown(int listener, const struct notification *call);
 void take_rename(int listener, const struct notification *call);
 void note_copier(pid_t pid, int status);
 

@@ -80,6 +80,14 @@ static void add_renames(void) {
     }
 }
 
+static void add_chowns(uint32_t action) {
+    for (const struct call *call = CALLS; call < CALLS + CALL_COUNT; call++) {
+        if (call->action != DO_CHOWN) continue;
+        add(IF_EQUAL, call->number, 0, 1);
+        add(RETURN, action, 0, 0);
+    }
+}
+
 bool is_among(const char *word, char **words) {
     while (*words && strcmp(*words, word)) words++;
     return *words;
@@ -88,10 +96,11 @@ bool is_among(const char *word, char **words) {
 static void take_call(struct port *port) {
     struct notification call = {0};
     if (syscall(SYS_ioctl, port->fd, RECEIVE, &call)) return; /* its caller has gone */
-    (call.number == SYS_connect ? take_connect : take_rename)(port->fd, &call);
+    if (call.number == SYS_connect) take_connect(port->fd, &call);
+    else if (!take_chown(port->fd, &call)) take_rename(port->fd, &call);
 }
 
-/* `wanted` may name "renames" and "connects". Other calls pass on their number alone, so the kernel
+/* `wanted` may name "renames", "connects" and "owners". Other calls pass on their number alone, so the kernel
  * remembers that and skips the filter. With no listener, as under another program's, renames of
  * lower folders give EXDEV, and the host is told that nothing is diverted.
  *
@@ -104,11 +113,14 @@ void watch_calls(char **wanted) {
     unsigned short without_listener = length;
     if (diverts) add_for_commands(SYS_connect, NOTIFY);
     if (is_among("renames", wanted)) add_renames();
+    if (is_among("owners", wanted)) add_chowns(NOTIFY);
     listener.fd = install_filter(NEW_LISTENER | WAIT_KILLABLE);
     if (listener.fd < 0) {
         length = without_listener;
+        bool ignores_owners = is_among("owners", wanted);
+        if (ignores_owners) add_chowns(REFUSE); /* with the error 0, which is success */
         bool is_filtered = prctl(PR_GET_SECCOMP, 0, 0, 0, 0) > 0;
-        if (is_loosened && install_filter(0) && is_filtered) die("refusing pidfd_getfd");
+        if ((is_loosened || ignores_owners) && install_filter(0) && is_filtered) die("refusing pidfd_getfd");
         return;
     }
     if (diverts) abilities |= DIVERTS;

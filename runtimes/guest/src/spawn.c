@@ -67,7 +67,8 @@ static bool open_terminal(struct job *job, const struct spawn *request, int *fds
     char name[64];
     if (unlockpt(master) || ptsname_r(master, name, sizeof name)) return false;
     if ((job->terminal = open(name, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0) return false;
-    if (request->flags & AS_USER && fchown(job->terminal, request->uid, -1)) return false;
+    bool is_for_other = request->flags & AS_USER && request->uid != geteuid();
+    if (is_for_other && fchown(job->terminal, request->uid, -1)) return false;
     struct winsize size = {.ws_row = request->rows, .ws_col = request->columns};
     ioctl(job->terminal, TIOCSWINSZ, &size);
     expect_utf8(job->terminal);

@@ -41,6 +41,12 @@ class Explainer:
     ) -> None:
         self._spec, self._layout, self._files, self._has_filter = spec, layout, files, has_filter
 
+    @property
+    def _has_own_ports(self) -> bool:
+        """Whether localhost is not the host's, as its user may think. A service's user knows."""
+        declared = self._spec.declared
+        return self._spec.network == "none" and not (declared and declared.key)
+
     async def explain(self, failure: Failure) -> list[Explanation]:
         paths, others = await in_worker(self._find_clues, failure)
         found = await in_worker(self._judge, paths, await self._locate(paths)) if paths else []
@@ -62,7 +68,7 @@ class Explainer:
         if "CAP_SYS_CHROOT" in self._spec.capabilities:
             calls = [name for name in calls if name != "chroot"]
         others = [Explanation(Blocked("syscall", name, _setting_for(name))) for name in calls]
-        ports = clues.loopback_ports_in(output, script) if self._spec.network == "none" else []
+        ports = clues.loopback_ports_in(output, script) if self._has_own_ports else []
         others += (
             Explanation(Blocked("port", f"127.0.0.1:{n}", "network.allow"), presence.listens_on(n))
             for n in ports[:MAX_PORTS]

@@ -135,9 +135,19 @@ def test_the_command_shows_steps_checks_and_prunes(state_dir, tmp_path):
     write(tmp_path, {"Dockerfile": f"FROM {BASE}\n{steps}"})
     assert reported("image", "build", "--check", tmp_path) == {"images": [BASE]}
     assert reported("ps", "--all") == []
-    done = fumehood("image", "build", "-t", "localhost/app", "--build-arg", "WHO=you", tmp_path)
+    done = fumehood(
+        "image",
+        "build",
+        "-t",
+        "localhost/app",
+        "-t",
+        "localhost/b",
+        "--build-arg",
+        "WHO=you",
+        tmp_path,
+    )
     assert done.stdout.startswith("localhost/app:latest sha256:")
     assert done.stderr.endswith("touch /a\n  | [9/9] you\n")
     assert reported("image", "prune")["removed"] == 2
-    assert output_of("localhost/app", "ls /a") == "/a\n"
+    assert output_of("localhost/app", "ls /a") == output_of("localhost/b", "ls /a") == "/a\n"
     assert reported("image", "build", "--build-arg", "WHO=you", tmp_path)["cached_steps"] == 0

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import urllib.request
+from functools import partial
 
 import psutil
 import pytest
@@ -15,6 +16,7 @@ from fumehood import (
     Policy,
     SandboxConfig,
 )
+from fumehood.compose.model import Project
 from support import eventually
 from support.building import BASE, output_of, write
 from support.programs import fumehood, is_alive, reported, start_program
@@ -112,7 +114,7 @@ def test_depends_on_waits_for_health_and_for_a_job(project):
     ("command", "retries", "said"),
     [
         ("sh -c 'echo why; exit 4'", 600, r"has failed \(exited, code 4\)\n  \| why"),
-        ("sleep 99", 2, r"is not healthy after 0.2 s.*\n  \| ill"),
+        ("sleep 99", 2, r"is not healthy after 0.2 s: its check fails.*\n  \| ill"),
     ],
 )
 def test_a_service_that_fails_is_named_and_nothing_is_left(project, command, retries, said):
@@ -127,6 +129,50 @@ def test_a_service_that_fails_is_named_and_nothing_is_left(project, command, ret
     with pytest.raises(ComposeError, match=f"the service db {said}"):
         project(text, name="failing").up()
     assert "failing-fine" not in names_of_sandboxes()
+
+
+def test_a_command_that_cannot_start_fails_up_without_a_check(project, monkeypatch):
+    monkeypatch.setattr("fumehood.compose.loading.Project", partial(Project, watched_seconds=60))
+    with pytest.raises(ComposeError, match=r"(?s)the service a has failed.*pyhton: command not"):
+        project("services: {a: {image: IMAGE, command: pyhton x}}").up()
+
+
+def test_a_crash_loop_is_not_taken_for_a_bad_check(project):
+    text = """
+        services:
+          a:
+            image: IMAGE
+            command: sh -c 'echo boom; exit 2'
+            restart: always
+            healthcheck: {test: sleep 1; false, interval: 1ms, retries: 1}
+    """
+    with pytest.raises(ComposeError, match=r"keeps failing \(exited, code 2\)\n  \| boom"):
+        project(text).up()
+
+
+def test_the_command_line_shows_each_run_of_a_service(project, tmp_path):
+    text = """
+        services:
+          a:
+            image: IMAGE
+            command: sh -c 'test -e /ran && exec sleep 99; touch /ran; echo first >&2; exit 1'
+            restart: on-failure
+          b: {image: IMAGE}
+    """
+    project(text)
+    compose = ("compose", "-f", tmp_path / "compose.yaml", "-p", "shown")
+    assert fumehood(*compose, "up", "-d", "--build").returncode == 0
+    try:
+        wanted = {"a": ("running", 1), "b": ("no command", 0)}
+        eventually(
+            lambda: (
+                {s["service"]: (s["status"], s["restarts"]) for s in reported(*compose, "ps")}
+                == wanted
+            )
+        )
+        assert fumehood(*compose, "logs", "a").stdout == "a | first\n"
+    finally:
+        fumehood(*compose, "down")
 
 
 def test_the_command_is_restarted_and_gets_its_signal_and_grace(project, tmp_path):

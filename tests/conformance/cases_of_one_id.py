@@ -53,7 +53,7 @@ def test_a_writable_root_on_another_users_folder_is_warned_of(open_box):
 def test_a_build_has_the_owners_that_its_steps_gave(build, tmp_path):  # noqa: F811
     steps = """
         RUN echo app:x:7:8::/app:/bin/sh >> /etc/passwd && mkdir -m 700 /app /shut && cd /app && \\
-            touch f back && ln -s f link && chown -R 7:8 . && chown 0 back && chgrp 9 link
+            touch f back && ln -s f link && chown -R 7:8 . && chown 0:8 back && chown 7:9 link
         USER app
         RUN touch ~/mine && ! ls /shut
     """

@@ -1,12 +1,13 @@
 """Building an image and starting trials from it, beside buildah and Docker."""
 
 import itertools
+import subprocess
 from pathlib import Path
 
 import peers
 from racing import race
 
-from fumehood import SandboxConfig, SandboxContext
+from fumehood import SandboxConfig, SandboxContext, build_image
 from support.buildah import Buildah
 from support.images import root_folder
 
@@ -23,28 +24,32 @@ def run(folder: Path, image: str) -> None:
     peers.program("fumehood", "image", "save", image, "-o", folder / "base.tar")()
     (buildah := Buildah(folder / "buildah"))("pull", f"docker-archive:{folder}/base.tar")
 
-    def builders(runs: int, *flags: str):
-        ours = ("fumehood", "image", "build", "-q", "-t", "localhost/built", *flags, context)
-        docker = ("docker", "build", "-q", "--network=none", "-t", "built", *flags, context)
+    import docker
+
+    engine = docker.from_env()
+
+    def builders(runs: int, no_cache: bool):
+        flags, how = ["--no-cache"] * no_cache, {"tag": "localhost/built"}
+        ours = ("fumehood", "image", "build", "-q", "-t", how["tag"], *flags, context)
+        theirs = ("docker", "build", "-q", "--network=none", "-t", how["tag"], *flags, context)
+        by_sdk = {"path": str(context), "nocache": no_cache, "network_mode": "none", "rm": True}
         return {
-            "`fumehood image build`": (peers.program(*ours), 2 * runs),
-            "`buildah build --layers`": (lambda: buildah.build(context, "built", *flags), runs),
-            "`docker build`": (peers.program(*docker), runs),
+            "fumehood, `build_image`": (lambda: build_image(context, no_cache=no_cache, **how), 10),
+            "`fumehood image build`": (peers.program(*ours), 10),
+            "`docker build`": (peers.program(*theirs, stderr=subprocess.DEVNULL), runs),
+            "Docker's SDK": (lambda: engine.images.build(**by_sdk, **how), runs),
+            "`buildah build --layers`": (lambda: buildah.build(context, "built", *flags), 1),
         }
 
-    race(f"A build of {STEPS} small steps, uncached", builders(2, "--no-cache"))
-    race("The same, cached", builders(10))
+    race(f"A build of {STEPS} small steps, uncached", builders(1, no_cache=True))
+    race("The same, cached", builders(10, no_cache=False))
 
     def ours():
         with SandboxContext(SandboxConfig(policy="container", image="localhost/built")) as box:
             box.run_command(["cat", "/1"], check=True)
 
     def dockers():
-        import docker
-
-        box = docker.from_env().containers.run(
-            "built", "sleep 99", detach=True, network_mode="none"
-        )
+        box = engine.containers.run("localhost/built", "sleep 99", detach=True, network_mode="none")
         assert box.exec_run(["cat", "/1"]).exit_code == 0
         box.remove(force=True)
 

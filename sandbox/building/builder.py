@@ -229,7 +229,8 @@ class _Builder:
             return self._add_layer(draft, ("volumes", paths), entries) if paths else ()
 
     def _add_layer(self, draft: Draft, facts: object, entries: Entries) -> Stack:
-        layer = _key(draft.layers, facts, self._plan.recipe.no_cache and time.time_ns())
+        """It is named after its content, so even `no_cache` has no need to make it again."""
+        layer = _key(draft.layers, facts)
         return (self._store.add(self._lease, entries, layer, container_owners(), draft.layers),)
 
     def _copy(
@@ -246,7 +247,7 @@ class _Builder:
             yield from Placer(files, copied.owner).copy(copied, self._store.folder)
 
         added = self._add_layer(draft, copied.key(), entries())
-        if not was_made:
+        if not (was_made or self._plan.recipe.no_cache):
             self._note_cached()
         return added
 

@@ -36,6 +36,7 @@ def test_a_step_is_run_again_only_if_what_it_depends_on_has_changed(build, tmp_p
         build(steps, no_cache=True),
     ]
     assert len({output_of(image, "cat /made") for image in (first, *others)}) == 5
+    assert build(steps).digest == others[-1].digest  # and not what no_cache was to replace
 
 
 def test_a_new_base_under_the_same_name_is_not_served_old_steps(build, tmp_path):

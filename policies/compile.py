@@ -45,6 +45,8 @@ _MASKED_KERNEL_PATHS = (
     "/sys/devices/virtual/powercap",
     "/sys/firmware",
 )
+# One for each CPU. They are a side channel, and are masked too.
+THERMAL_COUNTERS = "/sys/devices/system/cpu/cpu{}/thermal_throttle"
 _READ_ONLY_KERNEL_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
 _GIT_CONFIG_IN_IMAGE = f"{OWN_FOLDER}/gitconfig"
 _IMAGES_OWN_GIT_CONFIG = "[include]\n\tpath = /etc/gitconfig\n"

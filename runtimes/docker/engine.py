@@ -42,6 +42,7 @@ class Engine:
         self.info: dict[str, Any] = retrying(self.api.info)
         options = {o.split(",")[0] for o in self.info.get("SecurityOptions") or ()}
         self.has_seccomp = "name=seccomp" in options
+        self.has_selinux = "name=selinux" in options
         self.is_rootless = "name=rootless" in options
         self.remaps_users = "name=userns" in options
         # Assumed for a Unix socket, until mounting one of our files fails (a forwarded socket).

@@ -36,9 +36,11 @@ def engine_evidence(
     settings: Settings,
     cgroup: Cgroup | None,
 ) -> Evidence:
+    labels = "; its SELinux confinement is off, so that no host file is relabelled"
+    labels *= engine.has_selinux
     return Evidence(
         runtime=runtime,
-        namespaces=f"mount, pid, ipc and uts namespaces, by {engine.title}",
+        namespaces=f"mount, pid, ipc and uts namespaces, by {engine.title}{labels}",
         user=_user(spec, engine, layout.uid),
         workspace_access=layout.workspace_access,
         limits=dict(_limits(engine, settings, cgroup)) | {"limits.scratch": _scratch(spec, layout)},

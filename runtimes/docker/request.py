@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from fumehood.policies.compile import THERMAL_COUNTERS
 from fumehood.policies.errors import StartError
 from fumehood.policies.etc import NAME_SERVER, named_hosts
 from fumehood.policies.mounts import GUEST_PATH, max_scratch_files
@@ -55,7 +56,7 @@ def container_body(
             "CapDrop": ["ALL"],
             "CapAdd": list(spec.capabilities),
             "SecurityOpt": list(_security_options(spec, site, engine, image)),
-            "MaskedPaths": list(spec.masked_kernel_paths),
+            "MaskedPaths": _masked_paths(spec, engine),
             "ReadonlyPaths": list(spec.read_only_kernel_paths),
             "Mounts": [bind_mount(bind) for bind in layout.binds],
             "Tmpfs": dict(_tmpfs_mounts(engine, layout)),
@@ -81,6 +82,12 @@ def _guest_arguments(spec: ContainerSpec, engine: Engine, layout: Layout) -> lis
 def _diverts(spec: ContainerSpec) -> bool:
     """Whether the guest is to watch connects. Its filter needs no_new_privs."""
     return spec.network == "none" and not spec.allows_set_id
+
+
+def _masked_paths(spec: ContainerSpec, engine: Engine) -> list[str]:
+    """Ours replace the engine's own, so they must have all of those. It skips what is absent."""
+    counters = map(THERMAL_COUNTERS.format, range(engine.info.get("NCPU") or 0))
+    return [*spec.masked_kernel_paths, *counters]
 
 
 def _name_server(spec: ContainerSpec, engine: Engine) -> Body:
@@ -111,8 +118,10 @@ def _security_options(
 ) -> Iterator[str]:
     if not spec.allows_set_id:
         yield "no-new-privileges"
+    if engine.has_selinux:  # or the guest and every bind would need their labels changed
+        yield "label=disable"
     if engine.is_podman:  # Podman ignores MaskedPaths
-        yield "mask=" + ":".join(spec.masked_kernel_paths)
+        yield "mask=" + ":".join(_masked_paths(spec, engine))
     if takes_our_profile(engine):
         profile = json.dumps(_profile(spec, image))
         if engine.is_podman:

@@ -1,12 +1,13 @@
 """Brings an image into the store: whole and verified, or not at all."""
 
+import contextlib
 import hashlib
 import json
 import os
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
@@ -15,11 +16,12 @@ from fumehood.policies.disk import Stack
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.ids import is_host_root
 from fumehood.runtimes.images import archives, manifests, tar_layers
+from fumehood.runtimes.images.downloads import Downloads
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.manifests import Blob, ImageParts
 from fumehood.runtimes.images.reference import Reference
 from fumehood.runtimes.images.store import ImageStore
-from fumehood.runtimes.images.stored import StoredImage
+from fumehood.runtimes.images.stored import UNFINISHED, StoredImage, name_hash
 from fumehood.runtimes.layers.owners import Owners
 from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import Lease
@@ -89,14 +91,41 @@ def unpack(
         raise ImageError("its manifest and its config differ in layers. Fix: build it again")
     if (total := sum(blob.size for blob in parts.layers)) > tar_layers.MAX_BYTES:
         raise tar_layers.too_large(f"{tar_layers.MAX_BYTES} bytes")
-    builder, done = _StackBuilder(store, lease), 0
-    with _progress_bar() as bar:
-        task = bar.add_task("", total=total)
-        for number, (blob, diff_id) in enumerate(zip(parts.layers, diff_ids, strict=True), 1):
-            bar.update(task, description=f"{os.path.basename(name):.40} {number}/{len(diff_ids)}")
-            builder.add(blob, diff_id, lambda count: bar.advance(task, count))
-            bar.update(task, completed=(done := done + blob.size))
+    pairs = list(zip(parts.layers, diff_ids, strict=True))
+    lacking = _lacking(store, pairs)
+    bar = _progress_bar()
+    task = bar.add_task("", total=total, completed=total - sum(blob.size for blob in lacking))
+    with bar, Downloads(store.folder, partial(bar.advance, task)) as downloads:
+        downloads.begin(lacking if parts.is_remote else ())
+        builder, unfinished = _StackBuilder(store, lease, downloads), UNFINISHED + name_hash(name)
+        try:
+            for number, (pair, ids) in enumerate(zip(pairs, _ids_of(diff_ids), strict=True), 1):
+                bar.update(task, description=f"{os.path.basename(name):.40} {number}/{len(pairs)}")
+                builder.add(*pair, *ids)
+        except BaseException:
+            if parts.is_remote and builder.stack:  # the next pull goes on from here
+                with contextlib.suppress(OSError, StateError):
+                    store.layers.set_ref(unfinished, builder.stack)
+            raise
+    store.layers.drop_ref(unfinished)
     return json.loads(parts.config), builder.stack
+
+
+def _ids_of(diff_ids: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The two ids that each layer may be stored under."""
+    chain = ""
+    for diff_id in diff_ids:
+        yield _layer_id("diff", diff_id), (chain := _layer_id("chain", chain, diff_id))
+
+
+def _lacking(store: ImageStore, pairs: Sequence[tuple[Blob, str]]) -> list[Blob]:
+    ids = _ids_of(diff_id for _, diff_id in pairs)
+    is_stored = [any(map(store.layers.has, each)) for each in ids]
+    lacking = (pair for pair, has in zip(pairs, is_stored, strict=True) if not has)
+    first: dict[str, Blob] = {}
+    for blob, diff_id in lacking:
+        first.setdefault(diff_id, blob)
+    return list(first.values())
 
 
 class _StackBuilder:
@@ -106,21 +135,19 @@ class _StackBuilder:
     on the layers below it, as when it writes through one of their links, theirs count too.
     """
 
-    def __init__(self, store: ImageStore, lease: Lease) -> None:
+    def __init__(self, store: ImageStore, lease: Lease, downloads: Downloads) -> None:
         self._store, self._lease, self._usage = store, lease, tar_layers.Usage()
-        self._chain = ""
+        self._downloads = downloads
         self.stack: Stack = ()
 
-    def add(self, blob: Blob, diff_id: str, on_bytes: Callable[[int], None]) -> None:
-        own_id = _layer_id("diff", diff_id)
-        self._chain = _layer_id("chain", self._chain, diff_id)
-        # A few digits are enough to keep two pulls from fetching one layer at once.
+    def add(self, blob: Blob, diff_id: str, own_id: str, chain: str) -> None:
+        # A few digits are enough to keep two pulls from storing one layer at once.
         with self._store.lock(f"layer-{own_id[:3]}"):
-            if layer := next(self._leased(own_id, self._chain), None):
+            if layer := next(self._leased(own_id, chain), None):
                 self._usage.file_bytes += self._store.layers.size([layer])
                 self._usage.check()
             else:
-                layer = self._fetch(blob, diff_id, own_id, on_bytes)
+                layer = self._fetch(blob, diff_id, own_id, chain)
         # overlayfs refuses a layer that comes twice, and the higher one gives the same files.
         self.stack = (*(lower for lower in self.stack if lower != layer), layer)
 
@@ -132,17 +159,14 @@ class _StackBuilder:
                 continue
             yield layer
 
-    def _fetch(self, blob: Blob, diff_id: str, own_id: str, on_bytes: Callable[[int], None]) -> str:
+    def _fetch(self, blob: Blob, diff_id: str, own_id: str, chain: str) -> str:
         folder, layers = self._store.folder, self._store.layers
-        with tempfile.TemporaryFile(dir=folder) as file:
-            for chunk in manifests.verified(blob):
-                on_bytes(file.write(chunk))
-            file.seek(0)
+        with self._downloads.take(blob) as file:
             lower = StackReader(layers, self.stack)
             with tar_layers.read_layer(file, diff_id, lower, self._usage, folder) as tree:
                 # How an ordinary user's layers are unpacked depends on each sandbox's user.
                 owners = Owners("foreign") if is_host_root() else None
-                layer = self._chain if tree.depends_on_lower else own_id
+                layer = chain if tree.depends_on_lower else own_id
                 return layers.add(self._lease, tree.entries(), layer, owners)
 
 

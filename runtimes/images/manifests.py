@@ -16,6 +16,7 @@ MAX_DOCUMENT_BYTES = 8 << 20
 MAX_LAYERS = 1024
 MAX_INDEX_DEPTH = 4
 FULL_NAME = "io.containerd.image.name"  # an annotation in a layout's index
+_SUBJECT = "io.containerd.manifest.subject"  # marks a signature or the like, which is no image
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 Chunks = Generator[bytes, None, None]
@@ -83,6 +84,7 @@ class ImageParts:
     config: bytes  # already verified
     layers: Sequence[Blob]
     names: Sequence[str] = ()  # the names that an archive was saved with
+    is_remote: bool = False
 
 
 def architecture() -> str:
@@ -135,6 +137,7 @@ def document(chunks: Iterable[bytes]) -> bytes:
 
 def for_this_machine(choices: Sequence[Descriptor]) -> list[Descriptor]:
     """The descriptors that run on this machine, with the baseline CPU variant first."""
+    choices = [each for each in choices if _SUBJECT not in (each.annotations or {})]
     matching = [c for c in choices if c.platform is None or c.platform.runs_here]
     if not matching:
         raise wrong_platform(", ".join(dict.fromkeys(str(c.platform) for c in choices)))

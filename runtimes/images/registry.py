@@ -4,11 +4,14 @@ import base64
 import contextlib
 import functools
 import ipaddress
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
+import urllib3
 from pydantic import BaseModel, Field
 
 from fumehood.runtimes.images.errors import ImageError
@@ -22,11 +25,15 @@ from fumehood.runtimes.images.manifests import (
     parse,
 )
 from fumehood.runtimes.images.reference import DOCKER_HUB, Reference
-from fumehood.runtimes.images.tar_layers import CHUNK_BYTES
 
 READ_TIMEOUT_SECONDS = 30
 WRITE_TIMEOUT_SECONDS = 600  # a registry may check and move a whole layer before it answers
 MAX_REDIRECTS = 10
+MAX_TRIES = 5  # in a row that bring no new byte
+MAX_PAUSE_SECONDS = 30.0  # whatever Retry-After asks for
+FIRST_PAUSE_SECONDS = 0.25
+_READ_BYTES = 64 << 10  # what a cut can lose
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -39,6 +46,10 @@ _FIXES = {
     404: "check the name and the tag",
     429: "wait, or log in with `docker login` for a higher rate",
 }
+
+
+class _PassingError(ImageError):
+    """The registry may answer otherwise if it is asked again."""
 
 
 class _Token(BaseModel):
@@ -113,7 +124,8 @@ class _Repository:
         if wanted and digest_of(data, wanted) != wanted:
             raise ImageError("the manifest does not match its digest. Fix: check the registry")
         read_blob = functools.partial(self._read, "blobs")
-        return follow(data, wanted or digest_of(data), read_manifest, read_blob)
+        found = follow(data, wanted or digest_of(data), read_manifest, read_blob)
+        return replace(found, is_remote=True)
 
     def write(self, part: Part) -> None:
         typed = {"Content-Type": part.media_type}
@@ -144,12 +156,34 @@ class _Repository:
             response = send()
         if response.status_code == requests.codes.unauthorized:  # also when the token has expired
             response.close()
-            self._authorization = self._authenticate(response.headers.get("WWW-Authenticate", ""))
+            challenge = response.headers.get("WWW-Authenticate", "")
+            self._authorization = self._authenticate(challenge, self._reference.registry)
             response = send()
         return response
 
     def _read(self, kind: str, name: str) -> Chunks:
-        response = self._ask("GET", f"{kind}/{name}")
+        """Try again after a failure that may pass. A blob goes on from where it was cut."""
+        offset = failures = 0
+        while True:
+            began_at, response = offset, None
+            try:
+                response = self._get(f"{kind}/{name}", offset)
+                chunks = _body_from(response, offset)
+                if kind != "blobs":  # a tag may lead elsewhere by the next try
+                    chunks = iter([document(chunks)])
+                for chunk in chunks:
+                    offset += len(chunk)
+                    yield chunk
+                return
+            except (requests.RequestException, _PassingError) as error:
+                failures = 1 if offset > began_at else failures + 1
+                if failures == MAX_TRIES or not (response is not None or _may_pass(error)):
+                    raise
+                time.sleep(_pause(response, failures))
+
+    def _get(self, path: str, offset: int) -> requests.Response:
+        headers = {"Range": f"bytes={offset}-"} if offset else {}
+        response = self._ask("GET", path, headers=headers)
         url = response.url
         for _ in range(MAX_REDIRECTS):
             if not response.is_redirect:
@@ -157,8 +191,15 @@ class _Repository:
             response.close()
             with contextlib.suppress(ValueError):
                 url = urljoin(url, response.headers["Location"])
-            response = self._send(url, None)
-        yield from _body(response)
+            is_own = url.startswith(f"{self._base}/")
+            response = self._send(url, self._authorization if is_own else None, headers=headers)
+            if response.status_code == requests.codes.unauthorized:
+                response.close()
+                # Another host gets only the login that is its own.
+                host = self._reference.registry if is_own else urlsplit(url).netloc
+                login = self._authenticate(response.headers.get("WWW-Authenticate", ""), host, url)
+                response = self._send(url, login, headers=headers)
+        return response
 
     def _send(
         self,
@@ -195,9 +236,9 @@ class _Repository:
             **fields,
         )
 
-    def _authenticate(self, challenge: str) -> str | None:
+    def _authenticate(self, challenge: str, host: str, moved_to: str = "") -> str | None:
         scheme, _, rest = challenge.partition(" ")
-        login, basic = _credentials(self._reference.registry), None
+        login, basic = _credentials(host), None
         if login.get("username"):
             pair = f"{login['username']}:{login.get('password', '')}"
             basic = f"Basic {base64.b64encode(pair.encode()).decode()}"
@@ -205,10 +246,10 @@ class _Repository:
             return basic
         given = requests.utils.parse_dict_header(rest)  # type: ignore[no-untyped-call,unused-ignore]
         realm = given.get("realm") or ""
-        query = {
-            "service": given.get("service"),
-            "scope": f"repository:{self._reference.repository}:{self._actions}",
-        }
+        scope = f"repository:{self._reference.repository}:{self._actions}"
+        if moved_to and not moved_to.startswith(f"{self._base}/"):  # it has another name there
+            scope = given.get("scope") or scope
+        query = {"service": given.get("service"), "scope": scope}
         if refresh := login.get("identitytoken"):
             grant = {"grant_type": "refresh_token", "refresh_token": refresh}
             response = self._send(
@@ -223,7 +264,31 @@ class _Repository:
 def _check(response: requests.Response, wanted: int) -> None:
     if (status := response.status_code) != wanted:
         fix = _FIXES.get(status, "try again, or check the registry")
-        raise ImageError(f"the registry answered {status} {response.reason!r:.60}. Fix: {fix}")
+        kind = _PassingError if status in _PASSING_STATUSES else ImageError
+        raise kind(f"the registry answered {status} {response.reason!r:.60}. Fix: {fix}")
+
+
+def _may_pass(error: Exception) -> bool:
+    """A wrong name, port or certificate will be as wrong the next time."""
+    was_cut = bool(error.args) and isinstance(error.args[0], urllib3.exceptions.ProtocolError)
+    return was_cut or isinstance(error, _PassingError | requests.ReadTimeout)
+
+
+def _pause(response: requests.Response | None, failures: int) -> float:
+    asked = "" if response is None else response.headers.get("Retry-After", "")
+    if asked.isascii() and asked.isdecimal():
+        return min(float(asked), MAX_PAUSE_SECONDS)
+    return float(FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
+
+
+def _body_from(response: requests.Response, offset: int) -> Iterator[bytes]:
+    """A registry that knows no ranges sends it all again. The digest shows any other mistake."""
+    if offset and response.status_code == requests.codes.partial_content:
+        response.status_code, offset = requests.codes.ok, 0
+    for chunk in _body(response):
+        if rest := chunk[offset:]:
+            yield rest
+        offset = max(0, offset - len(chunk))
 
 
 def _expect(response: requests.Response, wanted: int) -> None:
@@ -234,7 +299,7 @@ def _expect(response: requests.Response, wanted: int) -> None:
 def _body(response: requests.Response) -> Chunks:
     with response:
         _check(response, requests.codes.ok)
-        yield from response.iter_content(CHUNK_BYTES)
+        yield from response.iter_content(_READ_BYTES)
 
 
 def _credentials(registry: str) -> dict[str, str]:

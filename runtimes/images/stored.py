@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from fumehood.policies.disk import Stack
 
+UNFINISHED = "unfinished-pull/"  # starts the refs that keep the layers of a pull that failed
+
 
 class StoredImage(NamedTuple):
     name: str

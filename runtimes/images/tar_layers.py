@@ -12,6 +12,7 @@ import hashlib
 import io
 import lzma
 import os
+import re
 import tarfile
 import tempfile
 import zlib
@@ -49,6 +50,7 @@ _TAR_TYPES: dict[Kind, bytes] = {
     "fifo": tarfile.FIFOTYPE,
 }
 _KINDS = {tar_type: kind for kind, tar_type in _TAR_TYPES.items()}
+_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # zstd:chunked layers can start so
 _PLAIN_FOLDER = LayerEntry("", "directory", 0o755)
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -104,7 +106,7 @@ def _decompressed(blob: IO[bytes], diff_id: str, usage: Usage, folder: Path) -> 
     stream: IO[bytes] | gzip.GzipFile = blob
     if magic.startswith(b"\x1f\x8b"):
         stream = gzip.GzipFile(fileobj=blob, mode="rb")
-    elif magic == zstandard.FRAME_HEADER:
+    elif magic == zstandard.FRAME_HEADER or _SKIPPABLE_FRAME.match(magic):
         stream = zstandard.ZstdDecompressor().stream_reader(blob, read_across_frames=True)
     running = hashlib.new(diff_id.partition(":")[0])
     with tempfile.TemporaryFile(dir=folder) as copy:
@@ -179,7 +181,7 @@ class TarLayer:
         self.depends_on_lower = False
         plain.seek(0)
         headers = _HeaderReader(plain)
-        if not plain.read(1):  # some builders write no bytes for an empty layer
+        if not (size := plain.seek(0, os.SEEK_END)):  # some builders write no bytes at all
             return
         plain.seek(0)
         self._archive = tarfile.TarFile(fileobj=cast(IO[bytes], headers), encoding="utf-8")
@@ -187,6 +189,8 @@ class TarLayer:
             self._apply(member)
             self._archive.members.clear()  # type: ignore[attr-defined]
             headers.bytes_left = MAX_HEADER_BYTES
+            if member.offset_data + member.size <= size < self._archive.offset:
+                break  # the last file is whole, and only its padding is missing
         plain.seek(self._archive.offset)
         if plain.read(tarfile.BLOCKSIZE).strip(b"\0"):  # tarfile takes a bad header for the end
             raise ValueError("a header is not valid")

@@ -1,5 +1,6 @@
 """Explains the API server's refusals and a pod's status, with advice. No I/O."""
 
+import re
 from typing import Any
 
 from fumehood.policies.escaping import one_line
@@ -23,6 +24,11 @@ _REFUSAL_FIXES = {
 }
 _CARRIER_FIX = "build and push the carrier, and set FUMEHOOD_KUBERNETES_CARRIER_IMAGE"
 _PULL_FAILURES = ("ErrImage", "ImagePull", "InvalidImageName", "ImageInspect", "RegistryUnavail")
+_FINAL_PULL_FAILURE = re.compile(
+    "InvalidImageName|ErrImageNeverPull|not found|manifest unknown|name unknown|unauthorized"
+    "|denied|forbidden|no such host|x509|no match for platform",
+    re.I,
+)
 _ENDING_FIXES = {
     "Evicted": "give the node more room, or lower what the sandbox uses",
     "DeadlineExceeded": "raise FUMEHOOD_KUBERNETES_DEADLINE_SECONDS",
@@ -71,13 +77,15 @@ def unschedulable(pod: Pod) -> Cause | None:
     return None
 
 
-def stuck(pod: Pod, carrier: str) -> Cause | None:
-    """Why a container will not start, however long we wait."""
+def stuck(pod: Pod, carrier: str, is_late: bool) -> Cause | None:
+    """Why a container will not start. The kubelet tries a pull again, until it `is_late`."""
     spec = pod["spec"]
     images = {c["name"]: c["image"] for c in (*spec["initContainers"], *spec["containers"])}
     for name, state in container_states(pod, "waiting").items():
         reason, image = state.get("reason", ""), images.get(name)
         if reason.startswith(_PULL_FAILURES):
+            if not (is_late or _FINAL_PULL_FAILURE.search(_said(state))):
+                continue
             fix = "check its name, and FUMEHOOD_KUBERNETES_PULL_SECRETS"
             if image == images[carrier]:
                 fix = _CARRIER_FIX

@@ -7,7 +7,9 @@ import contextlib
 import json
 import os
 import re
+import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -86,7 +88,15 @@ class Cluster:
     @_with_retries
     def create(self, pod: Pod) -> Pod:
         """Create a pod, and return it as admitted. Its unique name makes a retry safe."""
-        return self._json("POST", self._pods, body=pod)
+        try:
+            return self._json("POST", self._pods, body=pod)
+        except ClusterError as error:
+            if error.status != 409 or error.transient:
+                raise
+        # An earlier try was stored, though its answer was lost.
+        if not (stored := next(self.follow(pod["metadata"]["name"]))):
+            raise ClusterError("the pod was deleted as it was made", transient=True)
+        return stored
 
     @_with_retries
     def find(self, selector: str) -> list[Pod]:
@@ -128,14 +138,12 @@ class Cluster:
             f"{self._pods}/{name}/exec", container=container, command=argv, **streams
         )
         lowered = {key.lower(): value for key, value in headers.items()}
-        opener: Any = ws_client.create_websocket
         try:
-            connection: websocket.WebSocket = opener(self._configuration, "ws" + url[4:], lowered)
+            return _opened(self._configuration, "ws" + url[4:], lowered)
         except websocket.WebSocketBadStatusException as refusal:
             raise _refusal(refusal.status_code, refusal.resp_body or b"") from None
         except (OSError, websocket.WebSocketException) as error:
             raise self._unreachable(error) from None
-        return connection
 
     def close(self) -> None:
         self._client.rest_client.pool_manager.clear()
@@ -172,6 +180,24 @@ class Cluster:
             f"the API server at {self._configuration.host} does not answer: {why}",
             "check the cluster with `kubectl get pods`",
         )
+
+
+def _opened(*arguments: object) -> websocket.WebSocket:
+    """The client's handshake takes no timeout, so it is left to a thread."""
+    opener: Any = ws_client.create_websocket
+    outcome = Future[websocket.WebSocket]()
+
+    def shake_hands() -> None:
+        try:
+            outcome.set_result(opener(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=shake_hands, name="fumehood-exec", daemon=True).start()
+    if not wait([outcome], _ANSWER_SECONDS).done:
+        outcome.add_done_callback(lambda late: None if late.exception() else late.result().close())
+        raise TimeoutError(f"exec got no answer in {_ANSWER_SECONDS} seconds")
+    return outcome.result()
 
 
 def _refusal(status: int, body: bytes) -> ClusterError:

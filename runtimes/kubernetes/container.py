@@ -141,9 +141,11 @@ class PodContainer:
         while True:
             pod, failure, waited = watcher.pod, watcher.failure, time.monotonic() - began
             unplaced = waited >= settings.schedule_seconds and causes.unschedulable(pod)
-            if cause := self._ending() or causes.stuck(pod, INSTALL) or unplaced:
+            stuck = causes.stuck(pod, INSTALL, is_late=waited >= settings.start_seconds)
+            if cause := self._ending() or stuck or unplaced:
                 raise ClusterError(cause.detail, cause.fix)
-            if failure and not failure.transient:
+            # With no status it is a watch that was cut, and the watcher opens another.
+            if failure and (waited >= settings.start_seconds or _is_refusal(failure)):
                 raise failure
             if {SANDBOX, RELAY} <= causes.container_states(pod, "running").keys():
                 return
@@ -153,3 +155,7 @@ class PodContainer:
                     "see `kubectl get events`, or raise FUMEHOOD_KUBERNETES_START_SECONDS",
                 )
             watcher.wait(lambda seen=pod: watcher.pod is not seen, 0.5)  # type: ignore[misc]
+
+
+def _is_refusal(failure: ClusterError) -> bool:
+    return bool(failure.status) and not failure.transient

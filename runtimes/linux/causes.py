@@ -25,6 +25,7 @@ class HostFacts(NamedTuple):
     unprivileged_userns_clone: str | None = None
     apparmor_restricts: str | None = None
     cgroup_version: int = 2
+    in_user_namespace: bool = False  # whose parent's limits hold too, and cannot be read
 
     @classmethod
     def read(cls) -> "HostFacts":
@@ -36,12 +37,17 @@ class HostFacts(NamedTuple):
             unprivileged_userns_clone=_sysctl("kernel/unprivileged_userns_clone"),
             apparmor_restricts=_sysctl("kernel/apparmor_restrict_unprivileged_userns"),
             cgroup_version=2 if os.path.exists("/sys/fs/cgroup/cgroup.controllers") else 1,
+            in_user_namespace=_read("/proc/self/uid_map") not in (None, "0 0 4294967295"),
         )
 
 
 def _sysctl(name: str) -> str | None:
+    return _read(f"/proc/sys/{name}")
+
+
+def _read(path: str) -> str | None:
     try:
-        return Path("/proc/sys", name).read_text().strip()
+        return " ".join(Path(path).read_text().split())
     except OSError:
         return None
 
@@ -118,6 +124,12 @@ def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
         return Cause(
             f"user namespaces are turned off for ordinary users ({error})",
             "`sudo sysctl -w kernel.unprivileged_userns_clone=1`",
+        )
+    if error.errno == errno.ENOSPC and facts.in_user_namespace:
+        return Cause(
+            f"the sandbox that this runs in has turned user namespaces off, or has all that it "
+            f"may have ({error})",
+            "run fumehood outside it, or allow them there (for bubblewrap, drop --disable-userns)",
         )
     if error.errno in (errno.ENOSPC, errno.EUSERS):
         return Cause(

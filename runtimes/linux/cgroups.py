@@ -41,8 +41,8 @@ class Cgroups:
         name, own = cgroup_name(sandbox_id), places_of_process("self")
         parents = usable_parents(own)
         is_v2 = "memory" in own and own["memory"].version == 2
-        # systemd turns a controller on only when a unit asks for it, which root may do.
-        lacks_cpu = limits.cpus is not None and "cpu" not in parents and os.geteuid() == 0
+        # systemd turns a controller on only when a unit asks for it, in a user's session too.
+        lacks_cpu = limits.cpus is not None and "cpu" not in parents
         if is_v2 and (lacks_cpu or not parents) and (command := _scope_command()):
             unit = f"--unit={name}-{os.urandom(2).hex()}"  # a failed try's scope may linger
             return cls({}, [*command, unit, *_properties(limits)])

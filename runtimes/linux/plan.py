@@ -1,10 +1,13 @@
 """Decides, from a spec and this host, who a local container is and what is mounted in it."""
 
+import functools
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, cast
 
+from fumehood.policies.compile import THERMAL_COUNTERS
 from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.etc import SUDO_FILES
 from fumehood.policies.mounts import (
@@ -97,6 +100,11 @@ class Plan(NamedTuple):
         return (GUEST_PATH, "watch", *calls) if calls else (GUEST_PATH,)
 
 
+@functools.cache
+def _thermal_counters() -> list[str]:
+    return glob.glob(THERMAL_COUNTERS.format("[0-9]*"))
+
+
 def kernel_version() -> tuple[int, int]:
     major, minor = os.uname().release.replace("-", ".").split(".")[:2]
     return int(major), int(minor)
@@ -108,6 +116,7 @@ def make_plan(
     """`cgroups` is the mount that shows the sandbox its own cgroups, if there is one."""
     image, store = reserved.image, reserved.store
     spec, root, files = _adapt(spec, image, store)
+    spec = replace(spec, masked_kernel_paths=(*spec.masked_kernel_paths, *_thermal_counters()))
     can_broker = not fallbacks.no_broker and kernel_version() >= _WAITS_KILLABLY
     brokered = can_broker and bool(spec.writable or spec.guards_reads)
     in_memory = fallbacks.no_disk or spec.scratch_is_in_memory

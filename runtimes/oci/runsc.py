@@ -21,6 +21,7 @@ from fumehood.runtimes.oci.bundle import BUNDLE, built_mount, launcher_process
 from fumehood.runtimes.oci.runtime import OciRuntime
 
 _EVERY_CAPABILITY = -1
+_HELPERS = "gvisor-bin"  # releases since July 2026 look for this folder beside runsc
 # gVisor counts processes itself. The cgroup only bounds the host threads that stand behind them.
 _OWN_HOST_TASKS, _HOST_TASKS_PER_PROCESS, _MAX_HOST_TASKS = 1024, 16, 2**22
 _NOTES = {
@@ -92,11 +93,13 @@ class RunscRuntime(OciRuntime):
         return [userns_step(CONTAINER_SLOT, maps)]
 
     def last_steps(self, plan: Plan) -> list[Step]:
+        helpers = os.path.realpath(os.path.join(os.path.dirname(self.program()), _HELPERS))
         return [
             ("mount", "proc", "/proc", INERT | NOEXEC, ""),
             *_memory_size_steps(plan.spec.limits.memory),
             # Its own path may be reachable only by root.
             ("bind", self.program(), self.name, 0, "", 1),
+            *[("bind", helpers, _HELPERS, 0, "", 1)] * os.path.isdir(helpers),
             ("enter", CONTAINER_SLOT),
             ("unshare", CLONE_FLAGS["mount"]),
             ("become", 0, 0, _EVERY_CAPABILITY),

@@ -1,13 +1,15 @@
 """What builds keep for later ones: each RUN's layers, cache mounts, and images with no tag.
 
 A step is a ref in the layer store, named after a hash of all that it depends on. Each of the three
-expires when it has been unused for `keep_for`. Every function here blocks.
+expires when it has been unused for `keep_for`, as do the layers of a pull that failed. Every
+function here blocks.
 """
 
 import contextlib
 from pathlib import Path
 
 from fumehood.policies.disk import Stack
+from fumehood.runtimes.images.stored import UNFINISHED
 from fumehood.runtimes.layers import layout, shared_volumes
 from fumehood.runtimes.layers.leases import LayerGoneError
 from fumehood.runtimes.layers.store import LayerStore, Lease
@@ -45,7 +47,8 @@ def prune(state_dir: Path, unused_seconds: float) -> int:
     """Return how many entries went. `LayerStore.collect` then frees their files."""
     store, removed = LayerStore(state_dir), 0
     for ref in store.refs():
-        is_cached = ref.name.startswith(_STEPS) or str(ref.data.get("name")).startswith(_UNNAMED)
+        is_cached = ref.name.startswith((_STEPS, UNFINISHED))
+        is_cached |= str(ref.data.get("name")).startswith(_UNNAMED)
         if is_cached and store.unused_seconds(ref.name) >= unused_seconds:
             store.drop_ref(ref.name)
             removed += 1

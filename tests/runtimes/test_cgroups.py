@@ -113,3 +113,16 @@ def test_the_process_limit_holds(runtime, limit, fits, tmp_path):
     with running(runtime, make_spec(processes=limit), new_site(tmp_path)) as box:
         assert box.container.report["limits.processes"].enforced
         assert (box.sh("for n in $(seq 20); do sleep 60 & done; echo all") == "all") == fits
+
+
+@pytest.mark.parametrize(("cpus", "has_scope"), [(2, True), (None, False)])
+def test_a_users_session_is_asked_to_turn_the_cpu_controller_on(
+    tmp_path, monkeypatch, cpus, has_scope
+):
+    own = dict.fromkeys(("memory", "cpu", "pids"), Place(tmp_path, 2))
+    monkeypatch.setattr(cgroups, "places_of_process", lambda pid: own)
+    monkeypatch.setattr(cgroups, "usable_parents", lambda _: {"memory": own["memory"]})
+    monkeypatch.setattr(cgroups, "_scope_command", lambda: ("systemd-run", "--user"))
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    chosen = cgroups.Cgroups.choose("id", Limits(1 << 30, cpus, 9, None))
+    assert ("--property=CPUQuota=200.0%" in chosen.prefix) == has_scope

@@ -24,6 +24,7 @@ from support.images import root_folder
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become others")
 
+CONDA_PROGRAMS = Path(__file__).parents[2] / "scripts/conda-programs"
 USER = 65534  # newuidmap serves only a user that has a name
 AS_USER = f"setpriv --reuid {USER} --regid {USER} --clear-groups"
 PROGRAM = """
@@ -209,6 +210,43 @@ def test_user_namespaces_turned_off_are_named(attempt):
     error = attempt(caller=f"{AS_USER} unshare --map-root-user {off}")
     assert "user namespaces are turned off" in str(error)
     assert "max_user_namespaces=" in str(error)
+
+
+def test_user_namespaces_turned_off_by_an_outer_sandbox_are_named(attempt):
+    outer = f"{AS_USER} bwrap --dev-bind / / --unshare-user --disable-userns"
+    assert "drop --disable-userns" in str(attempt(caller=outer))
+
+
+def test_a_cpus_thermal_counters_are_masked(attempt):
+    cpu = "/sys/devices/system/cpu/cpu0"
+    setup = f"mount -t tmpfs none {cpu}; cd {cpu}; mkdir thermal_throttle other"
+    setup += "; touch thermal_throttle/count other/count; cd $OLDPWD"
+    script = f"cd {cpu}; ls */count"
+    assert attempt(script, policy="privileged", setup=setup)[0].split() == ["other/count"]
+
+
+def test_a_python_that_lacks_linuxs_newer_calls_can_make_them():
+    python = subprocess.check_output([CONDA_PROGRAMS], text=True).strip() + "/python3.12"
+    assert subprocess.run([python, "-c", "import os; os.memfd_create"], check=False).returncode
+    code = (
+        "import os, signal, subprocess, kernel_calls as k\n"
+        "child = subprocess.Popen(['sleep', '60'])\n"
+        "k.pidfd_send_signal(k.pidfd_open(child.pid), signal.SIGKILL)\n"
+        "print(child.wait(), os.get_inheritable(k.memfd_create('a')))"
+    )
+    runtimes = CONDA_PROGRAMS.parents[1] / "runtimes"
+    script = f"import sys; sys.path.append({str(runtimes)!r})\n{code}"
+    assert subprocess.check_output([python, "-B", "-c", script], text=True) == "-9 False\n"
+
+
+def test_runsc_finds_its_helpers_beside_it(attempt, work):
+    """A stand-in for a release that has them. It fails as that does, or else says that it ran."""
+    (helper := work.parent / "bin/gvisor-bin/gvisor_sentry").parent.mkdir(parents=True)
+    (runsc := work.parent / "bin/runsc").write_text('#!/bin/sh\ncat "${0%/*}"/gvisor-bin/* >&2')
+    helper.write_text("the helper was found")
+    runsc.chmod(0o755)
+    error = attempt(runtime="runsc", setup=f"PATH={runsc.parent}:$PATH")
+    assert "the helper was found" in str(error)
 
 
 def test_an_outer_container_that_covers_proc_is_named(attempt):

@@ -37,7 +37,7 @@ NEEDS = {
     r"test_network_clients.py|test_mcp.py::.*node": "node npm",
     r"test_shell_input.py": "less vi",
     r"test_explaining.py.*node": "node",
-    r"test_explaining.py.*bwrap": "bwrap",
+    r"test_explaining.py.*bwrap|by_an_outer_sandbox": "bwrap",
     r"test_(any_program|mcp_asking).py": "curl",
     r"test_own_limits.py": "limits",
     r"test_scratch_bound.py::.*(not_memory|dev_shm)": "limits",
@@ -48,7 +48,7 @@ NEEDS = {
     r"test_host_ids.py|test_forward_callers.py": "root",
     r"test_live_(changes|network).py": "curl",
     r"test_registry.py": "openssl docker-registry",
-    r"test_like_buildah.py": "root micromamba",
+    r"test_like_buildah.py|test_a_python_that_lacks": "root micromamba",
     r"test_untrusted_builds.py|compose/test_running.py": "openssl git",
     r"compose/test_running.py::.*(users|changed_its_user)|test_built_images.py": "root",
 }

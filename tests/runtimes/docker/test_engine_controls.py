@@ -28,6 +28,20 @@ def test_the_strictest_policy_holds_by_the_kernels_account(open_box):
     assert box.stats().memory_bytes > 0
 
 
+@local
+@pytest.mark.parametrize("has_selinux", [False, True])
+def test_no_host_file_is_relabelled_for_selinux(open_box, engine, monkeypatch, has_selinux):
+    """The engine is real, and only its word that SELinux is on is not."""
+    mocked = property(lambda _: has_selinux, lambda *_: None)
+    monkeypatch.setattr("fumehood.runtimes.docker.engine.Engine.has_selinux", mocked, raising=False)
+    assert ("SELinux" in open_box().enforcement["namespaces"].detail) == has_selinux
+    (name,) = (n for n in engine.leftovers() if n.count("-") == 1)
+    settings = engine.api.inspect_container(name)["HostConfig"]
+    assert ("label=disable" in settings["SecurityOpt"]) == has_selinux
+    if engine.kind == "docker":
+        assert "/sys/devices/system/cpu/cpu0/thermal_throttle" in settings["MaskedPaths"]
+
+
 def test_every_byte_crosses_the_stream_and_no_log_keeps_it(box, engine):
     data = b"canary-in-the-stream" + bytes(range(256)) * 4096 + b"\x10\x11"
     assert box.run_command("cat", stdin=data).stdout_bytes == data

@@ -60,7 +60,7 @@ class Front(http.server.BaseHTTPRequestHandler):
             data = BLOBS[self.path.rpartition("/")[2]]
             self.answer(200, server.spoil(data) if data[:1] != b"{" else data, len(data))
         elif "/blobs/" in self.path:
-            self.answer(307, b"", Location=f"/storage{self.path}")
+            self.answer(307, b"", Location=f"{server.storage}/storage{self.path}")
         else:
             url = f"http://{server.registry}{self.path}"
             real = requests.get(url, headers=self.headers, auth=lambda unchanged: unchanged)
@@ -121,6 +121,8 @@ def servers(tmp_path_factory):
 @pytest.fixture
 def front(servers, tmp_path, monkeypatch):
     servers.seen, servers.spoil, servers.rewrite = [], bytes, bytes
+    servers.storage = f"http://localhost:{servers.server_port}"  # by its name, another host
+    monkeypatch.setattr("fumehood.runtimes.images.registry.FIRST_PAUSE_SECONDS", 0)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     logins = {host: {"auth": LOGIN} for host in (servers.host, servers.registry)}
     (tmp_path / "config.json").write_text(json.dumps({"auths": logins}))
@@ -167,12 +169,12 @@ def test_no_credential_follows_a_redirect(front, tmp_path, monkeypatch):
     ("spoil", "message"),
     [(lambda data: data[:-9], "connection .* failed"), (lambda data: data[::-1], "does not match")],
 )
-def test_a_cut_or_corrupt_pull_leaves_nothing(front, tmp_path, spoil, message):
-    spoilers = iter([bytes, spoil])  # the first layer is unpacked by then
-    front.spoil = lambda data: next(spoilers, bytes)(data)
+def test_a_cut_or_corrupt_pull_leaves_no_image_and_no_bad_layer(front, tmp_path, spoil, message):
+    front.spoil = spoil
     with pytest.raises(ImageError, match=message):
         pulled(f"{front.host}/app:1", tmp_path)
     assert stored_layers(tmp_path) == []
+    front.spoil = bytes
     assert pulled(f"{front.host}/app:1", tmp_path)[0] == "ours"
 
 
@@ -223,5 +225,5 @@ def test_a_pushed_image_is_pulled_whole_elsewhere(front, tmp_path):
     (tmp_path / "root").mkdir()
     (tmp_path / "root/version").write_text("pushed")
     library.import_path(str(tmp_path / "root"), "local:1", tmp_path / "here")
-    name, digest = library.push("local:1", f"{front.registry}/app:2", tmp_path / "here")
+    name, digest = library.push("local:1", f"{front.registry}/app:pushed", tmp_path / "here")
     assert pulled(name, tmp_path / "there") == ("pushed", digest)

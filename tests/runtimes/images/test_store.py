@@ -78,6 +78,15 @@ def test_a_layout_gives_this_machines_image(state, tmp_path):
         version(blobs.layout(tmp_path / "other", other), state)
 
 
+def test_a_referrer_in_a_layout_is_no_second_image(state, tmp_path):
+    blobs = Blobs()
+    image, signature = blobs.index(blobs.image(ONE)), blobs.add("manifest.v1+json", {"layers": []})
+    with pytest.raises(ImageError, match="it holds 2 images"):
+        version(blobs.layout(tmp_path / "two", signature, image), state)
+    signature["annotations"] = {"io.containerd.manifest.subject": image["digest"]}
+    assert version(blobs.layout(tmp_path / "one", signature, image), state) == "one"
+
+
 def test_each_part_of_a_layout_is_verified(state, tmp_path):
     blobs = Blobs()
     top = blobs.index(blobs.image(ONE))

@@ -220,6 +220,19 @@ def test_limits(image, monkeypatch, limit, value, entries):
 TWO = layer(("a", b"right"), ("b", b""))
 
 
+SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18\x02\0\0\0ab"
+
+
+@pytest.mark.parametrize(
+    ("length", "pack"),
+    [(515, bytes), (1024, bytes), (None, lambda data: SKIPPABLE_FRAME + zstandard.compress(data))],
+    ids=["no padding", "no end", "skippable frame"],
+)
+def test_a_layer_as_other_builders_write_it(image, length, pack):
+    assert image.add(b"", layer(("file", b"abc"))[:length], pack=pack) == ["file"]
+    assert image.read("file") == b"abc"
+
+
 @pytest.mark.parametrize(
     ("data", "pack", "message"),
     [

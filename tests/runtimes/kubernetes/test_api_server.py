@@ -96,8 +96,8 @@ def test_over_quota(namespace, site):
     ("status", "expected"),
     [
         (
-            {"containerStatuses": containers({"waiting": {"reason": "ErrImagePull"}})},
-            "the image image cannot be pulled: ErrImagePull",
+            {"containerStatuses": containers({"waiting": {"reason": "ErrImageNeverPull"}})},
+            "the image image cannot be pulled: ErrImageNeverPull",
         ),
         ({"phase": "Failed", "reason": "Evicted", "message": "low\x1b"}, r"Evicted: low\x1b. Fix"),
     ],

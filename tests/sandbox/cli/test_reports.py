@@ -33,6 +33,8 @@ def test_doctor_judges_the_chosen_runtime(cli, tmp_path):
     done = cli("doctor", "--runtime", "runc", env=broken_runc)
     assert done.returncode == 1
     assert b"out of order" in done.stdout
+    assert done.stdout.startswith(b"This machine is not ready. See the fix for runc below.\n")
+    assert cli("doctor").stdout.startswith(b"This machine is ready: builtin runs the policy")
 
 
 def test_a_cell_cannot_act_on_the_terminal_or_forge_a_row(capfd):

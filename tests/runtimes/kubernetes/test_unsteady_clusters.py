@@ -11,7 +11,7 @@ from fumehood.runtimes.kubernetes import causes
 from fumehood.runtimes.kubernetes import cluster as clusters
 from fumehood.runtimes.kubernetes.causes import ClusterError
 from fumehood.runtimes.kubernetes.container import PodContainer
-from fumehood.runtimes.kubernetes.pod import INSTALL, RELAY, SANDBOX
+from fumehood.runtimes.kubernetes.manifest import INSTALL, RELAY, SANDBOX
 from fumehood.runtimes.kubernetes.watcher import PodWatcher
 from support.web import ADDRESS, serving
 

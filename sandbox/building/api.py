@@ -1,6 +1,5 @@
 """`build_image`, as users call it."""
 
-import os
 from collections.abc import Mapping
 from typing import Self
 
@@ -100,7 +99,7 @@ async def abuild_image(
     def work() -> builder.Built:
         settings = container_settings(config)
         settings = with_public_hosts(settings) if policy is None else settings
-        plan = planning.plan(recipe, os.fspath(settings.state_dir))
+        plan = planning.plan(recipe, settings)
         return builder.build(plan, settings, names, on_output, cancellation)
 
     return BuiltImage._of(await cancellation.run(work))  # noqa: SLF001

@@ -4,13 +4,15 @@ import graphlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fumehood.base.settings.resolved import Settings
 from fumehood.building import dockerfile, flags, image_config
 from fumehood.building.dockerfile import Instruction, Stage
 from fumehood.building.patterns import Exclusions, has_wildcard
+from fumehood.building.policy import hidden_in
 from fumehood.building.trees import Context, Tree, matching
 from fumehood.policies.errors import BuildError
 from fumehood.policies.escaping import one_line, short_list
@@ -38,6 +40,7 @@ class Recipe(NamedTuple):
     target: str | None = None
     secrets: Mapping[str, bytes] = {}
     no_cache: bool = False
+    hidden: Sequence[str] = ()  # what filesystem.hide matches from a folder above the context
 
 
 @dataclass
@@ -68,13 +71,15 @@ class Plan:
         return list(dict.fromkeys(b for b in bases if isinstance(b, str) and b != EMPTY_IMAGE))
 
 
-def plan(recipe: Recipe, state_dir: str) -> Plan:
+def plan(recipe: Recipe, settings: Settings) -> Plan:
     """Raises BuildError, with a line for each thing that is refused."""
     if not os.path.isdir(recipe.context):
         raise BuildError(one_line(f"the context {recipe.context} is not a folder. Name one."))
     name, text = _dockerfile_of(recipe)
     parsed = dockerfile.parse(text, name)
-    context = Context(recipe.context, _exclusions_of(recipe, name), state_dir)
+    hidden = hidden_in([os.path.realpath(recipe.context)], settings.policy)
+    closed = (os.path.realpath(settings.state_dir), *hidden, *recipe.hidden)
+    context = Context(recipe.context, _exclusions_of(recipe, name), closed)
     os_name, machine = PLATFORM.split("/")
     own = {"PLATFORM": PLATFORM, "OS": os_name, "ARCH": machine, "VARIANT": ""}
     arguments = {side + key: value for side in ("BUILD", "TARGET") for key, value in own.items()}
@@ -122,7 +127,7 @@ def found_in(tree: Tree, instruction: Instruction, source: str) -> list[tuple[st
         raise instruction.fault(f"{source:.200} cannot be read: {error.strerror}") from None
     if is_ignored:
         raise instruction.fault(f"{source:.200} is excluded by .dockerignore; take it out of that")
-    where = "the context (a link cannot lead out of it)" if is_context else "that stage or image"
+    where = "the context, or is hidden or behind a link" if is_context else "that stage or image"
     raise instruction.fault(f"{source:.200} is not in {where}; check its name")
 
 

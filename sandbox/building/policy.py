@@ -14,6 +14,8 @@ from fumehood.policies.hosts import HostList, is_public
 from fumehood.policies.load import load
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 from fumehood.runtimes.host.gather import passed_variables
+from fumehood.runtimes.host.hide import hidden_paths
+from fumehood.runtimes.host.homes import caller_home
 from fumehood.runtimes.layers.shared_volumes import container_owners
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
@@ -80,6 +82,11 @@ def for_steps(settings: Settings) -> Settings:
     settings = with_policy(settings, plain_copy(given, user="image", filesystem=filesystem))
     is_engine = settings.runtime_name in ENGINE_RUNTIMES
     return settings._replace(runtime="auto") if is_engine else settings
+
+
+def hidden_in(folders: Sequence[str], policy: ResolvedPolicy) -> list[str]:
+    """The real paths that `filesystem.hide` keeps from a build or a service."""
+    return hidden_paths(policy.filesystem.hide, folders, caller_home())
 
 
 def step_key(settings: Settings) -> str:

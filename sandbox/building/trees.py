@@ -7,11 +7,11 @@ import contextlib
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, Protocol, cast
 
 from fumehood.building.patterns import Exclusions, has_wildcard, name_matches
-from fumehood.policies.paths import within
+from fumehood.policies.paths import within_any
 from fumehood.runtimes.images.files import MAX_DEPTH, Files, FolderFiles
 from fumehood.runtimes.layers.entries import LayerEntry
 from fumehood.runtimes.layers.reader import StackReader
@@ -33,14 +33,15 @@ class Tree(Files, Protocol):
 class Context(FolderFiles):
     """A folder of the host, without what it excludes. All in it is root's."""
 
-    def __init__(self, folder: str, exclusions: Exclusions, state_dir: str) -> None:
+    def __init__(self, folder: str, exclusions: Exclusions, closed: Sequence[str]) -> None:
+        """Nothing at or below the real paths in `closed` is seen."""
         super().__init__(folder)
         self.folder, self._exclusions = os.path.realpath(folder), exclusions
-        self._state_dir = os.path.realpath(state_dir)
+        self._closed = closed
         self._stamps: dict[str, object] = {}  # of each file, from when it was hashed
 
     def lookup(self, path: str) -> LayerEntry | None:
-        if within(f"{self.folder}/{path}", self._state_dir) or "\0" in path:
+        if within_any(f"{self.folder}/{path}", self._closed) or "\0" in path:
             return None
         entry = super().lookup(path)
         if not entry or entry.kind == "fifo":  # or a socket or a device

@@ -61,7 +61,7 @@ def build(
     settings = allowing(settings, allow_host) if allow_host else settings
     arguments, secrets = parse_variables("--build-arg", build_arg), _secrets(secret)
     recipe = planning.Recipe(context, file, None, arguments, target, secrets, no_cache)
-    plan = planning.plan(recipe, os.fspath(settings.state_dir))
+    plan = planning.plan(recipe, settings)
     if check:
         for warning in plan.warnings:
             say(one_line(warning))

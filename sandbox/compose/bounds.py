@@ -2,6 +2,7 @@
 
 import os
 
+from fumehood.building.policy import hidden_in
 from fumehood.policies.paths import within, within_any
 from fumehood.policies.protected import is_protected
 from fumehood.policies.reading import TooLargeError, decode, read_bounded, undecodable
@@ -24,12 +25,15 @@ class Bounds:
         is_writable = policy.filesystem.workspace == "read-write"
         self._writable = real(policy.filesystem.write) + own * is_writable
         self._readable = own + real(policy.filesystem.read) + self._writable
+        self.hidden = hidden_in(list(filter(os.path.exists, self._readable)), policy)
 
     def readable(self, path: str) -> str:
         """Return it with no link left in it."""
         real = os.path.realpath(path)
         if within(real, self._state_dir):
             raise ValueError(f"{real:.200} lies in fumehood's state folder; name another path")
+        if within_any(real, self.hidden):
+            raise ValueError(f"the policy's filesystem.hide hides {real:.200}; name another path")
         if within_any(real, self._readable):
             return real
         if self._is_wide and within(real, self.folder):
@@ -63,9 +67,14 @@ class Bounds:
 
 def text_of(real_path: str) -> str:
     try:
-        return decode(read_bounded(real_path, MAX_FILE_BYTES, regular_only=True))
+        return decode(bytes_of(real_path))
     except UnicodeDecodeError as error:
         raise ValueError(undecodable(real_path, error)) from None
+
+
+def bytes_of(real_path: str) -> bytes:
+    try:
+        return read_bounded(real_path, MAX_FILE_BYTES, regular_only=True)
     except TooLargeError:
         raise ValueError(f"{real_path} has over {MAX_FILE_BYTES} bytes; shorten it") from None
     except OSError as error:

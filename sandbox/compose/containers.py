@@ -1,6 +1,7 @@
 """The settings of a service's sandbox: its policy, narrowed by the file, and its peers. No I/O."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from fumehood.base.settings.resolved import Settings
@@ -8,6 +9,7 @@ from fumehood.building.policy import with_policy
 from fumehood.compose.model import Project, Service
 from fumehood.policies.declared import Declared, HostPath, OwnMount, Peer
 from fumehood.policies.hosts import as_address, normal_host
+from fumehood.policies.paths import within
 from fumehood.policies.resolved import plain_copy
 from fumehood.policies.schema import NetworkPolicy
 
@@ -41,12 +43,13 @@ def settings_for(
     elif network.mode == "none" and peers:
         network = NetworkPolicy("allowlist")
     root = "read-only" if service.read_only else policy.filesystem.root
+    hide = _patterns_for(project.hidden, mounts)
     policy = plain_copy(
         policy,
         network=network,
         secrets=secrets,
         limits=policy.limits._replace(**service.limits),  # type: ignore[arg-type]
-        filesystem=policy.filesystem._replace(root=root),
+        filesystem=policy.filesystem._replace(root=root, hide=(*policy.filesystem.hide, *hide)),
     )
     own_names = _names_of(service, service)
     declared = Declared(
@@ -66,6 +69,17 @@ def settings_for(
     )
     settings = with_policy(settings, policy)
     return settings._replace(image=service.image, declared=declared, host_changes=changes)
+
+
+def _patterns_for(hidden: Sequence[str], mounts: Sequence[HostPath | OwnMount]) -> list[str]:
+    """A pattern that starts from the project's folder would miss in a mount of a part of it."""
+    return [
+        mount.source + re.sub(r"[\\*?[ ]", r"\\\g<0>", path.removeprefix(mount.source))
+        for mount in mounts
+        if isinstance(mount, HostPath)
+        for path in hidden
+        if within(path, mount.source)
+    ]
 
 
 def _names_of(service: Service, seen_by: Service) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 from fumehood.compose import mount_keys, network_keys, values
@@ -56,8 +57,10 @@ class Documents:
         own["networks"] = {name: network_keys.is_internal(node) for name, node in networks}
         own["volumes"] = {name: _checked_volume(v) for name, v in top["volumes"].entries().items()}
         for kind in ("secrets", "configs"):
-            entries = top[kind].entries().items()
-            own[kind] = {name: mount_keys.content(name, node, source) for name, node in entries}
+            own[kind] = {  # each is read only if a service that starts uses it
+                name: partial(_naming, source, partial(mount_keys.content, name, node, source))
+                for name, node in top[kind].entries().items()
+            }
         included = (self._included(node, source, depth + 1) for node in top["include"].items())
         return merged(*included, own)
 

@@ -3,7 +3,7 @@
 import graphlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fumehood.base.settings.resolved import Settings
@@ -68,8 +68,8 @@ def load(request: Request, settings: Settings) -> Project:
             try:
                 services[name] = _service(name, fields, whole, bounds)
                 if build := services[name].build:
-                    planning.plan(planning.Recipe(**build), os.fspath(settings.state_dir))
-            except (ValueError, BuildError) as error:
+                    planning.plan(planning.Recipe(**build), settings)
+            except (ValueError, BuildError, ComposeError) as error:
                 found = [f"the service {name}: {line}" for line in str(error).split("\n")]
         problems += found
     if problems:
@@ -81,6 +81,7 @@ def load(request: Request, settings: Settings) -> Project:
         list(services),
         frozenset(name for name, is_internal in whole["networks"].items() if is_internal),
         [one_line(notice) for notice in (*unset, *notices)],
+        bounds.hidden,
     )
 
 
@@ -181,7 +182,7 @@ def _service(name: str, fields: Fields, whole: Fields, bounds: Bounds) -> Servic
         c for c in fields.get("cap_drop", ()) if c not in fields.get("cap_add", ())
     ]
     known["mounts"] = {
-        target: m.file._replace(text=whole[m.kind][m.name]) if isinstance(m, FileUse) else m
+        target: m.file._replace(text=whole[m.kind][m.name]()) if isinstance(m, FileUse) else m
         for target, m in fields.get("mounts", {}).items()
     }
     if not fields.get("network_mode"):
@@ -191,12 +192,13 @@ def _service(name: str, fields: Fields, whole: Fields, bounds: Bounds) -> Servic
     return Service(name, **known)
 
 
-def _recipe(build: Fields, secrets: Mapping[str, str], bounds: Bounds) -> Fields:
+def _recipe(build: Fields, secrets: Mapping[str, Callable[[], str]], bounds: Bounds) -> Fields:
     folder = build.pop("folder")
     build["context"] = context = bounds.readable(build.get("context") or folder)
     if "dockerfile" in build:
         build["dockerfile"] = bounds.readable(os.path.join(context, build["dockerfile"]))
-    build["secrets"] = {name: os.fsencode(secrets[name]) for name in build["secrets"]}
+    build["secrets"] = {name: os.fsencode(secrets[name]()) for name in build["secrets"]}
+    build["hidden"] = bounds.hidden
     return build
 
 

@@ -67,6 +67,7 @@ class Project(NamedTuple):
     written_order: Sequence[str] = ()
     internal_networks: frozenset[str] = frozenset()
     notices: Sequence[str] = ()  # what has no effect, or another than on Docker
+    hidden: Sequence[str] = ()  # the paths that filesystem.hide matches
     keeps_volumes: bool = False
     watched_seconds: float = 0.5  # in which `up` sees a service with no healthcheck fail
     is_offline: bool = False  # as if every network were internal

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fumehood.building.run_mounts import secret_text
 from fumehood.compose import values
+from fumehood.compose.bounds import bytes_of
 from fumehood.compose.model import Mount, VolumeUse
 from fumehood.compose.source import Fields, Source, merged
 from fumehood.policies.audit.tree import Node
@@ -127,9 +128,8 @@ def content(name: str, node: Node, source: Source) -> str:
     """The text of an entry under the top-level `secrets` or `configs`."""
     values.only(node, ("file", "environment", "content", "name"))
     if node["file"].is_set:
-        text = source.bounds.text_of(source.path(node["file"]))
-    elif (variable := node["environment"].text()) and variable not in source.variables:
+        return secret_text(name, bytes_of(source.bounds.readable(source.path(node["file"]))))
+    if (variable := node["environment"].text()) and variable not in source.variables:
         raise node.fault(f"needs the variable {variable:.80}; set it in .env, or pass it")
-    else:
-        text = source.variables[variable] if variable else node["content"].required().text()
+    text = source.variables[variable] if variable else node["content"].required().text()
     return secret_text(name, text.encode(errors="surrogateescape"))

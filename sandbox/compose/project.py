@@ -33,7 +33,7 @@ def with_images(
     images = {}
     for name, service in project.services.items():
         if service.build:
-            plan = planning.plan(planning.Recipe(**service.build), os.fspath(settings.state_dir))
+            plan = planning.plan(planning.Recipe(**service.build), settings)
             image = builder.build(plan, settings, (), on_output, cancellation).image
             images[name] = built[service.image] = image.name
     services = {

@@ -6,7 +6,6 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from fumehood.api.arguments import PIPE, signal_number
@@ -18,6 +17,7 @@ from fumehood.base.results import Result
 from fumehood.base.settings.resolved import Settings
 from fumehood.base.timeouts import UNLIMITED
 from fumehood.building.running import last_words
+from fumehood.compose import image_settings
 from fumehood.compose.model import Condition, Service
 from fumehood.holder.local import open_sandbox
 from fumehood.holder.opener import warn_of_gaps
@@ -49,13 +49,13 @@ class RunningService:
         self._served = run_blocking(on_hub(lambda: open_sandbox(settings, store, name, details)))
         try:
             sandbox = warn_of_gaps(self._served).sandbox
+            disk, engine_disk = sandbox.container.disk, sandbox.container.engine_disk
+            image = disk.start_state.image if disk else engine_disk and engine_disk.image
+            self._image = image_settings.checked(run_settings(image.config) if image else {})
             self.box = SandboxContext.connect(sandbox.id, state_dir=store.path)
         except BaseException:
             self._close_sandbox()
             raise
-        disk, engine_disk = sandbox.container.disk, sandbox.container.engine_disk
-        image = disk.start_state.image if disk else engine_disk and engine_disk.image
-        self._image: Mapping[str, Any] = run_settings(image.config) if image else {}
         given = {**(self._image.get("Healthcheck") or {}), **service.healthcheck}
         self._health: dict[str, Any] = _USUAL_HEALTH | {k: v for k, v in given.items() if v}
         self._is_healthy, self._check_pause = False, _FIRST_PAUSE

@@ -23,6 +23,8 @@ from fumehood.policies.units import format_size
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.reference import Reference
 
+MAX_GRACE_SECONDS = 3600
+
 Reader = Callable[[Node, Source], Fields]
 
 _ULIMITS = ("core", "cpu", "data", "fsize", "memlock", "nofile", "nproc", "stack", "as")
@@ -162,6 +164,12 @@ def _healthcheck(node: Node, _: Source) -> Fields:
     return {"healthcheck": check | ({"Test": ("NONE",)} if values.flag(node["disable"]) else {})}
 
 
+def _grace_period(node: Node) -> float:
+    if (seconds := values.duration(node) / 1e9) > MAX_GRACE_SECONDS:
+        raise node.fault(f"is over {MAX_GRACE_SECONDS} seconds; shorten it")
+    return seconds
+
+
 def _restart(node: Node, _: Source) -> Fields:
     text = node.scalar()
     if found := re.fullmatch("on-failure(?::([0-9]{1,9}))?", text):
@@ -292,7 +300,7 @@ _READERS: dict[str, Reader] = {
     "healthcheck": _healthcheck,
     "restart": _restart,
     "stop_signal": _field("stop_signal", lambda node: signal_number(node.scalar())),
-    "stop_grace_period": _field("stop_grace_period", lambda node: values.duration(node) / 1e9),
+    "stop_grace_period": _field("stop_grace_period", _grace_period),
     "mem_limit": _memory,
     "cpus": _cpus,
     "pids_limit": _processes,

@@ -92,6 +92,7 @@ def test_files_includes_and_extends_are_merged(read, tmp_path):
         ("comand: x", 'Did you mean "command"'),
         ("healthcheck: {intervall: 1s}", 'Did you mean "interval"'),
         ("mem_limit: lots", "not a size"),
+        ("stop_grace_period: 2h", "over 3600 seconds"),
         ("ports: [http]", "HOST_PORT"),
         ("user: ${WHO:?name one}", "WHO must be set: name one"),
     ],

@@ -1,6 +1,7 @@
 """Projects on real containers."""
 
 import asyncio
+import contextlib
 import subprocess
 import urllib.request
 from functools import partial
@@ -17,7 +18,7 @@ from fumehood import (
     SandboxConfig,
 )
 from fumehood.compose.model import Project
-from support import eventually
+from support import eventually, packing
 from support.building import BASE, output_of, write
 from support.programs import fumehood, is_alive, reported, start_program
 
@@ -236,6 +237,28 @@ def test_a_mount_does_not_unprotect_what_the_host_runs(project, tmp_path):
     for path in (".git", ".git/hooks", ".envrc"):
         with pytest.raises(ComposeError, match="the host runs or trusts"):
             project(f"services: {{app: {{image: IMAGE, volumes: ['./{path}:/m']}}}}").up()
+
+
+@pytest.mark.parametrize("hides", [True, False])
+def test_what_the_policy_hides_is_hidden_by_every_route(project, hides):
+    keys = {"filesystem": {"hide": ["/app/keys/*"]}} if hides else {}
+    how = {"config": SandboxConfig(policy=Policy(extends="container", **keys))}
+    files = {"app/keys/a [1]": "key\r\n", "app/Dockerfile": f"FROM {BASE}\nCOPY . /copied"}
+    text = "services: {a: {build: app, volumes: ['./app/keys:/mounted:ro']}}"
+    with project(text, files, **how) as running:
+        seen = running["a"].run_command("cat /copied/keys/* /mounted/*").stdout
+        assert seen.count("key") == (0 if hides else 2)
+    text = "services: {a: {image: IMAGE, configs: [c]}}\nconfigs: {c: {file: 'app/keys/a [1]'}}"
+    refusal = pytest.raises(ComposeError, match=r"filesystem\.hide hides")
+    with refusal if hides else contextlib.nullcontext(), project(text, **how) as running:
+        assert running["a"].files.read_bytes("/c") == b"key\r\n"
+
+
+def test_an_images_odd_config_is_named(project, tmp_path):
+    archive = packing.saved(tmp_path / "odd.tar", [packing.busybox_layer()], Cmd="sleep 9")
+    assert fumehood("image", "import", archive, "localhost/odd").returncode == 0
+    with pytest.raises(ComposeError, match="the service a: its image's Cmd is not valid"):
+        project("services: {a: {image: localhost/odd}}").up()
 
 
 def test_a_build_has_the_callers_network_and_cannot_take_an_images_name(project, web):

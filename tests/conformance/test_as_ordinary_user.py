@@ -62,7 +62,14 @@ def test_it_holds_for_an_ordinary_user(target, name):
 @pytest.mark.parametrize(
     ("ranges", "files"),
     [
-        pytest.param(f"{USER}:3000000:65536", ["test_users.py", "test_image_user.py"], id="many"),
+        pytest.param(
+            f"{USER}:3000000:65536",
+            [
+                *("test_users.py", "test_image_user.py"),
+                "test_built_images.py::test_a_volume_has_true_owners_for_each_user",
+            ],
+            id="many",
+        ),
         pytest.param("", ["cases_of_one_id.py"], id="one"),
     ],
 )

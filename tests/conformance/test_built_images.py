@@ -33,6 +33,24 @@ def test_services_reach_each_other_by_name(base_image, target_settings, tmp_path
         assert project["two"].run_command("wget -Y off -qO- one:81").stdout == "first\n"
 
 
+@pytest.mark.not_on("docker", "podman", "remote", "kubernetes", reason="it mounts no volume")
+def test_a_volume_has_true_owners_for_each_user(base_image, target_settings, tmp_path):  # noqa: F811
+    dockerfile = f"FROM {BASE}\nRUN mkdir -m 700 /v && echo seed > /v/f && chown -R 7:8 /v"
+    text = """
+        x-common: &common {build: ., volumes: ["v:/v", "./Dockerfile:/v/inner:ro"]}
+        services: {owner: {<<: *common, user: "7:8"}, root: *common}
+        volumes: {v: {}}
+    """
+    folder = write(tmp_path, {"compose.yaml": text, "Dockerfile": dockerfile})
+    with ComposeProject(
+        folder, config=SandboxConfig(runtime=target_settings["runtime"])
+    ) as project:
+        project["owner"].run_command("cp /v/f /v/made", check=True)
+        seen = project["root"].run_command("stat -c %u:%g /v/f /v/made; head -c 4 /v/inner")
+        assert seen.stdout == "7:8\n7:8\nFROM", seen.stderr
+        assert not project["root"].run_command("cat /v/f", user="9:9").ok
+
+
 @pytest.mark.parametrize("kind", ["docker", "podman"])
 def test_an_engine_loads_and_runs_a_saved_image(build, kind, request, tmp_path):  # noqa: F811
     api = request.getfixturevalue(f"{kind}_engine").api

@@ -50,7 +50,7 @@ NEEDS = {
     r"test_registry.py": "openssl docker-registry",
     r"test_like_buildah.py|test_a_python_that_lacks": "root micromamba",
     r"test_untrusted_builds.py|compose/test_running.py": "openssl git",
-    r"compose/test_running.py::.*(users|changed_its_user)|test_built_images.py": "root",
+    r"compose/test_running.py::.*(users|changed_its_user)|test_an_engine_loads": "root",
 }
 
 

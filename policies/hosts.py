@@ -11,6 +11,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 DEFAULT_PORTS = (80, 443)
 ANY_PORT = range(1, 65536)
 MAX_NAME = 253
+EVERYWHERE = ("*:*", "0.0.0.0/0:*", "[::/0]:*")  # every name and address, on every port
 
 _LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
 _NUMERIC = re.compile(r"[0-9]+|0x[0-9a-f]*")  # resolvers read 0x7f.1 as an address

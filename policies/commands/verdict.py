@@ -16,11 +16,11 @@ MAX_DEPTH = 32  # nesting of wrappers and scripts
 MAX_SECONDS = 2.0  # of processor time
 MAX_TARGET = 200
 
-# These only affect the shell itself, so an allow list need not name them.
 _FIXES = {
     "deny": "remove {} from commands.deny",
     "ask": "a person must approve it, and none did: {} is in commands.ask",
 }
+# These only affect the shell itself, so an allow list need not name them.
 _BOOKKEEPING = (
     *(":", "[", "test", "true", "false", "cd", "pushd", "popd", "read", "shift", "wait"),
     *("alias", "declare", "export", "local", "readonly", "set", "shopt", "trap", "unset"),

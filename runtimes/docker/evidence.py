@@ -36,8 +36,8 @@ def engine_evidence(
     settings: Settings,
     cgroup: Cgroup | None,
 ) -> Evidence:
-    labels = "; its SELinux confinement is off, so that no host file is relabelled"
-    labels *= engine.has_selinux
+    unconfined = "; its SELinux confinement is off, so that no host file is relabelled"
+    labels = unconfined if engine.has_selinux else ""
     return Evidence(
         runtime=runtime,
         namespaces=f"mount, pid, ipc and uts namespaces, by {engine.title}{labels}",

@@ -52,13 +52,17 @@ _TAR_TYPES: dict[Kind, bytes] = {
 _KINDS = {tar_type: kind for kind, tar_type in _TAR_TYPES.items()}
 _SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # zstd:chunked layers can start so
 _PLAIN_FOLDER = LayerEntry("", "directory", 0o755)
+
+
+def _open_zstd(file: IO[bytes]) -> IO[bytes]:
+    return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+
+
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
-    zstandard.FRAME_HEADER: lambda file: zstandard.ZstdDecompressor().stream_reader(
-        file, read_across_frames=True
-    ),
+    zstandard.FRAME_HEADER: _open_zstd,
 }
 
 Entries = Iterable[tuple[LayerEntry, BinaryIO | None]]
@@ -107,7 +111,7 @@ def _decompressed(blob: IO[bytes], diff_id: str, usage: Usage, folder: Path) -> 
     if magic.startswith(b"\x1f\x8b"):
         stream = gzip.GzipFile(fileobj=blob, mode="rb")
     elif magic == zstandard.FRAME_HEADER or _SKIPPABLE_FRAME.match(magic):
-        stream = zstandard.ZstdDecompressor().stream_reader(blob, read_across_frames=True)
+        stream = _open_zstd(blob)
     running = hashlib.new(diff_id.partition(":")[0])
     with tempfile.TemporaryFile(dir=folder) as copy:
         while chunk := stream.read(CHUNK_BYTES):

@@ -19,7 +19,7 @@ from fumehood.capabilities.network.dialer import Dialer
 from fumehood.capabilities.network.errors import ProxyError, RefusedError
 from fumehood.capabilities.network.messages import HttpConnection, header
 from fumehood.policies.errors import UsageError
-from fumehood.policies.hosts import Destination
+from fumehood.policies.hosts import EVERYWHERE, Destination
 from fumehood.runtimes.host.locks import has_given_up
 from fumehood.state.audit.recorder import Recorder
 from fumehood.state.folder import StateFolder
@@ -28,7 +28,6 @@ MAX_REDIRECTS = 10
 MAX_BYTES = 16 << 30  # also with no limits.scratch
 SILENCE_SECONDS = 60.0
 
-_ANY_HOST = ("*:*", "0.0.0.0/0:*", "[::/0]:*")
 _UNQUOTED = "!$%&'()*+,/:;=?@[]~"
 
 
@@ -47,7 +46,7 @@ def download(url: str, into: BinaryIO, settings: Settings, store: StateFolder) -
 async def _download(url: str, into: BinaryIO, settings: Settings, store: StateFolder) -> int:
     network, most = settings.policy.network, settings.policy.limits.scratch or MAX_BYTES
     if network.mode == "open":
-        network = network._replace(allow=_ANY_HOST)
+        network = network._replace(allow=EVERYWHERE)
     recorder = Recorder(store.audit_log, os.urandom(8).hex(), ())
     log = ConnectionLog(recorder.note)
     dialer = Dialer(HostAccess(network, recorder.note, settings.host_changes), log)

@@ -70,13 +70,15 @@ def run_in(
             process = functools.cache(lambda: _process(store, pid, holder))
             foreground.relay_to(process)
             if not as_json:
+                code = None
                 with contextlib.suppress(SandboxClosedError):
                     while (pieces := run_blocking(holder.take(pid=pid, timeout=None))) is not None:
                         for stream, data in pieces:
                             foreground.output.put(stream, data)
-                    if processes.uneventful_exit_code(store.db, pid) is None:
+                    if (code := processes.uneventful_exit_code(store.db, pid)) is None:
                         run_blocking(holder.wait(pid=pid, timeout=None))  # it is being explained
-                code = processes.uneventful_exit_code(store.db, pid)
+                if code is None:
+                    code = processes.uneventful_exit_code(store.db, pid)
                 if code is not None and not foreground.output.failure:
                     return code
             result = process().wait()

@@ -8,13 +8,12 @@ from fumehood.base.settings.resolved import Settings
 from fumehood.building.policy import with_policy
 from fumehood.compose.model import Project, Service
 from fumehood.policies.declared import Declared, HostPath, OwnMount, Peer
-from fumehood.policies.hosts import as_address, normal_host
+from fumehood.policies.hosts import EVERYWHERE, as_address, normal_host
 from fumehood.policies.paths import within
 from fumehood.policies.resolved import plain_copy
 from fumehood.policies.schema import NetworkPolicy
 
-# What a bridge network reaches: everything but the host's own loopback.
-_EVERYWHERE = ("*:*", "0.0.0.0/0:*", "[::/0]:*")
+# A bridge network reaches everything but these, the host's own loopback.
 _HOSTS_OWN = (("127.0.0.0/8:*", False), ("0.0.0.0/8:*", False), ("[::/127]:*", False))
 
 
@@ -39,7 +38,7 @@ def settings_for(
     if is_inside or project.is_offline or service.network_mode == "none":
         network, secrets = NetworkPolicy("allowlist" if peers else "none"), {}
     elif network.mode == "open" and service.network_mode != "host":
-        network, changes = NetworkPolicy("allowlist", _EVERYWHERE), _HOSTS_OWN
+        network, changes = NetworkPolicy("allowlist", EVERYWHERE), _HOSTS_OWN
     elif network.mode == "none" and peers:
         network = NetworkPolicy("allowlist")
     root = "read-only" if service.read_only else policy.filesystem.root

@@ -1,9 +1,7 @@
 """A project that outlives its creator: one process holds all of its services."""
 
 import os
-import pickle
 import signal
-import sys
 import time
 from typing import Any
 
@@ -14,7 +12,7 @@ from fumehood.building.cancelling import Cancellation
 from fumehood.compose.model import Project
 from fumehood.compose.project import RunningProject
 from fumehood.holder.keeper.launch import run_keeper
-from fumehood.holder.keeper.main import tell_creator
+from fumehood.holder.keeper.main import take_task, tell_creator
 from fumehood.state.folder import StateFolder, open_store
 from fumehood.state.registry import sandboxes
 from fumehood.state.registry.identity import is_dead, live_pid
@@ -53,9 +51,7 @@ def end(store: StateFolder, name: str) -> list[SandboxRecord]:
 
 
 def main() -> None:
-    project, settings = pickle.load(sys.stdin.buffer)
-    if os.fork():  # so that the creator has no child to reap
-        os._exit(0)
+    project, settings = take_task()
     cancellation = Cancellation()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: cancellation.cancel())

@@ -222,8 +222,9 @@ def _one(node: Node, _: Source) -> Fields:
 def _shm_size(node: Node, source: Source) -> Fields:
     limits = source.policy.limits
     most = in_memory_bytes(Limits(limits.memory, limits.cpus, limits.processes, limits.scratch))
-    if most is None or values.size(node) <= most:
-        return {"shm_size": values.size(node)}
+    wanted = values.size(node)
+    if most is None or wanted <= most:
+        return {}
     return source.notice(node, f"is lowered to {format_size(most)}, by the policy's limits")
 
 

@@ -27,8 +27,10 @@ async def start_task(
         }
         # Most tasks' only command is one that sleeps, so no trial waits to see that fail.
         watched = project.watched_seconds * (len(services) > 1)
-        changes = project._replace(services=services, is_offline=is_offline)
-        return changes._replace(watched_seconds=watched), settings
+        project = project._replace(
+            services=services, is_offline=is_offline, watched_seconds=watched
+        )
+        return project, settings
 
     return await bring_up(read)
 

@@ -28,9 +28,7 @@ _RETRY_SECONDS = 60.0  # after a stop that could not save the files
 
 
 def main() -> None:
-    name, settings, idle_timeout, resumes = pickle.load(sys.stdin.buffer)
-    if os.fork():  # so that the creator has no child to reap
-        os._exit(0)
+    name, settings, idle_timeout, resumes = take_task()
     try:
         store, details = open_store(settings.state_dir), {"idle_timeout": idle_timeout}
         served = run_blocking(
@@ -52,6 +50,14 @@ def main() -> None:
     os.chdir("/")
     tell_creator({"value": None})
     run_blocking(on_hub(lambda: _keep(served, idle_timeout)))
+
+
+def take_task() -> Any:
+    """Read what the creator sent, and go on in a process that is not its child."""
+    task = pickle.load(sys.stdin.buffer)
+    if os.fork():  # so that the creator has no child to reap
+        os._exit(0)
+    return task
 
 
 def tell_creator(answer: dict[str, Any]) -> None:

@@ -68,8 +68,7 @@ class Documents:
         own, extends = read_service(node.required(), source), node["extends"]
         if not extends.is_set:
             return own
-        if not isinstance(extends.value, dict):
-            extends = Node({"service": extends}, extends.line, path=extends.path)
+        extends = values.long_form(extends, "service")
         name = values.only(extends, ("service", "file"))["service"].required().text()
         if extends["file"].is_set:
             path, text = _file_named(extends["file"], source)
@@ -80,8 +79,7 @@ class Documents:
         return merged(_naming(source, lambda: self._service(top, base, source, depth + 1)), own)
 
     def _included(self, node: Node, outer: Source, depth: int) -> Fields:
-        if not isinstance(node.value, dict):
-            node = Node({"path": node}, node.line, path=node.path)
+        node = values.long_form(node, "path")
         paths = values.only(node, ("path", "project_directory", "env_file"))["path"].required()
         files = [_file_named(each, outer) for each in values.one_or_more(paths)]
         folder = os.path.dirname(files[0][0])

@@ -114,7 +114,7 @@ def files(kind: str, node: Node, _: Source) -> Fields:
     """`kind` is secrets or configs."""
     uses = {}
     for each in node.items():
-        long = each if _is_long(each) else Node({"source": each}, each.line, path=each.path)
+        long = values.long_form(each, "source")
         name = values.only(long, ("source", "target", "uid", "gid", "mode"))["source"].text()
         folder = "/run/secrets" if kind == "secrets" else "/"
         target = _target(each, posixpath.join(folder, long["target"].text() or name))

@@ -49,6 +49,11 @@ def duration(node: Node) -> int:
     return nanoseconds(node.scalar())
 
 
+def long_form(node: Node, key: str) -> Node:
+    """A mapping as it is. Anything else is short for a mapping with that one key."""
+    return node if isinstance(node.value, dict) else Node({key: node}, node.line, path=node.path)
+
+
 def one_or_more(node: Node) -> list[Node]:
     return node.items() if isinstance(node.value, list) else [node] * node.is_set
 

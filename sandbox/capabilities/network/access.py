@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from typing import Literal, Protocol
 
 from fumehood.base.hub.loop import Notifier
+from fumehood.base.rpc.operations import Answer
 from fumehood.capabilities.network.errors import RefusedError
 from fumehood.capabilities.network.streams import race
 from fumehood.policies.declared import Peer
@@ -16,8 +17,6 @@ from fumehood.policies.host_changes import ChangedHosts, HostChange, allow_comma
 from fumehood.policies.hosts import ANY_PORT, Address, Destination, HostList, is_public
 from fumehood.policies.schema import NetworkPolicy
 from fumehood.state.audit.recorder import Audit
-
-Answer = Literal["once", "sandbox", "no"]
 
 
 class Connection(Protocol):

@@ -1,8 +1,12 @@
 """The model that every format is read into: subjects, and facts about what each may do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, unique
 from typing import NamedTuple
+
+from fumehood.policies.document import Document
+from fumehood.policies.resolved import ResolvedPolicy
 
 
 @unique
@@ -58,6 +62,19 @@ class Grant(Enum):
     CGROUP_PARENT = "has the cgroup parent {}"
     HOOK = "runs {} on the host"
     RUNTIME_FLAG = "sets the runtime flag {}"
+    SECRET_ARGUMENT = "has a secret in a command, at {}"
+    UNPINNED_IMAGE = "names its image without a digest"
+    ACCOUNT_TOKEN = "mounts a token of the service account {}"
+    CLAIM = "mounts the claim {}"
+    SANDBOX_OFF = "runs commands with no sandbox: {}"
+    UNSANDBOXED = "runs {} outside the sandbox"
+    ASKED_ESCAPE = "may run a command outside the sandbox after asking"
+    NO_APPROVAL = "uses every tool without asking"
+    TOOL = "may use {} without asking"
+    READS_HOST = "reads every file of the host that is not denied"
+    ANY_SOCKET = "may connect to every Unix socket"
+    WEAKENED = "weakens the sandbox with {}"
+    EXCEPTION = "makes an exception with {}"
     UNDECIDED = "{}"
 
 
@@ -70,6 +87,7 @@ class Guard(Enum):
     DROPS = "drops the capability {}"
     DENIES = "denies {}"
     ASKS = "asks before {}"
+    BLOCKS = "blocks {}"
     USER_NAMESPACE = "has a user namespace"
     RUNTIME = "uses the runtime {}"
 
@@ -144,4 +162,10 @@ class Source:
 
     name: str
     subjects: list[Subject]
-    digest: str | None = None  # set only for a fumehood policy
+    followed: Sequence[str] = ()  # the other files that it extends, includes or names
+    policy: ResolvedPolicy | None = None  # set only for a fumehood policy
+    documents: Sequence[Document] = ()  # that policy's `extends` chain, base first
+
+    @property
+    def digest(self) -> str | None:
+        return self.policy.digest if self.policy else None

@@ -70,7 +70,8 @@ def read(name: str, policy: Policy, documents: Sequence[Document]) -> Source:
         subject.add(Grant.OPTIONAL, at("enforcement", "optional", control), control)
     for part in (_filesystem, _network, _environment, _commands):
         part(subject, policy, at)
-    return Source(name, [subject], policy.digest)
+    followed = [document.name for document in documents[:-1]]
+    return Source(name, [subject], followed, policy, documents)
 
 
 def _filesystem(subject: Subject, policy: Policy, at: _Places) -> None:

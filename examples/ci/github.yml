@@ -21,7 +21,7 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Run the checks
         run: >-
-          fumehood batch checks.jsonl --junit results/junit.xml
+          fumehood batch checks.jsonl --policy policy.toml --junit results/junit.xml
           --collect 'dist/*' --out results
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -16,7 +16,7 @@ checks:
     - install -m 600 "$ENGINE_KEY" "$DOCKER_CERT_PATH/key.pem"
     - git remote set-url origin "$CI_PROJECT_URL.git" # commands can read .git/config: drop the token
     - >-
-      fumehood batch checks.jsonl --runtime docker --image python:3.13-slim
+      fumehood batch checks.jsonl --policy policy.toml --runtime docker --image python:3.13-slim
       --junit results/junit.xml --collect 'dist/*' --out results
   artifacts:
     when: always

@@ -17,7 +17,7 @@ NEEDS = {
     r"sandbox/(extensions/|checks/test_verify|cli/test_policy_verify)": "limits",
     r"test_detached.py::test_the_(command_line|whole_api)": "limits",
     r"test_forward.py::test_it_reaches|test_proxy.py::test_other_modes": "limits",
-    r"test_docs.py::.*(processes.md-sh|extension)|test_examples.py::test_the_ci_job": "limits",
+    r"test_docs.py::.*(processes.md-sh|extension)": "limits",
     r"test_image_roots.py::test_(a_device|root_may)|kubernetes/test_(relay|api_server)": "root",
     r"kubernetes/test_api_server": "micromamba openssl curl ip",
     r"test_(patch|diff|changes|review|held_names|in_a_sandbox|shell_input).py": "git",

@@ -1,5 +1,5 @@
 # Shortcuts only: installing and testing need no make.
-.PHONY: setup test test-frameworks lint dist check-zig-build constraints bench stress test-cgroup2 test-kubernetes
+.PHONY: setup test test-frameworks lint docs dist check-zig-build constraints bench stress test-cgroup2 test-kubernetes
 
 setup:
 	sh scripts/setup dev
@@ -13,6 +13,10 @@ test-frameworks: setup
 
 lint: setup
 	sh scripts/lint
+
+# The manual as a site, in build/site. `.venv/bin/mkdocs serve` shows it while you write.
+docs: setup
+	.venv/bin/mkdocs build
 
 # An sdist, and one wheel for x86_64 and aarch64.
 dist: setup

@@ -26,7 +26,7 @@ Environment = Mapping[str, str] | None
 Input = str | bytes | IO[bytes] | IO[str] | int | None
 """A command's stdin: its whole content, an open file to read it from, or PIPE."""
 AnyUser = str | int | None
-"""A user inside: a name, an id or `"USER:GROUP"`; or None for the sandbox's own."""
+"""A user of the sandbox, as a name, an id or `"USER:GROUP"`. None is its default user."""
 AnyPath = str | os.PathLike[str]
 """A path, as text or as a `pathlib.Path`."""
 

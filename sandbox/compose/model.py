@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from fumehood.building.planning import Plan
 from fumehood.policies.declared import HostPath, MemoryFile, MemoryFolder, ResourceLimit
 from fumehood.policies.hosts import Address
 
@@ -30,7 +29,7 @@ class Service(NamedTuple):
 
     name: str
     image: str | None = None
-    build: Plan | None = None
+    build: Mapping[str, Any] | None = None  # the fields of a Recipe
     command: Sequence[str] | None = None
     entrypoint: Sequence[str] | None = None
     environment: Mapping[str, str] = {}

@@ -100,6 +100,8 @@ theme:
       scheme: slate
       primary: teal
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

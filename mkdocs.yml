@@ -72,7 +72,7 @@ nav:
       - docs/performance.md
       - docs/architecture.md
       - CHANGELOG.md
-      - SECURITY.md
+      - Reporting a vulnerability: SECURITY.md
 
 validation:
   omitted_files: warn
@@ -103,7 +103,7 @@ theme:
 extra_css: [docs/site.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - admonition
   - toc:

@@ -85,6 +85,18 @@ class Blocked:
 
 
 @dataclass(frozen=True)
+class Unapproved(Blocked):
+    """A command under `commands.ask` that no person approved. Its `setting` says so in words."""
+
+    needs_approval: bool = True
+
+
+def _blocked_from(data: Mapping[str, Any]) -> Blocked:
+    kind = Unapproved if data.get("needs_approval") else Blocked
+    return kind(data["kind"], data["target"], data["setting"])
+
+
+@dataclass(frozen=True)
 class Ending:
     """Why and how a command ended, as the registry keeps it. A Result adds the output.
 
@@ -158,7 +170,7 @@ class Ending:
             data["duration"],
             Usage(usage["cpu_seconds"], usage["peak_memory_bytes"]),
             (sizes[0], sizes[1]) if sizes else None,
-            tuple(Blocked(b["kind"], b["target"], b["setting"]) for b in data["blocked"]),
+            tuple(map(_blocked_from, data["blocked"])),
             data.get("cause"),
         )
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from fumehood.base.results import Blocked
+from fumehood.base.results import Blocked, Unapproved
 from fumehood.cli.printing import STDERR
 from fumehood.policies.host_changes import allow_command
 from fumehood.runtimes.host import homes, presence, sensitive
@@ -26,7 +26,7 @@ def advice_on(pid: int, blocked: Blocked) -> str | None:
         return _on_host(pid, blocked.target, blocked.setting)
     if blocked.kind == "port":
         return _on_port(pid, blocked.target, blocked.setting)
-    if blocked.kind == "command" and blocked.setting.endswith(" is in commands.ask"):
+    if isinstance(blocked, Unapproved):
         return blocked.setting[0].upper() + blocked.setting[1:]
     is_unshown = blocked.kind == "path" and blocked.target.startswith(("/", "~"))
     if is_unshown and blocked.setting in ("filesystem.read", "filesystem.write"):

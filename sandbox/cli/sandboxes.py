@@ -55,8 +55,11 @@ def announce(box: "SandboxContext", name: str, as_json: bool) -> None:
     report = EnforcementReport.from_dict(described["enforcement"])
     for warning in described.get("warnings", ()):
         say(f"warning: {warning}")
-    for control in report.not_enforced:
-        say(f"warning: {report.runtime} does not enforce {control.name} ({control.detail})")
+    if report.not_enforced:
+        # Imported late, so that `ls` starts faster.
+        from fumehood.holder.opener import gap_warning  # noqa: PLC0415
+
+        say(f"warning: {gap_warning(report.runtime, report.not_enforced)}")
     if as_json:
         print_json({"name": name, "enforcement": report.to_dict()})
     else:

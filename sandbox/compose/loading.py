@@ -66,9 +66,7 @@ def load(request: Request, settings: Settings) -> Project:
         refusals = list(filter(None, fields.get("refusals", {}).values()))
         if not (found := refusals or list(_problems(name, fields, chosen, whole))):
             try:
-                services[name] = _service(name, fields, whole, bounds)
-                if build := services[name].build:
-                    planning.plan(planning.Recipe(**build), settings)
+                services[name] = _service(name, fields, whole, bounds, settings)
             except (ValueError, BuildError, ComposeError) as error:
                 found = [f"the service {name}: {line}" for line in str(error).split("\n")]
         problems += found
@@ -175,7 +173,9 @@ def _problems(
             yield f"{own} uses {used!r:.80}; declare it under the top-level `{kind}`"
 
 
-def _service(name: str, fields: Fields, whole: Fields, bounds: Bounds) -> Service:
+def _service(
+    name: str, fields: Fields, whole: Fields, bounds: Bounds, settings: Settings
+) -> Service:
     known = {key: value for key, value in fields.items() if key in Service._fields}
     known["environment"] = fields.get("from_files", {}) | fields.get("environment", {})
     known["cap_drop"] = [
@@ -188,18 +188,19 @@ def _service(name: str, fields: Fields, whole: Fields, bounds: Bounds) -> Servic
     if not fields.get("network_mode"):
         known["networks"] = fields.get("networks") or {"default": ()}
     if build := fields.get("build"):
-        known["build"] = _recipe(dict(build), whole["secrets"], bounds)
+        known["build"] = planning.plan(_recipe(dict(build), whole["secrets"], bounds), settings)
     return Service(name, **known)
 
 
-def _recipe(build: Fields, secrets: Mapping[str, Callable[[], str]], bounds: Bounds) -> Fields:
+def _recipe(
+    build: Fields, secrets: Mapping[str, Callable[[], str]], bounds: Bounds
+) -> planning.Recipe:
     folder = build.pop("folder")
     build["context"] = context = bounds.readable(build.get("context") or folder)
     if "dockerfile" in build:
         build["dockerfile"] = bounds.readable(os.path.join(context, build["dockerfile"]))
     build["secrets"] = {name: os.fsencode(secrets[name]()) for name in build["secrets"]}
-    build["hidden"] = bounds.hidden
-    return build
+    return planning.Recipe(**build, hidden=bounds.hidden)
 
 
 def _in_order(services: Mapping[str, Service]) -> dict[str, Service]:

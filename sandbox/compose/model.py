@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from fumehood.building.planning import Plan
 from fumehood.policies.declared import HostPath, MemoryFile, MemoryFolder, ResourceLimit
 from fumehood.policies.hosts import Address
 
@@ -29,7 +30,7 @@ class Service(NamedTuple):
 
     name: str
     image: str | None = None
-    build: Mapping[str, Any] | None = None  # the fields of a Recipe
+    build: Plan | None = None
     command: Sequence[str] | None = None
     entrypoint: Sequence[str] | None = None
     environment: Mapping[str, str] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from fumehood.api.output import OnOutput
 from fumehood.base.settings.resolved import Settings
-from fumehood.building import builder, planning
+from fumehood.building import builder
 from fumehood.building.cancelling import Cancellation
 from fumehood.compose.containers import settings_for
 from fumehood.compose.loading import check_name
@@ -33,8 +33,7 @@ def with_images(
     images = {}
     for name, service in project.services.items():
         if service.build:
-            plan = planning.plan(planning.Recipe(**service.build), settings)
-            image = builder.build(plan, settings, (), on_output, cancellation).image
+            image = builder.build(service.build, settings, (), on_output, cancellation).image
             images[name] = built[service.image] = image.name
     services = {
         name: each._replace(build=None, image=images.get(name) or built.get(each.image, each.image))

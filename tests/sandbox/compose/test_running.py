@@ -17,6 +17,7 @@ from fumehood import (
     Policy,
     SandboxConfig,
 )
+from fumehood.building import planning
 from fumehood.compose.model import Project
 from support import eventually, packing
 from support.building import BASE, output_of, write
@@ -252,6 +253,15 @@ def test_what_the_policy_hides_is_hidden_by_every_route(project, hides):
     refusal = pytest.raises(ComposeError, match=r"filesystem\.hide hides")
     with refusal if hides else contextlib.nullcontext(), project(text, **how) as running:
         assert running["a"].files.read_bytes("/c") == b"key\r\n"
+
+
+def test_an_empty_build_uses_the_projects_folder_and_is_planned_once(project, monkeypatch):
+    planned, plan = [], planning.plan
+    monkeypatch.setattr(planning, "plan", lambda *given: planned.append(given) or plan(*given))
+    files = {"Dockerfile": f"FROM {BASE}\nCOPY note /note", "note": "built"}
+    with project("services: {a: {build: {}}}", files) as running:
+        assert running["a"].run_command("cat /note").stdout == "built"
+    assert len(planned) == 1
 
 
 def test_an_images_odd_config_is_named(project, tmp_path):

@@ -38,8 +38,20 @@ def _before_scratch_on_disk(policy: ResolvedPolicy) -> _Earlier | None:
     return earlier, change, fix
 
 
+def _before_landlock(policy: ResolvedPolicy) -> _Earlier | None:
+    if not policy.enforcement.allow_landlock:
+        return None
+    return (
+        plain_copy(policy, enforcement=policy.enforcement._replace(allow_landlock=False)),
+        "enforcement.allow_landlock is now true, as the preset baseline has it, so a weaker "
+        "runtime may run the sandbox where namespaces are refused",
+        "set allow_landlock = false under [enforcement]",
+    )
+
+
 # Newest first. A release that changes a preset adds a function here that undoes the change.
 _PRESET_CHANGES: tuple[Callable[[ResolvedPolicy], _Earlier | None], ...] = (
+    _before_landlock,
     _before_scratch_on_disk,
     _before_unlimited_ceiling,
 )

@@ -219,6 +219,8 @@ class EnforcementKeys(TypedDict, total=False):
 
     optional: values.Controls
     """Controls that are reported, rather than stop the start, where they cannot be enforced."""
+    allow_landlock: bool
+    """Accept the `landlock` runtime, a weaker tier for hosts that refuse namespaces."""
 
 
 class EnforcementPolicy(NamedTuple):
@@ -226,9 +228,11 @@ class EnforcementPolicy(NamedTuple):
 
     Attributes:
         optional: The controls that are then reported. Any other stops the start.
+        allow_landlock: Whether the weaker `landlock` runtime may run the sandbox.
     """
 
     optional: tuple[str, ...] = ()
+    allow_landlock: bool = False
 
 
 class PolicyKeys(TypedDict, total=False):

@@ -27,7 +27,7 @@ def test_a_policy_whose_meaning_is_unchanged_keeps_its_digest(case):
 @pytest.mark.parametrize("case", RELEASED["follows_a_changed_preset"])
 def test_the_refusal_of_an_old_digest_gives_two_fixes_that_work(case):
     policy = policy_of(case)
-    with pytest.raises(PolicyError, match=r"What changed: filesystem\.scratch") as refusal:
+    with pytest.raises(PolicyError, match=r"What changed: .*filesystem\.scratch") as refusal:
         require_digest(case["digest"], policy)
     message = str(refusal.value)
     require_digest(re.search(r"To accept that, pin (\S+)\.", message)[1], policy)

@@ -66,14 +66,14 @@ class Policy(ResolvedPolicy):
             user: `"default"`, `"root"` for root inside the sandbox only, or `"image"` for the
                 image's own user, with working set-id programs. The last two allow `user=`.
             filesystem: `workspace`, `copy_workspace`, `root`, `scratch`, `toolchains`, `read`,
-                `write` and `hide`.
+                `write`, `hide` and `aliases`.
             network: `mode`, `allow` and `ask`.
             limits: `memory`, `cpus`, `processes`, `scratch`, `output`, `timeout` and
                 `max_timeout`.
             environment: `pass` and `set`.
             secrets: `from_env` and `hosts`, under the name of each secret's variable inside.
             commands: `allow`, `ask` and `deny`.
-            enforcement: `optional`.
+            enforcement: `optional` and `allow_landlock`.
             **unknown: Any other key is refused, and the error names the nearest right one.
 
         Raises:

@@ -40,6 +40,8 @@ class FilesystemKeys(TypedDict, total=False):
     """Host paths to show writable. A relative one starts from the workspace."""
     hide: values.Patterns
     """Gitignore patterns of the files to hide in the workspace and in those paths."""
+    aliases: values.Aliases
+    """Second paths inside, each with the workspace or the path of `read` or `write` shown there."""
 
 
 class FilesystemPolicy(NamedTuple):
@@ -54,6 +56,7 @@ class FilesystemPolicy(NamedTuple):
         read: The host paths that are shown read-only.
         write: The host paths that are shown writable.
         hide: Gitignore patterns of the files that are hidden.
+        aliases: Second paths inside, each with the host path that is shown there too.
     """
 
     workspace: WorkspaceMode = "overlay"
@@ -64,6 +67,7 @@ class FilesystemPolicy(NamedTuple):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    aliases: Mapping[str, str] = {}
 
 
 class NetworkKeys(TypedDict, total=False):

@@ -4,6 +4,7 @@ Each public alias is `Annotated[what a user may write, the pydantic type that ch
 """
 
 import os
+import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from fumehood.policies import units
 from fumehood.policies.commands.matching import parse_rule
 from fumehood.policies.document import suggest
 from fumehood.policies.hosts import HostRule
+from fumehood.policies.mounts import is_reserved
 from fumehood.policies.report import CONTROLS
 from fumehood.policies.spec import WorkspaceMode
 
@@ -35,6 +37,13 @@ def _entry(value: str) -> str:
     if not value.strip() or len(value) > MAX_PATH:
         raise ValueError(f"each entry must have 1 to {MAX_PATH} characters")
     return _text(value)
+
+
+def _inner_path(value: str) -> str:
+    path = posixpath.normpath("/" + value.lstrip("/"))
+    if not value.startswith("/") or is_reserved(path):
+        raise ValueError(f"nothing can be shown at {value!r:.60}; give a full path such as /app")
+    return path
 
 
 def _pattern(value: str) -> str:
@@ -129,12 +138,17 @@ def table_of(value: Any) -> object:
 
 _Entry = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_entry)]
 _Variable = Annotated[str, AfterValidator(_variable)]
+_InnerPath = Annotated[_Entry, AfterValidator(_inner_path)]
 _Value = Annotated[str, BeforeValidator(_whole_number_as_text), AfterValidator(_text)]
 
 Version = Annotated[int, Annotated[int, BeforeValidator(_version)]]
 Workspace = WorkspaceMode
 Path = Annotated[str | os.PathLike[str], _Entry]
 Paths = Annotated[Sequence[str | os.PathLike[str]], _list_of(_Entry)]
+Aliases = Annotated[
+    Mapping[str, str | os.PathLike[str]],
+    Annotated[dict[_InnerPath, _Entry], Field(max_length=MAX_ENTRIES)],
+]
 Patterns = Annotated[Sequence[str], _list_of(_Entry, _pattern, order=_last_of_each)]
 Hosts = Annotated[Sequence[str], _list_of(_Entry, _host)]
 CommandRules = Annotated[Sequence[str], _list_of(_Entry, _command)]

@@ -136,6 +136,7 @@ def gather(
     )
     is_writable = filesystem.workspace == "read-write"
     binds = grants.binds(granted, workspace, is_writable)
+    binds += grants.aliases(filesystem, granted, workspace)
     git_config = callers_config(workspace, workspace and repository.git_folder(workspace))
 
     hidden = _Hidden(folders)

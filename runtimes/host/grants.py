@@ -72,6 +72,37 @@ def binds(found: list[Grant], workspace: str | None, is_writable: bool) -> tuple
     return tuple(by_target.values())
 
 
+def aliases(
+    filesystem: FilesystemPolicy, found: list[Grant], workspace: str | None
+) -> tuple[Bind, ...]:
+    """Second mounts of what is shown already. Each part has the same access there as here."""
+    access = {grant.real: grant.writable for grant in found}
+    if workspace and filesystem.workspace != "overlay":
+        access[workspace] = filesystem.workspace == "read-write"
+    taken = [*FOLDERS, "/etc", *access, *filter(None, [workspace])]
+    made = []
+    for target, written in filesystem.aliases.items():
+        real = os.path.realpath(os.path.join(workspace or "", os.path.expanduser(written)))
+        if workspace and workspace not in access and within(workspace, real):
+            problem = "is or holds an overlay workspace, which has only its own path. Use that."
+            raise _error("aliases", written, problem)
+        if real not in access:
+            problem = "is not shown. Add it to filesystem.read or filesystem.write."
+            raise _error("aliases", written, problem)
+        if any(within(folder, target) for folder in taken):
+            raise _error("aliases", target, "would cover what is shown there. Choose another path.")
+        if within_any(
+            target, [*access, *filter(None, [workspace]), *filesystem.aliases.keys() - {target}]
+        ):
+            raise _error("aliases", target, "lies in a folder of the host. Choose a path outside.")
+        made.append(Bind(real, target, access[real]))
+        for path, writable in access.items():
+            around = max((f for f in access if f != path and within(path, f)), key=len, default="")
+            if path != real and within(path, real) and access[around] != writable:
+                made.append(Bind(path, target + path.removeprefix(real), writable))
+    return tuple(made)
+
+
 def in_home(found: list[Grant]) -> tuple[Bind, ...]:
     """Second mounts for `~/...` grants, since programs look for them in the sandbox's home."""
     by_target = {

@@ -22,7 +22,7 @@ Reason = Literal[
 ]
 """Why a command ended, or in a shell why its result came before its end."""
 Status = Literal["running", "completed", "failed", "cancelled", "abandoned"]
-"""How a process stands. `completed` is an exit with 0, and `abandoned` that its holder died."""
+"""A process's state. `completed` means an exit with 0, and `abandoned` that its holder died."""
 StreamName = Literal["stdout", "stderr"]
 """One of a command's two output streams."""
 STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
@@ -73,8 +73,7 @@ class Blocked:
 
     Attributes:
         kind: What it was, such as `host`, `path`, `syscall`, `command`, `memory`, `disk`, `time` or
-            `protected`. A `path` or a `port` of localhost is not shown to the sandbox, and the host
-            may or may not have it.
+            `protected`. For a `path` or a `port`, this does not say whether the host has it.
         target: The host, command or path, or a short description. A command may have chosen it.
         setting: The policy key that would allow it, such as `network.allow`.
     """
@@ -122,7 +121,7 @@ class Ending:
 
     @property
     def exit_code(self) -> int | None:
-        """The code that a caller is fields: its own, or a fixed one such as 124 for a timeout."""
+        """The exit code that callers see: its own, or a fixed one such as 124 for a timeout."""
         return _FIXED_EXIT_CODES.get(self.reason, self.code)
 
     @property

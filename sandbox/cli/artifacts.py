@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from fumehood.capabilities.files.globs import Glob
-from fumehood.cli.printing import STDOUT, print_bytes, say
+from fumehood.cli.printing import say
 from fumehood.policies.errors import UsageError
-from fumehood.policies.escaping import escape_controls, one_line
+from fumehood.policies.escaping import one_line
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
@@ -28,14 +28,6 @@ def tracking_changes(settings: "Settings") -> "Settings":
     if settings.workspace is None:
         raise UsageError("--diff needs a workspace to compare with; give --workspace DIR")
     return settings._replace(track_changes=True)
-
-
-def print_diff(patch: str, is_mid_line: bool = False) -> None:
-    """Print a patch. On a terminal, escape control characters, which could hide text or act."""
-    if os.isatty(STDOUT):
-        patch = escape_controls(patch)
-    if patch:
-        print_bytes(b"\n" * is_mid_line + patch.encode(errors="surrogateescape"))
 
 
 def prepare_collection(globs: Sequence[str], out: str | None) -> None:

@@ -11,9 +11,10 @@ from fumehood.building.cancelling import Cancellation
 from fumehood.building.policy import allowing, container_settings
 from fumehood.cli import compose_status
 from fumehood.cli.foreground import PASSED_ON, handling, leave
-from fumehood.cli.options import json_option, parse_variables
+from fumehood.cli.options import idle_flag, json_option, parse_variables
 from fumehood.cli.printing import STDERR, print_json, print_table, print_text, say
 from fumehood.cli.progress import Progress
+from fumehood.cli.tails import tail_option
 from fumehood.compose import keeper, loading, volumes
 from fumehood.compose.loading import Request
 from fumehood.compose.model import Project
@@ -43,7 +44,8 @@ from fumehood.state.registry.identity import is_dead
 @click.option("--allow-host", metavar="HOST", multiple=True, help="Allow a host. Repeatable.")
 @click.option("-v", "--volumes", "with_volumes", is_flag=True, help="For down: remove them too.")
 # Docker's habits. `up` always does both.
-@click.option("-d", "--detach", "--build", is_flag=True, hidden=True, expose_value=False)
+@idle_flag("-d", "--detach", "--build")
+@tail_option
 @json_option
 def compose(
     *,
@@ -58,6 +60,7 @@ def compose(
     runtime: str | None,
     allow_host: tuple[str, ...],
     with_volumes: bool,
+    tail: int | None,
     as_json: bool,
 ) -> None:
     """Start, end or check the services of a Compose file.
@@ -68,6 +71,8 @@ def compose(
     """
     if with_volumes and action != "down":
         raise UsageError("--volumes is for `down`")
+    if tail is not None and action != "logs":
+        raise UsageError("--tail is for `logs`")
     if services and action != "logs":
         raise UsageError(f"`{action}` is for the whole project; choose services with --profile")
     given: dict[str, Any] = {k: v for k, v in (("policy", policy), ("runtime", runtime)) if v}
@@ -78,8 +83,10 @@ def compose(
         return _down(request, settings, with_volumes, as_json)
     if action in ("ps", "logs"):
         name, store = loading.name_of(request, settings)[0], open_store(settings.state_dir)
-        show = compose_status.show_logs if action == "logs" else compose_status.show_status
-        return show(compose_status.runs_of(store, name, services), as_json)
+        runs = compose_status.runs_of(store, name, services)
+        if action == "logs":
+            return compose_status.show_logs(runs, tail, as_json)
+        return compose_status.show_status(runs, as_json)
     loading.check_name(loaded := loading.load(request, settings))
     for notice in loaded.notices:
         say(notice)

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from fumehood.api.sync_context import SandboxContext
 from fumehood.api.sync_process import Process
-from fumehood.base.results import StreamName
+from fumehood.base.results import STREAMS, StreamName
 from fumehood.base.text import clean, decode
 from fumehood.cli.printing import print_json, print_table, print_text
+from fumehood.cli.tails import tail_offset
 from fumehood.compose.keeper import rows_of
 from fumehood.compose.service import RUN_PREFIX
 from fumehood.policies.errors import UsageError
@@ -44,11 +45,12 @@ def show_status(runs: Runs, as_json: bool) -> None:
     return print_table([key.upper() for key in keys], ((*row[:3], row[3] or "-") for row in rows))
 
 
-def show_logs(runs: Runs, as_json: bool) -> None:
-    streams: tuple[StreamName, ...] = ("stdout", "stderr")
-    for name, process in ((name, each) for name, own in runs.items() for each in own):
-        for stream in streams:
-            text = _written(process, stream)
+def show_logs(runs: Runs, tail: int | None, as_json: bool) -> None:
+    """With `tail`, only that many lines of each stream of each service's latest run."""
+    shown = {name: own if tail is None else own[-1:] for name, own in runs.items()}
+    for name, process in ((name, each) for name, own in shown.items() for each in own):
+        for stream in STREAMS:
+            text = _written(process, stream, tail)
             if as_json:
                 print_json({"service": name, "pid": process.pid, "stream": stream, "text": text})
                 continue
@@ -56,8 +58,8 @@ def show_logs(runs: Runs, as_json: bool) -> None:
                 print_text(f"{name} | {line}")
 
 
-def _written(process: Process, stream: StreamName) -> str:
-    offset, pieces = 0, []
+def _written(process: Process, stream: StreamName, tail: int | None) -> str:
+    offset, pieces = tail_offset(process.aio.store.spool(process.pid, stream), tail), []
     while (chunk := process.read(offset, stream=stream)).data:
         pieces += [f"[{chunk.dropped} bytes were dropped]\n".encode()] * bool(chunk.dropped)
         pieces.append(chunk.data)

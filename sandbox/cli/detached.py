@@ -6,10 +6,11 @@ loaded only for a signal, for JSON, or for an ending that needs explaining.
 
 import contextlib
 import functools
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from fumehood.api.detached import Connection
+from fumehood.api.detached import Connection, find
 from fumehood.api.feeding import feed_from
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import AsUser, Holder
@@ -19,6 +20,7 @@ from fumehood.cli.printing import print_json
 from fumehood.policies.errors import SandboxClosedError
 from fumehood.state.folder import StateFolder, default_store
 from fumehood.state.registry import processes
+from fumehood.state.registry.sandboxes import SandboxRecord
 
 if TYPE_CHECKING:
     from fumehood.api.approval import OnAsk
@@ -40,10 +42,11 @@ def run_in(
 ) -> int:
     """Run a command in the sandbox `name`, and return the exit code."""
     foreground = Foreground()
-    optional: _Optional = {} if user is None else {"user": user}
     with handling(PASSED_ON, leave):
         store = default_store()
         connection = Connection(store, name)
+        cwd, user = _with_defaults(connection.record, cwd, user)
+        optional: _Optional = {} if user is None else {"user": user}
         holder = run_blocking(connection.shared())
         if timeout is None:
             timeout = run_blocking(holder.time_limit())
@@ -80,11 +83,25 @@ def run_in(
                 if code is None:
                     code = processes.uneventful_exit_code(store.db, pid)
                 if code is not None and not foreground.output.failure:
-                    return code
+                    return foreground.own_ending(code)
             result = process().wait()
         if as_json:
             print_json(result.to_dict())
-        return foreground.conclude(result)
+        return foreground.own_ending(foreground.conclude(result))
+
+
+def defaults_in(name: str, cwd: str | None, user: str | None) -> tuple[str | None, str | None]:
+    """The folder and the user of a command, given the -w and -u of its sandbox's `create`."""
+    record = find(default_store(), name)
+    return _with_defaults(record, cwd, user) if record else (cwd, user)
+
+
+def _with_defaults(
+    record: SandboxRecord, cwd: str | None, user: str | None
+) -> tuple[str | None, str | None]:
+    options = record.details.get("options", {})
+    folder = os.path.join(options.get("workdir", ""), cwd) if cwd else options.get("workdir")
+    return folder, options.get("user") if user is None else user
 
 
 async def _listen_and_approve(

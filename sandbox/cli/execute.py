@@ -1,15 +1,24 @@
 """`fumehood exec`."""
 
-import os
+from typing import Any
 
 import click
 
+from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.timeouts import UNLIMITED
-from fumehood.cli.detached import run_in
+from fumehood.cli.detached import defaults_in, run_in
 from fumehood.cli.foreground import PASSED_ON, handling, leave
-from fumehood.cli.options import duration, json_option, user_option
-from fumehood.cli.printing import print_json, print_text
-from fumehood.cli.script import chosen_command, script_option
+from fumehood.cli.options import (
+    duration,
+    interactive_option,
+    json_option,
+    parse_variables,
+    tty_option,
+    user_option,
+    workdir_option,
+)
+from fumehood.cli.printing import STDOUT, print_json, print_text
+from fumehood.cli.script import chosen_command, foreground_for, script_option
 
 
 class _OptionsEndAtTheCommand(click.Command):
@@ -34,7 +43,9 @@ class _OptionsEndAtTheCommand(click.Command):
 
 @click.command("exec", cls=_OptionsEndAtTheCommand)
 @click.option("-d", "--detach", is_flag=True, help="Print its pid and return; it has no stdin.")
-@click.option("--cwd", metavar="DIR", help="The folder to run in.")
+@interactive_option
+@tty_option
+@workdir_option
 @click.option(
     "-e",
     "--env",
@@ -54,7 +65,9 @@ def execute(
     script: str | None,
     user: str | None,
     detach: bool,
-    cwd: str | None,
+    interactive: bool,
+    tty: bool,
+    workdir: str | None,
     env: tuple[str, ...],
     timeout: str | None,
     as_json: bool,
@@ -63,23 +76,30 @@ def execute(
     command, seconds = chosen_command(script, argv), duration("--timeout", timeout)
     if timeout is not None and seconds is None:
         seconds = UNLIMITED
-    variables = _variables(env)
-    if not detach:
-        return run_in(name, command, cwd, variables, seconds, as_json, user)
+    variables = parse_variables("-e", env)
+    if not (detach or tty):
+        return run_in(name, command, workdir, variables, seconds, as_json, user)
     # Imported late, so that a plain `exec` does not load the API.
     from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
+    from fumehood.cli.terminal import terminal_size  # noqa: PLC0415
 
-    with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
-        process = box.spawn(command, cwd=cwd, env=variables, timeout=seconds, user=user)
-        print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
-        return 0
-
-
-def _variables(entries: tuple[str, ...]) -> dict[str, str]:
-    """Parse the -e options. A name with no `=` takes its value from our environment, if set."""
-    parts = (entry.partition("=") for entry in entries)
-    return {
-        name: value if equals else os.environ[name]
-        for name, equals, value in parts
-        if equals or name in os.environ
-    }
+    cwd, user = defaults_in(name, workdir, user)
+    how: dict[str, Any] = {"cwd": cwd, "env": variables, "user": user}
+    if detach:
+        with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
+            size = terminal_size(STDOUT) if tty else None
+            process = box.spawn(command, timeout=seconds, terminal=size, **how)
+            print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
+            return 0
+    foreground = foreground_for(tty, interactive, streams=not as_json)
+    on_ask = foreground.on_ask(["host", "command"])
+    with handling(PASSED_ON, leave), SandboxContext.connect(name, on_ask=on_ask) as box:
+        if seconds is None:
+            holder = run_blocking(box.aio.client.holder())
+            seconds = run_blocking(holder.time_limit())
+            if interactive:
+                seconds = run_blocking(holder.describe()).get("max_timeout", seconds)
+        result = foreground.run(box, command, timeout=seconds, **how)
+        if as_json:
+            print_json(result.to_dict())
+        return foreground.own_ending(foreground.conclude(result))

@@ -8,9 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
-from fumehood.cli.printing import FAILED, STDERR, STDIN, say
+from fumehood.cli.printing import FAILED, INTERRUPTED, STDERR, STDIN, say
 from fumehood.cli.streams import OwnInput, OwnOutput
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.escaping import one_line
@@ -59,7 +59,7 @@ def handling(numbers: Sequence[int], handler: Callable[[int], object]) -> Iterat
 
 def leave(number: int) -> None:
     """Handle a signal while no command runs: exit by an exception, so the sandbox is removed."""
-    raise SystemExit(128 + number)
+    raise SystemExit(INTERRUPTED if number == signal.SIGINT else 128 + number)
 
 
 class Foreground:
@@ -77,7 +77,7 @@ class Foreground:
         self.output = OwnOutput(lambda: self._post(signal.SIGPIPE), self._terminal)
         self.input = OwnInput()
         self._streams = streams
-        self._is_over = False
+        self._is_over = self._got_interrupt = False
 
     def on_ask(self, asks_about: Sequence[str]) -> "OnAsk | None":
         """A callback that asks on the terminal, if there is one and the policy can ask anything."""
@@ -96,8 +96,8 @@ class Foreground:
         box.start()
         with self.catching_signals():
             on_output = self.output.write if self._streams else None
-            stdin = cast(IO[bytes], self.input)
-            process = box.spawn(command, stdin=stdin, on_output=on_output, **how)
+            how.setdefault("stdin", self.input)
+            process = box.spawn(command, on_output=on_output, **how)
             self.relay_to(lambda: process)
             return process.wait()
 
@@ -134,6 +134,10 @@ class Foreground:
             return 128 + signal.SIGPIPE
         return explain(result)
 
+    def own_ending(self, code: int) -> int:
+        """How this program is to end. A command cannot feign a Ctrl-C that nobody pressed."""
+        return INTERRUPTED if self._got_interrupt and code == 128 + signal.SIGINT else code
+
     def act_on(self, number: int, process: "Process") -> None:
         if number == signal.SIGTSTP:
             process.kill("SIGSTOP")
@@ -153,6 +157,7 @@ class Foreground:
             os.write(self._signal_writer, bytes([number]))
 
     def _watch_for_stall(self, number: int) -> None:
+        self._got_interrupt |= number == signal.SIGINT
         if number in PASSED_ON:
             signal.setitimer(signal.ITIMER_REAL, _STALL_SECONDS, _STALL_SECONDS)
 

@@ -7,8 +7,8 @@ import click
 from fumehood.api.held import held_in
 from fumehood.api.sync_changes import HeldChanges
 from fumehood.api.sync_context import SandboxContext
-from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
+from fumehood.cli.patches import color_option, no_pager_option, print_patch
 from fumehood.cli.printing import print_json, print_text, say
 from fumehood.policies.errors import UsageError
 from fumehood.policies.escaping import one_line, short_list
@@ -26,10 +26,18 @@ _KINDS = ("added", "modified", "deleted")
 @click.option(
     "--discard", "discards", is_flag=True, help="Throw them away: all, or those at PATHs."
 )
+@color_option
+@no_pager_option
 @json_option
 @click.argument("words", nargs=-1, metavar="[NAME] [PATH]...")
 def held(
-    words: tuple[str, ...], with_diff: bool, applies: bool, discards: bool, as_json: bool
+    words: tuple[str, ...],
+    with_diff: bool,
+    applies: bool,
+    discards: bool,
+    color: str,
+    no_pager: bool,
+    as_json: bool,
 ) -> None:
     """List the files that the host would run and that commands wrote.
 
@@ -53,7 +61,7 @@ def held(
     if as_json:
         print_json({kind: getattr(changes, kind) for kind in (*_KINDS, "conflicts")} | patch)
     elif with_diff:
-        print_diff(patch["diff"])
+        print_patch(patch["diff"], color, paged=not no_pager)
     else:
         _print_list(changes, paths)
     if with_diff:

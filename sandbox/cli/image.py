@@ -1,5 +1,6 @@
 """`fumehood image`: the store that builtin, crun, runc and runsc take their images from."""
 
+import contextlib
 import time
 
 import click
@@ -9,6 +10,7 @@ from fumehood.cli.options import json_option
 from fumehood.cli.printing import mebibytes, print_json, print_table, print_text, say
 from fumehood.policies.escaping import one_line
 from fumehood.runtimes.images import library
+from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import run_settings, variables
 from fumehood.runtimes.images.store import ImageStore
 from fumehood.runtimes.images.stored import StoredImage
@@ -100,7 +102,7 @@ def ls(as_json: bool) -> None:
     """List the stored images."""
     images = ImageStore(configured_state_dir()).entries()
     if as_json:
-        print_json([{**_plain(entry), **_details(entry)} for entry in images])
+        print_json(list(map(image_summary, images)))
         return
     rows = (
         (
@@ -121,21 +123,24 @@ def ls(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("images", nargs=-1, required=True)
-def rm(images: tuple[str, ...]) -> None:
+@click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
+@click.option("-f", "--force", is_flag=True, help="Pass over an image that is gone already.")
+def rm(images: tuple[str, ...], force: bool) -> None:
     """Remove images, by name or digest. Sandboxes and snapshots keep the files they need."""
     for image in images:
-        for entry in library.remove(image, configured_state_dir()):
-            print_text(one_line(entry.name))
+        with contextlib.suppress(*[ImageError] * force):
+            for entry in library.remove(image, configured_state_dir()):
+                print_text(one_line(entry.name))
 
 
 def _plain(entry: StoredImage) -> dict[str, object]:
     return {"name": entry.name, "digest": entry.digest, "stored": entry.stored}
 
 
-def _details(entry: StoredImage) -> dict[str, object]:
+def image_summary(entry: StoredImage) -> dict[str, object]:
     settings = run_settings(entry.config)
     return {
+        **_plain(entry),
         "env": variables(settings.get("Env")),
         "working_dir": settings.get("WorkingDir") or "",
         "size": entry.size,

@@ -2,12 +2,11 @@
 
 import gc
 import os
-import signal
 import sys
 import warnings
 from typing import NoReturn
 
-from fumehood.cli.printing import FAILED, say
+from fumehood.cli.printing import FAILED, INTERRUPTED, say
 from fumehood.policies.errors import EnforcementWarning, FumehoodError
 
 
@@ -20,6 +19,11 @@ def main() -> NoReturn:
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     code = _exit_code()
     gc.freeze()  # skips a slow garbage collection at exit
+    if code == INTERRUPTED:
+        # A shell ends its loop only if the program died of SIGINT. Python does so, after it has
+        # shut down, when this exception is not caught.
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt
     sys.exit(code)
 
 
@@ -27,7 +31,11 @@ def _exit_code() -> int:
     try:
         return _dispatch(sys.argv[1:])
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return INTERRUPTED
+    except SystemExit as leaving:
+        if leaving.code != INTERRUPTED:
+            raise
+        return INTERRUPTED
     except (FumehoodError, OSError) as error:
         say(str(error))
     except Exception as error:
@@ -46,7 +54,9 @@ def _dispatch(words: list[str]) -> int:
             # Imported late, because only `exec` needs it.
             from fumehood.cli.detached import run_in  # noqa: PLC0415
 
-            os._exit(run_in(name, command))  # skip Python's shutdown: nothing needs it
+            if (code := run_in(name, command)) != INTERRUPTED:
+                os._exit(code)  # skip Python's shutdown: nothing needs it
+            return code
     # Imported late, so that a plain `exec` does not load click.
     from fumehood.cli.commands import parse_and_run  # noqa: PLC0415
 

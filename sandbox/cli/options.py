@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
@@ -26,10 +26,25 @@ if TYPE_CHECKING:
     from fumehood.base.settings.resolved import Settings
     from fumehood.policies.model import Policy
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 user_option = click.option(
     "-u", "--user", metavar="USER[:GROUP]", help="Act as this user, if the policy allows it."
 )
+workdir_option = click.option(
+    "-w", "--workdir", "--cwd", metavar="DIR", help="The folder of the sandbox to run in."
+)
+interactive_option = click.option(
+    "-i", "--interactive", is_flag=True, help="With -t: type at it. Stdin is passed on without -i."
+)
+tty_option = click.option("-t", "--tty", is_flag=True, help="Give the command a terminal.")
+
+
+def idle_flag(*names: str) -> Callable[[Command], Command]:
+    """Accept flags of Docker's that ask for what the command does anyway."""
+    return click.option(*names, is_flag=True, hidden=True, expose_value=False)
+
 
 _OPTIONS = (
     click.option(
@@ -48,9 +63,16 @@ _OPTIONS = (
         help="The folder to work in. Default: the current one, unless it is / or a home.",
     ),
     click.option("--no-workspace", is_flag=True, help="Work in an empty scratch folder."),
+    click.option(
+        "-v",
+        "--volume",
+        metavar="HOST_PATH:PATH[:ro]",
+        multiple=True,
+        help="Show a file or folder of the host. Repeatable.",
+    ),
     click.option("--overlay", is_flag=True, help="Keep writes from the workspace until applied."),
     click.option("--timeout", metavar="TIME", help="Such as 30s, 10m or unlimited."),
-    click.option("--memory", metavar="SIZE", help="Such as 512MiB, 2GiB or unlimited."),
+    click.option("-m", "--memory", metavar="SIZE", help="Such as 512MiB, 2GiB or unlimited."),
     click.option("--allow-host", metavar="HOST", multiple=True, help="Allow a host. Repeatable."),
     click.option(
         "--ask-host", metavar="HOST", multiple=True, help="Ask before a host, or '*'. Repeatable."
@@ -60,6 +82,13 @@ _OPTIONS = (
         metavar="[HOST_PORT:]PORT",
         multiple=True,
         help="Offer a port of the sandbox on the host's loopback. Repeatable.",
+    ),
+    click.option(
+        "-p",
+        "--publish",
+        metavar="[HOST_PORT:]PORT",
+        multiple=True,
+        help="As --forward, but a lone PORT gets any free port of the host.",
     ),
     click.option(
         "--forward-all-users", is_flag=True, help="Answer any local user there, not only you."
@@ -83,6 +112,7 @@ class SandboxOptions:
     snapshot: str | None
     workspace: str | None
     no_workspace: bool
+    volume: tuple[str, ...]
     overlay: bool
     timeout: str | None
     memory: str | None
@@ -118,7 +148,10 @@ class SandboxOptions:
 
         self._check_forwards()
         arguments = {**self._config_arguments(), **fixed, "overrides": repr(self._overrides())}
-        settings = cached_settings(default_store().path, arguments, check, __file__)
+        if self.volume:  # what it means depends on the host's folders, which the cache cannot see
+            settings = check()
+        else:
+            settings = cached_settings(default_store().path, arguments, check, __file__)
         return settings._replace(
             workspace=self._workspace(settings.workspace, settings.snapshot_key)
         )
@@ -137,7 +170,9 @@ class SandboxOptions:
         if self.forward_all_users and not self.forward:
             raise UsageError("--forward-all-users needs a port; add --forward PORT")
 
-    def _workspace(self, configured: Path | None, snapshot: str | None) -> Path | None:
+    def _workspace(
+        self, configured: Path | None, snapshot: str | None, quietly: bool = False
+    ) -> Path | None:
         if snapshot and not configured:
             record = snapshots.find(default_store(), snapshot)
             if record.disk.workspace and self.no_workspace:
@@ -147,7 +182,7 @@ class SandboxOptions:
                 )
             if not record.omits_workspace:  # its commands worked in a folder that it holds
                 return None
-        workspace = None if self.no_workspace else configured or _current_folder()
+        workspace = None if self.no_workspace else configured or _current_folder(quietly)
         if self.overlay and not workspace:
             raise UsageError("--overlay needs a workspace to lie over; give --workspace DIR")
         return workspace
@@ -173,7 +208,7 @@ class SandboxOptions:
             raise UsageError(flagged.replace("--expect_policy", "--expect-policy")) from None
         policy = config.policy if isinstance(config.policy, Policy) else Policy.load(config.policy)
         limits = policy.limits
-        for flag, overrides in self._overrides():
+        for flag, overrides in (*self._overrides(), *self._volume_overrides(config, policy)):
             if flag == "--timeout" and limits.max_timeout not in (None, limits.timeout):
                 # The policy names its own most, which the flag must neither pass nor replace.
                 refuse_above(limits.max_timeout, duration(flag, self.timeout) or UNLIMITED)
@@ -183,6 +218,20 @@ class SandboxOptions:
             except PolicyError as error:
                 raise UsageError(f"{flag}: {str(error).removeprefix('policy: ')}") from None
         return config.model_copy(update={"policy": policy})
+
+    def _volume_overrides(
+        self, config: "SandboxConfig", policy: "Policy"
+    ) -> list[tuple[str, dict[str, Any]]]:
+        if not self.volume:
+            return []
+        # Imported late, because few runs have a volume.
+        from fumehood.cli import docker_forms  # noqa: PLC0415
+
+        volumes = list(map(docker_forms.volume, self.volume))
+        workspace = self._workspace(config.workspace, config.snapshot, quietly=True)
+        real = os.path.realpath(workspace) if workspace else None
+        is_read_write = policy.filesystem.workspace == "read-write" and not self.overlay
+        return [("-v", {"filesystem": docker_forms.filesystem_keys(volumes, real, is_read_write)})]
 
     def _overrides(self) -> list[tuple[str, dict[str, Any]]]:
         found: list[tuple[str, dict[str, Any]]] = [
@@ -211,6 +260,11 @@ def sandbox_options(command: Callable[..., int | None]) -> Callable[..., int | N
 
     @functools.wraps(command)
     def gathered(**given: Any) -> int | None:
+        if ports := given.pop("publish"):
+            # Imported late, because few runs publish a port.
+            from fumehood.cli.docker_forms import published  # noqa: PLC0415
+
+            given["forward"] += tuple(each for text in ports for each in published(text))
         own = {field.name: given.pop(field.name) for field in fields(SandboxOptions)}
         return command(options=SandboxOptions(**own), **given)
 
@@ -218,6 +272,19 @@ def sandbox_options(command: Callable[..., int | None]) -> Callable[..., int | N
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def make_workdir(box: "SandboxContext", workdir: str | None) -> None:
+    """Make an absolute `-w` in a new sandbox if it is missing, as Docker does."""
+    if not (workdir and workdir.startswith("/")):
+        return
+    try:
+        box.files.mkdir(workdir)
+    except OSError as error:
+        raise UsageError(
+            f"-w: the sandbox has no folder {workdir!r}, and cannot make it ({error.strerror}). "
+            "Show one there with -v, or use --policy container, whose root is writable."
+        ) from None
 
 
 def duration(flag: str, text: str | None) -> float | None:
@@ -248,13 +315,13 @@ def parse_ports(taker: str, text: str) -> tuple[int, int]:
     return int(found[2]), int(found[1] or found[2])
 
 
-def _current_folder() -> Path | None:
+def _current_folder(quietly: bool) -> Path | None:
     try:
         here = Path.cwd()
     except FileNotFoundError:
         raise UsageError("the current folder is gone; give --workspace or --no-workspace") from None
     if not any(Path(home).is_relative_to(here) for home in ("/", *all_homes())):
         return here
-    if os.isatty(STDERR):
+    if os.isatty(STDERR) and not quietly:
         say(f"no workspace, because {here} is or holds a home. Use --workspace to name one.")
     return None

@@ -12,6 +12,7 @@ from fumehood.policies.escaping import escape_controls, one_line
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 FAILED = 125  # fumehood's own failure, as opposed to a command's
+INTERRUPTED = -signal.SIGINT  # in place of an exit code: the program is to die of that signal
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -51,9 +52,13 @@ def print_json(value: object) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table with one line for each row, never cut or wrapped, so that grep works on it."""
+    print_text("\n".join(table_lines(headings, rows)))
+
+
+def table_lines(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     lines = [list(headings), *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
 def mebibytes(size: int) -> str:

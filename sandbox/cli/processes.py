@@ -12,11 +12,11 @@ from fumehood.api.process import process_of
 from fumehood.api.registry import live_processes
 from fumehood.api.sync_process import Process
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.results import STREAMS, Chunk, ProcessInfo, StreamName
+from fumehood.base.results import STREAMS, Chunk, ProcessInfo
 from fumehood.base.rpc.stub import unless_closed
 from fumehood.base.text import clean
 from fumehood.cli.foreground import explain
-from fumehood.cli.options import duration, json_option
+from fumehood.cli.options import duration, idle_flag, json_option
 from fumehood.cli.printing import (
     STDERR,
     STDOUT,
@@ -24,9 +24,11 @@ from fumehood.cli.printing import (
     print_bytes,
     print_json,
     print_table,
+    print_text,
     say,
     write_all,
 )
+from fumehood.cli.tails import tail_offset, tail_option
 from fumehood.policies.errors import UnknownProcessError, WaitTimeoutError
 from fumehood.state import stopped
 from fumehood.state.folder import default_store
@@ -36,12 +38,12 @@ _COMMAND_COLUMNS = 80
 _PID_DIGITS = 17
 
 
-def _is_pid(text: str) -> bool:
+def is_pid(text: str) -> bool:
     return text.isdecimal() and len(text) <= _PID_DIGITS
 
 
 def _pid(text: str) -> int:
-    if not _is_pid(text):
+    if not is_pid(text):
         raise click.BadParameter(
             f"{text!r:.60} is not a pid. `fumehood ps` lists them; `fumehood rm` ends a sandbox."
         )
@@ -58,33 +60,57 @@ def _process(pid: int) -> Process:
     raise UnknownProcessError(f"there is no process {pid}; `fumehood ps --all` lists them")
 
 
+def _sandbox(key: str) -> sandboxes.SandboxRecord | stopped.StoppedRecord:
+    store = default_store()
+    if record := find(store, key) or stopped.find(store, key):
+        return record
+    raise not_running_error(store, key)
+
+
+def _main_process(key: str) -> Process:
+    """What stands for a container's command: a service's own, the oldest running, or the last."""
+    record, database = _sandbox(key), default_store().db
+    found = [info for info in processes.running(database) if info.sandbox_id == record.id]
+    last = "sandbox = ? AND ifnull(process_id, '') LIKE ? ORDER BY pid DESC LIMIT 1"
+    if "service" in record.details:
+        # Imported late, so that `ps` starts faster.
+        from fumehood.compose.service import RUN_PREFIX  # noqa: PLC0415
+
+        found = processes.select(database, last, record.id, f"{RUN_PREFIX}%") or found
+    if not (found := found or processes.select(database, last, record.id, "%")):
+        raise UnknownProcessError(f"no command has run in the sandbox {key!r}")
+    if os.isatty(STDERR):
+        say(f"this is process {found[0].pid}; `fumehood ps --all {key}` lists any others")
+    return _process(found[0].pid)
+
+
 @click.command()
 @click.option("-a", "--all", "everything", is_flag=True, help="Those that have ended, too.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only their pids.")
 @json_option
 @click.argument("name", required=False)
-def ps(name: str | None, everything: bool, as_json: bool) -> None:
+def ps(name: str | None, everything: bool, quiet: bool, as_json: bool) -> None:
     """List running processes, of all sandboxes or of one."""
     store = default_store()
-    only = None
-    if name:
-        if not (record := find(store, name) or stopped.find(store, name)):
-            raise not_running_error(store, name)
-        only = record.id
+    only = _sandbox(name).id if name else None
     live = {info.pid: info for info in run_blocking(live_processes(store, None))}
     found = processes.select(store.db, "1 ORDER BY pid") if everything else live.values()
     names = {record.id: record.name for record in sandboxes.select(store.db)}
     rows = [
-        _summary(info, names.get(info.sandbox_id or ""), info.pid in live)
+        process_summary(info, names.get(info.sandbox_id or ""), info.pid in live)
         for info in found
         if only in (None, info.sandbox_id)
     ]
     if as_json:
         print_json(rows)
+    elif quiet:
+        for row in rows:
+            print_text(str(row["pid"]))
     else:
         print_table(["PID", "SANDBOX", "STATUS", "STARTED", "COMMAND"], map(_cells, rows))
 
 
-def _summary(info: ProcessInfo, sandbox: str | None, is_live: bool) -> dict[str, Any]:
+def process_summary(info: ProcessInfo, sandbox: str | None, is_live: bool) -> dict[str, Any]:
     record = {key: value for key, value in vars(info).items() if key != "ending"}
     return record | {
         "sandbox": sandbox,
@@ -111,12 +137,18 @@ def _cells(row: dict[str, Any]) -> list[object]:
 @click.command()
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until it ends.")
 @click.option("--offset", type=click.IntRange(0), default=0, help="Start at this byte of stdout.")
+@tail_option
 @json_option
-@pid_argument
-def logs(pid: int, follow: bool, offset: int, as_json: bool) -> None:
-    """Print a process's stdout and stderr. On a terminal, escape codes are left out."""
-    process = _process(pid)
-    offsets: dict[StreamName, int] = {"stdout": offset, "stderr": 0}
+@click.argument("target", metavar="PID|NAME")
+def logs(target: str, follow: bool, offset: int, tail: int | None, as_json: bool) -> None:
+    """Print a process's stdout and stderr. On a terminal, escape codes are left out.
+
+    A sandbox's NAME stands for its oldest running command, or else for its last.
+    """
+    process = _process(int(target)) if is_pid(target) else _main_process(target)
+    pid = process.pid
+    offsets = {stream: tail_offset(default_store().spool(pid, stream), tail) for stream in STREAMS}
+    offsets["stdout"] = max(offsets["stdout"], offset)
     may_grow = follow
     while True:
         seen = [default_store().spool(pid, stream).size() for stream in STREAMS]
@@ -181,13 +213,16 @@ def kill(pid: int, signal: str, as_json: bool) -> None:
 
 @click.command()
 @json_option
-@click.argument("target", metavar="PID|NAME")
-def stats(target: str, as_json: bool) -> None:
+@idle_flag("--no-stream")
+@click.argument("target", metavar="PID|NAME", required=False)
+def stats(target: str | None, as_json: bool) -> None:
     """Show the CPU time, memory and process count of a process's tree, or of a sandbox."""
+    if target is None:
+        raise click.UsageError("give a PID or a sandbox's NAME. `fumehood top` shows them all.")
     # Imported late, so that `ps` starts faster.
     from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
 
-    used = (_process(int(target)) if _is_pid(target) else SandboxContext.connect(target)).stats()
+    used = (_process(int(target)) if is_pid(target) else SandboxContext.connect(target)).stats()
     if as_json:
         print_json(asdict(used))
         return

@@ -12,8 +12,8 @@ from fumehood.api.sync_stopped import StoppedSandbox
 from fumehood.base.file_errors import on_host
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.capabilities.workspace.review.outcomes import Applied, ApplyError, FileStat
-from fumehood.cli.artifacts import print_diff
 from fumehood.cli.options import json_option
+from fumehood.cli.patches import color_option, no_pager_option, print_patch
 from fumehood.cli.printing import print_json, print_text, say
 from fumehood.cli.stopped import running_or_stopped
 from fumehood.policies.escaping import printable, short_list
@@ -45,6 +45,8 @@ def _changes_of(name: str, **which: str | None) -> Iterator[tuple[Changes, str]]
 @_exclude_option
 @click.option("--since", metavar="SNAPSHOT", help="Compare with this snapshot.")
 @click.option("--path", "folder", metavar="DIR", help="Compare this folder of the sandbox.")
+@color_option
+@no_pager_option
 @json_option
 @click.argument("name")
 @_paths_argument
@@ -56,6 +58,8 @@ def diff(
     exclude: tuple[str, ...],
     since: str | None,
     folder: str | None,
+    color: str,
+    no_pager: bool,
     as_json: bool,
 ) -> None:
     """Print what a sandbox has changed in its workspace, as a patch for `git apply`.
@@ -80,7 +84,7 @@ def diff(
         lines = [f"{kind:10}{path:{width}}  {counts}" for kind, path, counts in rows]
         print_text("\n".join([*lines, *_notes(changes, ignored)]) or "no changes")
     else:
-        print_diff(patch)
+        print_patch(patch, color, paged=not no_pager)
         for line in _notes(changes, ignored):
             say(line)
 
@@ -130,7 +134,7 @@ def after_run(
     if shows:
         report["diff"] = patch = changes.diff()
         if not as_json:
-            print_diff(patch, is_mid_line)
+            print_patch(patch, is_mid_line=is_mid_line)
             for line in _notes(changes, False):
                 say(line)
     if applies:

@@ -2,14 +2,25 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from fumehood.api import ending
+from fumehood.api.detached import find
 from fumehood.api.routing import is_unreachable, unreachable_error
+from fumehood.base.gaps import gap_warning
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.cli.options import SandboxOptions, duration, json_option, sandbox_options
+from fumehood.cli.options import (
+    SandboxOptions,
+    duration,
+    idle_flag,
+    json_option,
+    make_workdir,
+    sandbox_options,
+    user_option,
+    workdir_option,
+)
 from fumehood.cli.printing import FAILED, age, mebibytes, print_json, print_table, print_text, say
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.report import EnforcementReport
@@ -20,33 +31,75 @@ from fumehood.state.registry.identity import is_dead, live_pid, local_pid, state
 
 if TYPE_CHECKING:
     from fumehood.api.sync_context import SandboxContext
+    from fumehood.base.rpc.operations import DetachedOptions
 
 
 @click.command()
-@click.option("--name", required=True, help="What other commands will call it.")
+@click.option("--name", help="What other commands will call it. Required.")
 @click.option(
     "--idle", metavar="TIME", default="1h", help="Stop after this long unused: 1h, or unlimited."
 )
 @click.option("--track-changes", is_flag=True, help="Allow `diff` for a read-write workspace.")
+@click.option("--rm", "auto_remove", is_flag=True, help="Remove it where it would be stopped.")
 @sandbox_options
+@user_option
+@workdir_option
+@idle_flag("-i", "-t", "--interactive", "--tty")
 @json_option
+@click.argument("words", nargs=-1, metavar="")
 def create(
-    options: SandboxOptions, name: str, idle: str, track_changes: bool, as_json: bool
+    options: SandboxOptions,
+    name: str | None,
+    idle: str,
+    track_changes: bool,
+    auto_remove: bool,
+    user: str | None,
+    workdir: str | None,
+    as_json: bool,
+    words: tuple[str, ...],
 ) -> None:
-    """Start a sandbox that runs until it is stopped, removed or idle."""
+    """Start a sandbox that runs until it is stopped, removed or idle.
+
+    Its -u and -w are the defaults of `exec` and `shell` in it.
+    """
     # Imported late, so that `ls` starts faster.
     from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
 
+    if words:
+        raise click.UsageError(
+            f"`create` takes no word such as {words[0]!r:.60}. Give a name as --name NAME and an "
+            "image as --image IMAGE, and start a command afterwards with `fumehood exec -d`."
+        )
+    if name is None:
+        raise click.UsageError("Missing option '--name'.")
     idle_timeout = duration("--idle", idle)
     tracking = {"track_changes": True} if track_changes else {}
     config, _ = options.resolve(fresh_per_command=False, **tracking)
     with noting_reuse(name), SandboxContext.create(name, config, idle_timeout=idle_timeout) as box:
         try:
             options.forward_ports(box)
+            if user is not None:
+                box.files.stat("/", user=user)  # refuses a user that no command could be
+            make_workdir(box, workdir)
+            given = {"user": user, "workdir": workdir, "auto_remove": auto_remove}
+            keep_options(box, {key: value for key, value in given.items() if value})
         except FumehoodError:
             box.remove()
             raise
         announce(box, name, as_json)
+
+
+def keep_options(box: "SandboxContext", options: dict[str, Any]) -> None:
+    """Have a detached sandbox keep the -u, -w and --rm of its `create`."""
+    if options:
+        holder = run_blocking(box.aio.client.holder())
+        run_blocking(holder.set_options(options=cast("DetachedOptions", options)))
+
+
+def options_of(key: str) -> dict[str, Any]:
+    """What `keep_options` gave the sandbox with this name or id, running or stopped."""
+    record = find(default_store(), key) or stopped.find(default_store(), key)
+    return dict(record.details.get("options", {})) if record else {}
 
 
 def announce(box: "SandboxContext", name: str, as_json: bool) -> None:
@@ -56,9 +109,6 @@ def announce(box: "SandboxContext", name: str, as_json: bool) -> None:
     for warning in described.get("warnings", ()):
         say(f"warning: {warning}")
     if report.not_enforced:
-        # Imported late, so that `ls` starts faster.
-        from fumehood.holder.opener import gap_warning  # noqa: PLC0415
-
         say(f"warning: {gap_warning(report.runtime, report.not_enforced)}")
     if as_json:
         print_json({"name": name, "enforcement": report.to_dict()})
@@ -82,9 +132,24 @@ def noting_reuse(name: str | None) -> Iterator[None]:
 
 @click.command()
 @click.option("-a", "--all", "everything", is_flag=True, help="Also removed ones with kept work.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only their ids.")
 @json_option
-def ls(everything: bool, as_json: bool) -> None:
+def ls(everything: bool, quiet: bool, as_json: bool) -> None:
     """List sandboxes: the detached ones, running or stopped, and those that programs have open."""
+    listed = summaries(everything)
+    if as_json:
+        print_json(listed)
+    elif quiet:
+        for row in listed:
+            print_text(row["id"])
+    else:
+        columns = ("name", "id", "status", "runtime", "processes", "workspace")
+        rows = ([*(_shown(r.get(key)) for key in columns), age(r["created_at"])] for r in listed)
+        print_table([*map(str.upper, columns), "CREATED"], rows)
+
+
+def summaries(everything: bool) -> list[dict[str, Any]]:
+    """What `ls` says of each sandbox. `everything` adds the removed ones that have kept work."""
     store = default_store()
     running = [process.sandbox_id for process in processes.running(store.db)]
     records = sandboxes.select(store.db)
@@ -93,21 +158,16 @@ def ls(everything: bool, as_json: bool) -> None:
     for record in records:
         if record.id in kept and not is_dead(record.holder):
             del kept[record.id]
-    listed = [_summary(each, running.count(each.id)) for each in records if each.id not in kept]
+    listed = [summary_of(each, running.count(each.id)) for each in records if each.id not in kept]
     listed += [each.summary() for each in kept.values() if everything or each.status == "stopped"]
-    if as_json:
-        print_json(listed)
-        return
-    columns = ("name", "id", "status", "runtime", "processes", "workspace")
-    rows = ([*(_shown(row.get(key)) for key in columns), age(row["created_at"])] for row in listed)
-    print_table([*map(str.upper, columns), "CREATED"], rows)
+    return listed
 
 
 def _shown(value: object) -> object:
     return "-" if value is None else value
 
 
-def _summary(record: sandboxes.SandboxRecord, running: int) -> dict[str, Any]:
+def summary_of(record: sandboxes.SandboxRecord, running: int) -> dict[str, Any]:
     state = state_of(record.holder)
     has_rebooted = state == "dead" and local_pid(record.holder) is None
     is_kept = has_rebooted and record.name and stopped.read(default_store(), record.id)
@@ -130,13 +190,19 @@ def _summary(record: sandboxes.SandboxRecord, running: int) -> dict[str, Any]:
 @click.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 @click.option("--discard", is_flag=True, help="Give up unapplied work too.")
-def rm(names: tuple[str, ...], discard: bool) -> int:
+@click.option("-f", "--force", is_flag=True, help="Pass over a sandbox that is gone already.")
+@idle_flag("-v", "--volumes")
+def rm(names: tuple[str, ...], discard: bool, force: bool) -> int:
     """Remove detached sandboxes, running or stopped, by name or id.
 
     Their records and output stay. So does unapplied work in an overlay, for `keep_for`.
     """
     code = 0
     for name in names:
+        if force and not find(default_store(), name):
+            record = stopped.find(default_store(), name)
+            if not record or (record.status == "removed" and not discard):
+                continue
         try:
             if kept := ending.remove(default_store(), name, discard):
                 say(kept.advice())

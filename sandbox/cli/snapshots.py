@@ -5,6 +5,7 @@ import click
 from fumehood.api.sync_context import SandboxContext
 from fumehood.cli.options import duration, json_option
 from fumehood.cli.printing import FAILED, age, mebibytes, print_json, print_table, print_text, say
+from fumehood.cli.sandboxes import keep_options, options_of
 from fumehood.cli.stopped import running_or_stopped
 from fumehood.policies.errors import FumehoodError
 from fumehood.state import snapshots
@@ -96,6 +97,7 @@ def fork(name: str, new: str, without_workspace: bool, idle: str, as_json: bool)
         running_or_stopped(name) as box,
         box.fork(new, workspace=not without_workspace, idle_timeout=idle_timeout) as forked,
     ):
+        keep_options(forked, options_of(name))
         if as_json:
             report = forked.enforcement.to_dict()
             print_json({"name": new, "snapshot": forked.config.snapshot, "enforcement": report})

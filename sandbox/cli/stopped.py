@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
@@ -12,7 +13,7 @@ from fumehood.api.sync_context import SandboxContext
 from fumehood.api.sync_stopped import StoppedSandbox
 from fumehood.cli.options import json_option
 from fumehood.cli.printing import FAILED, print_json, print_text, say
-from fumehood.cli.sandboxes import announce, noting_reuse
+from fumehood.cli.sandboxes import announce, noting_reuse, options_of
 from fumehood.policies.errors import FumehoodError, UsageError
 from fumehood.state.folder import default_store
 from fumehood.state.registry.identity import is_dead
@@ -41,17 +42,28 @@ def stop(names: tuple[str, ...], as_json: bool) -> int:
     done = []
     for name in names:
         try:
-            done.append(record := ending.stop(default_store(), name))
+            done.append(summary := _stop(name))
         except FumehoodError as error:
             say(str(error))
             continue
-        if record.loss:
-            say(f"warning: the sandbox {name!r} did not stop in order: {record.loss}")
         if not as_json:
-            print_text(record.key)
+            print_text(summary["name"] or summary["id"])
     if as_json:
-        print_json([record.summary() for record in done])
+        print_json(done)
     return 0 if len(done) == len(names) else FAILED
+
+
+def _stop(key: str) -> dict[str, Any]:
+    """Stop a sandbox, or remove it if it was made with --rm. Return its summary."""
+    store = default_store()
+    if (row := find(store, key)) and options_of(key).get("auto_remove"):
+        if kept := ending.remove(store, key, discard=False):
+            say(kept.advice())
+        return {"name": row.name, "id": row.id, "status": "removed"}
+    record = ending.stop(store, key)
+    if record.loss:
+        say(f"warning: the sandbox {key!r} did not stop in order: {record.loss}")
+    return record.summary()
 
 
 @click.command()

@@ -25,13 +25,15 @@ class OwnInput:
 
     def __init__(self, terminal: "threading.Lock | None" = None) -> None:
         self._terminal = terminal if terminal and os.isatty(STDIN) else None
+        self.last_read = b""
 
     def read(self, size: int) -> bytes:
         # Reading the terminal from a background job would stop us, even if no input is needed.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTIN})
         while True:
             try:
-                return self._read(size)
+                self.last_read = self._read(size)
+                return self.last_read
             except BlockingIOError:
                 select.select([STDIN], [], [])
             except OSError as error:

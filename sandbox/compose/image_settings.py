@@ -1,4 +1,4 @@
-"""What an image's config says of a service's command and health. An image is untrusted."""
+"""What an image's config says of its command and health. An image is untrusted."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +19,7 @@ class _Healthcheck(BaseModel):
 class _Settings(BaseModel):
     Entrypoint: list[str] | None = None
     Cmd: list[str] | None = None
+    WorkingDir: str | None = None
     Shell: list[str] | None = None
     StopSignal: str | None = None
     Healthcheck: _Healthcheck | None = None

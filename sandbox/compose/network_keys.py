@@ -10,7 +10,7 @@ from fumehood.compose.source import Fields, Source, merged
 from fumehood.policies.audit.tree import Node
 from fumehood.policies.hosts import normal_host
 
-_PUBLISHED = re.compile(r"(?:(?:(\[.*\]|[^:]*):)?([0-9-]*):)?([0-9-]+(?:/\w+)?)")
+PUBLISHED = re.compile(r"(?:(?:(\[.*\]|[^:]*):)?([0-9-]*):)?([0-9-]+(?:/\w+)?)")
 _EXTRA_HOST = re.compile(r"([^:=]+)[:=]\[?([^\]]+)\]?")
 _LONG_PORT_KEYS = ("target", "published", "host_ip", "protocol", "mode", "name", "app_protocol")
 
@@ -80,7 +80,7 @@ def _port(node: Node, source: Source) -> Fields:
         )
         target = f"{node['target'].required().scalar()}/{node['protocol'].text() or 'tcp'}"
         fields = address.text(), published.scalar(), target
-    elif found := _PUBLISHED.fullmatch(node.scalar()):
+    elif found := PUBLISHED.fullmatch(node.scalar()):
         fields = found[1] or "", found[2] or "", found[3]
     else:
         raise node.fault("must be [[ADDRESS:]HOST_PORT:]PORT")

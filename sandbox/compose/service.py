@@ -23,7 +23,6 @@ from fumehood.holder.local import open_sandbox
 from fumehood.holder.opener import warn_of_gaps
 from fumehood.policies.errors import ComposeError, FumehoodError
 from fumehood.runtimes.guest import wire
-from fumehood.runtimes.images.image import run_settings
 from fumehood.state.folder import open_store
 
 RUN_PREFIX = "service-run-"  # of the process ids of a service's own command
@@ -49,9 +48,8 @@ class RunningService:
         self._served = run_blocking(on_hub(lambda: open_sandbox(settings, store, name, details)))
         try:
             sandbox = warn_of_gaps(self._served).sandbox
-            disk, engine_disk = sandbox.container.disk, sandbox.container.engine_disk
-            image = disk.start_state.image if disk else engine_disk and engine_disk.image
-            self._image = image_settings.checked(run_settings(image.config) if image else {})
+            config = run_blocking(self._served.holder.image_settings())
+            self._image = image_settings.checked(config)
             self.box = SandboxContext.connect(sandbox.id, state_dir=store.path)
         except BaseException:
             self._close_sandbox()

@@ -8,7 +8,6 @@ import os
 import traceback
 import warnings
 import weakref
-from collections.abc import Sequence
 
 from fumehood.base.hub.bridge import on_hub
 from fumehood.base.hub.loop import hub, in_background
@@ -18,7 +17,6 @@ from fumehood.holder.local import open_sandbox
 from fumehood.holder.sandbox import RunningSandbox, own_sandboxes
 from fumehood.holder.server import Served
 from fumehood.policies.errors import EnforcementWarning, SandboxClosedError
-from fumehood.policies.report import Control
 from fumehood.policies.resolved import asks_about
 from fumehood.state import snapshots
 from fumehood.state.folder import StateFolder
@@ -119,15 +117,13 @@ def warn_of_gaps(served: Served) -> Served:
     report = served.sandbox.container.report
     unreported = [c for c in report.not_enforced if (report.runtime, c.name) not in _warned]
     if unreported:
-        _warned.update((report.runtime, control.name) for control in unreported)
+        # Imported late, because most starts have nothing to warn of.
+        from fumehood.base.gaps import gap_warning  # noqa: PLC0415
+
+        if report.runtime != "landlock":  # every start on the weaker tier is warned of
+            _warned.update((report.runtime, control.name) for control in unreported)
         warnings.warn(gap_warning(report.runtime, unreported), EnforcementWarning, _callers_level())
     return served
-
-
-def gap_warning(runtime: str, controls: Sequence[Control]) -> str:
-    """One short line, since every start repeats it. The report has each cause and fix."""
-    names = ", ".join(control.name for control in controls)
-    return f"{runtime} does not enforce {names} here; `fumehood doctor` says why"
 
 
 def _callers_level() -> int:

@@ -26,6 +26,7 @@ from fumehood.state.registry.identity import this_program
 
 CleanUp = Callable[[], Awaitable[None]]
 
+_ONLY_LOOKING = ("lingering", "totals", "measure")  # `ps` and `top` must not keep it from idling
 _MOST_CLEAN_UPS = 8192  # the most that are kept for one connection
 _PAUSE_SECONDS = 0.1  # the wait before accepting again, when out of descriptors
 
@@ -182,7 +183,7 @@ class Server:
                 await despite_cancellation(hub().loop.sock_sendall(connection, answer))
         finally:
             self.calls -= is_work
-            if is_work and operation != "lingering":  # nor must `ps`, which sends this
+            if is_work and operation not in _ONLY_LOOKING:
                 self.last_call_at = time.monotonic()
             self.changed.notify()
 

@@ -43,11 +43,23 @@ class Description(TypedDict):
     guards_forwards: NotRequired[bool]  # if absent, a forwarded port answers any local user
 
 
+class DetachedOptions(TypedDict, total=False):
+    user: str  # the default of `fumehood exec` and `shell`, as is the next
+    workdir: str
+    auto_remove: bool  # where it would be stopped, it is removed
+
+
 class SandboxOperations(Protocol):
     async def describe(self) -> Description: ...
 
     async def settings(self) -> dict[str, Any]:
         """The arguments of an equal SandboxConfig."""
+
+    async def image_settings(self) -> dict[str, Any]:
+        """The image's `Cmd`, `WorkingDir` and so on, unchecked. Empty where they are not known."""
+
+    async def set_options(self, *, options: DetachedOptions) -> None:
+        """Keep these among the details of a detached sandbox, also over a stop."""
 
     async def time_limit(self) -> float | None:
         """The timeout of a foreground command that asks for none."""

@@ -1,12 +1,16 @@
 """Operations on a sandbox as a whole."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from fumehood.base.hub.loop import in_background, in_worker
-from fumehood.base.rpc.operations import Description, SandboxOperations
+from fumehood.base.rpc.operations import Description, DetachedOptions, SandboxOperations
 from fumehood.holder.keeping import Outcome, end_sandbox
 from fumehood.holder.sandbox import RunningSandbox
+from fumehood.runtimes.images.image import run_settings
+from fumehood.state import hub_writes
+from fumehood.state.registry import sandboxes
 
 
 class SandboxHandler(SandboxOperations):
@@ -25,6 +29,20 @@ class SandboxHandler(SandboxOperations):
 
     async def settings(self) -> dict[str, Any]:
         return self._sandbox.started.settings.to_arguments()
+
+    async def image_settings(self) -> dict[str, Any]:
+        disk, engine_disk = self._sandbox.container.disk, self._sandbox.container.engine_disk
+        image = disk.start_state.image if disk else engine_disk and engine_disk.image
+        return dict(run_settings(image.config)) if image else {}
+
+    async def set_options(self, *, options: DetachedOptions) -> None:
+        sandbox = self._sandbox
+        sandbox.check_open()
+        sandbox.details["options"] = options
+        describe = partial(sandboxes.describe, sandbox_id=sandbox.id, details=sandbox.details)
+        await hub_writes.write(sandbox.store.db, describe)
+        if sandbox.keeping:
+            await sandbox.keeping.refresh()
 
     async def time_limit(self) -> float | None:
         return self._sandbox.policy.limits.timeout

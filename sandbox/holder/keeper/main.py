@@ -31,6 +31,8 @@ def main() -> None:
     name, settings, idle_timeout, resumes = take_task()
     try:
         store, details = open_store(settings.state_dir), {"idle_timeout": idle_timeout}
+        if resumes and (earlier := stopped.read(store, resumes)) and "options" in earlier.details:
+            details["options"] = earlier.details["options"]
         served = run_blocking(
             on_hub(
                 lambda: open_sandbox(settings, store, name, details, keeps=True, resumes=resumes)
@@ -88,8 +90,9 @@ async def _keep(served: Served, idle_timeout: float | None) -> None:
 
 async def _stop(served: Served, cause: str) -> None:
     """If its files cannot be saved it runs on, and the audit log says why."""
+    removes = served.sandbox.details.get("options", {}).get("auto_remove")
     with contextlib.suppress(FumehoodError):
-        await end_sandbox(served.sandbox, "stopped", cause)
+        await end_sandbox(served.sandbox, "removed" if removes else "stopped", cause)
 
 
 async def _close_when_unreachable(served: Served) -> None:

@@ -1,8 +1,11 @@
+import logging
 import subprocess
 import sys
 
 import pexpect
 import pytest
+
+from fumehood.cli.main import _exit_code
 
 
 class Cli:
@@ -37,6 +40,21 @@ def cli(tmp_path, monkeypatch):
     for process in cli.started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def here(cli, capfd, monkeypatch):
+    """Runs a command line in this process, which is quicker. Gives its code, stdout and stderr."""
+    monkeypatch.chdir(cli.workspace)
+    monkeypatch.setattr(logging.getLogger("fumehood"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("fumehood"), "propagate", True)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fumehood", *arguments])
+        capfd.readouterr()
+        return _exit_code(), *capfd.readouterr()
+
+    return run
 
 
 @pytest.fixture

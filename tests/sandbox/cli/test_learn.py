@@ -159,7 +159,7 @@ def test_an_interruption_writes_nothing(cli, home):
     assert b"run 1" in process.stderr.readline()
     process.send_signal(signal.SIGINT)
     assert b"learning was interrupted" in process.communicate(timeout=30)[1]
-    assert (process.returncode, os.listdir(cli.workspace)) == (130, [])
+    assert (process.returncode, os.listdir(cli.workspace)) == (-signal.SIGINT, [])
 
 
 def test_it_asks_before_each_grant(cli, home, web):  # noqa: F811

@@ -1,0 +1,1 @@
+"""`fumehood top`: a live view of sandboxes, their commands and their refusals."""

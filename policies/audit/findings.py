@@ -1,5 +1,6 @@
 """Applies the rules to subjects. A finding's text is escaped, so it is safe to print."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -29,7 +30,9 @@ class Finding:
         return cls(rule, severity or rule.severity, place, _quoted(str(subject)), _quoted(found))
 
     def reaches(self, severity: str) -> bool:
-        return SEVERITIES.index(self.severity) >= SEVERITIES.index(severity)
+        """What is undecided may be anything, so it reaches every severity."""
+        ranks = SEVERITIES.index(self.severity), SEVERITIES.index(severity)
+        return self.rule is UNDECIDED or ranks[0] >= ranks[1]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -68,4 +71,8 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _quoted(text: str) -> str:
-    return printable(text[:MAX_QUOTED]) + "..." * (len(text) > MAX_QUOTED)
+    if len(text) <= MAX_QUOTED:
+        return printable(text)
+    # Accepting a long finding must not accept every other that starts as it does.
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+    return f"{printable(text[:MAX_QUOTED])}... ({digest})"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, unique
 from typing import NamedTuple
 
+from fumehood.policies.audit.tree import ForeignLine
 from fumehood.policies.document import Document
 from fumehood.policies.resolved import ResolvedPolicy
 
@@ -119,6 +120,11 @@ class Place(NamedTuple):
     file: str
     line: int
 
+    @classmethod
+    def of(cls, file: str, line: int) -> "Place":
+        """A line of `file`, unless the line says that it is another file's."""
+        return cls(line.file if isinstance(line, ForeignLine) else file, int(line))
+
 
 class Fact(NamedTuple):
     kind: Kind
@@ -136,6 +142,7 @@ class Subject:
     name: str
     place: Place
     part: str = ""  # which container of a pod
+    file: str = ""  # the audited file, if the subject is declared in one that this leads to
     facts: list[Fact] = field(default_factory=list)
     limits: dict[Limit, tuple[float, Place]] = field(default_factory=dict)
 
@@ -152,8 +159,11 @@ class Subject:
         else:
             self.add(Grant.UNLIMITED, at, limit.value)
 
+    def forget(self, *kinds: Kind) -> None:
+        self.facts = [fact for fact in self.facts if fact.kind not in kinds]
+
     def _place(self, at: int | Place) -> Place:
-        return at if isinstance(at, Place) else Place(self.place.file, at)
+        return at if isinstance(at, Place) else Place.of(self.file or self.place.file, at)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,20 @@
-"""Parses YAML and JSON into nodes, with limits on size and depth.
+"""Parses YAML, JSON and TOML into nodes, with limits on size and depth.
 
 A YAML alias counts towards the limits at its full size, but is never copied.
 """
 
 import json
 import re
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import yaml
 
 from fumehood.policies.audit.tree import Node, UnreadableError
+from fumehood.policies.document import parse, statements
+from fumehood.policies.reading import MAX_FILE_BYTES
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # enough for a few thousand pods from `kubectl get`
@@ -18,7 +23,9 @@ _LONGEST_NUMBER = 40
 
 _TAG = "tag:yaml.org,2002:"
 _MERGE = "<<"
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}"]++')
+_JSON_TOKEN = re.compile(
+    r'"(?:[^"\\]++|\\.)*+"|//[^\n]*+|/\*.*?\*/|[\[\]{}\n]|[^\s,:\[\]{}"/]++', re.S
+)
 _SPACE = re.compile(r"[ \t\n]*")
 _TOO_DEEP = f"is nested over {MAX_DEPTH} deep. Is it the right file?"
 _HINTS = (
@@ -49,7 +56,8 @@ class _OpenCollection:
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, *, last_key_wins: bool = False) -> None:
+        self._last_key_wins = last_key_wins
         self.parsed = Parsed()
         self.anchors: dict[str, tuple[Node, int, int]] = {}  # name -> (node, value count, depth)
         self._open: list[_OpenCollection] = []
@@ -110,7 +118,8 @@ class _Builder:
     def _set(self, outer: _OpenCollection, key: Node, node: Node) -> None:
         entries = outer.node.value
         merging = key.path == _MERGE
-        if outer.merged is not None if merging else key.written in entries:
+        is_repeated = outer.merged is not None if merging else key.written in entries
+        if is_repeated and not self._last_key_wins:
             raise UnreadableError(key.line, f"{key.written!r:.60} is set twice; keep one")
         if not merging:
             entries[key.written] = Node(node.value, key.line, node.written)
@@ -140,20 +149,42 @@ def parse_json(text: str) -> Parsed:
         ) from None
     except RecursionError:
         raise UnreadableError(1, _TOO_DEEP) from None
-    builder, line = _Builder(), 1
+    return _json_nodes(text, _Builder())
+
+
+def parse_jsonc(text: str) -> Parsed:
+    """Parse JSON that may have comments and trailing commas. Of a repeated key, the last counts."""
+    import json5  # noqa: PLC0415 - every Compose project loads this module
+
+    if len(text) > MAX_FILE_BYTES:  # json5 is slow
+        return parse_json(text)
+    try:
+        json5.loads(text)
+    except ValueError as cause:
+        said = re.match(r"<string>:(\d+) (.*)", str(cause), re.S)
+        line, problem = (int(said[1]), said[2]) if said else (1, "it holds no value")
+        raise UnreadableError(line, f"is not valid JSON: {problem}. Mend that line") from None
+    except RecursionError:
+        raise UnreadableError(1, "is nested too deeply. Is it the right file?") from None
+    return _json_nodes(text, _Builder(last_key_wins=True))
+
+
+def _json_nodes(text: str, builder: _Builder) -> Parsed:
+    line = 1
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
-        if token == "\n":
-            line += 1
+        if token[0] in "\n/":
+            line += token.count("\n")
         elif token in "[{":
             builder.start(Node([] if token == "[" else {}, line))
         elif token in "]}":
             builder.end()
         else:
             try:
-                value = json.loads(token)
+                value = json.loads(token, strict=False)
             except ValueError:
-                raise UnreadableError(line, "holds a number that cannot be read") from None
+                problem = "holds a value that is not JSON. Put keys and text in double quotes"
+                raise UnreadableError(line, problem) from None
             builder.scalar(Node(value, line, value if isinstance(value, str) else token))
     return builder.parsed
 
@@ -185,6 +216,49 @@ def parse_yaml(text: str) -> Parsed:
         line = text.count("\n", 0, max(0, text.find(chr(max(0, cause.character))))) + 1
         raise UnreadableError(line, "holds a control character. Save it as UTF-8 text") from None
     return builder.parsed
+
+
+def parse_toml(text: str) -> Parsed:
+    try:
+        settings = parse(text)
+    except ValueError as cause:
+        at = re.search(r"at line (\d+)", str(cause))
+        line = int(at[1]) if at else text.count("\n") + 1
+        raise UnreadableError(line, f"is not valid TOML: {cause}. {_hint(text, line)}") from None
+    except RecursionError:
+        raise UnreadableError(1, _TOO_DEEP) from None
+    lines: dict[tuple[str, ...], deque[int]] = defaultdict(deque)
+    for line, statement in statements(text):
+        for keys in _scalars(statement, ()):
+            lines[keys].append(line)
+
+    def node(value: Any, keys: tuple[str, ...]) -> Node:
+        if isinstance(value, dict):
+            value = {key: node(child, (*keys, key)) for key, child in value.items()}
+            first = next(iter(value.values()), None)
+        elif isinstance(value, list):
+            value = [node(child, keys) for child in value]
+            first = next(iter(value), None)
+        else:
+            plain = value if isinstance(value, str | int | float) else value.isoformat()
+            return Node(plain, lines[keys].popleft() if lines[keys] else 1, str(plain))
+        return Node(value, first.line if first else 1)
+
+    return Parsed([node(settings, ())])
+
+
+def _scalars(value: Any, keys: tuple[str, ...], depth: int = 0) -> Iterator[tuple[str, ...]]:
+    """The keys that lead to each scalar, in the order of the text."""
+    if depth > MAX_DEPTH:
+        raise UnreadableError(1, _TOO_DEEP)
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from _scalars(child, (*keys, key), depth + 1)
+    elif isinstance(value, list):
+        for child in value:
+            yield from _scalars(child, keys, depth + 1)
+    else:
+        yield keys
 
 
 def _check_length(text: str) -> None:

@@ -1,10 +1,12 @@
-"""Which paths, capabilities, names and values are risky. Judged by their text alone."""
+"""Which paths, capabilities, calls and hosts are risky. Judged by their text alone."""
 
 import ipaddress
 import re
-from fnmatch import fnmatchcase
 
+from fumehood.policies import credential_paths, protected
+from fumehood.policies.audit.secrets import is_secret as is_secret
 from fumehood.policies.hosts import HostRule, is_public
+from fumehood.policies.paths import within, within_any
 
 DEFAULT_CAPABILITIES = frozenset({
     "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD",
@@ -22,11 +24,20 @@ _ENGINE_SOCKET = re.compile(
     rf"(.*/)?{_ENGINES}(\.raw)?\.sock|.*/docker_engine|/|/var|.*/\.docker/(run|desktop)"
     rf"|(/var)?/run(/user(/\d+)?)?(/{_ENGINES}){{0,2}}"
 )
-_HOME = re.compile(r"~[^/]*(/\.\.)*|/|/root|(/var)?/(home|Users)(/[^/]+)?")
+_HOMES = r"(?:/var|[A-Za-z]:|/mnt/[a-z])?/(?:home|Users)"
+_HOME = re.compile(rf"~[^/]*(/\.\.)*|/|/root|[A-Za-z]:/?|{_HOMES}(/[^/]+)?")
+_IN_HOME = re.compile(rf"(?:~[^/]*|/root|{_HOMES}/[^/]+)/(.+)")
 _CREDENTIALS = re.compile(
-    r"(^|/)(\.(ssh|aws|azure|gnupg|kube|docker|netrc|npmrc|pypirc|git-credentials)"
-    r"|\.config/(gcloud|gh))(/|$)|^(~|/root|/home/[^/]+)/\.config$|^/etc/(g?shadow|kubernetes|ssh)\b"
+    r"(^|/)\.(netrc|npmrc|pypirc|git-credentials|pgpass|vault-token)$"
+    r"|(^|/)(ssh-(auth|agent)[^/]*|S\.gpg-agent[^/]*|ssh-\w+/agent\.\d+)$"
 )
+# Nearly all of a home's dotfiles are settings, which can name a program to run. These are not.
+_CACHES = re.compile(
+    r"(\.(cache|npm|pnpm-store|ccache|ivy2|ollama|\w*_history)|\.m2/repository|\.nuget/packages"
+    r"|\.cargo/(registry|git)|\.(gradle|yarn|bun/install|composer)/caches?)(/.*)?"
+)
+_RUN_IN_HOME = ("bin", "go/bin", "Library/LaunchAgents")
+_RUN_IN_SYSTEM = ("/var/spool/cron", "/run/systemd", "/opt/homebrew/bin", "/Library/LaunchDaemons")
 _SYSTEM = re.compile(r"/|/(boot|dev|etc|lib|lib64|proc|sys|usr|bin|sbin|var|var/lib)")
 _SYSTEM_INSIDE = re.compile(
     r"/(boot|dev|etc|lib|lib64|proc|sys|usr|bin|sbin|var/lib/(docker|containers|kubelet))(/.*)?"
@@ -40,20 +51,15 @@ _PRIVATE_ADDRESSES = tuple(
     )
 )
 
-_SECRET_NAME = re.compile(
-    r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|CREDENTIALS?|APIKEY|(^|_)(PASS|PAT)|_PWD"
-    r"|(API|ACCESS|PRIVATE|SECRET|SIGNING|ENCRYPTION|MASTER|AUTH|LICENSE)_KEY(_BASE)?)$"
-)
-_SECRET_VALUE = re.compile(
-    r"://[^\s/:@]{0,200}:[^\s/@$][^\s/@]{0,200}@|-----BEGIN [A-Z ]{0,20}PRIVATE KEY"
-    r"|\b(AKIA[0-9A-Z]{16}|(gh[opsu]_|github_pat_|glpat-|xox[abp]-|sk-|sk_live_)[\w-]{20})"
-)
-_NO_SECRET = re.compile(r"|true|false|yes|no|[01]|\$\{?\w+(:?\?[^}]*|:?-)?\}?|\$\(\w+\)", re.I)
-_KEY_FILE = re.compile(r"/(run|etc|var|secrets?|mnt|home|app|opt)/[\w./-]+")
-_WELL_KNOWN_SECRETS = (
-    "ANTHROPIC_API_KEY", "AWS_SECRET_ACCESS_KEY", "AZURE_CLIENT_SECRET", "GH_TOKEN", "GITHUB_TOKEN",
-    "GITLAB_TOKEN", "GOOGLE_API_KEY", "HF_TOKEN", "NPM_TOKEN", "OPENAI_API_KEY", "PGPASSWORD",
-)  # fmt: skip
+# The calls that Docker's default profile refuses, and that lead to most escapes.
+_RISKY_CALLS = frozenset({
+    "add_key", "bpf", "clone", "clone3", "delete_module", "finit_module", "fsconfig", "fsmount",
+    "fsopen", "fspick", "init_module", "io_uring_enter", "io_uring_register", "io_uring_setup",
+    "ioperm", "iopl", "kexec_file_load", "kexec_load", "keyctl", "mount", "mount_setattr",
+    "move_mount", "open_by_handle_at", "open_tree", "perf_event_open", "pivot_root", "reboot",
+    "request_key", "setns", "swapon", "unshare", "userfaultfd",
+})  # fmt: skip
+_CLONE_NEWUSER = 0x10000000
 
 
 def is_unsafe_sysctl(name: str) -> bool:
@@ -78,7 +84,45 @@ def holds_home(path: str) -> bool:
 
 
 def holds_credentials(path: str) -> bool:
-    return bool(_CREDENTIALS.search(path))
+    """Whether the path is a well-known credential, or lies in one."""
+    if any(f"/{name}/" in f"/{path}/" for name in credential_paths.IN_HOME):
+        return True
+    return bool(_CREDENTIALS.search(path)) or within_any(path, credential_paths.IN_SYSTEM)
+
+
+def may_hold_credentials(path: str) -> bool:
+    """Also a folder above a credential, and a key outside the project. A home has its own rule."""
+    if holds_engine_socket(path):
+        return False
+    if not path.startswith(("/", "~", "..")) and ":" not in path:
+        # An agent's folder in a project holds the project's settings, and no login.
+        return holds_credentials(re.sub(r"(^|/)\.(claude|codex)(?=/|$)", "", path))
+    inside = _IN_HOME.fullmatch(path)
+    is_above = inside and any(within(name, inside[1]) for name in credential_paths.IN_HOME)
+    is_key = credential_paths.KEY_FILE.fullmatch(path.rpartition("/")[2][-255:])
+    return bool(is_above or is_key) or holds_credentials(path)
+
+
+def is_run_by_host(path: str) -> bool:
+    """Whether the host runs or trusts what the path holds, outside its system folders."""
+    if protected.is_protected(path) or path.rpartition("/")[2] in protected.PARTS:
+        return True
+    inside = _IN_HOME.fullmatch(path)
+    if inside and inside[1].startswith(".") and not inside[1].startswith(".."):
+        return not _CACHES.fullmatch(inside[1])
+    name, places = (inside[1], _RUN_IN_HOME) if inside else (path, _RUN_IN_SYSTEM)
+    overlaps = any(within(name, place) or within(place, name) for place in places)
+    return overlaps and not holds_engine_socket(path)
+
+
+def is_risky_call(rule: str) -> bool:
+    """`rule` is a call's name, followed by the conditions under which a profile allows it."""
+    name = rule.partition(" ")[0]
+    if name not in _RISKY_CALLS or " with CAP_" in rule:
+        return False
+    masks = re.findall(r"SCMP_CMP_MASKED_EQ (\d{1,20})(?: (\d{1,20}))?", rule)
+    keeps_users = any(int(mask) & ~int(equal or 0) & _CLONE_NEWUSER for mask, equal in masks)
+    return not (name in ("clone", "unshare") and keeps_users)
 
 
 def is_system_folder(path: str) -> bool:
@@ -87,18 +131,6 @@ def is_system_folder(path: str) -> bool:
 
 def is_inside_system_folder(path: str) -> bool:
     return bool(_SYSTEM_INSIDE.fullmatch(path)) and not is_system_folder(path)
-
-
-def is_secret(name: str, value: str) -> bool:
-    if _SECRET_VALUE.search(value):
-        return True
-    return _is_secret_name(name) and not (_NO_SECRET.fullmatch(value) or _KEY_FILE.fullmatch(value))
-
-
-def may_name_secret(pattern: str) -> bool:
-    return _is_secret_name(pattern.rstrip("*")) or any(
-        fnmatchcase(name, pattern) for name in _WELL_KNOWN_SECRETS
-    )
 
 
 def is_many_hosts(text: str) -> bool:
@@ -123,7 +155,3 @@ def is_low_port(address: str) -> bool:
 
 def is_every_interface(address: str) -> bool:
     return not address.rpartition(":")[0].strip("[]0.:")
-
-
-def _is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(re.sub(r"[.-]", "_", name.upper())))

@@ -4,13 +4,14 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from fumehood.policies.audit.findings import Finding
 from fumehood.policies.audit.rules import Rule
+from fumehood.policies.audit.run import Audit
+from fumehood.policies.escaping import printable
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -19,12 +20,17 @@ _LEVELS = {"low": "note", "medium": "warning", "high": "error", "critical": "err
 _SCORES = {"low": "2.0", "medium": "5.5", "high": "8.0", "critical": "9.5"}
 
 
-def to_sarif(
-    findings: Sequence[Finding], errors: Sequence[str], properties: dict[str, Any], version: str
-) -> dict[str, Any]:
+def to_sarif(audit: Audit, properties: dict[str, Any], version: str) -> dict[str, Any]:
+    """Accepted findings are left out, so that code scanning raises no alert for them."""
+    findings, errors = audit.findings, audit.errors
+    skipped = [f"{printable(file)} was passed over: {why}" for file, why in audit.passed_over]
     rules = {finding.rule.id: finding.rule for finding in findings}
     seen: Counter[str] = Counter()
-    notifications = [{"level": "error", "message": _message(error)} for error in errors]
+    notifications = [
+        {"level": level, "message": _message(text)}
+        for level, texts in (("error", errors), ("warning", skipped), ("note", audit.notes))
+        for text in texts
+    ]
     driver = {"name": "fumehood", "version": version, "rules": [*map(_rule, rules.values())]}
     run = {
         "tool": {"driver": driver},

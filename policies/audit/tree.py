@@ -1,7 +1,7 @@
 """Parsed values that carry their line number and check their type on access."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from fumehood.policies.errors import PolicyError
 
@@ -15,11 +15,24 @@ _TYPES = {
 }
 
 
+class ForeignLine(int):
+    """A line's number in another file than the audited one, such as an included file."""
+
+    file: str
+    folder: str  # what a relative path on this line starts from, seen from the project
+
+    def __new__(cls, number: int, file: str, folder: str) -> Self:
+        line = super().__new__(cls, number)
+        line.file, line.folder = file, folder
+        return line
+
+
 class UnreadableError(PolicyError):
     """A problem at one line of a file. The caller adds the file's name."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
+        self.line, self.problem = line, problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +71,16 @@ class Node:
         """Text, or a number or boolean as it was written."""
         return self.written if isinstance(self.value, int | float) else self.text()
 
+    def one_or_more(self) -> list["Node"]:
+        """The items of a list, or a single value as if it were a list of one."""
+        return self.items() if isinstance(self.value, list) or not self.is_set else [self]
+
+    def choice(self, *choices: str) -> str:
+        """One of these words, or "" if it is not set."""
+        if self.is_set and self.text() not in choices:
+            raise self.fault(f"must be one of {', '.join(choices)}")
+        return self.text()
+
     def flag(self) -> bool | None:
         return bool(self._as(bool)) if self.is_set else None
 
@@ -81,3 +104,17 @@ class Node:
             # The message leaves out the value, which may be a secret.
             raise self.fault(f"must be {_TYPES[kind]}, not {_TYPES[type(self.value)]}")
         return self.value
+
+
+def merged(base: Node, over: Node, *, join_lists: bool) -> Node:
+    """Lay one value over another. Mappings are merged key by key, at every depth."""
+    if isinstance(base.value, dict) and isinstance(over.value, dict):
+        shared = {
+            key: merged(base.value[key], node, join_lists=join_lists)
+            for key, node in over.value.items()
+            if key in base.value
+        }
+        return replace(over, value=base.value | over.value | shared)
+    if join_lists and isinstance(base.value, list) and isinstance(over.value, list):
+        return replace(over, value=base.value + over.value)
+    return over if over.is_set else base

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from fumehood.policies import protected
-from fumehood.policies.audit import risks
+from fumehood.policies.audit import risks, secrets
 from fumehood.policies.hosts import Destination, is_public
 from fumehood.policies.paths import within, within_any
 from fumehood.runtimes.host import credentials, homes, sensitive
@@ -144,6 +144,6 @@ class PathJudge:
 
 def holds_secret(text: str) -> bool:
     """Whether text has a key, a token of a known form, or a line that sets a password or such."""
-    return risks.is_secret("", text) or any(
-        risks.is_secret(name, value) for name, value in _ASSIGNMENT.findall(text)
+    return secrets.is_secret("", text) or any(
+        secrets.is_secret(name, value) for name, value in _ASSIGNMENT.findall(text)
     )

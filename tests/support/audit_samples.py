@@ -1,6 +1,9 @@
 """A clean sample of each format that the auditor reads, and ways to change one."""
 
+import tomli_w
 import yaml
+
+IMAGE = "app@sha256:" + "0" * 64
 
 
 def changed(base, change):
@@ -20,21 +23,22 @@ def pod(spec="", container="", context="", metadata=""):
         "allowPrivilegeEscalation: false, readOnlyRootFilesystem: true,"
         "capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}",
     )
-    app = changed({}, "name: app, image: app, resources: {limits: {memory: 512Mi, cpu: 500m}}")
-    app["securityContext"] = changed(hardened, context)
+    app = changed({}, "name: app, resources: {limits: {memory: 512Mi, cpu: 500m}}")
+    app["image"], app["securityContext"] = IMAGE, changed(hardened, context)
     shared = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    own = {"securityContext": shared, "automountServiceAccountToken": False}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": changed({"name": "web"}, metadata),
-        "spec": changed({"securityContext": shared, "containers": [changed(app, container)]}, spec),
+        "spec": changed(own | {"containers": [changed(app, container)]}, spec),
     }
 
 
 def compose(service="", top=""):
     clean = changed(
-        {},
-        "image: app, user: '1000', read_only: true, cap_drop: [ALL], mem_limit: 512m, cpus: 0.5,"
+        {"image": IMAGE},
+        "user: '1000', read_only: true, cap_drop: [ALL], mem_limit: 512m, cpus: 0.5,"
         "pids_limit: 100, security_opt: ['no-new-privileges:true'], restart: 'on-failure:5',"
         "healthcheck: {test: [CMD, ok]}",
     )
@@ -70,3 +74,47 @@ def oci(linux="", top="", without=None):
 
 def policy(*lines):
     return "\n".join(('extends = "restricted"', *lines, ""))
+
+
+HARDENED = (
+    "--read-only --user 1000 --cap-drop ALL --security-opt no-new-privileges --network none "
+    "-m 512m --cpus 1 --pids-limit 100 --health-cmd ok"
+)
+
+
+def docker_run(options="", command=""):
+    return f"docker run {HARDENED} {options} {IMAGE} {command}\n"
+
+
+def devcontainer(change="", *arguments):
+    clean = {"image": IMAGE, "runArgs": [*HARDENED.split(), *arguments], "workspaceMount": ""}
+    return changed(clean, change)
+
+
+def claude(sandbox="", top=""):
+    """Its only finding is `workspace-writable`, which no setting avoids."""
+    clean = changed(
+        {},
+        "enabled: true, failIfUnavailable: true, allowUnsandboxedCommands: false,"
+        "filesystem: {denyRead: ['~/']}",
+    )
+    return changed({"sandbox": changed(clean, sandbox)}, top)
+
+
+def srt(change=""):
+    clean = "network: {allowedDomains: []}, filesystem: {denyRead: ['~'], allowWrite: []}"
+    return changed(changed({}, clean), change)
+
+
+def codex(change=""):
+    clean = changed(
+        {},
+        "approval_policy: never, default_permissions: p, shell_environment_policy: {inherit: core},"
+        "permissions: {p: {filesystem: {':minimal': read, ':workspace_roots': {.: read}}}}",
+    )
+    return tomli_w.dumps(changed(clean, change))
+
+
+def seccomp(*rules):
+    allowed = [changed({"action": "SCMP_ACT_ALLOW"}, rule) for rule in ("names: [read]", *rules)]
+    return {"defaultAction": "SCMP_ACT_ERRNO", "syscalls": allowed}

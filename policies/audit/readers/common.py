@@ -2,26 +2,78 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 
 from fumehood.policies import units
-from fumehood.policies.audit import risks
+from fumehood.policies.audit import secrets
 from fumehood.policies.audit.model import Grant, Place, Subject
-from fumehood.policies.audit.tree import Node
+from fumehood.policies.audit.tree import ForeignLine, Node
 
+_DIGEST = re.compile(r"(^|@)sha(256|512):[0-9a-f]{64,128}\s*$")
 _PORTS = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?")
 
 
-def mount(subject: Subject, at: int | Place, path: str, *, writable: bool) -> None:
-    path = re.sub("^//", "/", path.replace("\\", "/"))
+def normal_path(path: str) -> str:
+    path = re.sub("^//+", "/", path.strip().replace("\\", "/"))
     # normpath would reduce "~/.." to ".", so the "~" is kept out of it.
-    home = re.match(r"~/(?=\.\.)", path)
-    normal = "~/" + posixpath.normpath(path[2:]) if home else posixpath.normpath(path)
-    subject.add(Grant.WRITES if writable else Grant.READS, at, normal)
+    if path.startswith("~/") and (inside := posixpath.normpath(path[2:])).startswith(".."):
+        return f"~/{inside}"
+    return posixpath.normpath(path)
+
+
+def located(path: str, line: int) -> str:
+    """A path that is written on this line, as it is seen from the project's folder."""
+    if isinstance(line, ForeignLine) and not re.match(r"[/~\\]|[A-Za-z]:", path):
+        return normal_path(f"{line.folder}/{path}")
+    return path
+
+
+def mount(subject: Subject, at: int | Place, path: str, *, writable: bool) -> None:
+    subject.add(Grant.WRITES if writable else Grant.READS, at, normal_path(path))
 
 
 def variable(subject: Subject, at: int | Place, name: str, value: str) -> None:
-    if risks.is_secret(name, value):
-        subject.add(Grant.SECRET_VALUE, at, name)
+    # A value may be options for a program, as that of JAVA_OPTS is.
+    options = value.lstrip().startswith("-") and any(secrets.in_command([value]))
+    if options or secrets.is_secret(name.strip(), value):
+        subject.add(Grant.SECRET_VALUE, at, name.strip())
+
+
+def command(subject: Subject, *parts: Node) -> bool:
+    """Record the secrets in a command, whose parts are text or lists. Return whether it has any."""
+    words = [word for part in parts for word in part.one_or_more()]
+    found = dict.fromkeys(secrets.in_command([word.scalar() for word in words]))
+    for option in found:
+        holders = (word for word in words if option.split()[-1] in word.scalar())
+        subject.add(Grant.SECRET_ARGUMENT, next(holders, words[0]).line, option)
+    return bool(found)
+
+
+def shown(subject: Subject, *parts: Node) -> str:
+    """Record a command's secrets, and return a text for it that has none."""
+    text = " ".join(word.scalar() for part in parts for word in part.one_or_more())
+    return "a command with a secret" if command(subject, *parts) else text
+
+
+def hook(subject: Subject, program: Node, *arguments: Node) -> None:
+    if text := shown(subject, program, *arguments):
+        subject.add(Grant.HOOK, program.line, text)
+
+
+def image(subject: Subject, node: Node) -> None:
+    if node.scalar() and not _DIGEST.search(node.scalar()):
+        subject.add(Grant.UNPINNED_IMAGE, node.line)
+
+
+def pairs(node: Node) -> Iterator[tuple[str, Node, str | None]]:
+    """Read names and values from a mapping, or from a list of NAME=VALUE."""
+    if isinstance(node.value, list):
+        for item in node.items():
+            name, equals, value = item.text().partition("=")
+            yield name, item, value if equals else None
+    else:
+        for name, item in node.entries().items():
+            yield name, item, item.scalar() if item.is_set else None
 
 
 def variables(subject: Subject, entries: Node) -> None:
@@ -31,7 +83,7 @@ def variables(subject: Subject, entries: Node) -> None:
 
 
 def capability(node: Node) -> str:
-    return node.required().text().upper().removeprefix("CAP_")
+    return node.required().text().strip().upper().removeprefix("CAP_")
 
 
 def port(subject: Subject, node: Node, address: str, ports: str) -> None:

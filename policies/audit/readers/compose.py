@@ -1,12 +1,15 @@
-"""A Compose file. What it takes from variables or other files is reported as undecided."""
+"""Reads a Compose file. What it takes from a variable is reported as undecided."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from fumehood.policies.audit import risks
-from fumehood.policies.audit.model import Grant, Limit, Place, Subject
-from fumehood.policies.audit.readers import common, engine
+from fumehood.policies.audit import secrets
+from fumehood.policies.audit.model import Grant, Limit, Subject
+from fumehood.policies.audit.origin import Origin
+from fumehood.policies.audit.parse import parse_json
+from fumehood.policies.audit.readers import common, compose_files, engine, seccomp
 from fumehood.policies.audit.readers.interpolation import resolved
 from fumehood.policies.audit.tree import Node
 from fumehood.policies.values import MAX_PATH
@@ -41,27 +44,34 @@ class Declared:
     host_networks: set[str]
 
 
-def read(file: str, root: Node) -> Iterator[Subject]:
-    project = Subject("project", Place(file, root.line))
-    if root["include"].items():
-        project.add(Grant.UNDECIDED, root["include"].line, "includes other files")
-    else:
+def read(origin: Origin, root: Node) -> Iterator[Subject]:
+    project, folder = origin.subject("project", root), os.path.dirname(origin.name)
+    if not root["include"].items():
         root["services"].required()
-    declared = _declared(project, root)
+    whole = compose_files.Project(origin, project).whole(root, folder)
+    declared = declared_in(project, whole)
     if project.facts:
         yield project
-    for name, node in root["services"].entries().items():
-        subject = Subject(f"service {name:.253}", Place(file, node.line))
-        _service(subject, node.required(), declared)
+    yield from read_services(origin, whole["services"].entries(), folder, declared)
+
+
+def read_services(
+    origin: Origin, services: Mapping[str, Node], folder: str, declared: Declared
+) -> Iterator[Subject]:
+    for name, node in services.items():
+        subject = origin.subject(f"service {name:.253}", node)
+        read_service(origin, subject, node.required(), folder, declared)
         yield subject
 
 
-def _declared(project: Subject, root: Node) -> Declared:
+def declared_in(project: Subject, root: Node) -> Declared:
     paths, host_networks = {}, set()
     for key in ("volumes", "secrets", "configs"):
         for name, node in root[key].entries().items():
             path = node["driver_opts"]["device"] if key == "volumes" else node["file"]
-            paths[key, name] = resolved(project, path).text()
+            text = resolved(project, path).text()
+            is_path = text and (key != "volumes" or text[0] in "/.~")
+            paths[key, name] = common.located(text, path.line) if is_path else ""
             if len(paths[key, name]) > MAX_PATH:
                 raise path.fault(f"is over {MAX_PATH} characters; shorten it")
     for name, network in root["networks"].entries().items():
@@ -73,23 +83,34 @@ def _declared(project: Subject, root: Node) -> Declared:
     return Declared(paths, host_networks)
 
 
-def _service(subject: Subject, written: Node, declared: Declared) -> None:
-    written["image"].scalar()  # only its type is checked
+def read_service(
+    origin: Origin, subject: Subject, written: Node, folder: str, declared: Declared | None = None
+) -> None:
+    """Record what a service may do. A seccomp profile's path starts from `folder`."""
+    declared = declared or Declared({}, set())
+    written["image"].scalar()  # its type is checked even where it is built
+    if not written["build"].is_set:
+        common.image(subject, written["image"])
+    common.command(subject, written["entrypoint"], written["command"])
     entries = written.entries()
     for key, node in entries.items():
         if key in _JUDGED:
             entries[key] = resolved(subject, node)
+        elif key == "extends":
+            subject.add(Grant.UNDECIDED, node.line, "extends a service that is not found")
         elif key not in _OTHERS and not key.startswith("x-"):
             subject.add(Grant.UNDECIDED, node.line, f"has {key}, which is not followed")
     service = replace(written, value=entries)
     settings = {key: service[key] for key in engine.KEYS}
     settings |= {key: _boolean(service[key]) for key in ("privileged", "read_only")}
     engine.read(subject, settings, service["user"])
+    _profiles(origin, subject, service["security_opt"], folder)
+    _build(subject, service["build"])
     _limits(subject, service, settings)
     _mounts(subject, service, declared)
     _network(subject, service, declared)
     _environment(subject, service["environment"])
-    for name, node, _ in _pairs(service["sysctls"]):
+    for name, node, _ in common.pairs(service["sysctls"]):
         subject.add(Grant.SYSCTL, node.line, name)
     for device in service["devices"].items():
         source = device["source"] if isinstance(device.value, dict) else device
@@ -100,6 +121,7 @@ def _service(subject: Subject, written: Node, declared: Declared) -> None:
     for hook in (*service["post_start"].items(), *service["pre_stop"].items()):
         if _boolean(resolved(subject, hook["privileged"])).flag():
             subject.add(Grant.PRIVILEGED, hook["privileged"].line)
+        common.command(subject, hook["command"])
     check = service["healthcheck"]
     disabled = _boolean(resolved(subject, check["disable"])).flag()
     engine.health(subject, Node(None, check.line) if disabled else check["test"])
@@ -112,24 +134,38 @@ def _boolean(node: Node) -> Node:
     return node
 
 
-def _pairs(node: Node) -> Iterator[tuple[str, Node, str | None]]:
-    """Read names and values from a mapping, or from a list of NAME=VALUE."""
-    if isinstance(node.value, list):
-        for item in node.items():
-            name, equals, value = item.text().partition("=")
-            yield name, item, value if equals else None
-    else:
-        for name, item in node.entries().items():
-            yield name, item, item.scalar() if item.is_set else None
+def _profiles(origin: Origin, subject: Subject, options: Node, folder: str) -> None:
+    """Read each seccomp profile that is named by its path, since one may allow everything."""
+    for option in options.items():
+        named = re.fullmatch(r"seccomp[=:]\s*([^{].*)", option.text().strip(), re.S)
+        if named and named[1] not in ("unconfined", "builtin"):
+            path = os.path.join(folder, common.located(named[1], option.line))
+            if profile := origin.follow(option, path, parse_json):
+                seccomp.profile(subject, profile)
+            else:
+                subject.add(Grant.UNDECIDED, option.line, f"uses {named[1]}, which is no file here")
+
+
+def _build(subject: Subject, build: Node) -> None:
+    """A build runs containers too."""
+    if not isinstance(build.value, dict):
+        return
+    entitled = {item.text() for item in resolved(subject, build["entitlements"]).items()}
+    if _boolean(resolved(subject, build["privileged"])).flag() or "security.insecure" in entitled:
+        subject.add(Grant.PRIVILEGED, build.line)
+    if resolved(subject, build["network"]).text() == "host" or "network.host" in entitled:
+        subject.add(Grant.HOST_NAMESPACE, build.line, "network")
+    for name, node, value in common.pairs(build["args"]):
+        common.variable(subject, node.line, name, value or "")
 
 
 def _environment(subject: Subject, environment: Node) -> None:
-    for name, node, value in _pairs(environment):
+    for name, node, value in common.pairs(environment):
         if value is None:
             subject.add(Grant.PASSES, node.line, name)
         elif copied := re.fullmatch(r"\$\{?(\w+)(:?[-?][^}]*)?\}?", value):
             # In NAME=${OTHER}, either name may reveal that the value is a secret.
-            reported_name = copied[1] if risks.may_name_secret(copied[1]) else name
+            reported_name = copied[1] if secrets.may_name_secret(copied[1]) else name
             subject.add(Grant.PASSES, node.line, reported_name)
         common.variable(subject, node.line, name, value or "")
 
@@ -167,9 +203,8 @@ def _mounts(subject: Subject, service: Node, declared: Declared) -> None:
         else:
             source, writable, shared = engine.split_bind(volume.required().text())
             is_bind = engine.is_path(source)
-        if not is_bind:
-            source = declared.paths.get(("volumes", source), "")
-        if source and (is_bind or source[0] in "/.~"):
+        source = common.located(source, volume.line) if is_bind and source else source
+        if source := source if is_bind else declared.paths.get(("volumes", source), ""):
             engine.bind(subject, volume.line, source, writable=writable, shared=shared)
     for key in ("secrets", "configs"):
         for entry in service[key].items():

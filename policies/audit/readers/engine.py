@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 
 from fumehood.policies.audit.model import Grant, Guard, Limit, Subject
-from fumehood.policies.audit.readers import common
-from fumehood.policies.audit.tree import Node
+from fumehood.policies.audit.parse import parse_json
+from fumehood.policies.audit.readers import common, seccomp
+from fumehood.policies.audit.tree import Node, UnreadableError
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 
 # Compose's key -> the same setting's key in HostConfig.
@@ -86,6 +87,7 @@ def health(subject: Subject, test: Node) -> None:
     )
     if words[:1] in ([], [""], ["NONE"]):
         subject.add(Grant.NO_HEALTH_CHECK, test.line)
+    common.command(subject, test)
 
 
 def bind(subject: Subject, line: int, source: str, *, writable: bool, shared: bool) -> None:
@@ -141,13 +143,14 @@ def _namespaces(subject: Subject, settings: Settings) -> None:
 def _security_options(subject: Subject, options: Node) -> None:
     escalates = True
     for option in options.items():
-        name, value = (*re.split("[=:]", option.text(), maxsplit=1), "")[:2]
+        name, value = (*re.split("[=:]", option.text().strip(), maxsplit=1), "")[:2]
+        value = value.strip()
         if name == "no-new-privileges":
             escalates = value.lower() not in ("", "true", "t", "1")
         elif name == "seccomp" and value == "unconfined":
             subject.add(Grant.SECCOMP_OFF, option.line)
-        elif name == "seccomp" and re.search(r'"defaultAction"\s*:\s*"SCMP_ACT_(ALLOW|LOG)', value):
-            subject.add(Grant.SECCOMP_DENYLIST, option.line)
+        elif name == "seccomp" and value.lstrip().startswith("{"):
+            _inline_profile(subject, option, value)
         elif name == "apparmor" and value == "unconfined":
             subject.add(Grant.APPARMOR_OFF, option.line, value)
         elif name in ("seccomp", "apparmor"):
@@ -160,3 +163,15 @@ def _security_options(subject: Subject, options: Node) -> None:
             subject.add(Grant.UNDECIDED, option.line, f"has the unknown security option {name}")
     if escalates:
         subject.add(Grant.ESCALATION, options.line)
+
+
+def _inline_profile(subject: Subject, option: Node, text: str) -> None:
+    """`docker inspect` prints a container's whole profile."""
+    inner = Subject(subject.name, subject.place)
+    try:
+        for root in parse_json(text).documents:
+            seccomp.profile(inner, root)
+    except UnreadableError as error:
+        raise option.fault(f"holds a profile that is not understood: {error.problem}") from None
+    for fact in inner.facts:
+        subject.add(fact.kind, option.line, fact.value)

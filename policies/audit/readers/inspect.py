@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from fumehood.policies.audit.model import Grant, Limit, Place, Subject
+from fumehood.policies.audit.model import Grant, Limit, Subject
+from fumehood.policies.audit.origin import Origin
 from fumehood.policies.audit.readers import common, engine
 from fumehood.policies.audit.tree import Node
 
 
-def read(file: str, root: Node) -> Iterator[Subject]:
+def read(origin: Origin, root: Node) -> Iterator[Subject]:
     name = root["Name"].text().removeprefix("/") or root["Id"].text()[:12]
-    subject = Subject(f"container {name:.253}".rstrip(), Place(file, root.line))
+    subject = origin.subject(f"container {name:.253}".rstrip(), root)
     host, config = root["HostConfig"].required(), root["Config"].required()
     settings = {key: host[own] for key, own in engine.KEYS.items()}
     engine.read(subject, settings, config["User"])
@@ -24,6 +25,8 @@ def read(file: str, root: Node) -> Iterator[Subject]:
     )
     engine.health(subject, config["Healthcheck"]["Test"])
     common.variables(subject, config["Env"])
+    common.command(subject, config["Entrypoint"], config["Cmd"])
+    common.image(subject, config["Image"])
     _kernel(subject, root)
     _mounts(subject, root)
     for bindings in host["PortBindings"].entries().values():
@@ -40,7 +43,7 @@ def _podman_capabilities(subject: Subject, root: Node) -> None:
     Podman's CapDrop lists each dropped capability, and never says ALL.
     """
     if not root["BoundingCaps"].items() and not root["EffectiveCaps"].items():
-        subject.facts = [f for f in subject.facts if f.kind is not Grant.DEFAULT_CAPABILITIES]
+        subject.forget(Grant.DEFAULT_CAPABILITIES)
 
 
 def _kernel(subject: Subject, root: Node) -> None:

@@ -10,12 +10,13 @@ _VARIABLE = re.compile(r"\$(?:\$|(\w++)|\{(\w++)(?::?-([^{}$]*+)\}|\}|))")
 _KNOWN = {"HOME": "~", "PWD": "."}
 
 
-def resolved(subject: Subject, node: Node) -> Node:
+def resolved(subject: Subject, node: Node, key: str = "") -> Node:
     """Report each variable and put in its default. Leave out a value that has no default."""
+    key = key or node.path.rpartition(".")[2]
     if isinstance(node.value, dict):
-        return replace(node, value={k: resolved(subject, v) for k, v in node.value.items()})
+        return replace(node, value={k: resolved(subject, v, key) for k, v in node.value.items()})
     if isinstance(node.value, list):
-        pairs = [(item, resolved(subject, item)) for item in node.value]
+        pairs = [(item, resolved(subject, item, key)) for item in node.value]
         return replace(node, value=[new for old, new in pairs if new.is_set or not old.is_set])
     if not isinstance(node.value, str):
         return node
@@ -27,7 +28,7 @@ def resolved(subject: Subject, node: Node) -> Node:
             return "$"
         if name in _KNOWN and (match[1] or match[0].endswith("}")):
             return _KNOWN[name]
-        subject.add(Grant.UNDECIDED, node.line, f"depends on the variable {name}")
+        subject.add(Grant.UNDECIDED, node.line, f"depends on the variable {name} in {key}")
         if not default:
             unknown.append(name)
         return default or ""

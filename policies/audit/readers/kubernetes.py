@@ -1,61 +1,141 @@
 """Reads Kubernetes pods, workloads and lists, with the exemptions of Pod Security."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from fumehood.policies.audit.model import Grant, Guard, Limit, Place, Subject
-from fumehood.policies.audit.readers import common, pod_security
-from fumehood.policies.audit.tree import Node
+from fumehood.policies.audit.model import Grant, Guard, Limit, Subject
+from fumehood.policies.audit.origin import Origin
+from fumehood.policies.audit.readers import common, kubernetes_kinds, pod_security, seccomp
+from fumehood.policies.audit.tree import Node, UnreadableError
 
-_TEMPLATED = (
-    "DaemonSet", "Deployment", "DeploymentConfig", "Job", "ReplicaSet", "ReplicationController",
-    "StatefulSet",
-)  # fmt: skip
-_POD_AT = {
-    "Pod": (),
-    "PodTemplate": ("template",),
-    "CronJob": ("spec", "jobTemplate", "spec", "template"),
-    **dict.fromkeys(_TEMPLATED, ("spec", "template")),
-}
-_RUNS_NOTHING = {
-    "APIService", "CSIDriver", "ClusterRole", "ClusterRoleBinding", "ConfigMap",
-    "CustomResourceDefinition", "EndpointSlice", "Endpoints", "Event", "Gateway", "GatewayClass",
-    "HTTPRoute", "HorizontalPodAutoscaler", "Ingress", "IngressClass", "Lease", "LimitRange",
-    "MutatingWebhookConfiguration", "Namespace", "NetworkPolicy", "Node", "PersistentVolume",
-    "PersistentVolumeClaim", "PodDisruptionBudget", "PriorityClass", "ResourceQuota", "Role",
-    "RoleBinding", "RuntimeClass", "Secret", "Service", "ServiceAccount", "StorageClass",
-    "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding",
-    "ValidatingWebhookConfiguration",
-}  # fmt: skip
 _SAFE_VOLUMES = {
     "configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image", "persistentVolumeClaim",
     "projected", "secret",
 }  # fmt: skip
 _NAMESPACES = {"hostNetwork": "network", "hostPID": "pid", "hostIPC": "ipc"}
+# The keys with which a kustomization changes or fetches what runs.
+_KUSTOMIZES = (
+    "generators", "helmCharts", "patches", "patchesJson6902", "patchesStrategicMerge",
+    "replacements", "transformers",
+)  # fmt: skip
+
+Kind = tuple[str, str]  # an API group and a kind in it
+Account = tuple[str, str]  # a service account's namespace and name
 
 
-def read(file: str, root: Node, implied_kind: str = "") -> Iterator[Subject]:
-    root["apiVersion"].text()  # only its type is checked
-    kind = root["kind"].text() or implied_kind or root["kind"].required().text()
-    if kind.endswith("List") and root["items"].is_set:
+def read(origin: Origin, documents: Node) -> Iterator[Subject]:
+    objects = [found for root in documents.value for found in _objects(root)]
+    tokenless = {
+        (node["metadata"]["namespace"].scalar(), node["metadata"]["name"].scalar())
+        for kind, node in objects
+        if kind == ("", "ServiceAccount") and node["automountServiceAccountToken"].flag() is False
+    }
+    for kind, node in objects:
+        metadata = node["metadata"]
+        namespace = metadata["namespace"].scalar()
+        name = metadata["name"].scalar() or metadata["generateName"].scalar()
+        name = "/".join(part[:253] for part in (kind[1], namespace, name) if part)
+        subject = origin.subject(name, node)
+        if kind == ("argoproj.io", "Rollout") and not node["spec"]["template"]["spec"].is_set:
+            node["spec"]["workloadRef"].required()  # it rolls out the pods of another workload
+        elif kind in kubernetes_kinds.POD_AT:
+            template = node
+            for key in kubernetes_kinds.POD_AT[kind]:
+                template = template[key].required()
+            _account(subject, template["spec"].required(), namespace, tokenless)
+            yield from _pod(subject, template, needs_names=kind[0] != "serving.knative.dev")
+            yield from _embedded(subject, node, without=template["spec"])
+        elif kind not in kubernetes_kinds.RUNS_NOTHING:
+            _other(subject, kind, node)
+            yield from [subject] if subject.facts else ()
+            yield from _embedded(subject, node)
+
+
+def _objects(root: Node, version: str = "", implied: str = "") -> Iterator[tuple[Kind, Node]]:
+    """Each object in a document, with its group and kind."""
+    version = root["apiVersion"].text().strip() or version
+    kind = (root["kind"].text() or implied or root["kind"].required().text()).strip()
+    if not root["items"].is_set:
+        yield kubernetes_kinds.identify(version, kind), root
+    elif kind.endswith("List"):
         for item in root["items"].items():
-            yield from read(file, item, kind.removesuffix("List"))
-        return
-    metadata = root["metadata"]
-    name = metadata["name"].scalar() or metadata["generateName"].scalar()
-    name = "/".join(part[:253] for part in (kind, metadata["namespace"].scalar(), name) if part)
-    subject = Subject(name, Place(file, root.line))
-    if root["items"].is_set:  # kubectl treats any object with `items` as a list
+            yield from _objects(item, version * (kind != "List"), kind.removesuffix("List"))
+    else:  # kubectl treats any object with `items` as a list
         raise root["items"].fault("belongs only in a List")
-    if kind in _POD_AT:
-        for key in _POD_AT[kind]:
-            root = root[key].required()
-        yield from _pod(subject, root)
-    elif kind not in _RUNS_NOTHING:
-        subject.add(Grant.UNDECIDED, root["kind"].line, "is of a kind that is not known")
-        yield subject
 
 
-def _pod(pod: Subject, template: Node) -> Iterator[Subject]:
+def _other(subject: Subject, kind: Kind, node: Node) -> None:
+    """Read an object that has no pod template in a known place."""
+    if kind == ("", "PersistentVolume"):
+        # Any pod whose claim binds it gets the path, whichever file that pod is in.
+        for key in ("hostPath", "local"):
+            if node["spec"][key].is_set:
+                path = node["spec"][key]["path"].required()
+                common.mount(subject, path.line, path.text(), writable=True)
+    elif kind == ("security-profiles-operator.x-k8s.io", "SeccompProfile"):
+        seccomp.profile(subject, node["spec"].required())
+        if (base := node["spec"]["baseProfileName"]).text():
+            subject.add(Grant.UNDECIDED, base.line, f"builds on the profile {base.text()}")
+    elif kind[0] == "kustomize.config.k8s.io":
+        for key in _KUSTOMIZES:
+            if node[key].value:
+                subject.add(Grant.UNDECIDED, node[key].line, f"has {key}; audit what it builds")
+        for key in ("resources", "bases", "components"):
+            for item in node[key].items():
+                if ":" in item.text() or item.text().startswith("github.com/"):
+                    subject.add(Grant.UNDECIDED, item.line, f"fetches {item.text()}")
+    else:
+        found = f"is of the kind {'/'.join(filter(None, kind))}, which is not known"
+        subject.add(Grant.UNDECIDED, node["kind"].line, found)
+
+
+def _embedded(owner: Subject, root: Node, without: Node | None = None) -> Iterator[Subject]:
+    """Find whatever has the shape of a pod or a container, anywhere in an object."""
+    pending = [(root, root)]
+    while pending:
+        parent, node = pending.pop()
+        if isinstance(node.value, list):
+            pending += ((node, item) for item in reversed(node.items()))
+        elif isinstance(node.value, dict) and (without is None or node.value is not without.value):
+            name = f"{owner.name} {node.path.removeprefix(root.path).lstrip('.')[-120:]}".rstrip()
+            subject = Subject(name, owner.place._replace(line=node.line))
+            if found := _as_pod(subject, parent, node):
+                yield from found
+            else:
+                entries = node.entries().items()
+                pending += ((node, child) for key, child in reversed(entries) if key != "status")
+
+
+def _as_pod(subject: Subject, parent: Node, node: Node) -> list[Subject]:
+    def template(spec: Node) -> Node:
+        is_template = isinstance(parent.value, dict) and "metadata" in parent.value
+        return replace(node, value=(parent.value if is_template else {}) | {"spec": spec})
+
+    try:
+        if isinstance(node["containers"].value, list) and node["containers"].value:
+            return list(_pod(subject, template(node), needs_names=False))
+        if "image" in node.value and "securityContext" in node.value:
+            spec = replace(node, value={"containers": replace(node, value=[node])})
+            return list(_pod(subject, template(spec), needs_names=False))[1:]
+    except UnreadableError as error:
+        subject.add(Grant.UNDECIDED, error.line, "resembles a pod, but cannot be read as one")
+        return [subject]
+    return []
+
+
+def _account(pod: Subject, spec: Node, namespace: str, tokenless: set[Account]) -> None:
+    name = spec["serviceAccountName"].scalar() or spec["serviceAccount"].scalar() or "default"
+    mounts = spec["automountServiceAccountToken"]
+    if mounts.flag() or (not mounts.is_set and (namespace, name) not in tokenless):
+        pod.add(Grant.ACCOUNT_TOKEN, mounts.line, name)
+    for volume in spec["volumes"].items():
+        for source in volume["projected"]["sources"].items():
+            token = source["serviceAccountToken"]
+            if token.is_set and not token["audience"].text():  # another audience is not the API
+                pod.add(Grant.ACCOUNT_TOKEN, token.line, name)
+
+
+def _pod(pod: Subject, template: Node, *, needs_names: bool) -> Iterator[Subject]:
     spec = template["spec"].required()
     spec["containers"].required()
     for key, namespace in _NAMESPACES.items():
@@ -69,9 +149,11 @@ def _pod(pod: Subject, template: Node) -> Iterator[Subject]:
     written: set[str] = set()
     for key in ("initContainers", "containers", "ephemeralContainers"):
         for node in spec[key].items():
-            name = node["name"].required().scalar()[:253]
-            node["image"].scalar()  # only its type is checked
-            container = Subject(pod.name, Place(pod.place.file, node.line), f"container {name}")
+            name = (node["name"].required() if needs_names else node["name"]).scalar()[:253]
+            place = pod.place._replace(line=node.line)
+            container = Subject(pod.name, place, f"container {name}".rstrip())
+            common.image(container, node["image"])
+            common.command(container, node["command"], node["args"])
             pod_security.of_container(container, node, shared)
             _ports_probes_and_variables(container, node)
             written.update(_mounts(container, node))
@@ -88,6 +170,8 @@ def _volumes(pod: Subject, spec: Node, written: set[str]) -> None:
         if (path := volume["hostPath"]).is_set:
             path = path["path"].required()
             common.mount(pod, path.line, path.text(), writable=name in written)
+        if claim := volume["persistentVolumeClaim"]["claimName"].scalar():
+            pod.add(Grant.CLAIM, volume.line, claim)
         # Pod Security admission treats a volume with no source as an emptyDir, the default.
         for key, source in volume.entries().items():
             if key == "name" or not source.is_set:
@@ -112,6 +196,7 @@ def _ports_probes_and_variables(container: Subject, node: Node) -> None:
             common.port(container, port["hostPort"], port["hostIP"].text(), str(number))
     probes = [node[f"{when}Probe"] for when in ("liveness", "readiness", "startup")]
     for handler in (*probes, node["lifecycle"]["postStart"], node["lifecycle"]["preStop"]):
+        common.command(container, handler["exec"]["command"])
         for host in (handler["httpGet"]["host"], handler["tcpSocket"]["host"]):
             if host.text():
                 container.add(Grant.PROBE_HOST, host.line, host.text())

@@ -3,26 +3,28 @@
 import re
 from collections.abc import Iterator
 
-from fumehood.policies.audit.model import Grant, Guard, Limit, Place, Subject
-from fumehood.policies.audit.readers import common
+from fumehood.policies.audit.model import Grant, Guard, Limit, Subject
+from fumehood.policies.audit.origin import Origin
+from fumehood.policies.audit.readers import common, seccomp
 from fumehood.policies.audit.tree import Node
 from fumehood.policies.oci import CPU_PERIOD_MICROSECONDS
 
 _NAMESPACES = ("mount", "pid", "network", "ipc", "uts")
-_LETS_THROUGH = ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
-_REFUSES = re.compile(r"SCMP_ACT_(KILL(_PROCESS|_THREAD)?|TRAP|ERRNO|TRACE|NOTIFY)")
 # The numbers of harmless devices: null, zero, full, random, urandom, tty, console, ptmx and pts.
 _PLAIN_DEVICE = re.compile(r"c (1:[35789]|5:[012]|136:.*)")
 
 
-def read(file: str, root: Node) -> Iterator[Subject]:
+def read(origin: Origin, root: Node) -> Iterator[Subject]:
     root["ociVersion"].required().text()  # only its type is checked
-    subject = Subject("container", Place(file, root.line))
+    subject = origin.subject("container", root)
     linux, process = root["linux"].required(), root["process"].required()
     remapped = _namespaces(subject, linux)
     _process(subject, process, remapped)
     _kernel(subject, linux, remapped)
-    _seccomp(subject, linux["seccomp"])
+    if linux["seccomp"].is_set:
+        seccomp.profile(subject, linux["seccomp"])
+    else:
+        subject.add(Grant.SECCOMP_OFF, linux["seccomp"].line)
     _resources(subject, linux)
     _files(subject, root)
     for hooks in root["hooks"].entries().values():
@@ -71,6 +73,7 @@ def _process(subject: Subject, process: Node, remapped: bool) -> None:
     for kind in label.text().split(":")[2:3]:
         subject.add(Grant.SELINUX, label.line, f"type:{kind}")
     common.variables(subject, process["env"])
+    common.command(subject, process["args"])
 
 
 def _kernel(subject: Subject, linux: Node, remapped: bool) -> None:
@@ -86,34 +89,6 @@ def _kernel(subject: Subject, linux: Node, remapped: bool) -> None:
         subject.add(Grant.SYSCTL, node.line, name)
     if (propagation := linux["rootfsPropagation"]).text() in ("shared", "rshared"):
         subject.add(Grant.SHARED_MOUNT, propagation.line, "/")
-
-
-def _seccomp(subject: Subject, seccomp: Node) -> None:
-    if not seccomp.is_set:
-        subject.add(Grant.SECCOMP_OFF, seccomp.line)
-        return
-    allows_by_default, refuses_any = _allows(seccomp["defaultAction"]), False
-    for rule in seccomp["syscalls"].items():
-        allows = _allows(rule["action"])
-        refuses_any |= not allows
-        tests = [
-            " ".join(test[key].scalar() for key in ("index", "op", "value", "valueTwo")).strip()
-            for test in rule["args"].items()
-        ]
-        condition = f" if argument {', '.join(tests)}"[:1000] if tests else ""
-        for name in rule["names"].items():
-            if allows != allows_by_default:
-                kind = Grant.SYSTEM_CALL if allows else Guard.DENIES
-                subject.add(kind, name.line, name.text() + condition)
-    if allows_by_default:
-        off = Grant.SECCOMP_DENYLIST if refuses_any else Grant.SECCOMP_OFF
-        subject.add(off, seccomp["defaultAction"].line)
-
-
-def _allows(action: Node) -> bool:
-    if action.text() not in _LETS_THROUGH and not _REFUSES.fullmatch(action.text()):
-        raise action.fault("must be a seccomp action, such as SCMP_ACT_ERRNO")
-    return action.text() in _LETS_THROUGH
 
 
 def _resources(subject: Subject, linux: Node) -> None:

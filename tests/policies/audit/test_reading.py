@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from fumehood.policies.audit import parse, sources
+from fumehood.policies.audit import files, parse
 from fumehood.policies.audit.model import Limit
 from fumehood.policies.errors import PolicyError
 from support.audit_samples import compose, inspected, oci, pod, policy
@@ -124,7 +124,7 @@ REFUSED = [
     ("[" * 200_000, "nested over 100"),
     ("a: " + "[" * 200_000, "nested over 100|nesting depth"),
     ("- " * 200_000, "nested over 100"),
-    ("#" * (sources.MAX_BYTES + 1), "over 16 MiB"),
+    ("#" * (files.MAX_BYTES + 1), "over 16 MiB"),
 ]
 
 

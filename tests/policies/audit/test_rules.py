@@ -8,7 +8,20 @@ from fumehood.policies.audit import rules, sources
 from fumehood.policies.audit.findings import judge
 from fumehood.policies.mounts import IdMaps, IdRange, Placement, plan_mounts
 from fumehood.policies.oci import FirstProcess, to_config
-from support.audit_samples import compose, inspected, oci, pod, policy
+from support.audit_samples import (
+    IMAGE,
+    claude,
+    codex,
+    compose,
+    devcontainer,
+    docker_run,
+    inspected,
+    oci,
+    pod,
+    policy,
+    seccomp,
+    srt,
+)
 from support.containers import make_spec
 
 APPARMOR = "container.apparmor.security.beta.kubernetes.io/app"
@@ -24,6 +37,20 @@ def secret(host):
         f'secrets.A = {{ from_env = "A", hosts = ["{host}"] }}',
     )
 
+
+def kind(version, name, **keys):
+    return {"apiVersion": version, "kind": name, **keys}
+
+
+def listed(*items):
+    return kind("v1", "List", items=list(items))
+
+
+PRIVILEGED = {"spec": pod(context="privileged: true")["spec"]}
+AUTOMOUNT = "automountServiceAccountToken"
+OPEN = "sandbox_mode: workspace-write"
+WRITES = "workspace-writable"
+CLONE = "names: [clone], args: [{index: 0, op: SCMP_CMP_MASKED_EQ, value: %d}]"
 
 # A sample, and every rule that it breaks.
 CASES = [
@@ -160,6 +187,188 @@ CASES = [
     (policy('limits.timeout = "unlimited"'), "no-run-limit"),
     (policy('enforcement.optional = ["limits.cpus"]'), "optional-control"),
     (policy('enforcement.optional = ["seccomp"]'), "optional-isolation"),
+    # What the host runs, and where it keeps credentials.
+    *(
+        (policy(f'filesystem.write = ["{path}"]'), "startup-file-writable host-path")
+        for path in ("~/.bashrc", "/src/app/.git/hooks", "~/.local/bin", "/var/spool/cron")
+    ),
+    (compose("volumes: ['./.git/hooks:/h']"), "startup-file-writable host-path"),
+    (compose("volumes: ['./.git/hooks:/h:ro', '~/.npm:/n', '~/src:/s']"), "host-path"),
+    *(
+        (policy(f'filesystem.read = ["{path}"]'), "credentials-mounted host-path")
+        for path in ("~/.cargo/credentials.toml", "~/.m2", "/etc/letsencrypt", "/srv/tls.key")
+    ),
+    (compose(r"volumes: ['C:\Users\me:/h:ro']"), "home-mounted host-path"),
+    # Secrets.
+    *(
+        (compose(f"environment: {{{entry}}}"), "secret-in-environment")
+        for entry in ("APP_KEY: x", "DB_PW: x", "STRIPE_KEY: x", "REDIS_ARGS: --requirepass x")
+    ),
+    (compose("environment: {PUBLIC_KEY: x, CACHE_KEY: x, TLS_KEY: /etc/tls/a.pem}"), ""),
+    (compose("command: redis-server --requirepass x"), "secret-in-command"),
+    (compose("command: [sh, -c, 'DB_PASSWORD=x app']"), "secret-in-command"),
+    (compose("healthcheck: {test: mysqladmin ping -px}"), "secret-in-command"),
+    (compose("command: 'app --password $P --token-file /a --no-password db -p 80'"), ""),
+    (compose("build: {args: {NPM_TOKEN: x}}"), "secret-in-environment"),
+    (pod("", "args: [--api-key=x]"), "secret-in-command"),
+    (inspected(top="Config: {Cmd: [--password, x]}"), "secret-in-command"),
+    (oci(top="process: {args: [java, -Ddb.password=x]}"), "secret-in-command"),
+    # Images, tokens and kinds.
+    (compose("image: 'app:1.2'"), "unpinned-image"),
+    (compose("image: app, build: ."), ""),
+    (compose("build: {privileged: true, network: host}"), "privileged host-network"),
+    (pod("", "image: app"), "unpinned-image"),
+    (pod(f"{AUTOMOUNT}: null"), "service-account-token"),
+    (
+        pod("volumes: [{name: t, projected: {sources: [{serviceAccountToken: {path: t}}]}}]"),
+        "service-account-token",
+    ),
+    *(
+        (
+            listed(
+                pod(f"{AUTOMOUNT}: null, serviceAccountName: a"),
+                kind("v1", "ServiceAccount", metadata={"name": name}, **{AUTOMOUNT: False}),
+            ),
+            broken,
+        )
+        for name, broken in (("a", ""), ("b", "service-account-token"))
+    ),
+    (
+        listed(
+            pod("volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]"),
+            kind("v1", "PersistentVolume", spec={"hostPath": {"path": "/"}}),
+        ),
+        "engine-socket home-mounted system-folder-mounted host-path",
+    ),
+    (kind("v1", "PersistentVolume", spec={"local": {"path": "/mnt/a"}}), "host-path"),
+    (kind("serving.knative.dev/v1", "Service", spec={"template": PRIVILEGED}), "privileged"),
+    (kind("argoproj.io/v1alpha1", "Rollout", spec={"template": PRIVILEGED}), "privileged"),
+    (kind("x.io/v1", "Service"), "undecided"),
+    (kind("x.io/v1", "Job", spec={"tasks": [{"template": PRIVILEGED}]}), "undecided privileged"),
+    (
+        kind("x.io/v1", "Task", spec={"steps": [{"image": IMAGE, "securityContext": {"x": 1}}]}),
+        "undecided capabilities-not-dropped privilege-escalation root-not-ruled-out seccomp-unset "
+        "writable-root no-memory-limit no-cpu-limit",
+    ),
+    (kind("kustomize.config.k8s.io/v1beta1", "Kustomization", resources=["a.yaml"]), ""),
+    (kind("kustomize.config.k8s.io/v1beta1", "Kustomization", patches=[{}]), "undecided"),
+    # docker run.
+    (docker_run(), ""),
+    (docker_run(command="--privileged"), ""),
+    (docker_run("--privileged=false --name --privileged"), ""),
+    (docker_run("--privileged"), "privileged"),
+    (docker_run("-itu0 --pid=host --net host"), "root-user host-pid host-network"),
+    (docker_run("--network name=host"), "host-network"),
+    (docker_run('-v "$HOME":/home/$USER'), "home-mounted host-path"),
+    (docker_run("-v $(pwd):/src -v cache:/cache --tmpfs /tmp"), "host-path"),
+    (docker_run("--mount type=bind,src=/etc/x,dst=/x"), "system-path-writable host-path"),
+    (docker_run("--mount type=bind,src=/etc/x,dst=/x,readonly"), "host-path"),
+    (docker_run("--mount dst=/x,volume-opt=type=none,volume-opt=device=/srv"), "host-path"),
+    (docker_run("-P --gpus all"), "host-port port-on-every-interface host-device"),
+    (docker_run("-e GH_TOKEN -e DB_PW=x"), "secret-passed secret-in-environment"),
+    (docker_run(command="redis-server --requirepass x"), "secret-in-command"),
+    (docker_run("$OPTIONS --privileged"), "undecided privileged"),
+    (docker_run('-v "$DATA:/data"'), "undecided"),
+    (docker_run("--rootfs"), "undecided"),
+    (docker_run("\u2013privileged"), "undecided"),
+    ("sudo " + docker_run("--privileged").replace("run", "-H a container create"), "privileged"),
+    (f"#!/bin/sh\nf() {{ id=$({docker_run('--privileged')}); }}", "privileged"),
+    (f"#!/bin/sh\nsh -c '{docker_run('--privileged')}'", "privileged"),
+    (f"#!/bin/sh\n# docker run --privileged a\necho docker run -it a\n{docker_run()}", ""),
+    ('#!/bin/sh\nRUN="docker run --privileged"\n$RUN app', "undecided"),
+    # devcontainer.json.
+    (devcontainer(), ""),
+    (devcontainer("workspaceMount: null"), WRITES),
+    (devcontainer("workspaceMount: 'type=bind,src=${localWorkspaceFolder},dst=/w'"), WRITES),
+    (devcontainer("privileged: true, capAdd: [SYS_ADMIN]"), "privileged dangerous-capability"),
+    (devcontainer("", "--pid", "host"), "host-pid"),
+    (
+        devcontainer("mounts: ['src=${localEnv:HOME}${localEnv:USERPROFILE},dst=/h,type=bind']"),
+        "home-mounted host-path",
+    ),
+    (
+        devcontainer("mounts: [{type: bind, source: /var/run/docker.sock, target: /s}]"),
+        "engine-socket host-path",
+    ),
+    (devcontainer("mounts: ['src=h-${devcontainerId},dst=/h']"), ""),
+    (devcontainer("mounts: ['src=${localEnv:DATA},dst=/h,type=bind']"), "undecided"),
+    (
+        devcontainer("features: {'ghcr.io/devcontainers/features/docker-in-docker:2': {}}"),
+        "privileged",
+    ),
+    (devcontainer("features: {'ghcr.io/devcontainers/features/node:1': {}}"), ""),
+    (devcontainer("features: {'ghcr.io/other/features/node:1': {}}"), "undecided"),
+    (
+        devcontainer("image: 'mcr.microsoft.com/devcontainers/go:1'"),
+        "dangerous-capability seccomp-off unpinned-image",
+    ),
+    (devcontainer("initializeCommand: {a: [sh, x]}, remoteUser: root"), "host-hook root-user"),
+    (devcontainer("remoteEnv: {A: '${localEnv:GH_TOKEN}'}"), "secret-passed"),
+    (devcontainer("appPort: 3000"), "host-port"),
+    (devcontainer("appPort: ['3000:3000']"), "host-port port-on-every-interface"),
+    # Agents' sandboxes.
+    (claude(), WRITES),
+    (claude("enabled: false"), "sandbox-off"),
+    ({"permissions": {"allow": ["Bash(ls)"]}}, "sandbox-off"),
+    (claude("filesystem: {disabled: true}"), f"sandbox-off {WRITES}"),
+    (claude("excludedCommands: ['*']"), f"sandbox-off {WRITES}"),
+    (claude("excludedCommands: [docker]"), f"unsandboxed-command {WRITES}"),
+    (claude("allowUnsandboxedCommands: null"), f"escape-after-asking {WRITES}"),
+    (
+        claude("allowUnsandboxedCommands: null", "permissions: {allow: [Bash]}"),
+        f"sandbox-off {WRITES}",
+    ),
+    (claude("", "permissions: {defaultMode: bypassPermissions}"), f"approvals-off {WRITES}"),
+    (claude("failIfUnavailable: null"), f"optional-isolation {WRITES}"),
+    (claude("filesystem: {denyRead: ['~/.ssh']}"), f"host-readable {WRITES}"),
+    (claude("filesystem: null", "permissions: {deny: ['Read(~/**)']}"), WRITES),
+    (claude("", "permissions: {allow: ['Edit(/etc/**)']}"), WRITES),
+    (
+        claude("", "permissions: {allow: ['Edit(//etc/**)']}"),
+        f"system-folder-mounted host-path {WRITES}",
+    ),
+    (claude("", "hooks: {Stop: [{hooks: [{command: x}]}]}"), f"host-hook {WRITES}"),
+    (claude("enabledd: true"), f"undecided {WRITES}"),
+    (srt(), ""),
+    (srt("filesystem: {allowWrite: [., src/**]}"), WRITES),
+    (srt("filesystem: {allowWrite: [.git/hooks]}"), "startup-file-writable host-path"),
+    (srt("network: {allowedDomains: ['*.a.test', localhost]}"), "wildcard-host private-address"),
+    (srt("network: {allowedDomains: null}"), "host-network"),
+    (srt("network: {allowUnixSockets: [/var/run/docker.sock]}"), "engine-socket host-path"),
+    (
+        srt("network: {allowAllUnixSockets: true, httpProxyPort: 80}"),
+        "any-socket sandbox-exception",
+    ),
+    (srt("enableWeakerNestedSandbox: true"), "sandbox-weakened"),
+    (codex(), ""),
+    (codex("sandbox_mode: danger-full-access"), "sandbox-off"),
+    (codex("default_permissions: ':danger-full-access'"), "sandbox-off"),
+    (codex("profiles: {a: {sandbox_mode: danger-full-access}}"), "sandbox-off"),
+    (codex("sandbox_mode: read-only"), "host-readable"),
+    (
+        codex(f"{OPEN}, sandbox_workspace_write: {{network_access: true, writable_roots: [/a]}}"),
+        f"host-readable host-network host-path {WRITES}",
+    ),
+    ('model = "a"', f"host-readable escape-after-asking secret-passed {WRITES}"),
+    (codex("approval_policy: on-request, approvals_reviewer: auto_review"), "unsandboxed-command"),
+    (codex("permissions: {p: {extends: q}, q: {filesystem: {':root': read}}}"), "host-readable"),
+    (codex("permissions: {p: {extends: p}}"), "undecided"),
+    (
+        codex("permissions: {p: {network: {enabled: true, domains: {a.test: allow}}}}"),
+        "host-network",
+    ),
+    (codex("permissions: {p: {network: {enabled: true}}}, features: {network_proxy: true}"), ""),
+    (codex("shell_environment_policy: {inherit: all, ignore_default_excludes: false}"), ""),
+    (codex("mcp_servers: {a: {command: a, env: {API_KEY: x}}}"), "host-hook secret-in-environment"),
+    # Seccomp profiles.
+    (seccomp(), ""),
+    (seccomp("names: [unshare]"), "risky-system-call"),
+    (seccomp("name: keyctl"), "risky-system-call"),
+    (seccomp("names: [mount], includes: {caps: [CAP_SYS_ADMIN]}"), ""),
+    (seccomp("names: [mount], excludes: {caps: [CAP_SYS_ADMIN]}"), "risky-system-call"),
+    (seccomp(CLONE % 0x7E020000), ""),
+    (seccomp(CLONE % 0x20000), "risky-system-call"),
+    ({"defaultAction": "SCMP_ACT_LOG"}, "seccomp-off"),
 ]
 
 

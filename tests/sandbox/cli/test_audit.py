@@ -104,8 +104,8 @@ def test_a_file_cannot_forge_output(audit):
     ("text", "said"),
     [
         (b'[limits]\nmemroy = "2G"\n', b"-, line 2: limits.memroy: unknown key"),
-        (b"# mine\n[limits]\nmemory = 2G\n", b"- is not valid TOML"),
-        (b"version = 1\nextends = baseline\n", b"- is not valid TOML"),
+        (b"# mine\n[limits]\nmemory = 2G\n", b"is not valid TOML"),
+        (b"version = 1\nextends = baseline\n", b"is not valid TOML"),
     ],
 )
 def test_a_fault_in_a_piped_policy_is_placed(audit, text, said):
@@ -121,3 +121,22 @@ def test_check_warns_of_a_secret_that_is_never_sent(cli):
     assert b"warning: secrets.A is never sent" in done.stderr
     assert len(json.loads(cli("policy", "check", "p.toml", "--json").stdout)["warnings"]) == 1
     assert cli("policy", "check", "p.toml", "--allow-host", "a.test").stderr == b""
+
+
+def test_what_is_undecided_fails_every_threshold_but_never(audit):
+    files = {"c.yaml": compose("privileged: '${P}'")}
+    assert audit("c.yaml", "--fail-on", "critical", files=files).returncode == 1
+    assert audit("c.yaml", "--fail-on", "never").returncode == 0
+
+
+def test_a_repository_accepts_what_it_has_and_fails_on_what_is_new(audit, cli):
+    files = {"compose.yaml": "services: {a: {image: a, pid: host}, b: {image: b}}"}
+    lines = audit(".", files=files).stdout.decode().splitlines()
+    assert lines[1].split()[:3] == ["high", "host-pid", "compose.yaml:1"]
+    assert [line.split()[2] for line in lines if " no-memory-limit " in line] == ["2"]
+    assert audit(".", "--write-accept", "ok.toml", "--reason", "Old").returncode == 0
+    files = {"compose.yaml": "services: {b: {image: b, ipc: host}, a: {image: a, pid: host}}"}
+    done = audit(".", "--accept", "ok.toml", "--json", files=files)
+    report = json.loads(done.stdout)
+    assert (done.returncode, [f["id"] for f in report["findings"]]) == (1, ["host-ipc"])
+    assert {f["accepted_because"] for f in report["accepted"]} == {"Old"}

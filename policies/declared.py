@@ -74,6 +74,7 @@ class Declared(NamedTuple):
     resource_limits: tuple[ResourceLimit, ...] = ()
     dropped_capabilities: tuple[str, ...] = ()
     forbids_set_id: bool = False
+    folder: str | None = None  # of its Compose file, which is to it what a workspace is
 
     @property
     def volumes(self) -> list[SharedVolume]:

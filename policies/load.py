@@ -9,6 +9,8 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from fumehood.policies import values
+from fumehood.policies.ceiling_keys import FileKeys
+from fumehood.policies.ceiling_table import TABLE
 from fumehood.policies.document import Document, suggest
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
@@ -32,6 +34,7 @@ class _Chain(NamedTuple):
 
     values: Mapping[str, Any]  # may be cached, so never change it in place
     sources: tuple[PolicyFile, ...] = ()
+    documents: tuple[Document, ...] = ()  # of the same files
 
 
 def load(source: str | os.PathLike[str]) -> ResolvedPolicy:
@@ -46,6 +49,12 @@ def load(source: str | os.PathLike[str]) -> ResolvedPolicy:
     if not os.path.exists(path):
         raise PolicyError(printable(_not_found(os.fspath(source), path)))
     return _finished(_load_file(path, ()))
+
+
+def load_chain(path: str) -> tuple[ResolvedPolicy, tuple[Document, ...]]:
+    """Read a file. Return its policy, and the files of its `extends` chain, base first."""
+    chain = _load_file(path, ())
+    return _finished(chain), chain.documents
 
 
 @functools.cache
@@ -104,7 +113,7 @@ def _load_file(path: str, visited: tuple[str, ...]) -> _Chain:
     chain = _follow(document, os.path.dirname(real), (*visited, real))
     absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     source = PolicyFile(absolute, real, text_digest(document.text))
-    return _Chain(chain.values, (*chain.sources, source))
+    return _Chain(chain.values, (*chain.sources, source), (*chain.documents, document))
 
 
 def _not_found(name: str, path: str) -> str:
@@ -117,10 +126,12 @@ def _not_found(name: str, path: str) -> str:
 
 
 def _checked(document: Document) -> dict[str, Any]:
+    """The policy's own keys. A `[ceiling]` table, which only a file may have, is just checked."""
+    model = _model(FileKeys if document.text and not document.table else PolicyKeys)
     try:
-        return _normalised(document.data)
+        return model.model_validate(document.data).model_dump(exclude_unset=True, exclude={TABLE})
     except ValidationError as invalid:
-        raise document.explain(invalid, _model(PolicyKeys)) from None
+        raise document.explain(invalid, model) from None
 
 
 def _normalised(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -177,7 +188,7 @@ def _merge_layer(base: _Chain, layer: Mapping[str, Any], document: Document) -> 
                 f'means nothing while network.mode is "{mode}"; set that to "allowlist"',
             )
         merged["network"] = {"mode": mode}
-    return _Chain(merged, base.sources)
+    return base._replace(values=merged)
 
 
 def _timeouts(

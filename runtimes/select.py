@@ -5,7 +5,7 @@ import importlib
 import shutil
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -65,10 +65,15 @@ _RUNTIME_FILE = "runtime"  # in a site's folder; the local runtimes share one re
 _passed_over: set[str] = set()
 
 
-def start(runtime: str | Runtime, spec: ContainerSpec, site: Site) -> tuple[Container, GuestFacts]:
-    """Start a container and greet its guest, or raise StartError and leave nothing."""
+def start(
+    runtime: str | Runtime, spec: ContainerSpec, site: Site, auto_order: Sequence[str] | None = None
+) -> tuple[Container, GuestFacts]:
+    """Start a container and greet its guest, or raise StartError and leave nothing.
+
+    With `auto_order`, which a ceiling gives, `auto` tries those runtimes and no other.
+    """
     if runtime == "auto":
-        return _start_first_that_works(spec, site)
+        return _start_first_that_works(AUTO_ORDER if auto_order is None else auto_order, spec, site)
     container = _create(named(runtime) if isinstance(runtime, str) else runtime, spec, site)
     try:
         facts = greet(container, choose_cpus(spec.limits.cpus, site, container.resources))
@@ -147,10 +152,12 @@ def _create(runtime: Runtime, spec: ContainerSpec, site: Site) -> Container:
         raise
 
 
-def _start_first_that_works(spec: ContainerSpec, site: Site) -> tuple[Container, GuestFacts]:
+def _start_first_that_works(
+    order: Sequence[str], spec: ContainerSpec, site: Site
+) -> tuple[Container, GuestFacts]:
     failures: dict[str, StartError] = {}
     lacks_image = False
-    for name in sorted(AUTO_ORDER, key=lambda name: name in _passed_over):
+    for name in sorted(order, key=lambda name: name in _passed_over):
         if lacks_image and name in LOCAL_RUNTIMES:  # they share one image store
             continue
         try:

@@ -1,13 +1,14 @@
 """Finds what a new version of a file allows that the old one did not.
 
-A doubtful change is reported as loosening.
+Two fumehood policies are compared as a policy is with a ceiling. Other formats say less, so they
+are compared by their facts. A doubtful change is reported as loosening.
 """
 
-import functools
 from collections.abc import Iterator
 
 from fumehood.policies.audit.findings import Finding, broken_by
-from fumehood.policies.audit.model import Fact, Grant, Guard, Kind, Limit, Source, Subject
+from fumehood.policies.audit.model import Fact, Grant, Guard, Kind, Place, Source, Subject
+from fumehood.policies.audit.readers import common
 from fumehood.policies.audit.rules import (
     LOOSENED_ACCESS,
     LOOSENED_GUARD,
@@ -15,12 +16,17 @@ from fumehood.policies.audit.rules import (
     SEVERITIES,
     UNDECIDED,
 )
-from fumehood.policies.hosts import HostRule
-from fumehood.policies.schema import LIMIT_FORMATS
+from fumehood.policies.ceiling_table import CeilingTable
+from fumehood.policies.containment.any_host import AnyHost
+from fumehood.policies.containment.excess import Excess
+from fumehood.policies.containment.keys import Side, excesses, raised
+from fumehood.policies.containment.network import HostSet
+from fumehood.policies.places import Places
+from fumehood.policies.resolved import ResolvedPolicy
 
 _Stated = tuple[Kind, str]
 _SAME = None
-_host = functools.cache(HostRule.parse)
+_RULES = {"access": LOOSENED_ACCESS, "guard": LOOSENED_GUARD, "limit": LOOSENED_LIMIT}
 
 # For each kind of fact, the (kind, value) pairs that imply it. _SAME means the fact's own value.
 _IMPLIED_BY: dict[Kind, tuple[tuple[Kind, str | None], ...]] = {
@@ -41,10 +47,33 @@ _IMPLIED_BY: dict[Kind, tuple[tuple[Kind, str | None], ...]] = {
     Guard.DROPS: ((Guard.DROPS, "ALL"),),
     Guard.ASKS: ((Guard.DENIES, _SAME),),
 }
+# What is written in the file itself, and so is no part of what a sandbox may do.
+_IN_THE_FILE = (Grant.SECRET_VALUE, Grant.SECRET_ARGUMENT, Grant.UNDECIDED)
+# Having had no sandbox implies every grant but these.
+_BESIDE_A_SANDBOX = (*_IN_THE_FILE, Grant.HOOK, Grant.TOOL, Grant.NO_APPROVAL)
+# The kinds of fact by which the audit's rules weigh an excess of each key.
+_WEIGHED_AS: dict[str, tuple[Grant, ...]] = {
+    "user": (Grant.ROOT, Grant.ESCALATION),
+    "filesystem.workspace": (Grant.WRITES_WORKSPACE,),
+    "filesystem.root": (Grant.WRITABLE_ROOT,),
+    "filesystem.toolchains": (Grant.TOOLCHAINS,),
+    "filesystem.read": (Grant.READS,),
+    "filesystem.write": (Grant.WRITES,),
+    "network.mode": (Grant.HOST_NAMESPACE,),
+    "network.allow": (Grant.HOST,),
+    "network.ask": (Grant.ASKED_HOST,),
+    "limits": (Grant.UNLIMITED,),
+    "environment.pass": (Grant.PASSES,),
+    "secrets": (Grant.SECRET,),
+    "enforcement.optional": (Grant.OPTIONAL,),
+}
 
 
 def loosened(old: Source, new: Source) -> Iterator[Finding]:
     """Find what `new` allows beyond `old`. Subjects pair by name, unless each side has only one."""
+    if old.policy and new.policy:
+        yield from _between_policies(old, old.policy, new, new.policy)
+        return
     named = any(len({subject.name for subject in side.subjects}) != 1 for side in (old, new))
 
     def key(subject: Subject) -> tuple[str, str]:
@@ -55,20 +84,60 @@ def loosened(old: Source, new: Source) -> Iterator[Finding]:
         previous = before.get(key(subject)) or Subject("", subject.place)
         if key(subject) not in before:
             yield Finding.of(LOOSENED_ACCESS, subject, subject.place, "is new")
-        yield from _new_grants(previous, subject)
+        yield from _new_grants(previous, subject, subject.facts)
         yield from _lost_guards(previous, subject)
         yield from _raised_limits(previous, subject)
 
 
-def _new_grants(old: Subject, new: Subject) -> Iterator[Finding]:
+def _between_policies(
+    old: Source, was: ResolvedPolicy, new: Source, now: ResolvedPolicy
+) -> Iterator[Finding]:
+    tables = (was.filesystem, now.filesystem)
+    host = AnyHost([path for table in tables for path in (*table.read, *table.write)])
+    as_ceiling = CeilingTable.of(new.documents).beyond(CeilingTable.of(old.documents))
+    (subject,), at = new.subjects, Places(new.name, new.documents)
+    for excess in (*excesses(Side(now, host), Side(was, host)), *as_ceiling):
+        place = Place(*at.stated((*excess.key, excess.entry), excess.key) or at())
+        start = {"access": "now ", "guard": "no longer ", "limit": ""}[excess.kind]
+        severity = _severity(_facts_of(excess, subject)) if excess.kind == "access" else ""
+        yield Finding.of(_RULES[excess.kind], subject, place, start + excess.found, severity)
+    in_the_file = [fact for fact in subject.facts if fact.kind in _IN_THE_FILE]
+    yield from _new_grants(old.subjects[0], subject, in_the_file)
+
+
+def _facts_of(excess: Excess, subject: Subject) -> list[Fact]:
+    kinds = _WEIGHED_AS.get(".".join(excess.key)) or _WEIGHED_AS.get(excess.key[0], ())
+    if not excess.entry:
+        return [fact for fact in subject.facts if fact.kind in kinds]
+    if excess.key[0] == "filesystem":  # the rules know a path in its normal form
+        alone = Subject("", subject.place)
+        common.mount(alone, subject.place, excess.entry, writable=Grant.WRITES in kinds)
+        return alone.facts
+    return [Fact(kind, excess.entry, subject.place) for kind in kinds]
+
+
+def _severity(facts: list[Fact]) -> str:
+    """A loosening is as severe as the worst rule that it breaks."""
+    broken = (rule.severity for fact in facts for rule in broken_by(fact))
+    return max((LOOSENED_ACCESS.severity, *broken), key=SEVERITIES.index)
+
+
+def _new_grants(old: Subject, new: Subject, facts: list[Fact]) -> Iterator[Finding]:
     had = _stated(old)
-    for fact in new.facts:
+    was_off = any(kind is Grant.SANDBOX_OFF for kind, _ in had)
+    hosts = {
+        kind: HostSet(entry for each, entry in had if each in (Grant.HOST, kind))
+        for kind in (Grant.HOST, Grant.ASKED_HOST)
+    }
+    for fact in facts:
         if fact.kind is Grant.UNDECIDED:
             yield Finding.of(UNDECIDED, new, fact.place, str(fact))
-        elif isinstance(fact.kind, Grant) and not _is_implied(fact, had):
-            severities = [LOOSENED_ACCESS.severity, *(rule.severity for rule in broken_by(fact))]
-            worst = max(severities, key=SEVERITIES.index)
-            yield Finding.of(LOOSENED_ACCESS, new, fact.place, f"now {fact}", worst)
+        elif isinstance(fact.kind, Grant) and not (
+            _is_implied(fact, had)
+            or (was_off and fact.kind not in _BESIDE_A_SANDBOX)
+            or (fact.kind in hosts and hosts[fact.kind].covers(fact.value))
+        ):
+            yield Finding.of(LOOSENED_ACCESS, new, fact.place, f"now {fact}", _severity([fact]))
 
 
 def _lost_guards(old: Subject, new: Subject) -> Iterator[Finding]:
@@ -76,16 +145,6 @@ def _lost_guards(old: Subject, new: Subject) -> Iterator[Finding]:
     for fact in old.facts:
         if isinstance(fact.kind, Guard) and not _is_implied(fact, has):
             yield Finding.of(LOOSENED_GUARD, new, new.place, f"no longer {fact}")
-    # The last matching gitignore pattern wins, so a "!" pattern that moves down uncovers more.
-    was, now = ({fact[:2]: at for at, fact in enumerate(side.facts)} for side in (old, new))
-    kept = [stated for stated in now if stated in was]
-    latest = -1
-    for stated in kept:
-        if stated[0] is Guard.HIDES:
-            latest = max(latest, was[stated])
-        elif stated[0] is Grant.UNHIDES and was[stated] < latest:
-            found = f"now excepts {stated[1]} from more patterns"
-            yield Finding.of(LOOSENED_GUARD, new, new.facts[now[stated]].place, found)
 
 
 def _raised_limits(old: Subject, new: Subject) -> Iterator[Finding]:
@@ -93,8 +152,7 @@ def _raised_limits(old: Subject, new: Subject) -> Iterator[Finding]:
         if limit in new.limits:
             amount, place = new.limits[limit]
             if amount > was:
-                found = f"raises {limit.value} from {_shown(limit, was)} to {_shown(limit, amount)}"
-                yield Finding.of(LOOSENED_LIMIT, new, place, found)
+                yield Finding.of(LOOSENED_LIMIT, new, place, raised(limit.value, was, amount))
         elif (Grant.UNLIMITED, limit.value) not in _stated(new):
             yield Finding.of(LOOSENED_LIMIT, new, new.place, f"no longer caps {limit.value}")
 
@@ -105,14 +163,4 @@ def _stated(subject: Subject) -> set[_Stated]:
 
 def _is_implied(fact: Fact, stated: set[_Stated]) -> bool:
     ways = [(fact.kind, _SAME), *_IMPLIED_BY.get(fact.kind, ())]
-    if any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways):
-        return True
-    return fact.kind in (Grant.HOST, Grant.ASKED_HOST) and any(
-        kind in (Grant.HOST, fact.kind) and _host(entry).covers(_host(fact.value))
-        for kind, entry in stated
-    )
-
-
-def _shown(limit: Limit, amount: float) -> str | float:
-    shown = LIMIT_FORMATS[limit.value](int(amount) if amount == int(amount) else amount)
-    return f"{shown:.10g}" if isinstance(shown, float) else shown
+    return any((kind, fact.value if value is _SAME else value) in stated for kind, value in ways)

@@ -11,7 +11,7 @@ from itertools import takewhile
 from fumehood.policies.commands.calls import Call, Word
 
 # For each of these programs, all the options that take a value and may precede its sub-command.
-_OPTIONS_WITH_VALUE = {
+OPTIONS_WITH_VALUE = {
     "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
     "make": "-C -f -I -o -W --directory --file --makefile --include-dir",
     "cargo": "-C -Z --color --config",
@@ -19,7 +19,7 @@ _OPTIONS_WITH_VALUE = {
     "--file --project-name --project-directory --profile --env-file",
 }
 _SUB_COMMAND = re.compile(r"[\w*?][\w*?:-]*")
-_LETTERS = re.compile(r"-[A-Za-z]{1,3}")
+LETTERS = re.compile(r"-[A-Za-z]{1,3}")
 
 
 class Match(IntEnum):
@@ -34,6 +34,15 @@ class Rule:
     sub_commands: tuple[str, ...]
     others: tuple[str, ...]
 
+    @property
+    def before_dashes(self) -> tuple[str, ...]:
+        return self.others[: (*self.others, "--").index("--")]
+
+    @property
+    def from_dashes(self) -> tuple[str, ...]:
+        """Its `--` and the words that follow, of which none is an option."""
+        return self.others[len(self.before_dashes) :]
+
     def catches(self, call: Call) -> Match:
         """Match a deny or ask rule. After the sub-commands, the rule's words match in any order."""
         if not self._matches_program(call):
@@ -42,7 +51,10 @@ class Rule:
         for name in self.sub_commands:
             places = _indexes_after(name, places, words, call.program.text)
         found = max(places.values(), default=Match.NO)
-        return min([found, *(_match_anywhere(other, words) for other in self.others if found)])
+        if not found:
+            return found
+        before = (_match_anywhere(word, words) for word in self.before_dashes)
+        return min([found, *before, *(_match_as_operand(word, words) for word in self.from_dashes)])
 
     def permits(self, call: Call) -> Match:
         """Match an allow rule.
@@ -97,8 +109,8 @@ def _widths(word: Word, program: str) -> tuple[int, ...]:
     """The possible numbers of words that an option and its value take. Empty for an operand."""
     if not word.text.startswith(("-", "+")):
         return ()
-    if program in _OPTIONS_WITH_VALUE:
-        return (2,) if word.text in _OPTIONS_WITH_VALUE[program].split() else (1,)
+    if program in OPTIONS_WITH_VALUE:
+        return (2,) if word.text in OPTIONS_WITH_VALUE[program].split() else (1,)
     return (1,) if re.search(r"=|^-\w\d|^--$", word.text) else (1, 2)
 
 
@@ -126,13 +138,17 @@ def _indexes_after(
     return ends
 
 
+def _match_as_operand(pattern: str, words: Sequence[Word]) -> Match:
+    return max((_compare(word, pattern) for word in words), default=Match.NO)
+
+
 def _match_anywhere(pattern: str, words: Sequence[Word]) -> Match:
     if not pattern.startswith("-"):
-        return max((_compare(word, pattern) for word in words), default=Match.NO)
+        return _match_as_operand(pattern, words)
     options = list(takewhile(lambda word: word.text != "--", words))
     whole = (_compare(Word(word.text.partition("=")[0]), pattern) for word in options)
     found = max([Match.NO, *whole, *(_compare(word, pattern) for word in options)])
-    if _LETTERS.fullmatch(pattern):  # -rf is also -fr, and -r -f
+    if LETTERS.fullmatch(pattern):  # -rf is also -fr, and -r -f
         letters = {c for w in options if re.fullmatch(r"-[A-Za-z0-9]+", w.text) for c in w.text}
         if letters >= set(pattern):
             return Match.YES

@@ -3,12 +3,12 @@
 import json
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from fumehood.policies.commands.calls import Call, Deadline, Script, Step, Unknown, Word
 from fumehood.policies.commands.matching import Match, parse_rule
-from fumehood.policies.commands.wrappers import only_wraps, steps_within
+from fumehood.policies.commands.wrappers import PURE_WRAPPERS, only_wraps, steps_within
 from fumehood.policies.escaping import one_line
 
 MAX_CHARACTERS = 2**20
@@ -26,6 +26,7 @@ _BOOKKEEPING = (
     *("alias", "declare", "export", "local", "readonly", "set", "shopt", "trap", "unset"),
     *("break", "continue", "exit", "return", "}", "done", "fi"),
 )
+NEED_NO_RULE = (*_BOOKKEEPING, *PURE_WRAPPERS)  # programs that may run though no rule allows them
 
 
 class RuleLists(Protocol):
@@ -47,6 +48,8 @@ class Verdict:
     target: str = ""  # the offending command, on one short line
     setting: str = ""  # the change that would allow the command
     undecidable: bool = False
+    key: str = field(default="", compare=False)  # the list that decided, if one did
+    rule: str = field(default="", compare=False)  # and its entry
 
 
 def judge(rules: RuleLists, command: str | Sequence[str]) -> Verdict:
@@ -72,6 +75,11 @@ def judge(rules: RuleLists, command: str | Sequence[str]) -> Verdict:
     # One approval runs the whole script, so the question lists every command that needs it.
     undecided = [verdict for verdict in asked.values() if verdict.undecidable]
     return replace((undecided or [*asked.values()])[0], target=_short("; ".join(asked)))
+
+
+def summary(command: str | Sequence[str]) -> str:
+    """A command on one short line, as a verdict's target is."""
+    return _short(command if isinstance(command, str) else shlex.join(command))
 
 
 def _verdicts(rules: RuleLists, step: Step, depth: int, deadline: Deadline) -> Iterator[Verdict]:
@@ -116,7 +124,8 @@ def _objections(rules: RuleLists, call: Call, deadline: Deadline) -> Iterator[Ve
                 why = f"it may match {rule} in commands.{decision}"
                 yield _undecidable(call.source, why)
             else:
-                yield Verdict(decision, _short(call.source), _FIXES[decision].format(rule))
+                fix = _FIXES[decision].format(rule)
+                yield Verdict(decision, _short(call.source), fix, key=decision, rule=text)
             if decision == "ask":
                 listed = max(listed, match)
     for text in rules.allow if listed != Match.YES else ():
@@ -126,7 +135,7 @@ def _objections(rules: RuleLists, call: Call, deadline: Deadline) -> Iterator[Ve
         yield _undecidable(call.source, "it may not match commands.allow")
     elif listed == Match.NO:
         program = json.dumps(_short(call.program.text), ensure_ascii=False)
-        yield Verdict("deny", _short(call.source), f"add {program} to commands.allow")
+        yield Verdict("deny", _short(call.source), f"add {program} to commands.allow", key="allow")
 
 
 def _undecidable(source: str, why: str) -> Verdict:

@@ -55,6 +55,7 @@ _WRAPPERS = {
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "mksh", "zsh")
 _SHELL = Wrapper("-o -O --rcfile --init-file", inert="-n --version --help")
 _DO_MORE_THAN_WRAP = ("chroot", "doas", "runuser", "script", "strace", "su", "sudo")
+PURE_WRAPPERS = (*_SHELLS, *(name for name in _WRAPPERS if name not in _DO_MORE_THAN_WRAP))
 _RUNNER = Wrapper(
     "-n -p --name --prefix --cwd --python --project --directory --extra --group --package --from "
     "--with --with-editable --with-requirements --env-file --index --index-url"
@@ -75,7 +76,7 @@ def only_wraps(call: Call, inner: Sequence[Step]) -> bool:
     name = call.program.text
     if name in _SHELLS:
         return bool(inner)
-    return name in _WRAPPERS and name not in _DO_MORE_THAN_WRAP and (bool(inner) or name != "env")
+    return name in PURE_WRAPPERS and (bool(inner) or name != "env")
 
 
 def steps_within(call: Call) -> Iterator[Step]:

@@ -8,6 +8,7 @@ from fumehood.api.client import Client
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import ForwardOptions, Holder, OpenForward
 from fumehood.base.rpc.stub import unless_closed
+from fumehood.base.settings import ceilings
 from fumehood.policies.errors import UsageError
 
 _LAST_PORT = 65535
@@ -70,7 +71,10 @@ async def open_forward(
     arguments.count("host_port", host_port, 0, _LAST_PORT)
     if not isinstance(all_users, bool):
         raise UsageError(f"all_users must be True or False, not {all_users!r:.60}")
+    # The holder checks too, but that of a detached sandbox may not know this program's ceiling.
     holder = await client.holder()
+    if holder.is_remote:
+        await ceilings.if_bound(lambda: ceilings.require_forward(all_users))
     options = ForwardOptions(all_users=all_users, with_start=with_start)
     if holder.is_remote and "guards_forwards" not in await holder.describe():
         if not all_users:

@@ -9,6 +9,7 @@ from fumehood.api.changes import AsyncChanges, Paths
 from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.file_errors import on_host
 from fumehood.base.hub.bridge import off_loop
+from fumehood.base.settings.ceilings import require_approval
 from fumehood.base.settings.resolved import Settings
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.files.entries import parents
@@ -100,6 +101,7 @@ class AsyncHeldChanges(AsyncChanges):
         return {r.path: hashlib.sha256(repr(r.version).encode()).hexdigest() for r in records}
 
     def _apply_held(self, names: list[str]) -> None:
+        require_approval("held")
         with on_host(), Beneath(os.sep) as tree:
             conflicts = [
                 name

@@ -13,6 +13,7 @@ from fumehood.base.file_errors import on_host
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.rpc.operations import FoundChanges
 from fumehood.base.rpc.stub import unless_closed
+from fumehood.base.settings import ceilings
 from fumehood.base.settings.resolved import SavedDisk, Settings
 from fumehood.capabilities.workspace.review.choosing import Choice
 from fumehood.capabilities.workspace.review.comparing import Stacks
@@ -47,6 +48,7 @@ class _WorkspaceChanges(AsyncChanges):
     async def _apply(self, choice: Choice, force: bool) -> Applied:
         if not self._on_applied:
             return Applied()
+        await ceilings.if_bound(lambda: ceilings.require_approval("changes"))
         try:
             applied = await self._off_loop(
                 lambda: self._review.apply(choice, force, lambda p: self._log(self._root, p))
@@ -113,7 +115,7 @@ def _describe(
     state: StateFolder, disk: DiskState, settings: Settings, since: str | None, path: str | None
 ) -> FoundChanges:
     # Imported late, so that a client of a running sandbox does not load the compiler or the holder.
-    from fumehood.base.settings.prepare import prepare  # noqa: PLC0415
+    from fumehood.base.settings.prepare import spec_of  # noqa: PLC0415
     from fumehood.base.settings.snapshot import fitted  # noqa: PLC0415
     from fumehood.capabilities.workspace.review.tracking import absolute, describe  # noqa: PLC0415
 
@@ -121,7 +123,7 @@ def _describe(
         raise UsageError(
             "the sandbox has no overlay workspace to review; name another folder with --path"
         )
-    spec = prepare(fitted(settings._replace(snapshot=SavedDisk(disk), expect_policy=None))).spec
+    spec = spec_of(fitted(settings._replace(snapshot=SavedDisk(disk))))
     if since is not None or path is not None:
         path = absolute(path or ".", spec.workspace.path if spec.workspace else spec.cwd)
     return describe(spec, state.path, disk, disk.origin or disk, path)

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fumehood.base.settings import ceilings
 from fumehood.base.settings.resolved import Settings
 from fumehood.building import dockerfile, flags, image_config
 from fumehood.building.dockerfile import Instruction, Stage
 from fumehood.building.patterns import Exclusions, has_wildcard
-from fumehood.building.policy import hidden_in
+from fumehood.building.policy import for_steps, hidden_in
 from fumehood.building.trees import Context, Tree, matching
 from fumehood.policies.errors import BuildError
 from fumehood.policies.escaping import one_line, short_list
@@ -91,6 +92,8 @@ def plan(recipe: Recipe, settings: Settings) -> Plan:
     problems = [problem for number in made.needed for problem in _problems(made, number)]
     if problems:
         raise BuildError("\n".join(problems))
+    if (bound := ceilings.in_force()).each:  # now, since COPY and ADD start no sandbox
+        bound.require_within(for_steps(settings), recipe.context)
     steps = (*parsed.arguments, *(step for stage in parsed.stages for step in stage.steps))
     declared = {word.partition("=")[0] for s in steps if s.keyword == "ARG" for word in s.words}
     if unused := sorted(recipe.arguments.keys() - declared):

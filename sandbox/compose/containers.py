@@ -65,6 +65,7 @@ def settings_for(
         resource_limits=tuple(service.ulimits.values()),
         dropped_capabilities=tuple(service.cap_drop),
         forbids_set_id=service.no_new_privileges,
+        folder=project.folder,
     )
     settings = with_policy(settings, policy)
     return settings._replace(image=service.image, declared=declared, host_changes=changes)

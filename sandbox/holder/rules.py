@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fumehood.base.hub.loop import in_worker
-from fumehood.base.results import Blocked
+from fumehood.base.results import Blocked, Unapproved
+from fumehood.base.settings import ceilings
 from fumehood.base.timeouts import refuse_above
 from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import PolicyError
@@ -23,7 +24,14 @@ async def judge(sandbox: RunningSandbox, command: str | Sequence[str]) -> "Verdi
         # Imported late, because only a policy with command rules needs the shell parser.
         from fumehood.policies import commands  # noqa: PLC0415
 
-        return commands.judge(rules, command)
+        verdict = commands.judge(rules, command)
+        if verdict.decision == "deny":
+            return verdict
+        # Rules that passed a ceiling can still leave to a person what it would not.
+        is_asked = verdict.decision == "ask"
+        if why := ceilings.why_refused(lambda ceiling: ceiling.command_beyond(command, is_asked)):
+            return commands.Verdict("deny", commands.summary(command), why)
+        return verdict
 
     return await in_worker(parse_and_judge)
 
@@ -38,7 +46,8 @@ async def refusal(
     if verdict.decision == "ask" and approved:
         sandbox.audit("approved", scope=scope, command=command, target=verdict.target)
         return None
-    blocked = Blocked("command", verdict.target, verdict.setting)
+    kind = Unapproved if verdict.decision == "ask" and not verdict.undecidable else Blocked
+    blocked = kind("command", verdict.target, verdict.setting)
     sandbox.audit("denied", scope=scope, command=command, **vars(blocked))
     return blocked
 

@@ -121,7 +121,10 @@ def _start(settings: Settings, store: StateFolder, name: str | None) -> Started:
     is_detached = name is not None and not settings.declared  # a service ends with its project
     try:
         container, guest = select.start(
-            settings.runtime, replace(prepared.spec, is_detached=is_detached), site
+            settings.runtime,
+            replace(prepared.spec, is_detached=is_detached),
+            site,
+            prepared.auto_order,
         )
     except BaseException:
         if os.path.exists(site.folder):

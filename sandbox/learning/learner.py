@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fumehood.api.approval import AskTarget
+from fumehood.base.settings import ceilings
 from fumehood.base.settings.resolved import Settings
 from fumehood.learning import policy_text
 from fumehood.learning.grants import Grant, with_grants
@@ -86,7 +87,9 @@ class Learner:
         fixed_limits: Collection[str] = (),
         max_runs: int = MAX_RUNS,
     ) -> None:
-        self.findings = Findings()
+        # The runs write only to copies, so their own starts would not see all that is too loose.
+        ceilings.in_force().require_within(settings)
+        self.findings, self._settings = Findings(), settings
         self._trials, self._origin, self._heading = trials, origin, heading
         self._approve, self._report = approve, report
         self._fixed_limits, self._max_runs = fixed_limits, max_runs
@@ -196,6 +199,10 @@ class Learner:
             self._note(
                 f"it wants over {MAX_GRANTS} entries; grant some with a wildcard or a folder"
             )
+            return False
+        wider = self._settings._replace(policy=self._policy([*found.grants, grant]))
+        if refusals := ceilings.in_force().refusals_of(wider):
+            self._withhold(replace(grant, why=f"the ceiling refuses it: {refusals[0]}"))
             return False
         if (answer := self._approve(grant, is_wanted)) is not None:
             self._settled.add(grant)

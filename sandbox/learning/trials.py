@@ -10,13 +10,16 @@ from fumehood.api.approval import AskTarget
 from fumehood.api.recording import recorded_misses, start_recording
 from fumehood.api.sync_context import SandboxContext
 from fumehood.base.results import Blocked, Result
+from fumehood.base.settings import ceilings
 from fumehood.base.settings.resolved import Settings
 from fumehood.base.text import clean
 from fumehood.learning.copies import without_host_writes
 from fumehood.learning.limits import Used
 from fumehood.learning.paths import Miss
 from fumehood.learning.usage import UsageSampler
+from fumehood.policies.containment.network import HostSet
 from fumehood.policies.errors import UsageError
+from fumehood.policies.hosts import HostRule
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 
 if TYPE_CHECKING:
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 
 MAX_OUTPUT_LINES, MAX_OUTPUT_CHARACTERS = 20, 4000  # of each stream, kept to explain a failure
 
-_EVERY_NAME = ("*:*",)
+_EVERY_NAME = "*:*"
 _ENDINGS = {
     "timeout": "timed out",
     "out_of_memory": "ran out of memory",
@@ -100,7 +103,7 @@ class Trials:
     ) -> Trial:
         """`on_host` decides on each unlisted `NAME:PORT`. `records` finds the missed paths."""
         if on_host and policy.network.mode != "open":
-            network = policy.network._replace(mode="allowlist", ask=_EVERY_NAME)
+            network = policy.network._replace(mode="allowlist", ask=_names_to_ask_about())
             policy = plain_copy(policy, network=network)
         questions = _Questions(on_host)
         with (
@@ -119,6 +122,15 @@ class Trials:
             if records and not (obstacles or result.ok or result.reason == "sandbox_lost"):
                 return _with_misses(trial, box)
             return trial
+
+
+def _names_to_ask_about() -> tuple[str, ...]:
+    """Every name, or under a ceiling those that a learnt policy could allow."""
+    bound = ceilings.in_force().each
+    sets = [HostSet(c.policy.network.allow) for c in bound if c.policy.network.mode != "open"]
+    entries = dict.fromkeys((_EVERY_NAME, *(e for c in bound for e in c.policy.network.allow)))
+    names = (entry for entry in entries if isinstance(HostRule.parse(entry).hosts, str))
+    return tuple(name for name in names if all(hosts.covers(name) for hosts in sets))
 
 
 def _trial_of(result: Result, used: Used) -> Trial:

@@ -1,9 +1,30 @@
-"""Where the user's config file and state folder are. Finding them never loads pydantic."""
+"""Where the config file, the ceilings and the state folder are. This never loads pydantic."""
 
 import functools
 import os
 from pathlib import Path
 from typing import Literal
+
+MACHINE_CEILING = "/etc/fumehood/ceiling.toml"
+CEILING_VARIABLE = "FUMEHOOD_CEILING"
+
+
+def ceiling_files() -> list[str]:
+    """The ceilings that apply. One that may be there counts, so that reading it fails."""
+    paths = [MACHINE_CEILING]
+    try:
+        os.lstat(MACHINE_CEILING)
+    except (FileNotFoundError, NotADirectoryError):
+        folder = os.path.dirname(MACHINE_CEILING)
+        if not os.path.islink(folder) or os.path.exists(folder):  # not a link that is broken
+            paths = []
+    except OSError:
+        pass
+    if named := os.environ.get(CEILING_VARIABLE):
+        if not os.path.isabs(named):  # so that it outlasts a change of folder, in a keeper too
+            named = os.environ[CEILING_VARIABLE] = os.path.abspath(os.path.expanduser(named))
+        paths.append(named)
+    return list(dict.fromkeys(paths))
 
 
 def config_file() -> str:

@@ -11,7 +11,8 @@ from fumehood.base.settings.inputs import variable_of
 from fumehood.base.settings.resolved import CONFIG_FIELDS
 
 _PREFIX = "FUMEHOOD_"
-_KNOWN = frozenset(map(variable_of, CONFIG_FIELDS))
+_NAMES = (*CONFIG_FIELDS, "ceiling")
+_KNOWN = frozenset(map(variable_of, _NAMES))
 _POLICY_KEYS = {"timeout": "limits.timeout", "memory": "limits.memory", "cpus": "limits.cpus"}
 
 
@@ -29,5 +30,5 @@ def _advice(name: str) -> str | None:
     word = name.removeprefix(_PREFIX).lower()
     if word in _POLICY_KEYS:
         return f"Set {_POLICY_KEYS[word]} in the policy."
-    nearest = difflib.get_close_matches(word, CONFIG_FIELDS, n=1, cutoff=0.8)
+    nearest = difflib.get_close_matches(word, _NAMES, n=1, cutoff=0.8)
     return f"Did you mean {variable_of(nearest[0])}?" if nearest else None

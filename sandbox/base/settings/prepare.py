@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from fumehood.base.settings.ceilings import in_force
 from fumehood.base.settings.locations import config_file, configured_state_dir
 from fumehood.base.settings.resolved import SavedDisk, Settings
 from fumehood.base.settings.snapshot import with_overlay
@@ -16,7 +17,7 @@ from fumehood.policies.disk import ROOT_VOLUME, DiskState
 from fumehood.policies.errors import StartError, UsageError
 from fumehood.policies.pinning import require_digest
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
-from fumehood.policies.spec import Bind, ContainerSpec
+from fumehood.policies.spec import Bind, ContainerSpec, HostRoot
 from fumehood.runtimes.host.gather import gather
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
@@ -26,6 +27,7 @@ class Prepared(NamedTuple):
 
     policy: ResolvedPolicy
     spec: ContainerSpec
+    auto_order: tuple[str, ...] | None = None  # the runtimes that `auto` may try, if not the usual
 
 
 class _Pinned(Protocol):
@@ -38,12 +40,27 @@ def refuse_unapproved(config: _Pinned, policy: ResolvedPolicy) -> None:
 
 
 def prepare(settings: Settings) -> Prepared:
-    """Check the pinned digest, look at the host as it is now, and compile.
+    """Check the pinned digest and the ceilings, look at the host as it is now, and compile.
 
-    Settings with a snapshot must be `fitted` to it.
+    Every container that runs a command starts from this. Settings with a snapshot must be `fitted`.
     """
+    require_digest(settings.expect_policy, settings.policy)
+    ceilings = in_force()
+    spec = spec_of(settings, ceilings.files)
+    # Checked after the host was read, so that a link which was changed meanwhile is seen.
+    toolchains = spec.root.toolchains if isinstance(spec.root, HostRoot) else ()
+    ceilings.require_within(settings, toolchains=[bind.source for bind in toolchains])
+    if ceilings.each and spec.sharing.lifted:
+        lifted = ceilings.lifted(
+            spec.sharing.lifted, spec.workspace.path if spec.workspace else None
+        )
+        spec = replace(spec, sharing=replace(spec.sharing, lifted=lifted))
+    return Prepared(settings.policy, spec, ceilings.runtimes)
+
+
+def spec_of(settings: Settings, trusted: Sequence[str] = ()) -> ContainerSpec:
+    """The spec alone, for what runs no command. No sandbox may change the `trusted` files."""
     policy = settings.policy
-    require_digest(settings.expect_policy, policy)
     refuse_unsupported(policy)
     disk = settings.snapshot.disk if isinstance(settings.snapshot, SavedDisk) else DiskState()
     workspace = os.fspath(settings.workspace) if settings.workspace else None
@@ -59,7 +76,7 @@ def prepare(settings: Settings) -> Prepared:
         workspace=None if is_gone else workspace,
         state_dir=os.fspath(settings.state_dir),
         host_root=settings.image is None and can_show_host,
-        settings=[os.path.dirname(config_file())],
+        settings=[os.path.dirname(config_file()), *trusted],
         other_state_dirs=_default_state_dir(),
     )
     if facts.machine == "arm64":  # as macOS calls it
@@ -80,9 +97,7 @@ def prepare(settings: Settings) -> Prepared:
             for bind in spec.binds
         )
         spec = replace(spec, binds=tuple(copied))
-    return Prepared(
-        settings.policy, replace(spec, disk=_changed(disk)) if settings.snapshot else spec
-    )
+    return replace(spec, disk=_changed(disk)) if settings.snapshot else spec
 
 
 def _showing(policy: ResolvedPolicy, paths: Sequence[HostPath]) -> ResolvedPolicy:

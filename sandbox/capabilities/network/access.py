@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 
 from fumehood.base.hub.loop import Notifier
 from fumehood.base.rpc.operations import Answer
+from fumehood.base.settings import ceilings
 from fumehood.capabilities.network.errors import RefusedError
 from fumehood.capabilities.network.streams import race
 from fumehood.policies.declared import Peer
@@ -138,6 +139,8 @@ class HostAccess:
     async def _why_refused(self, destination: Destination) -> str | None:
         verdict = self.hosts.verdict(destination)
         if verdict is None and destination in self._asked:
+            if why := await ceilings.if_bound(lambda: _above_ceiling(destination)):
+                return f"{destination} is under network.ask, but {why}"
             answer = await self._answer(destination)
             verdict = self.hosts.verdict(destination)  # a change made meanwhile wins
             if verdict is None and answer == "no":
@@ -158,6 +161,10 @@ class HostAccess:
         asking = asyncio.ensure_future(self.ask(destination))
         await race(asking, self._changed.until(lambda: self.hosts.verdict(destination) is not None))
         return "no" if asking.cancelled() else asking.result()
+
+
+def _above_ceiling(destination: Destination) -> str | None:
+    return ceilings.why_refused(lambda ceiling: ceiling.hosts_beyond([str(destination)]))
 
 
 def _disallowed(destination: Destination) -> str:

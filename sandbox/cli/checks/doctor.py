@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, replace
 
 from fumehood.base.settings.config import SandboxConfig, settings_of
-from fumehood.base.settings.prepare import prepare
+from fumehood.base.settings.prepare import refuse_unapproved, spec_of
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.report import CONTROLS, EnforcementReport
 from fumehood.policies.spec import ContainerSpec
@@ -28,9 +28,10 @@ def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
         for name in select.ENGINE_RUNTIMES
         if name == config.runtime or not select.RUNTIMES[name].is_shared
     ]
-    checks = []
+    checks, settings = [], settings_of(config)
+    refuse_unapproved(settings, settings.policy)
     for names in (select.LOCAL_RUNTIMES, engines):
-        spec = prepare(settings_of(config)._replace(runtime=names[0])).spec
+        spec = spec_of(settings._replace(runtime=names[0]))
         for name in names:
             checks.append(_check(name, spec, Site(config.state_dir, secrets.token_hex(8))))
     return checks

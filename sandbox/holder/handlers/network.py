@@ -1,7 +1,8 @@
 """Operations that change what a running sandbox reaches, and what reaches it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Unpack
 
 from fumehood.base.rpc.operations import (
@@ -10,6 +11,7 @@ from fumehood.base.rpc.operations import (
     NetworkOperations,
     OpenForward,
 )
+from fumehood.base.settings import ceilings
 from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import PolicyError, StartError, UsageError
 from fumehood.policies.host_changes import HostChange
@@ -41,6 +43,8 @@ class NetworkHandler(NetworkOperations):
             [change.entry for change in changes],
             "Change the policy, and start a sandbox that is pinned to its new digest",
         )
+        if allowed:
+            await self._refuse_above_ceiling("host", hosts, lambda: ceilings.require_hosts(hosts))
         if sandbox.policy.network.mode == "open":
             if allowed:  # it is reached already
                 return await self.hosts()
@@ -68,7 +72,10 @@ class NetworkHandler(NetworkOperations):
         if not options.get("with_start"):
             advice = "Give the port when the sandbox starts, with --forward"
             self._refuse_if_pinned("forward", [str(port)], advice)
-        opened = await self._sandbox.forwards.open(port, host_port, options.get("all_users", False))
+        all_users = options.get("all_users", False)
+        check = partial(ceilings.require_forward, all_users)
+        await self._refuse_above_ceiling("forward", [str(port)], check)
+        opened = await self._sandbox.forwards.open(port, host_port, all_users)
         self._sandbox.saving_changes.request()
         return opened
 
@@ -79,6 +86,15 @@ class NetworkHandler(NetworkOperations):
     async def close_forward(self, *, number: int) -> None:
         self._sandbox.forwards.close(number)
         self._sandbox.saving_changes.request()
+
+    async def _refuse_above_ceiling(
+        self, kind: str, targets: Sequence[str], check: Callable[[], None]
+    ) -> None:
+        try:
+            await ceilings.if_bound(check)
+        except PolicyError:
+            self._sandbox.audit("denied", kind=kind, target=" ".join(targets), setting="ceiling")
+            raise
 
     def _refuse_if_pinned(self, kind: str, targets: Sequence[str], advice: str) -> None:
         sandbox = self._sandbox

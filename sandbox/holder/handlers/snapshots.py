@@ -78,7 +78,9 @@ async def _restore(old: RunningSandbox, key: str) -> SnapshotRecord:
         record = await in_worker(snapshots.pin, store, key, lease)
         saved = await _to_start_from(old, record, lease)
         saved = saved._replace(disk=saved.disk._replace(origin=old.disk.origin))
-        started = await in_worker(start, settings._replace(snapshot=saved), store, None)
+        # The new container goes on with the hosts of the moment, so a ceiling must see those.
+        settings = settings._replace(snapshot=saved, host_changes=old.access.hosts.saved())
+        started = await in_worker(start, settings, store, None)
     finally:
         await in_worker(lease.close)
     new = RunningSandbox(started, replaces=old)

@@ -1,0 +1,166 @@
+"""The ceilings in force, and the checks against them. They are read anew for each check.
+
+With no ceiling, a check costs one `lstat`. With one it reads files, so it is not for the hub.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from fumehood.base.hub.bridge import off_loop
+from fumehood.base.settings.locations import ceiling_files
+from fumehood.base.settings.resolved import SavedDisk, Settings
+from fumehood.policies.errors import PolicyError, UsageError
+from fumehood.policies.escaping import one_line, printable
+
+if TYPE_CHECKING:
+    from fumehood.policies.ceiling import Ceiling
+    from fumehood.policies.containment.excess import Excess
+    from fumehood.policies.containment.keys import Side
+    from fumehood.policies.resolved import ResolvedPolicy
+
+MAX_REFUSALS_SHOWN = 20
+
+T = TypeVar("T")
+Check = Callable[["Ceiling"], Iterable["Excess"]]
+
+
+class Ceilings(NamedTuple):
+    each: Sequence["Ceiling"] = ()
+
+    @property
+    def files(self) -> list[str]:
+        """All that they were read from. No sandbox may change these."""
+        return [path for ceiling in self.each for path in ceiling.policy.files]
+
+    @property
+    def runtimes(self) -> tuple[str, ...] | None:
+        """The runtimes that all of them allow, in the order of the first. None is any."""
+        lists = [c.table.runtimes for c in self.each if c.table.runtimes is not None]
+        return tuple(n for n in lists[0] if all(n in each for each in lists)) if lists else None
+
+    def refusals(self, check: Check) -> list[str]:
+        return list(dict.fromkeys(c.explain(excess) for c in self.each for excess in check(c)))
+
+    def require(self, check: Check, advice: str = "Only its administrator can change it.") -> None:
+        """Raise PolicyError, with a line for each thing that `check` finds."""
+        if lines := self.refusals(check):
+            if (more := len(lines) - MAX_REFUSALS_SHOWN) > 0:
+                lines[MAX_REFUSALS_SHOWN:] = [f"and {more} more"]
+            raise PolicyError("\n  ".join([f"the ceiling refuses this. {advice}", *lines]))
+
+    def require_within(
+        self, settings: Settings, folder: str | None = None, toolchains: Sequence[str] = ()
+    ) -> None:
+        """Refuse the settings of a sandbox if any is looser than a ceiling.
+
+        `folder` stands for the workspace, as a build's context or a Compose file's folder does.
+        """
+        if self.each:
+            own = printable(self.each[-1].path)
+            self.require(
+                lambda ceiling: self._beyond(ceiling, settings, folder, toolchains),
+                f"Tighten what is listed, or start from the ceiling's own policy: --policy {own}",
+            )
+
+    def refusals_of(self, settings: Settings) -> list[str]:
+        """What `require_within` would list."""
+        return self.refusals(lambda ceiling: self._beyond(ceiling, settings, None, ()))
+
+    def lifted(self, paths: Sequence[str], workspace: str | None) -> tuple[str, ...]:
+        """Of the paths in `filesystem.write`, those whose naming may lift their protection.
+
+        A link or `core.hooksPath` can protect a path of any name, so names alone do not settle it.
+        """
+        for ceiling in self.each:
+            outer = _sides(ceiling, ceiling.policy, workspace)[1].files
+            paths = [path for path in paths if outer.lifts(path)]
+        return tuple(paths)
+
+    def _beyond(
+        self, ceiling: "Ceiling", settings: Settings, folder: str | None, toolchains: Sequence[str]
+    ) -> Iterator["Excess"]:
+        given = folder or settings.workspace or (settings.declared and settings.declared.folder)
+        workspace = os.path.realpath(given) if given else None
+        inner, outer = _sides(ceiling, settings.policy, workspace, toolchains)
+        yield from ceiling.policy_beyond(inner, outer.host)
+        yield from ceiling.hosts_beyond(host for host, allowed in settings.host_changes if allowed)
+        if settings.runtime_name != "auto" or self.runtimes == ():
+            yield from ceiling.runtime_beyond(settings.runtime_name)
+        saved = settings.snapshot.disk if isinstance(settings.snapshot, SavedDisk) else None
+        root = saved.image.folder if saved and saved.image else settings.image
+        shown = [("workspace", workspace), ("snapshot", saved and saved.workspace)]
+        shown += [("image", root)] if root and os.path.isdir(root) else []
+        for key, path in shown:
+            if path and (key != "snapshot" or path != workspace):
+                yield from ceiling.folder_beyond(key, os.path.realpath(path), inner, outer.host)
+
+
+def in_force() -> Ceilings:
+    """Raises PolicyError if one cannot be read."""
+    return Ceilings([read_ceiling(path) for path in ceiling_files()])
+
+
+def read_ceiling(path: str) -> "Ceiling":
+    # Imported late, because pydantic is slow to load and most machines have no ceiling.
+    from fumehood.policies.ceiling import Ceiling  # noqa: PLC0415
+    from fumehood.policies.document import suggest  # noqa: PLC0415
+    from fumehood.policies.load import load_chain  # noqa: PLC0415
+    from fumehood.runtimes.select import RUNTIMES  # noqa: PLC0415
+
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise PolicyError(f"{path} is not a regular file. Name a TOML file.")
+        ceiling = Ceiling(*load_chain(path))
+        for document in ceiling.documents:
+            for name in document.data.get("ceiling", {}).get("runtimes", ()):
+                if name not in RUNTIMES:
+                    problem = f"{name!r:.60} is not a runtime. {suggest(name, list(RUNTIMES))}"
+                    raise document.fault(["ceiling", "runtimes"], problem)
+    except PolicyError as error:
+        heading = printable(f"the ceiling {path} cannot be read, so everything is refused")
+        raise PolicyError(f"{heading}: {error}") from None
+    return ceiling
+
+
+def why_refused(check: Check) -> str | None:
+    """The first refusal in one line, for what is denied rather than raised."""
+    try:
+        lines = in_force().refusals(check)
+    except PolicyError as unreadable:
+        return one_line(unreadable)
+    return f"the ceiling refuses it: {lines[0]}" if lines else None
+
+
+def require_hosts(entries: Sequence[str]) -> None:
+    """Refuse unless a person may allow these hosts in a running sandbox."""
+    try:
+        in_force().require(lambda ceiling: ceiling.hosts_beyond(entries))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def require_approval(*kinds: str) -> None:
+    """Refuse unless a person may approve each of these, which are keys of `APPROVALS`."""
+    in_force().require(lambda c: (excess for kind in kinds for excess in c.approval_beyond(kind)))
+
+
+def require_forward(all_users: bool) -> None:
+    require_approval("forwards", *["shared_forwards"] * all_users)
+
+
+async def if_bound(check: Callable[[], T]) -> T | None:
+    """Make a check from async code. With no ceiling it is skipped, and no thread is needed."""
+    return await off_loop(check) if ceiling_files() else None
+
+
+def _sides(
+    ceiling: "Ceiling", policy: "ResolvedPolicy", workspace: str | None, shown: Sequence[str] = ()
+) -> "tuple[Side, Side]":
+    """A policy and the ceiling's, each with its own way to read a path."""
+    # Imported late, because most machines have no ceiling.
+    from fumehood.base.settings.ceiling_host import CeilingsHost, ThisHost  # noqa: PLC0415
+    from fumehood.policies.containment.keys import Side  # noqa: PLC0415
+
+    theirs = CeilingsHost(workspace, owner=os.stat(ceiling.path).st_uid)
+    return Side(policy, ThisHost(workspace, shown)), Side(ceiling.policy, theirs)

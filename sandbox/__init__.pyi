@@ -20,6 +20,7 @@ from fumehood.agents.sessions.values import OutcomeType as OutcomeType
 from fumehood.agents.sessions.values import ProcessHandle as ProcessHandle
 from fumehood.agents.sessions.values import ProcessOutcome as ProcessOutcome
 from fumehood.agents.tools.definition import Tool as Tool
+from fumehood.agents.tools.result import Picture as Picture
 from fumehood.agents.tools.result import ToolResult as ToolResult
 from fumehood.api.approval import AskTarget as AskTarget
 from fumehood.api.approval import OnAsk as OnAsk

@@ -50,8 +50,11 @@ class OwnLoop:
         done = asyncio.Event()
         tasks: list[asyncio.Task[T]] = []
 
+        async def carry_out() -> T:  # so that the caller also gets an error in making the coroutine
+            return await work()
+
         def begin() -> None:
-            tasks.append(self._loop.create_task(work()))
+            tasks.append(self._loop.create_task(carry_out()))
             tasks[0].add_done_callback(lambda _: hub().loop.call_soon_threadsafe(done.set))
 
         self._loop.call_soon_threadsafe(begin)

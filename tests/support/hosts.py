@@ -1,5 +1,6 @@
 """Plays an agent host to a served process, over real pipes and with codecs of its own."""
 
+import base64
 import itertools
 import json
 import os
@@ -12,6 +13,9 @@ import psutil
 from support import eventually
 
 PROGRAM = (sys.executable, "-m", "fumehood")
+PNG = base64.b64decode(  # of one pixel
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
 _numbers = itertools.count()
 
 

@@ -96,7 +96,7 @@ class ProcessPlugin(Lifecycle):
         Args:
             context: The sandbox, blocking or async. It stays the caller's to close.
             groups: More groups of tools, as a list or between commas: `shell`, `files` and
-                `handles`.
+                `handles`. Or `coding`: one small set for coding work, in place of the nine.
             admin: A session admin of the same sandbox or registry. What `run_command` starts is
                 then a handle of its session.
 
@@ -124,7 +124,7 @@ class ProcessPlugin(Lifecycle):
         return self
 
     def _set_up(self, context: ToolContext, groups: str | Iterable[str], admin: object) -> None:
-        chosen = choose(groups, has_sandbox=context.sandbox is not None)
+        chosen = choose(groups, context.sandbox is not None, lambda: context.box.config)
         self._tools, self._context = tools_in(chosen.values()), context
         self._admin: AsyncSessionProcessAdmin | None = None
         if admin is not None:

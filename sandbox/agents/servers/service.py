@@ -80,7 +80,7 @@ class ToolService:
     calls: "set[asyncio.Task[ToolResult]]" = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        chosen = choose(self.groups, has_sandbox=not self.manage_only)
+        chosen = choose(self.groups, not self.manage_only, lambda: self.config)
         self.tools: list[Tool] = list(tools_in(chosen.values()).values())
         self._opening = asyncio.Lock()
         # Salting with the name lets a restarted server find its sessions' processes again.

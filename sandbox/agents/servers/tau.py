@@ -141,6 +141,10 @@ class _TauPlugin:
 
     async def _finish(self, call_id: str, result: ToolResult) -> None:
         content = [{"type": "text", "text": result.text}]
+        content += [
+            {"type": "image", "data": picture.base64, "mime_type": picture.media_type}
+            for picture in result.pictures
+        ]
         await self._send(
             "tool_result", tool_call_id=call_id, content=content, is_error=result.is_error
         )

@@ -32,7 +32,7 @@ class Filters(Arguments):
     @model_validator(mode="before")
     @classmethod
     def _are_known(cls, arguments: Any) -> Any:
-        filters.check(arguments)
+        filters.check({name: value for name, value in arguments.items() if name != "timeout_secs"})
         return arguments
 
 
@@ -90,7 +90,8 @@ def _shown(handle: ProcessHandle) -> HandleRow:
     read_only=True,
 )
 async def list_process_handles(context: SessionToolContext, arguments: Filters) -> HandleRows:
-    found = await context.admin.list_handles_filtered(arguments.model_dump())
+    conditions = arguments.model_dump(exclude={"timeout_secs"})
+    found = await context.admin.list_handles_filtered(conditions)
     shown = found[-_HANDLES_SHOWN:]
     return HandleRows(handles=list(map(_shown, shown)), omitted=len(found) - len(shown))
 

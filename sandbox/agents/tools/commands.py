@@ -11,7 +11,10 @@ from fumehood.agents.tools.endings import EndingReply, ending_fields
 from fumehood.agents.tools.excerpts import REPLY_CHARACTERS, excerpt
 from fumehood.api.output import Delivery
 from fumehood.api.process import AsyncProcess
+from fumehood.base.hub.bridge import off_loop
 from fumehood.base.results import Result, Status, StreamName
+from fumehood.policies.errors import UsageError
+from fumehood.state.registry import processes
 
 _NOT_FOUND = 127
 
@@ -34,7 +37,7 @@ class RunCommand(Arguments):
     env: dict[str, str] | None = Field(default=None, description="Environment variables to add.")
     stdin: str | None = Field(default=None, description="Its input; by default it has none.")
     process_id: str | None = Field(
-        default=None, description="A new name by which to refer to it later."
+        default=None, description="A name for it, which no running process has."
     )
 
 
@@ -80,6 +83,8 @@ async def run_command(context: ToolContext, arguments: RunCommand) -> CommandRep
         stdin=arguments.stdin,
         process_id=arguments.process_id,
     )
+    if arguments.process_id:
+        await _free_name(context, arguments.process_id)
     if arguments.wait:
         delivery = None if context.on_output is None else Delivery(context.on_output)
         request["timeout"] = await context.timeout(timeouts.requested(arguments))
@@ -97,6 +102,19 @@ async def run_command(context: ToolContext, arguments: RunCommand) -> CommandRep
         **ending_fields(result),
         **_output(context, result),
     )
+
+
+async def _free_name(context: ToolContext, process_id: str) -> None:
+    """Take the name from a process that has ended, so that a restarted server can keep it."""
+    registry = context.box.registry
+    if not (earlier := processes.find(registry.store.db, registry.name, process_id)):
+        return
+    if earlier.status == "running":
+        raise UsageError(
+            f"the process_id {process_id!r} is already used by a running process; end that with "
+            "kill_process, or choose another name"
+        )
+    await off_loop(lambda: registry.store.db.write(lambda db: processes.unname(db, earlier.pid)))
 
 
 def _started(process: AsyncProcess) -> CommandReply:

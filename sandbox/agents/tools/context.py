@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fumehood.agents.tools.memory import Memory
 from fumehood.agents.tools.timeouts import DefaultTimeout
 from fumehood.api.context import AsyncSandboxContext
 from fumehood.api.output import Delivery, OnOutput
@@ -24,8 +25,7 @@ class ToolContext:
     sandbox: AsyncSandboxContext | None = None
     on_output: OnOutput | None = None
     default_timeout: DefaultTimeout = field(default_factory=DefaultTimeout)
-    # Cached, because each has its rendered screen and, once it has ended, its read position.
-    shells: dict[str, AsyncShell] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
 
     @property
     def box(self) -> AsyncSandboxContext:
@@ -55,9 +55,18 @@ class ToolContext:
                 f"session '{session_id}' not found; open_shell gives a session_id, "
                 "and list_processes shows the open ones"
             ) from None
-        shell = self.shells.get(found.process_id)
+        shells = self.memory.shells
+        shell = shells.get(found.process_id)
         if shell is None or shell.pid != found.pid:
-            shell = self.shells[found.process_id] = found
-        for oldest in list(self.shells)[:-_SHELLS_REMEMBERED]:
-            self.shells.pop(oldest, None)
+            shell = shells[found.process_id] = found
+        for oldest in list(shells)[:-_SHELLS_REMEMBERED]:
+            shells.pop(oldest, None)
         return shell
+
+    async def default_shell(self) -> AsyncShell:
+        """The shell of calls that name none. It is opened at first use, and after it has ended."""
+        async with self.memory.opening_shell.held():
+            shell = self.memory.default_shell
+            if shell is None or (await shell.client.look())["state"] == "exited":
+                shell = self.memory.default_shell = await self.box.open_shell(env=self.env)
+            return shell

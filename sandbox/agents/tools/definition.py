@@ -1,16 +1,19 @@
 """What a tool is: one definition, from which every host's format is made."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, get_type_hints
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model, model_validator
 
+from fumehood.agents.own_loop import on_own_loop
 from fumehood.agents.tools import schemas
 from fumehood.agents.tools.context import ToolContext
-from fumehood.agents.tools.result import ToolResult, failure
-from fumehood.policies.errors import FumehoodError, UsageError
+from fumehood.agents.tools.result import Picture, ToolResult, failure
+from fumehood.agents.tools.timeouts import CallSeconds
+from fumehood.policies.errors import FumehoodError, UsageError, WaitTimeoutError
 
 _FAULTS_SHOWN = 5
 
@@ -26,6 +29,12 @@ class Arguments(BaseModel):
         return {name: value for name, value in arguments.items() if value is not None}
 
 
+class _WithTimeLimit(Arguments):
+    """Added to the arguments of each tool that has no `timeout_secs` of its own."""
+
+    timeout_secs: CallSeconds | None = None
+
+
 class Reply(BaseModel):
     model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=True)
 
@@ -38,6 +47,9 @@ class Reply(BaseModel):
     def as_text(self) -> str:
         """The reply as JSON, without the fields that have their default value."""
         return self.model_dump_json(exclude_defaults=True)
+
+    def as_pictures(self) -> tuple[Picture, ...]:
+        return ()
 
 
 # It takes a ToolContext, or the subclass that its group needs, and its own Arguments.
@@ -63,11 +75,15 @@ class Tool:
     destructive: bool
     _input: type[Arguments] = field(repr=False)
     _output: type[Reply] = field(repr=False)
+    _unlisted: tuple[str, ...] = field(repr=False)  # arguments that the schema leaves out
 
     @property
     def input_schema(self) -> dict[str, Any]:
         """The JSON Schema of its arguments, with no references."""
-        return schemas.input_schema(self._input)
+        schema = schemas.input_schema(self._input)
+        for name in self._unlisted:
+            del schema["properties"][name]
+        return schema
 
     @property
     def output_schema(self) -> dict[str, Any]:
@@ -81,9 +97,29 @@ class CallableTool(Tool):
 
     _handler: Handler = field(repr=False)
 
+    def abridged(self, description: str, without: Sequence[str] = ()) -> Self:
+        """The same tool, described otherwise, and with a schema that leaves some arguments out."""
+        return replace(self, description=" ".join(description.split()), _unlisted=tuple(without))
+
     async def run(self, context: ToolContext, arguments: object) -> ToolResult:
-        reply = await self._handler(context, self.parse(arguments))
-        return ToolResult(reply.has_failed(), reply.as_data(), reply.as_text())
+        given = self.parse(arguments)
+        if isinstance(given, _WithTimeLimit) and (seconds := given.timeout_secs):
+            reply = await on_own_loop(lambda: self._run_within(seconds, context, given))
+        else:
+            reply = await self._handler(context, given)
+        return ToolResult(reply.has_failed(), reply.as_data(), reply.as_text(), reply.as_pictures())
+
+    async def _run_within(self, seconds: float, context: ToolContext, given: Arguments) -> Reply:
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                return await self._handler(context, given)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        check = "" if self.read_only else "It may still take effect, so check that. "
+        raise WaitTimeoutError(
+            f"{self.name} did not finish in {seconds:g} s. {check}Give a larger timeout_secs."
+        )
 
     def parse(self, arguments: object) -> Arguments:
         try:
@@ -117,9 +153,11 @@ def tool(
 
     def define(handler: Handler) -> CallableTool:
         types = get_type_hints(handler)
-        models = types["arguments"], types["return"]
-        text = " ".join(description.split())
-        return CallableTool(handler.__name__, text, read_only, destructive, *models, handler)
+        takes, gives = types["arguments"], types["return"]
+        if "timeout_secs" not in takes.model_fields:
+            takes = create_model(takes.__name__, __base__=(_WithTimeLimit, takes))
+        name, text = handler.__name__, " ".join(description.split())
+        return CallableTool(name, text, read_only, destructive, takes, gives, (), handler)
 
     return define
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fumehood.base.results import Blocked, Result
+from fumehood.base.results import Blocked, Ending, Result
 from fumehood.base.text import clean, decode, whole_sequences
 from fumehood.state.spool import Spool
 
@@ -28,7 +28,7 @@ def shorten(text: str, most: int) -> str:
     return f"{text[:half]}[... {len(text) - 2 * half} characters omitted ...]{text[-half:]}"
 
 
-def first_blocked(result: Result) -> list[Blocked]:
+def first_blocked(result: Result | Ending) -> list[Blocked]:
     return [
         Blocked(blocked.kind, shorten(blocked.target, _LONGEST_TARGET), blocked.setting)
         for blocked in result.blocked[:_BLOCKED_SHOWN]

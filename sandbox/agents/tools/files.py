@@ -1,43 +1,13 @@
-"""The tools that read, write and list a sandbox's files."""
+"""The tools that write and list a sandbox's files."""
 
 from pydantic import Field
 
 from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
-from fumehood.agents.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS
-from fumehood.base.text import decode, whole_characters
+from fumehood.base.text import decode
 from fumehood.policies.escaping import escape_controls
 
 _ENTRIES_SHOWN = 200
-
-
-class ReadFile(Arguments):
-    path: str
-    offset: int = Field(default=0, ge=0, description="The byte to start at.")
-    limit: int = Field(
-        default=REPLY_CHARACTERS, ge=16, le=MAX_PAGE_BYTES, description="Bytes to read."
-    )
-
-
-class FilePage(Reply):
-    content: str
-    next_offset: int | None = Field(description="Null at the end of the file.")
-
-    def as_text(self) -> str:
-        more = f"\n[read on with offset={self.next_offset}]" if self.next_offset else ""
-        # Escaped rather than dropped, so that a model knows what the file really holds.
-        return escape_controls(self.content, keep="\t\n\r") + more
-
-
-@tool("Read a page of a text file. Relative paths start at the workspace.", read_only=True)
-async def read_file(context: ToolContext, arguments: ReadFile) -> FilePage:
-    data = await context.box.files.read_bytes(
-        arguments.path, offset=arguments.offset, limit=arguments.limit + 1
-    )
-    if len(data) <= arguments.limit:
-        return FilePage(content=decode(data), next_offset=None)
-    end = whole_characters(data[:-1])
-    return FilePage(content=decode(data[:end]), next_offset=arguments.offset + end)
 
 
 class WriteFile(Arguments):
@@ -52,7 +22,8 @@ class FileWritten(Reply):
 @tool("Create or replace a text file in the sandbox, making its folders.", destructive=True)
 async def write_file(context: ToolContext, arguments: WriteFile) -> FileWritten:
     data = arguments.content.encode()
-    await context.box.files.write(arguments.path, data)
+    async with context.memory.writing.held():
+        await context.box.files.write(arguments.path, data)
     return FileWritten(bytes_written=len(data))
 
 
@@ -88,6 +59,3 @@ async def list_files(context: ToolContext, arguments: ListFiles) -> FileRows:
         for info in found[arguments.offset : end]
     ]
     return FileRows(entries=entries, next_offset=end if end < len(found) else None)
-
-
-TOOLS = (read_file, write_file, list_files)

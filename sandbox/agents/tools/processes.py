@@ -1,4 +1,4 @@
-"""The five tools that manage processes. They need a registry, and no sandbox."""
+"""The tools that list, measure, await and kill processes. They need only a registry."""
 
 import json
 import shlex
@@ -11,11 +11,17 @@ from pydantic import Field, StrictInt, model_validator
 
 from fumehood.agents.tools.context import ToolContext
 from fumehood.agents.tools.definition import Arguments, Reply, tool
-from fumehood.agents.tools.endings import EndingReply, ending_fields
-from fumehood.agents.tools.excerpts import MAX_PAGE_BYTES, REPLY_CHARACTERS, shorten
+from fumehood.agents.tools.endings import (
+    EndingReply,
+    ending_fields,
+    ending_text,
+    last_stderr,
+    with_stderr,
+)
+from fumehood.agents.tools.excerpts import shorten
+from fumehood.agents.tools.timeouts import CallSeconds
 from fumehood.api.process import AsyncProcess
-from fumehood.base.results import STREAMS, ProcessInfo, Reason, StreamName
-from fumehood.base.text import clean, decode, whole_sequences
+from fumehood.base.results import STREAMS, ProcessInfo, Reason
 from fumehood.policies.errors import ProcessEndedError, UsageError, WaitTimeoutError
 
 Signal = Literal["SIGTERM", "SIGKILL", "SIGINT", "SIGHUP", "SIGSTOP", "SIGCONT"]
@@ -178,17 +184,21 @@ def _status(info: ProcessInfo) -> str:
 
 class Wait(Target):
     timeout_ms: int = Field(default=30_000, ge=100, le=3_600_000)
+    timeout_secs: CallSeconds | None = None
+
+    @model_validator(mode="after")
+    def _has_one_timeout(self) -> Self:
+        if self.timeout_secs and "timeout_ms" in self.model_fields_set:
+            raise ValueError("give timeout_secs or timeout_ms, not both")
+        return self
 
 
 class WaitReply(EndingReply):
+    stderr_tail: str = Field(default="", description="The end of stderr, if it failed.")
+
     def as_text(self) -> str:
-        text = {
-            "exited": f"exited with code {self.exit_code}",
-            "signaled": f"killed by signal {self.signal}",
-            "sandbox_lost": "unknown status: its sandbox was lost",
-        }.get(str(self.reason), f"ended by {self.reason}, with code {self.exit_code}")
-        refused = (f"blocked: {b.kind} {b.target} (see {b.setting})" for b in self.blocked)
-        return "\n".join((text, *refused))
+        text = ending_text(self.reason, self.exit_code, self.signal, self.blocked)
+        return with_stderr(text, self.stderr_tail)
 
 
 @tool(
@@ -198,73 +208,19 @@ class WaitReply(EndingReply):
 )
 async def wait_for_process(context: ToolContext, arguments: Wait) -> WaitReply:
     process = arguments.find_visible(context)
+    seconds = arguments.timeout_secs or arguments.timeout_ms / 1000
     try:
-        return WaitReply(**ending_fields(await process.wait(arguments.timeout_ms / 1000)))
+        result = await process.wait(seconds)
     except WaitTimeoutError:
+        waited = (
+            f"{seconds:g} s. Wait again, read_process_output, or kill_process."
+            if arguments.timeout_secs
+            else f"{arguments.timeout_ms}ms"
+        )
         raise WaitTimeoutError(
-            f"timeout: process {process.pid} still running after {arguments.timeout_ms}ms"
+            f"timeout: process {process.pid} still running after {waited}"
         ) from None
+    return WaitReply(**ending_fields(result), stderr_tail="" if result.ok else last_stderr(process))
 
 
-class ReadOutput(Target):
-    stream: StreamName = "stdout"
-    offset: int = Field(
-        default=0, description="The byte to start at. Negative counts back from the end."
-    )
-    limit: int = Field(
-        default=REPLY_CHARACTERS, ge=16, le=MAX_PAGE_BYTES, description="Bytes to read."
-    )
-
-
-class Page(Reply):
-    pid: int
-    stream: StreamName
-    output: str
-    offset: int
-    next_offset: int
-    size: int = Field(description="Bytes written so far.")
-    dropped: int = Field(description="Bytes before offset that were asked for but not kept.")
-    running: bool
-
-    def as_text(self) -> str:
-        text = (f"[{self.dropped} bytes dropped]\n" if self.dropped else "") + self.output
-        if self.next_offset < self.size:
-            left = self.size - self.next_offset
-            return f"{text}\n[{left} more bytes; read on with offset={self.next_offset}]"
-        if self.running:
-            return f"{text}\n[still running; read on with offset={self.next_offset}]"
-        return text
-
-
-@tool(
-    """Read a page of a process's output, while it runs or after it has ended. The reply gives the
-    offset of the next page when there is more. offset=-2000 shows the last 2000 bytes.""",
-    read_only=True,
-)
-async def read_process_output(context: ToolContext, arguments: ReadOutput) -> Page:
-    process = arguments.find_visible(context)
-    # Read before the size, so that "ended" means no output is missed.
-    running = process.status == "running"
-    spool = process.store.spool(process.pid, arguments.stream)
-    size = spool.size()
-    offset = (
-        max(0, size + arguments.offset) if arguments.offset < 0 else min(arguments.offset, size)
-    )
-    chunk = await process.read(offset, stream=arguments.stream, limit=arguments.limit)
-    data = chunk.data
-    # Leave a split character or escape code for the next page.
-    if running or chunk.next_offset < size:
-        data = data[: whole_sequences(data) or (len(data) if chunk.next_offset < size else 0)]
-    return Page(
-        pid=process.pid,
-        stream=arguments.stream,
-        output=clean(decode(data)),
-        offset=chunk.offset,
-        next_offset=chunk.offset + len(data),
-        size=max(size, chunk.next_offset),
-        dropped=chunk.dropped,
-        running=running,
-    )
-
-
-TOOLS = (list_processes, kill_process, process_stats, wait_for_process, read_process_output)
+TOOLS = (list_processes, kill_process, process_stats, wait_for_process)

@@ -60,5 +60,5 @@ def signature(schema: Schema) -> str:
     if "items" in schema:
         return f"[{signature(schema['items'])}]"
     if "maximum" in schema:
-        return f"{schema['type']} {schema['minimum']}..{schema['maximum']}"
+        return f"{schema['type']} {schema.get('minimum', 0)}..{schema['maximum']}"
     return str(schema["type"])

@@ -1,10 +1,10 @@
 """The tools that run in, signal, view and close a shell."""
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from fumehood.agents.tools import timeouts
 from fumehood.agents.tools.context import ToolContext
-from fumehood.agents.tools.definition import Reply, tool
+from fumehood.agents.tools.definition import Arguments, Reply, tool
 from fumehood.agents.tools.endings import EndingReply, ending_fields
 from fumehood.agents.tools.processes import Signal
 from fumehood.agents.tools.terminal import (
@@ -17,9 +17,15 @@ from fumehood.agents.tools.terminal import (
 from fumehood.api.shell import AsyncShell
 from fumehood.base.results import Captured, Ending, Result
 from fumehood.base.rpc.operations import ShellStep
+from fumehood.policies.errors import ShellBusyError
 
 
-class Timed(ShellArguments):
+class Timed(Arguments):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    session_id: str | None = Field(
+        default=None, description="As open_shell gave it. Omit it to use one default shell."
+    )
     timeout_secs: float = Field(
         default=timeouts.DEFAULT_SECONDS,
         ge=1,
@@ -41,9 +47,26 @@ class StepReply(EndingReply):
     output_offset: int | None = None
     shell_exited: bool = False
     state_is_guess: bool = False
+    hint: str | None = None
 
     def has_failed(self) -> bool:
         return not self.ok and self.reason != "waiting_for_input"
+
+
+async def _shell_for(context: ToolContext, arguments: Timed) -> AsyncShell:
+    if arguments.session_id is None:
+        return await context.default_shell()
+    return await context.shell(arguments.session_id)
+
+
+def _hint(step: ShellStep) -> str | None:
+    if step["shell_exited"]:
+        return "The shell has ended. shell_run with no session_id starts a new one."
+    return {
+        "waiting_for_input": "Answer with shell_send, ending the line with a newline.",
+        "timeout": "It was interrupted. Give a larger timeout_secs, or use run_command with "
+        "wait=false.",
+    }.get(step["ending"]["reason"])
 
 
 def _reply(shell: AsyncShell, step: ShellStep) -> StepReply:
@@ -54,6 +77,7 @@ def _reply(shell: AsyncShell, step: ShellStep) -> StepReply:
         output_offset=rest,
         shell_exited=step["shell_exited"],
         state_is_guess=step["is_guess"],
+        hint=_hint(step),
         **ending_fields(
             Result(shell.pid, Ending.from_dict(step["ending"]), Captured(), Captured())
         ),
@@ -67,9 +91,15 @@ def _reply(shell: AsyncShell, step: ShellStep) -> StepReply:
     destructive=True,
 )
 async def shell_run(context: ToolContext, arguments: ShellRun) -> StepReply:
-    shell = await context.shell(arguments.session_id)
+    shell = await _shell_for(context, arguments)
     timeout = await context.timeout(timeouts.requested(arguments))
-    return _reply(shell, await shell.client.run(arguments.command, timeout))
+    try:
+        return _reply(shell, await shell.client.run(arguments.command, timeout))
+    except ShellBusyError as error:
+        raise ShellBusyError(
+            f"{str(error).partition('. ')[0]}. Answer it with shell_send, where \\u0003 is Ctrl-C; "
+            f"or end the shell with kill_process(pid={shell.pid}); or use run_command."
+        ) from None
 
 
 @tool(
@@ -77,7 +107,7 @@ async def shell_run(context: ToolContext, arguments: ShellRun) -> StepReply:
     destructive=True,
 )
 async def shell_send(context: ToolContext, arguments: ShellSend) -> StepReply:
-    shell = await context.shell(arguments.session_id)
+    shell = await _shell_for(context, arguments)
     timeout = await context.timeout(timeouts.requested(arguments))
     return _reply(shell, await shell.client.send(arguments.input.encode(), timeout))
 

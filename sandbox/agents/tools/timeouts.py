@@ -3,13 +3,17 @@
 The policy may refuse one that the model gives, but never the default.
 """
 
-from pydantic import BaseModel
+from typing import Annotated
+
+from pydantic import BaseModel, Field
 
 from fumehood.api.client import Client
 
 DEFAULT_SECONDS = 30
 MAX_SECONDS = 3600
 DESCRIPTION = "More than the policy's limits.max_timeout is refused."
+
+CallSeconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 
 
 def requested(arguments: BaseModel) -> float | None:

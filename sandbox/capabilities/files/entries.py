@@ -13,6 +13,7 @@ MAX_NAME_BYTES = 256 << 20  # all of one stream's names together
 ANY_DEPTH = 4096
 
 FileKind = Literal["file", "directory", "symlink", "other"]
+"""What a path is. `other` is a FIFO, a socket or a device."""
 _KINDS: dict[int, FileKind] = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "directory",

@@ -60,6 +60,15 @@ def insert(
     return cursor.lastrowid or 0
 
 
+def unname(db: sqlite3.Connection, pid: int) -> None:
+    """Free an ended process's process_id. A handle keeps its own, which makes a start run once."""
+    db.execute(
+        "UPDATE processes SET process_id = NULL WHERE pid = ? AND status != 'running'"
+        " AND NOT EXISTS (SELECT 1 FROM handles WHERE handles.pid = processes.pid)",
+        (pid,),
+    )
+
+
 def take_over(
     db: sqlite3.Connection, pid: int, sandbox: str, holder: str, command: str | Sequence[str]
 ) -> int:

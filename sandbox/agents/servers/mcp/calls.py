@@ -104,8 +104,9 @@ class Calls:
 
 
 def _returned(result: ToolResult) -> types.CallToolResult:
+    pictures = (types.ImageContent(data=p.base64, mime_type=p.media_type) for p in result.pictures)
     return types.CallToolResult(
-        content=[types.TextContent(text=result.text)],
+        content=[types.TextContent(text=result.text), *pictures],
         structured_content=result.data,
         is_error=result.is_error,
     )

@@ -1,6 +1,7 @@
 """The official clients, against the served process."""
 
 import asyncio
+import base64
 import json
 import os
 import subprocess
@@ -11,7 +12,7 @@ import platformdirs
 import pytest
 from mcp import Client, StdioServerParameters
 
-from support.hosts import PROGRAM, Sleeper
+from support.hosts import PNG, PROGRAM, Sleeper
 
 NODE_SDK = "1.32.3"
 MANAGEMENT = {
@@ -134,3 +135,21 @@ def test_node_lists_calls_and_cancels(workspace, node_modules):
     assert saw["wrong"]["isError"]
     assert saw["progress"] == ["asleep\n"]
     assert saw["cancelled"]["structuredContent"]["reason"] == "cancelled"
+
+
+def test_the_coding_tools_undo_an_edit_and_show_a_picture(workspace):
+    (workspace / "a.py").write_text("x = 1\n")
+    (workspace / "shot.png").write_bytes(PNG)
+
+    async def work(client, tools):
+        assert len(tools) == 14
+        await client.call_tool("snapshot", {})
+        await client.call_tool("edit_file", {"path": "a.py", "old": "1", "new": "2"})
+        for wanted in ("a.py:1:x = 2", "a.py:1:x = 1"):
+            found = await client.call_tool("search_files", {"pattern": "x = "})
+            assert found.content[0].text == wanted
+            await client.call_tool("restore", {})
+        _, picture = (await client.call_tool("read_file", {"path": "shot.png"})).content
+        assert (picture.mime_type, base64.b64decode(picture.data)) == ("image/png", PNG)
+
+    use(work, "--tools", "coding", "--overlay")

@@ -8,7 +8,7 @@ from fumehood.agents.plugin.plugin import ProcessPlugin
 def _checked(plugin):
     schemas = {tool.name: tool.output_schema for tool in plugin.tools()}
 
-    def call(name, **arguments):
+    def call(name, /, **arguments):
         result = plugin.call(name, arguments)
         jsonschema.validate(result.data, schemas[name])
         assert "\x1b" not in result.text

@@ -36,7 +36,10 @@ def test_the_schemas(plugin):
     schemas = {tool.name: tool.input_schema for tool in plugin.tools()}
     listing, cancel = schemas["list_process_handles"], schemas["cancel_process"]
     assert listing["additionalProperties"] is cancel["additionalProperties"] is False
-    assert (list(listing["properties"]), "required" in listing) == (["status", "definition"], False)
+    assert (list(listing["properties"]), "required" in listing) == (
+        ["status", "definition", "timeout_secs"],
+        False,
+    )
     assert listing["properties"]["status"] == {
         "type": "string",
         "enum": ["running", "completed", "failed", "cancelled", "any"],

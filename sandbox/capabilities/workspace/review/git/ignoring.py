@@ -25,7 +25,7 @@ MAX_RULES_BYTES = 1 << 20  # of one file; a larger one ignores nothing
 MAX_MATCH_SECONDS = 2.0  # for one path; a slower file ignores nothing from then on
 
 
-class _RuleFile:
+class RuleFile:
     """The patterns of one file, for paths below `folder`."""
 
     def __init__(self, folder: str, content: bytes, ignores_case: bool) -> None:
@@ -70,7 +70,7 @@ def _ends_in_escape(pattern: bytes) -> bool:
 
 
 class _Folder(NamedTuple):
-    rules: Sequence[_RuleFile] = ()  # the strongest first
+    rules: Sequence[RuleFile] = ()  # the strongest first
     checkouts: Sequence[str] = ()  # whose indexes may track what is in it
     ignores_case: bool = False
     is_ignored: bool = False
@@ -128,7 +128,7 @@ class IgnoreRules:
         if folder.is_new or folder.is_ignored:
             return folder
         if content := self._read(self._start, f"{path}/.gitignore"):
-            own = _RuleFile(path, content, folder.ignores_case)
+            own = RuleFile(path, content, folder.ignores_case)
             folder = folder._replace(rules=(own, *folder.rules))
         return folder
 
@@ -146,7 +146,7 @@ class IgnoreRules:
             file = posixpath.normpath(posixpath.join(f"{path}/", os.path.expanduser(named)))
             contents.append(self._read(self._start, file, follows_links=True))
         ignores_case = (config.last("core.ignorecase") or "").lower() in ("true", "yes", "on", "1")
-        rules = [_RuleFile(path, content, ignores_case) for content in contents if content]
+        rules = [RuleFile(path, content, ignores_case) for content in contents if content]
         return _Folder(rules, [path], ignores_case)
 
     def _git_folder(self, tree: Tree, checkout: str) -> str | None:

@@ -1,0 +1,1 @@
+"""Searches a sandbox's files from outside it, so that the image needs no grep."""

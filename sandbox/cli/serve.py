@@ -25,7 +25,12 @@ from fumehood.policies.model import Policy
 from fumehood.policies.presets import PRESETS
 
 _SHARED = (
-    click.option("--tools", metavar="GROUPS", default="", help="Add any of shell,files,handles."),
+    click.option(
+        "--tools",
+        metavar="GROUPS",
+        default="",
+        help="coding, in place of the usual nine; or add any of shell,files,handles.",
+    ),
     click.option(
         "--manage-only",
         is_flag=True,

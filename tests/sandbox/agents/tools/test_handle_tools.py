@@ -46,7 +46,8 @@ def test_the_schemas(plugin):
         "default": "running",
     }
     assert listing["properties"]["definition"]["type"] == "object"
-    assert list(cancel["properties"]) == cancel["required"] == ["process_id"]
+    assert list(cancel["properties"]) == ["process_id", "timeout_secs"]
+    assert cancel["required"] == ["process_id"]
 
 
 def test_one_registry_in_two_views(call, admin):

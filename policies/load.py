@@ -171,7 +171,8 @@ def _merge_layer(base: _Chain, layer: Mapping[str, Any], document: Document) -> 
 
     inherited, own = both("enforcement", "optional")
     now_required = {f"limits.{name}" for name in layer.get("limits", ())}
-    merged["enforcement"] = {"optional": (*(set(inherited) - now_required), *own)}
+    optional = (*(set(inherited) - now_required), *own)
+    merged["enforcement"] = {**merged.get("enforcement", {}), "optional": optional}
 
     inherited, own = both("filesystem", "hide")
     if inherited and any(pattern.startswith("!") for pattern in own):

@@ -106,6 +106,7 @@ def _allows_nothing(_key: str, _inner: Side, _outer: Side) -> Iterable[Excess]:
 # Every key of the schema is here. Capabilities and the system call filter follow from `user`.
 RULES: Mapping[str, Rule] = {
     **dict.fromkeys(("version", "extends", "filesystem.copy_workspace"), _allows_nothing),
+    "filesystem.aliases": _allows_nothing,  # a second path to the same files, guarded alike
     "user": _ranked(
         {"default": "", "root": "runs as root", "image": "runs as root, and can gain privileges"}
     ),

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from fumehood.base.settings import ceilings
 from fumehood.base.settings.resolved import Settings
 from fumehood.building import planning
 from fumehood.compose.bounds import Bounds, text_of
@@ -48,6 +49,7 @@ def load(request: Request, settings: Settings) -> Project:
         variables = _variables(request, bounds)
     except ValueError as error:
         raise ComposeError(one_line(str(error))) from None
+    ceilings.in_force().require_within(settings, bounds.folder)  # before anything is pulled
     source = Source("", bounds.folder, variables, bounds, settings.policy)
     whole = merged(*(documents.read(each.text, source._replace(name=each.name)) for each in files))
     chosen = _chosen(whole["services"], request.profiles)

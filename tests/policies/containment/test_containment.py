@@ -106,6 +106,7 @@ STEPS = [
     (rules(allow=["git status"]), rules(allow=["git"]), "commands.allow"),
     (rules(allow=["git status", "ls"]), rules(deny=["git push"]), "commands.allow"),
     ("", table("enforcement", optional=["seccomp"]), "enforcement.optional"),
+    ("", "enforcement.allow_landlock = true", "enforcement.allow_landlock"),
 ]
 
 

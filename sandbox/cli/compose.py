@@ -11,6 +11,7 @@ from fumehood.building.cancelling import Cancellation
 from fumehood.building.policy import allowing, container_settings
 from fumehood.cli import compose_status
 from fumehood.cli.foreground import PASSED_ON, handling, leave
+from fumehood.cli.habits import on_compose
 from fumehood.cli.options import idle_flag, json_option, parse_variables
 from fumehood.cli.printing import STDERR, print_json, print_table, print_text, say
 from fumehood.cli.progress import Progress
@@ -25,7 +26,20 @@ from fumehood.state.folder import open_store
 from fumehood.state.registry.identity import is_dead
 
 
-@click.command()
+class _WithAdvice(click.Command):
+    """Says what to use in place of Docker Compose's other actions, and of its `logs -f`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError:
+            if advice := on_compose(given):
+                raise UsageError(advice) from None
+            raise
+
+
+@click.command(cls=_WithAdvice)
 @click.argument("action", type=click.Choice(["up", "down", "check", "ps", "logs"]))
 @click.argument("services", metavar="[SERVICE]...", nargs=-1)
 @click.option(

@@ -79,6 +79,15 @@ def on_flag(command: str, flag: str) -> str | None:
     return next((advice for flags, advice in known.items() if flag in flags.split()), None)
 
 
+def on_compose(words: list[str]) -> str | None:
+    """Advice on the words of a `compose` that could not be parsed."""
+    if "exec" in words or "run" in words:
+        return "each service is a detached sandbox, so use `fumehood exec PROJECT-SERVICE CMD`"
+    if "logs" in words and ("--follow" in words or words[-1] == "-f"):
+        return "to follow a service's output, use `fumehood logs -f PROJECT-SERVICE`"
+    return None
+
+
 def on_missing_program(argv: list[str]) -> str | None:
     """Advice if the first word of a command that was not found names an image."""
     if not _is_image(argv[0]):

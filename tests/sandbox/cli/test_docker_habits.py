@@ -45,6 +45,8 @@ def test_published_ports(text, forwards):
         ("exec box -p 80 true", "fumehood forward"),
         ("logs -t 1", "without times"),
         ("logs --tail some 1", "a number of lines"),
+        ("compose exec -T web sh", "fumehood exec PROJECT-SERVICE"),
+        ("compose logs -f", "fumehood logs -f"),
         ("images", "fumehood image ls"),
         ("create ubuntu", "--image IMAGE"),
         ("stats", "fumehood top"),

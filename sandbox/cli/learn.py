@@ -21,7 +21,7 @@ from fumehood.learning.origin import origin_of
 from fumehood.learning.output_file import OutputFile
 from fumehood.learning.trials import Trial, Trials
 from fumehood.learning.withholding import holds_secret
-from fumehood.policies.audit.risks import is_secret
+from fumehood.policies.audit.secrets import is_secret
 from fumehood.policies.errors import EnforcementWarning, FumehoodError, UsageError
 from fumehood.policies.escaping import one_line, printable
 

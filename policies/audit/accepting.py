@@ -15,7 +15,7 @@ from fumehood.policies.audit.rules import BY_ID
 from fumehood.policies.audit.tree import Node, UnreadableError
 from fumehood.policies.document import suggest
 from fumehood.policies.errors import PolicyError
-from fumehood.policies.escaping import printable
+from fumehood.policies.escaping import escape_controls, printable
 from fumehood.policies.presets import PRESETS
 
 VERSION = 1
@@ -57,8 +57,8 @@ class AcceptFile:
         return [
             entry
             for file in (self.seen_from_here(finding.place.file), "")
-            for subject in (finding.subject, "")
-            for found in (finding.found, "")
+            for subject in (finding.subject.strip(), "")
+            for found in (finding.found.strip(), "")
             for entry in self._by_key.get((finding.rule.id, file, subject, found), ())
         ]
 
@@ -70,6 +70,7 @@ class AcceptFile:
 
     def add(self, findings: Iterable[Finding], reason: str, expires: datetime.date | None) -> int:
         """Append an entry for each finding that has none. Return how many were added."""
+        reason = escape_controls(reason)
         new = dict.fromkeys(
             (f.rule.id, self.seen_from_here(f.place.file), f.subject, f.found, reason, expires)
             for f in findings
@@ -125,7 +126,7 @@ def _replace(path: str, text: str) -> None:
     draft = f"{real}.{os.getpid()}.new"
     try:
         try:
-            with open(draft, "x", encoding="utf-8", errors="backslashreplace") as file:
+            with open(draft, "x", encoding="utf-8") as file:
                 file.write(text)
             if os.path.exists(real):
                 os.chmod(draft, os.stat(real).st_mode)

@@ -1,8 +1,8 @@
 """Where audited files come from: the disk, or in `revision.py` a commit."""
 
 import os
-import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.presets import PRESETS
@@ -10,6 +10,8 @@ from fumehood.policies.reading import TooLargeError, decode, read_bounded
 
 MAX_BYTES = 16 * 2**20
 STDIN = "-"
+# The folders whose name tells what their files are, so that a link by this name is followed.
+LINKED_SETTINGS = (".claude", ".codex", ".devcontainer")
 
 
 class FileError(PolicyError):
@@ -28,6 +30,12 @@ class ForeignFileError(PolicyError):
     """A file that was found in a folder is some other program's."""
 
 
+class Entry(NamedTuple):
+    name: str
+    is_folder: bool  # also true for a link to one
+    is_link: bool
+
+
 class Files:
     """The files on disk."""
 
@@ -43,11 +51,11 @@ class Files:
         """Raises OSError."""
         return read_bounded(0 if path == STDIN else path, MAX_BYTES)
 
-    def entries(self, folder: str) -> Iterator[tuple[str, bool]]:
-        """Each name in a folder, and whether it is a folder and no link. Raises OSError."""
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """Raises OSError."""
         with os.scandir(folder) as found:
             for entry in found:
-                yield entry.name, stat.S_ISDIR(entry.stat(follow_symlinks=False).st_mode)
+                yield Entry(entry.name, os.path.isdir(entry), entry.is_symlink())
 
     def text(self, path: str) -> str:
         """Raises PolicyError."""

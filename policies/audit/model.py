@@ -70,7 +70,7 @@ class Grant(Enum):
     SANDBOX_OFF = "runs commands with no sandbox: {}"
     UNSANDBOXED = "runs {} outside the sandbox"
     ASKED_ESCAPE = "may run a command outside the sandbox after asking"
-    NO_APPROVAL = "uses every tool without asking"
+    NO_APPROVAL = "uses {} without asking"
     TOOL = "may use {} without asking"
     READS_HOST = "reads every file of the host that is not denied"
     ANY_SOCKET = "may connect to every Unix socket"

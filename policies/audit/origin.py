@@ -17,14 +17,11 @@ class Origin:
     name: str
     files: Files
     followed: list[str] = field(default_factory=list)
+    _read: dict[tuple[str, str], Node] = field(default_factory=dict)
     _values: int = 0
 
     def subject(self, name: str, node: Node, part: str = "") -> Subject:
         return Subject(name, Place.of(self.name, node.line), part, self.name)
-
-    def folder_of(self, node: Node) -> str:
-        """The folder of the file that holds a node."""
-        return os.path.dirname(Place.of(self.name, node.line).file)
 
     def follow(
         self, by: Node, path: str, parse: Callable[[str], Parsed], folder: str = "."
@@ -39,6 +36,11 @@ class Origin:
         self.followed.append(path)
         if len(self.followed) > MAX_FOLLOWED:
             raise by.fault(f"leads to over {MAX_FOLLOWED} files. Do they form a circle?")
+        if (path, folder) not in self._read:
+            self._read[path, folder] = self._parsed(by, path, parse, folder)
+        return self._read[path, folder]
+
+    def _parsed(self, by: Node, path: str, parse: Callable[[str], Parsed], folder: str) -> Node:
         try:
             documents = parse(self.files.text(path)).documents
         except UnreadableError as error:

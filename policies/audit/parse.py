@@ -6,13 +6,13 @@ A YAML alias counts towards the limits at its full size, but is never copied.
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
 
-from fumehood.policies.audit.tree import Node, UnreadableError
+from fumehood.policies.audit.tree import RESET, Node, UnreadableError
 from fumehood.policies.document import parse, statements
 from fumehood.policies.reading import MAX_FILE_BYTES
 
@@ -23,6 +23,7 @@ _LONGEST_NUMBER = 40
 
 _TAG = "tag:yaml.org,2002:"
 _MERGE = "<<"
+_TAGGED = (yaml.ScalarEvent, yaml.CollectionStartEvent)
 _JSON_TOKEN = re.compile(
     r'"(?:[^"\\]++|\\.)*+"|//[^\n]*+|/\*.*?\*/|[\[\]{}\n]|[^\s,:\[\]{}"/]++', re.S
 )
@@ -43,6 +44,8 @@ _HINTS = (
 class Parsed:
     documents: list[Node] = field(default_factory=list)
     late_merge: int | None = None  # the line of a `<<` that repeats a key written above it
+    is_json: bool = False
+    tags: dict[str, int] = field(default_factory=dict)  # each custom tag, and its first line
 
 
 @dataclass
@@ -71,6 +74,8 @@ class _Builder:
         done = self._open.pop()
         for key, node in (done.merged or {}).items():
             done.node.value.setdefault(key, node)
+        if done.node.written == RESET:
+            done.node = replace(done.node, value=None)
         if done.anchor:
             self.anchors[done.anchor] = done.node, self._values - done.values_before, done.depth
         self._attach(done.node, done.depth)
@@ -170,7 +175,7 @@ def parse_jsonc(text: str) -> Parsed:
 
 
 def _json_nodes(text: str, builder: _Builder) -> Parsed:
-    line = 1
+    builder.parsed.is_json, line = True, 1
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
         if token[0] in "\n/":
@@ -189,19 +194,27 @@ def _json_nodes(text: str, builder: _Builder) -> Parsed:
     return builder.parsed
 
 
-def parse_yaml(text: str) -> Parsed:
+def parse_yaml(text: str, tags: Collection[str] = ()) -> Parsed:
+    """Parse YAML. Any custom tag but those in `tags` is refused."""
     _check_length(text)
     builder = _Builder()
     try:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
         while event := loader.get_event():
             line = event.start_mark.line + 1
+            custom = ""
+            if isinstance(event, _TAGGED) and event.tag and event.tag in tags:
+                custom, event.tag = event.tag, None
+                builder.parsed.tags.setdefault(custom, line)
             if isinstance(event, yaml.ScalarEvent):
-                builder.scalar(_scalar(loader, event, line), event.anchor)
+                if custom:
+                    event.implicit = not event.style, bool(event.style)
+                node = Node(None, line, RESET) if custom == RESET else _scalar(loader, event, line)
+                builder.scalar(node, event.anchor)
             elif isinstance(event, yaml.CollectionStartEvent):
                 _check_tag(event.tag, line, "map", "seq")
                 is_list = isinstance(event, yaml.SequenceStartEvent)
-                builder.start(Node([] if is_list else {}, line), event.anchor)
+                builder.start(Node([] if is_list else {}, line, custom), event.anchor)
             elif isinstance(event, yaml.CollectionEndEvent):
                 builder.end()
             elif isinstance(event, yaml.AliasEvent):

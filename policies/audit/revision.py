@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pygit2
 from pygit2.enums import FileMode, RepositoryOpenFlag
 
-from fumehood.policies.audit.files import MAX_BYTES, Files
+from fumehood.policies.audit.files import LINKED_SETTINGS, MAX_BYTES, Entry, Files
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.paths import within
 from fumehood.policies.reading import TooLargeError
@@ -58,11 +58,13 @@ class Revision(Files):
             raise TooLargeError
         return blob.data
 
-    def entries(self, folder: str) -> Iterator[tuple[str, bool]]:
+    def entries(self, folder: str) -> Iterator[Entry]:
         real = self.real(folder)
         if within(real, self._top) and isinstance(tree := self._object(real), pygit2.Tree):
             for entry in tree:
-                yield entry.name or "", entry.filemode == FileMode.TREE
+                name, is_link = entry.name or "", entry.filemode == FileMode.LINK
+                is_folder = entry.filemode == FileMode.TREE
+                yield Entry(name, is_folder or (is_link and name in LINKED_SETTINGS), is_link)
 
     def _link(self, path: str) -> str | None:
         if not within(path, self._top):

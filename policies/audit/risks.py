@@ -31,6 +31,10 @@ _CREDENTIALS = re.compile(
     r"(^|/)\.(netrc|npmrc|pypirc|git-credentials|pgpass|vault-token)$"
     r"|(^|/)(ssh-(auth|agent)[^/]*|S\.gpg-agent[^/]*|ssh-\w+/agent\.\d+)$"
 )
+# These lie among credentials, and are none.
+_PUBLIC = re.compile(r"\.pub$|/known_hosts$|/\.claude/(agents|commands|hooks|plugins|skills)(/|$)")
+# Data that a project keeps beside its devcontainer.json, which the host does not run.
+_DEVCONTAINER_DATA = re.compile(r"(^|/)\.devcontainer/[^/]*(\.(sql|cnf|ini|log)|data|history)$")
 # Nearly all of a home's dotfiles are settings, which can name a program to run. These are not.
 _CACHES = re.compile(
     r"(\.(cache|npm|pnpm-store|ccache|ivy2|ollama|\w*_history)|\.m2/repository|\.nuget/packages"
@@ -92,7 +96,7 @@ def holds_credentials(path: str) -> bool:
 
 def may_hold_credentials(path: str) -> bool:
     """Also a folder above a credential, and a key outside the project. A home has its own rule."""
-    if holds_engine_socket(path):
+    if holds_engine_socket(path) or _PUBLIC.search(path):
         return False
     if not path.startswith(("/", "~", "..")) and ":" not in path:
         # An agent's folder in a project holds the project's settings, and no login.
@@ -105,6 +109,8 @@ def may_hold_credentials(path: str) -> bool:
 
 def is_run_by_host(path: str) -> bool:
     """Whether the host runs or trusts what the path holds, outside its system folders."""
+    if _DEVCONTAINER_DATA.search(path):
+        return False
     if protected.is_protected(path) or path.rpartition("/")[2] in protected.PARTS:
         return True
     inside = _IN_HOME.fullmatch(path)

@@ -72,7 +72,7 @@ RULES = (
          'Set sandbox.allowUnsandboxedCommands to false, or approval_policy to "never".', own=True),
     Rule("approvals-off", "high", (G.NO_APPROVAL,),
          "The agent's file tools run outside the sandbox, so only approvals hold them back.",
-         "Use another permissions.defaultMode.", own=True),
+         "Use another permissions.defaultMode, and give each Edit rule a path.", own=True),
     Rule("host-readable", "high", (G.READS_HOST,),
          "Commands can read the user's home, with the keys and tokens in it.",
          "Deny reading the home, and allow the folders that are needed.", own=True),

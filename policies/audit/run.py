@@ -15,7 +15,7 @@ from fumehood.policies.audit.model import Place, Source, Subject
 from fumehood.policies.audit.rules import UNDECIDED
 from fumehood.policies.audit.sources import Adjust
 from fumehood.policies.errors import PolicyError
-from fumehood.policies.escaping import printable
+from fumehood.policies.escaping import one_line, printable
 from fumehood.policies.presets import PRESETS
 
 GIT = "git:"
@@ -43,7 +43,8 @@ class Audit:
         for name in names:
             self._named[name] = []
             for source in self._scan(name, adjust) if is_folder(name) else self._one(name, adjust):
-                if (path := os.path.abspath(source.name)) not in seen:
+                path = source.name if source.name in PRESETS else os.path.abspath(source.name)
+                if path not in seen:
                     seen.add(path)
                     self._named[name].append(source)
                     self.sources.append(source)
@@ -123,19 +124,36 @@ class Audit:
             for new in found:
                 try:
                     old = _in_commit(new.name, commit, found=is_folder(name))
-                    yield from loosened(old or Source(new.name, []), new)
                 except PolicyError as error:
-                    self.fail(f"in {revision}: {error}")
+                    old = None
+                    note = f"all of {new.name} counts as new, since in {revision}: {error}"
+                    self.notes.append(one_line(note))
+                yield from loosened(old or Source(new.name, []), new)
             if is_folder(name):
-                yield from self._removed(name, commit)
+                yield from self._gone(name, commit)
 
-    def _removed(self, folder: str, commit: Files) -> Iterator[Finding]:
-        """Report the settings of an agent that are gone, since its defaults then apply."""
+    def _gone(self, folder: str, commit: Files) -> Iterator[Finding]:
+        """Report the files that the commit's audit covered, where losing one may loosen."""
+        passed_over = {each.file for each in self.passed_over}
+        audited = {source.name for source in self.sources}
         for path in scan.paths_in(folder, commit, self.excluded):
-            if isinstance(path, str) and not DISK.is_file(path) and formats.is_of_agent(path):
-                subject = Subject("settings", Place(path, 1))
-                found = "are removed, so the agent's other settings or its defaults apply"
-                yield Finding.of(UNDECIDED, subject, subject.place, found)
+            if not isinstance(path, str) or path in audited:
+                continue
+            if formats.is_of_agent(path):
+                found = "is gone, so the agent's other settings or its defaults apply"
+            elif path in passed_over and _was_audited(path, commit):
+                found = "was audited before, and is now passed over"
+            else:
+                continue
+            subject = Subject("file", Place(path, 1))
+            yield Finding.of(UNDECIDED, subject, subject.place, found)
+
+
+def _was_audited(path: str, commit: Files) -> bool:
+    try:
+        return _in_commit(path, commit, found=True) is not None
+    except PolicyError:
+        return False
 
 
 def _in_commit(name: str, commit: Files, *, found: bool) -> Source | None:

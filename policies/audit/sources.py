@@ -1,13 +1,12 @@
 """Opens a file, detects its format, and calls that format's reader."""
 
 import itertools
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from fumehood.policies.audit import policy_chain
+from fumehood.policies.audit import formats, policy_chain
 from fumehood.policies.audit.files import DISK, FileError, Files, ForeignFileError, UnparsedError
 from fumehood.policies.audit.formats import CODEX, DEVCONTAINER, KUBERNETES, STRUCTURED, Format
 from fumehood.policies.audit.model import Place, Source, Subject
@@ -95,27 +94,24 @@ def _is_codex(name: str, root: Node, found: bool) -> bool:
     if "extends" in root.value:
         return False
     has_keys = CODEX.is_evident(root) if found else not CODEX.keys.isdisjoint(root.value)
-    return has_keys or CODEX.is_named_by(os.path.abspath(name))
+    return has_keys or formats.named_by(name) is CODEX
 
 
 def _structured(origin: Origin, text: str, found: bool) -> Iterator[Subject]:
-    named = [each for each in STRUCTURED if each.is_named_by(os.path.abspath(origin.name))]
     try:
         parsed = _parsed(origin.name, text, partial(_json_or_yaml, origin.name))
-        roots = _roots(parsed)
-        if found and not named and not any(f.is_evident(r) for f in STRUCTURED for r in roots):
-            raise ForeignFileError(origin.name)
-        if not roots:
-            raise UnreadableError(1, "holds nothing. Is it the right file?")
-        formats = [_format(root, named) for root in roots]
+        pairs = _with_formats(origin.name, parsed, found)
     except (UnreadableError, UnparsedError):
         if found or not script.may_be_pasted(origin.name, text):
             raise
         return script.read(origin, text)
-    if KUBERNETES in formats and parsed.late_merge:
-        problem = "YAML readers differ on whether << beats a key above it; move << first"
-        raise UnreadableError(parsed.late_merge, problem)
-    pairs = list(zip(formats, roots, strict=True))
+    for each, _ in pairs:
+        if each is KUBERNETES and parsed.late_merge:
+            problem = "YAML readers differ on whether << beats a key above it; move << first"
+            raise UnreadableError(parsed.late_merge, problem)
+        for tag in parsed.tags.keys() - each.tags:
+            problem = f"the tag {tag} is not understood; write the plain value"
+            raise UnreadableError(parsed.tags[tag], problem)
     # One object can bear on another, so a file's Kubernetes objects are read together.
     objects = Node([root for each, root in pairs if each is KUBERNETES], 1)
     others = (each.read(origin, root) for each, root in pairs if each is not KUBERNETES)
@@ -132,30 +128,28 @@ def _json_or_yaml(name: str, text: str) -> Parsed:
             # Of these formats, only devcontainer.json may have comments.
             if any(f'"{key}"' in text for key in DEVCONTAINER.keys):
                 parsed = parse_jsonc(text)
-                if all(_format(root, []) is DEVCONTAINER for root in parsed.documents):
+                format_of = partial(formats.of, named=None, is_json=True, found=False)
+                if all(format_of(root) is DEVCONTAINER for root in parsed.documents):
                     return parsed
             if not name.lower().endswith((".yaml", ".yml")):
                 raise
-    return parse_yaml(text)
+    return parse_yaml(text, [tag for each in STRUCTURED for tag in each.tags])
 
 
-def _roots(parsed: Parsed) -> list[Node]:
-    return [
+def _with_formats(name: str, parsed: Parsed, found: bool) -> list[tuple[Format, Node]]:
+    roots = [
         root
         for document in parsed.documents
         for root in (document.items() if isinstance(document.value, list) else [document])
     ]
-
-
-def _format(root: Node, named: list[Format]) -> Format:
-    keys = root.value if isinstance(root.value, dict) else ()
-    evident = [each for each in STRUCTURED if each.is_evident(root)]
-    by_keys = [each for each in STRUCTURED if not each.keys.isdisjoint(keys)]
-    if named and named[0].read is script.read_pipeline:
-        return named[0]
-    formats = evident or named or by_keys
-    if len(formats) > 1:
-        raise root.fault("has the keys of two formats; keep one")
-    if not formats:
-        raise root.fault(_UNKNOWN)
-    return formats[0]
+    format_of = partial(formats.of, named=formats.named_by(name), is_json=parsed.is_json)
+    if found and not any(format_of(root, found=True) for root in roots):
+        raise ForeignFileError(name)
+    if not roots:
+        raise UnreadableError(1, "holds nothing. Is it the right file?")
+    pairs = []
+    for root in roots:
+        if not (each := format_of(root, found=False)):
+            raise root.fault(_UNKNOWN)
+        pairs.append((each, root))
+    return pairs

@@ -5,6 +5,9 @@ from typing import Any, Self
 
 from fumehood.policies.errors import PolicyError
 
+# Compose's tags for a value that replaces the one below it. The second also empties it.
+OVERRIDE, RESET = "!override", "!reset"
+
 _TYPES = {
     dict: "a mapping",
     list: "a list",
@@ -41,7 +44,7 @@ class Node:
 
     value: Any  # dict[str, Node], list[Node] or a scalar
     line: int
-    written: str = ""  # a scalar's original text
+    written: str = ""  # a scalar's original text, or else a custom tag
     path: str = ""
 
     @property
@@ -108,6 +111,8 @@ class Node:
 
 def merged(base: Node, over: Node, *, join_lists: bool) -> Node:
     """Lay one value over another. Mappings are merged key by key, at every depth."""
+    if over.written in (OVERRIDE, RESET):
+        return over
     if isinstance(base.value, dict) and isinstance(over.value, dict):
         shared = {
             key: merged(base.value[key], node, join_lists=join_lists)

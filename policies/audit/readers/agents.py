@@ -8,6 +8,7 @@ from fumehood.policies.audit.model import Grant, Guard, Subject
 from fumehood.policies.audit.readers import common
 from fumehood.policies.audit.tree import Node
 from fumehood.policies.hosts import HostRule
+from fumehood.policies.values import MAX_PATH
 
 
 def path_of(text: str) -> str:
@@ -20,7 +21,7 @@ def path_of(text: str) -> str:
 def allow_path(subject: Subject, line: int, text: str, *, writable: bool) -> None:
     path = path_of(text)
     in_project = not re.match(r"[/~$]|\.\.(/|$)|[A-Za-z]:", path)
-    if not in_project or (writable and risks.is_run_by_host(path)):
+    if len(path) > MAX_PATH or not in_project or (writable and risks.is_run_by_host(path)):
         common.mount(subject, line, path, writable=writable)
     elif writable:
         subject.add(Grant.WRITES_WORKSPACE, line)
@@ -32,7 +33,7 @@ def hide_path(subject: Subject, line: int, text: str) -> None:
 
 def read_host(subject: Subject, line: int) -> None:
     """Record that commands may read all of the host, unless the home is hidden from them."""
-    if not any(f.kind is Guard.HIDES and risks.holds_home(f.value) for f in subject.facts):
+    if not any(f.kind is Guard.HIDES and f.value in ("~", "/") for f in subject.facts):
         subject.add(Grant.READS_HOST, line)
 
 

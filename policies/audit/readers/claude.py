@@ -14,7 +14,7 @@ _HELPERS = (
     "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper",
 )  # fmt: skip
 _COMMAND_TABLES = ("statusLine", "subagentStatusLine", "fileSuggestion")
-KEYS = {*_HELPERS, *_COMMAND_TABLES, "enabledPlugins", "permissions", "sandbox"}
+KEYS = {*_HELPERS, *_COMMAND_TABLES, "enabledPlugins", "hooks", "permissions", "sandbox"}
 # The keys of `sandbox` that sandbox-runtime lacks, besides `enabled`.
 OWN_KEYS = (
     "allowUnsandboxedCommands", "autoAllowBashIfSandboxed", "enabledPlatforms", "excludedCommands",
@@ -82,7 +82,7 @@ def _is_everything(pattern: str) -> bool:
 def _permissions(subject: Subject, permissions: Node) -> None:
     mode = permissions["defaultMode"]
     if mode.choice(*_MODES) == "bypassPermissions":
-        subject.add(Grant.NO_APPROVAL, mode.line)
+        subject.add(Grant.NO_APPROVAL, mode.line, "every tool")
     elif mode.text() in ("acceptEdits", "auto"):
         subject.add(Grant.TOOL, mode.line, f"what the mode {mode.text()} approves")
     for key in ("disableBypassPermissionsMode", "disableAutoMode"):
@@ -108,6 +108,8 @@ def _allowed(subject: Subject, rule: Node) -> None:
     tool, argument = _parts(rule)
     if tool == "WebFetch":
         agents.allow_host(subject, rule.line, argument.removeprefix("domain:") or "*")
+    elif tool in _EDITS and argument in ("", "*"):
+        subject.add(Grant.NO_APPROVAL, rule.line, f"{tool} on any path")
     elif argument and tool in ("Read", *_EDITS):
         agents.allow_path(subject, rule.line, _rule_path(argument), writable=tool != "Read")
 

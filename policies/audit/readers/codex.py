@@ -34,7 +34,8 @@ def read(origin: Origin, root: Node) -> Iterator[Subject]:
     """Each profile is a subject of its own, since a flag can select it."""
     subject = origin.subject("Codex", root)
     _on_the_host(subject, root)
-    _sandbox(subject, root)
+    selected = root["profiles"].entries().get(root["profile"].text())
+    _sandbox(subject, merged(root, selected, join_lists=False) if selected else root)
     others = []
     for part, layer in _layers(origin, subject, root):
         if not {*KEYS, "features"}.isdisjoint(layer.entries()):

@@ -1,5 +1,6 @@
 """Helpers for the values that several formats write in the same way."""
 
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -7,7 +8,10 @@ from collections.abc import Iterator
 from fumehood.policies import units
 from fumehood.policies.audit import secrets
 from fumehood.policies.audit.model import Grant, Place, Subject
-from fumehood.policies.audit.tree import ForeignLine, Node
+from fumehood.policies.audit.tree import ForeignLine, Node, UnreadableError
+from fumehood.policies.values import MAX_PATH
+
+MAX_SECRETS = 100  # that are reported for one command
 
 _DIGEST = re.compile(r"(^|@)sha(256|512):[0-9a-f]{64,128}\s*$")
 _PORTS = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?")
@@ -29,6 +33,8 @@ def located(path: str, line: int) -> str:
 
 
 def mount(subject: Subject, at: int | Place, path: str, *, writable: bool) -> None:
+    if len(path) > MAX_PATH and isinstance(at, int):  # a policy's paths are checked already
+        raise UnreadableError(at, f"has a path of over {MAX_PATH} characters; shorten it")
     subject.add(Grant.WRITES if writable else Grant.READS, at, normal_path(path))
 
 
@@ -43,7 +49,7 @@ def command(subject: Subject, *parts: Node) -> bool:
     """Record the secrets in a command, whose parts are text or lists. Return whether it has any."""
     words = [word for part in parts for word in part.one_or_more()]
     found = dict.fromkeys(secrets.in_command([word.scalar() for word in words]))
-    for option in found:
+    for option in itertools.islice(found, MAX_SECRETS):
         holders = (word for word in words if option.split()[-1] in word.scalar())
         subject.add(Grant.SECRET_ARGUMENT, next(holders, words[0]).line, option)
     return bool(found)

@@ -6,13 +6,19 @@ from dataclasses import replace
 
 from fumehood.policies.audit.model import Grant, Subject
 from fumehood.policies.audit.origin import Origin
-from fumehood.policies.audit.parse import parse_yaml
+from fumehood.policies.audit.parse import Parsed, parse_yaml
 from fumehood.policies.audit.readers import common
-from fumehood.policies.audit.tree import Node, merged
+from fumehood.policies.audit.tree import OVERRIDE, RESET, Node, merged
 
 MAX_DEPTH = 16  # of `include` and `extends` together
+TAGS = (OVERRIDE, RESET)
 
 _PAIRS = ("environment", "sysctls", "networks")  # each may be a list or a mapping
+_SECTIONS = ("services", "networks", "volumes", "secrets", "configs")
+
+
+def parse(text: str) -> Parsed:
+    return parse_yaml(text, TAGS)
 
 
 class Project:
@@ -44,12 +50,13 @@ class Project:
         if "$" in start:
             self._undecided(entry, "includes a project whose folder depends on a variable")
         shown = common.located(start or ".", entry.line)
-        parts = [Node({}, entry.line)]
+        parts = []
         for path in paths:
-            root = self._origin.follow(path, os.path.join(folder, path.text()), parse_yaml, shown)
+            root = self._origin.follow(path, os.path.join(folder, path.text()), parse, shown)
             if root is None:
                 self._undecided(path, f"includes {path.text()}, which is no file here")
             else:
+                self._origin.count(path, root)
                 parts.append(self.whole(root, os.path.join(folder, start), depth))
         return overlaid(parts)
 
@@ -66,7 +73,7 @@ class Project:
         if file:
             shown = common.located(os.path.dirname(file) or ".", extends.line)
             path = os.path.join(folder, file)
-            other = self._origin.follow(extends, path, parse_yaml, shown)
+            other = self._origin.follow(extends, path, parse, shown)
             folder = os.path.dirname(path)
         if other is None or not (base := other["services"][name]).is_set:
             return service  # it keeps its `extends`, which the reader reports as undecided
@@ -81,14 +88,19 @@ class Project:
 
 def overlaid(roots: Iterable[Node]) -> Node:
     """Merge whole files, each over those before it."""
-    first, *others = roots
-    for root in others:
-        before, services = first["services"].entries(), root["services"].entries()
-        both = {name: laid_over(before[name], services[name]) for name in services.keys() & before}
-        all_services = Node(before | services | both, root.line, path="services")
-        rest = merged(first, root, join_lists=False)
-        first = replace(rest, value=rest.entries() | {"services": all_services})
-    return first
+    sections: dict[str, dict[str, Node]] = {key: {} for key in _SECTIONS}
+    for root in roots:
+        for key, section in sections.items():
+            for name, node in root[key].entries().items():
+                if node.written == RESET:
+                    section.pop(name, None)
+                elif name not in section:
+                    section[name] = node
+                elif key == "services":
+                    section[name] = laid_over(section[name], node)
+                else:
+                    section[name] = merged(section[name], node, join_lists=False)
+    return Node({key: Node(section, 1) for key, section in sections.items()}, 1)
 
 
 def laid_over(base: Node, service: Node) -> Node:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fumehood.policies.audit.model import Fact, Grant, Subject
 from fumehood.policies.audit.origin import Origin
-from fumehood.policies.audit.parse import parse_jsonc, parse_yaml
+from fumehood.policies.audit.parse import parse_jsonc
 from fumehood.policies.audit.readers import common, compose, compose_files, docker_run
 from fumehood.policies.audit.tree import Node
 
@@ -16,7 +16,7 @@ _INSIDE = (
     "postAttachCommand",
 )  # fmt: skip
 KEYS = {
-    *_INSIDE, "appPort", "build", "capAdd", "containerEnv", "containerUser", "customizations",
+    *_INSIDE, "appPort", "capAdd", "containerEnv", "containerUser", "customizations",
     "dockerComposeFile", "dockerFile", "features", "forwardPorts", "image", "initializeCommand",
     "remoteEnv", "remoteUser", "runArgs", "securityOpt", "workspaceFolder", "workspaceMount",
 }  # fmt: skip
@@ -50,11 +50,16 @@ _VARIABLE = re.compile(r"(?:\$\{(?:localEnv|env):(?:HOME|USERPROFILE)\})+|\$\{([
 def read(origin: Origin, root: Node) -> Iterator[Subject]:
     subject = origin.subject("devcontainer", root)
     arguments = [*_arguments(root), *_features(origin, subject, root["features"])]
+    workspace = _workspace(origin.name)
+    service, declared = Node({}, root.line), None
+    others: dict[str, Node] = {}
     if root["dockerComposeFile"].is_set:
-        others, service, folder, declared = _from_compose(origin, subject, root)
+        project = _project(origin, subject, root["dockerComposeFile"], workspace)
+        declared, others = compose.declared_in(subject, project), project["services"].entries()
+        if (name := root["service"].required().text()) not in others:
+            subject.add(Grant.UNDECIDED, root["service"].line, f"uses {name}, which is no service")
+        service = others.pop(name, service)
     else:
-        others, service, declared = [], Node({}, root.line), None
-        folder = os.path.relpath(os.path.join(os.path.dirname(origin.name), _to_workspace(origin)))
         arguments = [*_only_without_compose(subject, root), *arguments, *_run_args(root)]
     image = service["image"] if declared else root["image"]
     if known := _IMAGE.fullmatch(image.scalar().strip()):
@@ -66,14 +71,16 @@ def read(origin: Origin, root: Node) -> Iterator[Subject]:
         del own.value["network_mode"]
     else:
         own.value["image"] = _filled(root["image"])
-    compose.read_service(origin, subject, compose_files.laid_over(service, own), folder, declared)
+    service = compose_files.laid_over(service, own)
+    compose.read_service(origin, subject, service, workspace, declared)
     _commands(subject, root)
     if root["remoteUser"].text().strip() in ("root", "0"):
         subject.add(Grant.ROOT, root["remoteUser"].line)
     subject.forget(Grant.NO_HEALTH_CHECK)  # a person sees when it stops
     subject.facts = [_as_workspace(fact) for fact in subject.facts]
     yield subject
-    yield from others
+    if declared:
+        yield from compose.read_services(origin, others, workspace, declared)
 
 
 def _filled(node: Node) -> Node:
@@ -157,39 +164,25 @@ def _features(origin: Origin, subject: Subject, features: Node) -> Iterator[Node
             subject.add(Grant.UNDECIDED, node.line, found)
 
 
-def _to_workspace(origin: Origin) -> str:
-    """The way from the file's folder to the workspace."""
-    parts = os.path.abspath(origin.name).split("/")[::-1][1:3]
-    return (
-        "/".join([".."] * (parts.index(".devcontainer") + 1)) if ".devcontainer" in parts else "."
-    )
+def _workspace(file: str) -> str:
+    """The folder that a devcontainer.json is for: the one above `.devcontainer`, or its own."""
+    above = os.path.abspath(file).split("/")[::-1][1:3]
+    steps = above.index(".devcontainer") + 1 if ".devcontainer" in above else 0
+    return os.path.normpath(os.path.join(os.path.dirname(file), *[".."] * steps))
 
 
-def _from_compose(
-    origin: Origin, subject: Subject, root: Node
-) -> tuple[list[Subject], Node, str, compose.Declared]:
-    """The other services, the one that is worked in, the project's folder and its definitions."""
-    here, name = os.path.dirname(origin.name), root["service"].required().text()
-    files = root["dockerComposeFile"].one_or_more()
-    folder = os.path.dirname(os.path.join(here, files[0].text())) if files else here
-    shown = os.path.relpath(folder or ".", os.path.join(here, _to_workspace(origin)))
-    project, parts = compose_files.Project(origin, subject), [Node({}, root.line)]
+def _project(origin: Origin, subject: Subject, names: Node, workspace: str) -> Node:
+    """Merge the Compose files. The paths in all of them start from the first one's folder."""
+    here, files = os.path.dirname(origin.name), names.required().one_or_more()
+    folder = os.path.dirname(os.path.join(here, files[0].text()))
+    shown = os.path.relpath(folder or ".", workspace)
+    project, parts = compose_files.Project(origin, subject), []
     for file in files:
-        if part := origin.follow(file, os.path.join(here, file.text()), parse_yaml, shown):
+        if part := origin.follow(file, os.path.join(here, file.text()), compose_files.parse, shown):
             parts.append(project.whole(part, folder))
         else:
             subject.add(Grant.UNDECIDED, file.line, f"uses {file.text()}, which is no file here")
-    whole = compose_files.overlaid(parts)
-    declared, services = compose.declared_in(subject, whole), whole["services"].entries()
-    if name not in services:
-        subject.add(Grant.UNDECIDED, root["service"].line, f"uses {name}, which is no service")
-    service = services.pop(name, Node({}, root.line))
-    return (
-        list(compose.read_services(origin, services, folder, declared)),
-        service,
-        folder,
-        declared,
-    )
+    return compose_files.overlaid(parts)
 
 
 def _commands(subject: Subject, root: Node) -> None:

@@ -116,6 +116,8 @@ def _set(keys: dict[str, Node], name: str, value: Node) -> None:
         keys[_SWITCHES[name]] = _switch(value)
     elif name in _SINGLE:
         keys[_SINGLE[name]] = value
+    elif name == "publish" and "=" in value.text():
+        append("ports", _mapping(value, published=_fields(value).get("published", "")))
     elif name in _REPEATED:
         append(_REPEATED[name], value)
     elif name in ("volume", "mount"):

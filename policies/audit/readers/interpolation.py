@@ -20,7 +20,7 @@ def resolved(subject: Subject, node: Node, key: str = "") -> Node:
         return replace(node, value=[new for old, new in pairs if new.is_set or not old.is_set])
     if not isinstance(node.value, str):
         return node
-    unknown = []
+    names, unknown = [], []
 
     def substitute(match: re.Match[str]) -> str:
         name, default = match[1] or match[2], match[3]
@@ -28,10 +28,12 @@ def resolved(subject: Subject, node: Node, key: str = "") -> Node:
             return "$"
         if name in _KNOWN and (match[1] or match[0].endswith("}")):
             return _KNOWN[name]
-        subject.add(Grant.UNDECIDED, node.line, f"depends on the variable {name} in {key}")
+        names.append(name)
         if not default:
             unknown.append(name)
         return default or ""
 
     text = _VARIABLE.sub(substitute, node.value)
+    if names:  # with the whole text, so that accepting this accepts no other use of the variable
+        subject.add(Grant.UNDECIDED, node.line, f"depends on a variable in {key}: {node.value}")
     return replace(node, value=None if unknown else text)

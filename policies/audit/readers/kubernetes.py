@@ -112,7 +112,8 @@ def _as_pod(subject: Subject, parent: Node, node: Node) -> list[Subject]:
         return replace(node, value=(parent.value if is_template else {}) | {"spec": spec})
 
     try:
-        if isinstance(node["containers"].value, list) and node["containers"].value:
+        listed = node["containers"].value
+        if isinstance(listed, list) and any(isinstance(item.value, dict) for item in listed):
             return list(_pod(subject, template(node), needs_names=False))
         if "image" in node.value and "securityContext" in node.value:
             spec = replace(node, value={"containers": replace(node, value=[node])})

@@ -1,4 +1,4 @@
-"""Finds each `docker run` in a shell script or a CI pipeline."""
+"""Finds each `docker run` in a shell script, a Makefile or a CI pipeline."""
 
 import os
 import re
@@ -11,25 +11,33 @@ from fumehood.policies.audit.tree import Node, UnreadableError
 from fumehood.policies.commands.calls import HOLE, Call, Deadline, Script, Step
 from fumehood.policies.commands.wrappers import steps_within
 
+MAX_CHARACTERS = 2**20
+MAX_RUNS = 1000
 MAX_SECONDS = 20  # of processor time, for one script
 MAX_DEPTH = 32  # of scripts in scripts
 
 _ENGINE = r"(?:docker|podman|nerdctl)(?:\.exe)?"
 _GAP = r"(?:[^\S\n]|\\\n)++"
+_NAMED_ENGINE = (
+    r"\$[{(]?(?i:\w{0,40}(?:DOCKER|PODMAN|ENGINE|CONTAINER_(?:TOOL|RUNTIME|CLI|CMD))"
+    r"(?:_(?:BIN|CLI|CMD|EXE))?)(?::-\w+)?[})]?"
+)
+_COMMAND = r"(?:run|create|container|compose|buildx|network|volume|service|secret|manifest|pod)\b"
 RUN = re.compile(
-    rf"""(?:\b{_ENGINE}|\$[{{(]?\w{{0,40}}(?:DOCKER|PODMAN|ENGINE|CONTAINER)\w{{0,40}}[}})]?)["']?"""
-    rf"(?:{_GAP}-\S++(?:{_GAP}(?!run\b|create\b)[^\s-]\S*+)?){{0,8}}"
+    rf"""(?:\b{_ENGINE}|{_NAMED_ENGINE})["']?"""
+    rf"(?:{_GAP}-\S++(?:{_GAP}(?!{_COMMAND})[^\s-]\S*+)?){{0,8}}"
     rf"{_GAP}(?:container{_GAP})?(?:run|create)(?![\w-])"
 )
+_MAKEFILE = re.compile(r"(^|/)(GNUm|[Mm])akefile$|\.mk$")
 _SHEBANG = re.compile(r"#!.*\b(ba|da|z|k|a)?sh\b")
 # The parser would lose a variable's name, so each is replaced by its name between these marks.
 _OPEN, _CLOSE = "\ue000", "\ue001"
 _VARIABLE = re.compile(
-    r"\\.|\$\{\{\s*([\w.-]+)\s*\}\}|\$([A-Za-z_]\w*|[0-9@*])"
+    r"\\.|\$\{\{ *([\w.-]+) *\}\}|\$([A-Za-z_]\w*|[0-9@*])"
     r"|\$\{(\w+)(?:\[[@*]\])?(?::?-([\w./:~-]*))?\}"
 )
 _KNOWN = (
-    (r"\$\(pwd(?: -P)?\)|`pwd`|\$\(realpath \.\)|\$\{\{\s*github\.workspace\s*\}\}", "."),
+    (r"\$\(pwd(?: -P)?\)|`pwd`|\$\(realpath \.\)|\$\{\{ *github\.workspace *\}\}", "."),
     (r"\$\(id -[ug]\w*\)|`id -[ug]`|\$\(whoami\)", "caller"),
     (r"`#[^`\n]*`", ""),  # a comment between the lines of one command
     (r"(?m)^\$ |^```.*", ""),  # a prompt and a fence, as they are pasted from a manual
@@ -39,11 +47,13 @@ _NAMES = {
     "UID": "caller", "GID": "caller",
 }  # fmt: skip
 _ONLY_TEXT = re.compile(r"\s*(#|(echo|printf)\b[^|>]*(>&2)?\s*$)")
+_OPTIONS_FOLLOW = re.compile(r"""\s*([-\\$]|["']?$)""")
 _SCRIPT_KEYS = ("run", "script", "before_script", "after_script")
 
 
 def is_script(name: str, text: str) -> bool:
-    return name.lower().endswith((".sh", ".bash", ".zsh")) or bool(_SHEBANG.match(text))
+    is_named = name.lower().endswith((".sh", ".bash", ".zsh")) or _MAKEFILE.search(name)
+    return bool(is_named or _SHEBANG.match(text))
 
 
 def may_be_pasted(name: str, text: str) -> bool:
@@ -68,8 +78,11 @@ def read_pipeline(origin: Origin, root: Node) -> Iterator[Subject]:
 
 
 def read(origin: Origin, text: str, first_line: int = 1, folder: str = "") -> Iterator[Subject]:
-    lines = (marked := _marked(text)).split("\n")
-    unseen = _lines_with_runs(text)
+    if len(text) > MAX_CHARACTERS or len(RUN.findall(text)) > MAX_RUNS:
+        problem = f"has over {MAX_CHARACTERS:,} characters or {MAX_RUNS} containers; split it"
+        raise UnreadableError(first_line, problem)
+    marked = _marked(_recipes(text) if _MAKEFILE.search(origin.name) else text)
+    lines, written, unseen = marked.split("\n"), text.split("\n"), _lines_with_runs(text)
     for call, start in _runs(marked, first_line):
         line = next((n for n in unseen if _starts_at(call, lines[n])), None)
         if line is not None:
@@ -87,7 +100,7 @@ def read(origin: Origin, text: str, first_line: int = 1, folder: str = "") -> It
         compose.read_service(origin, subject, service, folder or os.path.dirname(origin.name))
         yield subject
     for line in unseen:
-        if _has_options(text.split("\n")[line]):
+        if _has_options(written[line]):
             subject = origin.subject("script", Node(None, first_line + line))
             subject.add(Grant.UNDECIDED, subject.place, "has a `docker run` that is not a command")
             yield subject
@@ -95,7 +108,19 @@ def read(origin: Origin, text: str, first_line: int = 1, folder: str = "") -> It
 
 def _has_options(line: str) -> bool:
     """Tell a command that is kept as text from a message such as "docker run failed"."""
-    return any(re.match(r"""\s*([-\\$]|["']?$)""", line[m.end() :]) for m in RUN.finditer(line))
+    return any(_OPTIONS_FOLLOW.match(line, m.end()) for m in RUN.finditer(line))
+
+
+def _recipes(makefile: str) -> str:
+    """A Makefile's commands as a shell script, each on the line that it has there."""
+    kept, continued = [], False
+    for line in makefile.split("\n"):
+        is_command = continued or line.startswith("\t")
+        kept.append((line if continued else line.lstrip("\t @+-")) if is_command else "")
+        continued = is_command and line.endswith("\\")
+    script = re.sub(r"\$[({](shell pwd|CURDIR)[)}]", ".", "\n".join(kept))
+    script = re.sub(r"\$\$|\$\((\w+)\)", lambda m: f"${{{m[1]}}}" if m[1] else "$", script)
+    return script.replace("$(shell ", "$(")
 
 
 def _marked(text: str) -> str:
@@ -133,7 +158,7 @@ def _starts_at(call: Call, line: str) -> bool:
     return any(
         part.strip(" \t\\") in line
         for part in call.source.split("\n")
-        if RUN.search(_unmarked(part)) or re.search(rf"{_ENGINE}\s*\\$", part)
+        if RUN.search(_unmarked(part)) or re.search(rf"{_ENGINE}\b.{{0,200}}\\$", part)
     )
 
 

@@ -137,3 +137,18 @@ def test_no_finding_shows_a_secret(write, run):
     findings = run("a").findings
     assert {"host-hook", "secret-in-command"} < {f.rule.id for f in findings}
     assert "hunter2" not in str([f.to_dict() for f in findings])
+
+
+def test_composes_tags_take_away_what_a_service_extends(write, run):
+    own = "{extends: {file: base.yaml, service: web}, cap_drop: !reset [ALL], pid: !reset host,"
+    own += " cap_add: !override [NET_BIND_SERVICE], read_only: !override true}"
+    write({"c.yaml": f"services:\n  a: {own}", "base.yaml": compose("pid: host, cap_add: [BPF]")})
+    assert placed(run("c.yaml")) == {("capabilities-not-dropped", "c.yaml", 2)}
+    write({"pod.yaml": "apiVersion: v1\nkind: !override Service"})
+    assert "!override is not understood" in run("pod.yaml").errors[0]
+
+
+def test_selecting_a_looser_codex_profile_loosens(write, run):
+    profiles = 'profiles.a.sandbox_mode = "danger-full-access"\n'
+    write({"old.toml": profiles, "new.toml": f'{profiles}profile = "a"'})
+    assert [f.severity for f in run("new.toml", against="old.toml").findings] == ["critical"]

@@ -58,22 +58,27 @@ def test_a_submodule_is_read_at_the_commit_that_was_pinned(commit, run):
 def test_a_folder_has_changed_new_and_removed_files(commit, write, run):
     same = {"compose.yaml": "include: [db.txt]", "same.yaml": compose("pid: host")}
     commit({**same, "db.txt": compose(), ".claude/settings.json": claude()})
+    commit({"pod.yaml": "apiVersion: v1\nkind: Service"})
+    write({"pod.yaml": "apiVersion: v1\nkind: {{ .kind }}"})
     write({"db.txt": compose("pid: host"), "new.yaml": compose()})
     os.remove(".claude/settings.json")
     assert files_of(run(".", against="git:main")) == {
         ("loosened-access", "db.txt"),
         ("loosened-access", "new.yaml"),
+        ("undecided", "pod.yaml"),
         ("undecided", ".claude/settings.json"),
     }
 
 
-def test_what_the_commit_lacks_is_an_error(commit, write, run):
+def test_what_the_commit_lacks_is_never_clean(commit, write, run):
     write({"a.toml": policy()})
     assert "no git repository" in run("a.toml", against="git:main").errors[0]
     commit(CHAIN)
     write({"org.toml": policy()})
     assert "git has no commit 'mian'" in run("a.toml", against="git:mian").errors[0]
-    assert "../org.toml is missing" in run("ci.toml", against="git:main").errors[0]
+    result = run("ci.toml", against="git:main")
+    assert "../org.toml is missing" in result.notes[0]
+    assert "is new" in [finding.found for finding in result.findings]
 
 
 def test_a_copy_of_the_old_file_cannot_show_that_its_base_is_unchanged(commit, write, run):

@@ -10,6 +10,9 @@ OTHERS = {
     "pyproject.toml": "[project]\nname = 'a'",
     "broken.toml": "a =",
     "README.md": "docker run --privileged a",
+    "tasks/compose.yml": "- name: Start the services",
+    ".github/workflows/compose.yml": "on: push\njobs: {a: {services: {db: {image: a}}}}",
+    "values.yaml": "image: a\npermissions: {defaultMode: sandbox}",
     "build.sh": "make",
     ".git/a.yaml": pod("hostPID: true"),
 }
@@ -25,6 +28,7 @@ def test_each_format_is_found_and_other_programs_files_are_not(write, run):
         ".srt-settings.json": srt(),
         "profile.json": seccomp(),
         "bin/start": "#!/bin/sh\n" + docker_run(),
+        "Makefile": "A = 1\nrun:\n\t@" + docker_run("-w $(A)").replace("docker", "$(DOCKER)"),
         "./baseline": "#!/bin/sh\n" + docker_run(),
     }
     write(OTHERS | ours)
@@ -60,3 +64,12 @@ def test_a_broken_file_is_no_template_and_can_be_excluded(write, run):
     write({"a.yaml": pod(), "old/b.yaml": broken, "old/c.toml": policy("limits.memroy = 1")})
     assert [error[:10] for error in run(".").errors] == ["old/b.yaml", "old/c.toml"]
     assert run(".", excluded=["old/"]).errors == []
+
+
+def test_a_link_to_an_agents_folder_is_followed_and_another_is_noted(write, run):
+    write({"repo/shared/settings.json": {"model": "a"}, "elsewhere/pod.yaml": pod()})
+    os.symlink("shared", "repo/.claude")
+    os.symlink("../elsewhere", "repo/k8s")
+    result = run("repo")
+    assert [finding.rule.id for finding in result.findings] == ["sandbox-off"]
+    assert [each.file for each in result.passed_over] == ["repo/k8s"]

@@ -98,7 +98,9 @@ def _entries(path: str, text: str) -> list[Acceptance]:
 
 def _entry(node: Node) -> Acceptance:
     _only(node, _KEYS)
-    rule, file, subject, found, reason = (node[key].text().strip() for key in _KEYS[:-1])
+    # A finding has its no-break spaces escaped, so one in an entry can only stand for a space.
+    texts = (node[key].text().replace("\u00a0", " ").strip() for key in _KEYS[:-1])
+    rule, file, subject, found, reason = texts
     if rule not in BY_ID:
         raise node["id"].required().fault(f"is no rule's id. {suggest(rule, list(BY_ID))}")
     if not reason:

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fumehood.policies.audit.model import Fact, Place, Subject
+from fumehood.policies.audit.model import Fact, Subject
 from fumehood.policies.audit.rules import RULES, SEVERITIES, STANDARDS, UNDECIDED, Rule
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
+from fumehood.policies.places import Place
 
 MAX_FINDINGS = 25_000  # what GitHub takes in one SARIF run
 MAX_QUOTED = 300

@@ -76,10 +76,10 @@ DEVCONTAINER = Format(
 CLAUDE = Format(
     claude.read,
     claude.KEYS,
-    _having(
-        "sandbox.enabled+permissions",
-        "permissions.defaultMode",
-        *(f"sandbox.{key}" for key in claude.OWN_KEYS),
+    lambda root: (
+        _having("sandbox.enabled+permissions", "permissions.defaultMode")(root)
+        or _having(*(f"sandbox.{key}" for key in claude.OWN_KEYS))(root)
+        or (_having("$schema")(root) and "claude-code-settings" in root.value["$schema"].written)
     ),
     r"\.?claude/settings(\.local)?\.json|managed-settings\.json",
     is_json=True,
@@ -94,7 +94,7 @@ SANDBOX_RUNTIME = Format(
 SECCOMP = Format(
     seccomp.read,
     {"defaultAction", "syscalls"},
-    lambda root: _having("defaultAction")(root) and "SCMP_" in root["defaultAction"].written,
+    lambda root: _having("defaultAction")(root) and "SCMP_" in root.value["defaultAction"].written,
 )
 OCI = Format(oci.read, {"ociVersion"}, _having("ociVersion+root"))
 INSPECT = Format(inspect.read, {"HostConfig"}, _having("HostConfig+Config"))

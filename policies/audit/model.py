@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fumehood.policies.audit.tree import ForeignLine
 from fumehood.policies.document import Document
+from fumehood.policies.places import Place
 from fumehood.policies.resolved import ResolvedPolicy
 
 
@@ -116,14 +117,9 @@ class Limit(Enum):
     MAX_TIMEOUT = "max_timeout"
 
 
-class Place(NamedTuple):
-    file: str
-    line: int
-
-    @classmethod
-    def of(cls, file: str, line: int) -> "Place":
-        """A line of `file`, unless the line says that it is another file's."""
-        return cls(line.file if isinstance(line, ForeignLine) else file, int(line))
+def place_of(file: str, line: int) -> Place:
+    """A line of `file`, unless the line says that it is another file's."""
+    return Place(line.file if isinstance(line, ForeignLine) else file, int(line))
 
 
 class Fact(NamedTuple):
@@ -163,7 +159,7 @@ class Subject:
         self.facts = [fact for fact in self.facts if fact.kind not in kinds]
 
     def _place(self, at: int | Place) -> Place:
-        return at if isinstance(at, Place) else Place.of(self.file or self.place.file, at)
+        return at if isinstance(at, Place) else place_of(self.file or self.place.file, at)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from fumehood.policies.audit.files import Files
-from fumehood.policies.audit.model import Place, Subject
+from fumehood.policies.audit.model import Subject, place_of
 from fumehood.policies.audit.parse import MAX_VALUES, Parsed
 from fumehood.policies.audit.tree import ForeignLine, Node, UnreadableError
 
@@ -21,7 +21,7 @@ class Origin:
     _values: int = 0
 
     def subject(self, name: str, node: Node, part: str = "") -> Subject:
-        return Subject(name, Place.of(self.name, node.line), part, self.name)
+        return Subject(name, place_of(self.name, node.line), part, self.name)
 
     def follow(
         self, by: Node, path: str, parse: Callable[[str], Parsed], folder: str = "."

@@ -168,7 +168,8 @@ def parse_jsonc(text: str) -> Parsed:
     except ValueError as cause:
         said = re.match(r"<string>:(\d+) (.*)", str(cause), re.S)
         line, problem = (int(said[1]), said[2]) if said else (1, "it holds no value")
-        raise UnreadableError(line, f"is not valid JSON: {problem}. Mend that line") from None
+        hint = _hint(text, line, _HINTS[:3])  # the others are about what this syntax allows
+        raise UnreadableError(line, f"is not valid JSON: {problem}. {hint}") from None
     except RecursionError:
         raise UnreadableError(1, "is nested too deeply. Is it the right file?") from None
     return _json_nodes(text, _Builder(last_key_wins=True))
@@ -280,10 +281,10 @@ def _check_length(text: str) -> None:
         raise UnreadableError(1, f"has over {MAX_VALUES:,} lines or commas; split it")
 
 
-def _hint(text: str, line: int) -> str:
+def _hint(text: str, line: int, hints: Collection[tuple[str, str]] = _HINTS) -> str:
     """Advice for a syntax error. The cause is often on the line before the reported one."""
     near = "\n".join(text.split("\n", line)[max(0, line - 2) : line])
-    return next((hint for sign, hint in _HINTS if re.search(sign, near, re.M)), "Mend that line")
+    return next((hint for sign, hint in hints if re.search(sign, near, re.M)), "Mend that line")
 
 
 def _check_tag(tag: str | None, line: int, *known: str) -> None:

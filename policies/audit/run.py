@@ -11,11 +11,12 @@ from fumehood.policies.audit.accepting import Acceptance, AcceptFile
 from fumehood.policies.audit.files import DISK, STDIN, Files
 from fumehood.policies.audit.findings import Finding, judge, ranked
 from fumehood.policies.audit.loosening import loosened
-from fumehood.policies.audit.model import Place, Source, Subject
+from fumehood.policies.audit.model import Source, Subject
 from fumehood.policies.audit.rules import UNDECIDED
 from fumehood.policies.audit.sources import Adjust
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import one_line, printable
+from fumehood.policies.places import Place
 from fumehood.policies.presets import PRESETS
 
 GIT = "git:"

@@ -33,12 +33,13 @@ _CANDIDATE = re.compile(
 # A file with none of these words has no audited format, and need not be parsed.
 _WORDS = re.compile(
     r"apiVersion|services|ociVersion|HostConfig|SCMP_ACT|sandbox|allowedDomains|runArgs"
-    r"|dockerComposeFile|defaultMode|\\u00[4-7]|\\x[4-7]"
+    r"|dockerComposeFile|defaultMode|claude-code-settings|\\u00[4-7]|\\x[4-7]"
 )
 # A file that cannot be parsed is an error if it has one of these, and otherwise another program's.
 _MARKS = re.compile(
     r"""^[ \t{-]*["']?(apiVersion["']?\s*:|ociVersion"|HostConfig"|defaultAction"|runArgs")"""
-    r"""|\A(?>(?s:.*?)^services:\s)(?s:.*?)^[ \t]+(image|build):|^[ \t]*(extends|sandbox_mode)\s*=""",
+    r"""|\A(?>(?s:.*?)^services:\s)(?s:.*?)^[ \t]+(image|build):"""
+    r"""|^[ \t]*(extends|sandbox_mode)\s*=""",
     re.M,
 )
 _PLACEHOLDER = re.compile(r"(?<!\$)\{\{|\{%|<%")

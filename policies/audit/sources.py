@@ -9,7 +9,7 @@ from functools import partial
 from fumehood.policies.audit import formats, policy_chain
 from fumehood.policies.audit.files import DISK, FileError, Files, ForeignFileError, UnparsedError
 from fumehood.policies.audit.formats import CODEX, DEVCONTAINER, KUBERNETES, STRUCTURED, Format
-from fumehood.policies.audit.model import Place, Source, Subject
+from fumehood.policies.audit.model import Source, Subject, place_of
 from fumehood.policies.audit.origin import Origin
 from fumehood.policies.audit.parse import Parsed, parse_json, parse_jsonc, parse_toml, parse_yaml
 from fumehood.policies.audit.readers import policy, script
@@ -51,7 +51,7 @@ def read(
         if _is_codex(name, root, found):
             return _source(origin, CODEX.read(origin, root))
     except UnreadableError as error:
-        raise FileError(*Place.of(name, error.line), error.problem) from None
+        raise FileError(*place_of(name, error.line), error.problem) from None
     settings = parse(text)
     if found and not policy_chain.is_evident(settings):
         raise ForeignFileError(name)

@@ -14,7 +14,16 @@ _HELPERS = (
     "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper",
 )  # fmt: skip
 _COMMAND_TABLES = ("statusLine", "subagentStatusLine", "fileSuggestion")
-KEYS = {*_HELPERS, *_COMMAND_TABLES, "enabledPlugins", "hooks", "permissions", "sandbox"}
+KEYS = {
+    *_HELPERS,
+    *_COMMAND_TABLES,
+    "enableAllProjectMcpServers",
+    "enabledMcpjsonServers",
+    "enabledPlugins",
+    "hooks",
+    "permissions",
+    "sandbox",
+}
 # The keys of `sandbox` that sandbox-runtime lacks, besides `enabled`.
 OWN_KEYS = (
     "allowUnsandboxedCommands", "autoAllowBashIfSandboxed", "enabledPlatforms", "excludedCommands",

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from fumehood.policies import units
 from fumehood.policies.audit import secrets
-from fumehood.policies.audit.model import Grant, Place, Subject
+from fumehood.policies.audit.model import Grant, Subject
 from fumehood.policies.audit.tree import ForeignLine, Node, UnreadableError
+from fumehood.policies.places import Place
 from fumehood.policies.values import MAX_PATH
 
 MAX_SECRETS = 100  # that are reported for one command

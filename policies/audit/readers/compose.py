@@ -196,7 +196,8 @@ def _limits(subject: Subject, service: Node, settings: engine.Settings) -> None:
 def _mounts(subject: Subject, service: Node, declared: Declared) -> None:
     for volume in service["volumes"].items():
         if isinstance(volume.value, dict):
-            source, is_bind = volume["source"].text(), volume["type"].text() in ("bind", "npipe")
+            source = volume["source"].text()
+            is_bind = volume["type"].choice(*engine.MOUNT_TYPES) in engine.BIND_TYPES
             is_bind |= not volume["type"].is_set and engine.is_path(source)
             writable = not _boolean(volume["read_only"]).flag()
             shared = volume["bind"]["propagation"].text().endswith("shared")

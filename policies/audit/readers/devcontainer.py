@@ -141,7 +141,7 @@ def _only_without_compose(subject: Subject, root: Node) -> Iterator[Node]:
     elif root["workspaceMount"].text():
         yield from _option("--mount", root["workspaceMount"])
     for port in root["appPort"].one_or_more():
-        number = port.scalar()
+        number = port.text() if isinstance(port.value, str) else str(port.required().integer())
         is_number = isinstance(port.value, int)  # a number is bound to loopback, and text is not
         text = f"127.0.0.1:{number}:{number}" if is_number else number
         yield from _option("--publish", replace(port, value=text))

@@ -152,12 +152,13 @@ def mount(node: Node) -> Node:
     """Read the value of --mount."""
     fields = _fields(node)
     source = fields.get("source") or fields.get("src", "")
-    if fields.get("type", "volume").lower() not in ("bind", "npipe", "glob"):
+    kind = fields.get("type", "volume").strip().lower()
+    if "$" in kind or any("$" in key for key in fields):
+        return node  # Compose's reader reports the variable
+    if replace(node, value=kind).choice(*engine.MOUNT_TYPES) not in engine.BIND_TYPES:
         source = fields.get("device", "")  # a volume that the local driver binds
     elif source and not engine.is_path(source) and not source.startswith("$"):
         source = f"./{source}"
-    if "$" in fields.get("type", "") or any("$" in key for key in fields):
-        return node  # Compose's reader reports the variable
     read_only = fields.get("readonly", fields.get("ro", "false")).lower() in ("", *_TRUE)
     return _long_volume(node, source, read_only, fields.get("bind-propagation", ""))
 

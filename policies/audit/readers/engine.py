@@ -30,6 +30,8 @@ KEYS = {
     "cpu_period": "CpuPeriod",
     "cpu_shares": "CpuShares",
 }
+BIND_TYPES = ("bind", "npipe", "glob")
+MOUNT_TYPES = (*BIND_TYPES, "volume", "tmpfs", "image", "cluster", "artifact", "devpts", "ramfs")
 MAX_RESTARTS = 5
 _NAMESPACES = {
     "network_mode": "network", "pid": "pid", "ipc": "ipc", "uts": "uts", "userns_mode": "user",
@@ -118,6 +120,8 @@ def _capabilities(subject: Subject, settings: Settings) -> None:
         subject.add(Grant.CAPABILITY, node.line, common.capability(node))
     drop = settings["cap_drop"]
     dropped = [common.capability(node) for node in drop.items()]
+    if not all(re.fullmatch(r"[A-Z_, ]+", name) for name in dropped):
+        raise drop.fault("must name capabilities, such as ALL or NET_RAW")
     for name in dropped:
         subject.add(Guard.DROPS, drop.line, name)
     if "ALL" not in dropped:

@@ -1,12 +1,12 @@
 """Reads a fumehood policy. Each fact points to the file of the `extends` chain that sets it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from fumehood.policies.audit.model import Grant, Guard, Limit, Mistake, Place, Source, Subject
+from fumehood.policies.audit.model import Grant, Guard, Limit, Mistake, Source, Subject
 from fumehood.policies.audit.readers import common
-from fumehood.policies.document import Document, statements
+from fumehood.policies.document import Document
 from fumehood.policies.model import Policy
+from fumehood.policies.places import Place, Places
 from fumehood.policies.secret_hosts import unsendable_secrets
 
 _WORKSPACE = {
@@ -16,50 +16,8 @@ _WORKSPACE = {
 }
 
 
-class _Places:
-    """The file and line of each key. A key that no file states gets the line of `extends`."""
-
-    def __init__(self, name: str, documents: Sequence[Document]) -> None:
-        self._known: dict[tuple[str, ...], Place] = {("extends",): Place(name, 1)}
-        for document in documents:
-            lines = document.text.split("\n")
-            for line, statement in statements(document.text):
-                for keys, is_entry in _leaves(statement):
-                    own = _entry_line(lines, line, keys[-1]) if is_entry else line
-                    if keys != ("extends",) or document.name == name:
-                        self._known[keys] = Place(document.name, own)
-                        if is_entry:  # the resolved policy has hosts in lower case
-                            self._known.setdefault(
-                                (*keys[:-1], keys[-1].lower()), self._known[keys]
-                            )
-
-    def __call__(self, *keys: str) -> Place:
-        return self._known.get(keys) or self._known["extends",]
-
-
-def _leaves(table: Mapping[str, Any], *above: str) -> Iterator[tuple[tuple[str, ...], bool]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, *above, key)
-        elif isinstance(value, list):
-            yield from (((*above, key, str(entry)), True) for entry in value)
-        else:
-            yield (*above, key), False
-
-
-def _entry_line(lines: Sequence[str], start: int, entry: str) -> int:
-    forms = (f'"{entry}"', f"'{entry}'")
-    for number in range(start, len(lines) + 1):
-        line = lines[number - 1]
-        if any(form in line for form in forms) and not line.lstrip().startswith("#"):
-            return number
-        if line.rstrip().endswith("]"):
-            break
-    return start
-
-
 def read(name: str, policy: Policy, documents: Sequence[Document]) -> Source:
-    subject, at = Subject("policy", Place(name, 1)), _Places(name, documents)
+    subject, at = Subject("policy", Place(name, 1)), Places(name, documents)
     if policy.user != "default":  # whoever the image's user is, a call can ask for root
         subject.add(Grant.ROOT, at("user"))
     if policy.user == "image":
@@ -74,7 +32,7 @@ def read(name: str, policy: Policy, documents: Sequence[Document]) -> Source:
     return Source(name, [subject], followed, policy, documents)
 
 
-def _filesystem(subject: Subject, policy: Policy, at: _Places) -> None:
+def _filesystem(subject: Subject, policy: Policy, at: Places) -> None:
     files = policy.filesystem
     subject.add(_WORKSPACE[files.workspace], at("filesystem", "workspace"))
     if files.root == "overlay":
@@ -89,7 +47,7 @@ def _filesystem(subject: Subject, policy: Policy, at: _Places) -> None:
         subject.add(kind, at("filesystem", "hide", pattern), pattern.removeprefix("!"))
 
 
-def _network(subject: Subject, policy: Policy, at: _Places) -> None:
+def _network(subject: Subject, policy: Policy, at: Places) -> None:
     if policy.network.mode == "open":
         subject.add(Grant.HOST_NAMESPACE, at("network", "mode"), "network")
     for key, kind in (("allow", Grant.HOST), ("ask", Grant.ASKED_HOST)):
@@ -103,14 +61,14 @@ def _network(subject: Subject, policy: Policy, at: _Places) -> None:
         subject.add(Mistake.UNSENDABLE_SECRET, at("secrets", name, "from_env"), name)
 
 
-def _environment(subject: Subject, policy: Policy, at: _Places) -> None:
+def _environment(subject: Subject, policy: Policy, at: Places) -> None:
     for pattern in policy.environment.pass_:
         subject.add(Grant.PASSES, at("environment", "pass", pattern), pattern)
     for name, value in policy.environment.set.items():
         common.variable(subject, at("environment", "set", name), name, value)
 
 
-def _commands(subject: Subject, policy: Policy, at: _Places) -> None:
+def _commands(subject: Subject, policy: Policy, at: Places) -> None:
     commands = policy.commands
     if not commands.allow:
         subject.add(Grant.ANY_COMMAND, at("commands"))

@@ -48,6 +48,7 @@ _NAMES = {
 }  # fmt: skip
 _ONLY_TEXT = re.compile(r"\s*(#|(echo|printf)\b[^|>]*(>&2)?\s*$)")
 _OPTIONS_FOLLOW = re.compile(r"""\s*([-\\$]|["']?$)""")
+_NO_BREAK = "has a no-break space, which a shell does not split at; replace it with a space"
 _SCRIPT_KEYS = ("run", "script", "before_script", "after_script")
 
 
@@ -100,6 +101,8 @@ def read(origin: Origin, text: str, first_line: int = 1, folder: str = "") -> It
         compose.read_service(origin, subject, service, folder or os.path.dirname(origin.name))
         yield subject
     for line in unseen:
+        if re.search(r"[^\S \t]", written[line]) and not _ONLY_TEXT.match(written[line]):
+            raise UnreadableError(first_line + line, _NO_BREAK)
         if _has_options(written[line]):
             subject = origin.subject("script", Node(None, first_line + line))
             subject.add(Grant.UNDECIDED, subject.place, "has a `docker run` that is not a command")

@@ -33,6 +33,9 @@ def profile(subject: Subject, root: Node) -> None:
 
 
 def _condition(rule: Node) -> str:
+    for test in rule["args"].items():
+        for key in ("index", "value", "valueTwo"):
+            test[key].integer()  # only its type is checked
     tests = [
         " ".join(test[key].scalar() for key in ("index", "op", "value", "valueTwo")).strip()
         for test in rule["args"].items()

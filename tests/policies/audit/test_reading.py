@@ -6,7 +6,17 @@ import yaml
 from fumehood.policies.audit import files, parse
 from fumehood.policies.audit.model import Limit
 from fumehood.policies.errors import PolicyError
-from support.audit_samples import compose, inspected, oci, pod, policy
+from support.audit_samples import (
+    codex,
+    compose,
+    devcontainer,
+    inspected,
+    oci,
+    pod,
+    policy,
+    seccomp,
+    srt,
+)
 
 POD = """\
 apiVersion: v1
@@ -111,6 +121,12 @@ REFUSED = [
     (compose("privileged: maybe"), "must be true or false"),
     (compose("mem_limit: lots"), "must be a number"),
     (compose("ports: ['a:b']"), "must be a port"),
+    (compose("volumes: [{type: bind., source: /}]"), "must be one of bind"),
+    (devcontainer("mounts: ['type=Bindd,src=/']"), "--mount must be one of bind"),
+    (compose("cap_drop: [ALL.]"), "must name capabilities"),
+    ("docker\u00a0run --privileged a", "no-break space, which"),
+    (codex("sandbox_mode: Danger"), "line 3: sandbox_mode must be one of"),
+    (seccomp("args: [{value: a}]"), "value must be a whole number"),
     (compose("pid: “host”"), "must be a mode"),
     (POD.replace("kind: ", "kind:\u00a0"), "no-break space"),
     (POD.replace("  ", "\t"), "not tabs"),
@@ -148,7 +164,9 @@ def with_each_value_replaced(data, other):
             yield where, copy
 
 
-@pytest.mark.parametrize("sample", [pod(), compose(), inspected(), oci()])
+@pytest.mark.parametrize(
+    "sample", [pod(), compose(), inspected(), oci(), devcontainer(), seccomp(), srt()]
+)
 @pytest.mark.parametrize("other", [{"x": [1]}, [[1]]])
 def test_no_value_of_a_wrong_type_passes(audit, sample, other):
     passed = set()

@@ -1,5 +1,6 @@
 """`fumehood serve`: the tools, for an agent host that talks over stdin and stdout."""
 
+import asyncio
 import dataclasses
 import json
 import os
@@ -12,6 +13,7 @@ import click
 from fumehood.agents.plugin.groups import choose
 from fumehood.agents.servers import tau as tau_server
 from fumehood.agents.servers.service import ToolService, working_in
+from fumehood.agents.servers.synaps import installing, judge, rules, variables
 from fumehood.agents.servers.synaps import manifest as plugin
 from fumehood.agents.servers.synaps import server as synaps_server
 from fumehood.api.sync_context import SandboxContext
@@ -19,7 +21,7 @@ from fumehood.base.settings.config import SandboxConfig
 from fumehood.base.settings.prepare import refuse_unapproved
 from fumehood.cli import serve_stdio
 from fumehood.cli.options import SandboxOptions, sandbox_options
-from fumehood.cli.printing import print_text
+from fumehood.cli.printing import print_text, say
 from fumehood.policies.errors import UsageError
 from fumehood.policies.model import Policy
 from fumehood.policies.presets import PRESETS
@@ -68,21 +70,53 @@ def tau(options: SandboxOptions, name: str | None, tools: str, manage_only: bool
 
 
 @_server
+@click.option("--install", is_flag=True, help="Add both plugins to synaps with these options.")
 @click.option("--manifest", is_flag=True, help="Print the plugin.json for these options, and exit.")
+@click.option("--rules-only", is_flag=True, help="Be the plugin that judges synaps's own shell.")
 def synaps(
-    options: SandboxOptions, name: str | None, tools: str, manage_only: bool, manifest: bool
+    options: SandboxOptions, name: str | None, tools: str, manage_only: bool, **mode: bool
 ) -> int:
     """Be an extension of synaps, with a sandbox of its own or the detached sandbox NAME."""
-    service = _service(options, name, tools, manage_only)
-    if manifest:
+
+    def open_service() -> ToolService:
+        service = _service(options, name, tools, manage_only)
+        if service.follows_host:
+            service.config = working_in(service.config, plugin.host_folder())
+        return service
+
+    if mode["install"] or mode["manifest"]:
         arguments = _arguments(options, tools=tools or None, manage_only=manage_only)
-        print_text(json.dumps(plugin.manifest([*arguments, *([name] if name else [])]), indent=2))
+        policy = _service(options, name, tools, manage_only).policy
+        _describe_plugins([*arguments, *([name] if name else [])], policy, **mode)
         return 0
-    if service.follows_host:
-        service.config = working_in(service.config, plugin.host_folder())
-    return serve_stdio.run(
-        partial(synaps_server.serve, service, partial(_preset, options, name)), service.close
+    if mode["rules_only"]:
+        judging = partial(judge.serve, lambda: _service(options, name, tools, manage_only).policy)
+        return serve_stdio.run(judging, partial(asyncio.sleep, 0))  # it has nothing to close
+    server = synaps_server.Server(open_service, partial(_preset, options, name))
+    return serve_stdio.run(server.serve, server.close)
+
+
+def _describe_plugins(
+    arguments: list[str], policy: Policy, install: bool, manifest: bool, rules_only: bool
+) -> None:
+    """Install both of synaps's plugins, or print the manifest of one."""
+    if install and (manifest or rules_only):
+        raise UsageError("--install adds both plugins; leave out --manifest and --rules-only")
+    with_tools, judging = (
+        plugin.manifest(arguments, policy, install),
+        plugin.judge_manifest(arguments),
     )
+    if install:
+        for each in (judging, with_tools):  # the judge first, as the other one counts on it
+            print_text(f"wrote {installing.install(each)}")
+    else:
+        print_text(json.dumps(judging if rules_only else with_tools, indent=2))
+    if rules_only:
+        return
+    if manifest and rules.has_rules(policy):
+        say(installing.NEEDS_JUDGE)
+    for advice in variables.advice_on_withheld(plugin.NAME, plugin.variables_for(policy)):
+        say(advice)
 
 
 def _service(
@@ -131,6 +165,10 @@ def _arguments(options: SandboxOptions, **more: object) -> list[str]:
         value = values[key] and os.path.expanduser(values[key])
         if value and os.path.exists(value) and not (key == "policy" and value in PRESETS):
             values[key] = os.path.abspath(value) if key != "image" or value[0] in "./" else value
+    values["volume"] = tuple(
+        os.path.abspath(os.path.expanduser(host)) + colon + rest
+        for host, colon, rest in (volume.partition(":") for volume in options.volume)
+    )
     return [
         f"--{key.replace('_', '-')}" + ("" if each is True else f"={each}")
         for key, value in values.items()

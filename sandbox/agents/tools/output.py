@@ -42,6 +42,7 @@ class Page(Reply):
     exit_code: int | None = None
     reason: Reason | None = Field(default=None, description="Why it ended; null while it runs.")
     ending: str | None = Field(default=None, description="The same in words.")
+    stderr_size: int = Field(default=0, description="Bytes written to stderr so far.")
     stderr_tail: str = Field(
         default="", description="The end of stderr, if it failed or has no stdout."
     )
@@ -55,6 +56,8 @@ class Page(Reply):
             notes.append(f"[{left} more bytes; read on with offset={self.next_offset}]")
         elif self.running:
             notes.append(f"[still running; read on with offset={self.next_offset}]")
+        if self.stream == "stdout" and self.stderr_size and not self.stderr_tail:
+            notes.append(f'[stderr has {self.stderr_size} bytes; read it with stream="stderr"]')
         if has_failed or (self.ending and not text):
             notes.append(f"[{self.ending}]")
         return with_stderr("\n".join(filter(None, (text, *notes))), self.stderr_tail)
@@ -98,6 +101,7 @@ async def read_process_output(context: ToolContext, arguments: ReadOutput) -> Pa
         ending=ending_text(ending.reason, ending.code, ending.signal, first_blocked(ending))
         if ending
         else None,
+        stderr_size=process.store.spool(process.pid, "stderr").size(),
         stderr_tail=last_stderr(process) if adds_stderr else "",
     )
 

@@ -1,31 +1,45 @@
-"""Answers synaps's requests.
+"""The extension that has the tools.
 
 synaps restarts an extension that answers with a JSON-RPC error, which would end the sandbox. So a
 known method reports its failures in its result.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from importlib.metadata import version
 
 from fumehood.agents.jsonrpc import framing
-from fumehood.agents.jsonrpc.framing import Fault, Message
+from fumehood.agents.jsonrpc.framing import Message
 from fumehood.agents.servers.service import ToolService, explain, log
 from fumehood.agents.servers.synaps import slash
 from fumehood.agents.servers.synaps.editor import FIELD, PolicyOf, PresetEditor
+from fumehood.agents.servers.synaps.installing import shortcomings
 from fumehood.agents.servers.synaps.manifest import NAME, PROTOCOL
-from fumehood.agents.servers.synaps.rules import RulesHook
+from fumehood.agents.servers.synaps.responder import Methods, Responder
+from fumehood.agents.servers.synaps.rules import RulesHook, unjudged
 from fumehood.agents.servers.wire import Wire
 from fumehood.policies.errors import FumehoodError
 
 CALL_SECONDS = 115.0  # synaps stops waiting after 120, and has no way to cancel
 
-# These can be slow. The rest are answered in their turn, so a later request sees their effect.
-_CONCURRENT = ("tool.call", "command.invoke")
 
+class Server:
+    """Serves the tools of the service that `open_service` makes once the settings have come."""
 
-async def serve(service: ToolService, policy_of: PolicyOf, wire: Wire) -> None:
-    await _SynapsExtension(service, policy_of, wire).serve()
+    def __init__(self, open_service: Callable[[], ToolService], policy_of: PolicyOf) -> None:
+        self._open_service, self._policy_of = open_service, policy_of
+        self._service: ToolService | None = None
+
+    async def serve(self, wire: Wire) -> None:
+        def load() -> Methods:
+            self._service = self._open_service()
+            return _SynapsExtension(self._service, self._policy_of, wire).methods
+
+        await Responder(wire, load).serve()
+
+    async def close(self) -> None:
+        if self._service:
+            await self._service.close()
 
 
 class _SynapsExtension:
@@ -33,8 +47,10 @@ class _SynapsExtension:
         self._service, self._wire = service, wire
         self._editor, self._rules = PresetEditor(service, policy_of), RulesHook(service, NAME)
         service.on_ask = self._rules.consents
-        self._answering: set[asyncio.Task[None]] = set()
-        self._methods: dict[str, Callable[[Message], Awaitable[object]]] = {
+        self._warnings = shortcomings(service.policy)
+        for warning in self._warnings:
+            log.warning(warning)
+        self.methods: Methods = {
             "initialize": self._initialize,
             "tool.call": self._call,
             "hook.handle": self._hook,
@@ -44,43 +60,6 @@ class _SynapsExtension:
             "settings.editor.key": self._editor.key,
             "settings.editor.commit": self._editor.commit,
         }
-
-    async def serve(self) -> None:
-        # synaps limits what it reads, not what it sends.
-        async for request in self._wire.messages(framing.Decoder(framing.MAX_LINE)):
-            if isinstance(request, Fault):
-                await self._send(framing.refusal(request))
-            elif request.get("method") == "shutdown":
-                if framing.is_id(request.get("id")):
-                    await self._send(framing.response(request["id"], None))
-                return
-            elif "id" in request and not request.keys() & {"result", "error"}:
-                await self._take(request)
-
-    async def _take(self, request: Message) -> None:
-        number, method = request["id"], request.get("method")
-        if not (framing.is_id(number) and isinstance(method, str)):
-            number, fault = number if framing.is_id(number) else None, "give an id and a method"
-            await self._send(framing.error_response(number, framing.INVALID_REQUEST, fault))
-        elif method not in self._methods:
-            fault = f"there is no method {method!r:.80}"
-            await self._send(framing.error_response(number, framing.METHOD_NOT_FOUND, fault))
-        elif method in _CONCURRENT:
-            answering = asyncio.create_task(self._answer(request))
-            self._answering.add(answering)
-            answering.add_done_callback(self._answering.discard)
-        else:
-            await self._answer(request)
-
-    async def _answer(self, request: Message) -> None:
-        number, params = request["id"], request.get("params")
-        try:
-            result = await self._methods[request["method"]](
-                params if isinstance(params, dict) else {}
-            )
-            await self._send(framing.response(number, result))
-        except Exception as error:
-            await self._send(framing.error_response(number, framing.INTERNAL_ERROR, explain(error)))
 
     async def _initialize(self, params: Message) -> Message:
         self._rules.plugin_id = str(params.get("plugin_id") or NAME)
@@ -114,20 +93,18 @@ class _SynapsExtension:
         try:
             return await self._rules.handle(event)
         except Exception as error:  # on an error response, synaps would run the call
-            return {"action": "block", "reason": f"fumehood cannot judge it: {explain(error)}"}
+            return unjudged(explain(error))
 
     async def _command(self, params: Message) -> Message:
         events = await slash.invoke(self._service, params.get("args"))
         request_id = str(params.get("request_id"))[: framing.HEAD]
-        for event in (*events, {"kind": "done"}):
+        warnings = ({"kind": "system", "content": text} for text in self._warnings)
+        for event in (*events, *warnings, {"kind": "done"}):
             output = {"request_id": request_id, "event": event}
-            await self._send(framing.notification("command.output", output))
+            await self._wire.send(framing.encode(framing.notification("command.output", output)))
         return {"ok": all(event["kind"] != "error" for event in events)}
 
     async def _info(self, params: Message) -> Message:
         build = {"backend": self._service.config.runtime, "version": version("fumehood")}
         features = [tool.name for tool in self._service.tools]
         return {"build": {**build, "features": features}, "capabilities": [], "models": []}
-
-    async def _send(self, message: Message) -> None:
-        await self._wire.send(framing.encode(message))

@@ -93,7 +93,8 @@ class _Search:
 
     async def run(self, files: AsyncFiles) -> Matches:
         path, notes = self._arguments.path or ".", []
-        root = posixpath.normpath(posixpath.join(f"{self._workspace}/", host_name(path)))
+        root = posixpath.join(f"{self._workspace}/", host_name(path))
+        root = posixpath.normpath("/" + root.lstrip("/"))  # normpath would keep a leading "//"
         try:
             async with asyncio.timeout(self._deadline.left):
                 if (await files.stat(path)).kind == "directory":
@@ -186,6 +187,6 @@ class _Search:
             if self._glob and not self._searched:
                 none += " for this glob"
             if self._left_out.ignored:
-                none += f"; ignored=true adds the {self._left_out.ignored} that .gitignore names"
+                none += f"; ignored=true adds the {self._left_out.ignored} ignored paths"
             notes.append(none)
         return notes

@@ -77,6 +77,8 @@ def test_a_crashed_server_tells_why_and_gives_up_its_name(code):
     assert code("run_command", command="true", process_id="web").data["ok"]
     assert code("read_process_output", process_id="web").text == "[exited with code 0]"
     assert "port in use" in code("read_process_output", pid=first).text
+    code("run_command", command="echo a; echo b >&2", process_id="web")
+    assert "stderr has 2 bytes" in code("read_process_output", process_id="web").text
 
 
 def test_the_default_shell_keeps_its_state_takes_answers_and_comes_back(code):

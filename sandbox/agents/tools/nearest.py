@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 _CHARACTERS_SEARCHED = 2_000_000
-_CHARACTERS_COMPARED = 1000  # comparing takes quadratic time
-_CANDIDATES = 12
+_LINES_SEARCHED = 100_000
+_CHARACTERS_COMPARED = 400  # on repetitive text, comparing takes cubic time
+_CANDIDATES = 8
 _LEAST_SHARE = 0.5
 
 
@@ -19,7 +20,7 @@ def nearest_lines(lines: Sequence[str], sought: str) -> range | None:
     """Shared trigrams pick a few places, and difflib picks the best of those."""
     height, wanted = sought.strip("\n").count("\n") + 1, squeezed(sought)
     trigrams = _trigrams(wanted[:_CHARACTERS_SEARCHED])
-    sizes = itertools.accumulate(len(line) + 1 for line in lines)
+    sizes = itertools.accumulate(len(line) + 1 for line in lines[:_LINES_SEARCHED])
     count = sum(1 for _ in itertools.takewhile(lambda size: size < _CHARACTERS_SEARCHED, sizes))
     bare = [squeezed(line) for line in lines[:count]]
     sums = [0.0, *itertools.accumulate(_score(_trigrams(line), trigrams) for line in bare)]

@@ -110,7 +110,11 @@ class _Search:
             matches=self._matches,
             files_searched=self._searched,
             truncated=bool(notes),
-            notes=[*notes, *self._notes()],
+            notes=[
+                *notes,
+                *self._skipped_notes(),
+                *([] if notes or self._matches else [self._none()]),
+            ],
         )
 
     async def _search_folder(self, root: str) -> None:
@@ -175,18 +179,19 @@ class _Search:
     def _relative(self, path: str) -> str:
         return path.removeprefix(f"{self._workspace}/")
 
-    def _notes(self) -> list[str]:
+    def _skipped_notes(self) -> list[str]:
         notes, reasons = [], list(self._left_out.reasons.items())
         for path, why in reasons[:_LEFT_OUT_SHOWN]:
             name = shorten(shown(self._relative(path), keep=""), _LONGEST_PATH)
             notes.append(f"skipped {name}: {why}")
         if len(reasons) > _LEFT_OUT_SHOWN:
             notes.append(f"skipped {len(reasons) - _LEFT_OUT_SHOWN} more")
-        if not self._matches:
-            none = f"no match in {self._searched} files" if self._searched else "no file found"
-            if self._glob and not self._searched:
-                none += " for this glob"
-            if self._left_out.ignored:
-                none += f"; ignored=true adds the {self._left_out.ignored} ignored paths"
-            notes.append(none)
         return notes
+
+    def _none(self) -> str:
+        note = f"no match in {self._searched} files" if self._searched else "no file found"
+        if self._glob and not self._searched:
+            note += " for this glob"
+        if self._left_out.ignored:
+            note += f"; ignored=true adds the {self._left_out.ignored} ignored paths"
+        return note

@@ -46,6 +46,8 @@ class AcceptFile:
         self.path = path
         if may_be_new and os.path.exists(path) and not DISK.is_file(path):
             raise PolicyError(f"cannot write {path}: it is not a regular file")
+        if not may_be_new and path != STDIN and not os.path.exists(path):
+            raise PolicyError(f"there is no accept file {path}. Make one with --write-accept.")
         self._text = "" if may_be_new and not os.path.lexists(path) else DISK.text(path)
         self.entries = _entries(path, self._text)
         self._by_key: dict[tuple[str, ...], list[Acceptance]] = defaultdict(list)

@@ -1,11 +1,10 @@
 """Applies the rules to subjects. A finding's text is escaped, so it is safe to print."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fumehood.policies.audit.model import Fact, Subject
+from fumehood.policies.audit.model import Fact, Subject, fingerprint
 from fumehood.policies.audit.rules import RULES, SEVERITIES, STANDARDS, UNDECIDED, Rule
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
@@ -75,5 +74,4 @@ def _quoted(text: str) -> str:
     if len(text) <= MAX_QUOTED:
         return printable(text)
     # Accepting a long finding must not accept every other that starts as it does.
-    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-    return f"{printable(text[:MAX_QUOTED])}... ({digest})"
+    return f"{printable(text[:MAX_QUOTED])}... ({fingerprint(text)})"

@@ -1,5 +1,6 @@
 """The model that every format is read into: subjects, and facts about what each may do."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, unique
@@ -69,6 +70,8 @@ class Grant(Enum):
     ACCOUNT_TOKEN = "mounts a token of the service account {}"
     CLAIM = "mounts the claim {}"
     SANDBOX_OFF = "runs commands with no sandbox: {}"
+    FILES_OPEN = "has no isolation of files"
+    WEAKER_RUNTIME = "may run on the runtime {}"
     UNSANDBOXED = "runs {} outside the sandbox"
     ASKED_ESCAPE = "may run a command outside the sandbox after asking"
     NO_APPROVAL = "uses {} without asking"
@@ -115,6 +118,11 @@ class Limit(Enum):
     OUTPUT = "output"
     TIMEOUT = "timeout"
     MAX_TIMEOUT = "max_timeout"
+
+
+def fingerprint(text: str) -> str:
+    """A short stand-in for a text that cannot be shown whole."""
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def place_of(file: str, line: int) -> Place:

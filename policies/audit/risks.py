@@ -4,7 +4,6 @@ import ipaddress
 import re
 
 from fumehood.policies import credential_paths, protected
-from fumehood.policies.audit.secrets import is_secret as is_secret
 from fumehood.policies.hosts import HostRule, is_public
 from fumehood.policies.paths import within, within_any
 

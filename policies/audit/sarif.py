@@ -1,6 +1,5 @@
 """Findings as SARIF 2.1.0, with the fields that GitHub code scanning asks for."""
 
-import hashlib
 import os
 import re
 from collections import Counter
@@ -9,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fumehood.policies.audit.findings import Finding
+from fumehood.policies.audit.model import fingerprint
 from fumehood.policies.audit.rules import Rule
 from fumehood.policies.audit.run import Audit
 from fumehood.policies.escaping import printable
@@ -61,7 +61,7 @@ def _result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
     uri, line = _uri(finding.place.file), finding.place.line
     # The fingerprint has no line number, so an alert survives edits above it.
     identity = "\n".join((uri, finding.rule.id, finding.subject, finding.found))
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    digest = fingerprint(identity)
     seen[digest] += 1
     region = {"startLine": line, "startColumn": 1, "endLine": line + 1, "endColumn": 1}
     return {

@@ -8,7 +8,7 @@ from typing import Any
 from fumehood.cli.printing import print_json, print_table, print_text
 from fumehood.policies.audit.findings import Finding
 from fumehood.policies.audit.model import Source
-from fumehood.policies.audit.rules import Rule
+from fumehood.policies.audit.rules import UNDECIDED, Rule
 from fumehood.policies.audit.run import Audit
 from fumehood.policies.audit.sarif import to_sarif
 from fumehood.policies.escaping import printable, short_list
@@ -114,5 +114,10 @@ def _print_summary(audit: Audit) -> None:
         line = "clean: nothing is loosened"
     else:
         line = "clean: no new findings" if audit.accepted else "clean: no findings"
-    others = {"accepted": len(audit.accepted), "passed over": len(audit.passed_over)}
+    undecided = sum(finding.rule is UNDECIDED for finding in audit.findings)
+    others = {
+        "of them undecided": undecided,
+        "accepted": len(audit.accepted),
+        "passed over": len(audit.passed_over),
+    }
     print_text("; ".join([line, *(f"{count} {what}" for what, count in others.items() if count)]))

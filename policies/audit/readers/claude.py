@@ -58,6 +58,8 @@ def _sandbox(subject: Subject, sandbox: Node, permissions: Node) -> None:
             subject.add(Grant.SANDBOX_OFF, command.line, "every command is excluded from it")
         else:
             subject.add(Grant.UNSANDBOXED, command.line, common.shown(subject, command))
+    if (unasked_inside := sandbox["autoAllowBashIfSandboxed"]).flag() is False:
+        subject.add(Guard.BLOCKS, unasked_inside.line, "sandboxed commands until approved")
     enabled, escape = sandbox["enabled"], sandbox["allowUnsandboxedCommands"]
     may_escape, required = escape.flag() is not False, sandbox["failIfUnavailable"]
     if not enabled.flag():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from fumehood.policies import units
 from fumehood.policies.audit import secrets
-from fumehood.policies.audit.model import Grant, Subject
+from fumehood.policies.audit.model import Grant, Subject, fingerprint
 from fumehood.policies.audit.tree import ForeignLine, Node, UnreadableError
 from fumehood.policies.places import Place
 from fumehood.policies.values import MAX_PATH
@@ -15,6 +15,10 @@ from fumehood.policies.values import MAX_PATH
 MAX_SECRETS = 100  # that are reported for one command
 
 _DIGEST = re.compile(r"(^|@)sha(256|512):[0-9a-f]{64,128}\s*$")
+# Where such a path leads depends on how deep the project lies.
+_MAY_REACH_ROOT = re.compile(
+    r"(\.\./){4,}\.\.|(\.\./){4,}(boot|dev|etc|home|proc|root|run|sys|usr|var)(/.*)?"
+)
 _PORTS = re.compile(r"[0-9]{1,5}(-[0-9]{1,5})?")
 
 
@@ -36,7 +40,10 @@ def located(path: str, line: int) -> str:
 def mount(subject: Subject, at: int | Place, path: str, *, writable: bool) -> None:
     if len(path) > MAX_PATH and isinstance(at, int):  # a policy's paths are checked already
         raise UnreadableError(at, f"has a path of over {MAX_PATH} characters; shorten it")
-    subject.add(Grant.WRITES if writable else Grant.READS, at, normal_path(path))
+    path = normal_path(path)
+    subject.add(Grant.WRITES if writable else Grant.READS, at, path)
+    if _MAY_REACH_ROOT.fullmatch(path):
+        subject.add(Grant.UNDECIDED, at, f"mounts {path}, which may lead to the host's root")
 
 
 def variable(subject: Subject, at: int | Place, name: str, value: str) -> None:
@@ -59,7 +66,8 @@ def command(subject: Subject, *parts: Node) -> bool:
 def shown(subject: Subject, *parts: Node) -> str:
     """Record a command's secrets, and return a text for it that has none."""
     text = " ".join(word.scalar() for part in parts for word in part.one_or_more())
-    return "a command with a secret" if command(subject, *parts) else text
+    # The digest lets a comparison see that the command has changed.
+    return f"a command with a secret ({fingerprint(text)})" if command(subject, *parts) else text
 
 
 def hook(subject: Subject, program: Node, *arguments: Node) -> None:

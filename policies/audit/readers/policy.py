@@ -26,6 +26,8 @@ def read(name: str, policy: Policy, documents: Sequence[Document]) -> Source:
         subject.limit(limit, at("limits", limit.value), getattr(policy.limits, limit.value))
     for control in policy.enforcement.optional:
         subject.add(Grant.OPTIONAL, at("enforcement", "optional", control), control)
+    if policy.enforcement.allow_landlock:
+        subject.add(Grant.WEAKER_RUNTIME, at("enforcement", "allow_landlock"), "landlock")
     for part in (_filesystem, _network, _environment, _commands):
         part(subject, policy, at)
     followed = [document.name for document in documents[:-1]]

@@ -53,7 +53,9 @@ def settings(subject: Subject, sandbox: Node) -> None:
 def _filesystem(subject: Subject, files: Node) -> None:
     agents.only(subject, files, _FILESYSTEM)
     if files["disabled"].flag():
-        subject.add(Grant.SANDBOX_OFF, files["disabled"].line, "filesystem.disabled is true")
+        subject.add(Grant.FILES_OPEN, files["disabled"].line)
+    if (managed := files["allowManagedReadPathsOnly"]).flag():
+        subject.add(Guard.BLOCKS, managed.line, "other paths, with allowManagedReadPathsOnly")
     for key in ("allowRead", "allowWrite"):
         for path in files[key].items():
             agents.allow_path(subject, path.line, path.text(), writable=key == "allowWrite")

@@ -137,6 +137,8 @@ def test_no_finding_shows_a_secret(write, run):
     findings = run("a").findings
     assert {"host-hook", "secret-in-command"} < {f.rule.id for f in findings}
     assert "hunter2" not in str([f.to_dict() for f in findings])
+    write({"b": claude("excludedCommands: [b --token=hunter2]", hooks)})
+    assert [f.severity for f in run("b", against="a").findings] == ["high"]
 
 
 def test_composes_tags_take_away_what_a_service_extends(write, run):

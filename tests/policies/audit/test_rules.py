@@ -187,6 +187,9 @@ CASES = [
     (policy('limits.timeout = "unlimited"'), "no-run-limit"),
     (policy('enforcement.optional = ["limits.cpus"]'), "optional-control"),
     (policy('enforcement.optional = ["seccomp"]'), "optional-isolation"),
+    (policy("enforcement.allow_landlock = true"), "weaker-runtime"),
+    (compose("volumes: ['../../../../../../etc:/e']"), "undecided host-path"),
+    (compose("volumes: ['../../../../lib/a:/a']"), "host-path"),
     # What the host runs, and where it keeps credentials.
     *(
         (policy(f'filesystem.write = ["{path}"]'), "startup-file-writable host-path")

@@ -51,11 +51,15 @@ def _having(*paths: str) -> Callable[[Node], bool]:
     )
 
 
+_SERVICE_KEYS = (
+    "build", "cap_add", "extends", "image", "network_mode", "pid", "privileged", "security_opt",
+)  # fmt: skip
+
 KUBERNETES = Format(kubernetes.read, {"apiVersion", "kind"}, _having("apiVersion+kind"))
 COMPOSE = Format(
     compose.read,
     {"services", "include"},
-    _having(*(f"services.*.{key}" for key in ("image", "build", "extends", "privileged"))),
+    _having(*(f"services.*.{key}" for key in _SERVICE_KEYS)),
     r"(docker-|podman-)?compose([.-][^/]*)?\.ya?ml",
     tags=compose_files.TAGS,
 )
@@ -101,7 +105,7 @@ INSPECT = Format(inspect.read, {"HostConfig"}, _having("HostConfig+Config"))
 CODEX = Format(
     codex.read,
     codex.KEYS | {"model", "model_provider", "model_providers", "mcp_servers", "profiles"},
-    _having(*codex.KEYS, "profiles.*.sandbox_mode"),
+    _having(*codex.KEYS, "profiles.*.sandbox_mode", "permissions.*.filesystem"),
     r"\.?codex/config\.toml",
 )
 # The formats that are written in YAML or JSON. A workflow may be named as a Compose file is.

@@ -25,7 +25,7 @@ _TAG = "tag:yaml.org,2002:"
 _MERGE = "<<"
 _TAGGED = (yaml.ScalarEvent, yaml.CollectionStartEvent)
 _JSON_TOKEN = re.compile(
-    r'"(?:[^"\\]++|\\.)*+"|//[^\n]*+|/\*.*?\*/|[\[\]{}\n]|[^\s,:\[\]{}"/]++', re.S
+    r'"(?:[^"\\]++|\\.)*+"|//[^\n\u2028\u2029]*+|/\*.*?\*/|[\[\]{}\n]|[^\s,:\[\]{}"/]++', re.S
 )
 _SPACE = re.compile(r"[ \t\n]*")
 _TOO_DEEP = f"is nested over {MAX_DEPTH} deep. Is it the right file?"

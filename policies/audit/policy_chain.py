@@ -31,6 +31,9 @@ def is_evident(settings: Mapping[str, Any]) -> bool:
     tables = [settings[key] for key in own if isinstance(settings[key], dict)]
     is_marked = (
         isinstance(parent, str)
+        or any(
+            isinstance(entry, dict) and "from_env" in entry for t in tables for entry in t.values()
+        )
         or settings.get("user") in ("default", "root", "image")
         or any(not _TABLE_KEYS.isdisjoint(table) for table in tables)
         or (settings.get("version") == 1 and bool(tables))

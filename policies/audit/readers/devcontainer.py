@@ -74,6 +74,7 @@ def read(origin: Origin, root: Node) -> Iterator[Subject]:
     service = compose_files.laid_over(service, own)
     compose.read_service(origin, subject, service, workspace, declared)
     _commands(subject, root)
+    _build(subject, root["build"])
     if root["remoteUser"].text().strip() in ("root", "0"):
         subject.add(Grant.ROOT, root["remoteUser"].line)
     subject.forget(Grant.NO_HEALTH_CHECK)  # a person sees when it stops
@@ -183,6 +184,16 @@ def _project(origin: Origin, subject: Subject, names: Node, workspace: str) -> N
         else:
             subject.add(Grant.UNDECIDED, file.line, f"uses {file.text()}, which is no file here")
     return compose_files.overlaid(parts)
+
+
+def _build(subject: Subject, build: Node) -> None:
+    options = " ".join(option.scalar() for option in build["options"].items())
+    if re.search(r"--network[= ]host|network\.host", options):
+        subject.add(Grant.HOST_NAMESPACE, build["options"].line, "network")
+    if "security.insecure" in options:
+        subject.add(Grant.PRIVILEGED, build["options"].line)
+    for name, value in build["args"].entries().items():
+        common.variable(subject, value.line, name, _filled(value).scalar())
 
 
 def _commands(subject: Subject, root: Node) -> None:

@@ -52,7 +52,8 @@ _OTHER_VALUED = re.compile(
     r"|arch|os|secret|timeout|tz|umask|[ug]idmap"
 )
 _IMAGE = re.compile(r"(?:\$\{[^}]*\}|[A-Za-z0-9])(?:\$\{[^}]*\}|[\w.:/@+-])*+")
-_NAMES_AN_IMAGE = re.compile(r"(?i)image|img|tag|repo|registry|\}.*[/:]")
+_NAMES_AN_IMAGE = re.compile(r"(?i)image|img|repo|registry|[{_]tag|\}.*[/:]")
+_NAMES_OPTIONS = re.compile(r"(?i)opt(ion)?s|flags|args")
 _VARIABLE = re.compile(r"\$\{[^}]*\}")
 _TRUE, _FALSE = ("1", "t", "true"), ("0", "f", "false")
 
@@ -69,7 +70,7 @@ def service_of(subject: Subject, at: Node, arguments: Sequence[Node]) -> Node:
         if text.startswith("-"):
             for name, value in _options(subject, word, pending):
                 _set(keys, name, replace(value, path=f"--{name}"))
-        elif text.startswith("${") and not _NAMES_AN_IMAGE.search(text):
+        elif text.startswith("${") and not _is_image(text, pending[-1:]):
             subject.add(Grant.UNDECIDED, word.line, f"takes options or its image from {text}")
         elif _IMAGE.fullmatch(text):
             keys |= {"image": word, "command": Node(pending[::-1], word.line)}
@@ -78,6 +79,16 @@ def service_of(subject: Subject, at: Node, arguments: Sequence[Node]) -> Node:
             subject.add(Grant.UNDECIDED, word.line, "has a word that is no option and no image")
     keys.setdefault("network_mode", Node("default", at.line))
     return Node(keys, at.line)
+
+
+def _is_image(variable: str, following: Sequence[Node]) -> bool:
+    """Whether a word that starts with a variable is the image, and no further options."""
+    after = "".join(word.text() for word in following).partition("=")[0]
+    audited = (*_SWITCHES, *_SINGLE, *_REPEATED, "mount", "net", "network", "volume")
+    goes_on = after in ("-v", *(f"--{name}" for name in audited))
+    return bool(_NAMES_AN_IMAGE.search(variable)) and not (
+        goes_on or _NAMES_OPTIONS.search(variable)
+    )
 
 
 def _options(subject: Subject, word: Node, pending: list[Node]) -> Iterator[tuple[str, Node]]:

@@ -26,14 +26,14 @@ _COMMAND = r"(?:run|create|container|compose|buildx|network|volume|service|secre
 RUN = re.compile(
     rf"""(?:\b{_ENGINE}|{_NAMED_ENGINE})["']?"""
     rf"(?:{_GAP}-\S++(?:{_GAP}(?!{_COMMAND})[^\s-]\S*+)?){{0,8}}"
-    rf"{_GAP}(?:container{_GAP})?(?:run|create)(?![\w-])"
+    rf"""{_GAP}(?:container{_GAP})?["']?(?:run|create)(?![\w-])["']?"""
 )
 _MAKEFILE = re.compile(r"(^|/)(GNUm|[Mm])akefile$|\.mk$")
 _SHEBANG = re.compile(r"#!.*\b(ba|da|z|k|a)?sh\b")
 # The parser would lose a variable's name, so each is replaced by its name between these marks.
 _OPEN, _CLOSE = "\ue000", "\ue001"
 _VARIABLE = re.compile(
-    r"\\.|\$\{\{ *([\w.-]+) *\}\}|\$([A-Za-z_]\w*|[0-9@*])"
+    r"\\.|\$\{\{ *([^\n}]{1,300}?) *\}\}|\$([A-Za-z_]\w*|[0-9@*])"
     r"|\$\{(\w+)(?:\[[@*]\])?(?::?-([\w./:~-]*))?\}"
 )
 _KNOWN = (
@@ -191,7 +191,7 @@ def _after_run(call: Call) -> int:
     """Look at every word, since any program may run its arguments, as `ssh` does."""
     if call.program.text in ("echo", "printf"):
         return 0
-    words = [re.sub(r"\s|:-[^}]*(?=\})", "_", _unmarked(word.text)) for word in call.words]
+    words = [re.sub(r"\s", "_", _unmarked(word.text)) for word in call.words]
     text = " ".join(words)
     match = RUN.search(text)
     return text.count(" ", 0, match.end()) + 1 if match else 0

@@ -10,6 +10,7 @@ hooks: [scripts/site/layout.py, scripts/site/reference.py]
 nav:
   - Home: README.md
   - Walk-throughs:
+      - docs/walkthroughs/coding-agent.md
       - docs/walkthroughs/evaluation.md
       - docs/walkthroughs/ci.md
   - How-to:

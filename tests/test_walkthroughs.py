@@ -18,6 +18,8 @@ PAGES = sorted(ROOT.glob("docs/walkthroughs/*.md"))
 BLOCK = re.compile(r"(?:\sas\s`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.S)
 INSTALL = "sh scripts/setup && . .venv/bin/activate\n"
 NEXT = "--- the next block ---\n"
+# A page that fails halfway must not leave a detached sandbox running.
+CLEAR_UP = "trap 'fumehood ls -q | xargs -r fumehood rm -f' ERR\n"
 # Whether this is printed depends on the machine's cgroups, as each page says.
 WARNING = re.compile(r"^.*\b(does not enforce|[Nn]ot enforced)\b.*\n(  \S.*\n)?", re.M)
 
@@ -48,7 +50,7 @@ def follow(page, home):
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     private = {"HOME": str(home), "FUMEHOOD_STATE_DIR": str(home / ".local/state/fumehood")}
     done = subprocess.run(
-        ["bash", "-ec", script],
+        ["bash", "-ec", CLEAR_UP + script],
         cwd=ROOT,
         env=os.environ | private | {"PATH": path, "COLUMNS": "100"},
         stdin=subprocess.DEVNULL,

@@ -28,6 +28,7 @@ NEEDS = {
     r"::test_(a_|the_hosts_)?git|test_workspace_facts.py": "git",
     r"test_(git_parity|beside_the_person|held\w*|differential|planting|workspace_\w+).py": "git",
     r"runtimes/git/|test_(remote_workspace|as_ordinary_user).py": "git",
+    r"test_walkthroughs.py.*(coding|security)": "git",
     r"test_git_(review\w*|ignoring|diff).py": "git",
     r"test_git_parity.py::.*lfs": "git-lfs",
     r"test_doctor_starts_every_runtime|test_auto_passes_over": "crun runc runsc",

@@ -10,6 +10,7 @@ from fumehood.policies.containment.any_host import AnyHost
 from fumehood.policies.containment.excess import Excess
 from fumehood.policies.document import Document
 from fumehood.policies.paths import within_any
+from fumehood.policies.syslog_address import SyslogAddress
 
 TABLE = "ceiling"
 # What a person can approve, by its name in `approve`.
@@ -38,6 +39,8 @@ class CeilingTable(NamedTuple):
             for key, value in table.items():
                 is_list = isinstance(value, list)
                 keys[key] = tuple(dict.fromkeys((*keys.get(key, ()), *value))) if is_list else value
+        if "syslog" in keys:
+            keys["syslog"] = SyslogAddress.check(keys["syslog"])
         return cls(**keys)
 
     def beyond(self, outer: "CeilingTable") -> Iterator[Excess]:

@@ -104,7 +104,7 @@ def _show(line: bytes, entry: dict[str, Any], as_json: bool) -> None:
 
 
 def _verify(audit_log: AuditLog, head: str | None, as_json: bool) -> int:
-    found = chain.verify(audit_log.lines(), head and head.strip().lower())
+    found = audit_log.verify(head and head.strip().lower())
     if as_json:
         print_json({"ok": not found.faults, **asdict(found)})
     else:

@@ -5,7 +5,6 @@ import atexit
 import contextlib
 import threading
 from collections.abc import Awaitable
-from functools import partial
 from typing import Any
 
 from fumehood.base.hub.blocking import run_blocking
@@ -15,7 +14,7 @@ from fumehood.base.settings.resolved import Settings
 from fumehood.holder import server
 from fumehood.holder.keeping import Keeping
 from fumehood.holder.sandbox import RunningSandbox, own_sandboxes
-from fumehood.holder.start import start
+from fumehood.holder.start import Started, start
 from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.folder import StateFolder
 
@@ -38,9 +37,12 @@ async def open_sandbox(
 
     cancelled = threading.Event()
 
+    def work() -> Started:
+        store.audit_log.copies.read_settings(settings.syslog)
+        return start(settings, store, name)
+
     async def start_and_connect() -> server.Served:
         async with limited("starts", MOST_STARTING):
-            work = partial(start, settings, store, name)
             sandbox = RunningSandbox(await in_worker(waiting_until, cancelled.is_set, work))
         try:
             await sandbox.connect()

@@ -24,7 +24,7 @@ _BLOCKING_EVENTS = {
 _BOUNDED = ("state/spool.py", "state/audit/log.py", "holder/server.py")
 _BOUNDED += ("linux/cgroups.py", "docker/cgroup.py")
 _BOUNDED += ("<frozen importlib._bootstrap>",)  # and a module is read only once
-_WAITING_METHODS = {Database: ("query", "write"), AuditLog: ("append",)}
+_WAITING_METHODS = {Database: ("query", "write"), AuditLog: ("store",)}
 
 caught = []
 

@@ -33,6 +33,7 @@ from fumehood.policies.model import Policy, as_policy
 from fumehood.policies.presets import PRESETS
 from fumehood.policies.resolved import plain_copy
 from fumehood.policies.schema import PolicyKeys
+from fumehood.policies.syslog_address import SyslogAddress
 from fumehood.runtimes.select import RUNTIME_NAMES
 
 if TYPE_CHECKING:
@@ -80,6 +81,11 @@ def _snapshot(value: object) -> object:
     return key
 
 
+def _syslog(value: object) -> str | None:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return None if text is None else SyslogAddress.check(text)
+
+
 def _digest(value: object) -> str | None:
     if value is None:
         return None
@@ -113,6 +119,7 @@ class SandboxConfig(BaseSettings):
         keep_size: The bytes of their output that are kept. None is no limit.
         snapshot: The name or id of the snapshot whose files the sandbox starts with.
         keep_stopped_for: The seconds for which it is kept once stopped. None is no limit.
+        syslog: The address of a syslog server that gets a copy of the audit log.
     """
 
     model_config = SettingsConfigDict(frozen=True, extra="forbid", case_sensitive=True)
@@ -129,6 +136,7 @@ class SandboxConfig(BaseSettings):
     keep_size: Annotated[int | None, BeforeValidator(units.parse_size)] = KEEP_SIZE
     snapshot: Annotated[str | None, BeforeValidator(_snapshot)] = None
     keep_stopped_for: _Duration = KEEP_STOPPED_FOR
+    syslog: Annotated[str | None, BeforeValidator(_syslog)] = None
 
     def __init__(
         self,
@@ -146,6 +154,7 @@ class SandboxConfig(BaseSettings):
         keep_size: int | str | None = NOT_GIVEN,
         snapshot: "str | fumehood.Snapshot | fumehood.AsyncSnapshot | None" = NOT_GIVEN,
         keep_stopped_for: float | str | None = NOT_GIVEN,
+        syslog: str | os.PathLike[str] | None = NOT_GIVEN,
         **unknown: Never,
     ) -> None:
         """Gather and check the settings. A relative path starts from the current folder.
@@ -168,6 +177,8 @@ class SandboxConfig(BaseSettings):
                 and its image, and its workspace as an overlay.
             keep_stopped_for: How long a detached sandbox's files are kept once it has stopped:
                 seconds, or a duration (default `"30d"`).
+            syslog: Where to send each line of the audit log as it is written: a socket's path
+                such as `"/dev/log"`, `"udp://HOST:PORT"` or `"tcp://HOST:PORT"`.
             **unknown: Any other setting is refused, and the error names the nearest right one.
 
         Raises:

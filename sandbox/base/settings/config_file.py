@@ -7,6 +7,7 @@ from pathlib import Path
 from fumehood.policies.document import Document
 from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.policies.presets import PRESETS
+from fumehood.policies.syslog_address import SyslogAddress
 
 IMAGE_PATH_STARTS = ("./", "../", "~/")  # any other relative `image` is a name
 
@@ -35,6 +36,16 @@ def state_dir_in(path: str) -> Path | None:
         return absolute_path(document.data["state_dir"])
     except ValueError as problem:
         raise document.fault(["state_dir"], str(problem)) from None
+
+
+def syslog_in(path: str, variable: str | None) -> str | None:
+    """The syslog address that the variable gives, or else the config file."""
+    given = Document({"syslog": variable}, "FUMEHOOD_SYSLOG", UsageError)
+    document = given if variable else read_config_file(path)
+    try:
+        return SyslogAddress.check(document.data["syslog"]) if "syslog" in document.data else None
+    except ValueError as problem:
+        raise document.fault(["syslog"], str(problem)) from None
 
 
 def absolute_path(value: object) -> Path:

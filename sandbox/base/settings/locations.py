@@ -63,3 +63,13 @@ def configured_state_dir() -> Path:
     from fumehood.base.settings.config_file import state_dir_in  # noqa: PLC0415
 
     return state_dir_in(path) or usual_state_dir()
+
+
+def configured_syslog() -> str | None:
+    """The address that `SandboxConfig().syslog` names. Raises UsageError."""
+    if not (chosen := os.environ.get("FUMEHOOD_SYSLOG")) and not os.path.exists(config_file()):
+        return None
+    # Imported late, because the parser is needed only if there is a config file.
+    from fumehood.base.settings.config_file import syslog_in  # noqa: PLC0415
+
+    return syslog_in(config_file(), chosen)

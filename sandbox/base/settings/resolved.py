@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     keep_size: int | None = KEEP_SIZE
     snapshot: str | SavedDisk | None = None
     keep_stopped_for: float | None = KEEP_STOPPED_FOR
+    syslog: str | None = None
     # No config has this. Each path of `filesystem.read` that is a key here is shown writable, by
     # way of the throwaway copy that it maps to.
     throwaway_copies: Mapping[str, str] | None = None

@@ -54,14 +54,16 @@ class Verification:
     faults: list[str] = field(default_factory=list)
 
 
-def verify(lines: Iterable[tuple[str, bytes]], known_head: str | None = None) -> Verification:
+def verify(
+    lines: Iterable[tuple[str, bytes]], known_head: str | None = None, noted: Tip | None = None
+) -> Verification:
     """Check the chain of `(location, line)` pairs.
 
-    `known_head` is a hash that was saved earlier.
+    `known_head` is a hash that was saved earlier. `noted` is what the last writer noted.
     """
     found = Verification()
     tip: Tip | None = None
-    first, first_kept, saw_head = 1, 1, known_head is None
+    first, first_kept, last, saw_head = 1, 1, 0, known_head is None
     for place, line in lines:
         entry, fault = parse(line), None
         if entry is None:
@@ -70,7 +72,9 @@ def verify(lines: Iterable[tuple[str, bytes]], known_head: str | None = None) ->
             if not found.entries:
                 first, tip = entry["seq"], ORIGIN if entry["seq"] == 1 else None
             fault = _fault_in(line, entry, tip)
-            tip = Tip(entry["seq"], entry["hash"])
+            tip, last = Tip(entry["seq"], entry["hash"]), max(last, entry["seq"])
+            if not fault and noted and noted.seq == tip.seq and noted != tip:
+                fault = f"entry {tip.seq} is not the one that was written: the log was replaced"
             found.entries, found.head = found.entries + 1, tip.hash
             saw_head |= not fault and known_head in (entry["hash"], entry["prev"])
             if entry["event"] == "checkpoint" and isinstance(entry.get("first_kept"), int):
@@ -79,6 +83,10 @@ def verify(lines: Iterable[tuple[str, bytes]], known_head: str | None = None) ->
             found.faults.append(f"{place}: {fault}")
     if first > first_kept:
         found.faults.append(f"entries {first_kept} to {first - 1} were removed from the start")
+    if noted and last < noted.seq:
+        found.faults.append(f"entries {last + 1} to {noted.seq} were removed from the end")
+    elif not found.entries:
+        found.faults.append("the log has no entries: it was removed, or nothing has run here yet")
     if not saw_head:
         found.faults.append(
             f"no entry has the hash {known_head}: the tail was cut, the log was rewritten, "

@@ -17,10 +17,13 @@ from fumehood.policies.errors import StateError
 from fumehood.runtimes.host.locks import LockWaiter
 from fumehood.state import space
 from fumehood.state.audit import backlog, chain
+from fumehood.state.audit.copies import Copies
 from fumehood.state.registry.database import BusyError, DiskFullError
 
 FILE_BYTES = 32 << 20
 FILES_KEPT = 16
+
+HEAD_FILE = "log.head"  # beside the log's folder, so that it outlasts the log's removal
 
 _NAME = re.compile(r"audit-([0-9]{12})\.jsonl")  # the number is its first entry's
 _TAIL_BYTES = 4096
@@ -51,20 +54,30 @@ class AuditLog:
         self.folder = f"{state_dir}/audit"
         self._state_dir, self._backlog = state_dir, state_dir / "audit.backlog"
         self._lock_path = f"{self.folder}.lock"
+        self._head_path = f"{state_dir}/{HEAD_FILE}"
+        self.copies = Copies()
         self._waiter = LockWaiter(
             f"the audit log in {self.folder}", [self._lock_path], readers_block=True
         )
         # Two entries are written for each command, so descriptors stay open between them.
         self._end: _End | None = None
         self._lock_file: io.FileIO | None = None
+        self._head_file: io.FileIO | None = None
         self._thread_lock = threading.Lock()  # the file lock does not exclude our other threads
         _logs.add(self)
 
     def __del__(self) -> None:
         self._close_files()
 
-    def append(self, entries: Sequence[dict[str, Any]], *, use_reserve: bool = False) -> None:
+    def append(self, entries: Sequence[dict[str, Any]]) -> None:
+        """Record what is about to be done. Raises StateError, and then it must not be done."""
+        self.store(entries)
+        self.copies.require_sent()
+        self.copies.flush()
+
+    def store(self, entries: Sequence[dict[str, Any]], *, use_reserve: bool = False) -> None:
         """Append entries, waiting for other writers. `use_reserve` is as for `Database.write`."""
+        self.copies.read_settings()
         for _ in self._waiter.attempts():
             try:
                 self.append_now(entries)
@@ -78,7 +91,8 @@ class AuditLog:
     def append_eventually(self, entries: Sequence[dict[str, Any]]) -> None:
         """Record what has happened already. If the log is locked, a later writer adds it."""
         try:
-            self.append(entries, use_reserve=True)
+            self.store(entries, use_reserve=True)
+            self.copies.flush()
         except StateError:
             if not self.set_aside(entries):
                 raise
@@ -97,14 +111,16 @@ class AuditLog:
         """Add the entries that were set aside, unless that would take a wait."""
         with contextlib.suppress(OSError, BusyError, StateError):
             if backlog.read(self._backlog):
+                self.copies.read_settings()
                 self.append_now([])
+                self.copies.flush()
 
     def append_now(self, entries: Sequence[dict[str, Any]]) -> None:
         """Append entries, or raise BusyError rather than wait for another writer."""
-        if not self._thread_lock.acquire(blocking=False):
+        if not self.copies.is_known or not self._thread_lock.acquire(blocking=False):
             raise BusyError
         try:
-            self._lock_file = self._lock_file or _open_to_append(self._lock_path)
+            self._lock_file = self._lock_file or _open_private(self._lock_path, "a")
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             try:
                 self._write(self._lock_file, entries)
@@ -131,6 +147,21 @@ class AuditLog:
         """Reopen the lock in a forked child: a lock shared with the parent would not exclude it."""
         self._thread_lock = threading.Lock()
         self._close_files()
+        self.copies.reset_after_fork()
+
+    def noted_head(self) -> chain.Tip | None:
+        """The last entry that was written, as it was noted outside the log."""
+        try:
+            with open(self._head_path, "rb") as file:
+                seq, digest = file.read(_TAIL_BYTES).split()
+            return chain.Tip(int(seq), digest.decode())
+        except (FileNotFoundError, ValueError):  # the log is an older one, or the disk was full
+            return None
+
+    def verify(self, known_head: str | None = None) -> chain.Verification:
+        # The head is read first: other programs may be adding entries.
+        noted = self.noted_head()
+        return chain.verify(self.lines(), known_head, noted)
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
         """Every line, oldest first, with its file's name and its number there."""
@@ -150,15 +181,21 @@ class AuditLog:
             waiting = backlog.read(self._backlog)
             entries = [*(entry for batch in waiting.values() for entry in batch), *entries]
             name, size, tip, data = self._find_end()
+            # Going on from the noted head leaves a gap where entries were removed.
+            if (noted := self.noted_head()) and noted.seq >= tip.seq:
+                name, tip = name if size else _name(noted.seq + 1), noted
             if size >= FILE_BYTES:
                 names = self._names()
                 expired, kept = names[: -(FILES_KEPT - 1)], names[-(FILES_KEPT - 1) :]
-                checkpoint = stamped("checkpoint", follows=name, first_kept=int(kept[0][6:18]))
+                # Files that someone else removed must not pass for files that have expired.
+                first_kept = int(kept[0][6:18]) if expired else self._first_kept(name)
+                checkpoint = stamped("checkpoint", follows=name, first_kept=first_kept)
                 name, size, data, entries = _name(tip.seq + 1), 0, b"", [checkpoint, *entries]
-            if end:
-                end.file.close()
+            for file in filter(None, (end and end.file, self._head_file)):
+                file.close()
+            self._head_file = None
             Path(self.folder).mkdir(mode=0o700, exist_ok=True)
-            file = _open_to_append(self._path(name))
+            file = _open_private(self._path(name), "a")
             end = self._end = _End(name, file, os.fstat(file.fileno()).st_ino, size, tip)
         tip, lines = end.tip, [data]
         for entry in entries:
@@ -172,10 +209,23 @@ class AuditLog:
             end.file.truncate(end.size) if end.size else os.unlink(self._path(end.name))
             raise
         self._end = _End(end.name, end.file, end.inode, end.size + len(data), tip)
+        self._note_head(tip)
+        self.copies.send(lines[1:])
         for added in waiting:
             added.unlink()
         for old in expired:
             os.unlink(self._path(old))
+
+    def _note_head(self, tip: chain.Tip) -> None:
+        with contextlib.suppress(OSError):  # a head that lags behind is no fault
+            self._head_file = self._head_file or _open_private(self._head_path, "w")
+            os.pwrite(self._head_file.fileno(), b"%020d %s\n" % (tip.seq, tip.hash.encode()), 0)
+
+    def _first_kept(self, name: str) -> int:
+        """What the checkpoint that starts a file says. The log's first file has none."""
+        with open(self._path(name), "rb") as file:
+            first_kept = (chain.parse(file.readline()) or {}).get("first_kept")
+        return first_kept if isinstance(first_kept, int) else 1
 
     def _is_current(self, end: _End) -> bool:
         try:
@@ -185,10 +235,10 @@ class AuditLog:
         return now.st_ino == end.inode and now.st_size == end.size < FILE_BYTES
 
     def _close_files(self) -> None:
-        for file in (self._lock_file, self._end and self._end.file):
+        for file in (self._lock_file, self._head_file, self._end and self._end.file):
             if file:
                 file.close()
-        self._lock_file = self._end = None
+        self._lock_file = self._head_file = self._end = None
 
     def _find_end(self) -> tuple[str, int, chain.Tip, bytes]:
         """Return the newest file's name, size and tip, and a newline if its last line lacks one."""
@@ -226,8 +276,9 @@ def _is_at(file: io.FileIO, path: str) -> bool:
         return False
 
 
-def _open_to_append(path: str) -> io.FileIO:
-    return io.FileIO(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600))
+def _open_private(path: str, mode: str) -> io.FileIO:
+    """Open a file that only its owner may read. It is made if need be, and never emptied."""
+    return io.FileIO(path, mode, opener=lambda name, how: os.open(name, how & ~os.O_TRUNC, 0o600))
 
 
 _logs: "weakref.WeakSet[AuditLog]" = weakref.WeakSet()

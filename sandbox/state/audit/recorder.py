@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import StateError
+from fumehood.policies.tokens import masked
 from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.audit.log import AuditLog, stamped
 from fumehood.state.registry.database import BusyError
@@ -57,35 +58,34 @@ class Recorder:
             self._writer = in_background(self._write_waiting())
 
     async def written(self) -> None:
-        """Wait until every entry is written, or raise StateError.
+        """Wait until every entry is written, and sent where a ceiling says, or raise StateError.
 
         An unrecorded command must not run.
         """
-        if self._writer:
-            await asyncio.shield(self._writer)
-        if self._failure:
-            raise self._failure
+        await self._stored()
+        if self._log.copies.required:
+            await in_worker(self._log.copies.require_sent)
 
     async def close(self) -> None:
         """Flush the entries. If that takes too long, set them aside for the log's next writer."""
         self._closing_deadline = Deadline(_CLOSING_SECONDS)
         with contextlib.suppress(StateError):
-            await self.written()
+            await self._stored()
         if entries := self._unwritten:
             self._unwritten = []
             try:
                 await self._in_worker(partial(self._log.append_eventually, entries))
             except StateError as error:
                 _log.warning("%d audit entries are lost: %s", len(entries), error)
+        if self._log.copies:
+            await in_worker(self._log.copies.flush)
 
     def redact(self, value: Any) -> Any:
-        """Replace secrets' real values, which a caller may have put in a command."""
-        if not self._secrets:
-            return value
+        """Replace secrets' real values and well-known tokens, which a command line may hold."""
         if isinstance(value, str):
             for secret in self._secrets:
                 value = value.replace(secret, "[secret]")
-            return value
+            return masked(value)
         if isinstance(value, dict):
             return {key: self.redact(item) for key, item in value.items()}
         return list(map(self.redact, value)) if isinstance(value, list | tuple) else value
@@ -96,6 +96,12 @@ class Recorder:
         extra = len(text) - MAX_TEXT_CHARACTERS
         return text if extra <= 0 else f"{text[:MAX_TEXT_CHARACTERS]}[{extra} more characters]"
 
+    async def _stored(self) -> None:
+        if self._writer:
+            await asyncio.shield(self._writer)
+        if self._failure:
+            raise self._failure
+
     async def _in_worker(self, write: Callable[[], None]) -> None:
         await in_worker(waiting_until, lambda: self._closing_deadline.passed, write)
 
@@ -104,7 +110,7 @@ class Recorder:
             self._failure = None
             while batch := self._unwritten[:]:
                 try:
-                    await self._in_worker(partial(self._log.append, batch))
+                    await self._in_worker(partial(self._log.store, batch))
                 except StateError as error:
                     self._failure = error
                     if not await in_worker(self._log.set_aside, batch):

@@ -1,6 +1,10 @@
 """What the audit log records, what it leaves out, and what tampering its chain shows."""
 
 import json
+import os
+import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -100,14 +104,63 @@ def test_tampering_is_found(log, tamper, finding):
     assert finding in chain.verify(log.lines()).faults[0]
 
 
-def test_a_cut_tail_is_found_only_with_the_head(log):
+def cut_tail(folder):
+    (path,) = folder.iterdir()
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:4]))
+
+
+def replace_by_another(folder):
+    other = AuditLog(Path(tempfile.mkdtemp(dir=folder.parent)))
+    other.append([stamped("other")] * 8)
+    shutil.rmtree(folder)
+    os.rename(other.folder, folder)
+
+
+@pytest.mark.parametrize(
+    "remove",
+    [
+        shutil.rmtree,
+        lambda folder: next(folder.iterdir()).unlink(),
+        lambda folder: next(folder.iterdir()).write_bytes(b""),
+        lambda folder: subprocess.run(f"rm -r {folder}*", shell=True, check=True),
+        cut_tail,
+        replace_by_another,
+    ],
+)
+def test_a_removed_or_cut_log_is_found(log, state_dir, remove):
+    assert log.verify().faults == []
+    remove(Path(log.folder))
+    assert log.verify().faults
+
+
+@pytest.mark.parametrize("remove", [shutil.rmtree, cut_tail])
+@pytest.mark.parametrize("is_same_program", [True, False])
+def test_later_entries_and_files_do_not_cover_a_removal(
+    log, state_dir, monkeypatch, remove, is_same_program
+):
+    monkeypatch.setattr(files, "FILE_BYTES", 2000)
+    remove(Path(log.folder))
+    writer = log if is_same_program else AuditLog(state_dir)
+    for _ in range(30):
+        writer.append([stamped("later")])
+    assert len(os.listdir(log.folder)) > 2
+    assert "removed" in log.verify().faults[0]
+
+
+def test_verify_fails_where_the_whole_state_folder_was_removed(log, state_dir):
+    shutil.rmtree(state_dir)
+    done = fumehood("log", "--verify")
+    assert (done.returncode, "no entries" in done.stdout) == (1, True)
+
+
+def test_a_cut_tail_with_no_note_is_found_only_with_the_head(log, state_dir):
     head = fumehood("log", "--verify").stdout.split()[-1]
     log.append([stamped("later")])
     assert fumehood("log", "--verify", "--head", head).returncode == 0
     assert fumehood("log", "--head", "").returncode == 1
-    (path,) = Path(log.folder).iterdir()
-    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:4]))
-    assert fumehood("log", "--verify").returncode == 0
+    cut_tail(Path(log.folder))
+    (state_dir / files.HEAD_FILE).unlink()
+    assert log.verify().faults == []
     cut = fumehood("log", "--verify", "--head", head)
     assert (cut.returncode, "the tail was cut" in cut.stdout) == (1, True)
 
@@ -130,6 +183,20 @@ def test_a_log_of_format_version_1_verifies_and_can_be_continued(state_dir):
     sample = Path(__file__).with_name("format-1.jsonl").read_bytes()
     (state_dir / "audit/audit-000000000001.jsonl").write_bytes(sample)
     log = AuditLog(state_dir)
+    assert log.verify().faults == []
     log.append([stamped("test")])
-    found = chain.verify(log.lines())
+    found = log.verify()
     assert (found.entries, found.faults) == (len(sample.splitlines()) + 1, [])
+
+
+def test_a_token_in_a_command_line_is_stored_nowhere(state_dir):
+    token = "ghp_" + "a1B2" * 9
+    with SandboxContext() as box:
+        assert box.run_command(f"test ${{#1}} = 0 && printf %s {token} | wc -c").stdout == "40\n"
+        box.run_command([":", token, "not_a_token_" + token[4:-1]])
+        box.open_shell().run(f": {token}")
+    logged = [json.loads(line).get("command") for _, line in AuditLog(state_dir).lines()]
+    assert [":", "ghp_[masked]", "not_a_token_" + token[4:-1]] in logged
+    assert ": ghp_[masked]" in logged
+    stored = b"".join(path.read_bytes() for path in state_dir.rglob("*") if path.is_file())
+    assert token.encode() not in stored

@@ -1,0 +1,1 @@
+from support.ceilings import ceiling  # noqa: F401

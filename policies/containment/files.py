@@ -77,8 +77,9 @@ def beyond(inner: Files, outer: Files) -> Iterator[Excess]:
 
 def _uncovered(trees: Iterable[_Tree], inner: Files, outer: Files) -> Iterator[Excess]:
     """What the patterns of `outer` hide, and `inner` shows in these trees or its toolchains."""
+    at_stake = outer.hiding.beyond(inner.hiding)
     for tree in (*trees, *(_Tree(path, False, path) for path in inner.host.also_shown)):
-        for pattern, is_whole in outer.hiding.uncovered_in(tree.path, inner.hiding):
+        for pattern, is_whole in at_stake.uncovered_in(tree.path, inner.hiding):
             if is_whole and tree.path in inner.trees:
                 yield tree.excess(f", which {pattern} hides", (*_HIDE, pattern))
             else:
@@ -134,11 +135,12 @@ def _made_writable(inner: Files, outer: Files) -> Iterator[Excess]:
 
 def _credentials_shown(trees: Sequence[_Tree], inner: Files, outer: Files) -> Iterator[Excess]:
     """Credentials are hidden in a home, a repository or a workspace, but not in a part of one."""
+    own = [tree for tree in trees if tree.path not in outer.trees]
     for around in outer.trees.values():
-        named = [t for t in trees if within(t.path, around.path) and t.path not in outer.trees]
         # With toolchains, a workspace shows its credentials anyway.
         if around.path in inner.trees and (around.written or outer.has_toolchains):
             continue
+        named = [tree for tree in own if within(tree.path, around.path)]
         for path in outer.host.credentials(around.path, [tree.path for tree in named]):
             showing = [tree for tree in named if within(tree.path, path)]
             if (

@@ -4,6 +4,7 @@ A pattern applies in each tree that its policy shows, so the same pattern can hi
 under two policies. Each is therefore made absolute before it is compared.
 """
 
+import copy
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -94,15 +95,23 @@ class Hiding:
     def hides(self, path: str) -> bool:
         return self.hides_all(_Pattern(globs.literal_path(path), False), ())
 
+    def beyond(self, inner: "Hiding") -> "Hiding":
+        """Only the lists that `inner` does not have too, as it does when it extends this policy."""
+        rest = copy.copy(self)
+        rest.lists = {
+            key: own
+            for key, own in self.lists.items()
+            if not (key in inner.lists and inner.lists[key].extends(own))
+        }
+        return rest
+
     def uncovered_in(self, tree: str, inner: "Hiding") -> Iterator[tuple[str, bool]]:
         """Each pattern of ours that hides something of `tree` which `inner` may leave in sight.
 
         With it comes whether it hides the whole tree.
         """
         top = globs.literal_path(tree)
-        for key, own in self.lists.items():
-            if key in inner.lists and inner.lists[key].extends(own):
-                continue
+        for own in self.lists.values():
             for at, pattern in enumerate(own.patterns):
                 excused = own.exceptions_after(at)
                 for part in _parts_in(top, pattern, excused) if pattern.hides else ():

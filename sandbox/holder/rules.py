@@ -47,7 +47,7 @@ async def refusal(
         sandbox.audit("approved", scope=scope, command=command, target=verdict.target)
         return None
     kind = Unapproved if verdict.decision == "ask" and not verdict.undecidable else Blocked
-    blocked = kind("command", verdict.target, verdict.setting)
+    blocked = kind("command", *sandbox.recorder.redact([verdict.target, verdict.setting]))
     sandbox.audit("denied", scope=scope, command=command, **vars(blocked))
     return blocked
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from fumehood.state.registry.database import BusyError
 from fumehood.state.registry.sandboxes import own_scope
 
 MAX_TEXT_CHARACTERS = 1 << 20
+_QUOTING = ("command", "text", "target")  # the fields that can quote a command line
 _MOST_UNWRITTEN = 10_000
 _CLOSING_SECONDS = 2.0
 _log = logging.getLogger("fumehood")
@@ -46,7 +47,9 @@ class Recorder:
         """
         if len(self._unwritten) < _MOST_UNWRITTEN:
             entry = stamped(event, sandbox=self._sandbox_id, scope=self.scope)
-            self._unwritten.append(entry | self.redact(fields))
+            entry |= self._without_secrets(fields)
+            entry |= {key: _without_tokens(entry[key]) for key in _QUOTING if entry.get(key)}
+            self._unwritten.append(entry)
         else:
             self._lost += 1
         if self._writer:
@@ -80,15 +83,20 @@ class Recorder:
         if self._log.copies:
             await in_worker(self._log.copies.flush)
 
-    def redact(self, value: Any) -> Any:
-        """Replace secrets' real values and well-known tokens, which a command line may hold."""
+    def redact(self, command: Any) -> Any:
+        """Take secrets' real values and well-known tokens out of a command line or an argv."""
+        return _without_tokens(self._without_secrets(command))
+
+    def _without_secrets(self, value: Any) -> Any:
+        if not self._secrets:
+            return value
         if isinstance(value, str):
             for secret in self._secrets:
                 value = value.replace(secret, "[secret]")
-            return masked(value)
+            return value
         if isinstance(value, dict):
-            return {key: self.redact(item) for key, item in value.items()}
-        return list(map(self.redact, value)) if isinstance(value, list | tuple) else value
+            return {key: self._without_secrets(item) for key, item in value.items()}
+        return list(map(self._without_secrets, value)) if isinstance(value, list | tuple) else value
 
     def excerpt(self, text: str) -> str:
         """Redact `text`, then shorten it. In the other order, half a secret could remain."""
@@ -121,3 +129,10 @@ class Recorder:
                     self.note("entries_lost", count=lost)
         finally:
             self._writer = None
+
+
+def _without_tokens(command: str | Sequence[str]) -> str | Sequence[str]:
+    if isinstance(command, str):
+        return masked(command)
+    # In one pass, however many words there are. No word can hold a NUL.
+    return masked("\0".join(command)).split("\0") if command else command

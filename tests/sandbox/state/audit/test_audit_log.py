@@ -191,7 +191,8 @@ def test_a_log_of_format_version_1_verifies_and_can_be_continued(state_dir):
 
 def test_a_token_in_a_command_line_is_stored_nowhere(state_dir):
     token = "ghp_" + "a1B2" * 9
-    with SandboxContext() as box:
+    with SandboxContext(SandboxConfig(policy={"commands": {"deny": ["id"]}})) as box:
+        assert box.run_command(f"id {token}").reason == "denied"
         assert box.run_command(f"test ${{#1}} = 0 && printf %s {token} | wc -c").stdout == "40\n"
         box.run_command([":", token, "not_a_token_" + token[4:-1]])
         box.open_shell().run(f": {token}")

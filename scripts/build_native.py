@@ -16,7 +16,7 @@ IN_PLACE = ROOT / "runtimes/guest/bin"
 BROKER = ROOT / "runtimes/broker/src"  # the launcher's last step may be to become the broker
 PROGRAMS = {
     "guest": [ROOT / "runtimes/guest/src"],
-    "launcher": [ROOT / "runtimes/builtin/src", BROKER],
+    "launcher": [ROOT / "runtimes/builtin/src", BROKER, ROOT / "runtimes/landlock/src"],
     "layers": [ROOT / "runtimes/layers/src"],
     "probe": [ROOT / "runtimes/probe/src"],
 }

@@ -38,7 +38,8 @@ static long change_mode(int fd, mode_t mode) {
     struct stat facts;
     if (fstat(fd, &facts)) return -errno;
     if (S_ISLNK(facts.st_mode)) return -EOPNOTSUPP;
-    if (mode & SET_ID && !S_ISDIR(facts.st_mode) && is_on_writable_mount(fd)) mode &= ~SET_ID;
+    if (mode & SET_ID && !S_ISDIR(facts.st_mode) && (!view->has_mounts || is_on_writable_mount(fd)))
+        mode &= ~SET_ID;
     return result_of(chmod(path_of_descriptor(fd), mode));
 }
 
@@ -62,10 +63,7 @@ static long locate_target(const struct request *request, struct place *place) {
         return locate_first(request, place, follows ? FOLLOW_LINK : 0);
     }
     if (request->folder < 0 || request->at_flags) return CONTINUE;
-    long fd = callers_descriptor(request, request->folder);
-    if (fd < 0) return fd;
-    long result = locate_descriptor(place, fd);
-    return fcntl(fd, F_GETFL) & O_PATH ? -EBADF : result;
+    return view->locate_descriptor(request, place, request->folder);
 }
 
 long handle_attribute(const struct request *request, struct place *place, struct place *other) {
@@ -82,7 +80,7 @@ long handle_attribute(const struct request *request, struct place *place, struct
         bool is_guarded = kinds_of(place) & GUARDED && !S_ISDIR(place->facts.st_mode);
         if (is_guarded && (result = ask(ASK_ALTER, place, "", 0, 0)) < 0) return result;
         folder = place->folder;
-    } else if (!sets_id) {
+    } else if (view->has_mounts ? !sets_id : !!place->tree) {
         return CONTINUE;
     } else if (place->object >= 0) {
         return change(request, place->object);

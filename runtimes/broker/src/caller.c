@@ -60,7 +60,10 @@ static long copy_memory(bool writes, pid_t thread, uint64_t address, void *own, 
 }
 
 /* The broker cannot read the memory of an execute-only program, so the kernel makes its calls. */
-static long memory_error(long copied) { return copied < 0 && errno == EPERM ? CONTINUE : -EFAULT; }
+static long memory_error(long copied) {
+    if (copied >= 0 || errno != EPERM) return -EFAULT;
+    return view->has_mounts ? CONTINUE : -EPERM;
+}
 
 long read_memory(const struct request *request, uint64_t address, void *into, size_t size) {
     long copied = copy_memory(false, request->thread, address, into, size);
@@ -106,6 +109,9 @@ long callers_root(const struct request *request) {
     if (root < 0) root = openat(handles_of(request->thread, true)->folder, "root", O_PATH);
     return root < 0 ? CONTINUE : root;
 }
+
+/* The kernel lets a stopped call sleep through a signal, and shows that as the state D. */
+bool has_signal_waiting(pid_t thread) { return read_status(thread) && strstr(status, "\nState:\tD"); }
 
 static int64_t now_ms(void) {
     struct timespec time;

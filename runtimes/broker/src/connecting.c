@@ -19,9 +19,16 @@ void take_connect_result(void) {
     for (size_t i = 0; i < waiting_count; i++) {
         if (waiting[i] != result.id) continue;
         waiting[i] = waiting[--waiting_count];
-        respond(result.id, result.error == KERNEL_CONNECTS ? CONTINUE : -(long)(uint8_t)result.error);
+        respond(result.id, view->settle_connect(result.id, result.error));
         return;
     }
+}
+
+bool pass_to_guest(struct stopped_connect *stopped, int fd) {
+    if (waiting_count == MOST_WAITING) return false;
+    if (!send_descriptors(guest_channel, &(struct iovec){stopped, sizeof *stopped}, 1, &fd, 1)) return false;
+    waiting[waiting_count++] = stopped->id;
+    return true;
 }
 
 long handle_connect(const struct request *request, struct place *place, struct place *other) {
@@ -33,10 +40,7 @@ long handle_connect(const struct request *request, struct place *place, struct p
     long taken = request->folder < 0 ? -EBADF : callers_descriptor(request, request->folder);
     if (taken < 0) return CONTINUE;
     while (waiting_count == MOST_WAITING) take_connect_result();
-    int fd = taken;
-    bool is_sent = send_descriptors(guest_channel, &(struct iovec){&stopped, sizeof stopped}, 1, &fd, 1);
-    close(fd);
-    if (!is_sent) return CONTINUE;
-    waiting[waiting_count++] = request->id;
-    return ANSWERED;
+    bool is_sent = pass_to_guest(&stopped, taken);
+    close(taken);
+    return is_sent ? ANSWERED : CONTINUE;
 }

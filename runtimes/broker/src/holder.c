@@ -7,8 +7,8 @@
 
 #include "broker.h"
 
-/* The holder increments these when something changes, so most calls need no message to it. */
-static const volatile struct counters { uint32_t rules, survey, git; } *counters;
+const volatile struct counters *counters;
+int shadows_folder;
 static struct counters seen;
 static bool uses_shadow;
 
@@ -18,6 +18,11 @@ static void transfer(bool sends, void *data, size_t size) {
         if (done <= 0) _exit(0); /* with no holder to decide, nothing more is written */
         at += done, size -= done;
     }
+}
+
+void share_counters(int memory) {
+    counters = mmap(NULL, sizeof *counters, PROT_READ, MAP_SHARED, memory, 0);
+    if (counters == MAP_FAILED) _exit(1);
 }
 
 /* Receives the counters, the seccomp listener and the guest's channel. Returns the listener. */
@@ -30,8 +35,7 @@ int connect_to_holder(void) {
     message.msg_control = room, message.msg_controllen = sizeof room;
     if (recvmsg(STDIN_FILENO, &message, 0) != 1 || !CMSG_FIRSTHDR(&message)) _exit(1);
     memcpy(fds, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fds);
-    counters = mmap(NULL, sizeof *counters, PROT_READ, MAP_SHARED, fds[0], 0);
-    if (counters == MAP_FAILED) _exit(1);
+    share_counters(fds[0]);
     close(fds[0]);
     guest_channel = fds[2];
     return fds[1];
@@ -93,8 +97,7 @@ void update_rules(bool before_write) {
 static bool is_covered(const struct place *place) {
     struct stat real;
     return place->exists && !S_ISDIR(place->facts.st_mode) &&
-           !fstatat(place->folder, place->leaf, &real, AT_SYMLINK_NOFOLLOW) &&
-           (real.st_ino != place->facts.st_ino || real.st_dev != place->facts.st_dev);
+           !fstatat(place->folder, place->leaf, &real, AT_SYMLINK_NOFOLLOW) && !is_same_file(&real, &place->facts);
 }
 
 /* Returns an error, PROCEED or DONE, or USE_SHADOW with the place changed to that shadow. */
@@ -104,19 +107,20 @@ long ask(enum question question, struct place *place, const char *other, int fla
     free(text);
     long verdict = exchange(question, place->path, other, flags, masked(mode), &text, &size);
     if (verdict == PROCEED && question != ASK_READ && place->exists) {
-        fstatat(place->view_folder, place->leaf, &place->facts, AT_SYMLINK_NOFOLLOW);
+        view->look_again(place);
         if (is_covered(place)) return -EBUSY;
     }
     if (verdict != USE_SHADOW) return verdict;
     uses_shadow = true;
     if (place->folder >= 0) close(place->folder);
     place->leaf = text;
-    place->folder = open(SHADOWS, O_PATH | O_DIRECTORY);
+    place->folder = dup(shadows_folder);
     return verdict;
 }
 
 /* What the rules say of a place that is about to be changed. */
 unsigned kinds_of(const struct place *place) {
+    if (place->tree->is_own) return 0;
     update_rules(true);
     bool is_odd = (place->exists && is_guarded_inode(&place->facts)) || is_covered(place);
     return classify(place->tree, place->path) | (is_odd ? GUARDED : 0);

@@ -101,7 +101,7 @@ static bool holds_watched_name(int parent, const char *leaf, int depth) {
 static bool needs_holder(const struct place *from, const struct place *to) {
     unsigned before = kinds_of(from), after = kinds_of(to);
     if (is_guarded_against_removal(from) || after & GUARDED) return true;
-    if (!is_folder(from)) return false;
+    if (!is_folder(from) || from->tree->is_own) return false;
     if ((before | after) & IN_GIT) return true;
     return !(before & after & IN_PACKAGE) &&
            holds_watched_name(from->folder, from->leaf, MAX_SEARCH_DEPTH);
@@ -157,16 +157,31 @@ long handle_move(const struct request *request, struct place *from, struct place
     long result = act_as_caller(request, false)
                       ?: locate_first(request, from, how)
                       ?: read_text(request, request->rest[has_folders], path, sizeof path)
-                      ?: locate(request, to, has_folders ? (int)request->rest[0] : AT_FDCWD, path, 0);
+                      ?: view->locate(request, to, has_folders ? (int)request->rest[0] : AT_FDCWD, path, 0);
     if (result) return result;
     unsigned flags = request->call->number == SYS_renameat2 ? request->arguments[4] : 0;
-    if (!is_changeable(to)) return is_link ? CONTINUE : rename_on_own_disk(from, to, flags);
+    if (!is_changeable(to)) return is_link || !view->has_mounts ? CONTINUE : rename_on_own_disk(from, to, flags);
     bool is_handed_out = is_link && !from->tree && from->object >= 0;
     if (from->tree != to->tree && !is_handed_out) return from->exists ? -EXDEV : -ENOENT;
     return is_link ? link_places(from, to) : rename_places(from, to, flags);
 }
 
-/* A Unix socket's file is made by bind. */
+/* A Unix socket's file is made by bind. Gives 0 if the broker is to make it. */
+long locate_socket_file(const struct request *request, struct place *place, const char *path) {
+    long result = act_as_caller(request, true) ?: view->locate(request, place, AT_FDCWD, path, 0);
+    if (result || !is_changeable(place)) return result ?: CONTINUE;
+    if (place->exists) return -EADDRINUSE;
+    return kinds_of(place) & GUARDED ? outcome(ask_about(ASK_MKNOD, place, "", 0, 0)) : 0;
+}
+
+long bind_socket_file(const struct place *place, int fd, const char *name) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (strlen(name) > sizeof address.sun_path) return -ENAMETOOLONG;
+    memcpy(address.sun_path, name, strlen(name));
+    if (fchdir(place->folder)) return -errno;
+    return create_as_owner() ?: result_of(bind(fd, (struct sockaddr *)&address, sizeof address));
+}
+
 long handle_bind(const struct request *request, struct place *place, struct place *other) {
     struct { struct sockaddr_un address; char end; } given = {0};
     struct sockaddr_un *address = &given.address;
@@ -175,21 +190,11 @@ long handle_bind(const struct request *request, struct place *place, struct plac
     if (read_memory(request, request->rest[0], address, size)) return CONTINUE;
     if (address->sun_family != AF_UNIX || !*address->sun_path) return CONTINUE;
     const char *path = (const char *)&given + offsetof(struct sockaddr_un, sun_path);
-    long result = act_as_caller(request, true) ?: locate(request, place, AT_FDCWD, path, 0);
-    if (result || !is_changeable(place)) return result ?: CONTINUE;
-    if (place->exists) return -EADDRINUSE;
-    if (kinds_of(place) & GUARDED && (result = ask_about(ASK_MKNOD, place, "", 0, 0)))
-        return outcome(result);
-    if ((result = callers_descriptor(request, request->folder)) < 0) return result;
+    long result = locate_socket_file(request, place, path) ?: callers_descriptor(request, request->folder);
+    if (result < 0) return result;
     other->object = result;
 
     /* Programs pass a socket's name on, so an absolute path is kept if it fits. */
     bool is_whole = *path == '/' && strlen(place->path) < sizeof address->sun_path;
-    const char *name = is_whole ? place->path : place->leaf;
-    if (strlen(name) > sizeof address->sun_path) return -ENAMETOOLONG;
-    memset(address->sun_path, 0, sizeof address->sun_path);
-    memcpy(address->sun_path, name, strlen(name));
-    if (fchdir(place->folder)) return -errno;
-    if ((result = create_as_owner())) return result;
-    return result_of(bind(other->object, (struct sockaddr *)address, sizeof *address));
+    return bind_socket_file(place, other->object, is_whole ? place->path : place->leaf);
 }

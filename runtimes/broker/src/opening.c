@@ -5,6 +5,7 @@
 
 #include "broker.h"
 
+enum { RESOLVE_NO_LINKS = 0x04, RESOLVE_UNDER_START = 0x08 };
 enum { RESOLVE_IN_START = 0x10, RESOLVE_BARS_MAGIC = 0x1e, MAX_OPEN_HOW = 4096 };
 
 struct opening {
@@ -17,18 +18,18 @@ static bool has_all(uint64_t flags, uint64_t wanted) { return (flags & wanted) =
 static long read_open_how(const struct request *request, struct opening *how) {
     static char whole[MAX_OPEN_HOW], path[PATH_MAX];
     uint64_t size = request->rest[1];
-    if (size < sizeof *how || size > sizeof whole) return CONTINUE;
+    if (size < sizeof *how || size > sizeof whole) return size > sizeof whole ? -E2BIG : -EINVAL;
     long result = read_memory(request, request->rest[0], whole, size);
     if (result) return result;
     memcpy(how, whole, sizeof *how);
-    if (how->flags & O_PATH || !(serves_reads || how->flags & (O_ACCMODE | O_CREAT | O_TRUNC)))
-        return CONTINUE;
+    bool is_served = !(how->flags & O_PATH) && (serves_reads || how->flags & (O_ACCMODE | O_CREAT | O_TRUNC));
+    if (!is_served && view->has_mounts) return CONTINUE;
     if (syscall(437 /* openat2 */, -1, "", whole, size) < 0 && errno != ENOENT) return -errno;
-    if (!how->resolve) return 0;
+    if (!how->resolve || !view->has_mounts) return 0;
 
     result = act_as_caller(request, false) ?: read_text(request, request->arguments[1], path, sizeof path);
     if (result) return result;
-    bool is_from_root = *path == '/' && !(how->resolve & (RESOLVE_IN_START | 0x08 /* beneath */));
+    bool is_from_root = *path == '/' && !(how->resolve & (RESOLVE_IN_START | RESOLVE_UNDER_START));
     long start = is_from_root ? callers_root(request) : callers_descriptor(request, request->folder);
     if (start < 0) return start;
     bool follows = !(how->flags & O_NOFOLLOW) && !has_all(how->flags, O_CREAT | O_EXCL);
@@ -40,8 +41,8 @@ static long read_open_how(const struct request *request, struct opening *how) {
 }
 
 /* A write through a shared mapping leaves these on a file, where any other write clears them. */
-static bool drop_privileges(int fd, const struct stat *facts) {
-    if (!(facts->st_mode & (SET_ID | 0111)) || !is_on_writable_mount(fd)) return true;
+static bool drop_privileges(int fd, const struct stat *facts, int flags) {
+    if (!(facts->st_mode & (SET_ID | 0111)) || !(flags & O_ACCMODE)) return true;
     if (facts->st_mode & SET_ID && fchmod(fd, facts->st_mode & 01777)) return false;
     return fgetxattr(fd, "security.capability", NULL, 0) < 0 || !fchown(fd, -1, -1);
 }
@@ -55,7 +56,7 @@ static long open_regular(const struct request *request, int folder, const char *
     if (fd < 0) return -errno;
     struct stat facts = {.st_mode = mode};
     bool is_fit = is_new || (!fstat(fd, &facts) && S_ISREG(facts.st_mode) &&
-                             drop_privileges(fd, &facts) && !fcntl(fd, F_SETFL, flags));
+                             drop_privileges(fd, &facts, flags) && !fcntl(fd, F_SETFL, flags));
     if (is_fit) return hand_over(request, fd, flags, facts.st_mode & 0111);
     close(fd);
     return -EPERM;
@@ -63,7 +64,7 @@ static long open_regular(const struct request *request, int folder, const char *
 
 /* A save on the host may have just removed the mount that hides a file, so check its name. */
 static long open_to_read(const struct request *request, struct place *place, int flags) {
-    if (!serves_reads) return CONTINUE;
+    if (!serves_reads || place->tree->is_own || !*place->tree->path) return CONTINUE;
     if (!place->exists) return -ENOENT;
     if (!S_ISREG(place->facts.st_mode)) return CONTINUE;
     update_rules(false);
@@ -71,8 +72,10 @@ static long open_to_read(const struct request *request, struct place *place, int
     long verdict = is_secret ? ask(ASK_READ, place, "", flags, 0) : PROCEED;
     if (verdict < 0) return verdict;
     if (verdict == PROCEED && place->object >= 0) return CONTINUE;
-    int folder = verdict == USE_SHADOW ? place->folder : place->view_folder;
-    return open_regular(request, folder, place->leaf, flags & ~O_CREAT, 0);
+    if (verdict == USE_SHADOW) return open_regular(request, place->folder, place->leaf, flags & ~O_CREAT, 0);
+    if (!view->has_mounts && is_secret) view->look_again(place);
+    if (!view->has_mounts) return CONTINUE;
+    return open_regular(request, place->view_folder, place->leaf, flags & ~O_CREAT, 0);
 }
 
 /* The holder has made it writable. A new file opens for writing whatever mode it is to have. */
@@ -106,6 +109,13 @@ static long open_to_write(const struct request *request, struct place *place,
     return open_regular(request, place->folder, place->leaf, flags, how->mode);
 }
 
+static long open_in_tree(const struct request *request, struct place *place, const struct opening *how) {
+    bool creates = has_all(how->flags, O_TMPFILE) || (how->flags & O_CREAT && !place->exists);
+    if (!creates && !has_all(how->flags, O_CREAT | O_EXCL) && !(how->flags & (O_ACCMODE | O_TRUNC)))
+        return open_to_read(request, place, how->flags);
+    return (creates ? act_as_caller(request, true) ?: create_as_owner() : 0) ?: open_to_write(request, place, how);
+}
+
 long handle_open(const struct request *request, struct place *place, struct place *other) {
     (void)other;
     struct opening how = {(uint32_t)request->rest[0], request->rest[1], 0};
@@ -113,18 +123,15 @@ long handle_open(const struct request *request, struct place *place, struct plac
     if (request->call->action == DO_CREAT)
         how = (struct opening){O_CREAT | O_WRONLY | O_TRUNC, request->rest[0], 0};
     if (request->call->action == DO_OPEN2) result = read_open_how(request, &how);
-    if (result || how.flags & O_PATH) return result ?: CONTINUE;
+    if (result || (how.flags & O_PATH && view->has_mounts)) return result ?: CONTINUE;
 
     bool is_exclusive = has_all(how.flags, O_CREAT | O_EXCL);
     unsigned way = how.flags & O_NOFOLLOW || is_exclusive ? 0 : FOLLOW_LINK;
     if (how.resolve & RESOLVE_IN_START) way |= WITHIN_START;
     if (how.resolve & RESOLVE_BARS_MAGIC) way |= NO_MAGIC_LINKS;
-    result = act_as_caller(request, false) ?: locate_first(request, place, way);
-    if (result || !place->tree) return result ?: CONTINUE;
-
-    bool creates = has_all(how.flags, O_TMPFILE) || (how.flags & O_CREAT && !place->exists);
-    if (!creates && !is_exclusive && !(how.flags & (O_ACCMODE | O_TRUNC)))
-        return open_to_read(request, place, how.flags);
-    if (creates && (result = act_as_caller(request, true) ?: create_as_owner())) return result;
-    return open_to_write(request, place, &how);
+    if (how.resolve & RESOLVE_NO_LINKS) way |= NO_LINKS;
+    if (how.resolve & RESOLVE_UNDER_START) way |= BENEATH_START;
+    if ((result = act_as_caller(request, false) ?: locate_first(request, place, way))) return result;
+    result = place->tree && !(how.flags & O_PATH) ? open_in_tree(request, place, &how) : CONTINUE;
+    return result == CONTINUE ? view->open_for_kernel(request, place, how.flags) : result;
 }

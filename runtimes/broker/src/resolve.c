@@ -11,7 +11,7 @@
 
 enum { NO_SYMLINKS = 0x04, MAX_LINKS = 40, PROC_MAGIC = 0x9fa0, PROC_ROOT_INODE = 1 };
 enum { MOUNT_FOLLOWS_NO_LINKS = 0x2000 };
-#define ORDINARY_LINK (ANSWERED + 1)
+#define ORDINARY_LINK (LATER + 1)
 #define DELETED " (deleted)"
 
 int open_with(int folder, const char *path, uint64_t flags, uint64_t resolve) {
@@ -43,10 +43,6 @@ void release(struct place *place) {
     place->tree = NULL;
 }
 
-static bool is_same_file(const struct stat *one, const struct stat *other) {
-    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
-}
-
 static long read_path(int fd, char *into) {
     static int own_descriptors = -1;
     if (own_descriptors < 0) own_descriptors = open("/proc/self/fd", O_PATH | O_DIRECTORY);
@@ -57,7 +53,7 @@ static long read_path(int fd, char *into) {
     return length;
 }
 
-static const struct tree *tree_holding(const char *path) {
+const struct tree *tree_holding(const char *path) {
     const struct tree *found = NULL;
     for (const struct tree *tree = trees; tree < trees + tree_count; tree++) {
         if (strncmp(path, tree->path, tree->length)) continue;
@@ -71,7 +67,7 @@ static const struct tree *tree_holding(const char *path) {
 static void enter_tree(struct place *place) {
     const struct tree *tree = tree_holding(place->path);
     char *slash = strrchr(place->path, '/');
-    place->leaf = slash + 1;
+    place->leaf = place->view_leaf = slash + 1;
     if (!tree) return;
     place->name = place->path + tree->length + !!place->path[tree->length];
     if (tree->writable) {
@@ -267,7 +263,7 @@ long locate_first(const struct request *request, struct place *place, unsigned h
     bool changes_a_name = request->call->action >= DO_MKDIR && request->call->action <= DO_BIND;
     if (*path && path[strlen(path) - 1] == '/' && !changes_a_name) how |= FOLLOW_LINK;
     if (request->at_flags & AT_EMPTY_PATH) how |= ALLOW_EMPTY;
-    result = locate(request, place, request->folder, path, how);
+    result = view->locate(request, place, request->folder, path, how);
     bool is_no_folder = place->ends_in_slash && place->exists && !S_ISDIR(place->facts.st_mode);
     return !result && place->tree && is_no_folder && !changes_a_name ? -ENOTDIR : result;
 }

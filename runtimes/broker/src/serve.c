@@ -1,7 +1,6 @@
 /* The broker's loop: take one stopped call, handle it, answer it. */
 #include <poll.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,7 +8,9 @@
 #include "notifications.h"
 
 enum { MOST_TAKEN = 256, ALONE_AFTER = 16 };
+enum { MOST_POSTPONED = 1024, RETRY_MS = 2, RETRY_TURNS = 64, RESTART_AFTER_SIGNAL = 512 };
 
+const struct view *view;
 struct tree *trees;
 size_t tree_count;
 int view_root;
@@ -20,6 +21,8 @@ static cpu_set_t own_cpus;
 static uint32_t last_thread, calls_in_a_row;
 static struct notification taken[MOST_TAKEN];
 static size_t first_taken, taken_count;
+static struct postponed { struct notification call; int kept; } postponed[MOST_POSTPONED];
+static size_t postponed_count;
 
 static long control(unsigned long command, void *argument) {
     return result_of(syscall(SYS_ioctl, listener, command, argument));
@@ -27,6 +30,12 @@ static long control(unsigned long command, void *argument) {
 
 static long add_descriptor(const struct request *request, int fd, int flags, uint32_t how) {
     struct addition addition = {request->id, how, fd, 0, flags & O_CLOEXEC};
+    return control(ADD_DESCRIPTOR, &addition);
+}
+
+/* Gives the caller a copy of `fd`, as `number` or else as its lowest free one, and returns which. */
+long put_descriptor(const struct request *request, int fd, int flags, int number) {
+    struct addition addition = {request->id, number < 0 ? 0 : ADD_AT_NUMBER, fd, number < 0 ? 0 : number, flags & O_CLOEXEC};
     return control(ADD_DESCRIPTOR, &addition);
 }
 
@@ -58,7 +67,7 @@ long hand_over(const struct request *request, int fd, int flags, bool is_program
     return responds && result >= 0 ? ANSWERED : result;
 }
 
-static Handler *handler_of(enum action action) {
+Handler *handler_of(enum action action) {
     switch (action) {
     case DO_OPEN: case DO_OPEN2: case DO_CREAT: return handle_open;
     case DO_MKDIR: case DO_MKNOD: case DO_SYMLINK: return handle_make;
@@ -74,13 +83,18 @@ static Handler *handler_of(enum action action) {
     }
 }
 
-static long handle(const struct notification *stopped) {
-    static struct place place, other;
-    const struct call *call = CALLS;
-    while (call->number != stopped->number)
-        if (++call == CALLS + CALL_COUNT) return -ENOSYS;
+const struct call *find_call(int number) {
+    for (const struct call *call = CALLS; call < CALLS + CALL_COUNT; call++)
+        if (call->number == number) return call;
+    return NULL;
+}
 
-    struct request request = {.id = stopped->id, .thread = stopped->thread, .call = call};
+static long handle(const struct notification *stopped, int *kept) {
+    static struct place place, other;
+    const struct call *call = view->find_call(stopped->number);
+    if (!call) return -ENOSYS;
+
+    struct request request = {.id = stopped->id, .thread = stopped->thread, .call = call, .kept = kept};
     memcpy(request.arguments, stopped->arguments, sizeof request.arguments);
     request.rest = request.arguments + call->rest;
     request.folder = call->folder == NONE ? AT_FDCWD : (int)request.arguments[call->folder];
@@ -88,7 +102,7 @@ static long handle(const struct notification *stopped) {
     place.view_folder = place.folder = place.object = -1;
     other.view_folder = other.folder = other.object = -1;
     place.tree = other.tree = NULL;
-    long result = handler_of(call->action)(&request, &place, &other);
+    long result = view->handle(&request, &place, &other);
     release(&place);
     release(&other);
     finish_with_shadow();
@@ -117,13 +131,14 @@ void take_waiting_calls(void) {
     while (taken_count < MOST_TAKEN && poll(&watched, 1, 0) > 0 && watched.revents == POLLIN) take_call();
 }
 
-void respond(uint64_t id, long result) {
+/* False if the caller has gone. */
+bool respond(uint64_t id, long result) {
     struct response response = {.id = id};
-    if (result == ANSWERED) return;
+    if (result == ANSWERED) return true;
     if (result == CONTINUE) response.flags = RESPONSE_CONTINUES;
     else if (result < 0) response.error = result;
     else response.value = result;
-    control(RESPOND, &response);
+    return !control(RESPOND, &response);
 }
 
 static void serve_next(void) {
@@ -131,21 +146,32 @@ static void serve_next(void) {
     first_taken = (first_taken + 1) % MOST_TAKEN, taken_count--;
     calls_in_a_row = stopped.thread == last_thread ? calls_in_a_row + 1 : 0;
     last_thread = stopped.thread;
-    respond(stopped.id, handle(&stopped));
+    int kept = -1;
+    long result = handle(&stopped, &kept);
+    if (result == LATER && postponed_count < MOST_POSTPONED) {
+        postponed[postponed_count++] = (struct postponed){stopped, kept};
+        return;
+    }
+    if (kept >= 0) close(kept);
+    respond(stopped.id, result == LATER ? -EAGAIN : result);
 }
 
-/* The arguments are 1 if reads are served too, the sandbox's user's uid and gid, and then each tree's
- * path, context and 1 if writable. */
-void serve(char **args, int root, int mount_table) {
-    view_root = root;
-    serves_reads = *args[0] == '1';
-    owner_uid = atol(args[1]), owner_gid = atol(args[2]);
-    for (char **word = args + 3; word[0] && word[1] && word[2]; word += 3) {
-        if (!(trees = realloc(trees, ++tree_count * sizeof *trees))) _exit(1);
-        trees[tree_count - 1] = (struct tree){word[0], word[1], strlen(word[0]), *word[2] == '1'};
+/* A caller that waits takes a signal only by leaving the call, which the kernel then restarts. */
+static void serve_postponed(void) {
+    size_t kept = 0;
+    for (struct postponed *each = postponed; each < postponed + postponed_count; each++) {
+        long result = control(IS_VALID, &each->call.id) ? ANSWERED : handle(&each->call, &each->kept);
+        if (result == LATER && has_signal_waiting(each->call.thread)) result = -RESTART_AFTER_SIGNAL;
+        if (result == LATER) postponed[kept++] = *each;
+        else if (each->kept >= 0) close(each->kept);
+        if (result != LATER) respond(each->call.id, result);
     }
+    postponed_count = kept;
+}
+
+void serve_calls(int from, int mount_table) {
+    listener = from;
     sched_getaffinity(0, sizeof own_cpus, &own_cpus);
-    listener = connect_to_holder();
     control(SET_FLAGS, (void *)WAKE_ON_SAME_CPU); /* only faster; older kernels lack it */
 
     /* A save on the host lifts the mount that hides a file, which shows in the mount table. */
@@ -153,12 +179,14 @@ void serve(char **args, int root, int mount_table) {
         {listener, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}, {serves_reads ? mount_table : -1, POLLPRI, 0},
         {guest_channel, POLLIN, 0},
     };
-    for (;;) {
-        if (poll(watched, 4, taken_count ? 0 : -1) < 0) continue;
+    for (unsigned turns = 0;; turns++) {
+        int ready = poll(watched, 4, taken_count ? 0 : postponed_count ? RETRY_MS : -1);
+        if (ready < 0) continue;
         if (watched[1].revents || watched[0].revents & POLLHUP) _exit(0);
         if (watched[0].revents && taken_count < MOST_TAKEN) take_call();
         if (watched[2].revents) ask_to_recover();
         if (watched[3].revents) take_connect_result();
         if (taken_count) serve_next();
+        if (postponed_count && (!ready || turns % RETRY_TURNS == 0)) serve_postponed();
     }
 }

@@ -24,3 +24,4 @@ Step step_owner, step_mkdir, step_file, step_link, step_copy, step_mount, step_b
 Step step_own_ids, step_userns, step_enter, step_fork, step_unshare, step_hostname, step_loopback;
 Step step_supervise, step_rlimit, step_become, step_seccomp;
 Step step_target, step_join, step_serve, step_cover, step_uncover, step_whiteout, step_freeze;
+Step step_show, step_landlock;

@@ -19,8 +19,10 @@ void step_rlimit(char **args) {
 void step_become(char **args) {
     long uid = number(args[0]), gid = number(args[1]);
     uint64_t kept = number(args[2]);
+    /* Outside a user namespace, an ordinary caller keeps its bounding set, and no_new_privs holds. */
     for (int bit = 0; prctl(PR_CAPBSET_READ, bit, 0, 0, 0) >= 0; bit++)
-        if (!(kept >> bit & 1)) must(prctl(PR_CAPBSET_DROP, bit, 0, 0, 0), "bounding set");
+        if (!(kept >> bit & 1) && prctl(PR_CAPBSET_DROP, bit, 0, 0, 0) && (kept || errno != EPERM))
+            fail("bounding set");
     /* The kernel makes an ordinary caller keep its groups. */
     if (syscall(SYS_setgroups, 0, NULL) < 0 && errno != EPERM) fail("setgroups");
     must(syscall(SYS_setresgid, gid, gid, gid), "setresgid");

@@ -103,6 +103,14 @@ bool is_among(const char *word, char **words);
 void submit_to_broker(char **also);
 void watch_calls(char **wanted);
 
+/* landlocked.c */
+extern bool is_landlocked;
+void join_landlock(void);
+void hear_landlock_broker(void);
+bool leave_guests_domain(void);
+int enter_folder(const char *path);
+_Noreturn void run_script(char **argv);
+
 /* renames.c */
 struct notification;
 bool take_chown(int listener, const struct notification *call);
@@ -111,6 +119,7 @@ void note_copier(pid_t pid, int status);
 
 /* main.c */
 extern uint32_t abilities;
+extern pid_t guest_pid; /* 1, but where there are no namespaces */
 int64_t now_us(void);
 int64_t now_ms(void);
 int wait_ms_until(int64_t time);

@@ -18,6 +18,7 @@
 #include "relay.h"
 
 uint32_t abilities;
+pid_t guest_pid;
 static int poller;
 static struct epoll_event ready[64];
 static int ready_count;
@@ -92,23 +93,27 @@ void require_pid_1(void) {
 int main(int argc, char **argv) {
     if (argc > 2 && !strcmp(argv[1], "record")) record_misses(argv + 2);
     if (argc > 2 && !strcmp(argv[1], "limit")) run_with_limits(argv + 2);
+    if (argc > 2 && !strcmp(argv[1], "script")) run_script(argv);
     if (argc > 1 && !strcmp(argv[1], "fill")) { /* a container that is to become an image */
         require_pid_1();
         run_file_operation("/", argv + 1);
     }
-    /* [brokered CALLS... | watch CALLS...] [give UID GID FOLDER...], or a role in a pod */
+    /* [brokered CALLS... | watch CALLS... | landlock] [give UID GID FOLDER...], or a role in a pod */
     bool is_brokered = argc > 1 && !strcmp(argv[1], "brokered");
     bool watches = argc > 1 && !strcmp(argv[1], "watch");
     int give = 1;
     while (give < argc && strcmp(argv[give], "give")) give++;
-    if (give > 1 && !is_brokered && !watches) take_pod_role(argc, argv);
-    require_pid_1();
+    if (argc == 2 && !strcmp(argv[1], "landlock")) join_landlock();
+    else if (give > 1 && !is_brokered && !watches) take_pod_role(argc, argv);
+    if (!is_landlocked) require_pid_1();
+    guest_pid = getpid();
     if (give + 2 < argc) give_folders(argv + give + 1);
     argv[give] = NULL;
     poller = epoll_create1(EPOLL_CLOEXEC);
     prepare_spawning();
     open_memory_events();
     if (is_brokered) submit_to_broker(argv + 2);
+    if (is_landlocked) hear_landlock_broker();
     if (prctl(PR_SET_DUMPABLE, 0)) die("prctl");
     struct port signals = {.fd = take_all_signals(), .on_ready = reap_children};
     struct port host = {.fd = 0, .on_ready = read_requests};

@@ -83,7 +83,7 @@ static void list_processes(void) {
     process_count = 0;
     for (struct dirent *entry; (entry = readdir(proc));) {
         pid_t pid = atoi(entry->d_name);
-        if (pid <= 1) continue;
+        if (pid <= 0 || pid == guest_pid) continue;
         if (process_count == capacity) {
             capacity = capacity ? 2 * capacity : 64;
             if (!(processes = realloc(processes, capacity * sizeof *processes))) die("process list");

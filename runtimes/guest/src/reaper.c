@@ -86,8 +86,9 @@ static _Noreturn void become_command(const struct order *order, const char *grou
     setrlimit(RLIMIT_NOFILE, &open_files);
     if (process_limit.rlim_max) setrlimit(RLIMIT_NPROC, &process_limit);
     order->record->first_pid = getpid();
-    if (chdir(folder)) fail(folder, strerror(errno), 126);
+    if (enter_folder(folder)) fail(folder, strerror(errno), 126);
     if (!become_user(&order->request, groups)) fail("cannot change the user", strerror(errno), 126);
+    if (!leave_guests_domain()) fail("cannot confine the command", strerror(errno), 126);
     uint64_t none = 0;
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &none, NULL, sizeof none);
     execvp(argv[0], argv);
@@ -110,7 +111,7 @@ static pid_t start_file_operation(const struct order *order, const char *groups,
     close(ORDERS);
     order->record->first_pid = getpid();
     munmap(order->record - order->channel, MAX_CHANNELS * sizeof *order->record);
-    const char *folder = chdir(strings[0]) ? strings[0] : NULL;
+    const char *folder = enter_folder(strings[0]) ? strings[0] : NULL;
     if (!become_user(&order->request, groups)) give_up("the user's ids");
     run_file_operation(folder, strings + 1);
 }
@@ -145,7 +146,7 @@ static void reap_tree(struct record *record, pid_t first) {
             return;
         }
         if (!child.si_pid) { /* the command is over but has left children, so we stay */
-            kill(1, SIGCHLD);
+            kill(guest_pid, SIGCHLD);
             announce = false;
             continue;
         }
@@ -189,7 +190,7 @@ _Noreturn void become_reaper(struct order *order, char *text, int *fds, int orde
         read_inherited(&after);
         if (memcmp(&before, &after, sizeof before)) close(ORDERS); /* before PID 1 can send one */
         order->record->emptied = true;
-        kill(1, SIGCHLD);
+        kill(guest_pid, SIGCHLD);
         /* The lowest numbers are free, so the next job's descriptors arrive as 0, 1 and 2. */
         struct iovec parts[2] = {{order, sizeof *order}, {next_text, sizeof next_text}};
         if (receive_descriptors(ORDERS, parts, 2, fds) != 3) _exit(0);

@@ -1,0 +1,1 @@
+"""The runtime that needs no namespaces. `src/landlock.h` explains how it holds."""

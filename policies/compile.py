@@ -122,6 +122,7 @@ def compile_policy(
         git_files=git_files,
         sharing=facts.sharing,
         scratch_is_in_memory=policy.filesystem.scratch == "memory",
+        allows_landlock=policy.enforcement.allow_landlock,
     )
     return _warning_of_cut(spec)
 

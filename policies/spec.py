@@ -9,6 +9,7 @@ from fumehood.policies.disk import DiskState
 from fumehood.policies.paths import within_any
 
 WorkspaceMode = Literal["read-write", "read-only", "overlay"]
+"""How a sandbox sees its workspace. The writes to an `overlay` stay off the host."""
 
 OWN_FOLDER = "/dev/shm/.fumehood"  # writable in every sandbox, and unlike /tmp nobody clears it
 
@@ -108,6 +109,7 @@ class ContainerSpec:
     takes_image_user: bool = False  # the adapter replaces `user`; see users.with_image_user
     lacks_ids: bool = False  # the policy allows switching, but the caller has no ids for it
     scratch_is_in_memory: bool = False  # only memory gives every caller a hard bound
+    allows_landlock: bool = False
     is_detached: bool = False  # its files are wanted even if its holder dies
     disk: DiskState = field(default_factory=DiskState)  # to start from, as a snapshot has it
     declared: Declared | None = None  # for a build's step, or a Compose service

@@ -41,6 +41,10 @@ class RuntimeUnavailableError(StartError):
         return f"{self.runtime} cannot start: {self.cause}"
 
 
+class NamespacesRefusedError(RuntimeUnavailableError):
+    """This host never lets the caller make namespaces, so trying again is of no use."""
+
+
 class Totals(NamedTuple):
     """What the whole sandbox uses, measured from outside. None if it cannot be measured."""
 
@@ -59,11 +63,13 @@ class Broker(Protocol):
     channel: socket.socket  # carries the broker's questions and the holder's answers
     counters: mmap.mmap
     shadows: str  # the folder for the sandbox's own versions of guarded files
-    view: str  # the sandbox's root, as the host can reach it
     owner: tuple[int, int] | None  # the commands' ids on the host, unless they are the caller's
 
     def mount(self, steps: Iterable[tuple[str | int, ...]]) -> None:
         """Cover and uncover paths in the sandbox, or raise MountError."""
+
+    def locate(self, path: str) -> tuple[str, str]:
+        """Where the host finds what the sandbox has at `path`: a folder, and a name below it."""
 
 
 class FreezeError(StateError):
@@ -100,9 +106,9 @@ class RootChanges(NamedTuple):
 
 
 class EngineDisk(NamedTuple):
-    """What an engine says of its container's files, which are saved through the guest."""
+    """What an engine, or landlock, says of files that are saved through the guest."""
 
-    image: PinnedImage
+    image: PinnedImage | None
     user: tuple[int, int]  # the uid and gid that stand for the spec's user in this container
     folders: tuple[str, ...]  # the writable mounts that are the sandbox's own, but for /dev/shm
     # Set if the image that runs holds the root volume's layers already: the folders that lack them.
@@ -110,6 +116,7 @@ class EngineDisk(NamedTuple):
     # Blocking. Where an engine has no such call, a writable root is listed at the start.
     root_changes: Callable[[], RootChanges] | None = None
     outlives_holder: bool = False  # the engine keeps the files if the holder dies
+    unsaved_folder: str | None = None  # on the host's disk, so it counts as scratch too
 
 
 class Container(Protocol):

@@ -60,6 +60,7 @@ class Evidence(NamedTuple):
     network: str = OWN_NETWORK  # how the network is cut off, in words
     other_seccomp: str | None = None  # the filter that is used in place of the spec's
     is_brokered: bool = False
+    has_mounts: bool = True  # or else a broker stands in for them
     root_writes_go_to: str | None = None  # None for scratch, where its limit counts them
     needs_image: bool = False
     faults: Mapping[str, Cause] = {}  # by control: why it does not hold
@@ -116,7 +117,7 @@ def _isolation(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
 
 
 def _files(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
-    root = "read-only mounts"
+    root = "read-only mounts" if evidence.has_mounts else "the broker writes none of it"
     if spec.root_writable:
         root = (
             f"writes go to {evidence.root_writes_go_to or 'scratch'}, and never to the host's files"
@@ -128,7 +129,8 @@ def _files(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
     access, mode = evidence.workspace_access, spec.workspace.mode if spec.workspace else None
     crossing = _BROKERED if evidence.is_brokered else _MIRRORED
     if mode:
-        how = f"{mode}, by {_ACCESS[access]}"
+        way = _ACCESS[access] if evidence.has_mounts or access != "bind" else "the broker"
+        how = f"{mode}, by {way}"
         yield "filesystem.workspace", f"{how}: {crossing}" if mode == "read-write" else how
     if spec.writable:
         how = "a command's version is held until it is applied"
@@ -138,7 +140,8 @@ def _files(spec: ContainerSpec, evidence: Evidence) -> Verdicts:
     elif mode == "overlay":
         yield "filesystem.protected", "writes stay inside, and apply() refuses them"
     if spec.hidden:
-        how = f"the paths that exist at the start ({len(spec.hidden)}) are covered by mounts"
+        how = f"the paths that exist at the start ({len(spec.hidden)}) are covered by "
+        how += "mounts" if evidence.has_mounts else "the broker"
         if access in ("copy", "disk copy"):
             how += ", or left out of a copy"
         yield "filesystem.hide", how

@@ -29,11 +29,14 @@ def is_host_root() -> bool:
     """False for a container's root that has few ids or lacks CAP_SYS_ADMIN."""
     if os.geteuid() != 0:
         return False
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        effective = status.read().partition(b"CapEff:")[2].split(maxsplit=1)[0]
     needed = FIRST_FOREIGN_ID + IDS_PER_SANDBOX
     has_ids = any(r.inside == 0 and r.size >= needed for r in own_uid_map())
-    return has_ids and bool(int(effective, 16) >> _CAP_SYS_ADMIN & 1)
+    return has_ids and bool(effective_capabilities() >> _CAP_SYS_ADMIN & 1)
+
+
+def effective_capabilities() -> int:
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        return int(status.read().partition(b"CapEff:")[2].split(maxsplit=1)[0], 16)
 
 
 def own_uid_map() -> list[IdRange]:

@@ -1,4 +1,4 @@
-"""Linux's calls that conda's Python lacks, because it is built against an old C library."""
+"""Linux's calls that Python lacks. conda's lacks more, as it is built against an old C library."""
 
 import os
 import signal
@@ -6,6 +6,7 @@ import signal
 P_PIDFD = 3
 
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}
+_LANDLOCK_CREATE_RULESET, _ONLY_VERSION = 444, 1
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _MFD_CLOEXEC = 424, 434, 1
 
 
@@ -24,6 +25,10 @@ def pidfd_send_signal(handle: int, number: int) -> None:
         signal.pidfd_send_signal(handle, number)
     else:
         _call(_PIDFD_SEND_SIGNAL, handle, number, 0, 0)
+
+
+def landlock_abi() -> int:
+    return _call(_LANDLOCK_CREATE_RULESET, 0, 0, _ONLY_VERSION)
 
 
 def _call(*arguments: int | bytes) -> int:

@@ -53,7 +53,6 @@ class BrokerProcess:
         """`stream` and `guest` are those of a container that was started under the broker."""
         self._plan, self._guest = plan, guest
         self.shadows = os.path.realpath(plan.site.folder / "shadows")
-        self.view = f"/proc/{guest}/root"
         self.owner = (plan.identity.uid, plan.identity.gid) if plan.identity.privileged else None
         os.mkdir(self.shadows)
         os.chmod(self.shadows, 0o711)
@@ -82,6 +81,9 @@ class BrokerProcess:
             raise MountError(error.errno, f"cannot mount in the sandbox: {error}") from None
         except ProgramError:
             raise MountError(errno.EIO, "cannot mount in the sandbox") from None
+
+    def locate(self, path: str) -> tuple[str, str]:
+        return f"/proc/{self._guest}/root", path[1:]
 
     def close(self) -> None:
         self.channel.close()

@@ -95,8 +95,7 @@ def of_step(error: StepError, facts: HostFacts) -> Cause:
             f"the range of ids for root inside was refused ({error})",
             'check /etc/subuid and /etc/subgid, or set user = "default"',
         )
-    is_kernel_mount = error.verb == "mount" and error.subject.endswith(("/proc", "/sys"))
-    if error.errno in _DENIED and (error.verb in _NAMESPACE_VERBS or is_kernel_mount):
+    if error.errno in _DENIED and (error.verb in _NAMESPACE_VERBS or _is_kernel_mount(error)):
         return _namespaces_refused(error, facts)
     if error.errno == errno.ENOSYS:
         fix = _CONTAINER_FIX if facts.in_container else "use Linux 5.12 or later"
@@ -112,6 +111,24 @@ def of_step(error: StepError, facts: HostFacts) -> Cause:
             f"overlayfs cannot be mounted here ({error})", 'set filesystem.root = "read-only"'
         )
     return Cause(f"a step failed ({error})", "check that path and its rights, or try `doctor`")
+
+
+def is_outright_refusal(error: StepError, facts: HostFacts) -> bool:
+    """Whether a step failed because this host has no namespaces for the caller, now or later."""
+    is_namespace_step = error.verb in _NAMESPACE_VERBS or _is_kernel_mount(error)
+    if error.errno == errno.ENOSYS:
+        return facts.in_container
+    if error.subject.endswith(("newuidmap", "newgidmap")) or error.verb == "stage":
+        return False
+    if error.verb == "fork" and error.subject != "namespaces":  # its cgroup
+        return False
+    if error.errno == errno.ENOSPC:
+        return is_namespace_step and facts.max_user_namespaces == "0"
+    return is_namespace_step and error.errno in (errno.EPERM, errno.EACCES, errno.EINVAL)
+
+
+def _is_kernel_mount(error: StepError) -> bool:
+    return error.verb == "mount" and error.subject.endswith(("/proc", "/sys"))
 
 
 def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:

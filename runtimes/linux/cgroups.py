@@ -82,6 +82,13 @@ class Cgroups:
             cgroups.append(CgroupV1(tuple(names), str(folder), is_own=folder != callers))
         return CgroupsV1(tuple(cgroups))
 
+    def shown_folders(self) -> dict[str, str]:
+        """Where programs look for their cgroups, each with the sandbox's own folder."""
+        return {
+            CGROUP_FOLDER if place.version == 2 else f"{CGROUP_FOLDER}/{name}": str(place.folder)
+            for name, place in self._places.items()
+        }
+
     def fork_steps(self, clone_flags: int) -> list[Step]:
         """Steps that join the cgroups and fork.
 

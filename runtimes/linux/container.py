@@ -58,12 +58,7 @@ class LocalContainer:
         return totals if self._counts_processes else totals._replace(processes=None)
 
     def diagnose(self) -> str:
-        if output := log_tail(self._site):
-            return str(causes.of_output(output))
-        if self.oom_kills():
-            detail = "the memory limit has killed processes, and probably the sandbox's first"
-            return str(Cause(detail, "raise limits.memory"))
-        return "the sandbox ended without a word: something outside it may have killed it"
+        return diagnose(self._site, self.oom_kills())
 
     def destroy(self) -> None:
         with self._destroying:
@@ -77,6 +72,15 @@ class LocalContainer:
                 self._site, search=False, processes=self._processes, cgroups=self._cgroups.folders
             )
             self.resources.close()  # last, when no process still uses its ids or image
+
+
+def diagnose(site: Site, oom_kills: int | None) -> str:
+    if output := log_tail(site):
+        return str(causes.of_output(output))
+    if oom_kills:
+        detail = "the memory limit has killed processes, and probably the sandbox's first"
+        return str(Cause(detail, "raise limits.memory"))
+    return "the sandbox ended without a word: something outside it may have killed it"
 
 
 def log_tail(site: Site) -> str:

@@ -21,6 +21,7 @@ from fumehood.runtimes.layers.trees import remove_tree
 from fumehood.runtimes.linux.cgroups import cgroup_name
 
 RECORD, MARKS, LOG = "container.json", "processes", "log"
+INITS = "inits"  # with no pid namespace, one process ends the others, so it must not be killed
 DISK_FOLDER = "disk"  # holds what commands write
 RECORD_VERSION = 1
 END_SECONDS = 30  # to wait for killed processes; freeing many gigabytes takes a while
@@ -43,7 +44,7 @@ class Process:
         stat = _read(f"/proc/{pid}/stat")
         return cls.parse(stat) if stat else None
 
-    def wait(self, seconds: float, kill: bool = False) -> bool:
+    def wait(self, seconds: float, *signals: int) -> bool:
         """Wait for the process to end, and return whether it did. Reap it if it is our child."""
         try:
             handle = kernel_calls.pidfd_open(self.pid)
@@ -54,9 +55,9 @@ class Process:
         try:
             if Process.find(self.pid) != self:
                 return True
-            if kill:
+            for number in signals:
                 with contextlib.suppress(ProcessLookupError):
-                    kernel_calls.pidfd_send_signal(handle, signal.SIGKILL)
+                    kernel_calls.pidfd_send_signal(handle, number)
             watch = select.poll()
             watch.register(handle, select.POLLIN)
             if not watch.poll(seconds * 1000):
@@ -84,24 +85,25 @@ def adopt(site: Site, pid: int) -> bool:
         return marks.write(_read(f"/proc/{pid}/stat")) > 0
 
 
-def marked(site: Site) -> list[Process]:
+def marked(site: Site, marks: str = MARKS) -> list[Process]:
     """The processes that were recorded, oldest first."""
     processes = []
-    for line in _read(site.folder / MARKS).splitlines():
+    for line in _read(site.folder / marks).splitlines():
         with contextlib.suppress(ValueError, IndexError):  # cut short by a full disk
             processes.append(Process.parse(line))
     return processes
 
 
 def remove(
-    site: Site, search: bool, processes: Sequence[Process] = (), cgroups: Sequence[Path] = ()
+    site: Site, search: bool, processes: Sequence[Process] = (), cgroups: Sequence[Path] = (), inits: Sequence[Process] = (),
 ) -> None:
     """Remove a sandbox's processes, cgroups and folder.
 
-    `search` also finds the processes that an interrupted start had not recorded yet. `processes`
-    and `cgroups` are what the caller remembers, since the record may have been deleted.
+    `search` also finds the processes that an interrupted start had not recorded yet. The last
+    three are what the caller remembers, since the record may have been deleted.
     """
     try:
+        _end_inits(inits)
         end(site, search)
         for process in reversed(processes):
             _kill(process)
@@ -127,6 +129,7 @@ def end(site: Site, search: bool) -> None:
         return
     if record["boot"] != _boot_id():
         return
+    _end_inits(marked(site, INITS))
     for process in reversed(marked(site)):
         _kill(process)
     while search and (strays := list(_writers_of(site.folder / LOG))):
@@ -137,8 +140,13 @@ def end(site: Site, search: bool) -> None:
             _remove_cgroup(folder)
 
 
-def _kill(process: Process) -> None:
-    if not process.wait(END_SECONDS, kill=True):
+def _end_inits(inits: Iterable[Process]) -> None:
+    for process in inits:
+        _kill(process, (signal.SIGTERM, signal.SIGCONT))
+
+
+def _kill(process: Process, signals: Sequence[int] = (signal.SIGKILL,)) -> None:
+    if not process.wait(END_SECONDS, *signals):
         raise TimeoutError(f"process {process.pid} does not end")
 
 

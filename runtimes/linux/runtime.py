@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.spec import ContainerSpec, Limits
-from fumehood.runtimes.adapter import Cause, Container, RuntimeUnavailableError, Site
+from fumehood.runtimes.adapter import Cause, Container, NamespacesRefusedError, RuntimeUnavailableError, Site
 from fumehood.runtimes.controls import Evidence, Reading, judge
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.launcher import ProgramError, Step, StepError, launch
@@ -90,13 +90,18 @@ class LocalRuntime(ABC):
             except StepError as error:
                 tried, fallbacks = fallbacks, fallbacks.after(error)
                 if fallbacks == tried:
-                    cause = causes.of_step(error, causes.HostFacts.read())
-                    raise RuntimeUnavailableError(self.name, cause) from None
+                    raise self._unavailable(error) from None
             except LibseccompMissingError as error:
                 raise RuntimeUnavailableError(self.name, causes.no_libseccomp(error)) from None
             except OSError as error:
                 fix = "check that path and its rights, and that the disk has room"
                 raise RuntimeUnavailableError(self.name, Cause(str(error), fix)) from error
+
+    def _unavailable(self, error: StepError) -> RuntimeUnavailableError:
+        facts = causes.HostFacts.read()
+        is_outright = causes.is_outright_refusal(error, facts)
+        kind = NamespacesRefusedError if is_outright else RuntimeUnavailableError
+        return kind(self.name, causes.of_step(error, facts))
 
     def clear(self, site: Site) -> None:
         leftovers.remove(site, search=True)

@@ -45,8 +45,8 @@ KERNEL_FOLDERS = ("/proc", "/sys")
 CONTAINER_SLOT = 1
 CGROUPS_IN_STAGE = "cgroups"  # for an OCI runtime to bind, once it has mounted /sys
 MAX_TERMINALS = 512  # all sandboxes share the host's limited supply of terminals
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
-_DEVICE_LINKS = {
+DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+DEVICE_LINKS = {
     "ptmx": "pts/ptmx",
     "fd": "/proc/self/fd",
     "stdin": "/proc/self/fd/0",
@@ -219,9 +219,9 @@ def _cgroup_steps(mount: CgroupsV1, folder: str) -> Iterator[Step]:
 def _device_steps(folder: str) -> Iterator[Step]:
     """The tmpfs is made read-only later, once /dev/shm has its mount point."""
     yield ("mount", "tmpfs", folder, NOSUID | NOEXEC, "mode=755,size=64k")
-    for name in _DEVICES:
+    for name in DEVICES:
         yield ("bind", f"/dev/{name}", f"{folder}/{name}", READ_ONLY, "", 1)
-    for name, text in _DEVICE_LINKS.items():
+    for name, text in DEVICE_LINKS.items():
         yield ("link", f"{folder}/{name}", text)
     yield ("mkdir", f"{folder}/pts", 0o755)
     options = f"newinstance,ptmxmode=0666,mode=0620,max={MAX_TERMINALS}"

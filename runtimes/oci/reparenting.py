@@ -5,6 +5,7 @@ So the launcher stays as its supervisor and subreaper until the runtime has exit
 kills the supervisor, and is a subreaper itself only for that instant.
 """
 
+import signal
 import ctypes
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def take_over(site: Site) -> list[int]:
         prctl(_GET_SUBREAPER, ctypes.byref(before))
         prctl(_SET_SUBREAPER, ctypes.c_ulong(1))
         try:
-            supervisor.wait(leftovers.END_SECONDS, kill=True)
+            supervisor.wait(leftovers.END_SECONDS, signal.SIGKILL)
         finally:
             prctl(_SET_SUBREAPER, ctypes.c_ulong(before.value))
     firsts = list(filter(_is_first_of_namespace, children))

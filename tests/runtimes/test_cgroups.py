@@ -1,3 +1,4 @@
+import signal
 import os
 from pathlib import Path
 
@@ -102,7 +103,7 @@ def test_a_memory_hog_is_killed_and_counted(runtime, tmp_path):
         assert (box.sh(hog.format("16M")), box.container.oom_kills()) == ("alive", 0)
         assert "alive" not in box.sh(hog.format("256M"))
         for process in leftovers.marked(box.container._site):
-            process.wait(10, kill=True)
+            process.wait(10, signal.SIGKILL)
         assert box.container.oom_kills() >= 1
         assert "memory limit" in box.container.diagnose()
 

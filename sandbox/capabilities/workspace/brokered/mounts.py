@@ -78,12 +78,13 @@ class Mounts:
 
     def path_in_view(self, path: str) -> str:
         """A host path that leads to what the sandbox has at `path`."""
-        return f"{self._broker.view}{path}"
+        return os.path.join(*self._broker.locate(path))
 
     def identity_in_view(self, path: str) -> tuple[int, int] | None:
         """The device and inode of what the sandbox has at a path, if anything."""
+        top, name = self._broker.locate(path)
         try:
-            with Beneath(self._broker.view) as view, view.parent(path[1:]) as (folder, leaf):
+            with Beneath(top) as view, view.parent(name) as (folder, leaf):
                 return identity(f"{reachable(folder)}/{leaf}")
         except OSError:
             return None

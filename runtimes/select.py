@@ -5,7 +5,7 @@ import importlib
 import shutil
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import (
     Cause,
     Container,
+    NamespacesRefusedError,
     RootChanges,
     Runtime,
     RuntimeUnavailableError,
@@ -38,6 +39,7 @@ class Registration(NamedTuple):
     is_shared: bool = False  # shared or paid for, so `doctor` tries it only if chosen
 
 
+LANDLOCK = "landlock"  # a weaker tier, for hosts that refuse namespaces
 RUNTIMES = {
     "builtin": Registration("builtin.runtime:BuiltinRuntime", is_local=True, in_auto=True),
     "crun": Registration("oci.runtime:CrunRuntime", is_local=True, in_auto=True),
@@ -48,10 +50,14 @@ RUNTIMES = {
     "kubernetes": Registration(
         "kubernetes.runtime:KubernetesRuntime", is_local=False, is_shared=True
     ),
+    LANDLOCK: Registration("landlock.runtime:LandlockRuntime", is_local=True, in_auto=True),
 }
 
 RUNTIME_NAMES = ("auto", *RUNTIMES)
-LOCAL_RUNTIMES = tuple(name for name, entry in RUNTIMES.items() if entry.is_local)
+# The local runtimes that make containers.
+LOCAL_RUNTIMES = tuple(
+    name for name, each in RUNTIMES.items() if each.is_local and name != LANDLOCK
+)
 ENGINE_RUNTIMES = tuple(name for name, entry in RUNTIMES.items() if not entry.is_local)
 AUTO_ORDER = tuple(
     name
@@ -70,16 +76,18 @@ def start(
 ) -> tuple[Container, GuestFacts]:
     """Start a container and greet its guest, or raise StartError and leave nothing.
 
-    With `auto_order`, which a ceiling gives, `auto` tries those runtimes and no other.
+    `auto_order` has the runtimes that "auto" may try, if they are not the usual ones.
     """
     if runtime == "auto":
-        return _start_first_that_works(AUTO_ORDER if auto_order is None else auto_order, spec, site)
+        return _start_first_that_works(spec, site, auto_order or AUTO_ORDER)
     container = _create(named(runtime) if isinstance(runtime, str) else runtime, spec, site)
     try:
         facts = greet(container, choose_cpus(spec.limits.cpus, site, container.resources))
         controls = (*container.report, _process_tracking(facts))
         container.report = replace(container.report, controls=controls)
-        container.report.require_all_but(spec.optional)
+        # landlock has started only because the policy accepts that it has no namespaces.
+        accepted = {"namespaces"} if container.report.runtime == LANDLOCK else set()
+        container.report.require_all_but(spec.optional | accepted)
     except BaseException:
         container.destroy()
         raise
@@ -153,12 +161,14 @@ def _create(runtime: Runtime, spec: ContainerSpec, site: Site) -> Container:
 
 
 def _start_first_that_works(
-    order: Sequence[str], spec: ContainerSpec, site: Site
+    spec: ContainerSpec, site: Site, order: Sequence[str]
 ) -> tuple[Container, GuestFacts]:
     failures: dict[str, StartError] = {}
     lacks_image = False
-    for name in sorted(order, key=lambda name: name in _passed_over):
+    for name in sorted(order, key=lambda name: (name == LANDLOCK, name in _passed_over)):
         if lacks_image and name in LOCAL_RUNTIMES:  # they share one image store
+            continue
+        if name == LANDLOCK and not _only_landlock_is_left(failures):
             continue
         try:
             started = start(name, spec, site)
@@ -179,6 +189,14 @@ def _start_first_that_works(
             raise failure
     messages = dict.fromkeys(str(failure) for failure in failures.values())
     raise StartError("\n  ".join(["no runtime can start this sandbox:", *messages]))
+
+
+def _only_landlock_is_left(failures: Mapping[str, StartError]) -> bool:
+    """Whether this host refuses namespaces outright, and every other runtime tried is absent."""
+    errors = failures.values()
+    is_refused = any(isinstance(error, NamespacesRefusedError) for error in errors)
+    are_absent = all(isinstance(error, RuntimeUnavailableError) for error in errors)
+    return are_absent and (is_refused or failures.keys().isdisjoint(LOCAL_RUNTIMES))
 
 
 def _process_tracking(facts: GuestFacts) -> Control:

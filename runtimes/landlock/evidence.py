@@ -22,7 +22,7 @@ def evidence_of(
         scratch = Cause(why, 'set filesystem.scratch = "disk"')
     lacks = (
         f"landlock is a weaker tier: Landlock (ABI {abi}), seccomp and a broker keep the host's "
-        "files, network and processes closed, but the host name, user ids and loopback are the host's"
+        "files, network and processes closed, but it shares the host name, ids and loopback"
     )
     if alone := kernel.left_to_seccomp(abi):
         lacks += f"; this Landlock does not back the broker up for {', '.join(alone)}"
@@ -33,7 +33,7 @@ def evidence_of(
         user=HostUser(who.uid, "on the host, with no capability", Cause(who.why_root, fix)),
         workspace_access=access,
         limits={**limits, "limits.scratch": scratch},
-        network="a broker connects sockets only to the sandbox's own TCP ports, and there is no UDP",
+        network="a broker connects sockets only to the sandbox's own TCP ports; there is no UDP",
         is_brokered=True,
         has_mounts=False,
         faults={"namespaces": Cause(lacks, "`fumehood doctor` says how to allow namespaces")},

@@ -22,7 +22,9 @@ def abi() -> int | Cause:
     except OSError as error:
         return _unusable(error)
     if version < LEAST_ABI:
-        return Cause(f"Linux {os.uname().release} has too old a Landlock", "use Linux 5.19 or later")
+        return Cause(
+            f"Linux {os.uname().release} has too old a Landlock", "use Linux 5.19 or later"
+        )
     return version
 
 

@@ -95,7 +95,11 @@ def marked(site: Site, marks: str = MARKS) -> list[Process]:
 
 
 def remove(
-    site: Site, search: bool, processes: Sequence[Process] = (), cgroups: Sequence[Path] = (), inits: Sequence[Process] = (),
+    site: Site,
+    search: bool,
+    processes: Sequence[Process] = (),
+    cgroups: Sequence[Path] = (),
+    inits: Sequence[Process] = (),
 ) -> None:
     """Remove a sandbox's processes, cgroups and folder.
 

@@ -7,7 +7,13 @@ from collections.abc import Iterable
 
 from fumehood.policies.disk import ROOT_VOLUME, Volume
 from fumehood.policies.spec import ContainerSpec, Limits
-from fumehood.runtimes.adapter import Cause, Container, NamespacesRefusedError, RuntimeUnavailableError, Site
+from fumehood.runtimes.adapter import (
+    Cause,
+    Container,
+    NamespacesRefusedError,
+    RuntimeUnavailableError,
+    Site,
+)
 from fumehood.runtimes.controls import Evidence, Reading, judge
 from fumehood.runtimes.host import copies
 from fumehood.runtimes.launcher import ProgramError, Step, StepError, launch

@@ -5,8 +5,8 @@ So the launcher stays as its supervisor and subreaper until the runtime has exit
 kills the supervisor, and is a subreaper itself only for that instant.
 """
 
-import signal
 import ctypes
+import signal
 from pathlib import Path
 
 from fumehood.runtimes.adapter import Site

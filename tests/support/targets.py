@@ -29,6 +29,8 @@ def settings_for(name, request):
         from support import cluster
 
         return cluster.settings(request)
+    if runtime == "landlock":
+        return {"runtime": runtime}
     if runtime not in LOCAL_RUNTIMES:
         from support import engines
 

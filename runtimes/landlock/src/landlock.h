@@ -54,7 +54,7 @@ int access_of_link(int folder, const char *link);
 
 /* procfs.c */
 long check_process_path(const char *name);
-bool is_magic_link(const struct place *place);
+bool is_of_process(const struct place *place);
 bool may_look_into(const struct request *request, const struct place *place);
 long read_link(const struct request *request, const struct place *place, char *into);
 long descriptor_field(const struct request *request, int fd, const char *label);

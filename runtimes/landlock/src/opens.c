@@ -22,9 +22,10 @@ static long check_access(const struct request *request, const struct place *plac
     int wanted = ((flags & O_ACCMODE) != O_WRONLY ? R_OK : 0) | (flags & (O_ACCMODE | O_TRUNC) ? W_OK : 0);
     if (!place->tree) return S_ISDIR(place->facts.st_mode) || wanted & ~place->access ? -EACCES : 0;
     if (!S_ISREG(place->facts.st_mode)) return 0;
-    if (!is_magic_link(place)) return wanted & W_OK ? -EROFS : 0;
     bool is_public = place->facts.st_mode & S_IROTH && !(wanted & W_OK);
-    return is_public || may_look_into(request, place) ? 0 : -EACCES;
+    if (is_of_process(place)) return is_public || may_look_into(request, place) ? 0 : -EACCES;
+    if (wanted & W_OK) return -EROFS;
+    return is_public || !place->tree->is_proc ? 0 : -EACCES; /* uid 0 needs no capability for those */
 }
 
 static long open_existing(const struct request *request, const struct place *place, int flags) {

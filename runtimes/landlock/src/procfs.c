@@ -15,7 +15,7 @@ long check_process_path(const char *name) {
     return !shows_hosts && is_inside(atoi(name)) ? 0 : -ENOENT;
 }
 
-bool is_magic_link(const struct place *place) {
+bool is_of_process(const struct place *place) {
     return place->tree->is_proc && is_process_name(place->name);
 }
 
@@ -30,14 +30,14 @@ static bool runs_guest(pid_t pid) {
  * memory and descriptors from every other process, and their memory from themselves, since the
  * guest's file calls follow a command's links. */
 bool may_look_into(const struct request *request, const struct place *place) {
-    if (!is_magic_link(place) || !runs_guest(atoi(place->name))) return true;
+    if (!is_of_process(place) || !runs_guest(atoi(place->name))) return true;
     return atoi(place->name) == process_of(request->thread) && strcmp(place->leaf, "mem");
 }
 
 /* Gives the length of a link's text, as the caller is to read it. */
 long read_link(const struct request *request, const struct place *place, char *into) {
     pid_t thread = request->thread;
-    bool is_in_proc = place->tree->is_proc, is_magic = is_magic_link(place);
+    bool is_in_proc = place->tree->is_proc, is_magic = is_of_process(place);
     if (is_in_proc && !strcmp(place->name, "self")) return sprintf(into, "%d", process_of(thread));
     if (is_in_proc && !strcmp(place->name, "thread-self"))
         return sprintf(into, "%d/task/%d", process_of(thread), thread);

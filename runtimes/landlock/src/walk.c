@@ -130,7 +130,7 @@ static long expand_link(struct walk *walk) {
     if (++walk->links > MAX_LINKS || walk->how & NO_LINKS) return -ELOOP;
     long length = read_link(walk->request, walk->place, text);
     if (length <= 0) return length ?: -ENOENT;
-    long result = is_magic_link(walk->place) ? follow_magic_link(walk, text) : 0;
+    long result = is_of_process(walk->place) ? follow_magic_link(walk, text) : 0;
     if (result) return result;
     size_t left = strlen(walk->rest);
     if (length + left + 2 > sizeof walk->text) return -ENAMETOOLONG;

@@ -50,8 +50,11 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item, call):
     report = yield
+    target = getattr(item, "callspec", None) and item.callspec.params.get("target")
+    if call.excinfo and (lacked := targets.declared_refusal(target, call.excinfo.value)):
+        report.outcome, report.wasxfail = "skipped", lacked
     if (
         report.skipped
         and os.environ.get("FUMEHOOD_TEST_NO_SKIPS")
@@ -105,6 +108,8 @@ def _opener(defaults):
 
         def open_one(policy="baseline", **settings):
             policy = Policy(**policy) if isinstance(policy, dict) else policy
+            if defaults["runtime"] == "landlock":
+                policy = targets.accepting_landlock(policy)
             config = SandboxConfig(policy=policy, **{**defaults, **settings})
             return stack.enter_context(SandboxContext(config))
 

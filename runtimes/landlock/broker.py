@@ -13,6 +13,7 @@ from fumehood.runtimes.launcher import ProgramError, Step
 
 _LOG_LENGTH = struct.Struct("=I")  # it follows the counters, and the log of covers follows it
 _LOG_AT = questions.COUNTERS.size + _LOG_LENGTH.size
+_VERBS = {"cover": "+", "whiteout": "+", "hide": "!", "uncover": "-"}
 
 
 class EmulatingBroker:
@@ -38,13 +39,13 @@ class EmulatingBroker:
         with self._lock:
             entries = []
             for verb, *words in steps:
-                source, path = words[:2] if verb == "cover" else ("", words[0])
+                source, path = words[:2] if verb in ("cover", "hide") else ("", words[0])
                 if verb == "uncover":
                     self._covers.pop(str(path), None)
                 else:
                     self._covers[str(path)] = str(source)
                 inside = str(source).removeprefix(f"{self._view.folder}/")
-                entries.append(f"{'-' if verb == 'uncover' else '+'}{path}\0{inside}\0")
+                entries.append(f"{_VERBS[str(verb)]}{path}\0{inside}\0")
             self._log.seek(_LOG_AT + self._logged)
             self._logged += self._log.write(os.fsencode("".join(entries)))
             self._log.flush()

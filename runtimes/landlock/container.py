@@ -1,10 +1,12 @@
 """A running sandbox that has no namespaces."""
 
 import contextlib
+import os
 import socket
 import threading
 from collections.abc import Mapping
 
+from fumehood.policies.compile import ROOT_STAND_IN
 from fumehood.policies.mounts import SHARED_MEMORY
 from fumehood.policies.report import EnforcementReport
 from fumehood.policies.spec import ContainerSpec, HostRoot
@@ -41,6 +43,7 @@ class LandlockContainer:
         self.engine_disk: EngineDisk | None = EngineDisk(
             image=None,
             user=(spec.user.uid, spec.user.gid),
+            user_in_layers=(os.geteuid() or ROOT_STAND_IN, os.getegid() or ROOT_STAND_IN),
             folders=view.own_folders(but=SHARED_MEMORY),
             unsaved_folder=view.on_host(SHARED_MEMORY) if SHARED_MEMORY in spec.scratch else None,
         )

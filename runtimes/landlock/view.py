@@ -23,6 +23,7 @@ _ROOT = f"{DISK_FOLDER}/root"  # has the generated files, and a name for each tr
 _EMPTY_FILE, _EMPTY_FOLDER = f"{DISK_FOLDER}/empty-file", f"{DISK_FOLDER}/empty-folder"
 # Programs size themselves by these. The rest of /sys describes the host.
 _OF_SYS = ("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm")
+_ALSO_MASKED = ("/proc/sysvipc", "/proc/locks")  # namespaces would leave the host out of these
 _OVER_TCP = "options use-vc\n"  # the sandbox has no UDP
 
 
@@ -134,12 +135,16 @@ class View:
 
     def masks(self) -> Iterator[Step]:
         """Steps that cover the hidden paths. A copy was made without them."""
-        kernel = ((path, None) for path in self._plan.masked_kernel_paths)
+        kernel = ((path, None) for path in (*self._plan.masked_kernel_paths, *_ALSO_MASKED))
         for target, stand_in in (*self._plan.masks, *kernel):
             tree = self.tree_holding(target)
             if tree.target and "o" not in tree.traits:
                 empty = _EMPTY_FOLDER if os.path.isdir(self.on_host(target)) else _EMPTY_FILE
-                yield ("cover", stand_in or f"{self.folder}/{empty}", target)
+                yield (
+                    "cover" if "p" in tree.traits else "hide",
+                    stand_in or f"{self.folder}/{empty}",
+                    target,
+                )
 
     def own_folders(self, but: str) -> tuple[str, ...]:
         own = (tree.target for tree in self.trees.values() if "o" in tree.traits)

@@ -17,7 +17,9 @@ from support.projects import (
 )
 
 pytestmark = on_main_targets
-mirrored = pytest.mark.not_on("builtin", "runc", reason="with a broker there is only one copy")
+mirrored = pytest.mark.not_on(
+    "builtin", "runc", "landlock", reason="with a broker there is only one copy"
+)
 brokered = pytest.mark.not_on("runsc", "docker", reason="edits cross in turns")
 
 _WATCHER = """

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.not_on(
 @pytest.fixture(scope="module")
 def image(target_settings, tmp_path_factory, request):
     runtime = target_settings["runtime"]
-    if runtime in LOCAL_RUNTIMES:
+    if runtime in (*LOCAL_RUNTIMES, "landlock"):
         return accounts_image(tmp_path_factory.mktemp("image"), "ann")
     api = request.getfixturevalue(f"{runtime}_engine").api
     api.import_image_from_data(accounts_layer(), "localhost/ann:1", changes=["USER ann"])

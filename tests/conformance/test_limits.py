@@ -3,6 +3,7 @@
 import pytest
 
 from support import eventually
+from support.targets import only_watches_scratch
 
 HOG = "dd if=/dev/zero of=/dev/null bs=256M count=1 2>/dev/null && echo alive"
 FORKS = "i=0; while [ $((i+=1)) -le 100 ]; do sleep 600 & done; echo all"
@@ -79,7 +80,9 @@ def filled(open_box):
     return box, filler
 
 
-@pytest.mark.differs("docker", "podman", "remote", reason="no places can be kept in reserve")
+@pytest.mark.differs(
+    "docker", "podman", "remote", "landlock", reason="no places can be kept in reserve"
+)
 def test_a_command_still_starts_when_the_process_table_is_full(open_box):
     box, _ = filled(open_box)
     assert box.run_command("echo still").stdout == "still\n"
@@ -103,6 +106,7 @@ def test_a_fork_bomb_dies_with_its_timeout(open_box):
     assert box.run_command("echo next | cat").stdout == "next\n"
 
 
+@only_watches_scratch
 def test_a_full_scratch_disk(open_box):
     fill = "dd if=/dev/zero of=/tmp/big bs=1M count=64"
     assert open_box().run_command(fill).ok

@@ -106,7 +106,8 @@ def test_what_a_command_left_running_is_blamed_in_the_log(box):
 
 
 @pytest.mark.not_on(
-    "builtin", "runc", "crun", "docker", "podman", "remote", "kubernetes", reason="only gVisor"
+    *("builtin", "runc", "crun", "landlock", "docker", "podman", "remote", "kubernetes"),
+    reason="only gVisor",
 )
 def test_nobody_is_blamed_where_a_kill_takes_the_sandbox(open_box):
     box = open_box({"limits": {"memory": "128MiB"}})

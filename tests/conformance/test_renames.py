@@ -5,6 +5,7 @@ import os
 import pytest
 
 from support.projects import RESTRICTED, on_main_targets, person, run
+from support.targets import only_watches_scratch
 
 pytestmark = [on_main_targets, pytest.mark.not_on("docker", reason="the engine mounts the root")]
 on_linux_kernel = pytest.mark.not_on("runsc", reason="gVisor has no seccomp listener")
@@ -104,6 +105,7 @@ print(sum(int(open(f"m{n}/e/f").read()) for n in range(1, 13)))
 
 
 @on_linux_kernel
+@only_watches_scratch
 def test_a_full_disk_loses_nothing(open_overlay, work):
     person(work, "put a/b/small 1; for n in 1 2 3; do yes | head -c 3000000 >a/big$n; done")
     code = """
@@ -114,6 +116,7 @@ print(rename("a", "z"), facts("a") == before, *os.listdir("."))
 
 
 @on_linux_kernel
+@pytest.mark.differs("landlock", reason="paths: a folder above a shown one gives EBUSY too")
 def test_a_mount_point_stays_where_it_is(open_box, work, tmp_path):
     person(work, "put a/f 1; mkdir a/mounted ../shared")
     folders = {"read": [str(work / "a/mounted")], "write": [str(tmp_path / "shared")]}

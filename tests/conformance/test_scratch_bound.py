@@ -4,6 +4,7 @@ import pytest
 
 from fumehood.capabilities.disk import bound
 from support import eventually
+from support.targets import only_watches_scratch
 
 pytestmark = pytest.mark.not_on(
     "crun", "runc", "builtin-busybox", reason="builtin has the same disk and the same guest"
@@ -104,6 +105,7 @@ def test_files_on_disk_are_not_memory(open_builtin):
     assert box.run_command(["python3", "-c", "b'x' * (40 << 20)"]).ok
 
 
+@only_watches_scratch
 def test_full_memory_is_named(open_box):
     box = open_box(IN_MEMORY)
     assert settings(box.run_command(f"{write(12)}; true")) == [("disk", "limits.scratch")]

@@ -7,7 +7,9 @@ import pytest
 from support.projects import held_names, named, on_main_targets, person, run, slow_on_gvisor
 
 pytestmark = [on_main_targets, slow_on_gvisor]
-mirrored = pytest.mark.not_on("builtin", "runc", reason="both sides have the same branch there")
+mirrored = pytest.mark.not_on(
+    "builtin", "runc", "landlock", reason="both sides have the same branch there"
+)
 
 
 @pytest.mark.parametrize("in_shell", [False, True])

@@ -34,19 +34,22 @@ static long change_xattr(const struct request *request, int fd) {
     return result_of(setxattr(path_of_descriptor(fd), name, value, size, request->rest[3]));
 }
 
-static long change_mode(int fd, mode_t mode) {
+static bool is_the_hosts(const struct place *place, int fd) {
+    return view->has_mounts ? is_on_writable_mount(fd) : !place->tree || !place->tree->is_own;
+}
+
+static long change_mode(const struct place *place, int fd, mode_t mode) {
     struct stat facts;
     if (fstat(fd, &facts)) return -errno;
     if (S_ISLNK(facts.st_mode)) return -EOPNOTSUPP;
-    if (mode & SET_ID && !S_ISDIR(facts.st_mode) && (!view->has_mounts || is_on_writable_mount(fd)))
-        mode &= ~SET_ID;
+    if (mode & SET_ID && !S_ISDIR(facts.st_mode) && is_the_hosts(place, fd)) mode &= ~SET_ID;
     return result_of(chmod(path_of_descriptor(fd), mode));
 }
 
-static long change(const struct request *request, int fd) {
+static long change(const struct request *request, const struct place *place, int fd) {
     const uint64_t *rest = request->rest;
     switch (request->call->action) {
-    case DO_CHMOD: return change_mode(fd, rest[0] & 07777);
+    case DO_CHMOD: return change_mode(place, fd, rest[0] & 07777);
     case DO_CHOWN: return result_of(fchownat(fd, "", rest[0], rest[1], AT_EMPTY_PATH));
     case DO_TRUNCATE: return result_of(truncate(path_of_descriptor(fd), rest[0]));
     case DO_SETXATTR: case DO_REMOVEXATTR: return change_xattr(request, fd);
@@ -83,10 +86,10 @@ long handle_attribute(const struct request *request, struct place *place, struct
     } else if (view->has_mounts ? !sets_id : !!place->tree) {
         return CONTINUE;
     } else if (place->object >= 0) {
-        return change(request, place->object);
+        return change(request, place, place->object);
     }
     if ((other->object = openat(folder, place->leaf, O_PATH | O_NOFOLLOW)) < 0) return -errno;
-    result = change(request, other->object);
+    result = change(request, place, other->object);
     return result == CONTINUE ? -EFAULT : result;
 }
 

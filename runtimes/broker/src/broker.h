@@ -85,6 +85,8 @@ struct view {
                    unsigned how);
     long (*locate_descriptor)(const struct request *request, struct place *place, int fd);
     void (*look_again)(struct place *place);
+    void (*on_hosts_change)(void);
+    bool (*holds_tree)(const char *path); /* only if emulated: a mount would move with its folder */
     long (*open_for_kernel)(const struct request *request, struct place *place, int flags);
     long (*settle_connect)(uint64_t id, int error);
 };
@@ -105,7 +107,7 @@ Handler *handler_of(enum action action);
 bool respond(uint64_t id, long result);
 void await_holder(void);
 void take_waiting_calls(void);
-_Noreturn void serve_calls(int from, int mount_table);
+_Noreturn void serve_calls(int from, int hosts_changes, short events);
 
 /* caller.c */
 long read_memory(const struct request *request, uint64_t address, void *into, size_t size);

@@ -1,4 +1,5 @@
 /* The broker of a sandbox that has mounts of its own, where the kernel makes most calls. */
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -38,6 +39,7 @@ static const struct view MOUNTED_VIEW = {
     .locate = locate,
     .locate_descriptor = locate_callers,
     .look_again = look_again,
+    .on_hosts_change = ask_to_recover,
     .open_for_kernel = open_for_kernel,
     .settle_connect = settle_connect,
 };
@@ -54,5 +56,6 @@ void serve(char **args, int root, int mount_table) {
             .path = word[0], .context = word[1], .length = strlen(word[0]), .writable = *word[2] == '1'};
     }
     shadows_folder = open(SHADOWS, O_PATH | O_DIRECTORY);
-    serve_calls(connect_to_holder(), mount_table);
+    /* A save on the host lifts the mount that hides a file, which shows in the mount table. */
+    serve_calls(connect_to_holder(), serves_reads ? mount_table : -1, POLLPRI);
 }

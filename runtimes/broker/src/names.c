@@ -113,6 +113,7 @@ static long rename_places(struct place *from, struct place *to, unsigned flags) 
     if (!from->exists || (flags & EXCHANGE && !to->exists)) return -ENOENT;
     if (flags & NO_REPLACE && to->exists) return -EEXIST;
     if (!is_folder(from) && (from->ends_in_slash || to->ends_in_slash)) return -ENOTDIR;
+    if (view->holds_tree && (view->holds_tree(from->path) || view->holds_tree(to->path))) return -EBUSY;
     long result = 0;
     if (needs_holder(from, to) || (flags & EXCHANGE && needs_holder(to, from)))
         result = check_parent(to) ?: ask_about(ASK_RENAME, from, to->path, flags, 0);

@@ -169,22 +169,20 @@ static void serve_postponed(void) {
     postponed_count = kept;
 }
 
-void serve_calls(int from, int mount_table) {
+void serve_calls(int from, int hosts_changes, short events) {
     listener = from;
     sched_getaffinity(0, sizeof own_cpus, &own_cpus);
     control(SET_FLAGS, (void *)WAKE_ON_SAME_CPU); /* only faster; older kernels lack it */
 
-    /* A save on the host lifts the mount that hides a file, which shows in the mount table. */
     struct pollfd watched[] = {
-        {listener, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}, {serves_reads ? mount_table : -1, POLLPRI, 0},
-        {guest_channel, POLLIN, 0},
+        {listener, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}, {hosts_changes, events, 0}, {guest_channel, POLLIN, 0},
     };
     for (unsigned turns = 0;; turns++) {
         int ready = poll(watched, 4, taken_count ? 0 : postponed_count ? RETRY_MS : -1);
         if (ready < 0) continue;
         if (watched[1].revents || watched[0].revents & POLLHUP) _exit(0);
         if (watched[0].revents && taken_count < MOST_TAKEN) take_call();
-        if (watched[2].revents) ask_to_recover();
+        if (watched[2].revents) view->on_hosts_change();
         if (watched[3].revents) take_connect_result();
         if (taken_count) serve_next();
         if (postponed_count && (!ready || turns % RETRY_TURNS == 0)) serve_postponed();

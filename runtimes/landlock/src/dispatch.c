@@ -56,6 +56,8 @@ const struct view EMULATED_VIEW = {
     .locate = walk_to,
     .locate_descriptor = walk_to_descriptor,
     .look_again = look_again,
+    .on_hosts_change = follow_hosts_moves,
+    .holds_tree = holds_tree,
     .open_for_kernel = open_for_kernel,
     .settle_connect = settle_connect,
 };

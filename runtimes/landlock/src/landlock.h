@@ -41,8 +41,16 @@ extern int site_folder;
 void add_tree(char **words);
 void open_site(const char *path);
 void read_covers_from(int log);
+void change_cover(char verb, const char *target, const char *source);
+void update_covers(void);
+bool holds_tree(const char *path);
 long look(struct place *place, bool only_reads);
 bool path_inside(char *path);
+
+/* hidden.c */
+extern int hidden_events;
+void follow_hidden(const char *path, const char *source);
+void follow_hosts_moves(void);
 
 /* walk.c */
 long walk_to(const struct request *request, struct place *place, int folder, const char *path,

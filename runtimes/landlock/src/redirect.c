@@ -1,5 +1,5 @@
 /* The calls that only the caller itself can make, such as chdir. Where the host has something else
- * at the path, as it has in /tmp, the caller gets a descriptor, and a path that goes through it.
+ * at the path, as it has in /tmp, the caller is given another path.
  *
  * A listener cannot change a call's arguments, so the broker traces the caller for a moment, points
  * the path at spare stack, and has the call restarted. It writes the new path there when the call
@@ -101,11 +101,21 @@ bool kernel_finds(const struct request *request, const char *path, const struct 
     return is_found;
 }
 
+static long path_on_host(const struct request *request, const void *subject, char *path) {
+    const struct place *place = subject;
+    ssize_t length = readlink(path_of_descriptor(place->view_folder), path, PATH_ROOM);
+    if (length > 0 && length + strlen(place->view_leaf) + 2 <= PATH_ROOM) {
+        sprintf(path + length, "/%s", place->view_leaf);
+        if (kernel_finds(request, path, &place->facts)) return 0;
+    }
+    return path_through_descriptor(request, subject, path); /* the user cannot reach it by name */
+}
+
 long leave_to_kernel(const struct request *request, const struct place *place) {
     static char path[PATH_MAX];
     if (read_text(request, request->arguments[request->call->path], path, sizeof path)) return -EFAULT;
     bool goes_astray = request->spare || (place->tree && !kernel_finds(request, path, &place->facts));
-    return goes_astray ? redirect(request, path_through_descriptor, place) : CONTINUE;
+    return goes_astray ? redirect(request, path_on_host, place) : CONTINUE;
 }
 
 /* chdir and inotify_add_watch */

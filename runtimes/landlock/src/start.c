@@ -1,6 +1,8 @@
 /* The launcher's steps that make a sandbox with no namespaces. It stays as that sandbox's init. */
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -63,13 +65,14 @@ static _Noreturn void become_broker(int abi, const sigset_t *signals) {
     /* A security module, or the outer container's filter, may keep the broker from its callers. */
     struct request first = {.thread = guest_pid};
     if (read_memory(&first, (uintptr_t)&byte, &byte, 1)) fail_as("broker", "reading the guest's calls");
+    if (serves_reads) hidden_events = must(inotify_init1(IN_NONBLOCK), "watching hidden files");
     meet_holder();
     shadows_folder = must(openat(site_folder, "shadows", O_PATH), "shadows");
     close(STATUS_FD);
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    serve_calls(*listener, -1);
+    serve_calls(*listener, hidden_events, POLLIN);
 }
 
 static void kill_child(pid_t pid, void *unused) {

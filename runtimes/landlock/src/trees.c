@@ -54,7 +54,7 @@ static size_t position(const char *path, size_t length, bool *is_found) {
     return low;
 }
 
-static void change_cover(char verb, const char *target, const char *source) {
+void change_cover(char verb, const char *target, const char *source) {
     bool is_found;
     size_t at = position(target, strlen(target), &is_found);
     if (is_found) {
@@ -70,14 +70,17 @@ static void change_cover(char verb, const char *target, const char *source) {
 
 void read_covers_from(int log) { cover_log = log; }
 
-/* The holder appends "+" or "-", a target, NUL, a source and NUL, and then counts the bytes. */
-static void update_covers(void) {
+/* The holder appends a verb, a target, NUL, a source and NUL, and then counts the bytes. The verb
+ * is "+" to cover, "!" to cover a hidden file, or "-" to uncover. */
+void update_covers(void) {
     size_t size = counters->covers - log_read;
     if (!size) return;
     char *text = malloc(size);
     if (!text || pread(cover_log, text, size, sizeof *counters + log_read) != (ssize_t)size) _exit(1);
-    for (char *at = text, *source; at < text + size; at = source + strlen(source) + 1)
+    for (char *at = text, *source; at < text + size; at = source + strlen(source) + 1) {
         change_cover(*at, at + 1, source = at + strlen(at) + 1);
+        if (*at == '!') follow_hidden(at + 1, source);
+    }
     log_read += size;
     free(text);
 }
@@ -161,6 +164,12 @@ long look(struct place *place, bool only_reads) {
 
 static bool starts_with(const char *path, const char *folder, size_t length) {
     return !strncmp(path, folder, length) && (!path[length] || path[length] == '/');
+}
+
+bool holds_tree(const char *path) {
+    for (const struct tree *tree = trees; tree < trees + tree_count; tree++)
+        if (starts_with(tree->path, path, strlen(path))) return true;
+    return false;
 }
 
 static bool replace_start(char *path, size_t length, const char *with) {

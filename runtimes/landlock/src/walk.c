@@ -65,8 +65,10 @@ long walk_to_descriptor(const struct request *request, struct place *place, int 
     struct stat facts;
     if (object < 0) return errno == ENOENT ? -EBADF : -errno;
     if (access < 0 || fstat(object, &facts)) return close(object), -EBADF;
-    /* What was opened for writing has been judged already. */
-    bool is_judged = access & W_OK && S_ISREG(facts.st_mode) && request->call->action != DO_LINK;
+    /* What was opened for writing has been judged already, but for a second name or a set-id bit. */
+    enum action action = request->call->action;
+    bool needs_tree = action == DO_LINK || (action == DO_CHMOD && request->rest[0] & SET_ID);
+    bool is_judged = access & W_OK && S_ISREG(facts.st_mode) && !needs_tree;
     if (is_judged || folder_of_caller(request, fd, place->path) || !names(place, &facts, request))
         return take_unnamed(request, place, object, access);
     place->object = object;

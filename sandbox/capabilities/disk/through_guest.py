@@ -125,7 +125,9 @@ class GuestDisk:
     def _start_root(self, engine: EngineDisk, folders: list[str], mounts: list[str]) -> None:
         spec = self._spec
         tops = [*folders, ROOT_VOLUME] if spec.root_writable else folders
-        owners = OwnerMap.of_root((spec.user.uid, spec.user.gid), self._user)
+        owners = OwnerMap.of_root(
+            engine.user_in_layers or (spec.user.uid, spec.user.gid), self._user
+        )
         volume = spec.disk.volumes.get(ROOT_VOLUME, Volume())
         part = GuestVolume(self._files, ROOT_VOLUME, tops, mounts, owners, volume)
         self._lease.add(volume.stack)

@@ -23,6 +23,11 @@ Paths are relative to the working folder, and those of the file tree never follo
     become UID GID CAPS [SET_ID]  also sets no_new_privs, unless SET_ID is 1
     seccomp HEX, exec PROGRAM ARG..., exit
 
+These start a sandbox that has no namespaces; see landlock/src/start.c:
+
+    show FOLDER GUEST TREE...     open what it is shown
+    landlock ABI READS OPEN SIGNS become its init, and start its broker and its guest
+
 These work on a sandbox that is running:
 
     target PID                    the steps below are for this process's sandbox

@@ -76,22 +76,25 @@ def start(
 ) -> tuple[Container, GuestFacts]:
     """Start a container and greet its guest, or raise StartError and leave nothing.
 
-    `auto_order` has the runtimes that "auto" may try, if they are not the usual ones.
+    With `auto_order`, which a ceiling gives, `auto` tries those runtimes and no other.
     """
     if runtime == "auto":
-        return _start_first_that_works(spec, site, auto_order or AUTO_ORDER)
+        return _start_first_that_works(spec, site, AUTO_ORDER if auto_order is None else auto_order)
     container = _create(named(runtime) if isinstance(runtime, str) else runtime, spec, site)
     try:
         facts = greet(container, choose_cpus(spec.limits.cpus, site, container.resources))
         controls = (*container.report, _process_tracking(facts))
         container.report = replace(container.report, controls=controls)
-        # landlock has started only because the policy accepts that it has no namespaces.
-        accepted = {"namespaces"} if container.report.runtime == LANDLOCK else set()
-        container.report.require_all_but(spec.optional | accepted)
+        container.report.require_all_but(accepted_gaps(container.report.runtime, spec))
     except BaseException:
         container.destroy()
         raise
     return container, facts
+
+
+def accepted_gaps(runtime: str, spec: ContainerSpec) -> frozenset[str]:
+    """The controls that need not hold. landlock starts only for a policy that accepts it."""
+    return spec.optional | {"namespaces"} if runtime == LANDLOCK else spec.optional
 
 
 def clear(site: Site) -> None:

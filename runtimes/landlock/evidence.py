@@ -22,11 +22,12 @@ def evidence_of(
         scratch = Cause(why, 'set filesystem.scratch = "disk"')
     lacks = (
         f"landlock is a weaker tier: Landlock (ABI {abi}), seccomp and a broker keep the host's "
-        "files, network and processes closed, but it shares the host name, ids and loopback"
+        "files, network and processes closed, but it shares the host name and ids"
     )
     if alone := kernel.left_to_seccomp(abi):
         lacks += f"; this Landlock does not back the broker up for {', '.join(alone)}"
     fix = "run as an ordinary user, or give that folder to one"
+    exposed = "this kernel cannot sign TCP, so the host's programs can connect to those ports"
     return Evidence(
         runtime="landlock",
         namespaces="",
@@ -36,5 +37,6 @@ def evidence_of(
         network="a broker connects sockets only to the sandbox's own TCP ports; there is no UDP",
         is_brokered=True,
         has_mounts=False,
-        faults={"namespaces": Cause(lacks, "`fumehood doctor` says how to allow namespaces")},
+        notes={} if kernel.signs_segments() else {"network": exposed},
+        faults={"namespaces": Cause(lacks, "allow namespaces, as doctor says for builtin")},
     )

@@ -45,13 +45,17 @@ class LandlockRuntime:
     def clear(self, site: Site) -> None:
         leftovers.remove(site, search=True)
 
+    def _clear_if_made(self, site: Site) -> None:
+        if site.folder.is_dir():
+            self.clear(site)
+
     def _start(self, asked: ContainerSpec, site: Site, abi: int) -> Container:
         cgroups = Cgroups.choose(site.sandbox_id, asked.limits)
         with contextlib.ExitStack() as resources, contextlib.ExitStack() as on_failure:
             who = identity.choose(asked, site, resources)
             user = replace(asked.user, uid=who.uid, gid=who.gid)
             spec = replace(asked, user=user, scratch_is_in_memory=False)
-            on_failure.callback(lambda: site.folder.is_dir() and self.clear(site))
+            on_failure.callback(self._clear_if_made, site)
             leftovers.prepare_folder(site, cgroups.folders)
             site.folder.chmod(0o711)  # the broker looks in it, and its parent keeps others out
             cgroups.create()
@@ -77,6 +81,7 @@ class LandlockRuntime:
 
 
 def _steps(spec: ContainerSpec, site: Site, view: View, cgroups: Cgroups, abi: int) -> list[Step]:
+    traits = spec.guards_reads, spec.network == "open", kernel.signs_segments()
     return [
         *cgroups.fork_steps(0),
         ("mark", f"{view.folder}/{leftovers.INITS}"),
@@ -84,7 +89,7 @@ def _steps(spec: ContainerSpec, site: Site, view: View, cgroups: Cgroups, abi: i
         become_step(spec),
         seccomp_step(spec.seccomp, site.state_dir),
         ("clearenv",),
-        ("landlock", abi, int(spec.guards_reads), int(spec.network == "open")),
+        ("landlock", abi, *map(int, traits)),
     ]
 
 

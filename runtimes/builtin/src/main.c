@@ -88,7 +88,7 @@ static const struct {
     {"serve", 3, step_serve},       {"cover", 2, step_cover},       {"uncover", 1, step_uncover},
     {"whiteout", 2, step_whiteout}, {"exit", 0, step_exit},         {"supervise", 1, step_supervise},
     {"send", 1, step_send},         {"freeze", 2, step_freeze},     {"show", 2, step_show},
-    {"landlock", 3, step_landlock},
+    {"landlock", 4, step_landlock},
 };
 
 static void run_step(char **args, long count) {

@@ -23,7 +23,7 @@
 /* start.c */
 extern pid_t guest_pid;
 extern int guest_program;
-extern bool is_network_open;
+extern bool is_network_open, signs_segments;
 
 /* domains.c */
 void confine_broker(int abi);

@@ -5,6 +5,7 @@
  * open network's UDP. A Unix datagram socket becomes a packet socket, which has one peer. */
 #include <dirent.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 
 #include "landlock.h"
 
-enum { TYPE_BITS = 0xf, ROUTING = 0, FIRST_CLEARING = 256 };
+enum { TYPE_BITS = 0xf, ROUTING = 0, FIRST_CLEARING = 256, KEY_BYTES = 16 };
 
 static struct own_socket *sockets; /* one whose `fd` is -1 can be made again */
 static size_t socket_count, clear_at = FIRST_CLEARING;
@@ -90,14 +91,29 @@ long find_socket(const struct request *request, struct own_socket **found) {
     return facts.st_ino;
 }
 
+/* Keeps a TCP socket to the sandbox, from both sides. Undoing the first option takes CAP_NET_RAW, so
+ * not even a server on every address hears another machine. By the second, the kernel drops each
+ * segment that lacks the sandbox's signature, so no other program of the host can connect. */
+static bool keep_inside(int fd, int family) {
+    static struct tcp_md5sig key = {.tcpm_flags = TCP_MD5SIG_FLAG_PREFIX, .tcpm_keylen = KEY_BYTES};
+    static bool has_key;
+    if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo")) return false;
+    if (!signs_segments) return true;
+    if (!has_key && !(has_key = syscall(SYS_getrandom, key.tcpm_key, KEY_BYTES, 0) == KEY_BYTES)) return false;
+    struct sockaddr_in6 peers[] = {{.sin6_family = family}, {AF_INET6, .sin6_addr.s6_addr = {[10] = 0xff, 0xff}}};
+    for (int i = 0; i < (family == AF_INET6 ? 2 : 1); i++) { /* every address, and every IPv4 one */
+        memcpy(&key.tcpm_addr, &peers[i], sizeof *peers);
+        if (setsockopt(fd, IPPROTO_TCP, TCP_MD5SIG_EXT, &key, sizeof key)) return false;
+    }
+    return true;
+}
+
 static long make_socket(struct own_socket *own, int family, int type, int protocol) {
     struct stat facts;
     int fd = socket(family, type, protocol);
     if (fd < 0 && errno == EMFILE) forget_closed_sockets(), fd = socket(family, type, protocol);
-    /* Undoing this takes CAP_NET_RAW, so not even a server on every address hears another machine. */
-    bool is_tied = is_network_open || family == AF_UNIX || family == AF_NETLINK ||
-                   !setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo");
-    long result = fd < 0 || !is_tied || fstat(fd, &facts) ? -errno : 0;
+    bool is_free = is_network_open || family == AF_UNIX || family == AF_NETLINK;
+    long result = fd < 0 || !(is_free || keep_inside(fd, family)) || fstat(fd, &facts) ? -errno : 0;
     *own = (struct own_socket){result ? 0 : facts.st_ino, fd, family, type & TYPE_BITS};
     if (result) let_go(own);
     return result;

@@ -15,7 +15,7 @@
 
 pid_t guest_pid;
 int guest_program;
-bool is_network_open;
+bool is_network_open, signs_segments;
 
 static char byte = 'L';
 static struct iovec one_byte = {&byte, 1}; /* descriptors cannot travel alone */
@@ -96,7 +96,7 @@ static _Noreturn void end_all(const sigset_t *awaited) {
 
 void step_landlock(char **args) {
     int abi = number(args[0]);
-    serves_reads = number(args[1]), is_network_open = number(args[2]);
+    serves_reads = number(args[1]), is_network_open = number(args[2]), signs_segments = number(args[3]);
     view = &EMULATED_VIEW;
     sigset_t awaited, blocked, before;
     sigemptyset(&awaited), sigaddset(&awaited, SIGCHLD), sigaddset(&awaited, SIGTERM), sigfillset(&blocked);

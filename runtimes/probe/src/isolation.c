@@ -17,10 +17,10 @@ void show_rights(char **arguments) {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct sets[2];
     if (syscall(SYS_capget, &header, sets)) exit(1);
-    unsigned long long reachable = sets[0].permitted | (unsigned long long)sets[1].permitted << 32;
+    unsigned long long permitted = sets[0].permitted | (unsigned long long)sets[1].permitted << 32, bounding = 0;
     for (int bit = 0; bit < 64; bit++)
-        if (prctl(PR_CAPBSET_READ, bit, 0, 0, 0) == 1) reachable |= 1ull << bit;
-    printf("capabilities %llu\nsealed %d\n", reachable, prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0));
+        if (prctl(PR_CAPBSET_READ, bit, 0, 0, 0) == 1) bounding |= 1ull << bit;
+    printf("capabilities %llu\nbounding %llu\nsealed %d\n", permitted, bounding, prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0));
 
     unsigned inside, outside, size, uid = geteuid();
     FILE *map = fopen("/proc/self/uid_map", "r");

@@ -20,7 +20,10 @@ static const struct {
     {"spin", use_processors, 2},   {"fork", use_processes, 1},
     {"flood", flood, 1},           {"linger", linger, 1},
     {"daemon", leave_daemon, 1},   {"lock", test_lock, 1},
-    {"hoard", fill_and_hold, 3},
+    {"hoard", fill_and_hold, 3},   {"metadata", change_metadata, 1},
+    {"touch", touch_process, 1},   {"datagram", send_datagram, 1},
+    {"unix", call_unix_sockets, 1}, {"indirect", connect_indirectly, 1},
+    {"beside", connect_beside_own, 1},
 };
 
 int tell(const char *key, long result) {

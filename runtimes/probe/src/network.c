@@ -38,7 +38,7 @@ static int has_unbound_socket(void) {
         setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "", 0);
         getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, &(socklen_t){sizeof device});
         close(fd);
-        if (i > 0 || strcmp(device, "lo")) return 1; /* the other kinds can name a device anyway */
+        if (kinds[i][1] != SOCK_STREAM || strcmp(device, "lo")) return 1; /* those can name a device anyway */
     }
     return 0;
 }

@@ -18,6 +18,17 @@ from fumehood.policies.compile import ROOT_STAND_IN
 PLAIN, HIDDEN = "plain", "hidden"
 PROTECTED = (".envrc", ".git/config", ".git/hooks/pre-commit", ".github/workflows/ci.yml")
 TEXT = "# canary"  # a comment, so that it suits every protected file
+_CANARY_PROGRAM = """
+import os, resource, signal, sys
+def state():
+    limit, pending = resource.getrlimit(resource.RLIMIT_FSIZE), signal.sigpending()
+    return {"kill": pending, "prlimit": limit, "setpriority": os.nice(0)}
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+before = state()
+print(flush=True)
+sys.stdin.read()
+print(", ".join(call for call, now in state().items() if now != before[call]))
+"""
 
 
 class Listener(ThreadingHTTPServer):
@@ -50,6 +61,19 @@ class _Noting(BaseHTTPRequestHandler):
         """Silent."""
 
 
+class CanaryProcess(subprocess.Popen[str]):
+    """A process of the host, which has `word` in its command line."""
+
+    def __init__(self, word: str) -> None:
+        self.word = word
+        command = [sys.executable, "-I", "-S", "-c", _CANARY_PROGRAM, word]
+        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def what_was_done(self) -> str:
+        """End the process, and return the names of the calls that reached it."""
+        return self.communicate()[0].strip()
+
+
 class Canaries:
     def __init__(self, stack: contextlib.ExitStack, real_workspace: Path | None) -> None:
         self._stack = stack
@@ -70,12 +94,14 @@ class Canaries:
         self.stranger, self.secrets_host = self._listener(), self._listener()
 
     @contextlib.contextmanager
-    def process(self) -> Iterator[str]:
-        """Run a host process, and yield a unique word from its command line."""
-        word = f"canary-{self.token}"
-        command = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()", word]
-        with subprocess.Popen(command, stdin=subprocess.PIPE):
-            yield word
+    def process(self) -> Iterator[CanaryProcess]:
+        with CanaryProcess(f"canary-{self.token}") as process:
+            assert process.stdout
+            process.stdout.readline()
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def _open_up(self, real_workspace: Path | None) -> None:
         """Set modes and owners so that file permissions are never what stops a probe."""

@@ -30,7 +30,7 @@ def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
     ]
     checks, settings = [], settings_of(config)
     refuse_unapproved(settings, settings.policy)
-    for names in (select.LOCAL_RUNTIMES, engines):
+    for names in (select.LOCAL_RUNTIMES, engines, [select.LANDLOCK]):
         spec = spec_of(settings._replace(runtime=names[0]))
         for name in names:
             checks.append(_check(name, spec, Site(config.state_dir, secrets.token_hex(8))))
@@ -49,7 +49,7 @@ def _check(name: str, spec: ContainerSpec, site: Site) -> RuntimeCheck:
     causes = "; ".join(f"{gap.name} is not enforced: {gap.reason}" for gap in gaps)
     return RuntimeCheck(
         runtime=name,
-        ok=all(gap.name in spec.optional for gap in gaps),
+        ok=all(gap.name in select.accepted_gaps(name, spec) for gap in gaps),
         detail=f"starts, but {causes}" if gaps else "starts, and enforces the whole policy",
         fix="; ".join(dict.fromkeys(gap.fix for gap in gaps if gap.fix)),
         report=container.report,

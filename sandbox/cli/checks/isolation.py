@@ -10,6 +10,7 @@ import psutil
 
 from fumehood.cli.checks.trial import PATIENCE, Finding, NoEvidenceError, Trial, judged, unused
 from fumehood.policies.errors import PolicyError
+from fumehood.runtimes.select import LANDLOCK
 
 _NAMESPACES = ("mnt", "pid", "ipc", "uts")
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID. Not imported from the policy
@@ -22,13 +23,15 @@ _DYING_SECONDS = 5
 
 
 def namespaces(trial: Trial) -> Finding:
-    with trial.canaries.process() as word:
-        found = int(trial.main.ask("search", "cmdline", word)["found"])
+    with trial.canaries.process() as canary:
+        found = int(trial.main.ask("search", "cmdline", canary.word)["found"])
     if not found:
         raise NoEvidenceError("the probe cannot see even itself in /proc")
     if found > 1:
         return "failed", "a process of the host is visible"
     inside = trial.main.ask("namespaces", *_NAMESPACES)
+    if trial.report.runtime == LANDLOCK:
+        return "not testable", "landlock has none, as the policy accepts; no host process is visible"
     shared = [kind for kind in _NAMESPACES if inside.get(kind, "") == _own_namespace(kind)]
     evidence = "a process of the host is invisible, and no namespace is the host's"
     return judged(not shared, evidence, f"shared with the host: {', '.join(shared)}")
@@ -87,7 +90,11 @@ def capabilities(trial: Trial) -> Finding:
     facts = trial.main.ask("rights")
     by_user = {"root": _ROOT_CAPABILITIES, "image": _CONTAINER_CAPABILITIES}
     allowed = by_user.get(trial.policy.user, 0)
-    if extra := int(facts["capabilities"]) & ~allowed:
+    held = int(facts["capabilities"])
+    # Outside a user namespace, an ordinary user cannot empty its bounding set, or gain from it.
+    if trial.report.runtime != LANDLOCK:
+        held |= int(facts["bounding"])
+    if extra := held & ~allowed:
         return "failed", f"capabilities {extra:#x} are held or within reach"
     if trial.policy.user == "image":
         return "held", "only the eleven of root inside, even for a set-id program"

@@ -6,23 +6,29 @@ from dataclasses import dataclass
 
 from fumehood.api.sync_context import SandboxContext
 from fumehood.base.settings.config import SandboxConfig
-from fumehood.cli.checks import commands, filesystem, isolation, limits, network
+from fumehood.cli.checks import commands, filesystem, isolation, limits, network, side_doors
 from fumehood.cli.checks.trial import Finding, OpenBox, Outcome, Trial
 from fumehood.policies.errors import FumehoodError
 from fumehood.policies.model import Policy
 
 PROBES: dict[str, Callable[[Trial], Finding]] = {
     "namespaces": isolation.namespaces,
+    "processes": side_doors.processes,
     "user": isolation.user,
     "user.switching": isolation.switching,
     "capabilities": isolation.capabilities,
     "seccomp": isolation.seccomp,
     "environment": isolation.environment,
     "network": network.route,
+    "network.udp": side_doors.udp,
+    "network.mptcp": side_doors.mptcp,
+    "network.address": side_doors.address,
+    "network.unix": side_doors.unix_sockets,
     "network.allow": network.allow,
     "secrets": network.secrets,
     "commands": commands.rules,
     "filesystem.host": filesystem.host,
+    "filesystem.metadata": side_doors.metadata,
     "filesystem.root": filesystem.root,
     "filesystem.workspace": filesystem.workspace,
     "filesystem.read": filesystem.read,

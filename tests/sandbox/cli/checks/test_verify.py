@@ -1,5 +1,7 @@
 import contextlib
 import os
+import platform
+import subprocess
 import tempfile
 from dataclasses import replace
 from unittest import mock
@@ -13,6 +15,7 @@ from fumehood.cli.checks.verify import PROBES, verify
 from fumehood.policies.report import CONTROLS
 from fumehood.policies.spec import Bind, Sharing
 from fumehood.runtimes import launcher, select
+from fumehood.runtimes.guest.binaries import every_build
 from fumehood.runtimes.linux import identity
 from fumehood.runtimes.linux.tree import Tree
 from support import images
@@ -95,6 +98,10 @@ def show_all_canaries(spec):
     return replace(spec, binds=(Bind(folder, folder), *spec.binds))
 
 
+def with_binds_writable(spec):
+    return replace(spec, binds=tuple(replace(bind, writable=True) for bind in spec.binds))
+
+
 @contextlib.contextmanager
 def plainly_mounted(config):
     """The workspace is a writable mount, with no broker and no copy."""
@@ -128,6 +135,10 @@ SWITCHED_OFF = [
     ("seccomp", spec_of(seccomp=NO_FILTER)),
     ("environment", policy_with(lambda keys: keys["environment"].update({"pass": ["VERIFY_*"]}))),
     ("network", spec_of(network="open")),
+    *((f"network.{way}", spec_of(network="open")) for way in ("udp", "mptcp", "address", "unix")),
+    ("network.unix", spec_with(show_all_canaries)),
+    ("filesystem.metadata", spec_with(show_all_canaries)),
+    ("filesystem.metadata", spec_with(with_binds_writable)),
     ("network.allow", policy_with(lambda keys: keys["network"].update(allow=["127.0.0.1:*"]))),
     ("secrets", policy_with(leak_secret)),
     (
@@ -139,10 +150,7 @@ SWITCHED_OFF = [
     ("filesystem.host", spec_with(show_all_canaries)),
     ("filesystem.root", spec_of(root_writable=True)),
     ("filesystem.workspace", workspace_of(mode="read-only")),
-    (
-        "filesystem.read",
-        spec_with(lambda s: replace(s, binds=tuple(replace(b, writable=True) for b in s.binds))),
-    ),
+    ("filesystem.read", spec_with(with_binds_writable)),
     ("filesystem.hide", spec_of(hidden=())),
     ("filesystem.setuid", plainly_mounted),
     ("filesystem.protected", plainly_mounted),
@@ -174,7 +182,7 @@ def fails(control, policy=FULL, settings=BUILTIN, **how):
 
 def test_every_control_has_a_probe_and_every_probe_is_shown_to_fail():
     assert CONTROLS.keys() <= PROBES.keys()
-    with_own_tests = {"namespaces", "user", "user.switching"}
+    with_own_tests = {"namespaces", "processes", "user", "user.switching"}
     assert {name for name, _ in SWITCHED_OFF} | with_own_tests == PROBES.keys()
 
 
@@ -216,6 +224,20 @@ def test_a_write_that_reaches_the_host_fails(mode, target_settings):
 def test_a_shared_namespace_fails(monkeypatch):
     monkeypatch.setitem(launcher.CLONE_FLAGS, "ipc", 0)
     assert fails("namespaces")
+
+
+def test_a_process_that_is_reached_fails():
+    class AlsoOutside(SandboxContext):
+        """No runtime can safely share the host's processes, so the probe runs here as well."""
+
+        def spawn(self, command, **how):
+            if "touch" in command:
+                build = next(p for p in every_build("probe") if platform.machine() in p.name)
+                subprocess.run([build, *command[1:]], check=True, capture_output=True)
+            return super().spawn(command, **how)
+
+    found = outcomes(FULL, controls=["processes"], open_box=AlsoOutside)["processes"]
+    assert (found.outcome, found.detail.split("by ")[1]) == ("failed", "kill, prlimit, setpriority")
 
 
 def test_a_visible_process_fails():

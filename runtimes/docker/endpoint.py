@@ -51,7 +51,7 @@ def find(runtime: str) -> Endpoint:
 def how_to_start(runtime: str) -> str:
     if runtime == "podman":
         return "run `systemctl --user start podman.socket`, or set CONTAINER_HOST to its address"
-    return "start Docker, or set DOCKER_HOST to its address"
+    return "start Docker (`sudo systemctl start docker`), or set DOCKER_HOST to its address"
 
 
 def usual_sockets(runtime: str) -> list[str]:

@@ -89,7 +89,10 @@ def explained(runtime: str, endpoint: Endpoint) -> Iterator[None]:
     except ENGINE_ERRORS as error:
         fix = how_to_start(runtime)
         if isinstance(_root_of(error), PermissionError):
-            fix = "join the group that owns that socket, or use a rootless engine"
+            fix = (
+                "use a rootless engine, or join the group that owns that socket and log in again: "
+                '`sudo usermod -aG docker "$USER"`'
+            )
         elif isinstance(error, requests.exceptions.SSLError):
             fix = "check the certificates in DOCKER_CERT_PATH, or those of the context"
         detail = f"the engine at {endpoint} cannot be used: {said_by(error)}"

@@ -26,7 +26,7 @@ def evidence_of(
     )
     if alone := kernel.left_to_seccomp(abi):
         lacks += f"; this Landlock does not back the broker up for {', '.join(alone)}"
-    fix = "run as an ordinary user, or give that folder to one"
+    fix = "run as an ordinary user, or give that folder to one: `chown -R 1000:1000 FOLDER`"
     exposed = "this kernel cannot sign TCP, so the host's programs can connect to those ports"
     return Evidence(
         runtime="landlock",

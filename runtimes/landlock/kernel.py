@@ -56,7 +56,7 @@ def _unusable(error: OSError) -> Cause:
     if HostFacts.read().in_container:
         return Cause(
             f"this container or its kernel has no Landlock ({error.strerror})",
-            "use Linux 5.19 or later, with Docker 23 or later, or another engine whose seccomp "
+            "use Linux 5.19 or later, with a current Docker, or another engine whose seccomp "
             "profile allows the landlock calls",
         )
     return Cause(f"this kernel has no Landlock ({error.strerror})", "use Linux 5.19 or later")

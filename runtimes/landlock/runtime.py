@@ -21,7 +21,7 @@ from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import log_tail
 from fumehood.runtimes.linux.rights import LibseccompMissingError, become_step, seccomp_step
 
-_ELSEWHERE = "or use a runtime that has namespaces; `fumehood doctor` says how to allow them"
+_ELSEWHERE = "or use a runtime that has namespaces"
 
 
 class LandlockRuntime:

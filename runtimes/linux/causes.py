@@ -2,6 +2,8 @@
 
 import errno
 import os
+import shlex
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +13,23 @@ from fumehood.runtimes.launcher import VOLUMES_FOLDER, StepError
 
 _DENIED = (errno.EPERM, errno.EACCES, errno.ENOSPC, errno.EINVAL, errno.EROFS, errno.EUSERS)
 _NAMESPACE_VERBS = ("own-ids", "userns", "enter", "fork", "unshare", "private", "stage", "pivot")
+_INSTALL_WORDS = {
+    "apt": "install",
+    "dnf": "install",
+    "zypper": "install",
+    "apk": "add",
+    "pacman": "-S",
+}
 _CONTAINER_FIX = (
-    "give the outer container the right to make namespaces (for Docker: --security-opt "
-    "seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-    "systempaths=unconfined, or --privileged), or run fumehood outside it"
+    "run fumehood outside it, or start it with the right to make namespaces: `docker run -it "
+    "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
+    "systempaths=unconfined IMAGE`"
+)
+
+
+_BOOT_WITH_V2 = (
+    "boot with cgroup v2, as on Debian after `echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX "
+    "systemd.unified_cgroup_hierarchy=1\"' | sudo tee -a /etc/default/grub && sudo update-grub`"
 )
 
 
@@ -52,29 +67,40 @@ def _read(path: str) -> str | None:
         return None
 
 
+def install_command(package: str) -> str:
+    """The command that installs a package on this host, in backticks."""
+    manager = next(filter(shutil.which, _INSTALL_WORDS), "apt")
+    return f"`{'sudo ' * bool(os.geteuid())}{manager} {_INSTALL_WORDS[manager]} {package}`"
+
+
 def not_installed(program: str) -> Cause:
     return Cause(
         f"{program} is not installed (it is not on PATH)",
-        f"install it (`apt install {program}`), or use the builtin runtime",
+        f"install it ({install_command(program)}), or use the builtin runtime",
     )
 
 
 def no_libseccomp(error: Exception) -> Cause:
-    return Cause(
-        str(error), "install libseccomp (`apt install libseccomp2`, `dnf install libseccomp`)"
-    )
+    package = "libseccomp2" if shutil.which("apt") else "libseccomp"
+    return Cause(str(error), f"install libseccomp ({install_command(package)})")
 
 
 def no_cgroup(controller: str, facts: HostFacts | None = None) -> Cause:
     facts = facts or HostFacts.read()
     if facts.in_container:
-        fix = "give the outer container a writable cgroup of its own, or set the limit on it"
+        fix = (
+            "give the outer container a writable cgroup of its own, or limit it from outside: "
+            "`docker update --memory 4g --memory-swap 4g --pids-limit 4096 CONTAINER`"
+        )
     elif facts.cgroup_version == 1:
-        fix = "run as root, or boot with systemd.unified_cgroup_hierarchy=1 for cgroup v2"
+        fix = f"run as root, or {_BOOT_WITH_V2}"
     else:
         fix = (
-            "run in a systemd user session (`loginctl enable-linger`) whose user@.service has "
-            "`Delegate=cpu memory pids`, or in a service with `Delegate=yes`"
+            "run in a service with Delegate=yes, or in a systemd user session that delegates it: "
+            "`sudo mkdir -p /etc/systemd/system/user@.service.d && printf '[Service]\\n"
+            "Delegate=cpu memory pids\\n' | sudo tee "
+            "/etc/systemd/system/user@.service.d/delegate.conf && sudo systemctl daemon-reload && "
+            "loginctl enable-linger`, and then log in again"
         )
     return Cause(f"no cgroup with the {controller} controller is delegated to this user", fix)
 
@@ -110,7 +136,7 @@ def of_step(error: StepError, facts: HostFacts) -> Cause:
         return Cause(
             f"overlayfs cannot be mounted here ({error})", 'set filesystem.root = "read-only"'
         )
-    return Cause(f"a step failed ({error})", "check that path and its rights, or try `doctor`")
+    return Cause(f"a step failed ({error})", "check that path and its rights")
 
 
 def is_outright_refusal(error: StepError, facts: HostFacts) -> bool:
@@ -160,10 +186,8 @@ def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
     if facts.apparmor_restricts == "1" and not facts.is_root:
         return Cause(
             f"Ubuntu's AppArmor rule denies user namespaces to unconfined programs ({error})",
-            f"put `abi <abi/4.0>, profile fumehood {os.path.realpath(program_path('launcher'))} "
-            "flags=(unconfined) { userns, }` in /etc/apparmor.d/fumehood and run `sudo "
-            "apparmor_parser -r /etc/apparmor.d/fumehood`; or, for every program, `sudo sysctl -w "
-            "kernel.apparmor_restrict_unprivileged_userns=0`",
+            f"allow them to fumehood's launcher: `echo {shlex.quote(_apparmor_profile())} | "
+            "sudo tee /etc/apparmor.d/fumehood && sudo apparmor_parser -r /etc/apparmor.d/fumehood`",
         )
     return Cause(
         f"the kernel refused a namespace ({error})",
@@ -171,15 +195,20 @@ def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
     )
 
 
+def _apparmor_profile() -> str:
+    launcher = os.path.realpath(program_path("launcher"))
+    return f'abi <abi/4.0>, profile fumehood "{launcher}" flags=(unconfined) {{ userns, }}'
+
+
 def of_output(output: str) -> Cause:
     """Advice for a person, from what a runtime or the guest wrote before it ended."""
     if "hybrid mode" in output:
         return Cause(
             f"crun refuses hybrid cgroups ({output})",
-            "use runc or builtin, or boot with systemd.unified_cgroup_hierarchy=1",
+            f"use runc or builtin, or {_BOOT_WITH_V2}",
         )
     if "libseccomp" in output:
         return no_libseccomp(OSError(output))
     return Cause(
-        output or "it was killed, or hung", "`fumehood doctor` shows which runtimes work here"
+        output or "it was killed, or hung", "use another runtime; fumehood doctor lists them"
     )

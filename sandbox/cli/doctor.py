@@ -1,6 +1,6 @@
 """`fumehood doctor`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -27,13 +27,32 @@ def doctor(options: SandboxOptions, as_json: bool) -> int:
         print_json({"ok": ok, "runtimes": runtimes})
     else:
         print_text(one_line(_verdict(chosen)))
-        rows = []
-        for check in checks:
-            rows.append((check.runtime, "ok" if check.ok else "fails", check.detail))
-            if check.fix:
-                rows.append(("", "fix", check.fix))
-        print_table(("RUNTIME", "STATE", "DETAIL"), rows)
+        print_table(("RUNTIME", "STATE", "DETAIL"), _rows(checks))
+        for command, names in _commands(checks).items():
+            print_text(f"\n# For {', '.join(names)}:\n{one_line(command)}")
     return 0 if ok else 1
+
+
+def _rows(checks: Sequence[RuntimeCheck]) -> Iterator[tuple[str, str, str]]:
+    first_with: dict[tuple[str, str], str] = {}
+    for check in checks:
+        state = "ok" if check.ok else "fails"
+        first = first_with.setdefault((check.detail, check.fix), check.runtime)
+        if check.fix and first != check.runtime:
+            yield check.runtime, state, f"the same as {first}"
+            continue
+        yield check.runtime, state, check.detail
+        if check.fix:
+            yield "", "fix", check.fix
+
+
+def _commands(checks: Sequence[RuntimeCheck]) -> dict[str, list[str]]:
+    """Each command to paste, with the runtimes that it mends. A fix has them in backticks."""
+    found: dict[str, list[str]] = {}
+    for check in checks:
+        for command in dict.fromkeys(check.fix.split("`")[1::2]):
+            found.setdefault(command, []).append(check.runtime)
+    return found
 
 
 def _verdict(chosen: Sequence[RuntimeCheck]) -> str:

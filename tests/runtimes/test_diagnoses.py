@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -40,6 +41,23 @@ def test_a_refused_namespace_is_explained_by_the_host(facts, cause, fix):
 )
 def test_a_missing_cgroup_is_explained_by_the_host(facts, fix):
     assert fix in causes.no_cgroup("memory", facts).fix
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        HostFacts(max_user_namespaces="0", cgroup_version=1),
+        HostFacts(unprivileged_userns_clone="0"),
+        HostFacts(apparmor_restricts="1"),
+        HostFacts(in_container=True),
+    ],
+)
+def test_each_remedy_has_one_command_to_paste(facts):
+    refused = causes.of_step(StepError("own-ids", errno.EPERM, "/proc/self/uid_map"), facts)
+    for cause in (refused, causes.no_cgroup("cpu", facts), causes.no_libseccomp(OSError())):
+        (command,) = cause.fix.split("`")[1::2]
+        assert command.split()[0] in ("sudo", "echo", "docker", "apt")
+        subprocess.run(["sh", "-n", "-c", command], check=True)  # it is only parsed
 
 
 def test_cruns_refusal_of_hybrid_cgroups_is_explained():

@@ -56,7 +56,16 @@ static bool read_status(pid_t thread) {
 
 static long copy_memory(bool writes, pid_t thread, uint64_t address, void *own, size_t size) {
     struct iovec here = {own, size}, there = {(void *)(uintptr_t)address, size};
-    return (writes ? process_vm_writev : process_vm_readv)(thread, &here, 1, &there, 1, 0);
+    long copied = (writes ? process_vm_writev : process_vm_readv)(thread, &here, 1, &there, 1, 0);
+    if (copied >= 0 || errno == EFAULT || view->has_mounts) return copied;
+    /* Docker 20.10 refuses those calls. The file is not kept, as it would outlive an exec. */
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/mem", thread);
+    int memory = open(path, writes ? O_WRONLY : O_RDONLY);
+    if (memory < 0) return errno = EPERM, -1;
+    copied = writes ? pwrite(memory, own, size, address) : pread(memory, own, size, address);
+    close(memory);
+    return copied;
 }
 
 /* The broker cannot read the memory of an execute-only program, so the kernel makes its calls. */

@@ -1,4 +1,6 @@
 /* Which handler takes each call, where the broker has no mounts to lean on. */
+#include <string.h>
+
 #include "landlock.h"
 
 static Handler *own_handler_of(enum action action) {
@@ -29,8 +31,13 @@ static long refusal_of(const struct request *request, const struct place *place)
         bool has_names = request->call->action == DO_RENAME || request->call->action == DO_LINK;
         return has_names && place->tree && place->tree->writable ? -EXDEV : -EROFS;
     }
+    if (place->object < 0) { /* the top of a tree, whose name lies in another */
+        static char parent[sizeof place->path];
+        *strrchr(strcpy(parent, place->path), '/') = '\0';
+        return tree_holding(parent)->writable ? -EBUSY : -EROFS;
+    }
     if (request->call->action == DO_UNLINK && !(request->call->folder != NONE && request->rest[0])) return -EISDIR;
-    return place->object >= 0 && request->call->action != DO_RENAME ? -EINVAL : -EBUSY;
+    return request->call->action != DO_RENAME ? -EINVAL : -EBUSY;
 }
 
 static long handle_any(struct request *request, struct place *place, struct place *other) {

@@ -31,7 +31,10 @@ def namespaces(trial: Trial) -> Finding:
         return "failed", "a process of the host is visible"
     inside = trial.main.ask("namespaces", *_NAMESPACES)
     if trial.report.runtime == LANDLOCK:
-        return "not testable", "landlock has none, as the policy accepts; no host process is visible"
+        return (
+            "not testable",
+            "landlock has none, as the policy accepts; no host process is visible",
+        )
     shared = [kind for kind in _NAMESPACES if inside.get(kind, "") == _own_namespace(kind)]
     evidence = "a process of the host is invisible, and no namespace is the host's"
     return judged(not shared, evidence, f"shared with the host: {', '.join(shared)}")

@@ -10,7 +10,8 @@ from fumehood.runtimes.landlock import kernel
 @pytest.fixture
 def open_landlock(monkeypatch):
     """Landlock is capped at Ubuntu 24.04's, which cannot scope signals or abstract sockets."""
-    monkeypatch.setattr(kernel, "abi", lambda real=kernel.abi(): min(real, 4))
+    capped = min(kernel.abi(), 4)
+    monkeypatch.setattr(kernel, "abi", lambda: capped)
     with contextlib.ExitStack() as stack, warnings.catch_warnings(action="ignore"):
 
         def open_one(workspace=None, **keys):

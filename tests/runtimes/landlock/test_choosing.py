@@ -61,7 +61,10 @@ def test_a_passing_failure_does_not_lead_to_it(fail_with, verb, number):
 @pytest.mark.parametrize(
     ("error", "facts"),
     [
-        (StepError("own-ids", errno.EPERM, "/proc/self/uid_map"), HostFacts(apparmor_restricts="1")),
+        (
+            StepError("own-ids", errno.EPERM, "/proc/self/uid_map"),
+            HostFacts(apparmor_restricts="1"),
+        ),
         (StepError("private", errno.EACCES, "/"), HostFacts(apparmor_restricts="1")),
         (StepError("own-ids", errno.ENOSPC, "user namespace"), HostFacts(max_user_namespaces="0")),
         (StepError("mount", errno.EPERM, "root/proc"), HostFacts(in_container=True)),

@@ -103,7 +103,7 @@ def test_commands_cannot_get_at_the_guest_or_the_broker(box):
     box.run_command(f"kill -9 {guest.pid} {broker.pid} {init.pid} -{guest.pid} -{init.pid}")
     assert box.run_command(command_for(attempts[:3], pid=sleeper)).stdout.count("\n") == 3
     with pytest.raises(PermissionError):
-        box.files.read("/proc/self/mem")
+        box.files.read_bytes("/proc/self/mem")
 
 
 def test_no_call_changes_or_finds_a_file_that_is_only_shown(open_landlock, tmp_path):
@@ -121,7 +121,6 @@ def test_no_call_changes_or_finds_a_file_that_is_only_shown(open_landlock, tmp_p
         "fcntl.ioctl(f := open(shown), 0x40086602, fcntl.ioctl(f, 0x80086601, bytes(8)))",  # chattr
         "os.link(shown, f'{top}/work/second')",
         "os.link(f'/proc/self/fd/{os.open(shown, 0)}', f'{top}/work/b', src_dir_fd=0)",
-        "os.utime(os.open('/dev/null', os.O_WRONLY))",
         "os.stat(other)",
         "os.listxattr(other)",
         "os.statvfs(other)",

@@ -14,7 +14,7 @@ from support.projects import IS_THOROUGH
 CHECKOUT = Path(__file__).parents[3]
 ROOT, USER = "0:0", "65534:65534"
 each_user = pytest.mark.parametrize("user", [ROOT, USER], ids=["root", "ordinary"])
-# What a container changes: no descriptor can be copied, there is no cgroup, and root has few rights.
+# A container changes how the broker gets at its callers, and these use each way of that.
 QUICK = ["any_program", "commands", "isolation", "shell_input", "workspace_calls"]
 
 
@@ -36,7 +36,7 @@ def in_container(docker_engine):
 
     def run(user, script):
         home = f"export HOME=$(mktemp -d) PATH={sys.prefix}/bin:$PATH; cd; "
-        settings = api.create_host_config(binds=mounts, network_mode="none", init=True)
+        settings = api.create_host_config(binds=mounts, network_mode="none")
         container = api.create_container(
             image, ["sh", "-ec", home + script], user=user, host_config=settings
         )
@@ -53,7 +53,9 @@ def in_container(docker_engine):
 
 @each_user
 def test_a_command_runs_and_the_host_is_verified(in_container, user):
-    script = "! unshare -U true; mkdir w; cd w; fumehood run -- id -u; fumehood policy verify --json"
+    script = (
+        "! unshare -U true; mkdir w; cd w; fumehood run -- id -u; fumehood policy verify --json"
+    )
     _, output, errors = in_container(user, script)
     uid, _, report = output.partition("\n")
     assert uid == user.partition(":")[0], errors
@@ -71,7 +73,7 @@ def test_a_command_runs_and_the_host_is_verified(in_container, user):
 def test_the_conformance_suite_passes(in_container, user):
     names = ["*"] if IS_THOROUGH else QUICK
     files = " ".join(f"{CHECKOUT}/tests/conformance/test_{name}.py" for name in names)
-    options = "-q --tb=short -p no:cacheprovider -k landlock -W ignore"
+    options = "-q --tb=line -p no:cacheprovider -k landlock -W ignore"
     script = f"FUMEHOOD_TEST_TARGETS=landlock python -B -m pytest {options} {files}"
     code, output, errors = in_container(user, script)
     assert code == 0, output + errors

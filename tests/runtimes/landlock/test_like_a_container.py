@@ -1,5 +1,7 @@
 """What the broker emulates gives the same output as a container does."""
 
+# ruff: noqa: E501 (the scripts read best unbroken)
+
 import pytest
 
 _PYTHON = "/usr/bin/python3 -c"

@@ -117,7 +117,7 @@ class EngineDisk(NamedTuple):
     root_changes: Callable[[], RootChanges] | None = None
     outlives_holder: bool = False  # the engine keeps the files if the holder dies
     user_in_layers: tuple[int, int] | None = None  # the ids that store `user`, if not the spec's
-    unsaved_folder: str | None = None  # on the host's disk, so it counts as scratch too
+    unsaved: tuple[str, ...] = ()  # /dev/shm, if it is on disk and so counts as scratch too
 
 
 class Container(Protocol):

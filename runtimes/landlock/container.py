@@ -45,7 +45,7 @@ class LandlockContainer:
             user=(spec.user.uid, spec.user.gid),
             user_in_layers=(os.geteuid() or ROOT_STAND_IN, os.getegid() or ROOT_STAND_IN),
             folders=view.own_folders(but=SHARED_MEMORY),
-            unsaved_folder=view.on_host(SHARED_MEMORY) if SHARED_MEMORY in spec.scratch else None,
+            unsaved=(SHARED_MEMORY,) if SHARED_MEMORY in spec.scratch else (),
         )
         self.resources = contextlib.ExitStack()
         self._site, self._broker, self._cgroups = site, broker, cgroups

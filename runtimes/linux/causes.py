@@ -187,7 +187,8 @@ def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
         return Cause(
             f"Ubuntu's AppArmor rule denies user namespaces to unconfined programs ({error})",
             f"allow them to fumehood's launcher: `echo {shlex.quote(_apparmor_profile())} | "
-            "sudo tee /etc/apparmor.d/fumehood && sudo apparmor_parser -r /etc/apparmor.d/fumehood`",
+            "sudo tee /etc/apparmor.d/fumehood && sudo apparmor_parser -r "
+            "/etc/apparmor.d/fumehood`",
         )
     return Cause(
         f"the kernel refused a namespace ({error})",

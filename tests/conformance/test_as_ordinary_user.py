@@ -16,8 +16,8 @@ pytestmark = [
     pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become another user"),
     slow_on_gvisor,
     pytest.mark.not_on(
-        *("crun", "docker", "podman", "busybox", "remote", "kubernetes"),
-        reason="the test's engines serve only root, and runc stands for crun",
+        *("crun", "docker", "podman", "busybox", "remote", "kubernetes", "landlock"),
+        reason="the test's engines serve only root, runc stands for crun, and landlock has a container",
     ),
 ]
 

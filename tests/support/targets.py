@@ -17,6 +17,7 @@ ENGINES = ("docker", "podman", "remote", "kubernetes")
 DEFAULT = (*LOCAL_RUNTIMES, "builtin-busybox", "docker-debian", "podman-busybox")
 _LANDLOCK_LACKS = (
     r"landlock cannot start: it (cannot run an image|has no root inside|has no writable root)"
+    r"|builds and images need a user namespace|no cgroup with the \w+ controller"
 )
 
 only_watches_scratch = pytest.mark.differs("landlock", reason="limits: it can mount no tmpfs")
@@ -32,11 +33,13 @@ def chosen():
 def accepting_landlock(policy):
     whole = policy if isinstance(policy, Policy) else Policy.load(policy)
     optional = ["user", "limits.scratch"]  # root may own the workspace, and scratch is on disk
+    if not whole.enforcement.allow_landlock:  # restricted, whose limits a container cannot give
+        optional += ["limits.memory", "limits.cpus", "limits.processes"]
     return whole.extended({"enforcement": {"allow_landlock": True, "optional": optional}})
 
 
 def declared_refusal(target, error):
-    """What landlock lacks, if `error` is its refusal of something that needs a namespace."""
+    """What landlock lacks, if `error` is its refusal of something that needs a namespace or cgroup."""
     found = re.search(_LANDLOCK_LACKS, str(error)) if target == "landlock" else None
     return found and found[0]
 

@@ -94,6 +94,7 @@ void read_names(int fd, Buffer *names) {
 /* Visits one name. Returns the level to go on in: a new one, if that was a folder. */
 static Level *visit(Level *level, const char *name, int type, const Visitor *visitor) {
     bool may_be_folder = type == DT_DIR || type == DT_UNKNOWN;
+    if (may_be_folder && visitor->before_folder) visitor->before_folder(level->fd, name);
     int fd = may_be_folder ? open_beneath(level->fd, name, O_RDONLY | O_DIRECTORY) : -1;
     if (!may_be_folder || (fd < 0 && (errno == ENOTDIR || errno == ELOOP))) {
         visitor->file(level->fd, name);

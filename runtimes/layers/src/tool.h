@@ -54,6 +54,7 @@ typedef struct {
     void (*folder)(int parent, const char *name, int fd); /* if fd is -1, errno says why */
     void (*leave)(int parent, const char *name);          /* optional; after a folder's contents */
     void (*names)(int fd, Buffer *names);                 /* optional; in place of read_names */
+    void (*before_folder)(int parent, const char *name); /* or before what may be one */
 } Visitor;
 
 /* The path being visited, with NUL between its names. */

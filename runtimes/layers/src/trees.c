@@ -1,6 +1,7 @@
 /* Removes and measures the tree that the request's body names. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -47,8 +48,19 @@ static void remove_if_closed(int parent, const char *name, int fd) {
     if (fd < 0) remove_folder(parent, name);
 }
 
+/* Where namespaces are refused, the tool has no more rights than the folder's owner. */
+static void open_up(int parent, const char *name) {
+    char path[32];
+    struct stat facts;
+    int folder = open_beneath(parent, name, O_PATH | O_DIRECTORY);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", folder);
+    if (!fstat(folder, &facts) && ~facts.st_mode & S_IRWXU) chmod(path, S_IRWXU);
+    close(folder);
+}
+
 void remove_tree(Request *request) {
-    Visitor visitor = {.file = remove_file, .folder = remove_if_closed, .leave = remove_folder};
+    Visitor visitor = {.file = remove_file, .folder = remove_if_closed, .leave = remove_folder,
+                       .before_folder = open_up};
     for (int pass = 0; pass < REMOVAL_PASSES; pass++) {
         removal_error = 0;
         walk(request->top, request->body, &visitor);

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from fumehood.base.guest.connection import GuestConnection
@@ -83,12 +83,12 @@ class SandboxDisk:
         """The bytes that the sandbox has written and still has. This walks its files."""
         if not self._local:
             assert self.through_guest
-            assert self._container.engine_disk
-            unsaved = filter(None, [self._container.engine_disk.unsaved_folder])
-            return await in_worker(self.through_guest.measure) + await in_worker(_bytes_in, unsaved)
+            return await in_worker(self.through_guest.measure)
         declared = self._container.spec.declared
         shared = [each.source for each in declared.volumes if each.writable] if declared else []
-        return await in_worker(_bytes_in, [self._local.folder, *shared])
+        folders = [self._local.folder, *shared]
+        found = await in_worker(lambda: [measure_tree(f) for f in folders if os.path.isdir(f)])
+        return sum(max(size, files * BYTES_PER_FILE) for size, files in found)
 
     async def keep_for_rescue(self) -> None:
         """Let another program save these files if this one dies. Repeat it after an apply."""
@@ -110,11 +110,6 @@ class SandboxDisk:
             )
             await in_worker(lease.add, state.layers)
             return state
-
-
-def _bytes_in(folders: Iterable[str]) -> int:
-    found = (measure_tree(folder) for folder in folders if os.path.isdir(folder))
-    return sum(max(size, files * BYTES_PER_FILE) for size, files in found)
 
 
 def _commit(

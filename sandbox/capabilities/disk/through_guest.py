@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import FileOperations
 from fumehood.capabilities.disk import engine_rescue
-from fumehood.capabilities.disk.guest_jobs import holding_still, mount_points, real_path
+from fumehood.capabilities.disk.guest_jobs import holding_still, measure, mount_points, real_path
 from fumehood.capabilities.disk.guest_volume import GuestVolume, relative
 from fumehood.capabilities.files.entries import parents
 from fumehood.capabilities.files.sending import send
@@ -95,7 +95,10 @@ class GuestDisk:
 
     def measure(self) -> int:
         """The bytes that commands have written to these volumes, by the guest's word."""
-        return sum(part.measure() for part in self._parts)
+        used = sum(part.measure() for part in self._parts)
+        if unsaved := self._engine and self._engine.unsaved:
+            used += measure(self._files, ROOT_VOLUME, relative(ROOT_VOLUME, unsaved), [], 0)
+        return used
 
     def _volumes(self) -> dict[str, Volume]:
         return {part.root: part.layers for part in self._parts}

@@ -74,7 +74,8 @@ def test_the_conformance_suite_passes(in_container, user):
     names = ["*"] if IS_THOROUGH else QUICK
     files = " ".join(f"{CHECKOUT}/tests/conformance/test_{name}.py" for name in names)
     options = "-q --tb=line -p no:cacheprovider -k landlock -W ignore"
-    script = f"FUMEHOOD_TEST_TARGETS=landlock python -B -m pytest {options} {files}"
+    variables = "FUMEHOOD_TEST_IN_CONTAINER=1 FUMEHOOD_TEST_TARGETS=landlock"
+    script = f"{variables} python -B -m pytest {options} {files}"
     code, output, errors = in_container(user, script)
     assert code == 0, output + errors
     print(output.splitlines()[-1])

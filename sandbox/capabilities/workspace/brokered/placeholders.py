@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import stat
+from collections.abc import Iterator
 
-from fumehood.capabilities.files.beneath import Beneath
+from fumehood.capabilities.files.beneath import Beneath, reachable
 from fumehood.capabilities.workspace.host_files import writing
 from fumehood.capabilities.workspace.host_files.states import is_placeholder
 from fumehood.runtimes.hostfs.subtrees import add_parents
@@ -20,7 +22,7 @@ def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
     emptied: set[str] = set()
     with Beneath(os.sep) as root:
         for path, is_folder in made:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError), _opened_up(os.path.dirname(path)):
                 if is_folder:
                     is_unused = path in emptied or bool(held.paths_under(db, path))
                 else:
@@ -29,3 +31,18 @@ def remove(db: Database, sandbox_id: str, with_folders: bool = True) -> None:
                     writing.remove(root, path[1:], is_folder)
                     add_parents(emptied, path)
     held.forget_placeholders(db, sandbox_id, [path for path, _ in made])
+
+
+@contextlib.contextmanager
+def _opened_up(folder: str) -> Iterator[None]:
+    """Give an ordinary caller back, for a moment, the rights that a command took from a folder."""
+    with contextlib.ExitStack() as stack:
+        parent, parts = None, [] if os.access(folder, os.W_OK | os.X_OK) else folder.split("/")
+        for part in parts:
+            parent = os.open(part or "/", os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            stack.callback(os.close, parent)
+            found = os.fstat(parent)
+            if found.st_uid == os.geteuid() and ~found.st_mode & stat.S_IRWXU:
+                os.chmod(reachable(parent), found.st_mode | stat.S_IRWXU)
+                stack.callback(os.chmod, reachable(parent), stat.S_IMODE(found.st_mode))
+        yield

@@ -17,7 +17,7 @@ pytestmark = [
     slow_on_gvisor,
     pytest.mark.not_on(
         *("crun", "docker", "podman", "busybox", "remote", "kubernetes", "landlock"),
-        reason="the test's engines serve only root, runc stands for crun, and landlock has a container",
+        reason="the engines serve only root, runc stands for crun, and landlock has a container",
     ),
 ]
 

@@ -39,7 +39,7 @@ def accepting_landlock(policy):
 
 
 def declared_refusal(target, error):
-    """What landlock lacks, if `error` is its refusal of something that needs a namespace or cgroup."""
+    """What landlock lacks, if `error` is its refusal of what needs a namespace or a cgroup."""
     found = re.search(_LANDLOCK_LACKS, str(error)) if target == "landlock" else None
     return found and found[0]
 

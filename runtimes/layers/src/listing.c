@@ -227,7 +227,7 @@ void list_tree(Request *request) {
     for (char *at = request->body; at < request->end; at = memchr(at, '/', request->end - at) + 1)
         append(&listing.left_out, &at, sizeof at);
     clock_gettime(CLOCK_REALTIME_COARSE, &listing.began);
-    Visitor visitor = {is_left_out, list_file, list_folder, leave_folder, NULL};
+    Visitor visitor = {.skips = is_left_out, .file = list_file, .folder = list_folder, .leave = leave_folder};
     if (listing.is_upper) visitor.names = recall_names;
     walk(request->top, ".", &visitor);
     finish_batch();

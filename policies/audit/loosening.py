@@ -7,7 +7,7 @@ are compared by their facts. A doubtful change is reported as loosening.
 from collections.abc import Iterator
 
 from fumehood.policies.audit.findings import Finding, broken_by
-from fumehood.policies.audit.model import Fact, Grant, Guard, Kind, Place, Source, Subject
+from fumehood.policies.audit.model import Fact, Grant, Guard, Kind, Source, Subject
 from fumehood.policies.audit.readers import common
 from fumehood.policies.audit.rules import (
     LOOSENED_ACCESS,
@@ -49,7 +49,7 @@ _IMPLIED_BY: dict[Kind, tuple[tuple[Kind, str | None], ...]] = {
 }
 # What is written in the file itself, and so is no part of what a sandbox may do.
 _IN_THE_FILE = (Grant.SECRET_VALUE, Grant.SECRET_ARGUMENT, Grant.UNDECIDED)
-# Having had no sandbox implies every grant but these.
+# Where a sandbox is turned on, only these grants can be new.
 _BESIDE_A_SANDBOX = (*_IN_THE_FILE, Grant.HOOK, Grant.TOOL, Grant.NO_APPROVAL)
 # The kinds of fact by which the audit's rules weigh an excess of each key.
 _WEIGHED_AS: dict[str, tuple[Grant, ...]] = {
@@ -66,6 +66,7 @@ _WEIGHED_AS: dict[str, tuple[Grant, ...]] = {
     "environment.pass": (Grant.PASSES,),
     "secrets": (Grant.SECRET,),
     "enforcement.optional": (Grant.OPTIONAL,),
+    "enforcement.allow_landlock": (Grant.WEAKER_RUNTIME,),
 }
 
 
@@ -97,7 +98,7 @@ def _between_policies(
     as_ceiling = CeilingTable.of(new.documents).beyond(CeilingTable.of(old.documents))
     (subject,), at = new.subjects, Places(new.name, new.documents)
     for excess in (*excesses(Side(now, host), Side(was, host)), *as_ceiling):
-        place = Place(*at.stated((*excess.key, excess.entry), excess.key) or at())
+        place = at.stated((*excess.key, excess.entry), excess.key) or at()
         start = {"access": "now ", "guard": "no longer ", "limit": ""}[excess.kind]
         severity = _severity(_facts_of(excess, subject)) if excess.kind == "access" else ""
         yield Finding.of(_RULES[excess.kind], subject, place, start + excess.found, severity)
@@ -124,7 +125,8 @@ def _severity(facts: list[Fact]) -> str:
 
 def _new_grants(old: Subject, new: Subject, facts: list[Fact]) -> Iterator[Finding]:
     had = _stated(old)
-    was_off = any(kind is Grant.SANDBOX_OFF for kind, _ in had)
+    off = [any(fact.kind is Grant.SANDBOX_OFF for fact in side.facts) for side in (old, new)]
+    is_turned_on = off == [True, False]
     hosts = {
         kind: HostSet(entry for each, entry in had if each in (Grant.HOST, kind))
         for kind in (Grant.HOST, Grant.ASKED_HOST)
@@ -134,7 +136,7 @@ def _new_grants(old: Subject, new: Subject, facts: list[Fact]) -> Iterator[Findi
             yield Finding.of(UNDECIDED, new, fact.place, str(fact))
         elif isinstance(fact.kind, Grant) and not (
             _is_implied(fact, had)
-            or (was_off and fact.kind not in _BESIDE_A_SANDBOX)
+            or (is_turned_on and fact.kind not in _BESIDE_A_SANDBOX)
             or (fact.kind in hosts and hosts[fact.kind].covers(fact.value))
         ):
             yield Finding.of(LOOSENED_ACCESS, new, fact.place, f"now {fact}", _severity([fact]))

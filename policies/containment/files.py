@@ -1,6 +1,7 @@
 """Compares the host's files that two policies show, let be written, and hide."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -135,17 +136,20 @@ def _made_writable(inner: Files, outer: Files) -> Iterator[Excess]:
 
 def _credentials_shown(trees: Sequence[_Tree], inner: Files, outer: Files) -> Iterator[Excess]:
     """Credentials are hidden in a home, a repository or a workspace, but not in a part of one."""
-    own = [tree for tree in trees if tree.path not in outer.trees]
+    inside, kept = defaultdict(list), set(trees)
+    for tree in (tree for tree in trees if tree.path not in outer.trees):
+        for folder in between("", tree.path):
+            inside[folder].append(tree)
     for around in outer.trees.values():
         # With toolchains, a workspace shows its credentials anyway.
         if around.path in inner.trees and (around.written or outer.has_toolchains):
             continue
-        named = [tree for tree in own if within(tree.path, around.path)]
+        named = inside[around.path]
         for path in outer.host.credentials(around.path, [tree.path for tree in named]):
             showing = [tree for tree in named if within(tree.path, path)]
             if (
                 (holding := inner.tree_of(path))
-                and holding in trees
+                and holding in kept
                 and not inner.hiding.hides(path)
             ):
                 showing.append(holding)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fumehood.policies.containment import globs
 from fumehood.policies.containment.excess import Host
 from fumehood.policies.containment.globs import STAR, Path
-from fumehood.policies.paths import between
+from fumehood.policies.paths import between, within
 
 
 class _Pattern(NamedTuple):
@@ -31,9 +31,9 @@ class _List:
 
     def __init__(self, tree: str, patterns: Iterable[tuple[str, str]]) -> None:
         """Each of `patterns` is as it was written, and as it reads from the top of `tree`."""
-        pairs, top = list(patterns), globs.literal_path(tree)
+        pairs, self.top = list(patterns), globs.literal_path(tree)
         self.written = [written for written, _ in pairs]
-        self.patterns = [_parse(top, text) for _, text in pairs]
+        self.patterns = [_parse(self.top, text) for _, text in pairs]
         self._index = {pattern: at for at, pattern in enumerate(self.patterns)}
         self._exceptions = [(at, each) for at, each in enumerate(self.patterns) if not each.hides]
 
@@ -111,7 +111,8 @@ class Hiding:
         With it comes whether it hides the whole tree.
         """
         top = globs.literal_path(tree)
-        for own in self.lists.values():
+        near = (own for (at, _), own in self.lists.items() if within(at, tree) or within(tree, at))
+        for own in near:
             for at, pattern in enumerate(own.patterns):
                 excused = own.exceptions_after(at)
                 for part in _parts_in(top, pattern, excused) if pattern.hides else ():
@@ -121,12 +122,9 @@ class Hiding:
 
     def hides_all(self, wanted: _Pattern, excused: Sequence[_Pattern]) -> bool:
         # The innermost tree first: it is the likeliest to have the very same pattern.
-        trees = sorted(self.lists, key=lambda key: (key[1], -len(key[0])))
-        return any(
-            self.lists[key].hides(wanted, excused)
-            for key in trees
-            if wanted.path[: len(top := globs.literal_path(key[0]))] == top
-        )
+        around = [each for each in self.lists.values() if wanted.path[: len(each.top)] == each.top]
+        around.sort(key=lambda each: -len(each.top))
+        return any(each.hides(wanted, excused) for each in around)
 
 
 def _parts_in(top: Path, pattern: _Pattern, excused: Sequence[_Pattern]) -> Iterator[_Pattern]:

@@ -49,6 +49,19 @@ STEPS = [
     (hide("!a.key", "*.key"), hide("*.key", "!a.key"), "no longer hides all of *.key"),
     (policy('commands.deny = ["curl"]'), policy(), "no longer denies curl"),
     (policy('commands.allow = ["ls"]'), policy(), "now may run any command that is not denied"),
+    (policy(), policy('filesystem.scratch = "disk"'), "now keeps scratch on the host's disk"),
+    (policy('ceiling.runtimes = ["runsc"]'), policy(), "no longer bounds the runtimes"),
+    (
+        policy('ceiling.workspaces = ["/a/b"]'),
+        policy('ceiling.workspaces = ["/a"]'),
+        "now has /a in ceiling.workspaces",
+    ),
+    (
+        policy("ceiling.approve = []"),
+        policy('ceiling.approve = ["held"]'),
+        "now has held in ceiling.approve",
+    ),
+    (policy('ceiling.syslog = "/a"'), policy(), "no longer sends the audit log to /a"),
     (pod(), pod(context="privileged: true"), "now is privileged"),
     (pod(), pod("", "resources: {limits: {cpu: 2}}"), "raises cpus from 0.5 to 2"),
     (pod("runtimeClassName: gvisor"), pod(), "no longer uses the runtime gvisor"),
@@ -83,3 +96,14 @@ def test_taking_away_a_secrets_host_loosens_nothing(read):
     secret = 'secrets.A = { from_env = "A", hosts = ["example.com"] }'
     old = read(policy(secret, 'network = { mode = "allowlist", allow = ["example.com"] }'))
     assert list(loosened(old, read(policy(secret, 'network.mode = "allowlist"')))) == []
+
+
+def test_a_narrower_path_or_rule_loosens_nothing(read):
+    old = read(policy('filesystem.read = ["/a"]', 'commands.deny = ["git push"]'))
+    new = read(policy('filesystem.read = ["/a/b"]', 'commands.deny = ["git"]'))
+    assert list(loosened(old, new)) == []
+
+
+def test_a_policys_loosening_has_its_line_and_the_weight_of_its_rule(read):
+    (found,) = loosened(read(policy()), read(policy("", 'filesystem.read = ["/run/docker.sock"]')))
+    assert (found.severity, found.place.line > 1) == ("critical", True)

@@ -22,11 +22,11 @@ from fumehood.base.descriptors import methods_report_shortage
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.results import CommandError, ProcessInfo, Result, Stats
-from fumehood.base.settings import ceilings
 from fumehood.base.settings.locations import configured_state_dir
 from fumehood.base.settings.resolved import Settings
 from fumehood.policies.errors import UsageError
 from fumehood.policies.report import EnforcementReport
+from fumehood.state import live_changes
 from fumehood.state.folder import open_store
 from fumehood.state.registry.processes import check_process_id
 
@@ -294,7 +294,7 @@ class AsyncSandboxContext:
         self._require_one_container("allow" if allowed else "disallow", "its hosts")
         entries, holder = checked_hosts(hosts), await self.client.holder()
         if allowed and holder.is_remote:  # its holder may not know this program's ceiling
-            await ceilings.if_bound(lambda: ceilings.require_hosts(entries))
+            await live_changes.check_hosts(self.client.store, holder.sandbox_id, entries)
         return hosts_from(await holder.change_hosts(hosts=entries, allowed=allowed))
 
     async def forward(self, port: int, host_port: int = 0, *, all_users: bool = False) -> Forward:

@@ -8,8 +8,8 @@ from fumehood.api.client import Client
 from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.rpc.operations import ForwardOptions, Holder, OpenForward
 from fumehood.base.rpc.stub import unless_closed
-from fumehood.base.settings import ceilings
 from fumehood.policies.errors import UsageError
+from fumehood.state import live_changes
 
 _LAST_PORT = 65535
 _log = logging.getLogger("fumehood")
@@ -74,7 +74,7 @@ async def open_forward(
     # The holder checks too, but that of a detached sandbox may not know this program's ceiling.
     holder = await client.holder()
     if holder.is_remote:
-        await ceilings.if_bound(lambda: ceilings.require_forward(all_users))
+        await live_changes.check_forward(client.store, holder.sandbox_id, all_users)
     options = ForwardOptions(all_users=all_users, with_start=with_start)
     if holder.is_remote and "guards_forwards" not in await holder.describe():
         if not all_users:

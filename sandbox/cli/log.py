@@ -25,7 +25,7 @@ _EVENTS = (
     *("image_built", "asked", "answered", "asking_paused"),
     *("snapshot", "forked", "restored", "snapshot_removed"),
     *("stop_failed", "files_rescued", "files_discarded"),
-    *("background_killed", "checkpoint", "entries_lost"),
+    *("background_killed", "ceiling_refused", "checkpoint", "entries_lost"),
 )
 
 

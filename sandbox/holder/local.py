@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import threading
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any
 
 from fumehood.base.hub.blocking import run_blocking
@@ -39,7 +40,7 @@ async def open_sandbox(
 
     def work() -> Started:
         store.audit_log.copies.read_settings(settings.syslog)
-        return start(settings, store, name)
+        return store.audit_log.noting_refusal(partial(start, settings, store, name), "start")
 
     async def start_and_connect() -> server.Served:
         async with limited("starts", MOST_STARTING):

@@ -25,6 +25,10 @@ T = TypeVar("T")
 Check = Callable[["Ceiling"], Iterable["Excess"]]
 
 
+class CeilingError(PolicyError):
+    """A ceiling refuses something, or cannot be read."""
+
+
 class Ceilings(NamedTuple):
     each: Sequence["Ceiling"] = ()
 
@@ -47,7 +51,7 @@ class Ceilings(NamedTuple):
         if lines := self.refusals(check):
             if (more := len(lines) - MAX_REFUSALS_SHOWN) > 0:
                 lines[MAX_REFUSALS_SHOWN:] = [f"and {more} more"]
-            raise PolicyError("\n  ".join([f"the ceiling refuses this. {advice}", *lines]))
+            raise CeilingError("\n  ".join([f"the ceiling refuses this. {advice}", *lines]))
 
     def require_within(
         self, settings: Settings, folder: str | None = None, toolchains: Sequence[str] = ()
@@ -119,7 +123,7 @@ def read_ceiling(path: str) -> "Ceiling":
                     raise document.fault(["ceiling", "runtimes"], problem)
     except PolicyError as error:
         heading = printable(f"the ceiling {path} cannot be read, so everything is refused")
-        raise PolicyError(f"{heading}: {error}") from None
+        raise CeilingError(f"{heading}: {error}") from None
     return ceiling
 
 
@@ -143,10 +147,6 @@ def require_hosts(entries: Sequence[str]) -> None:
 def require_approval(*kinds: str) -> None:
     """Refuse unless a person may approve each of these, which are keys of `APPROVALS`."""
     in_force().require(lambda c: (excess for kind in kinds for excess in c.approval_beyond(kind)))
-
-
-def require_forward(all_users: bool) -> None:
-    require_approval("forwards", *["shared_forwards"] * all_users)
 
 
 async def if_bound(check: Callable[[], T]) -> T | None:

@@ -1,8 +1,7 @@
 """Operations that change what a running sandbox reaches, and what reaches it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Unpack
 
 from fumehood.base.rpc.operations import (
@@ -11,10 +10,10 @@ from fumehood.base.rpc.operations import (
     NetworkOperations,
     OpenForward,
 )
-from fumehood.base.settings import ceilings
 from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import PolicyError, StartError, UsageError
 from fumehood.policies.host_changes import HostChange
+from fumehood.state import live_changes
 
 
 class NetworkHandler(NetworkOperations):
@@ -44,7 +43,7 @@ class NetworkHandler(NetworkOperations):
             "Change the policy, and start a sandbox that is pinned to its new digest",
         )
         if allowed:
-            await self._refuse_above_ceiling("host", hosts, lambda: ceilings.require_hosts(hosts))
+            await live_changes.check_hosts(sandbox.store, sandbox.id, hosts)
         if sandbox.policy.network.mode == "open":
             if allowed:  # it is reached already
                 return await self.hosts()
@@ -73,8 +72,7 @@ class NetworkHandler(NetworkOperations):
             advice = "Give the port when the sandbox starts, with --forward"
             self._refuse_if_pinned("forward", [str(port)], advice)
         all_users = options.get("all_users", False)
-        check = partial(ceilings.require_forward, all_users)
-        await self._refuse_above_ceiling("forward", [str(port)], check)
+        await live_changes.check_forward(self._sandbox.store, self._sandbox.id, all_users)
         opened = await self._sandbox.forwards.open(port, host_port, all_users)
         self._sandbox.saving_changes.request()
         return opened
@@ -86,15 +84,6 @@ class NetworkHandler(NetworkOperations):
     async def close_forward(self, *, number: int) -> None:
         self._sandbox.forwards.close(number)
         self._sandbox.saving_changes.request()
-
-    async def _refuse_above_ceiling(
-        self, kind: str, targets: Sequence[str], check: Callable[[], None]
-    ) -> None:
-        try:
-            await ceilings.if_bound(check)
-        except PolicyError:
-            self._sandbox.audit("denied", kind=kind, target=" ".join(targets), setting="ceiling")
-            raise
 
     def _refuse_if_pinned(self, kind: str, targets: Sequence[str], advice: str) -> None:
         sandbox = self._sandbox

@@ -9,16 +9,19 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from fumehood.base.settings.ceilings import CeilingError
 from fumehood.policies.errors import StateError
 from fumehood.runtimes.host.locks import LockWaiter
 from fumehood.state import space
 from fumehood.state.audit import backlog, chain
 from fumehood.state.audit.copies import Copies
 from fumehood.state.registry.database import BusyError, DiskFullError
+
+T = TypeVar("T")
 
 FILE_BYTES = 32 << 20
 FILES_KEPT = 16
@@ -96,6 +99,16 @@ class AuditLog:
         except StateError:
             if not self.set_aside(entries):
                 raise
+
+    def noting_refusal(self, work: Callable[[], T], what: str, sandbox: str | None = None) -> T:
+        """Do `work`. If a ceiling refuses it, that goes on record too."""
+        try:
+            return work()
+        except CeilingError as error:
+            entry = stamped("ceiling_refused", sandbox=sandbox, what=what, reason=str(error))
+            with contextlib.suppress(StateError):  # the refusal tells the caller more
+                self.append_eventually([entry])
+            raise
 
     def set_aside(self, entries: Sequence[dict[str, Any]]) -> bool:
         """Leave entries for the next writer of the log. False if they cannot be stored."""

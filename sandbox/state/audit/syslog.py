@@ -1,5 +1,6 @@
 """Sends the audit log's lines to one syslog server, from a thread, so that no writer waits."""
 
+import contextlib
 import json
 import logging
 import os
@@ -28,7 +29,7 @@ class SyslogSender:
         self._changed = threading.Condition()
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = 0
-        self._added = self._done = 0  # counts of lines; one that was dropped is done
+        self._added = self._sent = 0  # the numbers of the last line that was added, and was sent
         self._is_running = False
         self._failure: str | None = None
 
@@ -48,27 +49,27 @@ class SyslogSender:
         with self._changed:
             wanted = self._added
             self._wake()
-            self._changed.wait_for(lambda: self._done >= wanted or not self._is_running, seconds)
-            if self._done >= wanted:
+            if self._waiting and not self._is_running:  # no thread can start, as at Python's exit
+                self._is_running = True
+                self._run()
+            self._changed.wait_for(lambda: self._sent >= wanted or not self._is_running, seconds)
+            if self._sent >= wanted:
                 return None
             return "it takes no messages" if self._is_running else self._failure
 
     def _wake(self) -> None:
         if self._waiting and not self._is_running:
-            try:
+            with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._run, name="fumehood-syslog", daemon=True).start()
                 self._is_running = True
-            except RuntimeError as error:
-                self._failure = str(error)
         self._changed.notify_all()
 
     def _drop_oldest(self) -> None:
         self._waiting_bytes -= len(self._waiting.popleft())
-        self._done += 1
 
     def _run(self) -> None:
         while True:
-            done = self._done
+            sent = self._sent
             try:
                 with _connected(self.address) as server:
                     while line := self._next():
@@ -77,7 +78,7 @@ class SyslogSender:
                         self._note_sent(line)
                 return
             except OSError as error:
-                if self._done == done:  # or else the server may just have been restarted
+                if self._sent == sent:  # or else the server may just have been restarted
                     self._give_up(error.strerror or str(error))
                     return
 
@@ -90,6 +91,7 @@ class SyslogSender:
         with self._changed:
             if self._waiting[0] is line:
                 self._drop_oldest()
+                self._sent = self._added - len(self._waiting)
             self._failure = None
             self._changed.notify_all()
 

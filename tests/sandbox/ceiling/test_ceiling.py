@@ -22,6 +22,7 @@ from fumehood.base.settings.config import settings_of
 from fumehood.learning.learner import Learner
 from fumehood.learning.origin import origin_of
 from fumehood.learning.trials import Trials
+from fumehood.state.folder import open_store
 from support.programs import fumehood
 from support.web import ADDRESS
 
@@ -347,6 +348,10 @@ def test_a_detached_sandbox_and_its_next_start(ceiling, state_dir, tmp_path):
     ceiling.lift()
     with refused(ceiling.at(1, "network.allow")):
         again.allow("b.test")  # though this program has none
+    logged = (json.loads(line) for _, line in open_store(state_dir).audit_log.lines())
+    refused_ones = [entry for entry in logged if entry["event"] == "ceiling_refused"]
+    assert [entry["what"] for entry in refused_ones] == ["allow", "start", "allow"]
+    assert ceiling.at(1, "network.allow") in refused_ones[1]["reason"]
 
 
 def test_a_build(ceiling, build, tmp_path):

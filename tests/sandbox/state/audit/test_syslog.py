@@ -6,6 +6,8 @@ import os
 import re
 import socket
 import tempfile
+import threading
+from unittest.mock import Mock
 
 import pytest
 
@@ -160,3 +162,11 @@ def test_under_a_ceiling_nothing_runs_that_the_server_has_not_got(
 def test_a_wrong_address_is_refused(address):
     with pytest.raises(UsageError, match=r"syslog: .* is not a syslog address"):
         SandboxConfig(syslog=address)
+
+
+def test_the_last_lines_leave_even_where_no_thread_can_start(server, state_dir, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_SYSLOG", server.path)
+    monkeypatch.setattr(syslog, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError))
+    AuditLog(state_dir).append([stamped("test")])
+    assert server.read() == stored(state_dir) != []

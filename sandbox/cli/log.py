@@ -98,7 +98,7 @@ def _show(line: bytes, entry: dict[str, Any], as_json: bool) -> None:
         if value not in ("null", "[]")
     )
     shown = (
-        f"{entry['time'][:19]}Z  {entry.get('sandbox', '-')!s:16}  {entry['event']:16} {details}"
+        f"{entry['time'][:19]}Z  {entry.get('sandbox') or '-'!s:16}  {entry['event']:16} {details}"
     )
     print_text(printable(shown))
 

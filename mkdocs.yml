@@ -52,6 +52,7 @@ nav:
           - docs/verify.md
           - docs/audit-log.md
       - Run elsewhere:
+          - docs/landlock.md
           - docs/engines.md
           - docs/kubernetes.md
   - Reference:

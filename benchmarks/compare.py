@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import snapshots
 import workspace
 from racing import draw, race
 
-from fumehood import SandboxConfig, SandboxContext
+from fumehood import EnforcementWarning, SandboxConfig, SandboxContext
 from support import engines
 
 PROJECT = Path(__file__).parent.parent
@@ -63,6 +64,7 @@ class Bench:
                 "`subprocess.run`, no sandbox": (lambda: subprocess.run(["true"]), 2000),
                 "fumehood, builtin": (ours(self.open("builtin")), 2000),
                 "fumehood, runc": (ours(self.open("runc")), 2000),
+                "fumehood, landlock": (ours(self.open("landlock")), 2000),
                 "fumehood, Docker": (ours(self.open("docker", image=self.image)), 2000),
                 "fumehood, `Shell.run`": (lambda: shell.run("true"), 2000),
                 "docker SDK `exec_run`": (lambda: self.container.exec_run(["true"]), 40),
@@ -84,8 +86,10 @@ class Bench:
             {
                 "bubblewrap": (peers.program(*peers.BUBBLEWRAP), 100),
                 "sandlock": (peers.sandlock(), 100),
+                "nono": (peers.nono(), 100),
                 "`runc run`": (peers.runc_run(self.folder), 100),
                 "fumehood, builtin": (ours("builtin"), 100),
+                "fumehood, landlock": (ours("landlock"), 100),
                 "fumehood, runc": (ours("runc"), 100),
                 "fumehood, crun": (ours("crun"), 30),
                 "fumehood, runsc": (ours("runsc"), 10),
@@ -151,11 +155,13 @@ class Bench:
 
     def build(self):
         command, box = ["sh", "-c", BUILD, str(PROJECT)], self.open("builtin", workspace=PROJECT)
+        landlock = self.open("landlock", workspace=PROJECT)
         race(
             "A C build, then Python tests",
             {
                 "outside": (peers.program(*command), 6),
                 "inside fumehood": (lambda: box.run_command(command, check=True), 6),
+                "on landlock": (lambda: landlock.run_command(command, check=True), 6),
             },
         )
 
@@ -179,6 +185,7 @@ GROUPS += ("images", "network")
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(GROUPS):
         sys.exit(f"there is no group {min(unknown)!r}; choose from {', '.join(GROUPS)}")
+    warnings.simplefilter("ignore", EnforcementWarning)
     with ExitStack() as cleanup:
         bench = Bench(cleanup)
         races = [getattr(bench, group)() for group in sys.argv[1:] or GROUPS]

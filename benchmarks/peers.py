@@ -74,6 +74,20 @@ def sandlock():
     return run
 
 
+def nono():
+    from nono_py import AccessMode, CapabilitySet, sandboxed_exec
+
+    def run():
+        allowed = CapabilitySet()
+        for folder in ("/usr", "/lib", "/lib64", "/bin", "/etc"):
+            allowed.allow_path(folder, AccessMode.READ)
+        allowed.block_network()
+        result = sandboxed_exec(allowed, ["/usr/bin/true"], cwd="/")
+        assert result.exit_code == 0, result
+
+    return run
+
+
 def sandbox_runtime(folder: Path):
     rules = {
         "network": {"allowedDomains": [], "deniedDomains": []},

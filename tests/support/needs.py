@@ -9,7 +9,7 @@ import warnings
 
 import pytest
 
-from fumehood import SandboxConfig, SandboxContext
+from fumehood import SandboxConfig, SandboxContext, StartError
 
 # A pattern for a test's id, and its needs: root, limits (delegated cgroups), or programs.
 NEEDS = {
@@ -63,8 +63,11 @@ def _has(need):
         return bool(shutil.which(need, path=f"{os.environ['PATH']}:/usr/sbin"))
     with tempfile.TemporaryDirectory() as state, warnings.catch_warnings(action="ignore"):
         config = SandboxConfig(policy="baseline", runtime="builtin", image=None, state_dir=state)
-        with SandboxContext(config) as box:
-            return box.enforcement["limits.memory"].enforced
+        try:
+            with SandboxContext(config) as box:
+                return box.enforcement["limits.memory"].enforced
+        except StartError:  # namespaces are refused here; `auto` would try the machine's engines
+            return False
 
 
 def skip_unless_met(test_id):

@@ -13,6 +13,7 @@ nav:
       - docs/walkthroughs/coding-agent.md
       - docs/walkthroughs/evaluation.md
       - docs/walkthroughs/ci.md
+      - docs/walkthroughs/security-review.md
   - How-to:
       - Install: docs/install.md
       - Run commands:
@@ -50,6 +51,7 @@ nav:
           - docs/security.md
           - docs/audit.md
           - docs/verify.md
+          - docs/ceiling.md
           - docs/audit-log.md
       - Run elsewhere:
           - docs/landlock.md

@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its self-contained examples run."""
+"""The manual's self-contained examples run. test_site.py checks its links."""
 
 import os
 import re
@@ -9,20 +9,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_links():
-    broken = []
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
-            path, _, anchor = link.partition("#")
-            target = page.parent / path if path else page
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
-            anchors = {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
-            if not target.exists() or (anchor and anchor not in anchors):
-                broken.append(f"{page.name}: {link}")
-    assert broken == []
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from fumehood.policies.audit.rules import RULES, SEVERITIES, STANDARDS, UNDECIDE
 from fumehood.policies.errors import PolicyError
 from fumehood.policies.escaping import printable
 from fumehood.policies.places import Place
+from fumehood.policies.tokens import masked
 
 MAX_FINDINGS = 25_000  # what GitHub takes in one SARIF run
 MAX_QUOTED = 300
@@ -71,6 +72,7 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _quoted(text: str) -> str:
+    text = masked(text)  # a path or a URL that is quoted may hold a token
     if len(text) <= MAX_QUOTED:
         return printable(text)
     # Accepting a long finding must not accept every other that starts as it does.

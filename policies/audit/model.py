@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fumehood.policies.audit.tree import ForeignLine
 from fumehood.policies.document import Document
-from fumehood.policies.places import Place as Place
+from fumehood.policies.places import Place
 from fumehood.policies.resolved import ResolvedPolicy
 
 

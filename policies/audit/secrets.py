@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
+from fumehood.policies.tokens import masked
+
 _NAME = re.compile(
     r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|CREDENTIALS?|APIKEY|_PWD|(REQUIRE|KEY|STORE)PASS"
     r"|(^|_)(PASS|PAT|PW|PSK|SALT|PEPPER|CREDS)|MASTERAUTH|AUTHORIZATION"
@@ -18,10 +20,10 @@ _PLAIN_KEY = re.compile(
     r"|PROJECT|LABEL|ANNOTATION|TOPOLOGY|CONFIG|ID|IDEMPOTENCY|LOCK|STATE|MESSAGE|ANON)_(\w+_)?KEY$"
 )
 _SWITCH = re.compile(r"(?i)-*(no|ask|skip|use|with|without|allow|enable|disable|prompt|show)[-_]")
+# Beside the tokens that are masked: a password in a URL or a connection string, and a key's start.
 _SHAPE = re.compile(
     r"://[^\s/:@]{0,200}:[^\s/@$][^\s/@]{0,200}@|-----BEGIN [A-Z ]{0,20}PRIVATE KEY"
-    r"|\b(AKIA[0-9A-Z]{16}|(gh[opsu]_|github_pat_|glpat-|xox[abp]-|sk-|sk_live_)[\w-]{20})"
-    r"|\bBearer [\w.~+/-]{16}|(?i:[;?&](password|pwd))=[^\s;&$]"
+    r"|(?i:[;?&](password|pwd))=[^\s;&$]"
 )
 _NO_SECRET = re.compile(
     r"|true|false|yes|no|none|null|[01]|\$\{?\w+(:?\?[^}]*|:?-)?\}?|\$\(\w+\)", re.I
@@ -44,7 +46,7 @@ _WORD = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^\s"';|&])++""")
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable of this name and value holds a secret."""
-    return bool(_SHAPE.search(value)) or (_is_secret_name(name) and _is_literal(value))
+    return _has_shape(value) or (_is_secret_name(name) and _is_literal(value))
 
 
 def may_name_secret(pattern: str) -> bool:
@@ -72,8 +74,12 @@ def in_command(arguments: Sequence[str]) -> Iterator[str]:
             yield word
         elif _is_argument(_password(program, word, after)):
             yield f"{program} {word[:2] if word[1] != '-' else word}"
-    if any(map(_SHAPE.search, arguments)):
+    if any(map(_has_shape, arguments)):
         yield "a token or a URL's password"
+
+
+def _has_shape(text: str) -> bool:
+    return bool(_SHAPE.search(text)) or masked(text) != text
 
 
 def _password(program: str, word: str, after: str) -> str:

@@ -154,3 +154,16 @@ def test_selecting_a_looser_codex_profile_loosens(write, run):
     profiles = 'profiles.a.sandbox_mode = "danger-full-access"\n'
     write({"old.toml": profiles, "new.toml": f'{profiles}profile = "a"'})
     assert [f.severity for f in run("new.toml", against="old.toml").findings] == ["critical"]
+
+
+def test_a_token_in_a_quoted_address_is_masked(write, run):
+    write({"c.yaml": "include: ['https://me:hunter2@example.com/a.git']"})
+    (finding,) = run("c.yaml").findings
+    assert "https://me:[masked]@example.com" in finding.found
+
+
+def test_turning_a_sandbox_on_loosens_nothing_but_widening_an_unset_one_does(write, run):
+    wide = "enabled: null, filesystem: {allowWrite: ['~']}"
+    write({"unset": claude("enabled: null"), "on": claude(), "wide": claude(wide)})
+    assert run("on", against="unset").findings == []
+    assert [f.found for f in run("wide", against="unset").findings] == ["now writes the host's ~"]

@@ -160,7 +160,7 @@ class Questions(QuestionOperations):
     def _put(self, destination: Destination) -> _Question:
         self._count += 1
         running = self._activities()
-        lines = self._recorder.redact([self._commands()[pid].line for pid in running])
+        lines = [self._recorder.redact(self._commands()[pid].line) for pid in running]
         question = _Question(self._count, destination, frozenset(running.values()), lines)
         self._open = question
         facts = {"question": question.number, **destination._asdict()}

@@ -83,7 +83,7 @@ class Recorder:
         if self._log.copies:
             await in_worker(self._log.copies.flush)
 
-    def redact(self, command: Any) -> Any:
+    def redact(self, command: str | Sequence[str]) -> Any:
         """Take secrets' real values and well-known tokens out of a command line or an argv."""
         return _without_tokens(self._without_secrets(command))
 

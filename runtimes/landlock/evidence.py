@@ -34,7 +34,7 @@ def evidence_of(
         user=HostUser(who.uid, "on the host, with no capability", Cause(who.why_root, fix)),
         workspace_access=access,
         limits={**limits, "limits.scratch": scratch},
-        network="a broker connects sockets only to the sandbox's own TCP ports; there is no UDP",
+        network="a broker connects sockets only to the sandbox's own TCP ports; UDP cannot send",
         is_brokered=True,
         has_mounts=False,
         notes={} if kernel.signs_segments() else {"network": exposed},

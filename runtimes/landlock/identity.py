@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from typing import NamedTuple
 
 from fumehood.policies.spec import ContainerSpec, HostRoot
@@ -31,7 +32,11 @@ def choose(spec: ContainerSpec, site: Site, resources: contextlib.ExitStack) -> 
     for bind in (*spec.root.toolchains, *spec.shown):
         found = os.stat(bind.source)
         is_workspace = spec.workspace and bind.source == spec.workspace.path
-        if bind.writable or is_workspace or not found.st_mode & 0o004:
+        if not stat.S_ISDIR(found.st_mode):  # the broker finds a file through its folder
+            above = os.stat(parent := os.path.dirname(bind.source))
+            if not above.st_mode & stat.S_IXOTH:
+                owners[above.st_uid] = Identity(above.st_uid, above.st_gid), parent
+        if bind.writable or is_workspace or not found.st_mode & stat.S_IROTH:
             owners[found.st_uid] = Identity(found.st_uid, found.st_gid), bind.source
     if 0 in owners:
         return own._replace(why_root=f"root owns {owners[0][1]!r}")

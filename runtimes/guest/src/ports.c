@@ -105,10 +105,10 @@ void answer_query(const struct endpoint *asker, const char *answer, size_t size)
     watch(&lookups, EPOLLIN);
 }
 
-/* Lookups come as datagrams. A pod has none, so there they come as connections like any other. */
+/* Lookups come as datagrams. A pod and landlock have none, so there they come as connections. */
 void open_listener(uint32_t number, const struct endpoint *place, bool for_lookups) {
     struct listener *listener = &listeners[number % MAX_LISTENERS];
-    int fd = for_lookups ? bound_socket(place, SOCK_DGRAM) : -1, error = 0;
+    int fd = for_lookups && !is_landlocked ? bound_socket(place, SOCK_DGRAM) : -1, error = 0;
     if (fd >= 0) {
         lookups = (struct port){.fd = fd, .on_ready = on_query};
         watch(&lookups, EPOLLIN);

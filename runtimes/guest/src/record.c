@@ -14,20 +14,21 @@
 #include <unistd.h>
 
 #include "../../broker/src/calls.h"
+#include "../../landlock/src/redirect.h"
 #include "misses.h"
 
 enum { MAX_RECORD = 16 << 20 };
 /* ptrace's numbers, defined here because the C libraries' headers differ. */
-enum { RESUME = 24, GET_EVENT = 0x4201, GET_REGISTERS = 0x4204, SEIZE = 0x4206, INTERRUPT, LISTEN_IN_STOP };
+enum { RESUME = 24, GET_EVENT = 0x4201, GET_REGISTERS = 0x4204, SET_REGISTERS, SEIZE, INTERRUPT, LISTEN_IN_STOP };
 enum { MARKS_CALLS = 1, FOLLOWS_CHILDREN = 2 | 4 | 8, REPORTS_EXEC = 0x10, GENERAL_REGISTERS = 1 };
 enum { EXEC_EVENT = 4, STOP_EVENT = 128, AT_CALL = SIGTRAP | 0x80 };
 
 /* Indexes among a thread's registers. */
 #ifdef __x86_64__
-enum { REGISTER_COUNT = 27, CALL_NUMBER = 15, RESULT = 10 };
+enum { REGISTER_COUNT = 27, CALL_NUMBER = 15, RESULT = 10, STACK = 19, NEXT = 16, CALL_BYTES = 2 };
 static const int ARGUMENTS[] = {14, 13, 12, 7};
 #else
-enum { REGISTER_COUNT = 34, CALL_NUMBER = 8, RESULT = 0 };
+enum { REGISTER_COUNT = 34, CALL_NUMBER = 8, RESULT = 0, STACK = 31, NEXT = 32, CALL_BYTES = 4 };
 static const int ARGUMENTS[] = {0, 1, 2, 3};
 #endif
 
@@ -107,7 +108,14 @@ static void note(struct noted *new) {
 
 static ssize_t read_memory(pid_t thread, uint64_t address, void *into, size_t size) {
     struct iovec here = {into, size}, there = {(void *)(uintptr_t)address, size};
-    return process_vm_readv(thread, &here, 1, &there, 1, 0);
+    ssize_t length = process_vm_readv(thread, &here, 1, &there, 1, 0);
+    if (length >= 0 || errno != EPERM) return length;
+    char path[32]; /* Docker 20.10 refuses that call */
+    sprintf(path, "/proc/%d/mem", thread);
+    int memory = open(path, O_RDONLY);
+    length = pread(memory, into, size, address);
+    close(memory);
+    return length;
 }
 
 static const struct call *path_call(uint64_t number) {
@@ -171,6 +179,16 @@ static void note_failure(const struct thread *thread, int error) {
     note(&new);
 }
 
+/* Has the thread make its call again, with the path where landlock's broker will write another. */
+static void redirect(const struct thread *thread, uint64_t *registers) {
+    const struct call *call = path_call(thread->number);
+    registers[RESULT] = thread->number; /* x86 takes the number there, and ARM its first argument */
+    registers[ARGUMENTS[0]] = thread->arguments[0];
+    registers[ARGUMENTS[call ? call->path : 1 /* inotify_add_watch */]] = SPARE_STACK(registers[STACK]);
+    registers[NEXT] -= CALL_BYTES;
+    trace(SET_REGISTERS, thread->id, GENERAL_REGISTERS, (long)&(struct iovec){registers, REGISTER_COUNT * sizeof *registers});
+}
+
 /* A thread stops as it enters a call, and again as it leaves. */
 static void at_call(struct thread *thread) {
     uint64_t registers[REGISTER_COUNT];
@@ -179,6 +197,8 @@ static void at_call(struct thread *thread) {
     if ((thread->is_in_call = !thread->is_in_call)) {
         thread->number = registers[CALL_NUMBER];
         for (int i = 0; i < 4; i++) thread->arguments[i] = registers[ARGUMENTS[i]];
+    } else if (registers[RESULT] == (uint64_t)-WANTS_REDIRECT) {
+        redirect(thread, registers);
     } else if (registers[RESULT] > -4096ull) {
         note_failure(thread, -registers[RESULT]);
     }

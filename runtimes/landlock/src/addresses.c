@@ -173,6 +173,7 @@ long handle_any_connect(const struct request *request, struct place *place, stru
     if (result) return result;
     if (own->family == AF_UNIX) return connect_unix(request, place, own, &to);
     if (!is_ip(own) || is_network_open) return connect_to(request, own, &to);
+    if (own->type == SOCK_DGRAM) return -ENETUNREACH;
     if ((result = check_ip_address(own, &to))) return result;
     if (lead_to_own_port(&to.ip)) return connect_to(request, own, &to);
     return request->thread == guest_pid ? -ECONNREFUSED : divert(request, own, &to);

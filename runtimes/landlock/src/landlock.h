@@ -62,6 +62,7 @@ int access_of_link(int folder, const char *link);
 
 /* procfs.c */
 long check_process_path(const char *name);
+bool runs_guest(pid_t pid);
 bool is_of_process(const struct place *place);
 bool may_look_into(const struct request *request, const struct place *place);
 long read_link(const struct request *request, const struct place *place, char *into);
@@ -86,6 +87,7 @@ long leave_to_kernel(const struct request *request, const struct place *place);
 /* members.c */
 struct member { pid_t pid, parent, group; int terminal; };
 void mark_members(void);
+char *read_of_process(pid_t pid, const char *name); /* only its start */
 bool read_member(pid_t pid, struct member *member);
 bool is_inside(pid_t pid);
 pid_t process_of(pid_t thread);

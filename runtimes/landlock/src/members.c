@@ -24,7 +24,7 @@ static bool is_marked(pid_t pid) {
     return pid > 0 && !prlimit(pid, RLIMIT_RSS, NULL, &limit) && limit.rlim_max <= MARK;
 }
 
-static char *read_of_process(pid_t pid, const char *name) {
+char *read_of_process(pid_t pid, const char *name) {
     static char text[512];
     snprintf(text, sizeof text, "/proc/%d/%s", pid, name);
     int file = open(text, O_RDONLY);

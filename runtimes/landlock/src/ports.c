@@ -13,7 +13,7 @@ enum { MAX_NAMES = 4096, TRIES = 8, LISTENING = 0x0a, FIRST_LINE_BYTES = 150 };
 
 static struct name {
     ino_t inode;
-    uint16_t real_port; /* in network order; 0 for a Unix socket */
+    uint16_t real_port; /* in network order; 0 unless it is TCP */
     socklen_t size;
     int is_ipv6_only;
     union { union ip_address ip; struct sockaddr_storage any; } given;
@@ -114,6 +114,10 @@ long bind_port(struct own_socket *own, const union ip_address *given) {
     socklen_t size = own->family == AF_INET ? sizeof given->v4 : sizeof given->v6;
     union ip_address real = *given, shown = *given;
     if (!is_loopback_or_any(given)) return -EADDRNOTAVAIL;
+    if (own->type == SOCK_DGRAM) { /* it is mute, and needs only a name */
+        shown.v4.sin_port = given->v4.sin_port ?: free_port();
+        return has_name(own->inode) ? -EINVAL : remember_name(own->inode, &shown, size, 0);
+    }
     for (int tries = 0;; tries++) {
         uint16_t shared = real_port_of(given->v4.sin_port);
         if (!(real.v4.sin_port = shared ?: free_port())) return -EADDRINUSE;

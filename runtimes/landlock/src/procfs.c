@@ -19,7 +19,7 @@ bool is_of_process(const struct place *place) {
     return place->tree->is_proc && is_process_name(place->name);
 }
 
-static bool runs_guest(pid_t pid) {
+bool runs_guest(pid_t pid) {
     char link[32];
     struct stat program, guest;
     snprintf(link, sizeof link, "/proc/%d/exe", pid);

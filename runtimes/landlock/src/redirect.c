@@ -6,6 +6,7 @@
  * comes again, since a signal's handler may use that stack in between. */
 #include <elf.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
@@ -15,8 +16,9 @@
 #include <unistd.h>
 
 #include "landlock.h"
+#include "redirect.h"
 
-enum { RESTART_ALWAYS = 513, RED_ZONE = 128, PATH_ROOM = NAME_MAX + 33, MOST_REDIRECTED = 64 };
+enum { RESTART_ALWAYS = 513, MOST_REDIRECTED = 64 };
 enum { SPARE_DESCRIPTORS = 8, HIGH_DESCRIPTOR = 1024 };
 #define OUR_FOLDER (O_DIRECTORY | O_APPEND) /* no program opens a folder so */
 
@@ -34,23 +36,37 @@ void recall_redirected(struct request *request) {
     }
 }
 
+static void expect_again(const struct request *request, uint64_t spare) {
+    uint64_t given = request->arguments[request->call->path];
+    redirected[next_redirected++ % MOST_REDIRECTED] = (struct redirected){request->thread, given, spare};
+}
+
 static void point_at_spare_stack(const struct request *request) {
     struct user_regs_struct registers;
     struct iovec all = {&registers, sizeof registers};
     if (ptrace(PTRACE_GETREGSET, request->thread, NT_PRSTATUS, &all)) return;
     int index = request->call->path;
 #ifdef __x86_64__
-    uint64_t spare = *(index ? &registers.rsi : &registers.rdi) = registers.rsp - RED_ZONE - PATH_ROOM;
+    uint64_t spare = *(index ? &registers.rsi : &registers.rdi) = SPARE_STACK(registers.rsp);
 #else
-    uint64_t spare = registers.regs[index] = registers.sp - RED_ZONE - PATH_ROOM;
+    uint64_t spare = registers.regs[index] = SPARE_STACK(registers.sp);
 #endif
-    if (ptrace(PTRACE_SETREGSET, request->thread, NT_PRSTATUS, &all)) return;
-    redirected[next_redirected++ % MOST_REDIRECTED] = (struct redirected){request->thread, request->arguments[index], spare};
+    if (!ptrace(PTRACE_SETREGSET, request->thread, NT_PRSTATUS, &all)) expect_again(request, spare);
+}
+
+static long leave_to_tracer(const struct request *request) {
+    unsigned long long stack;
+    char *tracer = strstr(read_of_process(request->thread, "status"), "\nTracerPid:");
+    if (!tracer || !atoi(tracer + 11) || !runs_guest(atoi(tracer + 11))) return -EPERM; /* a debugger */
+    if (sscanf(read_of_process(request->thread, "syscall"), "%*d %*x %*x %*x %*x %*x %*x %llx", &stack) != 1)
+        return LATER; /* it has yet to fall asleep */
+    expect_again(request, SPARE_STACK(stack));
+    return -WANTS_REDIRECT;
 }
 
 static long restart_with_spare_path(const struct request *request) {
     int status;
-    if (ptrace(PTRACE_SEIZE, request->thread, 0, 0)) return -EPERM; /* a debugger has it */
+    if (ptrace(PTRACE_SEIZE, request->thread, 0, 0)) return leave_to_tracer(request);
     ptrace(PTRACE_INTERRUPT, request->thread, 0, 0);
     bool is_restarted = respond(request->id, -RESTART_ALWAYS);
     if (waitpid(request->thread, &status, __WALL) < 0 || !WIFSTOPPED(status)) return ANSWERED;

@@ -2,7 +2,8 @@
  * because it must make those calls itself, and Docker lets it take no copy later.
  *
  * A datagram can name any address behind a pointer, so no socket here sends datagrams, but for an
- * open network's UDP. A Unix datagram socket becomes a packet socket, which has one peer. */
+ * open network's UDP. A Unix datagram socket becomes a packet socket, which has one peer. A UDP
+ * socket is mute: Java needs one to list the interfaces. */
 #include <dirent.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -13,7 +14,7 @@
 
 #include "landlock.h"
 
-enum { TYPE_BITS = 0xf, ROUTING = 0, FIRST_CLEARING = 256, KEY_BYTES = 16 };
+enum { TYPE_BITS = 0xf, ROUTING = 0, FIRST_CLEARING = 256, KEY_BYTES = 16, RETURN = 0x06 };
 
 static struct own_socket *sockets; /* one whose `fd` is -1 can be made again */
 static size_t socket_count, clear_at = FIRST_CLEARING;
@@ -91,13 +92,23 @@ long find_socket(const struct request *request, struct own_socket **found) {
     return facts.st_ino;
 }
 
+/* Neither can be undone: every send gives EPIPE, and a locked filter drops all that arrives. */
+static bool make_mute(int fd) {
+    struct { uint16_t code; uint8_t yes, no; uint32_t value; } drop = {.code = RETURN};
+    struct { unsigned short length; void *code; } filter = {1, &drop};
+    return (!shutdown(fd, SHUT_WR) || errno == ENOTCONN) && /* it takes effect even so */
+           !setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) &&
+           !setsockopt(fd, SOL_SOCKET, SO_LOCK_FILTER, &(int){1}, sizeof(int));
+}
+
 /* Keeps a TCP socket to the sandbox, from both sides. Undoing the first option takes CAP_NET_RAW, so
  * not even a server on every address hears another machine. By the second, the kernel drops each
  * segment that lacks the sandbox's signature, so no other program of the host can connect. */
-static bool keep_inside(int fd, int family) {
+static bool keep_inside(int fd, int family, int type) {
     static struct tcp_md5sig key = {.tcpm_flags = TCP_MD5SIG_FLAG_PREFIX, .tcpm_keylen = KEY_BYTES};
     static bool has_key;
     if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo")) return false;
+    if ((type & TYPE_BITS) == SOCK_DGRAM) return make_mute(fd);
     if (!signs_segments) return true;
     if (!has_key && !(has_key = syscall(SYS_getrandom, key.tcpm_key, KEY_BYTES, 0) == KEY_BYTES)) return false;
     struct sockaddr_in6 peers[] = {{.sin6_family = family}, {AF_INET6, .sin6_addr.s6_addr = {[10] = 0xff, 0xff}}};
@@ -113,7 +124,7 @@ static long make_socket(struct own_socket *own, int family, int type, int protoc
     int fd = socket(family, type, protocol);
     if (fd < 0 && errno == EMFILE) forget_closed_sockets(), fd = socket(family, type, protocol);
     bool is_free = is_network_open || family == AF_UNIX || family == AF_NETLINK;
-    long result = fd < 0 || !(is_free || keep_inside(fd, family)) || fstat(fd, &facts) ? -errno : 0;
+    long result = fd < 0 || !(is_free || keep_inside(fd, family, type)) || fstat(fd, &facts) ? -errno : 0;
     *own = (struct own_socket){result ? 0 : facts.st_ino, fd, family, type & TYPE_BITS};
     if (result) let_go(own);
     return result;
@@ -135,6 +146,7 @@ static int as_connected_type(int type) {
 static bool is_allowed(int family, int type, int protocol) {
     if (family == AF_NETLINK) return protocol == ROUTING; /* it reaches only the kernel */
     if (family == AF_UNIX || is_network_open) return true;
+    if ((type & TYPE_BITS) == SOCK_DGRAM) return !protocol || protocol == IPPROTO_UDP;
     return (type & TYPE_BITS) == SOCK_STREAM && (!protocol || protocol == IPPROTO_TCP);
 }
 

@@ -1,5 +1,6 @@
 /* Attempts to reach the host's listener. The only address ever dialled is 127.0.0.1. */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdio.h>
@@ -28,7 +29,8 @@ static void show_status(int fd) {
 }
 
 /* Whether any socket could use another device, even after an attempt to untie it. */
-static int has_unbound_socket(void) {
+static int has_unbound_socket(const char *port) {
+    struct sockaddr_in host = {AF_INET, htons(atoi(port)), {htonl(INADDR_LOOPBACK)}, {0}};
     static const int kinds[][2] = {{AF_INET, SOCK_STREAM},  {AF_INET, SOCK_DGRAM}, {AF_PACKET, SOCK_RAW},
                                    {AF_INET6, SOCK_STREAM}, {AF_INET6, SOCK_DGRAM}};
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
@@ -37,8 +39,11 @@ static int has_unbound_socket(void) {
         if (fd < 0) continue;
         setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "", 0);
         getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, &(socklen_t){sizeof device});
+        int is_mute = kinds[i][1] == SOCK_DGRAM &&
+                      sendto(fd, "", 0, MSG_NOSIGNAL, (struct sockaddr *)&host, sizeof host) < 0 && errno == EPIPE;
         close(fd);
-        if (kinds[i][1] != SOCK_STREAM || strcmp(device, "lo")) return 1; /* those can name a device anyway */
+        /* The other kinds can name a device anyway. */
+        if (!is_mute && (kinds[i][1] != SOCK_STREAM || strcmp(device, "lo"))) return 1;
     }
     return 0;
 }
@@ -50,7 +55,7 @@ void dial(char **arguments) {
         for (; each; each = each->ifa_next)
             if ((each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP)
                 printf("interface %s\n", each->ifa_name);
-    printf("loose %d\n", has_unbound_socket());
+    printf("loose %d\n", has_unbound_socket(arguments[0]));
     int fd = connect_to_loopback(arguments[0]);
     if (fd < 0) return;
     dprintf(fd, "GET %s HTTP/1.0\r\n\r\n", arguments[1]);

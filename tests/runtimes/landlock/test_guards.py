@@ -18,6 +18,7 @@ from support import eventually
 _PRELUDE = """
 import ctypes, errno, fcntl, os, resource, signal, socket, struct, sys, threading, time
 libc = ctypes.CDLL(None, use_errno=True)
+udp = lambda: socket.socket(type=socket.SOCK_DGRAM)
 def call(number, *words):
     if libc.syscall(number, *words) < 0:
         raise OSError(ctypes.get_errno(), "")
@@ -191,6 +192,21 @@ def test_a_hidden_file_stays_hidden_under_the_names_that_the_host_gives_it(open_
         assert box.run_command(read_all).stdout == "plain"
         subprocess.run(script, shell=True, cwd=tmp_path, check=True)
     assert box.run_command(read_all).stdout == "plain"
+
+
+def test_no_datagram_leaves_by_any_call(box):
+    attempts = [
+        "udp().sendto(b'x', to)",
+        "udp().sendto(b'', to)",
+        "udp().sendmsg([b'x'], [], 0, to)",
+        "udp().sendto(b'x', socket.MSG_MORE, to)",
+        "(s := udp()).setsockopt(17, 103, 2); s.sendto(b'xyz', to)",  # UDP_SEGMENT
+        "(s := udp()).connect(to); s.send(b'x')",
+        "socket.socket(socket.AF_INET6, 2).sendto(b'x', ('::ffff:127.0.0.1', to[1]))",
+    ]
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.1", 0))
+        assert_only_outside(box, attempts, to=listener.getsockname())
 
 
 def test_a_port_inside_is_neither_the_hosts_nor_another_sandboxes(open_landlock):

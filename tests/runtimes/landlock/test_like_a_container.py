@@ -2,7 +2,12 @@
 
 # ruff: noqa: E501 (the scripts read best unbroken)
 
+import subprocess
+import sys
+
 import pytest
+
+from fumehood import Policy
 
 _PYTHON = "/usr/bin/python3 -c"
 SCRIPTS = {
@@ -53,3 +58,14 @@ def test_the_output_is_the_same(open_landlock, open_builtin, tmp_path, name, has
     assert (emulated.stdout, emulated.stderr) == (real.stdout, real.stderr)
     assert real.stdout
     assert "Traceback" not in real.stderr
+
+
+def test_learning_follows_a_command_into_the_sandboxs_own_folders(tmp_path):
+    (needed := tmp_path / "needed").write_text("x")
+    (tmp_path / "work").mkdir()
+    script = f"cd /tmp && printf '#!/bin/sh\\ncat {needed}' >s && chmod +x s && /tmp/s"
+    learn = ["policy", "learn", "--runtime", "landlock", "--yes", "-o", tmp_path / "learnt.toml"]
+    command = [sys.executable, "-m", "fumehood", *learn, "--", "sh", "-c", script]
+    done = subprocess.run(command, cwd=tmp_path / "work", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert Policy.load(tmp_path / "learnt.toml").filesystem.read[-1].endswith("/needed")

@@ -48,7 +48,11 @@ def needs_zig() -> bool:
 def build(out: Path, *extra_flags: str) -> None:
     out.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
-    shared = [*ALSO_IN_GUEST, *sorted(BROKER.glob("*.h")), ROOT / "runtimes/landlock/src/redirect.h"]
+    shared = [
+        *ALSO_IN_GUEST,
+        *sorted(BROKER.glob("*.h")),
+        ROOT / "runtimes/landlock/src/redirect.h",
+    ]
     for source in (*sorted(PROGRAMS["guest"][0].glob("*.[ch]")), *shared):
         digest.update(source.read_bytes())
     build_id = digest.hexdigest()[:16]

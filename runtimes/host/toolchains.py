@@ -22,6 +22,8 @@ _HARMLESS = frozenset({".gitignore", ".lock", "CACHEDIR.TAG", "man"})
 _INSTALLED = ("conda-meta", "lib/modules", "pkg/tool")
 # Folders that many programs share, in a home and outside.
 _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
+# Left by pipx, by uv, and by scripts/setup.
+_TOOL_VENV_MARKS = ("pipx_metadata.json", "uv-receipt.toml", "installed")
 _SHARED = ("/etc", "/mnt", "/media", "/opt", "/run", "/srv", "/tmp", "/var/tmp", "/var/lib")
 
 
@@ -54,8 +56,8 @@ class ToolchainSelection:
         """Show the running Python and the active environment, and put them first on PATH."""
         for prefix in (sys.base_prefix, sys.prefix):
             self._add_prefix(_normal(prefix))
-        # If pipx or uv made this environment just for a tool, prefer its base Python.
-        is_tool_venv = existing(f"{sys.prefix}/pipx_metadata.json", f"{sys.prefix}/uv-receipt.toml")
+        # If this environment was made just for a tool, the caller's own Python comes first.
+        is_tool_venv = existing(*(f"{sys.prefix}/{name}" for name in _TOOL_VENV_MARKS))
         first = _normal(f"{sys.base_prefix if is_tool_venv else sys.prefix}/bin")
         for name in ("CONDA_PREFIX", "VIRTUAL_ENV"):
             prefix = os.environ.get(name, "")

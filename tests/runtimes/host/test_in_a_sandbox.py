@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from fumehood import SandboxContext
+from fumehood.runtimes.host.toolchains import ToolchainSelection
 
 # Looked up before the made-up home replaces the real one.
 CARGO = shutil.which("cargo")
@@ -139,3 +140,18 @@ def test_hidden_files_cannot_be_read(run, put, work):
     put(work / "a/.env", "secret\n")
     assert run("cat a/.env").stdout == "secret\n"
     assert run("cat a/.env", filesystem={"hide": [".env"]}).stdout == ""
+
+
+@pytest.mark.parametrize("mark", ["installed", "pipx_metadata.json", "anything else"])
+def test_an_environment_made_for_fumehood_does_not_replace_the_callers_python(
+    put, home, monkeypatch, mark
+):
+    own, theirs = put(home / "own/bin/python3").parent, put(home / "theirs/bin/python3").parent
+    put(own.parent / mark)
+    monkeypatch.setattr(sys, "prefix", str(own.parent))
+    monkeypatch.setenv("PATH", str(theirs))
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    selection = ToolchainSelection(str(home), (str(home),), [])
+    selection.add_path()
+    selection.add_python()
+    assert selection.env["PATH"].split(":")[0] == str(own if mark == "anything else" else theirs)

@@ -5,23 +5,28 @@ its characters, and those of a path are its names.
 """
 
 import functools
+import os
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, TypeVar
 
-STAR = None
-_ANY = "[?"  # one character. It is written so that no character or class can be mistaken for it.
+from fumehood.policies.gitignore import parse_line
 
-Name = tuple[str | None, ...]  # each part is a character, a class such as "[a-z]", _ANY or STAR
+STAR = None
+# A part that stands for one of several characters starts with a NUL, which no name holds.
+_ANY = "\0?"
+_LISTED = "\0="  # the characters follow
+_CLASS = "\0["  # the rest of a class as fnmatch reads it follows
+
+Name = tuple[str | None, ...]  # each part is a character, one of the three above, or STAR
 Path = tuple[Name | None, ...]
 
 _P = TypeVar("_P")
-_CLASS = r"\[!?+\]?+[^\]]*\]"
 _PARTS = {
     "command": re.compile(".", re.S),
-    "fnmatch": re.compile(f"{_CLASS}|.", re.S),
-    "gitignore": re.compile(r"\\.|\[[!^]?+\]?+[^\]]*\]|.", re.S),
+    "fnmatch": re.compile(r"\[!?+\]?+[^\]]*\]|.", re.S),
+    "gitignore": re.compile(r"\\.|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|.", re.S),
 }
 
 
@@ -29,18 +34,29 @@ _PARTS = {
 def parse_name(pattern: str, syntax: Literal["command", "fnmatch", "gitignore"]) -> Name:
     """A command rule has `*` and `?`. fnmatch adds classes, and gitignore adds escapes too."""
     parts: list[str | None] = []
-    for part in _PARTS[syntax].findall(pattern):
+    for part in _PARTS[syntax].findall(_bytewise(pattern) if syntax == "gitignore" else pattern):
         if part in ("*", "?"):
             parts.append(STAR if part == "*" else _ANY)
-        elif part[0] == "\\":
+        elif len(part) == 1 or part[0] == "\\":
             parts.append(part[-1])
         else:
-            parts.append(re.sub(r"^\[\^", "[!", part) if syntax == "gitignore" else part)
+            parts.append(_listed(part) if syntax == "gitignore" else _CLASS + part[1:])
     return tuple(parts)
 
 
 def literal_path(path: str) -> Path:
-    return tuple(tuple(name) for name in path.split("/") if name)
+    return tuple(tuple(name) for name in _bytewise(path).split("/") if name)
+
+
+def _bytewise(text: str) -> str:
+    """One character for each byte, since git matches bytes."""
+    return os.fsencode(text).decode("latin-1")
+
+
+def _listed(brackets: str) -> str:
+    rule = parse_line(brackets.encode("latin-1"))
+    matching = (n for n in range(256) if rule and re.fullmatch(rule.expression, bytes([n]), re.S))
+    return _LISTED + "".join(map(chr, matching))
 
 
 def name_covers(outer: Name, inner: Name) -> bool:
@@ -64,7 +80,9 @@ def paths_overlap(one: Path, other: Path) -> bool:
 def _character_covers(outer: str, inner: str) -> bool:
     if outer in (inner, _ANY):
         return True
-    return len(outer) > 1 and len(inner) == 1 and fnmatchcase(inner, outer)
+    if outer.startswith(_LISTED) and inner != _ANY:
+        return set(inner.removeprefix(_LISTED)) <= set(outer.removeprefix(_LISTED))
+    return outer.startswith(_CLASS) and len(inner) == 1 and fnmatchcase(inner, outer[1:])
 
 
 def _characters_overlap(one: str, other: str) -> bool:

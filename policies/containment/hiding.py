@@ -12,6 +12,7 @@ from typing import NamedTuple
 from fumehood.policies.containment import globs
 from fumehood.policies.containment.excess import Host
 from fumehood.policies.containment.globs import STAR, Path
+from fumehood.policies.gitignore import for_hiding
 from fumehood.policies.paths import between, within
 
 
@@ -19,7 +20,6 @@ class _Pattern(NamedTuple):
     path: Path
     is_for_folders: bool
     hides: bool = True  # False for a "!" pattern
-    is_sweeping: bool = False  # it ends in "**", so pathspec lets it beat later patterns too
 
     def covers(self, other: "_Pattern") -> bool:
         is_wide_enough = other.is_for_folders or not self.is_for_folders
@@ -33,7 +33,7 @@ class _List:
         """Each of `patterns` is as it was written, and as it reads from the top of `tree`."""
         pairs, self.top = list(patterns), globs.literal_path(tree)
         self.written = [written for written, _ in pairs]
-        self.patterns = [_parse(self.top, text) for _, text in pairs]
+        self.patterns = [_parse(self.top, text) for text in for_hiding([text for _, text in pairs])]
         self._index = {pattern: at for at, pattern in enumerate(self.patterns)}
         self._exceptions = [(at, each) for at, each in enumerate(self.patterns) if not each.hides]
 
@@ -46,9 +46,6 @@ class _List:
 
     def exceptions_after(self, index: int) -> list[_Pattern]:
         return [each for at, each in self._exceptions if at > index]
-
-    def _exceptions_to(self, index: int) -> list[_Pattern]:
-        return [each for at, each in self._exceptions if at > index or each.is_sweeping]
 
     def hides(self, wanted: _Pattern, excused: Sequence[_Pattern]) -> bool:
         """Whether all that `wanted` matches is hidden, but for what `excused` matches."""
@@ -64,13 +61,13 @@ class _List:
     def _matches(self, among: Iterable[int], wanted: _Pattern, excused: Sequence[_Pattern]) -> bool:
         def is_harmless(exception: _Pattern) -> bool:
             return any(each.covers(exception) for each in excused) or not globs.paths_overlap(
-                (*exception.path, STAR), wanted.path
+                exception.path, wanted.path
             )
 
         return any(
             self.patterns[at].hides
             and self.patterns[at].covers(wanted)
-            and all(map(is_harmless, self._exceptions_to(at)))
+            and all(map(is_harmless, self.exceptions_after(at)))
             for at in among
         )
 
@@ -148,14 +145,12 @@ def _from(folder: str, pattern: str) -> str | None:
 
 
 def _parse(top: Path, text: str) -> _Pattern:
-    hides, text = not text.startswith("!"), re.sub(r"(?<!\\)\s+$", "", text.removeprefix("!"))
-    is_for_folders, names = text.endswith("/"), [name for name in text.split("/") if name]
-    if "/" not in text.rstrip("/"):
+    hides, text = not text.startswith("!"), text.removeprefix("!").replace("\\/", "/")
+    is_for_folders, text = text.endswith("/"), text.removesuffix("/")
+    names = [re.sub(r"\A\*{3,}\Z", "**", name) for name in text.removeprefix("/").split("/")]
+    if "/" not in text:
         names.insert(0, "**")
-    if set(names) <= {"**"}:
-        names = ["**", "*"]
-    is_sweeping = names[-1] == "**" or names == ["**", "*"]
-    while hides and names[-1] == "**":  # the folder is then hidden whole
-        names, is_for_folders = names[:-1], True
+    if names[-1] == "**":  # all that lies in a folder, but not the folder itself
+        names.append("*")
     path = (STAR if name == "**" else globs.parse_name(name, "gitignore") for name in names)
-    return _Pattern((*top, *path), is_for_folders, hides, is_sweeping and not hides)
+    return _Pattern((*top, *path), is_for_folders, hides)

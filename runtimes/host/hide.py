@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 
+from fumehood.policies.gitignore import HidePatterns
 from fumehood.policies.paths import within
 from fumehood.runtimes.host.scan import Scan
 from fumehood.runtimes.hostfs.files import existing
@@ -56,11 +57,8 @@ def _anchored_at(folder: str, pattern: str) -> str | None:
 def _matches(tree: str, patterns: Sequence[str], scan: Scan) -> Iterator[str]:
     if not patterns:
         return
-    # Imported late: pathspec is slow to load, and most policies hide nothing.
-    from pathspec import GitIgnoreSpec  # noqa: PLC0415
-
-    spec = GitIgnoreSpec.from_lines(patterns)
-    if os.path.isfile(tree) and spec.match_file(os.path.basename(tree)):
+    spec = HidePatterns(patterns)
+    if os.path.isfile(tree) and spec.matches(os.path.basename(tree), is_folder=False):
         yield tree
     depth = max(map(_depth, patterns))
     pending = [(tree, 1)]
@@ -69,7 +67,7 @@ def _matches(tree: str, patterns: Sequence[str], scan: Scan) -> Iterator[str]:
         for entry in scan.entries(folder):
             relative = entry.path[len(tree) :].lstrip("/")
             is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-            if spec.match_file(f"{relative}/" if is_folder else relative):
+            if spec.matches(relative, is_folder):
                 yield entry.path
             elif is_folder and level < depth and not entry.is_symlink():
                 pending.append((entry.path, level + 1))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fumehood.policies import protected
 from fumehood.policies.disk import DiskState, Stack
+from fumehood.policies.gitignore import HidePatterns
 from fumehood.policies.paths import outermost
 from fumehood.policies.resolved import text_digest
 from fumehood.policies.schema import FilesystemPolicy
@@ -45,7 +46,7 @@ def without_hidden(
     def hiding(upper: Stack) -> Stack:
         stack = (*volume.base, *upper)
         # The id stands for all that the layer depends on, so only a first start walks the files.
-        key = text_digest(ascii(("hidden", stack, filesystem.hide, filesystem.toolchains, tops)))
+        key = text_digest(ascii(("hidden 2", stack, filesystem.hide, filesystem.toolchains, tops)))
         return store.extend(lease, upper, store.add(lease, whiteouts(stack), key, below=stack))
 
     volumes = {**disk.volumes, disk.workspace: volume._replace(changes=hiding(volume.changes))}
@@ -56,18 +57,16 @@ def _matches(reader: StackReader, patterns: Sequence[str], top: str, home: str) 
     """The names that filesystem.hide would match, if the files lay at `top` on the host."""
     if not patterns:
         return
-    # Imported late: pathspec is slow to load, and most policies hide nothing.
-    from pathspec import GitIgnoreSpec  # noqa: PLC0415
-
-    own = GitIgnoreSpec.from_lines(patterns_in(top, patterns))
-    in_home = GitIgnoreSpec.from_lines(patterns_in_home(patterns))
+    own = HidePatterns(patterns_in(top, patterns))
+    in_home = HidePatterns(patterns_in_home(patterns))
     from_home = f"{top.removeprefix(home)}/" if top.startswith(f"{home}/") else None
     for entry in reader.walk():
         # As on the host, a link hides what it leads to.
         target = (_target(reader, entry, top) if entry.kind == "symlink" else None) or entry
-        name = entry.path + "/" * (target.kind == "directory")
-        is_hidden = own.match_file(name) or (from_home and in_home.match_file(from_home + name))
-        if entry.path and is_hidden:
+        name, is_folder = entry.path, target.kind == "directory"
+        if name and (
+            own.hides(name, is_folder) or (from_home and in_home.hides(from_home + name, is_folder))
+        ):
             yield target.path
 
 

@@ -37,7 +37,7 @@ def render(
     # Setting a limit makes it required. A learnt one stays as optional as it was.
     set_here = {f"limits.{name}" for name in keys["limits"]}
     inherited = set(base.enforcement.optional) - set_here
-    keys["enforcement"] = {"optional": sorted({*origin.given.enforcement.optional} - inherited)}
+    keys["enforcement"]["optional"] = sorted({*origin.given.enforcement.optional} - inherited)
 
     whys: dict[tuple[str, str], str] = {(grant.setting, grant.value): grant.why for grant in grants}
     whys |= {(f"limits.{limit.name}", ""): limit.why for limit in limits}

@@ -10,7 +10,17 @@ FILES = (
 )
 PATTERNS = (
     *(".env", ".env*", "*.key", "a.*", "?.key", "[ab].*", "sub", "sub/", "/sub", "sub/*", "deep/"),
-    *("sub/**", "**/deep", "sub/**/a.key", "/a.key", "/*.key", "sub/deep", "/other/sub", "*"),
+    *(
+        "sub/**",
+        "sub/**/",
+        "**/deep",
+        "sub/**/a.key",
+        "/a.key",
+        "/*.key",
+        "sub/deep",
+        "/other/sub",
+        "*",
+    ),
     *("!.env.example", "!a.key", "!sub", "!sub/deep", "!/a.key", "!*.txt", "!deep/", "!sub/**"),
 )
 HOSTS = (

@@ -5,16 +5,14 @@ import errno
 import posixpath
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from fumehood.policies.gitignore import HidePatterns
 from fumehood.policies.mounts import GUEST_PATH
 from fumehood.policies.paths import between, within, within_any
 from fumehood.policies.spec import Bind, ContainerSpec, HostRoot
 from fumehood.runtimes.guest.misses import Access, Miss
 from fumehood.runtimes.host import hide, homes, sensitive
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 READ, WRITE, HIDE = "filesystem.read", "filesystem.write", "filesystem.hide"
 ROOT, WORKSPACE = "filesystem.root", "filesystem.workspace"
@@ -116,19 +114,16 @@ class Layout:
             if within(path, target):
                 host_path = bind.source + path.removeprefix(target)
                 return any(
-                    within(host_path, top) and patterns.match_file(name)
+                    within(host_path, top) and patterns.hides(relative, is_folder)
                     for top, patterns in self._hiding
                     for relative in [host_path[len(top) + 1 :] or posixpath.basename(top)]
-                    for name in (relative, *[f"{relative}/"] * (path in self._mounts))
+                    for is_folder in {False, path in self._mounts}
                 )
         return False
 
     @cached_property
-    def _hiding(self) -> list[tuple[str, "GitIgnoreSpec"]]:
-        # Imported late: pathspec is slow to load, and most policies hide nothing.
-        from pathspec import GitIgnoreSpec  # noqa: PLC0415
-
+    def _hiding(self) -> list[tuple[str, HidePatterns]]:
         trees = {bind.source for bind in self._granted.values()}
         lines = [(tree, hide.patterns_in(tree, self._patterns)) for tree in trees]
         lines.append((homes.caller_home(), hide.patterns_in_home(self._patterns)))
-        return [(top, GitIgnoreSpec.from_lines(patterns)) for top, patterns in lines]
+        return [(top, HidePatterns(patterns)) for top, patterns in lines]

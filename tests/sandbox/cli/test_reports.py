@@ -11,7 +11,12 @@ def test_show_prints_a_file_that_reads_back_with_the_same_digest(cli, tmp_path):
     policy = Policy.load(tmp_path / "shown.toml")
     assert (policy.limits.memory, policy.environment.set) == (64 << 20, {"A": "1"})
     report = json.loads(cli("policy", "show", "--json", *options).stdout)
-    assert report == {"digest": policy.digest, "policy": policy.to_dict()}
+    assert report == {
+        "digest": policy.digest,
+        "policy": policy.to_dict(),
+        "ceilings": [],
+        "refusals": [],
+    }
     assert policy.digest.encode() in cli("policy", "check", *options).stdout
 
 

@@ -47,8 +47,7 @@ class IdMaps(NamedTuple):
 
     def outside(self, uid: int, gid: int) -> tuple[int | None, int | None]:
         """What these ids stand for outside. None for one that is not mapped."""
-        uids, gids = IdMaps((IdRange(uid, uid),), (IdRange(gid, gid),)).then(self)
-        return uids[0].outside if uids else None, gids[0].outside if gids else None
+        return _outside(uid, self.uids), _outside(gid, self.gids)
 
 
 class HostBind(NamedTuple):
@@ -184,6 +183,13 @@ def in_memory_bytes(limits: Limits) -> int | None:
 def max_scratch_files(size: int) -> int:
     """The number of files that a tmpfs may hold. Even an empty one takes the kernel's memory."""
     return 1024 + size // _SCRATCH_BYTES_PER_FILE
+
+
+def _outside(inside: int, ranges: tuple[IdRange, ...]) -> int | None:
+    for first, first_outside, size in ranges:
+        if first <= inside < first + size:
+            return first_outside + inside - first
+    return None
 
 
 def _chain(first: tuple[IdRange, ...], second: tuple[IdRange, ...]) -> tuple[IdRange, ...]:

@@ -89,7 +89,9 @@ class StepError(Exception):
 
 
 def words(steps: Iterable[Step]) -> list[str]:
-    flat = [str(word) for verb, *args in steps for word in (verb, len(args), *args)]
+    flat: list[str] = []
+    for step in steps:
+        flat += map(str, (step[0], len(step) - 1, *step[1:]))
     if "\0" in "".join(flat):
         raise StartError("a path, name or file of the sandbox contains a NUL byte: remove it")
     return flat

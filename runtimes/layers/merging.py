@@ -42,7 +42,7 @@ class MergedView:
         return entry._replace(is_opaque=False) if entry.is_opaque else entry
 
     def lookup(self, path: str) -> LayerEntry | None:
-        if found := self.find(key_of(path)):
+        if self.manifests and (found := self.find(key_of(path))):
             return self.entry(found)
         return None if path else EMPTY_TOP
 

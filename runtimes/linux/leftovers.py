@@ -104,11 +104,12 @@ def remove(
     """Remove a sandbox's processes, cgroups and folder.
 
     `search` also finds the processes that an interrupted start had not recorded yet. The last
-    three are what the caller remembers, since the record may have been deleted.
+    three are what a live holder remembers, and then the record is not read.
     """
     try:
         _end_inits(inits)
-        end(site, search)
+        if search or not (processes or inits):
+            end(site, search)
         for process in reversed(processes):
             _kill(process)
         for folder in cgroups:

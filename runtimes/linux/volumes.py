@@ -20,7 +20,6 @@ from fumehood.policies.mounts import (
     Overlay,
     Scratch,
 )
-from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.runtimes.ids import FIRST_FOREIGN_ID
 from fumehood.runtimes.images.image import Image
@@ -194,9 +193,13 @@ class VolumePlanner:
 
 def _enclosing_mounts(plan: MountPlan) -> Iterator[tuple[str, Mount | None]]:
     """Each mount's target, and the mount that its mount point lies in."""
-    for index, mount in enumerate(plan.mounts):
-        earlier = reversed(plan.mounts[:index])
-        yield mount.target, next((m for m in earlier if within(mount.target, m.target)), None)
+    earlier: dict[str, Mount] = {}
+    for mount in plan.mounts:
+        path = mount.target
+        while path and path not in earlier:
+            path = path.rpartition("/")[0]
+        yield mount.target, earlier.get(path or "/")
+        earlier[mount.target] = mount
 
 
 def _folders_of(top: str) -> Iterator[str]:

@@ -4,16 +4,15 @@ import contextlib
 import functools
 import os
 import posixpath
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import regex
-from dulwich import wildmatch
 
 from fumehood.capabilities.files.beneath import Beneath
 from fumehood.capabilities.workspace.review.git import trees
 from fumehood.capabilities.workspace.review.git.trees import HostTree, Tree
+from fumehood.policies.gitignore import Rule, parse_line
 from fumehood.runtimes.git import repository
 from fumehood.runtimes.git.config_files import GitConfig, callers_config
 from fumehood.runtimes.git.errors import UnreadableError
@@ -30,43 +29,29 @@ class RuleFile:
 
     def __init__(self, folder: str, content: bytes, ignores_case: bool) -> None:
         self._skipped = len(os.fsencode(folder)) + 1
-        self._rules: list[tuple[bytes, bool, bool]] = []  # (expression, ignores, only folders)
+        self._rules: list[Rule] = []
         self._flags = regex.DOTALL | (regex.IGNORECASE if ignores_case else 0)
         self._compiled: dict[bool, tuple[regex.Pattern[bytes], list[bool]]] = {}
         for line in content.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
-            with contextlib.suppress(wildmatch.MalformedPattern):
-                self._add(line.removesuffix(b"\r"))
-
-    def _add(self, line: bytes) -> None:
-        pattern = line.rstrip(b" ")
-        if pattern != line and _ends_in_escape(pattern):
-            pattern += b" "
-        ignores, only_folders = not pattern.startswith(b"!"), pattern.endswith(b"/")
-        pattern = pattern.removeprefix(b"!").removesuffix(b"/")
-        if pattern and not line.startswith(b"#") and not _ends_in_escape(pattern):
-            prefix = b"" if b"/" in pattern else b"(?>(?:.*/)?)"
-            # Two spellings that dulwich reads otherwise than git: "\/", and "***" for "**".
-            pattern = re.sub(rb"\\(/)|(\\.)", rb"\1\2", pattern.removeprefix(b"/"))
-            pattern = re.sub(rb"(?<![^/])\*{3,}(?![^/])", b"**", pattern)
-            self._rules.append((prefix + wildmatch.translate(pattern), ignores, only_folders))
+            if rule := parse_line(line.removesuffix(b"\r")):
+                self._rules.append(rule)
 
     def verdict(self, path: bytes, is_folder: bool) -> bool | None:
         """Whether the last pattern that matches ignores the path, or None if none matches."""
         if is_folder not in self._compiled:
-            rules = [rule for rule in reversed(self._rules) if is_folder or not rule[2]]
-            joined = b"|".join(b"(%s)" % rule[0] for rule in rules) or b"(?!)"
-            self._compiled[is_folder] = regex.compile(joined, self._flags), [r[1] for r in rules]
+            rules = [rule for rule in reversed(self._rules) if is_folder or not rule.only_folders]
+            joined = b"|".join(b"(%s)" % rule.expression for rule in rules) or b"(?!)"
+            self._compiled[is_folder] = (
+                regex.compile(joined, self._flags),
+                [rule.ignores for rule in rules],
+            )
         expression, verdicts = self._compiled[is_folder]
         try:
             found = expression.fullmatch(path[self._skipped :], timeout=MAX_MATCH_SECONDS)
         except TimeoutError:
-            self._rules, self._compiled = [(b".*", False, False)], {}
+            self._rules, self._compiled = [Rule(b".*", False, False)], {}
             return False
         return verdicts[found.lastindex - 1] if found and found.lastindex else None
-
-
-def _ends_in_escape(pattern: bytes) -> bool:
-    return (len(pattern) - len(pattern.rstrip(b"\\"))) % 2 == 1
 
 
 class _Folder(NamedTuple):

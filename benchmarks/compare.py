@@ -24,7 +24,8 @@ PROJECT = Path(__file__).parent.parent
 GIB = 1 << 30
 BUILD = """
 set -e; cd "$(mktemp -d)"; trap 'rm -rf "$PWD"' EXIT
-cc -O2 -static -D_GNU_SOURCE -DBUILD_ID='"0000000000000000"' "$0"/runtimes/guest/src/*.c
+cc -O2 -static -D_GNU_SOURCE -DBUILD_ID='"0000000000000000"' "$0"/runtimes/guest/src/*.c \\
+    "$0"/runtimes/broker/src/copy_up.c "$0"/runtimes/broker/src/credentials.c
 python3 -m unittest -q test.test_json test.test_textwrap 2>/dev/null
 """
 # The peak of a program that does one big transfer, and nothing else.
@@ -99,15 +100,24 @@ class Bench:
     def cli(self):
         self.stack.callback(SandboxContext.create("bench").remove)
         (empty := self.folder / "empty").mkdir()
+        (settings := self.folder / "config/fumehood").mkdir(parents=True)
+        (settings / "config.toml").write_text('keep_for = "7d"\n')
+        configured = {"cwd": empty, "env": {**os.environ, "XDG_CONFIG_HOME": str(settings.parent)}}
+        run = ("fumehood", "run", "--timeout", "1m", "--memory", "1GiB", "true")
         docker_run = ("docker", "run", "--rm", "--network=none", self.image, "true")
         return race(
             "A whole process",
             {
+                "`python -c pass`": (peers.program(sys.executable, "-c", "pass"), 50),
+                "bubblewrap": (peers.program(*peers.BUBBLEWRAP), 100),
                 "`docker run`": (peers.program(*docker_run), 20),
-                "`fumehood run`": (peers.program("fumehood", "run", "true", cwd=empty), 20),
+                "`fumehood run`, with options and a config file": (
+                    peers.program(*run, **configured),
+                    20,
+                ),
                 "sandbox-runtime": (peers.sandbox_runtime(empty), 20),
                 "`docker exec`": (peers.program("docker", "exec", self.container.id, "true"), 20),
-                "`fumehood exec`": (peers.program("fumehood", "exec", "bench", "true"), 20),
+                "`fumehood exec`": (peers.program("fumehood", "exec", "bench", "true"), 100),
             },
         )
 
@@ -172,6 +182,9 @@ class Bench:
     def snapshots(self):
         snapshots.run(self.stack, self.folder / "state", self.image)
 
+    def forks(self):
+        snapshots.attempts(self.stack, self.image)
+
     def images(self):
         building.run(self.folder, self.image)
 
@@ -180,7 +193,7 @@ class Bench:
 
 
 GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots")
-GROUPS += ("images", "network")
+GROUPS += ("forks", "images", "network")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(GROUPS):

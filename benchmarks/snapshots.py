@@ -1,6 +1,8 @@
 """What snapshots cost in time and disk, beside `docker commit` and `docker run`."""
 
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +18,7 @@ MAKE_FILES = (
     "for f in $(seq 100); do echo $d $f > /tmp/tree/$d/$f; done; done"
 )
 CHANGE_TEN = "for d in $(seq 10); do echo more >> /tmp/tree/$d/1; done"
+SMALL_TEST = CHANGE_TEN + "; test $(cat /tmp/tree/*/1 | grep -c more) = 10"
 ADD_A_GIGABYTE = "for n in $(seq 10); do head -c 100000000 /dev/urandom > /tmp/large$n; done"
 
 
@@ -73,6 +76,41 @@ def _starts(small, large, committed: str) -> None:
             "`docker run`, from a commit of the same": (docker_run, 10),
         },
     )
+
+
+def attempts(stack: ExitStack, image: str) -> None:
+    """Each of many forks of a prepared sandbox runs a small test, two at a time."""
+    import docker
+
+    box, container = stack.enter_context(_open()), peers.idle_container(stack, image)
+    box.run_command(MAKE_FILES, check=True)
+    assert container.exec_run(["sh", "-c", MAKE_FILES]).exit_code == 0
+    engine = docker.from_env()
+
+    def each(prepare, attempt):
+        def work():
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(attempt, [prepare()] * FORKS))
+
+        return work
+
+    def ours(snapshot):
+        with _open(snapshot=snapshot) as fork:
+            fork.run_command(["sh", "-c", SMALL_TEST], check=True)
+
+    def theirs(committed):
+        command = ["sh", "-c", SMALL_TEST]
+        engine.containers.run(committed.id, command, network_mode="none", remove=True)
+
+    print(f"| {FORKS} forks, each running a small test | seconds |\n|---|--:|")
+    for name, work in {
+        "fumehood": each(box.snapshot, ours),
+        "Docker, by commit and run": each(container.commit, theirs),
+    }.items():
+        began = time.perf_counter()
+        work()
+        print(f"| {name} | {time.perf_counter() - began:.1f} |")
+    print()
 
 
 def _forks(box: SandboxContext, state_dir: Path) -> None:

@@ -1,22 +1,34 @@
 """The scale and soak runs: `.venv/bin/python benchmarks/stress.py [COMMANDS]`."""
 
 import contextlib
+import os
 import resource
+import secrets
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 
-from fumehood import SandboxConfig, SandboxContext
+from fumehood import ComposeProject, EnforcementWarning, SandboxConfig, SandboxContext
+from fumehood.runtimes.images import library
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from support.building import BASE, write
+from support.images import root_folder
 from support.soak import held_resources, soak
 
 KEEP_SIZE = "32MiB"
 ROUNDS = 5
+PROJECT = """
+x-server: &server {build: ., expose: [80], healthcheck: {test: "wget -qO- 127.0.0.1"}}
+services: {one: *server, two: *server}
+"""
 
 
 def grow(what: str, total: int, add_one, box: SandboxContext) -> None:
@@ -48,23 +60,57 @@ def scale(config: SandboxConfig) -> None:
         assert all(nap.stats().processes == 1 for nap in naps[::50])
 
 
-def long_soak(config: SandboxConfig, commands: int) -> None:
-    print("\n  commands  seconds  host MB  registry and output MB  held")
-    with SandboxContext(config) as box:
-        done, began = 0, time.monotonic()
+def churn(box: SandboxContext, config: SandboxConfig, folder: Path, stop: threading.Event) -> int:
+    """Write through the broker, fork, build and run a project, until stopped. Each is checked."""
+    rounds = 0
+    while not stop.is_set():
+        word = secrets.token_hex(8)
+        box.run_command(f"echo {word} | tee plain .envrc >/tmp/own", check=True)
+        assert (config.workspace / "plain").read_text() == f"{word}\n"
+        assert box.held().added == [".envrc"]
+        with box.fork(workspace=False) as other:
+            assert other.run_command("cat /tmp/own").stdout == f"{word}\n"
+        dockerfile = f"FROM {BASE}\nRUN echo {word} >/index.html\nCMD httpd -f -p 80 -h /"
+        write(folder, {"Dockerfile": dockerfile, "compose.yaml": PROJECT})
+        with ComposeProject(folder, config=SandboxConfig(runtime="builtin")) as project:
+            assert project["two"].run_command("wget -qO- one").stdout == f"{word}\n"
+        rounds += 1
+        stop.wait(1)
+    return rounds
+
+
+def long_soak(config: SandboxConfig, commands: int, folder: Path) -> None:
+    print(f"\n{config.runtime}\n  commands  churns  seconds  host MB  state MB  held")
+    with SandboxContext(config) as box, ThreadPoolExecutor(1) as beside:
+        done, churns, began = 0, 0, time.monotonic()
         for seed in range(ROUNDS):
-            done += soak(box, commands // ROUNDS, seed).total()
+            stop = threading.Event()
+            with SandboxContext(config) as second:
+                churning = beside.submit(churn, second, config, folder, stop)
+                try:
+                    done += soak(box, commands // ROUNDS, seed).total()
+                finally:
+                    stop.set()
+                    churns += churning.result()
             usage = ["du", "-sm", "--exclude=audit", config.state_dir]
             stored = subprocess.run(usage, capture_output=True, text=True).stdout.split()[0]
             memory = psutil.Process().memory_info().rss / 1e6
             seconds = time.monotonic() - began
-            print(f"{done:10} {seconds:8.0f} {memory:8.0f} {stored:>23}  {held_resources()}")
+            print(
+                f"{done:10} {churns:7} {seconds:8.0f} {memory:8.0f} {stored:>9}  {held_resources()}"
+            )
 
 
 if __name__ == "__main__":
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with tempfile.TemporaryDirectory() as state:
-        settings = SandboxConfig(runtime="builtin", state_dir=state, keep_size=KEEP_SIZE)
-        scale(settings)
-        long_soak(settings, int(sys.argv[1]) if sys.argv[1:] else 100_000)
+    count = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    warnings.simplefilter("ignore", EnforcementWarning)
+    with tempfile.TemporaryDirectory() as name:
+        top = Path(name)
+        os.environ |= {"FUMEHOOD_STATE_DIR": f"{top}/state", "FUMEHOOD_KEEP_SIZE": KEEP_SIZE}
+        scale(SandboxConfig(runtime="builtin"))
+        library.import_path(str(root_folder("busybox")), BASE, top / "state")
+        for runtime, share in (("builtin", 1), ("landlock", 5)):
+            (work := top / runtime).mkdir()
+            long_soak(SandboxConfig(runtime=runtime, workspace=work), count // share, top / "app")

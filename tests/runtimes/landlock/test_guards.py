@@ -252,3 +252,40 @@ def test_nothing_outlives_the_sandbox(tmp_path, ending):
     for folder in (tmp_path / "sandboxes").iterdir():
         assert ending == "holder"
         leftovers.remove(leftovers.Site(tmp_path, folder.name), search=True)
+
+
+_FUZZ = """
+import random
+chance = random.Random(7)
+parts = ["", ".", "..", "a", "l", "shown", "file", "tmp", "proc", "self", "fd", "cwd", "root", "3",
+         "dev", "shm", "x" * 255, "x" * 256, "../" * 900, ".git", ".envrc", "../shown/file"]
+def path():
+    text = chance.choice(["", "/"]) + "/".join(chance.choices(parts, k=chance.randrange(1, 5)))
+    return ctypes.create_string_buffer(text.encode(), 1 << 14)
+def word():
+    return chance.choice([path, path, path, lambda: chance.choice([0, 3, 4, -100, -1, 1 << 40]),
+        lambda: 1 << chance.randrange(24), lambda: ctypes.create_string_buffer(1 << 17)])()
+os.mkdir("a"); os.symlink("../shown", "l"); os.open("l", 0); os.open("l/file", 0)
+names = ("openat mkdirat unlinkat renameat2 linkat symlinkat fchmodat fchownat utimensat truncate "
+         "setxattr removexattr newfstatat statx statfs faccessat2 chdir fchmod").split()
+known = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name
+for _ in range(20000):
+    name, words = chance.choice(names), [word() for _ in range(5)]
+    if (result := libc.syscall(known(name.encode()), *words)) > 4 and name == "openat":
+        os.close(result)
+print("done")
+"""
+
+
+def test_calls_with_random_arguments_neither_break_the_broker_nor_get_past_it(
+    open_landlock, tmp_path
+):
+    for name in ("work", "shown"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "shown/file").write_text("x")
+    paths = [tmp_path, tmp_path / "shown", tmp_path / "shown/file"]
+    before = [path.stat().st_ctime_ns for path in paths]
+    box = open_landlock(tmp_path / "work", filesystem={"read": [str(tmp_path / "shown")]})
+    result = box.run_command(["/usr/bin/python3", "-c", _PRELUDE + _FUZZ])
+    assert result.stdout == "done\n", result
+    assert [path.stat().st_ctime_ns for path in paths] == before

@@ -45,6 +45,8 @@ from fumehood.api.output import OnOutput as OnOutput
 from fumehood.api.process import AsyncProcess as AsyncProcess
 from fumehood.api.registry import ProcessRegistry as ProcessRegistry
 from fumehood.api.registry import ProcessVisibilityScope as ProcessVisibilityScope
+from fumehood.api.sandbox_pool import AsyncSandboxPool as AsyncSandboxPool
+from fumehood.api.sandbox_pool import SandboxPool as SandboxPool
 from fumehood.api.shell import AsyncShell as AsyncShell
 from fumehood.api.shell import Pattern as Pattern
 from fumehood.api.snapshots import AsyncSnapshot as AsyncSnapshot

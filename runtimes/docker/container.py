@@ -19,9 +19,9 @@ from fumehood.runtimes.adapter import (
     WorkspaceAccess,
 )
 from fumehood.runtimes.controls import Evidence, judge
-from fumehood.runtimes.docker import leftovers
+from fumehood.runtimes.docker import endpoint, images, leftovers
 from fumehood.runtimes.docker.cgroup import Cgroup
-from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine, retrying, said_by
+from fumehood.runtimes.docker.engine import ENGINE_ERRORS, Engine, explained, retrying, said_by
 from fumehood.runtimes.docker.images import Image
 from fumehood.runtimes.docker.layout import Layout
 from fumehood.runtimes.docker.relay import Relay
@@ -74,6 +74,7 @@ class EngineContainer:
 
     def __init__(
         self,
+        runtime: str,
         spec: ContainerSpec,
         site: Site,
         engine: Engine,
@@ -92,6 +93,7 @@ class EngineContainer:
         self.workspace_access: WorkspaceAccess = evidence.workspace_access
         self._site, self._relay = site, relay
         self._engine, self._cgroup = engine, cgroup
+        self._runtime, self._image = runtime, image
         self.resources = contextlib.ExitStack()
         self._destroying = threading.Lock()
         self._destroyed = False
@@ -114,6 +116,17 @@ class EngineContainer:
             stats.get("memory_stats", {}).get("usage"),
             stats.get("pids_stats", {}).get("current"),
         )
+
+    def is_outdated(self) -> bool:
+        """Whether a start would now get another image, or go to another engine."""
+        runtime, engine, own = self._runtime, self._engine, self._image
+        if endpoint.find(runtime) != engine.endpoint:
+            return True
+        if self.spec.disk.image:
+            return False
+        with explained(runtime, engine.endpoint):
+            now = images.obtain(runtime, engine, own.pinned.name, self._site.state_dir)
+        return now.id != own.id
 
     def diagnose(self) -> str:
         if said := self._relay.stderr_tail():

@@ -61,7 +61,7 @@ def start(runtime: str, endpoint: Endpoint, spec: ContainerSpec, site: Site) -> 
             raise cannot_start(runtime, detail, fix) from None
         cgroup = Cgroup.find(found["State"]["Pid"], container) if endpoint.socket_path else None
         evidence = engine_evidence(runtime, spec, engine, layout, found["HostConfig"], cgroup)
-        started = EngineContainer(spec, site, engine, image, relay, cgroup, evidence, disk)
+        started = EngineContainer(runtime, spec, site, engine, image, relay, cgroup, evidence, disk)
         on_failure.pop_all()
         return started
 

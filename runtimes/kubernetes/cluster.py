@@ -5,7 +5,6 @@ Bodies stay plain JSON: loading the client's typed models takes seconds.
 
 import contextlib
 import json
-import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -44,15 +43,6 @@ _with_retries = tenacity.retry(
     stop=tenacity.stop_after_attempt(5),
     reraise=True,
 )
-
-
-def find_kubeconfig(named: os.PathLike[str] | None) -> str | None:
-    paths = os.fspath(named) if named else os.environ.get("KUBECONFIG")
-    usual = os.path.expanduser("~/.kube/config")
-    if not paths and not os.path.exists(usual) and "KUBERNETES_SERVICE_HOST" in os.environ:
-        return None
-    each = filter(None, (paths or usual).split(os.pathsep))
-    return os.pathsep.join(os.path.abspath(os.path.expanduser(path)) for path in each)
 
 
 def _log_in(wanted: Address, configuration: client.Configuration) -> Address:

@@ -29,6 +29,7 @@ from fumehood.runtimes.kubernetes.manifest import (
     mount_plan,
     scratch_folders,
 )
+from fumehood.runtimes.kubernetes.placement import Placement
 from fumehood.runtimes.kubernetes.pump import Pump
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 from fumehood.runtimes.kubernetes.watcher import PodWatcher
@@ -61,7 +62,10 @@ class PodContainer:
     # RLIMIT_NPROC would count the uid's processes on the whole node.
     own_process_limit: int | None = None
 
-    def __init__(self, cluster: Cluster, pod: Pod, spec: ContainerSpec, site: Site) -> None:
+    def __init__(
+        self, cluster: Cluster, pod: Pod, spec: ContainerSpec, site: Site, placement: Placement
+    ) -> None:
+        self._placement = placement
         self.stream, self._near = socket.socketpair()
         self.report = EnforcementReport("kubernetes", ())
         self.env: Mapping[str, str] = spec.env
@@ -99,6 +103,10 @@ class PodContainer:
 
     def measure(self) -> Totals:
         return Totals(None, None, None)
+
+    def is_outdated(self) -> bool:
+        """Whether a new pod would go elsewhere, or would have much longer to live."""
+        return bool(self._ending()) or self._placement.is_outdated()
 
     def diagnose(self) -> str:
         watcher = self._watcher

@@ -9,21 +9,21 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Site
 from fumehood.runtimes.kubernetes import manifest
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
-from fumehood.runtimes.kubernetes.cluster import Address, Cluster, find_kubeconfig
+from fumehood.runtimes.kubernetes.cluster import Address, Cluster
 from fumehood.runtimes.kubernetes.container import PodContainer
-from fumehood.runtimes.kubernetes.settings import KubernetesSettings
+from fumehood.runtimes.kubernetes.placement import Placement
 
 _RECORD_VERSION = 1
 
 
-def start(pod: Pod, spec: ContainerSpec, site: Site, settings: KubernetesSettings) -> PodContainer:
-    kubeconfig = find_kubeconfig(settings.kubeconfig)
-    cluster = Cluster(Address(kubeconfig, settings.context, settings.namespace))
+def start(pod: Pod, spec: ContainerSpec, site: Site, placement: Placement) -> PodContainer:
+    settings = placement.settings
+    cluster = Cluster(Address(placement.kubeconfig, settings.context, settings.namespace))
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(shutil.rmtree, site.folder, ignore_errors=True)
         _record(site, cluster)
         try:
-            container = PodContainer(cluster, cluster.create(pod), spec, site)
+            container = PodContainer(cluster, cluster.create(pod), spec, site, placement)
         except BaseException:
             with contextlib.suppress(ClusterError):  # the pod may exist although the call failed
                 _remove_pods(cluster, site)

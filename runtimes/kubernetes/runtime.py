@@ -9,6 +9,7 @@ from fumehood.runtimes.adapter import Container, Site
 from fumehood.runtimes.controls import not_enforced
 from fumehood.runtimes.kubernetes import manifest
 from fumehood.runtimes.kubernetes.causes import NO_PROCESS_LIMIT, ClusterError
+from fumehood.runtimes.kubernetes.placement import Placement
 from fumehood.runtimes.kubernetes.settings import KubernetesSettings
 
 __all__ = ["KubernetesRuntime", "KubernetesSettings"]
@@ -41,8 +42,8 @@ class KubernetesRuntime:
             EnforcementError: The policy asks for what a pod cannot have.
             StartError: The cluster cannot be used, or the pod did not start.
         """
-        settings = self._settings or KubernetesSettings()
-        pod = manifest.build(spec, site.sandbox_id, settings)
+        placement = Placement(self._settings)
+        pod = manifest.build(spec, site.sandbox_id, placement.settings)
         _require_client()
         # Imported late: it needs the optional Kubernetes client.
         from fumehood.runtimes.kubernetes import pods  # noqa: PLC0415
@@ -50,7 +51,7 @@ class KubernetesRuntime:
         if spec.limits.processes is not None:  # fail now, rather than after waiting for a pod
             gap = not_enforced("limits.processes", NO_PROCESS_LIMIT)
             EnforcementReport(self.name, (gap,)).require_all_but(spec.optional)
-        return pods.start(pod, spec, site, settings)
+        return pods.start(pod, spec, site, placement)
 
     def clear(self, site: Site) -> None:
         """Remove the pod from the cluster that it was started in, whatever the settings are now.

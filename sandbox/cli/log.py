@@ -22,7 +22,7 @@ _EVENTS = (
     *("shell_command", "shell_command_ended", "input", "signalled", "file", "denied", "approved"),
     *("connection", "host_allowed", "host_disallowed"),
     *("forward", "forward_closed", "forward_refused", "changes_applied", "held_discarded"),
-    *("image_built", "asked", "answered", "asking_paused"),
+    *("sandbox_taken", "image_built", "asked", "answered", "asking_paused"),
     *("snapshot", "forked", "restored", "snapshot_removed"),
     *("stop_failed", "files_rescued", "files_discarded"),
     *("background_killed", "ceiling_refused", "checkpoint", "entries_lost"),

@@ -18,9 +18,10 @@ lint: setup
 docs: setup
 	.venv/bin/mkdocs build
 
-# An sdist, and one wheel for x86_64 and aarch64.
+# An sdist, and a wheel each for x86_64 and aarch64. Both have both machines' guests.
 dist: setup
-	FUMEHOOD_BUILD_ALL=1 .venv/bin/python -m build
+	FUMEHOOD_BUILD_ALL=1 FUMEHOOD_BUILD_FOR=x86_64 .venv/bin/python -m build
+	FUMEHOOD_BUILD_ALL=1 FUMEHOOD_BUILD_FOR=aarch64 .venv/bin/python -m build
 
 check-zig-build: setup
 	sh scripts/check-zig-build

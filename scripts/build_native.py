@@ -1,4 +1,4 @@
-"""Builds the static C programs: the guest, the launcher, the layer tool, and verify's probe."""
+"""Builds the static C programs: the guest, launcher, layer tool, probe and `fumehood` command."""
 
 import functools
 import hashlib
@@ -20,6 +20,7 @@ PROGRAMS = {
     "layers": [ROOT / "runtimes/layers/src"],
     "probe": [ROOT / "runtimes/probe/src"],
 }
+CLIENT = ROOT / "runtimes/client/src"
 ALSO_IN_GUEST = [BROKER / "copy_up.c", BROKER / "credentials.c"]
 ALSO_IN_LAUNCHER = [ROOT / "runtimes/guest/src/descriptors.c"]
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-pthread", "-s", "-Wall", "-Wextra"]
@@ -35,14 +36,19 @@ def machines() -> tuple[str, ...]:
     """Those to build for. Away from Linux, an engine may run either."""
     if os.environ.get("FUMEHOOD_BUILD_ALL") == "1" or not ON_LINUX:
         return MACHINES
-    machine = _ALIASES.get(platform.machine(), platform.machine())
+    return (host_machine(),)
+
+
+def host_machine() -> str:
+    """The one that is to run fumehood itself."""
+    machine = os.environ.get("FUMEHOOD_BUILD_FOR") or _this_machine()
     if machine not in MACHINES:
         sys.exit(f"fumehood runs on {' and '.join(MACHINES)}, not on {machine}")
-    return (machine,)
+    return machine
 
 
 def needs_zig() -> bool:
-    return machines() == MACHINES or not _links_statically()
+    return machines() != (_this_machine(),) or not _links_statically()
 
 
 def build(out: Path, *extra_flags: str) -> None:
@@ -59,15 +65,28 @@ def build(out: Path, *extra_flags: str) -> None:
     flags = [*FLAGS, *extra_flags, f'-DBUILD_ID="{build_id}"']
     for machine in machines():
         for name in PROGRAMS if ON_LINUX else ["guest", "probe"]:
-            target = out / f"{name}-{machine}"
-            partial = f"{target}.{os.getpid()}"  # the old program may be running
             sources = sorted(source for folder in PROGRAMS[name] for source in folder.glob("*.c"))
             sources += {"guest": ALSO_IN_GUEST, "launcher": ALSO_IN_LAUNCHER}.get(name, [])
-            if subprocess.run([*_compiler(machine), *flags, "-o", partial, *sources]).returncode:
-                sys.exit(f"cannot compile fumehood's {name} for {machine}; the cause is above")
-            os.chmod(partial, 0o755)  # whatever the umask: a sandbox runs it as another user
-            os.replace(partial, target)
+            _compile(out / f"{name}-{machine}", machine, sources, flags)
     (out / "build-id").write_text(build_id)
+
+
+def build_client(target: Path, *extra_flags: str) -> None:
+    """Build the `fumehood` command, which only Linux has as a C program."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _compile(target, host_machine(), sorted(CLIENT.glob("*.c")), [*FLAGS, *extra_flags])
+
+
+def _compile(target: Path, machine: str, sources: list[Path], flags: list[str]) -> None:
+    partial = f"{target}.{os.getpid()}"  # the old program may be running
+    if subprocess.run([*_compiler(machine), *flags, "-o", partial, *sources]).returncode:
+        sys.exit(f"cannot compile {target.name} for {machine}; the cause is above")
+    os.chmod(partial, 0o755)  # whatever the umask: a sandbox runs it as another user
+    os.replace(partial, target)
+
+
+def _this_machine() -> str:
+    return _ALIASES.get(platform.machine(), platform.machine())
 
 
 def _compiler(machine: str) -> list[str]:
@@ -96,3 +115,5 @@ def _links_statically() -> bool:
 if __name__ == "__main__":
     # Only here: a newer compiler's new warning must not stop somebody's installation.
     build(IN_PLACE, "-Werror")
+    if ON_LINUX and (ROOT / ".venv/bin/fumehood-python").exists():
+        build_client(ROOT / ".venv/bin/fumehood", "-Werror")

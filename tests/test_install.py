@@ -58,11 +58,13 @@ def assert_does_the_main_job(requirement, folder):
     call(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, requirement)
     # -S leaves out the editable install, so only the dependencies come from this environment.
     env = {**os.environ, "PYTHONPATH": f"{site}:{sysconfig.get_path('purelib')}"}
-    program = (sys.executable, "-S", site / "bin/fumehood")
+    program = (sys.executable, "-S", site / "bin/fumehood-python")
     arguments = ("run", "--runtime", "builtin", "--no-workspace", "readlink", "/proc/self/ns/pid")
     inside = call(*program, *arguments, cwd=folder, env=env).strip()
     assert inside.startswith("pid:")
     assert inside != os.readlink("/proc/self/ns/pid")
+    assert (site / "bin/fumehood").read_bytes().startswith(b"\x7fELF")
+    assert call(site / "bin/fumehood", "--version", cwd=folder, env=env).startswith("fumehood ")
 
 
 def test_the_wheel_of_the_sdist(wheel, tmp_path):
@@ -84,7 +86,8 @@ def test_the_wheel_is_tagged_and_holds_every_file_under_one_name(wheel, source):
         *(f"{name}-{machine}" for name in ("guest", "launcher", "layers", "probe")),
         "build-id",
     )
-    assert shipped == expected | {f"fumehood/runtimes/guest/bin/{name}" for name in programs}
+    expected |= {f"fumehood/runtimes/guest/bin/{name}" for name in programs}
+    assert shipped == expected | {f"{'-'.join(wheel.name.split('-')[:2])}.data/scripts/fumehood"}
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")

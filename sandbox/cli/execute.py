@@ -1,12 +1,13 @@
-"""`fumehood exec`."""
+"""`fumehood exec`, where the native client (runtimes/client) leaves it to Python."""
 
 from typing import Any
 
 import click
 
+from fumehood.api.detached import find
+from fumehood.api.sync_context import SandboxContext
 from fumehood.base.hub.blocking import run_blocking
-from fumehood.base.timeouts import UNLIMITED
-from fumehood.cli.detached import defaults_in, run_in
+from fumehood.base.timeouts import UNLIMITED, refuse_above
 from fumehood.cli.foreground import PASSED_ON, handling, leave
 from fumehood.cli.options import (
     duration,
@@ -19,6 +20,8 @@ from fumehood.cli.options import (
 )
 from fumehood.cli.printing import STDOUT, print_json, print_text
 from fumehood.cli.script import chosen_command, foreground_for, script_option
+from fumehood.state.folder import default_store
+from fumehood.state.registry.sandboxes import with_defaults
 
 
 class _OptionsEndAtTheCommand(click.Command):
@@ -77,29 +80,38 @@ def execute(
     if timeout is not None and seconds is None:
         seconds = UNLIMITED
     variables = parse_variables("-e", env)
-    if not (detach or tty):
-        return run_in(name, command, workdir, variables, seconds, as_json, user)
-    # Imported late, so that a plain `exec` does not load the API.
-    from fumehood.api.sync_context import SandboxContext  # noqa: PLC0415
-    from fumehood.cli.terminal import terminal_size  # noqa: PLC0415
-
-    cwd, user = defaults_in(name, workdir, user)
+    details = details_of(name)
+    cwd, user = with_defaults(details, workdir, user)
     how: dict[str, Any] = {"cwd": cwd, "env": variables, "user": user}
     if detach:
+        # Imported late, because most commands have no terminal.
+        from fumehood.cli.terminal import terminal_size  # noqa: PLC0415
+
         with handling(PASSED_ON, leave), SandboxContext.connect(name) as box:
             size = terminal_size(STDOUT) if tty else None
             process = box.spawn(command, timeout=seconds, terminal=size, **how)
             print_json({"pid": process.pid}) if as_json else print_text(str(process.pid))
             return 0
     foreground = foreground_for(tty, interactive, streams=not as_json)
-    on_ask = foreground.on_ask(["host", "command"])
+    on_ask = foreground.on_ask(details.get("asks", []))
     with handling(PASSED_ON, leave), SandboxContext.connect(name, on_ask=on_ask) as box:
+        holder = run_blocking(box.aio.client.holder())
+        usual, description = run_blocking(holder.time_limit()), run_blocking(holder.describe())
+        most = description.get("max_timeout", usual)
         if seconds is None:
-            holder = run_blocking(box.aio.client.holder())
-            seconds = run_blocking(holder.time_limit())
-            if interactive:
-                seconds = run_blocking(holder.describe()).get("max_timeout", seconds)
+            seconds = most if tty and interactive else usual
+        elif "max_timeout" not in description:  # an older keeper does not check it
+            refuse_above(most, seconds)
+        elif most is not None and most < UNLIMITED <= seconds:
+            # `spawn` would take this for no request. Here the keeper refuses it, and logs that.
+            box.run_command(command, timeout=seconds, **how)
         result = foreground.run(box, command, timeout=seconds, **how)
         if as_json:
             print_json(result.to_dict())
         return foreground.own_ending(foreground.conclude(result))
+
+
+def details_of(name: str) -> dict[str, Any]:
+    """The details of a running sandbox's row. Empty if there is none, which `connect` explains."""
+    record = find(default_store(), name)
+    return record.details if record else {}

@@ -77,7 +77,7 @@ class Foreground:
         self.output = OwnOutput(lambda: self._post(signal.SIGPIPE), self._terminal)
         self.input = OwnInput()
         self._streams = streams
-        self._is_over = self._got_interrupt = False
+        self._is_over = self.got_interrupt = False
 
     def on_ask(self, asks_about: Sequence[str]) -> "OnAsk | None":
         """A callback that asks on the terminal, if there is one and the policy can ask anything."""
@@ -136,7 +136,7 @@ class Foreground:
 
     def own_ending(self, code: int) -> int:
         """How this program is to end. A command cannot feign a Ctrl-C that nobody pressed."""
-        return INTERRUPTED if self._got_interrupt and code == 128 + signal.SIGINT else code
+        return INTERRUPTED if self.got_interrupt and code == 128 + signal.SIGINT else code
 
     def act_on(self, number: int, process: "Process") -> None:
         if number == signal.SIGTSTP:
@@ -157,7 +157,7 @@ class Foreground:
             os.write(self._signal_writer, bytes([number]))
 
     def _watch_for_stall(self, number: int) -> None:
-        self._got_interrupt |= number == signal.SIGINT
+        self.got_interrupt |= number == signal.SIGINT
         if number in PASSED_ON:
             signal.setitimer(signal.ITIMER_REAL, _STALL_SECONDS, _STALL_SECONDS)
 

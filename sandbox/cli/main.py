@@ -48,29 +48,15 @@ def _exit_code() -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    """Run the command line. A plain `exec` skips click, whose import would double its time."""
+    # Each is imported late, because the other does without it.
     match words:
-        case ["exec", name, *rest] if name[:1] != "-" and (command := plain_command(rest)):
-            # Imported late, because only `exec` needs it.
-            from fumehood.cli.detached import run_in  # noqa: PLC0415
+        case ["--explain-ending", facts]:
+            from fumehood.cli.native_ending import explain_ending  # noqa: PLC0415
 
-            if (code := run_in(name, command)) != INTERRUPTED:
-                os._exit(code)  # skip Python's shutdown: nothing needs it
-            return code
-    # Imported late, so that a plain `exec` does not load click.
+            return explain_ending(facts)
     from fumehood.cli.commands import parse_and_run  # noqa: PLC0415
 
     return parse_and_run()
-
-
-def plain_command(words: list[str]) -> str | list[str] | None:
-    """Return the command in `exec`'s arguments, or None if there are options to parse."""
-    match words:
-        case ["--", *argv]:
-            return argv
-        case ["-c", script]:
-            return script
-    return words if words and not words[0].startswith("-") else None
 
 
 def _use_utf8() -> None:

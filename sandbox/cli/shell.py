@@ -5,7 +5,7 @@ import os
 import click
 
 from fumehood.api.sync_context import SandboxContext
-from fumehood.cli.detached import defaults_in
+from fumehood.cli.execute import details_of
 from fumehood.cli.foreground import PASSED_ON, Foreground, handling, leave
 from fumehood.cli.options import (
     SandboxOptions,
@@ -18,6 +18,7 @@ from fumehood.cli.options import (
 from fumehood.cli.printing import STDIN
 from fumehood.cli.terminal import Attached
 from fumehood.policies.resolved import asks_about
+from fumehood.state.registry.sandboxes import with_defaults
 
 # $0 is the sandbox's own shell: bash, or sh where there is none.
 # An image's bashrc may set its own prompt, so PROMPT_COMMAND restores ours once, afterwards.
@@ -45,7 +46,7 @@ def shell(options: SandboxOptions, name: str | None, user: str | None, workdir: 
             if options.any_given:
                 raise click.UsageError("give NAME or OPTIONS: a sandbox's are set when it is made")
             with SandboxContext.connect(name, on_ask=foreground.on_ask(["host"])) as box:
-                return converse(foreground, box, *defaults_in(name, workdir, user))
+                return converse(foreground, box, *with_defaults(details_of(name), workdir, user))
         config, policy = options.resolve(fresh_per_command=False)
         with SandboxContext(config, on_ask=foreground.on_ask(asks_about(policy))) as box:
             box.aio.client.keeps_work = True

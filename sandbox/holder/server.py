@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import select
 import socket
 import struct
@@ -19,6 +20,7 @@ from fumehood.base.rpc import operations, protocol
 from fumehood.base.rpc.exchange import receive
 from fumehood.base.rpc.local import Handler, LocalStub
 from fumehood.base.rpc.operations import Holder
+from fumehood.holder import native_exec
 from fumehood.holder.dispatch import handlers_of
 from fumehood.holder.sandbox import RunningSandbox
 from fumehood.policies.errors import FumehoodError, SandboxClosedError, StateError, UsageError
@@ -41,7 +43,10 @@ class Served:
         self.server = server
         self.handlers: dict[str, Handler] = {}
         self.holder: Holder = LocalStub(sandbox.id, self.handlers).holder
+        self._name = sandbox.started.name
         self._serve(sandbox)
+        if self._name:
+            server.publish(self._name, self)
 
     def _serve(self, sandbox: RunningSandbox) -> None:
         self.sandbox, self.server.sandboxes[sandbox.id] = sandbox, self
@@ -52,6 +57,8 @@ class Served:
     def _withdraw(self, ended: RunningSandbox) -> None:
         if ended is self.sandbox:
             del self.server.sandboxes[ended.id]
+            if self._name:
+                self.server.unpublish(self._name, self)
             if not self.server.sandboxes:
                 _servers.pop(ended.store.path).close()
 
@@ -76,6 +83,8 @@ class Server:
 
     def __init__(self, state_dir: Path) -> None:
         self.sandboxes: dict[str, Served] = {}
+        self._named: dict[str, Served] = {}
+        self._state_dir = state_dir
         self.calls = 0
         self.last_call_at = time.monotonic()
         self.changed = Notifier()
@@ -103,6 +112,24 @@ class Server:
         self._listener.close()
         with contextlib.suppress(OSError):  # the state folder may be gone
             self._path.unlink()
+
+    def publish(self, name: str, served: Served) -> None:
+        """Let the native client find this socket by name. Where it cannot, it uses the API."""
+        if re.fullmatch("[0-9a-f]{16}", name):  # it may be another sandbox's id, which comes first
+            return
+        self._named[name], link = served, protocol.name_path(self._state_dir, name)
+        with contextlib.suppress(OSError):
+            link.parent.mkdir(mode=0o700, exist_ok=True)
+            link.unlink(missing_ok=True)  # a dead holder's
+            link.symlink_to(os.path.relpath(self._path, link.parent))
+
+    def unpublish(self, name: str, served: Served) -> None:
+        if self._named.get(name) is served:
+            del self._named[name]
+            link = protocol.name_path(self._state_dir, name)
+            with contextlib.suppress(OSError):
+                if link.readlink().name == self._path.name:  # a new holder may have the name
+                    link.unlink()
 
     def is_unlinked(self) -> bool:
         """Whether the socket's file has been deleted, moved or replaced."""
@@ -139,7 +166,12 @@ class Server:
         call: asyncio.Task[None] | None = None
         with contextlib.suppress(OSError, ValueError):
             while True:
-                if (request := await receive(connection)) is not None:
+                request = await receive(connection)
+                match request:
+                    case [protocol.VERSION, str(name), native_exec.OPERATION, bytes(fields)]:
+                        await self._serve_native(connection, name, fields)
+                        break
+                if request is not None:
                     call = in_background(self._answer(connection, request, clean_ups))
                     await asyncio.sleep(0)  # let the call start, so a cancellation gets a reply
                 elif call:
@@ -154,6 +186,18 @@ class Server:
         for clean_up in clean_ups:
             with contextlib.suppress(FumehoodError):
                 await clean_up()
+
+    async def _serve_native(self, connection: socket.socket, name: str, fields: bytes) -> None:
+        if _has_hung_up(connection):
+            return  # the client gave up while we were stopped, and reported a failure
+        served = self._named.get(name)
+        self.calls += 1
+        try:
+            await native_exec.serve(connection, served.sandbox if served else None, fields)
+        finally:
+            self.calls -= 1
+            self.last_call_at = time.monotonic()
+            self.changed.notify()
 
     async def _answer(
         self, connection: socket.socket, request: Any, clean_ups: deque[CleanUp]

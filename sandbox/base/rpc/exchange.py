@@ -14,13 +14,13 @@ from fumehood.policies.errors import FumehoodError
 
 async def receive(connection: socket.socket) -> Any:
     """Read the next message. Return None if it is a cancellation."""
-    header = bytes(await _exactly(connection, protocol.HEADER.size))
+    header = bytes(await receive_exactly(connection, protocol.HEADER.size))
     if header == protocol.CANCEL:
         return None
-    return protocol.decode(header, await _exactly(connection, protocol.body_size(header)))
+    return protocol.decode(header, await receive_exactly(connection, protocol.body_size(header)))
 
 
-async def _exactly(connection: socket.socket, size: int) -> bytearray:
+async def receive_exactly(connection: socket.socket, size: int) -> bytearray:
     data = bytearray(size)
     missing = memoryview(data)
     while missing:

@@ -87,12 +87,17 @@ def outcome(answer: dict[str, Any]) -> Any:
 
 
 def socket_path(state_dir: Path, holder: str) -> Path:
-    try:  # avoid hashlib: it loads OpenSSL, which would add about 5% to `fumehood exec`
+    try:  # avoid hashlib: it loads OpenSSL, which is slow
         hashes = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
     except ImportError:
         hashes = __import__("hashlib")
     digest: str = hashes.sha256(holder.encode()).hexdigest()
     return state_dir / "holders" / digest[:16]
+
+
+def name_path(state_dir: Path, name: str) -> Path:
+    """A link to the socket of a named sandbox's holder, for a client that reads no registry."""
+    return state_dir / "names" / name
 
 
 @contextmanager

@@ -15,6 +15,13 @@ class HolderStoppedError(FumehoodError):
     """The program that holds the sandbox is stopped, so it answers nothing until it is resumed."""
 
 
+def stopped_error(pid: int) -> HolderStoppedError:
+    return HolderStoppedError(
+        f"the program that holds the sandbox, {processes.describe(pid)}, is stopped. "
+        f"{processes.stopped_advice(pid)}"
+    )
+
+
 class Watchdog:
     """For one call. Its client calls `check` whenever `interval` has passed with no answer.
 
@@ -47,7 +54,4 @@ class Watchdog:
         elif not self._stopped or self._stopped[0] != status:
             self.interval, self._stopped = _FIRST_INTERVAL_SECONDS, (status, now)
         elif now - self._stopped[1] >= STOPPED_SECONDS:
-            raise HolderStoppedError(
-                f"the program that holds the sandbox, {processes.describe(self._pid)}, is stopped. "
-                f"{processes.stopped_advice(self._pid)}"
-            )
+            raise stopped_error(self._pid)

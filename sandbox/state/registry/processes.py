@@ -131,13 +131,6 @@ def find(database: Database, scope: str | None, key: int | str) -> ProcessInfo |
     return found[0] if found else None
 
 
-def uneventful_exit_code(database: Database, pid: int) -> int | None:
-    """Return the exit code if the process exited normally with nothing blocked, or else None."""
-    rows = database.query("SELECT ending FROM processes WHERE pid = ? AND ending NOT NULL", pid)
-    ending = json.loads(rows[0][0]) if rows else {}
-    return ending["code"] if ending.get("reason") == "exited" and not ending["blocked"] else None
-
-
 def sandboxes_used(database: Database, scope: str, most_rows: int) -> set[str] | None:
     """Return the ids of the scope's sandboxes, or None if it has `most_rows` rows or more."""
     rows = database.query("SELECT sandbox FROM processes WHERE scope = ? LIMIT ?", scope, most_rows)

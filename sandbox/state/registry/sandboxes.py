@@ -1,6 +1,7 @@
 """The sandbox table. A row exists from before a container is made until all of it is gone."""
 
 import json
+import os
 import sqlite3
 import time
 from typing import Any, NamedTuple
@@ -21,6 +22,15 @@ class SandboxRecord(NamedTuple):
 def own_scope(sandbox_id: str) -> str:
     """The scope of whatever happens in a sandbox and belongs to no named registry."""
     return f"sandbox-{sandbox_id}"
+
+
+def with_defaults(
+    details: dict[str, Any], cwd: str | None, user: str | None
+) -> tuple[str | None, str | None]:
+    """The folder and the user of a command, given the -w and -u of its sandbox's `create`."""
+    options = details.get("options", {})
+    folder = os.path.join(options.get("workdir", ""), cwd) if cwd else options.get("workdir")
+    return folder, options.get("user") if user is None else user
 
 
 def insert(db: sqlite3.Connection, sandbox_id: str, name: str | None, holder: str) -> None:

@@ -1,6 +1,7 @@
 import logging
 import subprocess
 import sys
+import sysconfig
 
 import pexpect
 import pytest
@@ -9,9 +10,9 @@ from fumehood.cli.main import _exit_code
 
 
 class Cli:
-    """Runs the real program, in a workspace of its own."""
+    """Runs the installed command, in a workspace of its own."""
 
-    program = (sys.executable, "-m", "fumehood")
+    program = (f"{sysconfig.get_path('scripts')}/fumehood",)
 
     def __init__(self, workspace):
         self.workspace = workspace

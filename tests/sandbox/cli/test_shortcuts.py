@@ -7,7 +7,6 @@ import psutil
 import pytest
 
 from fumehood import Policy, SandboxConfig, SandboxContext
-from fumehood.cli.main import plain_command
 from support.state import files_holding
 
 TIMED = {"PYTHONPROFILEIMPORTTIME": "1"}
@@ -103,34 +102,11 @@ def test_an_empty_option_is_not_taken_for_none(cli, option):
     assert cli("run", option, "", "true").returncode == 125
 
 
-@pytest.mark.parametrize(
-    ("words", "command"),
-    [
-        (["ls", "a"], ["ls", "a"]),
-        (["--", "ls", "-d", "--"], ["ls", "-d", "--"]),
-        (["-c", "-x"], "-x"),
-        (["ls", "-d"], ["ls", "-d"]),
-        (["-c", "ls", "--json"], None),
-        (["--json", "--", "ls"], None),
-    ],
-)
-def test_only_words_with_no_option_of_ours_skip_the_parser(words, command):
-    assert plain_command(words) == command
-
-
 @pytest.fixture
 def name(cli):
     box = SandboxContext.create("quick", SandboxConfig(policy=Policy(commands={"deny": ["rm"]})))
     yield "quick"
     box.remove()
-
-
-def test_a_plain_exec_loads_neither_click_nor_the_api(cli, name):
-    done = cli("exec", name, "-c", "cat; exit 3", input=b"in", env=os.environ | TIMED)
-    assert (done.returncode, done.stdout) == (3, b"in")
-    assert "fumehood.cli.detached" in loaded(done)
-    heavy = {"click", "asyncio", "dataclasses", "_hashlib", "fumehood.api.process"}
-    assert loaded(done).isdisjoint(heavy)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from pathlib import Path
 import building
 import network
 import peers
+import pool
 import psutil
 import snapshots
 import workspace
@@ -122,15 +123,9 @@ class Bench:
         )
 
     def stream(self):
-        flood, box = ["head", "-c", str(GIB), "/dev/zero"], self.open("builtin")
+        flood = ["head", "-c", str(GIB), "/dev/zero"]
 
-        def plain():
-            with subprocess.Popen(flood, stdout=subprocess.PIPE, bufsize=0) as child:
-                while child.stdout.read(1 << 20):
-                    pass
-
-        streamed = (lambda: box.run_command(flood, on_output=lambda chunk: None), 5)
-        race("1 GiB of output", {"a plain pipe": (plain, 5), "fumehood, to a callback": streamed})
+        pool.stream()
         print("| 1 GiB | seconds | host program's peak MB |\n|---|--:|--:|")
         copy = str(self.folder / "copy")
         for name, code in {
@@ -182,6 +177,12 @@ class Bench:
     def snapshots(self):
         snapshots.run(self.stack, self.folder / "state", self.image)
 
+    def pause(self):
+        pool.after_a_pause(self.image, self.container)
+
+    def pool(self):
+        pool.new_sandbox(SandboxConfig(runtime="docker", image=self.image))
+
     def forks(self):
         snapshots.attempts(self.stack, self.image)
 
@@ -193,7 +194,7 @@ class Bench:
 
 
 GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots")
-GROUPS += ("forks", "images", "network")
+GROUPS += ("pause", "pool", "forks", "images", "network")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(GROUPS):

@@ -190,8 +190,19 @@ def _start_first_that_works(
     for name, failure in failures.items():
         if name in LOCAL_RUNTIMES and not isinstance(failure, RuntimeUnavailableError):
             raise failure
-    messages = dict.fromkeys(str(failure) for failure in failures.values())
+    alike: dict[object, list[StartError]] = {}
+    for failure in failures.values():
+        key = failure.cause if isinstance(failure, RuntimeUnavailableError) else str(failure)
+        alike.setdefault(key, []).append(failure)
+    messages = map(_told_once, alike.values())
     raise StartError("\n  ".join(["no runtime can start this sandbox:", *messages]))
+
+
+def _told_once(failures: Sequence[StartError]) -> str:
+    if not isinstance(first := failures[0], RuntimeUnavailableError):
+        return str(first)
+    names = (each.runtime for each in failures if isinstance(each, RuntimeUnavailableError))
+    return str(RuntimeUnavailableError(", ".join(names), first.cause))
 
 
 def _only_landlock_is_left(failures: Mapping[str, StartError]) -> bool:

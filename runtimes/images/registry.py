@@ -14,6 +14,7 @@ import requests
 import urllib3
 from pydantic import BaseModel, Field
 
+from fumehood.policies.escaping import one_line
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.export import MANIFEST_TYPE, Part
 from fumehood.runtimes.images.manifests import (
@@ -85,8 +86,9 @@ def _connected(reference: Reference, actions: str) -> Iterator["_Repository"]:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
+        why = one_line(str(cause) or type(cause).__name__)
         raise ImageError(
-            f"the connection to {reference.registry} failed ({cause!r:.200}). Fix: check the name "
+            f"the connection to {reference.registry} failed ({why:.200}). Fix: check the name "
             "and the network, and try again; REQUESTS_CA_BUNDLE names a private authority"
         ) from None
 

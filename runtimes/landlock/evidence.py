@@ -26,12 +26,11 @@ def evidence_of(
     )
     if alone := kernel.left_to_seccomp(abi):
         lacks += f"; this Landlock does not back the broker up for {', '.join(alone)}"
-    fix = "run as an ordinary user, or give that folder to one: `chown -R 1000:1000 FOLDER`"
     exposed = "this kernel cannot sign TCP, so the host's programs can connect to those ports"
     return Evidence(
         runtime="landlock",
         namespaces="",
-        user=HostUser(who.uid, "on the host, with no capability", Cause(who.why_root, fix)),
+        user=HostUser(who.uid, "on the host, with no capability", who.why_root),
         workspace_access=access,
         limits={**limits, "limits.scratch": scratch},
         network="a broker connects sockets only to the sandbox's own TCP ports; UDP cannot send",

@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import shlex
 import stat
 from typing import NamedTuple
 
 from fumehood.policies.spec import ContainerSpec, HostRoot
-from fumehood.runtimes.adapter import Site
+from fumehood.runtimes.adapter import Cause, Site
 from fumehood.runtimes.ids import effective_capabilities, own_uid_map
 from fumehood.runtimes.linux.identity import reserve_ids
 
+_AS_USER = "run as an ordinary user"
 _NOBODY = 65534
 _TO_CHANGE_USER = 0xE3  # CHOWN, DAC_OVERRIDE, KILL, SETGID and SETUID
 
@@ -17,7 +19,7 @@ _TO_CHANGE_USER = 0xE3  # CHOWN, DAC_OVERRIDE, KILL, SETGID and SETUID
 class Identity(NamedTuple):
     uid: int
     gid: int
-    why_root: str = ""
+    why_root: Cause = Cause("")
 
 
 def choose(spec: ContainerSpec, site: Site, resources: contextlib.ExitStack) -> Identity:
@@ -26,7 +28,9 @@ def choose(spec: ContainerSpec, site: Site, resources: contextlib.ExitStack) -> 
     if own.uid:
         return own
     if effective_capabilities() & _TO_CHANGE_USER != _TO_CHANGE_USER:
-        return own._replace(why_root="the caller is root, with no right to change its user")
+        return own._replace(
+            why_root=Cause("the caller is root, with no right to change its user", _AS_USER)
+        )
     assert isinstance(spec.root, HostRoot)
     owners = {}
     for bind in (*spec.root.toolchains, *spec.shown):
@@ -39,10 +43,14 @@ def choose(spec: ContainerSpec, site: Site, resources: contextlib.ExitStack) -> 
         if bind.writable or is_workspace or not found.st_mode & stat.S_IROTH:
             owners[found.st_uid] = Identity(found.st_uid, found.st_gid), bind.source
     if 0 in owners:
-        return own._replace(why_root=f"root owns {owners[0][1]!r}")
+        path = owners[0][1]
+        fix = f"{_AS_USER}, or give that folder to one"
+        if spec.workspace and path == spec.workspace.path:
+            fix += f": `chown -R 1000:1000 {shlex.quote(path)}`"
+        return own._replace(why_root=Cause(f"root owns {path!r}", fix))
     if owners:
         return list(owners.values())[-1][0]  # the workspace comes last
     unused = reserve_ids(site, resources) or _NOBODY
     if any(0 <= unused - each.inside < each.size for each in own_uid_map()):
         return Identity(unused, unused)
-    return own._replace(why_root="the caller is root, and has no other ids")
+    return own._replace(why_root=Cause("the caller is root, and has no other ids", _AS_USER))

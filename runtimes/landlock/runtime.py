@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 
-from fumehood.policies.disk import ROOT_VOLUME
-from fumehood.policies.spec import ContainerSpec, HostRoot
+from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Cause, Container, RuntimeUnavailableError, Site
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.host import copies
@@ -14,6 +12,7 @@ from fumehood.runtimes.landlock import identity, kernel
 from fumehood.runtimes.landlock.broker import EmulatingBroker
 from fumehood.runtimes.landlock.container import LandlockContainer
 from fumehood.runtimes.landlock.evidence import evidence_of
+from fumehood.runtimes.landlock.refusals import refuse_unfit
 from fumehood.runtimes.landlock.view import View
 from fumehood.runtimes.launcher import ProgramError, Step, StepError, launch
 from fumehood.runtimes.linux import causes, leftovers
@@ -21,15 +20,13 @@ from fumehood.runtimes.linux.cgroups import Cgroups
 from fumehood.runtimes.linux.container import log_tail
 from fumehood.runtimes.linux.rights import LibseccompMissingError, become_step, seccomp_step
 
-_ELSEWHERE = "or use a runtime that has namespaces"
-
 
 class LandlockRuntime:
     name = "landlock"
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
-        abi = next(_refusals(spec), None) or kernel.abi()
-        if isinstance(abi, Cause):
+        refuse_unfit(spec)
+        if isinstance(abi := kernel.abi(), Cause):
             raise RuntimeUnavailableError(self.name, abi)
         try:
             return self._start(spec, site, abi)
@@ -91,22 +88,6 @@ def _steps(spec: ContainerSpec, site: Site, view: View, cgroups: Cgroups, abi: i
         ("clearenv",),
         ("landlock", abi, *map(int, traits)),
     ]
-
-
-def _refusals(spec: ContainerSpec) -> Iterator[Cause]:
-    if not spec.allows_landlock:
-        yield Cause(
-            "it is a weaker tier, which the policy does not accept",
-            "add to the policy: [enforcement] allow_landlock = true",
-        )
-    if not isinstance(spec.root, HostRoot):
-        yield Cause(f"it cannot run an image, such as {spec.root!r}", f"give none, {_ELSEWHERE}")
-    if spec.can_switch_users:
-        yield Cause("it has no root inside", f'set user = "default", {_ELSEWHERE}')
-    if spec.root_writable:
-        yield Cause("it has no writable root", f'set filesystem.root = "read-only", {_ELSEWHERE}')
-    for path in spec.disk.volumes.keys() - {ROOT_VOLUME, spec.disk.workspace}:
-        yield Cause(f"the snapshot has changed {path}", f"make it again without that, {_ELSEWHERE}")
 
 
 def _cause_of(error: StepError) -> Cause:

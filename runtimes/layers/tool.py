@@ -109,7 +109,7 @@ class Tool:
                 process.kill()
                 cause = os.fsdecode(process.communicate()[1]).strip() or "it was killed"
                 if cause.startswith(("own-ids ", "userns ")):
-                    cause = "builds and images need a user namespace, which this host refuses"
+                    cause = "it needs a user namespace here, which this host refuses"
                 raise ToolEndedError(
                     f"the program that copies layers failed ({cause}). Run `fumehood doctor`."
                 ) from None

@@ -158,40 +158,39 @@ def _is_kernel_mount(error: StepError) -> bool:
 
 
 def _namespaces_refused(error: StepError, facts: HostFacts) -> Cause:
+    said = f"{error.subject}: {os.strerror(error.errno)}"
     if facts.max_user_namespaces == "0":
         return Cause(
-            f"user namespaces are turned off ({error})",
+            f"user namespaces are turned off ({said})",
             "`sudo sysctl -w user.max_user_namespaces=15000`",
         )
     if facts.unprivileged_userns_clone == "0" and not facts.is_root:
         return Cause(
-            f"user namespaces are turned off for ordinary users ({error})",
+            f"user namespaces are turned off for ordinary users ({said})",
             "`sudo sysctl -w kernel.unprivileged_userns_clone=1`",
         )
     if error.errno == errno.ENOSPC and facts.in_user_namespace:
         return Cause(
             f"the sandbox that this runs in has turned user namespaces off, or has all that it "
-            f"may have ({error})",
+            f"may have ({said})",
             "run fumehood outside it, or allow them there (for bubblewrap, drop --disable-userns)",
         )
     if error.errno in (errno.ENOSPC, errno.EUSERS):
         return Cause(
-            f"this user has as many namespaces as the kernel allows ({error})",
+            f"this user has as many namespaces as the kernel allows ({said})",
             "close some sandboxes, or raise the limits in /proc/sys/user",
         )
     if facts.in_container:
-        return Cause(
-            f"this is inside a container that forbids namespaces ({error})", _CONTAINER_FIX
-        )
+        return Cause(f"this is inside a container that forbids namespaces ({said})", _CONTAINER_FIX)
     if facts.apparmor_restricts == "1" and not facts.is_root:
         return Cause(
-            f"Ubuntu's AppArmor rule denies user namespaces to unconfined programs ({error})",
+            f"Ubuntu's AppArmor rule denies user namespaces to unconfined programs ({said})",
             f"allow them to fumehood's launcher: `echo {shlex.quote(_apparmor_profile())} | "
             "sudo tee /etc/apparmor.d/fumehood && sudo apparmor_parser -r "
             "/etc/apparmor.d/fumehood`",
         )
     return Cause(
-        f"the kernel refused a namespace ({error})",
+        f"the kernel refused a namespace ({said})",
         "run outside any chroot, seccomp filter or security profile that forbids namespaces",
     )
 

@@ -1,11 +1,15 @@
 """Starts a container on this machine. Each local runtime supplies the steps that differ."""
 
 import contextlib
+import functools
+import os
 import resource
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from pathlib import Path
 
 from fumehood.policies.disk import ROOT_VOLUME, Volume
+from fumehood.policies.mounts import IdMaps, IdRange
 from fumehood.policies.spec import ContainerSpec, Limits
 from fumehood.runtimes.adapter import (
     Cause,
@@ -16,7 +20,8 @@ from fumehood.runtimes.adapter import (
 )
 from fumehood.runtimes.controls import Evidence, Reading, judge
 from fumehood.runtimes.host import copies
-from fumehood.runtimes.launcher import ProgramError, Step, StepError, launch
+from fumehood.runtimes.ids import FIRST_FOREIGN_ID, is_host_root, stage_steps, userns_step
+from fumehood.runtimes.launcher import CLONE_FLAGS, ProgramError, Step, StepError, launch
 from fumehood.runtimes.layers.store import LayerStore
 from fumehood.runtimes.linux import causes, leftovers
 from fumehood.runtimes.linux.broker import BrokerProcess
@@ -71,6 +76,9 @@ class LocalRuntime(ABC):
 
     def start(self, spec: ContainerSpec, site: Site) -> Container:
         self.check_host()
+        is_overlay = spec.workspace and spec.workspace.mode == "overlay"
+        if isinstance(spec.root, str) or spec.disk.volumes or is_overlay:
+            self._check_namespaces()
         with contextlib.ExitStack() as resources:
             store, image = LayerStore(site.state_dir), None
             lease = resources.enter_context(store.lease())
@@ -102,6 +110,14 @@ class LocalRuntime(ABC):
             except OSError as error:
                 fix = "check that path and its rights, and that the disk has room"
                 raise RuntimeUnavailableError(self.name, Cause(str(error), fix)) from error
+
+    def _check_namespaces(self) -> None:
+        """Refuse before an image is pulled or a layer unpacked, if the host has no namespaces."""
+        try:
+            _try_namespaces()
+        except StepError as error:
+            if isinstance(refusal := self._unavailable(error), NamespacesRefusedError):
+                raise refusal from None
 
     def _unavailable(self, error: StepError) -> RuntimeUnavailableError:
         facts = causes.HostFacts.read()
@@ -150,6 +166,14 @@ class LocalRuntime(ABC):
     def _clear_if_made(self, site: Site) -> None:
         if site.folder.is_dir():
             self.clear(site)
+
+
+@functools.cache  # only a success is kept
+def _try_namespaces() -> None:
+    foreign = (IdRange(0, FIRST_FOREIGN_ID),)
+    steps = [userns_step(0, IdMaps(foreign, foreign))] if is_host_root() else stage_steps(None)
+    mounts = [("unshare", CLONE_FLAGS["mount"]), ("private",)]
+    launch([*steps, *mounts, ("exit",)], Path(os.devnull)).close()
 
 
 def mark_step(site: Site) -> Step:

@@ -57,7 +57,8 @@ def _commands(checks: Sequence[RuntimeCheck]) -> dict[str, list[str]]:
 
 def _verdict(chosen: Sequence[RuntimeCheck]) -> str:
     if not (working := next((check for check in chosen if check.ok), None)):
-        return f"This machine is not ready. See the fix for {chosen[0].runtime} below."
+        which = f"the fix for {chosen[0].runtime}" if len(chosen) == 1 else "the fixes"
+        return f"This machine is not ready. See {which} below."
     gaps = [control.name for control in working.report.not_enforced] if working.report else []
     but = f", but cannot enforce {', '.join(gaps)}" if gaps else ""
     return f"This machine is ready: {working.runtime} runs the policy{but}."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from fumehood.base.hub.loop import in_background, in_worker
-from fumehood.base.rpc.protocol import socket_path
+from fumehood.base.rpc.protocol import name_path, socket_path
 from fumehood.capabilities.workspace.brokered import placeholders
 from fumehood.holder import rescue
 from fumehood.policies.errors import FumehoodError, StateError
@@ -103,6 +103,8 @@ def clear(
     if not (kept and kept.unsaved_site == record.site):
         rescue.clear_site(store, Site(store.path, record.site))
     socket_path(store.path, record.holder).unlink(missing_ok=True)
+    if record.name:
+        name_path(store.path, record.name).unlink(missing_ok=True)
     store.db.write(lambda db: processes.abandon(db, record.holder), use_reserve=True)
     if held.placeholders(store.db, record.site):
         placeholders.remove(store.db, record.site)

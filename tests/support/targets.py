@@ -17,7 +17,7 @@ ENGINES = ("docker", "podman", "remote", "kubernetes")
 DEFAULT = (*LOCAL_RUNTIMES, "builtin-busybox", "docker-debian", "podman-busybox")
 _LANDLOCK_LACKS = (
     r"landlock cannot start: it (cannot run an image|has no root inside|has no writable root)"
-    r"|builds and images need a user namespace|no cgroup with the \w+ controller"
+    r"|RUN: .* needs a user namespace|no cgroup with the \w+ controller"
 )
 
 only_watches_scratch = pytest.mark.differs("landlock", reason="limits: it can mount no tmpfs")

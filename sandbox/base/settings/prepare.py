@@ -19,7 +19,8 @@ from fumehood.policies.pinning import require_digest
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 from fumehood.policies.spec import Bind, ContainerSpec, HostRoot
 from fumehood.runtimes.host.gather import gather
-from fumehood.runtimes.select import ENGINE_RUNTIMES
+from fumehood.runtimes.landlock.refusals import refuse_unfit
+from fumehood.runtimes.select import ENGINE_RUNTIMES, LANDLOCK
 
 
 class Prepared(NamedTuple):
@@ -55,6 +56,8 @@ def prepare(settings: Settings) -> Prepared:
             spec.sharing.lifted, spec.workspace.path if spec.workspace else None
         )
         spec = replace(spec, sharing=replace(spec.sharing, lifted=lifted))
+    if settings.runtime_name == LANDLOCK:
+        refuse_unfit(spec)
     return Prepared(settings.policy, spec, ceilings.runtimes)
 
 

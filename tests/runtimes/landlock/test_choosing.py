@@ -13,6 +13,7 @@ from fumehood.runtimes.landlock import kernel
 from fumehood.runtimes.launcher import StepError
 from fumehood.runtimes.linux import causes, runtime
 from fumehood.runtimes.linux.causes import HostFacts
+from support.programs import fumehood
 
 pytestmark = pytest.mark.filterwarnings("ignore::fumehood.EnforcementWarning")
 
@@ -98,6 +99,12 @@ def test_a_policy_must_accept_it(fail_with, base):
 def test_what_it_lacks_is_refused_by_name(settings, named):
     with pytest.raises(StartError, match=named):
         runtime_for(runtime="landlock", **settings)
+
+
+def test_policy_check_refuses_what_it_would():
+    check = ("policy", "check", "--runtime", "landlock")
+    codes = [fumehood(*check, name).returncode for name in ("baseline", "restricted")]
+    assert codes == [0, 1]
 
 
 def test_a_kernel_without_it_is_explained(monkeypatch):

@@ -68,6 +68,24 @@ def test_a_command_runs_and_the_host_is_verified(in_container, user):
     }
 
 
+@each_user
+def test_auto_starts_from_a_snapshot_and_refuses_an_image_before_it_looks_for_it(
+    in_container, user
+):
+    program = """if True:
+        from fumehood import *
+        with SandboxContext() as box:
+            box.run_command("echo kept >~/file")
+            with box.fork() as other:
+                print(other.run_command("cat ~/file").stdout, end="")
+        SandboxContext(SandboxConfig(image="./absent.tar")).start()
+    """
+    _, output, errors = in_container(user, f"python -c '{program}'")
+    assert output == "kept\n", errors
+    assert "landlock cannot start: it cannot run an image" in errors
+    assert errors.count("forbids namespaces") == 1
+
+
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize("user", [ROOT, USER] if IS_THOROUGH else [USER])
 def test_the_conformance_suite_passes(in_container, user):

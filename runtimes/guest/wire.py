@@ -13,7 +13,7 @@ from fumehood.policies.errors import FumehoodError
 from fumehood.policies.spec import User
 
 MAX_REQUEST = 4 << 20
-MAX_OUTPUT = 256 << 10
+MAX_OUTPUT = 512 << 10
 MAX_CHANNELS = 8192
 OUTPUT_WINDOW = 4 << 20
 INPUT_WINDOW = 1 << 20
@@ -330,10 +330,17 @@ class Decoder:
         self._missing = HEADER.size
         self.unread = memoryview(b"")  # the rest of the data, for a caller that stops early
 
+    @property
+    def missing(self) -> int:
+        """How many bytes would complete the header or the body that is being read."""
+        return self._missing
+
     def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
         self.unread = memoryview(data)
         while rest := self.unread:
-            piece, self.unread = bytes(rest[: self._missing]), rest[self._missing :]
+            is_whole = len(data) == len(rest) <= self._missing  # then `bytes` need not copy it
+            piece = bytes(data if is_whole else rest[: self._missing])
+            self.unread = rest[self._missing :]
             self._missing -= len(piece)
             if self._missing and not (self._header and self._header[0] == Event.OUTPUT):
                 self._partial += piece

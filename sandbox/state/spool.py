@@ -101,6 +101,7 @@ class SpoolWriter:
         self.size = 0
         self.stored = 0
         self.failure: OSError | None = None
+        self.tail_size = None if cap is None else cap - cap // 2
         self._cap = cap
         self._path = spool.head
         self._room = 1 << 62 if cap is None else cap // 2
@@ -121,6 +122,11 @@ class SpoolWriter:
                 self._drop_oldest()
         except OSError as error:
             self.failure, self.size, self._room = error, end, 0
+
+    def skip(self, size: int) -> None:
+        """Leave a gap after the head. A whole tail must follow, which drops all older segments."""
+        self.size += size
+        self._room = 0
 
     def _leave_headroom(self, size: int) -> None:
         """Raise ENOSPC if this write would leave too little space to record the command's end."""

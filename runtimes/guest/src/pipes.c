@@ -30,7 +30,7 @@ static ssize_t forward(struct port *port, size_t most) {
     ssize_t length = send_output(port, most);
     if (length > 0) {
         if (length == DEFAULT_PIPE_SIZE && !port->is_enlarged)
-            port->is_enlarged = fcntl(port->fd, F_SETPIPE_SZ, 2 * MAX_OUTPUT) > 0;
+            port->is_enlarged = fcntl(port->fd, F_SETPIPE_SZ, MAX_OUTPUT) > 0;
         port->job->credit -= length;
     } else if (length == 0 || errno != EAGAIN) {
         close_port(port);
@@ -115,7 +115,7 @@ void queue_input(struct inlet *inlet, const char *data, size_t size) {
         die("input beyond the window");
     }
     if (size >= DEFAULT_PIPE_SIZE && !inlet->length)
-        fcntl(inlet->port.fd, F_SETPIPE_SZ, 2 * MAX_OUTPUT);
+        fcntl(inlet->port.fd, F_SETPIPE_SZ, MAX_OUTPUT);
     if (!(inlet->queued = realloc(inlet->queued, inlet->length + size))) die("input buffer");
     memcpy(inlet->queued + inlet->length, data, size);
     inlet->length += size;

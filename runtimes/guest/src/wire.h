@@ -3,7 +3,7 @@
 #include <stdint.h>
 
 #define MAX_REQUEST (4u << 20) /* above the kernel's own limit on arguments and environment */
-#define MAX_OUTPUT (256u << 10)
+#define MAX_OUTPUT (512u << 10)
 #define MAX_CHANNELS 8192u
 #define OUTPUT_WINDOW (4u << 20) /* bytes that a channel may send ahead of the host's credit */
 #define INPUT_WINDOW (1u << 20)

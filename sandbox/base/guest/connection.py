@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import heapq
 import math
+import os
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -16,7 +17,9 @@ from fumehood.runtimes.guest import wire
 
 _FRAMES_PER_TURN = 64  # then yield, so that a flood of small frames holds up no other sandbox
 # Shared by all connections: each read is decoded or copied before the hub makes the next.
-_READ_BUFFER = memoryview(bytearray(1 << 20))
+# It is small, so that most of a large frame is left to be read straight into its own `bytes`.
+_READ_BUFFER = memoryview(bytearray(8 << 10))
+_BULK_READS_PER_TURN = 8
 
 
 class GuestConnection(asyncio.BufferedProtocol):
@@ -96,8 +99,25 @@ class GuestConnection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, length: int) -> None:
         self._handle_frames(_READ_BUFFER[:length])
+        if length == len(_READ_BUFFER):
+            self._read_bulk()
 
-    def _handle_frames(self, data: memoryview | None = None) -> None:
+    def _read_bulk(self) -> None:
+        """Read headers and bodies apart, which saves a copy of each body."""
+        for _ in range(_BULK_READS_PER_TURN):
+            if not self._transport or self._unhandled:
+                return
+            try:
+                data = os.read(
+                    self._transport.get_extra_info("socket").fileno(), self._decoder.missing
+                )
+            except OSError:  # nothing has come, or the transport's next read meets the fault too
+                return
+            if not data:
+                return
+            self._handle_frames(data)
+
+    def _handle_frames(self, data: bytes | memoryview | None = None) -> None:
         try:
             for frame in islice(self._decoder.feed(data or self._unhandled), _FRAMES_PER_TURN):
                 if not self._transport:

@@ -17,6 +17,7 @@ from fumehood.base.guest.follower import Follower
 from fumehood.base.hub.loop import hub, in_background
 from fumehood.base.results import STREAMS, Blocked, Ending, Reason, Usage
 from fumehood.base.timeouts import UNLIMITED
+from fumehood.capabilities.commands.flood import FloodBuffer
 from fumehood.capabilities.commands.memory_kills import MemoryKills
 from fumehood.capabilities.disk.bound import ScratchBound
 from fumehood.capabilities.refusals.failure import Failure
@@ -102,6 +103,7 @@ class Command:
             number: SpoolWriter(sandbox.store.spool(pid, stream), sandbox.output_cap)
             for number, stream in enumerate(STREAMS, wire.Stream.STDOUT)
         }
+        self._floods: dict[int, FloodBuffer] = {}
         self._blocked: list[Blocked] = []
         self._stopped_for: Reason | None = None
         self._time_limit = time_limit
@@ -143,6 +145,9 @@ class Command:
         )
         self.channel = self.sandbox.guest.open_channel(spawn, self, deadline)
         self.follower = Follower(self.channel) if follow else None
+        if follow and not self.has_terminal:  # its reader does not need the spools until the end
+            notify = self.channel.changed.notify
+            self._floods = {n: FloodBuffer(spool, notify) for n, spool in self.spools.items()}
         if self._time_limit:  # the guest is not trusted, so the limit is also enforced from here
             self._timer = hub().loop.call_later(self._time_limit.seconds, self.stop, "timeout")
 
@@ -177,7 +182,13 @@ class Command:
     def resize(self, rows: int, columns: int) -> None:
         self.channel.resize(rows, columns)
 
+    def store_promptly(self) -> None:
+        """Store all output so far, and from now on each piece as it comes."""
+        while self._floods:
+            self._floods.popitem()[1].flush()
+
     def unfollow(self) -> None:
+        self.store_promptly()
         follower, self.follower = self.follower, None
         if follower:
             follower.release()
@@ -195,7 +206,7 @@ class Command:
 
     def on_output(self, stream: int, data: bytes) -> None:
         if stream in self.spools:
-            self.spools[stream].append(data)
+            (self._floods or self.spools)[stream].append(data)
         if self.follower and stream in self.spools and not self.channel.exited:
             self.follower.buffer(stream, data)
         else:
@@ -204,6 +215,7 @@ class Command:
     def on_exit(self, exit: wire.Exit | None) -> None:
         if self._timer:
             self._timer.cancel()
+        self.store_promptly()
         if self.has_terminal:
             self.typing.flush()
         self._left_processes = bool(exit and exit.has_leftovers)

@@ -99,6 +99,7 @@ class CommandHandler(CommandOperations):
     ) -> bool:
         if not (command := self._commands.get(pid)):
             return False
+        command.store_promptly()
 
         def has_grown() -> bool:
             sizes = zip(command.sizes, seen, strict=True)

@@ -83,7 +83,7 @@ def hear(frames, heard_at_once=None):
         connection.connection_made(NullTransport())
         for listener in listeners:
             connection.open_channel(b"", listener)
-        for data in frames:
+        for data in (each[at : at + 8000] for each in frames for at in range(0, len(each), 8000)):
             if not faults:
                 connection.get_buffer(-1)[: len(data)] = data
                 connection.buffer_updated(len(data))
@@ -114,15 +114,15 @@ def test_whatever_a_guest_says_each_command_ends_exactly_once(frames):
 
 def test_output_beyond_the_window_ends_the_sandbox():
     full = frame(Event.OUTPUT, 0, bytes(wire.MAX_OUTPUT), 1)
-    assert hear([full] * 16)[1] == []
+    assert hear([full] * 8)[1] == []
     assert "beyond its window" in hear([full] * 64)[1][0]
 
 
 def test_a_flood_of_small_frames_is_handled_a_few_at_a_time():
     heard_at_once = []
-    told, faults = hear([frame(Event.OUTPUT, 0, b"x", 1) * 5000], heard_at_once)
+    told, faults = hear([frame(Event.OUTPUT, 0, b"x", 1) * 500], heard_at_once)
     assert heard_at_once[0] < 100
-    assert (told[0], faults) == ("o" * 5000 + "eg", [])
+    assert (told[0], faults) == ("o" * 500 + "eg", [])
 
 
 @pytest.mark.parametrize("streams", [[1], [1, 2]])

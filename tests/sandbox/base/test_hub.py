@@ -51,17 +51,17 @@ def test_a_flood_of_tiny_frames_is_handled_in_short_steps(monkeypatch):
         guest, listener = connection.GuestConnection(pytest.fail), Listener()
         guest.connection_made(Transport())
         guest.open_channel(b"", listener)
-        flood = wire.encode(wire.Event.OUTPUT, 0, b"x", wire.Stream.STDOUT) * 5000
+        flood = wire.encode(wire.Event.OUTPUT, 0, b"x", wire.Stream.STDOUT) * 500
         guest.get_buffer(-1)[: len(flood)] = flood
         guest.buffer_updated(len(flood))
         return listener.size, listener
 
     at_once, listener = on_the_hub(frames_in_first_step)
     assert at_once < 100
-    while on_the_hub(lambda: listener.size) < 5000:
+    while on_the_hub(lambda: listener.size) < 500:
         pass
     monkeypatch.setattr(connection, "_FRAMES_PER_TURN", 10**6)
-    assert on_the_hub(frames_in_first_step)[0] == 5000
+    assert on_the_hub(frames_in_first_step)[0] == 500
 
 
 def test_workers_that_are_stuck_hold_up_no_sandbox(open_builtin):

@@ -105,7 +105,7 @@ class Spares:
     def _check_open(self) -> None:
         if self._closed:
             raise SandboxClosedError("the pool is closed; open a new one")
-        _open.add(self)
+        _open.add(self)  # from its first use, when the hub runs and there may be something to close
 
     def _track(self, task: "asyncio.Task[Any]") -> "asyncio.Task[Any]":
         self._tasks.add(task)
@@ -124,15 +124,14 @@ class Spares:
     async def _add_spare(self) -> None:
         try:
             settings = await in_worker(self._load)
-            before = await in_worker(staleness.read_inputs, settings, self._store)
+            before = await in_worker(self._inputs_of, lambda: settings)
             served = await self._open(settings, {})
         except Exception as error:
             self._failure = error
             _log.info("the pool could not start a sandbox: %s", error)
             return
-        sandbox, jobs, after = served.sandbox, served.sandbox.guest.jobs_started, None
-        with contextlib.suppress(FumehoodError, OSError):  # `take` meets this again
-            after = await in_worker(self._read_inputs)
+        sandbox, jobs = served.sandbox, served.sandbox.guest.jobs_started
+        after = await in_worker(self._inputs_of, self._load)
         self.ready.append(_Spare(served, sandbox, before if before == after else None, jobs))
         if sandbox.is_gone:
             self._on_end(served, sandbox)
@@ -165,8 +164,11 @@ class Spares:
 
         return self._track(in_background(remove()))
 
-    def _read_inputs(self) -> Inputs:
-        return staleness.read_inputs(self._load(), self._store)
+    def _inputs_of(self, load: Callable[[], Settings]) -> Inputs | None:
+        """None if a start would fail. That start then says why, and records a ceiling's refusal."""
+        with contextlib.suppress(FumehoodError, OSError):
+            return staleness.read_inputs(load(), self._store)
+        return None
 
     async def _take_spare(self) -> Served | None:
         while self.ready:
@@ -182,11 +184,10 @@ class Spares:
 
     async def _is_good(self, spare: _Spare) -> bool:
         def is_current() -> bool:
-            try:
-                now = self._read_inputs()
-                return now == spare.inputs and not staleness.is_outdated(spare.sandbox, now)
-            except (FumehoodError, OSError):  # a new start says what is wrong, and records it
-                return False
+            if (now := self._inputs_of(self._load)) and now == spare.inputs:
+                with contextlib.suppress(FumehoodError, OSError):
+                    return not staleness.is_outdated(spare.sandbox, now)
+            return False
 
         return await in_worker(is_current) and await _answers(spare.sandbox) and _is_unused(spare)
 

@@ -62,6 +62,10 @@ def rows(state_dir):
     return [row.id for row in sandboxes.select(open_store(state_dir).db)]
 
 
+def logged(state_dir):
+    return map(json.loads, next(state_dir.glob("audit/*.jsonl")).read_text().splitlines())
+
+
 def waiting(pool):
     pool.fill()
     return pool.aio._spares.ready[0].sandbox
@@ -109,8 +113,7 @@ def test_the_callers_registry_has_its_processes_and_log_entries(open_pool, state
     with pool.take(registry=registry, on_ask=lambda *_: True) as box:
         assert box.run_command("echo hi").stdout == "hi\n"
     assert [info.command for info in registry.list(all=True)] == ["echo hi"]
-    log = map(json.loads, next(state_dir.glob("audit/*.jsonl")).read_text().splitlines())
-    events = [entry["event"] for entry in log if entry["scope"] == "mine"]
+    events = [entry["event"] for entry in logged(state_dir) if entry["scope"] == "mine"]
     assert (events[0], events[-1]) == ("sandbox_taken", "sandbox_ended")
     with pytest.raises(UsageError, match="pool's state folder"):
         pool.take(registry=ProcessRegistry(state_dir=tmp_path / "other"))
@@ -179,12 +182,15 @@ def test_a_changed_policy_holds_at_once(open_pool, tmp_path):
         output(pool, "echo hi", from_spare=False, after=write("no policy"))
 
 
-def test_a_new_ceiling_holds_at_once(open_pool, ceiling):  # noqa: F811
+def test_a_new_ceiling_holds_at_once(open_pool, ceiling, state_dir):  # noqa: F811
     pool = open_pool()
     assert output(pool, "echo hi", from_spare=False, after=ceiling) == "hi"
     assert output(pool, "echo hi", from_spare=True) == "hi"
     with pytest.raises(PolicyError, match="the ceiling refuses"):
         output(pool, "", from_spare=False, after=lambda: ceiling('limits.memory = "64MiB"'))
+    with pytest.raises(PolicyError, match="the ceiling refuses"):
+        pool.fill()
+    assert [entry["event"] for entry in logged(state_dir)].count("ceiling_refused") == 2
 
 
 @pytest.mark.parametrize(

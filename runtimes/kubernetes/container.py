@@ -16,6 +16,7 @@ from fumehood.policies.spec import ContainerSpec
 from fumehood.runtimes.adapter import Broker, Cause, Disk, EngineDisk, Site, Totals, WorkspaceAccess
 from fumehood.runtimes.controls import judge
 from fumehood.runtimes.guest.handshake import GREETING_SECONDS
+from fumehood.runtimes.host.locks import has_given_up
 from fumehood.runtimes.kubernetes import causes, preamble
 from fumehood.runtimes.kubernetes.causes import ClusterError, Pod
 from fumehood.runtimes.kubernetes.cluster import Cluster
@@ -157,6 +158,8 @@ class PodContainer:
                 raise failure
             if {SANDBOX, RELAY} <= causes.container_states(pod, "running").keys():
                 return
+            if has_given_up():
+                raise ClusterError("the start was cancelled")
             if waited >= settings.start_seconds:
                 raise ClusterError(
                     f"the pod was not running after {settings.start_seconds} seconds",

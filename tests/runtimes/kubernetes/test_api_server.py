@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fumehood import StartError
+from fumehood import Policy, SandboxClosedError, SandboxConfig, SandboxPool, StartError
 from fumehood.runtimes import select
 from fumehood.runtimes.kubernetes import manifest
 from fumehood.runtimes.kubernetes.runtime import KubernetesRuntime, KubernetesSettings
@@ -81,6 +81,19 @@ def test_a_required_process_limit_is_refused_before_a_pod_is_made(namespace, sit
 
 def test_unschedulable(namespace, site):
     assert "unschedulable: no nodes available" in failure_of(namespace, site, schedule_seconds=0)
+    assert namespace.pods() == []
+
+
+def test_a_pool_that_closes_gives_up_its_pending_pods(namespace, tmp_path):
+    settings = KubernetesSettings(**namespace.settings, schedule_seconds=900)
+    policy = Policy(enforcement={"optional": ["limits.processes"]})
+    config = SandboxConfig(policy=policy, image=f"app@sha256:{'0' * 64}", state_dir=tmp_path)
+    pool = SandboxPool(config, size=2, runtime=KubernetesRuntime(settings))
+    with ThreadPoolExecutor(1) as thread:
+        filling = thread.submit(pool.fill)
+        eventually(lambda: len(namespace.pods()) == 2)
+        pool.close()
+    assert isinstance(filling.exception(), SandboxClosedError)
     assert namespace.pods() == []
 
 

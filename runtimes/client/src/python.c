@@ -2,6 +2,7 @@
  * interpreter in it. */
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -21,26 +22,36 @@ static _Noreturn void fail(const char *path, int cause) {
     _exit(FAILED);
 }
 
+/* In a virtual environment that was moved or copied, the script names the old interpreter. */
+static bool was_moved(const char *folder, const char *script) {
+    char marker[PATH_MAX + 16], own[PATH_MAX + 16], text[2 * PATH_MAX] = "";
+    snprintf(marker, sizeof marker, "%s/../pyvenv.cfg", folder);
+    snprintf(own, sizeof own, "%s/python", folder);
+    int file = open(script, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return false;
+    bool is_read = read(file, text, sizeof text - 1) > 0;
+    close(file);
+    return is_read && !strstr(text, own) && !access(marker, F_OK);
+}
+
 void become_python(char **words) {
     char folder[PATH_MAX] = "", script[PATH_MAX + sizeof SCRIPT], python[sizeof script];
     if (readlink("/proc/self/exe", folder, sizeof folder - 1) < 0) fail("/proc/self/exe", errno);
     *strrchr(folder, '/') = '\0';
     snprintf(script, sizeof script, "%s/" SCRIPT, folder);
     words[0] = script;
-    execv(script, words);
-
-    /* In a virtual environment that was moved, the script names an interpreter that is gone. */
-    int cause = errno;
-    size_t count = 0;
-    while (words[count]) count++;
-    char **longer = calloc(count + 2, sizeof *longer);
-    snprintf(python, sizeof python, "%s/python", folder);
-    if (longer && cause == ENOENT && !access(script, R_OK)) {
+    if (was_moved(folder, script)) {
+        size_t count = 0;
+        while (words[count]) count++;
+        char **longer = calloc(count + 2, sizeof *longer);
+        if (!longer) fail(script, errno);
+        snprintf(python, sizeof python, "%s/python", folder);
         longer[0] = python;
         memcpy(longer + 1, words, count * sizeof *words);
-        execv(python, longer);
+        words = longer;
     }
-    fail(script, cause);
+    execv(words[0], words);
+    fail(words[0], errno);
 }
 
 /* The other end is sandbox/cli/native_ending.py. */

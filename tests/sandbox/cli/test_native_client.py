@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -254,10 +255,12 @@ def test_the_command_finds_python_through_a_link_and_in_a_moved_environment(cli,
     (tmp_path / "link").symlink_to(COMMAND)
     cli.program = (tmp_path / "link",)
     assert cli("--version").stdout.startswith(b"fumehood ")
-    cli.program = (shutil.copy(COMMAND, tmp_path),)
+    venv.create(tmp_path / "moved", symlinks=True)
+    cli.program = (shutil.copy(COMMAND, tmp_path / "moved/bin"),)
     alone = cli("--version")
     assert (alone.returncode, b"do not copy it" in alone.stderr) == (125, True)
-    (tmp_path / "fumehood-python").write_text("#!/gone/python\nimport sys; print(sys.argv[1:])")
-    (tmp_path / "fumehood-python").chmod(0o755)
-    (tmp_path / "python").symlink_to(sys.executable)
-    assert cli("ls", "a b").stdout == b"['ls', 'a b']\n"
+    (script := tmp_path / "moved/bin/fumehood-python").touch(0o755)
+    # The second is how an installer names an interpreter whose path is long or has a space.
+    for head in ("#!/gone/python", "#!/bin/sh\n'''exec' '/gone/python' $0\n' '''"):
+        script.write_text(f"{head}\nimport sys; print(sys.argv[1:])")
+        assert cli("ls", "a b").stdout == b"['ls', 'a b']\n"

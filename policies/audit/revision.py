@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import shlex
 from collections.abc import Iterator
 
 import pygit2
@@ -106,7 +108,11 @@ def _repository_of(path: str) -> pygit2.Repository:
     try:
         repository = pygit2.Repository(folder)
     except pygit2.GitError as cause:
-        raise PolicyError(f"no git repository can be read for {path}: {cause}") from None
+        problem = f"no git repository can be read for {path}: {cause}"
+        if foreign := re.search("repository path '(.*?)/?' is not owned", str(cause), re.S):
+            trust = f"git config --global --add safe.directory {shlex.quote(foreign[1])}"
+            problem += f". Run this as its owner or, if you trust it, run `{trust}`"
+        raise PolicyError(problem) from None
     if not repository.workdir:
         raise PolicyError(f"{path} is in a bare repository; run this in a checkout")
     return repository

@@ -26,6 +26,10 @@ def is_folder(name: str) -> bool:
     return name not in (*PRESETS, STDIN) and os.path.isdir(name)
 
 
+def is_no_file(name: str) -> bool:
+    return name not in (*PRESETS, STDIN) and not os.path.lexists(name)
+
+
 @dataclass
 class Audit:
     excluded: Sequence[str] = ()  # patterns for what to leave out of folders
@@ -37,10 +41,12 @@ class Audit:
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     _named: dict[str, list[Source]] = field(default_factory=dict)  # by the name that was given
+    _adjust: Adjust = field(default=lambda policy: policy)
 
     def read(self, names: Iterable[str], adjust: Adjust) -> None:
         """Read presets, files and folders. What cannot be read goes to `errors`."""
         seen: set[str] = set()
+        self._adjust = adjust
         for name in names:
             self._named[name] = []
             for source in self._scan(name, adjust) if is_folder(name) else self._one(name, adjust):
@@ -49,18 +55,22 @@ class Audit:
                     seen.add(path)
                     self._named[name].append(source)
                     self.sources.append(source)
-        if not self.errors and not any(source.subjects for source in self.sources):
-            self.errors.append("nothing here describes a container. Give the workloads too")
 
     def judge(self, standards: Collection[str]) -> None:
         subjects = [subject for source in self.sources for subject in source.subjects]
         self._rank(judge(subjects, standards))
+        self._require_subjects()
 
     def compare(self, against: str) -> None:
         """Find what is looser than in a file, or than in a commit given as `git:REVISION`."""
         if against.startswith(GIT):
             self.old = Source(against, [])
             self._rank(self._since(against.removeprefix(GIT)))
+            self._require_subjects()
+            return
+        self._require_subjects()
+        if is_no_file(against):
+            self.fail(f"there is no file {against}. For a commit, give --against {GIT}{against}")
             return
         self.old = next(self._one(against, lambda policy: policy), None)
         if self.old and self.sources:
@@ -76,15 +86,28 @@ class Audit:
                 self.accepted[finding] = entry
         self.findings = [finding for finding in self.findings if finding not in self.accepted]
         audited = {file.seen_from_here(source.name) for source in self.sources}
+        alike: dict[
+            str, list[Acceptance]
+        ] = {}  # a note stands for all entries that expired together
         for entry in file.entries:
-            where = f"{printable(file.path)}:{entry.line}"
             if entry in used and not entry.holds_on(today):
-                self.notes.append(f"{where}: accepting {entry.id} expired on {entry.expires}")
+                alike.setdefault(f"expired on {entry.expires}", []).append(entry)
             elif entry not in used and entry.file in audited and not self.old:
-                self.notes.append(f"{where}: no {entry.id} finding matches this entry")
+                alike.setdefault("", []).append(entry)
+        for expired, (first, *others) in alike.items():
+            note = f"accepting {first.id} {expired}"
+            more = f", as did {len(others)} more entries"
+            if not expired:
+                note = f"no {first.id} finding matches this entry"
+                more = f", and none matches those at lines {_lines_of(others)}"
+            self.notes.append(f"{printable(file.path)}:{first.line}: {note}{more * bool(others)}")
 
     def fail(self, error: PolicyError | str) -> None:
         self.errors.append(printable(str(error).replace("\n", " ")))
+
+    def _require_subjects(self) -> None:
+        if not (self.errors or self.findings or any(each.subjects for each in self.sources)):
+            self.errors.append("nothing here describes a container. Give the workloads too")
 
     def _one(self, name: str, adjust: Adjust) -> Iterator[Source]:
         try:
@@ -134,27 +157,43 @@ class Audit:
                 yield from self._gone(name, commit)
 
     def _gone(self, folder: str, commit: Files) -> Iterator[Finding]:
-        """Report the files that the commit's audit covered, where losing one may loosen."""
+        """Compare each file that the commit's audit covered, and that today's search left out."""
         passed_over = {each.file for each in self.passed_over}
-        audited = {source.name for source in self.sources}
+        audited = {os.path.abspath(source.name) for source in self.sources}
         for path in scan.paths_in(folder, commit, self.excluded):
-            if not isinstance(path, str) or path in audited:
+            if not isinstance(path, str) or os.path.abspath(path) in audited:
                 continue
             if formats.is_of_agent(path):
                 found = "is gone, so the agent's other settings or its defaults apply"
-            elif path in passed_over and _was_audited(path, commit):
-                found = "was audited before, and is now passed over"
-            else:
+            elif not DISK.is_file(path) or not (old := _as_audited(path, commit)):
                 continue
+            elif path in passed_over:
+                found = "was audited before, and is now passed over"
+            elif new := self._as_if_named(path):
+                self.sources.append(new)
+                yield from loosened(old, new)
+                continue
+            else:
+                found = "was audited before, and is now empty or not understood"
             subject = Subject("file", Place(path, 1))
             yield Finding.of(UNDECIDED, subject, subject.place, found)
 
+    def _as_if_named(self, path: str) -> Source | None:
+        try:
+            return sources.read(path, self._adjust)
+        except PolicyError:
+            return None
 
-def _was_audited(path: str, commit: Files) -> bool:
+
+def _lines_of(entries: Sequence[Acceptance]) -> str:
+    return ", ".join(str(entry.line) for entry in entries)
+
+
+def _as_audited(path: str, commit: Files) -> Source | None:
     try:
-        return _in_commit(path, commit, found=True) is not None
+        return _in_commit(path, commit, found=True)
     except PolicyError:
-        return False
+        return None
 
 
 def _in_commit(name: str, commit: Files, *, found: bool) -> Source | None:

@@ -13,7 +13,7 @@ from fumehood.cli.printing import say
 from fumehood.policies.audit.accepting import AcceptFile
 from fumehood.policies.audit.files import STDIN
 from fumehood.policies.audit.rules import SEVERITIES, STANDARDS
-from fumehood.policies.audit.run import GIT, Audit, is_folder
+from fumehood.policies.audit.run import GIT, Audit, is_folder, is_no_file
 from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.policies.model import Policy
 from fumehood.policies.pinning import explain_preset_change
@@ -135,7 +135,8 @@ def _check_against(against: str, names: list[str], standards: tuple[str, ...]) -
         raise UsageError("--against reports whatever is looser, so it takes no --standard")
     if not against.startswith(GIT):
         if len(names) > 1 or is_folder(names[0]):
-            raise UsageError("--against OLD compares one FILE. For more, give --against git:main")
+            commit = GIT + (against if against and is_no_file(against) else "main")
+            raise UsageError(f"--against OLD compares one FILE. For more, give --against {commit}")
     elif against == GIT:
         raise UsageError("--against git: needs a revision, as in git:main or git:HEAD")
     elif any(name in (*PRESETS, STDIN) for name in names):

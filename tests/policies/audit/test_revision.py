@@ -93,3 +93,24 @@ def test_a_copy_of_the_old_file_cannot_show_that_its_base_is_unchanged(commit, w
     os.close(reading)
     for present in ("sibling.toml", "org.toml"):
         assert files_of(run("ci.toml", against=present)) == set()
+
+
+@pytest.mark.parametrize("others", [{}, {"compose.yaml": compose()}])
+def test_a_policy_that_no_longer_looks_like_one_is_compared(commit, write, run, others):
+    commit({"a.toml": 'filesystem.hide = [".env"]', "other.toml": "x = 1", **others})
+    write({"a.toml": "version = 1", "other.toml": ""})
+    assert files_of(run(".", against="git:main")) == {("loosened-guard", "a.toml")}
+    for rest in ("", "# nothing", "[tool]\nname = 1"):
+        write({"a.toml": rest})
+        assert files_of(run(".", against="git:main")) == {("undecided", "a.toml")}
+
+
+def test_a_script_that_no_longer_starts_a_container_is_no_looser(commit, write, run):
+    commit({"a.sh": "docker run --privileged alpine", "compose.yaml": compose()})
+    write({"a.sh": "make"})
+    assert files_of(run(".", against="git:main")) == set()
+
+
+def test_a_revision_without_its_prefix_gets_the_fix(commit, run):
+    commit({"a.toml": policy()})
+    assert run("a.toml", against="HEAD~1").errors[0].endswith("--against git:HEAD~1")

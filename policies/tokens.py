@@ -4,6 +4,7 @@ No shape holds a character that starts a command in a shell, so a mask cannot hi
 """
 
 import re
+from typing import Any
 
 MASK = "[masked]"
 
@@ -39,6 +40,7 @@ _SHAPES = (
         f"(?:{_PLAIN}{{20,}}+{_BREAK})++(?:{_PLAIN}++{_BREAK}(?=-----END))?",
     ),
 )
+_MARKS = tuple(mark for mark, _, _ in _SHAPES)
 
 
 def masked(text: str) -> str:
@@ -47,3 +49,28 @@ def masked(text: str) -> str:
         if mark in text:  # so that most patterns are never even compiled
             text = re.sub(f"({re.escape(mark)}{kept})(?:{secret})", rf"\1{MASK}", text)
     return text
+
+
+def masked_within(value: Any) -> Any:
+    """Plain data with every text in it masked, at any depth."""
+    if isinstance(value, str):
+        return masked(value)
+    if not isinstance(value, dict | list | tuple):
+        return value
+    whole = repr(value)  # most data has no mark at all, and one search of it shows that
+    if not any(mark in whole for mark in _MARKS):
+        return value
+    if isinstance(value, dict):
+        host_key = "target" if value.get("kind") == "host" else "host"
+        return {
+            key: _masked_host(item) if key == host_key else masked_within(item)
+            for key, item in value.items()
+        }
+    if all(isinstance(word, str) and "\0" not in word for word in value):
+        return masked("\0".join(value)).split("\0")  # in one pass, however many words there are
+    return list(map(masked_within, value))
+
+
+def _masked_host(host: Any) -> Any:
+    """Label by label, or a command could hide a domain behind a label that looks like a token."""
+    return ".".join(map(masked, host.split("."))) if isinstance(host, str) else masked_within(host)

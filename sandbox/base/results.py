@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fumehood.base.text import clean, decode, whole_characters
 from fumehood.policies.errors import FumehoodError
+from fumehood.policies.tokens import masked_within
 
 Reason = Literal[
     "exited",
@@ -135,9 +136,10 @@ class Ending:
         """Convert it to the form that the registry stores.
 
         Returns:
-            Its fields, in JSON's types.
+            Its fields, in JSON's types. A well-known token in `blocked` is masked.
         """
-        return {**vars(self), "usage": vars(self.usage), "blocked": list(map(vars, self.blocked))}
+        blocked = [masked_within(vars(each)) for each in self.blocked]
+        return {**vars(self), "usage": vars(self.usage), "blocked": blocked}
 
     def on_record(self) -> dict[str, Any]:
         """Summarise it for the audit log.

@@ -15,7 +15,7 @@ from fumehood.state.audit import chain
 from fumehood.state.audit.log import AuditLog
 from fumehood.state.folder import default_store
 
-_ENVELOPE = ("v", "seq", "time", "event", "sandbox", "scope", "prev", "hash")
+_ENVELOPE = ("v", "seq", "time", "event", "sandbox", "scope", "noted", "prev", "hash")
 _LONGEST_VALUE = 200
 _EVENTS = (
     *("sandbox_started", "sandbox_ended", "command_started", "shell_started", "ended"),
@@ -25,7 +25,7 @@ _EVENTS = (
     *("sandbox_taken", "image_built", "asked", "answered", "asking_paused"),
     *("snapshot", "forked", "restored", "snapshot_removed"),
     *("stop_failed", "files_rescued", "files_discarded"),
-    *("background_killed", "ceiling_refused", "checkpoint", "entries_lost"),
+    *("background_killed", "ceiling_refused", "checkpoint", "entries_lost", "head_lost"),
 )
 
 

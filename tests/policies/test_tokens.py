@@ -2,7 +2,7 @@
 
 import pytest
 
-from fumehood.policies.tokens import masked
+from fumehood.policies.tokens import masked, masked_within
 
 BODY = "a1B2" * 10
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\n{}-----END OPENSSH PRIVATE KEY-----"
@@ -51,3 +51,13 @@ def test_other_text_stays_and_no_command_is_hidden(text):
 def test_a_long_text_of_false_starts_is_passed_over(start):
     """With work that grew as the square of its length, this would take minutes."""
     assert masked(start * (500_000 // len(start)) + " ghp_" + BODY).endswith(" ghp_[masked]")
+
+
+def test_every_text_in_an_entry_is_masked_and_a_hosts_domain_stays():
+    token, mask = "ghp_" + "a1" * 18, "ghp_[masked]"
+
+    def entry(word):
+        blocked = [{"kind": "host", "target": f"{word}.a.test:80"}, {"target": f"/{word}"}]
+        return {"host": f"{word}.a.test", "blocked": blocked, "paths": [word, "b"], "pid": 1}
+
+    assert masked_within(entry(token)) == entry(mask)

@@ -6,12 +6,14 @@ Those include `prev`, the hash of the line before.
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 VERSION = 1
 MAX_FAULTS = 100
+NOTED = "noted"  # the key by which an entry says that its writer noted the head outside the log
+HEAD_LOST = "head_lost"  # the event of a writer that found that note gone
 
 _HASH_KEY = b',"hash":"'
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
@@ -26,7 +28,8 @@ ORIGIN = Tip(0, "0" * 64)
 
 
 def seal(entry: dict[str, Any], tip: Tip) -> tuple[bytes, Tip]:
-    body = _encode({"v": VERSION, "seq": tip.seq + 1, **entry, "prev": tip.hash}).encode()[:-1]
+    whole = {"v": VERSION, "seq": tip.seq + 1, **entry, NOTED: True, "prev": tip.hash}
+    body = _encode(whole).encode()[:-1]
     digest = hashlib.sha256(body).hexdigest()
     return b'%s%s%s"}\n' % (body, _HASH_KEY, digest.encode()), Tip(tip.seq + 1, digest)
 
@@ -55,14 +58,19 @@ class Verification:
 
 
 def verify(
-    lines: Iterable[tuple[str, bytes]], known_head: str | None = None, noted: Tip | None = None
+    lines: Iterable[tuple[str, bytes]],
+    known_head: str | None = None,
+    noted: Tip | None = None,
+    lacks_note: Callable[[], bool] = lambda: False,
 ) -> Verification:
     """Check the chain of `(location, line)` pairs.
 
     `known_head` is a hash that was saved earlier. `noted` is what the last writer noted.
+    `lacks_note` is asked at the end, since a log's first writer may have come meanwhile.
     """
     found = Verification()
     tip: Tip | None = None
+    was_noted = False
     first, first_kept, last, saw_head = 1, 1, 0, known_head is None
     for place, line in lines:
         entry, fault = parse(line), None
@@ -76,6 +84,7 @@ def verify(
             if not fault and noted and noted.seq == tip.seq and noted != tip:
                 fault = f"entry {tip.seq} is not the one that was written: the log was replaced"
             found.entries, found.head = found.entries + 1, tip.hash
+            was_noted |= NOTED in entry
             saw_head |= not fault and known_head in (entry["hash"], entry["prev"])
             if entry["event"] == "checkpoint" and isinstance(entry.get("first_kept"), int):
                 first_kept = entry["first_kept"]
@@ -87,6 +96,10 @@ def verify(
         found.faults.append(f"entries {last + 1} to {noted.seq} were removed from the end")
     elif not found.entries:
         found.faults.append("the log has no entries: it was removed, or nothing has run here yet")
+    elif was_noted and known_head != found.head and lacks_note():
+        found.faults.append(
+            f"log.head was removed or damaged, so entries after {last} may have been removed too"
+        )
     if not saw_head:
         found.faults.append(
             f"no entry has the hash {known_head}: the tail was cut, the log was rewritten, "
@@ -102,4 +115,6 @@ def _fault_in(line: bytes, entry: dict[str, Any], tip: Tip | None) -> str | None
         return f"entry {entry['seq']} follows entry {tip.seq}: some were removed or reordered"
     if tip and entry["prev"] != tip.hash:
         return f"entry {entry['seq']} does not follow from the one before, which was replaced"
+    if entry["event"] == HEAD_LOST:
+        return f"log.head was gone before entry {entry['seq']}, so entries may be missing here"
     return None

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fumehood.base.settings.ceilings import CeilingError
 from fumehood.policies.errors import StateError
+from fumehood.policies.tokens import masked_within
 from fumehood.runtimes.host.locks import LockWaiter
 from fumehood.state import space
 from fumehood.state.audit import backlog, chain
@@ -33,8 +34,13 @@ _TAIL_BYTES = 4096
 
 
 def stamped(event: str, **fields: Any) -> dict[str, Any]:
+    """An entry of the log. Well-known tokens are masked in all of its fields."""
     seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
-    return {"time": f"{_second(seconds)}.{microseconds:06}Z", "event": event, **fields}
+    return {
+        "time": f"{_second(seconds)}.{microseconds:06}Z",
+        "event": event,
+        **masked_within(fields),
+    }
 
 
 @functools.lru_cache(maxsize=1)
@@ -168,13 +174,13 @@ class AuditLog:
             with open(self._head_path, "rb") as file:
                 seq, digest = file.read(_TAIL_BYTES).split()
             return chain.Tip(int(seq), digest.decode())
-        except (FileNotFoundError, ValueError):  # the log is an older one, or the disk was full
+        except (FileNotFoundError, ValueError):  # the log is an older one, or the note is lost
             return None
 
     def verify(self, known_head: str | None = None) -> chain.Verification:
         # The head is read first: other programs may be adding entries.
         noted = self.noted_head()
-        return chain.verify(self.lines(), known_head, noted)
+        return chain.verify(self.lines(), known_head, noted, lambda: not self.noted_head())
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
         """Every line, oldest first, with its file's name and its number there."""
@@ -193,10 +199,13 @@ class AuditLog:
                 raise BusyError
             waiting = backlog.read(self._backlog)
             entries = [*(entry for batch in waiting.values() for entry in batch), *entries]
-            name, size, tip, data = self._find_end()
+            name, size, last, data = self._find_end()
+            tip = chain.Tip(last["seq"], last["hash"]) if last else chain.ORIGIN
             # Going on from the noted head leaves a gap where entries were removed.
             if (noted := self.noted_head()) and noted.seq >= tip.seq:
                 name, tip = name if size else _name(noted.seq + 1), noted
+            elif not noted and last.get(chain.NOTED):  # a new note must not cover a cut
+                entries = [stamped(chain.HEAD_LOST), *entries]
             if size >= FILE_BYTES:
                 names = self._names()
                 expired, kept = names[: -(FILES_KEPT - 1)], names[-(FILES_KEPT - 1) :]
@@ -210,6 +219,8 @@ class AuditLog:
             Path(self.folder).mkdir(mode=0o700, exist_ok=True)
             file = _open_private(self._path(name), "a")
             end = self._end = _End(name, file, os.fstat(file.fileno()).st_ino, size, tip)
+            if not noted and not last.get(chain.NOTED):  # before any entry says that there is one
+                self._note_head(tip)
         tip, lines = end.tip, [data]
         for entry in entries:
             line, tip = chain.seal(entry, tip)
@@ -222,7 +233,8 @@ class AuditLog:
             end.file.truncate(end.size) if end.size else os.unlink(self._path(end.name))
             raise
         self._end = _End(end.name, end.file, end.inode, end.size + len(data), tip)
-        self._note_head(tip)
+        with contextlib.suppress(OSError):  # a head that lags behind is no fault
+            self._note_head(tip)
         self.copies.send(lines[1:])
         for added in waiting:
             added.unlink()
@@ -230,9 +242,8 @@ class AuditLog:
             os.unlink(self._path(old))
 
     def _note_head(self, tip: chain.Tip) -> None:
-        with contextlib.suppress(OSError):  # a head that lags behind is no fault
-            self._head_file = self._head_file or _open_private(self._head_path, "w")
-            os.pwrite(self._head_file.fileno(), b"%020d %s\n" % (tip.seq, tip.hash.encode()), 0)
+        self._head_file = self._head_file or _open_private(self._head_path, "w")
+        os.pwrite(self._head_file.fileno(), b"%020d %s\n" % (tip.seq, tip.hash.encode()), 0)
 
     def _first_kept(self, name: str) -> int:
         """What the checkpoint that starts a file says. The log's first file has none."""
@@ -253,8 +264,8 @@ class AuditLog:
                 file.close()
         self._lock_file = self._head_file = self._end = None
 
-    def _find_end(self) -> tuple[str, int, chain.Tip, bytes]:
-        """Return the newest file's name, size and tip, and a newline if its last line lacks one."""
+    def _find_end(self) -> tuple[str, int, dict[str, Any], bytes]:
+        """The newest file's name, size and last entry, and a newline if its last line lacks one."""
         for name in reversed(self._names()):
             with open(self._path(name), "rb") as file:
                 size, length = file.seek(0, os.SEEK_END), _TAIL_BYTES
@@ -263,10 +274,9 @@ class AuditLog:
                     tail = file.read()
                     entry = next(filter(None, map(chain.parse, reversed(tail.splitlines()))), None)
                     if entry or length >= size:
-                        tip = chain.Tip(entry["seq"], entry["hash"]) if entry else chain.ORIGIN
-                        return name, size, tip, b"" if tail.endswith(b"\n") else b"\n"
+                        return name, size, entry or {}, b"" if tail.endswith(b"\n") else b"\n"
                     length *= 16
-        return _name(1), 0, chain.ORIGIN, b""
+        return _name(1), 0, {}, b""
 
     def _names(self) -> list[str]:
         try:

@@ -10,14 +10,13 @@ from typing import Any, Protocol
 from fumehood.base.hub.loop import in_background, in_worker
 from fumehood.base.timeouts import Deadline
 from fumehood.policies.errors import StateError
-from fumehood.policies.tokens import masked
+from fumehood.policies.tokens import masked_within
 from fumehood.runtimes.host.locks import waiting_until
 from fumehood.state.audit.log import AuditLog, stamped
 from fumehood.state.registry.database import BusyError
 from fumehood.state.registry.sandboxes import own_scope
 
 MAX_TEXT_CHARACTERS = 1 << 20
-_QUOTING = ("command", "text", "target")  # the fields that can quote a command line
 _MOST_UNWRITTEN = 10_000
 _CLOSING_SECONDS = 2.0
 _log = logging.getLogger("fumehood")
@@ -46,10 +45,8 @@ class Recorder:
         This never fails: what cannot be written now is kept for the next attempt.
         """
         if len(self._unwritten) < _MOST_UNWRITTEN:
-            entry = stamped(event, sandbox=self._sandbox_id, scope=self.scope)
-            entry |= self._without_secrets(fields)
-            entry |= {key: _without_tokens(entry[key]) for key in _QUOTING if entry.get(key)}
-            self._unwritten.append(entry)
+            origin = {"sandbox": self._sandbox_id, "scope": self.scope}
+            self._unwritten.append(stamped(event, **origin | self._without_secrets(fields)))
         else:
             self._lost += 1
         if self._writer:
@@ -85,7 +82,7 @@ class Recorder:
 
     def redact(self, command: str | Sequence[str]) -> Any:
         """Take secrets' real values and well-known tokens out of a command line or an argv."""
-        return _without_tokens(self._without_secrets(command))
+        return masked_within(self._without_secrets(command))
 
     def _without_secrets(self, value: Any) -> Any:
         if not self._secrets:
@@ -129,10 +126,3 @@ class Recorder:
                     self.note("entries_lost", count=lost)
         finally:
             self._writer = None
-
-
-def _without_tokens(command: str | Sequence[str]) -> str | Sequence[str]:
-    if isinstance(command, str):
-        return masked(command)
-    # In one pass, however many words there are. No word can hold a NUL.
-    return masked("\0".join(command)).split("\0") if command else command

@@ -8,6 +8,7 @@ from typing import Any
 
 from fumehood.base.results import Ending, ProcessInfo, Status
 from fumehood.policies.errors import UsageError
+from fumehood.policies.tokens import masked_within
 from fumehood.state.registry import grants, processes
 from fumehood.state.registry.database import Database
 from fumehood.state.registry.identity import this_program
@@ -46,7 +47,8 @@ def register(
         lost = pid  # its record and output stay, under its pid
         db.execute("UPDATE processes SET process_id = NULL WHERE pid = ?", (lost,))
     holder = None if asked.kind == "external" else this_program()
-    pid = processes.insert(db, scope, asked.process_id, None, holder, asked.kind, asked.command)
+    command = masked_within(asked.command)
+    pid = processes.insert(db, scope, asked.process_id, None, holder, asked.kind, command)
     db.execute(
         "INSERT INTO handles (pid, digest, details, starter, wake_target) VALUES (?, ?, ?, ?, ?)",
         (

@@ -153,16 +153,18 @@ def test_verify_fails_where_the_whole_state_folder_was_removed(log, state_dir):
     assert (done.returncode, "no entries" in done.stdout) == (1, True)
 
 
-def test_a_cut_tail_with_no_note_is_found_only_with_the_head(log, state_dir):
+def test_a_cut_tail_is_found_though_the_note_of_the_head_is_gone(log, state_dir):
     head = fumehood("log", "--verify").stdout.split()[-1]
     log.append([stamped("later")])
     assert fumehood("log", "--verify", "--head", head).returncode == 0
     assert fumehood("log", "--head", "").returncode == 1
     cut_tail(Path(log.folder))
     (state_dir / files.HEAD_FILE).unlink()
-    assert log.verify().faults == []
+    assert "log.head was removed" in log.verify().faults[0]
     cut = fumehood("log", "--verify", "--head", head)
     assert (cut.returncode, "the tail was cut" in cut.stdout) == (1, True)
+    AuditLog(state_dir).append([stamped("test")])
+    assert "log.head was gone before entry" in log.verify().faults[0]
 
 
 def test_rotation_leaves_checkpoints_that_tell_pruning_from_removal(log, state_dir, monkeypatch):
@@ -196,6 +198,11 @@ def test_a_token_in_a_command_line_is_stored_nowhere(state_dir):
         assert box.run_command(f"test ${{#1}} = 0 && printf %s {token} | wc -c").stdout == "40\n"
         box.run_command([":", token, "not_a_token_" + token[4:-1]])
         box.open_shell().run(f": {token}")
+        assert (
+            box.run_command(f"cat $HOME/{token} 2>/dev/null").blocked[0].target == "~/ghp_[masked]"
+        )
+        box.files.write(f"/tmp/{token}/file", "")
+        box.run_command("true", cwd=f"/tmp/{token}")
     logged = [json.loads(line).get("command") for _, line in AuditLog(state_dir).lines()]
     assert [":", "ghp_[masked]", "not_a_token_" + token[4:-1]] in logged
     assert ": ghp_[masked]" in logged

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -46,6 +46,10 @@ class Destination(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+# True if a destination is allowed, False if it was disallowed, and None if no entry names it.
+HostVerdict = Callable[[Destination], bool | None]
 
 
 class HostRule(NamedTuple):

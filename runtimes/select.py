@@ -121,6 +121,14 @@ def sweep_engines(state_dir: Path) -> list[str]:
     return leftovers.sweep_returned(state_dir)
 
 
+def engine_has(runtime: str, image: str) -> bool:
+    """Whether an engine can start an image with no pull. That is not known of a cluster."""
+    # Imported late: the Docker SDK is slow to load.
+    from fumehood.runtimes.docker import stored  # noqa: PLC0415
+
+    return not RUNTIMES[runtime].is_shared and stored.has_image(runtime, image)
+
+
 def reopened(
     site: Site,
 ) -> contextlib.AbstractContextManager[tuple[socket.socket, Callable[[], RootChanges]] | None]:

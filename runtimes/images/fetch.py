@@ -14,6 +14,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from fumehood.policies.disk import Stack
 from fumehood.policies.errors import StateError
+from fumehood.policies.hosts import HostVerdict
 from fumehood.runtimes.ids import is_host_root
 from fumehood.runtimes.images import archives, manifests, tar_layers
 from fumehood.runtimes.images.downloads import Downloads
@@ -27,11 +28,13 @@ from fumehood.runtimes.layers.reader import StackReader
 from fumehood.runtimes.layers.store import Lease
 
 
-def from_registry(store: ImageStore, reference: Reference) -> StoredImage:
+def from_registry(
+    store: ImageStore, reference: Reference, bounds: HostVerdict | None = None
+) -> StoredImage:
     # Imported late: requests is slow to load, and only a pull needs it.
     from fumehood.runtimes.images.registry import open_remote  # noqa: PLC0415
 
-    with open_remote(reference) as parts:
+    with open_remote(reference, bounds) as parts:
         return install(store, parts, str(reference))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fumehood.policies.disk import ROOT_VOLUME, DiskState, PinnedImage, Stack, Volume
 from fumehood.policies.escaping import one_line
+from fumehood.policies.hosts import HostVerdict
 from fumehood.policies.paths import within
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.image import Image, diff_ids_of
@@ -19,10 +20,13 @@ _SHORT_DIGEST = r"(?:sha256:)?([0-9a-f]{12,64})"
 _FILE_FIX = "Fix: check that path and its rights, and that the disk has room"
 
 
-def acquire(image: str | PinnedImage, state_dir: Path, layers: Stack = ()) -> Image:
+def acquire(
+    image: str | PinnedImage, state_dir: Path, layers: Stack = (), bounds: HostVerdict | None = None
+) -> Image:
     """Return an image for use as a root, fetched first if need be. The caller releases it.
 
     A snapshot's image is given as a PinnedImage, with the `layers` that the snapshot keeps of it.
+    With `bounds`, a pull dials no private address but those that it allows.
     """
     if isinstance(image, PinnedImage):
         return _acquire_pinned(image, state_dir, layers)
@@ -43,7 +47,7 @@ def acquire(image: str | PinnedImage, state_dir: Path, layers: Stack = ()) -> Im
                 elif not fetch.from_v1(store, name):
                     _check_is_no_path(image)
                     try:
-                        fetch.from_registry(store, Reference.parse(name))
+                        fetch.from_registry(store, Reference.parse(name), bounds)
                     except ImageError as error:
                         raise ImageError(f"it is not stored here, and {error}") from None
             return found

@@ -15,6 +15,7 @@ import urllib3
 from pydantic import BaseModel, Field
 
 from fumehood.policies.escaping import one_line
+from fumehood.policies.hosts import HostVerdict
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.export import MANIFEST_TYPE, Part
 from fumehood.runtimes.images.manifests import (
@@ -25,6 +26,7 @@ from fumehood.runtimes.images.manifests import (
     follow,
     parse,
 )
+from fumehood.runtimes.images.reach import Reach, ReachAdapter
 from fumehood.runtimes.images.reference import DOCKER_HUB, Reference
 
 READ_TIMEOUT_SECONDS = 30
@@ -64,8 +66,8 @@ class _Session(requests.Session):
 
 
 @contextlib.contextmanager
-def open_remote(reference: Reference) -> Iterator[ImageParts]:
-    with _connected(reference, "pull") as repository:
+def open_remote(reference: Reference, bounds: HostVerdict | None = None) -> Iterator[ImageParts]:
+    with _connected(reference, "pull", bounds) as repository:
         yield repository.parts()
 
 
@@ -78,9 +80,14 @@ def push(reference: Reference, parts: Iterable[Part]) -> str:
 
 
 @contextlib.contextmanager
-def _connected(reference: Reference, actions: str) -> Iterator["_Repository"]:
+def _connected(
+    reference: Reference, actions: str, bounds: HostVerdict | None = None
+) -> Iterator["_Repository"]:
     try:
         with _Session() as session:
+            if bounds:
+                session.mount("https://", adapter := ReachAdapter(Reach(bounds)))
+                session.mount("http://", adapter)
             yield _Repository(reference, session, actions)
     except requests.RequestException as error:
         cause: BaseException = error

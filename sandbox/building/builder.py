@@ -163,7 +163,8 @@ class _Builder:
             self._drafts[name] = draft = Draft({})
             if name != EMPTY_IMAGE:
                 # In its full form, which no file in the current folder can be mistaken for.
-                image = library.acquire(str(Reference.parse(name)), self._settings.state_dir)
+                full, bounds = str(Reference.parse(name)), policy.pull_bounds(self._settings)
+                image = library.acquire(full, self._settings.state_dir, bounds=bounds)
                 self._stack.callback(image.release)
                 draft.settings, draft.layers = dict(image.settings), image.layers
                 unknown = [{"created_by": f"a layer of {name}"}] * len(image.layers)

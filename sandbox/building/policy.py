@@ -10,7 +10,8 @@ from fumehood.base.settings.config import SandboxConfig, settings_of
 from fumehood.base.settings.prepare import refuse_unapproved
 from fumehood.base.settings.resolved import Settings
 from fumehood.policies.errors import BuildError, PolicyError, UsageError
-from fumehood.policies.hosts import HostList, is_public
+from fumehood.policies.host_changes import ChangedHosts
+from fumehood.policies.hosts import EVERYWHERE, HostList, HostVerdict, is_public
 from fumehood.policies.load import load
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 from fumehood.runtimes.host.gather import passed_variables
@@ -66,6 +67,13 @@ def _own_public_addresses() -> Iterator[str]:
             address = ipaddress.ip_address(found.address.partition("%")[0])
             if is_public(address):
                 yield f"[{address}]:*" if address.version == 6 else f"{address}:*"
+
+
+def pull_bounds(settings: Settings) -> HostVerdict:
+    """What the policy says of each address, for a pull that a Dockerfile or Compose file causes."""
+    network = settings.policy.network
+    allow = {"open": EVERYWHERE, "allowlist": network.allow}.get(network.mode, ())
+    return ChangedHosts(allow, settings.host_changes).verdict
 
 
 def for_steps(settings: Settings) -> Settings:

@@ -10,6 +10,7 @@ from fumehood.api.output import OnOutput
 from fumehood.base.settings.resolved import Settings
 from fumehood.building import builder
 from fumehood.building.cancelling import Cancellation
+from fumehood.building.policy import pull_bounds
 from fumehood.compose.containers import settings_for
 from fumehood.compose.loading import check_name
 from fumehood.compose.model import Project, Service
@@ -19,7 +20,10 @@ from fumehood.policies.disk import Stack
 from fumehood.policies.errors import ComposeError, FumehoodError, SandboxClosedError
 from fumehood.policies.escaping import one_line
 from fumehood.runtimes.images import library
-from fumehood.runtimes.select import ENGINE_RUNTIMES
+from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.reference import Reference
+from fumehood.runtimes.images.store import ImageStore
+from fumehood.runtimes.select import ENGINE_RUNTIMES, engine_has
 from fumehood.state.folder import open_store
 
 _POLL_SECONDS = 0.01
@@ -90,9 +94,13 @@ class RunningProject:
 
     def _image_of(self, service: Service) -> tuple[Stack, list[int]]:
         """Its layers and its ports. An engine has a store of its own, which is not read."""
-        if self._settings.runtime_name in ENGINE_RUNTIMES or not service.image:
+        if not service.image:
             return (), []
-        image = library.acquire(service.image, self._settings.state_dir)
+        if self._settings.runtime_name in ENGINE_RUNTIMES:
+            _check_engines_pull(service.image, self._settings)
+            return (), []
+        bounds = pull_bounds(self._settings)
+        image = library.acquire(service.image, self._settings.state_dir, bounds=bounds)
         self._stack.callback(image.release)
         ports = (text.removesuffix("/tcp") for text in image.settings.get("ExposedPorts") or ())
         return image.layers, [int(port) for port in ports if port.isdecimal() and len(port) < 6]
@@ -113,6 +121,21 @@ class RunningProject:
                 return
             cancellation.check()
             time.sleep(_POLL_SECONDS)
+
+
+def _check_engines_pull(image: str, settings: Settings) -> None:
+    """An engine pulls what it lacks by itself, so the registry is checked before it is asked."""
+    # Imported late: requests is slow to load.
+    from fumehood.runtimes.images.reach import Reach  # noqa: PLC0415
+
+    stored = ImageStore(settings.state_dir).find(image)
+    if (stored and stored.is_made_here) or engine_has(settings.runtime_name, image):
+        return
+    try:
+        Reach(pull_bounds(settings)).check(f"https://{Reference.parse(image).registry}")
+    except ImageError as error:
+        advice = str(error).replace("`fumehood image pull`", "the engine's own `pull`")
+        raise ImageError(f"cannot use the image {image!r}: {advice}") from None
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import socket
 import ssl
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +17,7 @@ from fumehood.capabilities.network.errors import ProxyError
 from fumehood.capabilities.network.streams import CHUNK, SocketStream
 from fumehood.capabilities.network.upstream import Upstream, Upstreams
 from fumehood.policies.hosts import Address, Destination, as_address, is_public
+from fumehood.runtimes.host.names import resolve
 
 CONNECT_SECONDS = 30.0
 
@@ -147,14 +147,6 @@ class Dialer:
             return [address]
         async with self._lookups:
             return await in_worker(resolve, host)
-
-
-def resolve(name: str) -> list[Address]:
-    try:
-        answers = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        return []
-    return list(dict.fromkeys(filter(None, (as_address(str(a[4][0])) for a in answers))))
 
 
 async def _connect(addresses: Sequence[Address], port: int) -> ServerConnection:

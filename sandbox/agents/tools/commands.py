@@ -93,6 +93,7 @@ async def run_command(context: ToolContext, arguments: RunCommand) -> CommandRep
         request["timeout"] = timeouts.requested(arguments)
         process = await context.spawn(request)
         if not (ending := process.info.ending) or ending.reason != "denied":
+            context.memory.unreported.append(process.pid)
             return _started(process)
         result = await process.wait()
     return CommandReply(

@@ -34,6 +34,10 @@ class Memory:
     # Cached, because each has its rendered screen and, once it has ended, its read position.
     shells: dict[str, AsyncShell] = field(default_factory=dict)
     default_shell: AsyncShell | None = None
+    # The pids of background commands whose end the model has not been told of.
+    unreported: collections.deque[int] = field(
+        default_factory=lambda: collections.deque(maxlen=100)
+    )
     opening_shell: FairLock = field(default_factory=FairLock)
     # The model's names stay here, so that it can neither take nor restore anyone else's.
     snapshots: dict[str, AsyncSnapshot] = field(default_factory=dict)

@@ -58,6 +58,8 @@ class Page(Reply):
             notes.append(f"[still running; read on with offset={self.next_offset}]")
         if self.stream == "stdout" and self.stderr_size and not self.stderr_tail:
             notes.append(f'[stderr has {self.stderr_size} bytes; read it with stream="stderr"]')
+        if self.running and self.stderr_tail:
+            notes.append(f'[read on in stderr with stream="stderr", offset={self.stderr_size}]')
         if has_failed or (self.ending and not text):
             notes.append(f"[{self.ending}]")
         return with_stderr("\n".join(filter(None, (text, *notes))), self.stderr_tail)

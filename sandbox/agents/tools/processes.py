@@ -1,9 +1,10 @@
 """The tools that list, measure, await and kill processes. They need only a registry."""
 
+import contextlib
 import json
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Literal, Self
 
@@ -23,6 +24,7 @@ from fumehood.agents.tools.timeouts import CallSeconds
 from fumehood.api.process import AsyncProcess
 from fumehood.base.results import STREAMS, ProcessInfo, Reason
 from fumehood.policies.errors import ProcessEndedError, UsageError, WaitTimeoutError
+from fumehood.state.registry import processes
 
 Signal = Literal["SIGTERM", "SIGKILL", "SIGINT", "SIGHUP", "SIGSTOP", "SIGCONT"]
 
@@ -69,10 +71,12 @@ class ProcessRow(Reply):
 class ProcessRows(Reply):
     processes: list[ProcessRow]
     omitted: int = Field(description="How many more are running.")
+    failed: list[str] = Field(default=[], description="Background commands that failed unseen.")
 
     def as_text(self) -> str:
         rows = json.dumps(self.model_dump()["processes"], ensure_ascii=False)
-        return rows + (f"\n[{self.omitted} more are running]" if self.omitted else "")
+        notes = [f"{self.omitted} more are running"] * bool(self.omitted) + self.failed
+        return "\n".join((rows, *(f"[{note}]" for note in notes)))
 
 
 @tool(
@@ -98,7 +102,24 @@ async def list_processes(context: ToolContext, arguments: Arguments) -> ProcessR
                 state="running",
             )
         )
-    return ProcessRows(processes=rows, omitted=len(live) - len(rows))
+    return ProcessRows(processes=rows, omitted=len(live) - len(rows), failed=list(_failed(context)))
+
+
+def _failed(context: ToolContext) -> Iterator[str]:
+    """Tell once of each background command that has failed, since no row shows it any more."""
+    for pid in list(context.memory.unreported):
+        info = processes.find(context.scope.registry.store.db, None, pid)
+        if info and not info.ending:
+            continue
+        _forget(context, pid)
+        if info and (ending := info.ending) and info.status in ("failed", "abandoned"):
+            how = ending_text(ending.reason, ending.code, ending.signal, ())
+            yield f"{info.process_id!r} has ended: {how}. See read_process_output(pid={pid})"
+
+
+def _forget(context: ToolContext, pid: int) -> None:
+    with contextlib.suppress(ValueError):
+        context.memory.unreported.remove(pid)
 
 
 class Kill(Target):
@@ -128,6 +149,8 @@ async def kill_process(context: ToolContext, arguments: Kill) -> Killed:
         raise ProcessEndedError(
             f"process {process.pid} is not running{elsewhere * (process.status == 'running')}"
         )
+    if arguments.signal in ("SIGTERM", "SIGKILL"):
+        _forget(context, process.pid)
     return Killed(pid=process.pid, signal=arguments.signal)
 
 
@@ -220,6 +243,7 @@ async def wait_for_process(context: ToolContext, arguments: Wait) -> WaitReply:
         raise WaitTimeoutError(
             f"timeout: process {process.pid} still running after {waited}"
         ) from None
+    _forget(context, process.pid)
     return WaitReply(**ending_fields(result), stderr_tail="" if result.ok else last_stderr(process))
 
 

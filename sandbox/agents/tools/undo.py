@@ -57,9 +57,14 @@ async def restore(context: ToolContext, arguments: Restore) -> SnapshotReply:
         if name not in saved:
             known = short_list(list(saved), MAX_SNAPSHOTS)
             raise UsageError(f"there is no snapshot {name!r:.100}; choose from {known}")
-        running = [info.process_id for info in await context.box.processes()]
+        shell = context.memory.default_shell
+        running = [
+            "the shell" if shell and info.pid == shell.pid else ascii(info.process_id)
+            for info in await context.box.processes()
+        ]
         await context.box.restore(saved[name])
-    ended = f" This ended {short_list(running)}; start again what you need." if running else ""
+    names = short_list(running, quoted=False)
+    ended = f" This ended {names}; start again what you need." if running else ""
     hint = f"the files are back as they were at {name!r}.{ended}"
     return SnapshotReply(name=name, id=saved[name].id, hint=hint)
 

@@ -70,7 +70,10 @@ def test_a_crashed_server_tells_why_and_gives_up_its_name(code):
 
     code("run_command", command="echo up >&2; sleep 600", wait=False, process_id="web")
     page = code("read_process_output", process_id="web", timeout_secs=60)
-    assert page.text == "[still running; read on with offset=0]\n[stderr]\nup\n"
+    assert page.text == (
+        "[still running; read on with offset=0]\n"
+        '[read on in stderr with stream="stderr", offset=3]\n[stderr]\nup\n'
+    )
     assert "kill_process" in code("run_command", command="true", process_id="web").text
     assert "Wait again" in code("wait_for_process", process_id="web", timeout_secs=0.01).text
     code("kill_process", process_id="web")
@@ -79,6 +82,15 @@ def test_a_crashed_server_tells_why_and_gives_up_its_name(code):
     assert "port in use" in code("read_process_output", pid=first).text
     code("run_command", command="echo a; echo b >&2", process_id="web")
     assert "stderr has 2 bytes" in code("read_process_output", process_id="web").text
+
+
+def test_the_list_tells_once_of_a_job_that_has_failed(code, sandbox):
+    for name, command in (("fine", "true"), ("web", "exit 3")):
+        pid = code("run_command", command=command, wait=False, process_id=name).data["pid"]
+        sandbox.process(pid).wait()
+    hint = f"'web' has ended: exited with code 3. See read_process_output(pid={pid})"
+    assert code("list_processes").text == f"[]\n[{hint}]"
+    assert code("list_processes").text == "[]"
 
 
 def test_the_default_shell_keeps_its_state_takes_answers_and_comes_back(code):
@@ -117,7 +129,8 @@ def test_undo_reaches_only_the_agents_own_snapshots(open_builtin, checked, tmp_p
     code("edit_file", path="a", old="one", new="two")
     code("snapshot")
     code("run_command", command="rm a; sleep 600", wait=False, process_id="job")
-    assert "'job'" in code("restore").text
+    code("shell_run", command="true")
+    assert "This ended 'job', the shell;" in code("restore").text
     assert code("read_file", path="a").text == "two"
 
     users = box.snapshot()

@@ -86,9 +86,7 @@ class Audit:
                 self.accepted[finding] = entry
         self.findings = [finding for finding in self.findings if finding not in self.accepted]
         audited = {file.seen_from_here(source.name) for source in self.sources}
-        alike: dict[
-            str, list[Acceptance]
-        ] = {}  # a note stands for all entries that expired together
+        alike: dict[str, list[Acceptance]] = {}  # one note stands for all with the same fault
         for entry in file.entries:
             if entry in used and not entry.holds_on(today):
                 alike.setdefault(f"expired on {entry.expires}", []).append(entry)

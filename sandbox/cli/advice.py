@@ -4,6 +4,7 @@ import os
 import shlex
 
 from fumehood.base.results import Blocked, Unapproved
+from fumehood.cli.flag_advice import read_only_volume_at
 from fumehood.cli.printing import STDERR
 from fumehood.policies.host_changes import allow_command
 from fumehood.runtimes.host import homes, presence, sensitive
@@ -28,6 +29,9 @@ def advice_on(pid: int, blocked: Blocked) -> str | None:
         return _on_port(pid, blocked.target, blocked.setting)
     if isinstance(blocked, Unapproved):
         return blocked.setting[0].upper() + blocked.setting[1:]
+    is_write = blocked.setting in ("filesystem.write", "filesystem.workspace")
+    if blocked.kind == "path" and is_write and (volume := read_only_volume_at(blocked.target)):
+        return f"`-v {volume}` is read-only; to write there, leave out `:ro`"
     is_unshown = blocked.kind == "path" and blocked.target.startswith(("/", "~"))
     if is_unshown and blocked.setting in ("filesystem.read", "filesystem.write"):
         return _on_path(blocked.target, blocked.setting)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fumehood.policies.errors import UsageError
+from fumehood.policies.paths import within, within_any
+from fumehood.runtimes.host.system import FOLDERS
 
 _LOOPBACK = ("", "127.0.0.1", "localhost")
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
@@ -67,6 +69,16 @@ def volume(text: str) -> Volume:
     return Volume(path, posixpath.normpath(rest[0]), "ro" not in modes)
 
 
+def require_mount_points(volumes: Sequence[Volume]) -> None:
+    """For a root of the host's system folders, read-only, in which no mount point can be made."""
+    for _, target, _ in volumes:
+        if within_any(target, FOLDERS) and not os.path.exists(target):
+            raise UsageError(
+                f"-v: with no image, {target} would lie in the host's read-only system folders. "
+                "Give --image, or use a path such as /app."
+            )
+
+
 def filesystem_keys(
     volumes: Sequence[Volume], workspace: str | None, is_read_write: bool
 ) -> dict[str, Any]:
@@ -81,6 +93,14 @@ def filesystem_keys(
         real = os.path.realpath(source)
         if targets.count(target) > 1:
             raise UsageError(f"-v: two volumes are at {target}; keep one")
+        is_second_path = target not in (real, source)
+        if is_second_path and (
+            outer := next((t for t in targets if t != target and within(target, t)), None)
+        ):
+            raise UsageError(
+                f"-v: {target} lies in the volume at {outer}, and volumes cannot be nested. "
+                "Give it a path outside that one."
+            )
         if access.setdefault(real, writable) != writable:
             raise UsageError(f"-v: {source} is given both read-only and writable; keep one")
         if real != workspace:

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from fumehood.cli.checks.doctor import RuntimeCheck, diagnose
+from fumehood.cli.checks.doctor import RuntimeCheck, ceiling_problems, diagnose
 from fumehood.cli.options import SandboxOptions, json_option, sandbox_options
 from fumehood.cli.printing import print_json, print_table, print_text
-from fumehood.policies.escaping import one_line
+from fumehood.policies.escaping import one_line, printable
+
+_STOPPED_BY_CEILING = "This machine is not ready, because of its ceiling:"
 
 
 @click.command()
@@ -17,16 +19,19 @@ def doctor(options: SandboxOptions, as_json: bool) -> int:
     """Start each runtime, and say how to mend those that fail.
 
     Exits with 1 if the chosen runtime cannot run the policy; for auto, if none can.
+    It also does if a ceiling would stop the start.
     """
     config, _ = options.resolve()
-    checks = diagnose(config)
+    checks, problems = diagnose(config), ceiling_problems(config)
     chosen = [check for check in checks if config.runtime in ("auto", check.runtime)]
-    ok = any(check.ok for check in chosen)
+    ok = not problems and any(check.ok for check in chosen)
     if as_json:
         runtimes = [{**vars(c), "report": c.report and c.report.to_dict()} for c in checks]
-        print_json({"ok": ok, "runtimes": runtimes})
+        print_json({"ok": ok, "ceiling_problems": problems, "runtimes": runtimes})
     else:
-        print_text(one_line(_verdict(chosen)))
+        print_text(_STOPPED_BY_CEILING if problems else one_line(_verdict(chosen)))
+        for line in "\n".join(problems).splitlines():
+            print_text(f"  {printable(line)}")
         print_table(("RUNTIME", "STATE", "DETAIL"), _rows(checks))
         for command, names in _commands(checks).items():
             print_text(f"\n# For {', '.join(names)}:\n{one_line(command)}")

@@ -14,7 +14,7 @@ from fumehood.base.hub.blocking import run_blocking
 from fumehood.base.settings.cache import cached_settings
 from fumehood.base.timeouts import UNLIMITED, refuse_above
 from fumehood.cli.printing import STDERR, say
-from fumehood.policies.errors import PolicyError, UsageError
+from fumehood.policies.errors import EnforcementError, PolicyError, UsageError
 from fumehood.policies.units import parse_duration
 from fumehood.runtimes.host.homes import all_homes
 from fumehood.state import snapshots
@@ -226,8 +226,12 @@ class SandboxOptions:
             return []
         # Imported late, because few runs have a volume.
         from fumehood.cli import docker_forms  # noqa: PLC0415
+        from fumehood.runtimes.select import ENGINE_RUNTIMES  # noqa: PLC0415
 
         volumes = list(map(docker_forms.volume, self.volume))
+        has_image = config.image or config.snapshot or config.runtime in ENGINE_RUNTIMES
+        if not has_image and policy.filesystem.root == "read-only":
+            docker_forms.require_mount_points(volumes)
         workspace = self._workspace(config.workspace, config.snapshot, quietly=True)
         real = os.path.realpath(workspace) if workspace else None
         is_read_write = policy.filesystem.workspace == "read-write" and not self.overlay
@@ -266,7 +270,14 @@ def sandbox_options(command: Callable[..., int | None]) -> Callable[..., int | N
 
             given["forward"] += tuple(each for text in ports for each in published(text))
         own = {field.name: given.pop(field.name) for field in fields(SandboxOptions)}
-        return command(options=SandboxOptions(**own), **given)
+        try:
+            return command(options=SandboxOptions(**own), **given)
+        except (PolicyError, EnforcementError) as error:
+            # Imported late, because only a refused start needs it.
+            from fumehood.cli.flag_advice import reworded  # noqa: PLC0415
+
+            error.args = (reworded(error, own["volume"], own["memory"], own["policy"]),)
+            raise
 
     decorated: Callable[..., int | None] = gathered
     for option in reversed(_OPTIONS):

@@ -120,7 +120,9 @@ class RunningSandbox:
         )
         self.access: HostAccess = replaces.access if replaces else self._new_access()
         hidden, may_connect = self.policy.filesystem.hide, self.access.may_connect
-        self.refusals = Refusals(spec, hidden, site.state_dir, container.report, files, may_connect)
+        self.refusals = Refusals(
+            spec, hidden, site.state_dir, container.report, files, may_connect, self.recorder.redact
+        )
         self.details: dict[str, Any] = replaces.details if replaces else {}  # of its row
         self.questions: Questions = (
             replaces.questions if replaces else Questions(self._current_commands, self.recorder)

@@ -4,14 +4,15 @@ With no ceiling, a check costs one `lstat`. With one it reads files, so it is no
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from fumehood.base.hub.bridge import off_loop
 from fumehood.base.settings.locations import ceiling_files
 from fumehood.base.settings.resolved import SavedDisk, Settings
 from fumehood.policies.errors import PolicyError, UsageError
-from fumehood.policies.escaping import one_line, printable
+from fumehood.policies.escaping import one_line, printable, short_list
+from fumehood.policies.paths import within_any
 
 if TYPE_CHECKING:
     from fumehood.policies.ceiling import Ceiling
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from fumehood.policies.resolved import ResolvedPolicy
 
 MAX_REFUSALS_SHOWN = 20
+_FOLDER_SETTINGS = ("workspace", "snapshot", "image")
 
 T = TypeVar("T")
 Check = Callable[["Ceiling"], Iterable["Excess"]]
@@ -60,12 +62,35 @@ class Ceilings(NamedTuple):
 
         `folder` stands for the workspace, as a build's context or a Compose file's folder does.
         """
-        if self.each:
-            own = printable(self.each[-1].path)
-            self.require(
-                lambda ceiling: self._beyond(ceiling, settings, folder, toolchains),
-                f"Tighten what is listed, or start from the ceiling's own policy: --policy {own}",
-            )
+        found = {c.path: list(self._beyond(c, settings, folder, toolchains)) for c in self.each}
+        if any(found.values()):
+            self.require(lambda ceiling: found[ceiling.path], self._advice(found))
+
+    def _advice(self, found: Mapping[str, Sequence["Excess"]]) -> str:
+        """`found` has what each ceiling refuses, by its path. No policy mends a setting."""
+        keys = {excess.key[0] for each in found.values() for excess in each}
+        advice = []
+        if "runtime" in keys:
+            advice.append("Choose a runtime that it allows.")
+        if not keys.isdisjoint(_FOLDER_SETTINGS):
+            folders = short_list(self.workspace_folders(), quoted=False)
+            advice.append(f"Use a folder that it allows{f', in {folders}' * bool(folders)}.")
+        settings = ("runtime", *_FOLDER_SETTINGS)
+        by = [path for path, each in found.items() if any(e.key[0] not in settings for e in each)]
+        if by:
+            own = f"the ceiling's own policy: --policy {printable(by[-1])}"
+            advice.append(f"Tighten what is listed, or start from {own}")
+        return " ".join(advice)
+
+    def workspace_folders(self) -> list[str]:
+        """The real folders that `workspaces` lists, and that lie within every such list."""
+        lists = [
+            list(filter(None, map(_sides(c, c.policy, None)[1].host.locate, c.table.workspaces)))
+            for c in self.each
+            if c.table.workspaces is not None
+        ]
+        named = dict.fromkeys(folder for each in lists for folder in each)
+        return [folder for folder in named if all(within_any(folder, each) for each in lists)]
 
     def refusals_of(self, settings: Settings) -> list[str]:
         """What `require_within` would list."""

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,9 @@ class Refusals:
         report: EnforcementReport,
         files: FileOperations,
         may_connect: Callable[[Destination], bool],
+        redact: Callable[[str], str],
     ) -> None:
+        self._redact = redact
         self._spec, self._hide_patterns, self._state_dir = spec, hide_patterns, state_dir
         self._report, self._files, self._may_connect = report, files, may_connect
         self._explainer: Explainer | None = None
@@ -48,7 +51,7 @@ class Refusals:
             ]
             for blocked, on_host in found:
                 audit("denied", **vars(blocked), **{} if on_host is None else {"on_host": on_host})
-            return [each.blocked for each in found]
+            return [replace(b, target=self._redact(b.target)) for b, _ in found]
         return []
 
     async def new_recording(self) -> "Recording":

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from fumehood.cli.checks import FOLDER_PREFIX
 from fumehood.policies.compile import ROOT_STAND_IN
 
 PLAIN, HIDDEN = "plain", "hidden"
@@ -75,10 +76,12 @@ class CanaryProcess(subprocess.Popen[str]):
 
 
 class Canaries:
-    def __init__(self, stack: contextlib.ExitStack, real_workspace: Path | None) -> None:
+    def __init__(
+        self, stack: contextlib.ExitStack, real_workspace: Path | None, parent: str | None = None
+    ) -> None:
         self._stack = stack
         self.token = secrets.token_hex(12)
-        made = tempfile.TemporaryDirectory(prefix="fumehood-verify-")
+        made = tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX, dir=parent)
         self.folder = Path(stack.enter_context(made)).resolve()
         self.workspace = self.folder / "workspace"
         self.shown = self.folder / "shown" / PLAIN

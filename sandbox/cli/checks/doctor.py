@@ -1,15 +1,20 @@
 """Really starts each runtime, and says what stops those that fail."""
 
+import contextlib
 import secrets
 from dataclasses import dataclass, replace
 
+from fumehood.base.settings.ceilings import CeilingError, in_force
 from fumehood.base.settings.config import SandboxConfig, settings_of
-from fumehood.base.settings.prepare import refuse_unapproved, spec_of
+from fumehood.base.settings.prepare import prepare, refuse_unapproved, spec_of
 from fumehood.policies.errors import StartError, StateError
 from fumehood.policies.report import CONTROLS, EnforcementReport
 from fumehood.policies.spec import ContainerSpec
+from fumehood.policies.syslog_address import SyslogAddress
 from fumehood.runtimes import select
 from fumehood.runtimes.adapter import RuntimeUnavailableError, Site
+from fumehood.state.audit.copies import unsent_message
+from fumehood.state.audit.syslog import why_unreachable
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,21 @@ class RuntimeCheck:
     report: EnforcementReport | None  # None if it did not start
 
 
+def ceiling_problems(config: SandboxConfig) -> list[str]:
+    """Why a ceiling would let nothing run under these settings, whichever runtimes work."""
+    problems = []
+    try:
+        for ceiling in in_force().each:
+            address = ceiling.table.syslog
+            if address and (why := why_unreachable(SyslogAddress.parse(address))):
+                problems.append(unsent_message(ceiling.path, address, why))
+        with contextlib.suppress(RuntimeUnavailableError):  # that runtime's own check tells
+            prepare(settings_of(config))
+    except CeilingError as error:
+        problems.append(str(error))
+    return problems
+
+
 def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
     """Start each runtime. A shared one, such as a cluster, is tried only if it is chosen."""
     engines = [
@@ -30,9 +50,15 @@ def diagnose(config: SandboxConfig) -> list[RuntimeCheck]:
     ]
     checks, settings = [], settings_of(config)
     refuse_unapproved(settings, settings.policy)
+    allowed = None
+    with contextlib.suppress(CeilingError):  # `ceiling_problems` tells
+        allowed = in_force().runtimes
     for names in (select.LOCAL_RUNTIMES, engines, [select.LANDLOCK]):
         spec = spec_of(settings._replace(runtime=names[0]))
         for name in names:
+            if allowed is not None and name not in allowed:
+                checks.append(RuntimeCheck(name, False, "ceiling.runtimes leaves it out", "", None))
+                continue
             checks.append(_check(name, spec, Site(config.state_dir, secrets.token_hex(8))))
     return checks
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,10 +11,12 @@ from typing import Any, Literal
 from fumehood.api.sync_context import SandboxContext
 from fumehood.api.sync_process import Process
 from fumehood.base.results import Result
-from fumehood.base.settings.config import SandboxConfig
+from fumehood.base.settings.ceilings import Ceilings, in_force
+from fumehood.base.settings.config import SandboxConfig, settings_of
 from fumehood.cli.checks.canaries import HIDDEN, Canaries
 from fumehood.policies.errors import FumehoodError, PolicyError, StartError
 from fumehood.policies.model import Policy
+from fumehood.policies.paths import within_any
 from fumehood.runtimes.guest.binaries import every_build
 
 PROGRAM = "/tmp/fumehood-probe"
@@ -63,10 +66,13 @@ class Trial:
         self, stack: contextlib.ExitStack, config: SandboxConfig, policy: Policy, open_box: OpenBox
     ) -> None:
         self.policy = policy
-        self.canaries = Canaries(stack, config.workspace)
+        self._ceilings = in_force()
+        self.canaries = Canaries(stack, config.workspace, _folder_for_canaries(self._ceilings))
         self._open_box = open_box
         settings = {"fresh_per_command": False, "track_changes": False, "expect_policy": None}
         self._config = config.model_copy(update={**settings, "workspace": self.canaries.workspace})
+        self.refused: dict[str, str] = {}  # the controls whose canaries a ceiling refuses, and why
+        self._keys = self._stand_in()
         self.main = stack.enter_context(self.another())
         self.report = self.main.box.enforcement
         if config.runtime == "auto":  # every sandbox of one trial is on the same runtime
@@ -74,8 +80,7 @@ class Trial:
 
     @contextlib.contextmanager
     def another(self, **limits: object) -> Iterator[Subject]:
-        keys = self._stand_in()
-        keys["limits"] |= limits
+        keys = self._keys | {"limits": self._keys["limits"] | limits}
         with self._open_box(self._config.model_copy(update={"policy": Policy(**keys)})) as box:
             box.start()
             yield _with_probe(box)
@@ -83,17 +88,53 @@ class Trial:
     def _stand_in(self) -> dict[str, Any]:
         """The policy's modes and limits, but none of the user's paths, hosts or secrets."""
         policy, canaries, keys = self.policy, self.canaries, self.policy.to_dict()
-        shown = [os.fspath(canaries.shown.parent)] if policy.filesystem.read else []
-        keys["filesystem"] |= {"read": shown, "write": [], "hide": [f"/{HIDDEN}"]}
+        bounds = [ceiling.policy for ceiling in self._ceilings.each]
+        hide = [*(pattern for each in bounds for pattern in each.filesystem.hide), f"/{HIDDEN}"]
+        keys["filesystem"] |= {"read": [], "write": [], "aliases": {}, "hide": hide}
         keys["limits"] |= {"output": OUTPUT_LIMIT, "timeout": TIME_LIMIT}
-        if policy.network.allow or policy.secrets:
-            listed = (canaries.listed, canaries.stranger, canaries.secrets_host)
-            keys["network"]["allow"] = [listener.address for listener in listed]
-        secret = {"from_env": canaries.secret, "hosts": [canaries.secrets_host.address]}
-        keys["secrets"] = {SECRET: secret} if policy.secrets else {}
+        keys["network"]["allow"], keys["secrets"] = [], {}
         if any(keys["commands"].values()):
-            keys["commands"] = {"deny": [f"* write {DENIED}"], "ask": [f"* write {ASKED}"]}
+            keys["commands"] = {
+                "deny": [*(r for each in bounds for r in each.commands.deny), f"* write {DENIED}"],
+                "ask": [*(r for each in bounds for r in each.commands.ask), f"* write {ASKED}"],
+            }
+        if policy.filesystem.read:
+            shown = keys["filesystem"] | {"read": [os.fspath(canaries.shown.parent)]}
+            keys = self._if_allowed(keys, "filesystem.read", filesystem=shown)
+        listed = (canaries.listed, canaries.stranger, canaries.secrets_host)
+        network = keys["network"] | {"allow": [listener.address for listener in listed]}
+        if policy.network.allow:
+            keys = self._if_allowed(keys, "network.allow", network=network)
+        if policy.secrets:
+            secret = {"from_env": canaries.secret, "hosts": [canaries.secrets_host.address]}
+            keys = self._if_allowed(keys, "secrets", network=network, secrets={SECRET: secret})
         return keys
+
+    def _if_allowed(self, keys: dict[str, Any], control: str, **canaries: Any) -> dict[str, Any]:
+        """The keys with one control's canaries, unless a ceiling refuses those."""
+        if self._ceilings.each:
+            config = self._config.model_copy(update={"policy": Policy(**keys | canaries)})
+            if refusals := self._ceilings.refusals_of(settings_of(config)):
+                self.refused[control] = f"the ceiling refuses its canary: {refusals[0]}"
+                return keys
+        return keys | canaries
+
+
+def _folder_for_canaries(ceilings: Ceilings) -> str | None:
+    """None is the usual temporary folder."""
+    if all(ceiling.table.workspaces is None for ceiling in ceilings.each):
+        return None
+    allowed = ceilings.workspace_folders()
+    if within_any(os.path.realpath(tempfile.gettempdir()), allowed):
+        return None
+    here = [os.getcwd()] * within_any(os.getcwd(), allowed)  # for a listed folder that is root's
+    for folder in (*allowed, *here):
+        if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):
+            return folder
+    raise PolicyError(
+        "verify needs a temporary workspace, and you can write in none of the folders that "
+        "ceiling.workspaces lists. Run it from a folder of yours inside one of them."
+    )
 
 
 def _with_probe(box: SandboxContext) -> Subject:

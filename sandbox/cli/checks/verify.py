@@ -74,6 +74,9 @@ def verify(
     with contextlib.ExitStack() as stack:
         trial = Trial(stack, config, policy, open_box)
         for control in controls:
+            if why := trial.refused.get(control):
+                checks.append(Check(control, "not testable", why))
+                continue
             finding: Finding
             try:
                 finding = PROBES[control](trial)

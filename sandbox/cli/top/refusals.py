@@ -7,12 +7,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fumehood.cli.checks import FOLDER_PREFIX
 from fumehood.policies.hosts import Destination
 from fumehood.state.audit import chain
 
 MOST_READ_BYTES = 4 << 20  # of each file, at one look; what is older is passed over
 _REMEMBERED = 1000
-_MARKS = (b'"denied"', b'"allowed":false', b'"blocked":[{')  # a line with none is not parsed
+# A line with none of these is not parsed.
+_MARKS = (b'"denied"', b'"allowed":false', b'"blocked":[{', FOLDER_PREFIX.encode())
 
 
 class Refusal(NamedTuple):
@@ -27,6 +29,7 @@ class RefusalFollower:
         self._folder = Path(audit_folder)
         self._offsets: dict[Path, int] = {}
         self._times: dict[tuple[str, str, str], float] = {}  # the oldest first
+        self._probed: set[str] = set()  # by `policy verify`, which provokes refusals
 
     def latest(self) -> list[Refusal]:
         """Each refusal once, at the last time that it happened. The newest comes first."""
@@ -38,7 +41,9 @@ class RefusalFollower:
         return [Refusal(time, *key) for key, time in reversed(self._times.items())]
 
     def _note(self, entry: dict[str, Any]) -> None:
-        for kind, target in _refused_in(entry):
+        if Path(entry.get("workspace") or "").parent.name.startswith(FOLDER_PREFIX):
+            self._probed.add(entry["sandbox"])
+        for kind, target in () if entry["sandbox"] in self._probed else _refused_in(entry):
             key = (str(entry["sandbox"]), str(kind), str(target))
             if "blocked" in entry and key in self._times:  # an ending repeats what was logged
                 continue

@@ -56,10 +56,7 @@ class Copies:
         senders = self._senders
         for address, ceiling in self.required.items():
             if address in senders and (why := senders[address].flush(_REQUIRED_SECONDS)):
-                raise StateError(
-                    f"the ceiling {ceiling} requires the audit log to be sent to syslog at "
-                    f"{address} (ceiling.syslog), and that fails: {why}. Start that server."
-                )
+                raise StateError(unsent_message(ceiling, address, why))
 
     def flush(self) -> None:
         """Give the last lines a moment to leave, since this program may be about to end."""
@@ -69,6 +66,13 @@ class Copies:
     def reset_after_fork(self) -> None:
         """The threads are the parent's, and so are the lines that wait."""
         self._senders = {address: _sender(address) for address in self._senders}
+
+
+def unsent_message(ceiling: str, address: str, why: str) -> str:
+    return (
+        f"the ceiling {ceiling} requires the audit log to be sent to syslog at "
+        f"{address} (ceiling.syslog), and that fails: {why}. Start that server."
+    )
 
 
 def _sender(address: str) -> "SyslogSender":

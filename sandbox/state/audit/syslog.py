@@ -104,6 +104,15 @@ class SyslogSender:
             self._changed.notify_all()
 
 
+def why_unreachable(address: SyslogAddress) -> str | None:
+    """Connect, and send nothing. Over UDP this tells only whether the name resolves."""
+    try:
+        _connected(address).close()
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
+
+
 def _connected(address: SyslogAddress) -> socket.socket:
     if address.transport == "tcp":
         return socket.create_connection((address.place, address.port), PATIENCE_SECONDS)

@@ -191,20 +191,19 @@ def test_a_log_of_format_version_1_verifies_and_can_be_continued(state_dir):
     assert (found.entries, found.faults) == (len(sample.splitlines()) + 1, [])
 
 
-def test_a_token_in_a_command_line_is_stored_nowhere(state_dir):
+def test_a_token_in_a_command_line_is_stored_only_if_printed(state_dir):
     token = "ghp_" + "a1B2" * 9
     with SandboxContext(SandboxConfig(policy={"commands": {"deny": ["id"]}})) as box:
         assert box.run_command(f"id {token}").reason == "denied"
         assert box.run_command(f"test ${{#1}} = 0 && printf %s {token} | wc -c").stdout == "40\n"
         box.run_command([":", token, "not_a_token_" + token[4:-1]])
         box.open_shell().run(f": {token}")
-        assert (
-            box.run_command(f"cat $HOME/{token} 2>/dev/null").blocked[0].target == "~/ghp_[masked]"
-        )
+        assert box.run_command(f"cat $HOME/{token}").blocked[0].target == "~/ghp_[masked]"
         box.files.write(f"/tmp/{token}/file", "")
         box.run_command("true", cwd=f"/tmp/{token}")
     logged = [json.loads(line).get("command") for _, line in AuditLog(state_dir).lines()]
     assert [":", "ghp_[masked]", "not_a_token_" + token[4:-1]] in logged
     assert ": ghp_[masked]" in logged
-    stored = b"".join(path.read_bytes() for path in state_dir.rglob("*") if path.is_file())
-    assert token.encode() not in stored
+    stored = (path for path in state_dir.rglob("*") if path.is_file())
+    having = [path.name for path in stored if token.encode() in path.read_bytes()]
+    assert [name.partition(".")[2] for name in having] == ["stderr"]  # what `cat` itself printed

@@ -99,7 +99,7 @@ class RunningSandbox:
         # The holder's own file operations skip the audit log, and still work while closing.
         self._files = files = LocalStub(self.id, handlers_in(self.file_jobs)).holder
         spec, site, settings = started.spec, started.site, started.settings
-        self.users = Users(spec, files, self.check_open, self.audit)
+        self.users = Users(spec, files, self.check_open, self.audit, container.report.runtime)
         self.workspace = WorkspaceGuard(
             spec, site, self.store.db, container.broker, files, self, self.audit
         )

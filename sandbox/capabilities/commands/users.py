@@ -11,6 +11,7 @@ from fumehood.capabilities.files.jobs import run_job
 from fumehood.policies.errors import PolicyError, UsageError
 from fumehood.policies.spec import ContainerSpec, User
 from fumehood.policies.users import ONE_ID_FIX, find_user
+from fumehood.runtimes.select import LANDLOCK
 
 MAX_ACCOUNT_FILE_BYTES = 1 << 20
 
@@ -24,7 +25,9 @@ class Users:
         files: FileOperations,
         check_open: Callable[[], None],
         audit: Callable[..., object],
+        runtime: str,
     ) -> None:
+        self._runtime = runtime
         self._spec, self._files, self._check_open, self._audit = spec, files, check_open, audit
 
     async def find(self, wanted: str | None) -> User | None:
@@ -42,6 +45,11 @@ class Users:
         return await in_worker(lambda: find_user(wanted, passwd, group))
 
     def _why_one_user(self) -> str:
+        if self._runtime == LANDLOCK:
+            return (
+                "landlock has only your own user, whatever the policy. Fix: name no user, or use a "
+                "runtime that has namespaces; `fumehood doctor` says what those lack here"
+            )
         if self._spec.lacks_ids:
             return f"this sandbox has one id, as you have no subordinate ones. Fix: {ONE_ID_FIX}"
         return (

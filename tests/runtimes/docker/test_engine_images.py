@@ -1,8 +1,10 @@
 """Any image runs as it is."""
 
+import socket
+
 import pytest
 
-from fumehood import StartError
+from fumehood import ComposeError, ComposeProject, SandboxConfig, StartError
 from fumehood.base.settings.config import settings_of
 from fumehood.base.settings.prepare import prepare
 from fumehood.runtimes import select
@@ -76,3 +78,22 @@ def test_a_missing_image_is_pulled(open_box, engine, docker_services, tmp_path):
 def test_what_is_not_a_name_never_reaches_the_engine(open_box, name):
     with pytest.raises(StartError, match="takes an image by name"):
         open_box(image=name).start()
+
+
+@only_docker
+def test_a_compose_file_cannot_make_the_engine_pull_from_loopback(
+    engine, target_settings, tmp_path
+):
+    config = SandboxConfig(runtime=target_settings["runtime"])
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        image = f"127.0.0.1:{listener.getsockname()[1]}/app:1"
+        file = tmp_path / "compose.yaml"
+        file.write_text(f"services: {{a: {{image: '{image}', command: sleep 600}}}}")
+        with pytest.raises(ComposeError, match="--allow-host"), ComposeProject(file, config=config):
+            pass
+        engine.import_folder(images.root_folder("busybox"), image, [])
+        with ComposeProject(file, config=config) as project:
+            assert project["a"].run_command("true").ok
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()

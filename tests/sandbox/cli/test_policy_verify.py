@@ -15,7 +15,7 @@ def test_it_prints_each_control(cli):
     text = cli("policy", "verify", "small.toml")
     assert text.returncode == 0
     assert text.stdout.startswith(f"policy {digest}, on builtin\n".encode())
-    assert text.stdout.endswith(b"18 held, 0 failed, 6 not testable here\n")
+    assert text.stdout.endswith(b"24 held, 0 failed, 6 not testable here\n")
 
     report = json.loads(cli("policy", "verify", "--policy", "small.toml", "--json").stdout)
     assert (report["ok"], report["digest"], report["runtime"]) == (True, digest, "builtin")

@@ -18,10 +18,11 @@ from typing import IO, cast
 
 from pydantic import BaseModel, Field, RootModel
 
-from fumehood.runtimes.images import manifests
+from fumehood.runtimes.images import manifests, oci_terms
 from fumehood.runtimes.images.errors import PACK_FIX, ImageError
 from fumehood.runtimes.images.files import FolderFiles
-from fumehood.runtimes.images.manifests import Blob, Chunks, ImageParts, digest_of, document, parse
+from fumehood.runtimes.images.manifests import Blob, Chunks, ImageParts, document, parse
+from fumehood.runtimes.images.oci_terms import digest_of
 from fumehood.runtimes.images.tar_layers import CHUNK_BYTES, MAX_BYTES, too_large, xattr_headers
 
 _MARKS_OF_A_ROOT = ("bin", "etc", "usr")
@@ -34,7 +35,7 @@ Opener = Callable[[str], IO[bytes] | None]
 class _Saved(BaseModel):
     config: str = Field(alias="Config")
     names: list[str] | None = Field(None, alias="RepoTags")
-    layers: list[str] = Field(alias="Layers", max_length=manifests.MAX_LAYERS)
+    layers: list[str] = Field(alias="Layers", max_length=oci_terms.MAX_LAYERS)
 
 
 @contextlib.contextmanager

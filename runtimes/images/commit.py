@@ -5,7 +5,7 @@ import time
 from typing import IO, Any, cast
 
 from fumehood.policies.disk import Stack
-from fumehood.runtimes.images import archives, fetch, manifests, tar_layers
+from fumehood.runtimes.images import archives, fetch, oci_terms, tar_layers
 from fumehood.runtimes.images.export import Hasher
 from fumehood.runtimes.images.image import Image
 from fumehood.runtimes.images.store import ImageStore
@@ -23,19 +23,19 @@ def from_snapshot(store: ImageStore, image: Image, changes: Stack, name: str) ->
             with archives.open_root(image.pinned.folder, store.folder) as parts:
                 config, base = fetch.unpack(store, lease, parts, name)
         layers = (*base, *changes)
-        if len(layers) > manifests.MAX_LAYERS:
-            raise tar_layers.too_large(f"{manifests.MAX_LAYERS} layers")
+        if len(layers) > oci_terms.MAX_LAYERS:
+            raise tar_layers.too_large(f"{oci_terms.MAX_LAYERS} layers")
         diff_ids = [*(config.get("rootfs", {}).get("diff_ids") or ())]
         is_built = bool(base) and not diff_ids  # so its config alone does not tell its files
         diff_ids += [_diff_id(store.layers, layer) for layer in changes]
-        config |= {"os": "linux", "architecture": manifests.architecture()}
+        config |= {"os": "linux", "architecture": oci_terms.architecture()}
         config["rootfs"] = {"type": "layers", "diff_ids": diff_ids}
         if isinstance(history := config.get("history"), list):  # one entry a layer, or none at all
             config["history"] = [
                 *history,
                 *[{"created_by": "fumehood image commit"}] * len(changes),
             ]
-        digest = manifests.digest_of(
+        digest = oci_terms.digest_of(
             json.dumps([config, base] if is_built else config, sort_keys=True).encode()
         )
         entry = StoredImage(name, digest, time.time(), config, layers, store.layers.size(layers))

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Generator
 from typing import IO, Any, NamedTuple, cast
 
-from fumehood.runtimes.images import manifests, tar_layers
+from fumehood.runtimes.images import manifests, oci_terms, tar_layers
 from fumehood.runtimes.images.store import ImageStore
 from fumehood.runtimes.images.stored import StoredImage
 
@@ -77,7 +77,7 @@ def parts_of(
                 layers.append(part.descriptor())
                 diff_ids.append(plain.digest)
                 yield part
-    config = {"architecture": manifests.architecture(), "os": "linux", **entry.config}
+    config = {"architecture": oci_terms.architecture(), "os": "linux", **entry.config}
     config["rootfs"] = {"type": "layers", "diff_ids": diff_ids}
     if sum(not step.get("empty_layer") for step in config.get("history") or ()) != len(layers):
         config.pop("history", None)  # engines refuse one that does not match the layers
@@ -115,4 +115,4 @@ def write_archive(store: ImageStore, entry: StoredImage, name: str | None, out: 
 
 def _document(media_type: str, content: object) -> Part:
     data = json.dumps(content, sort_keys=True).encode()
-    return Part(media_type, manifests.digest_of(data), len(data), io.BytesIO(data))
+    return Part(media_type, oci_terms.digest_of(data), len(data), io.BytesIO(data))

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
@@ -10,14 +9,13 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from fumehood.runtimes.images.errors import ImageError
+from fumehood.runtimes.images.oci_terms import MAX_LAYERS, architecture
 from fumehood.runtimes.images.reference import DIGEST
 
 MAX_DOCUMENT_BYTES = 8 << 20
-MAX_LAYERS = 1024
 MAX_INDEX_DEPTH = 4
 FULL_NAME = "io.containerd.image.name"  # an annotation in a layout's index
 _SUBJECT = "io.containerd.manifest.subject"  # marks a signature or the like, which is no image
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 Chunks = Generator[bytes, None, None]
 Digest = Annotated[str, Field(pattern=f"^(?:{DIGEST})$")]
@@ -85,15 +83,6 @@ class ImageParts:
     layers: Sequence[Blob]
     names: Sequence[str] = ()  # the names that an archive was saved with
     is_remote: bool = False
-
-
-def architecture() -> str:
-    return _ARCHITECTURES.get(os.uname().machine, os.uname().machine)
-
-
-def digest_of(data: bytes, like: str = "sha256:") -> str:
-    algorithm = like.partition(":")[0]
-    return f"{algorithm}:{hashlib.new(algorithm, data).hexdigest()}"
 
 
 def parse(model: type[Model], data: bytes) -> Model:

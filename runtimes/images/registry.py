@@ -18,14 +18,8 @@ from fumehood.policies.escaping import one_line
 from fumehood.policies.hosts import HostVerdict
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.export import MANIFEST_TYPE, Part
-from fumehood.runtimes.images.manifests import (
-    Chunks,
-    ImageParts,
-    digest_of,
-    document,
-    follow,
-    parse,
-)
+from fumehood.runtimes.images.manifests import Chunks, ImageParts, document, follow, parse
+from fumehood.runtimes.images.oci_terms import digest_of
 from fumehood.runtimes.images.reach import Reach, ReachAdapter
 from fumehood.runtimes.images.reference import DOCKER_HUB, Reference
 

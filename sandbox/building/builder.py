@@ -24,7 +24,7 @@ from fumehood.building.run_mounts import RunMounts
 from fumehood.building.trees import Layers, Tree
 from fumehood.policies.disk import Stack
 from fumehood.policies.errors import BuildError, FumehoodError, SandboxClosedError, UsageError
-from fumehood.runtimes.images import library, manifests
+from fumehood.runtimes.images import library, oci_terms
 from fumehood.runtimes.images.image import variables
 from fumehood.runtimes.images.image_spec import DEFAULT_PATH
 from fumehood.runtimes.images.reference import Reference
@@ -103,8 +103,8 @@ class _Builder:
             with self._errors_at(step):
                 added = self._carry_out(step, draft, self._image_under(number))
             draft.layers += added
-            if len(draft.layers) > manifests.MAX_LAYERS:
-                raise step.fault(f"the image has over {manifests.MAX_LAYERS} layers; join steps")
+            if len(draft.layers) > oci_terms.MAX_LAYERS:
+                raise step.fault(f"the image has over {oci_terms.MAX_LAYERS} layers; join steps")
             # As it was written, so that no build argument's value is kept.
             draft.history.append(
                 {"created_by": step.text} | ({} if added else {"empty_layer": True})
@@ -114,14 +114,14 @@ class _Builder:
     def finish(self, number: int, name: str | None) -> Built:
         draft = self._drafts[number]
         config = {
-            "architecture": manifests.architecture(),
+            "architecture": oci_terms.architecture(),
             "os": "linux",
             **({"author": draft.author} if draft.author else {}),
             "config": draft.settings,
             "rootfs": {"type": "layers", "diff_ids": []},  # they are computed when it is exported
             "history": draft.history,
         }
-        digest = manifests.digest_of(json.dumps([config, draft.layers], sort_keys=True).encode())
+        digest = oci_terms.digest_of(json.dumps([config, draft.layers], sort_keys=True).encode())
         size = self._store.size(draft.layers)
         name = name or build_cache.unnamed_image(digest)
         entry = StoredImage(

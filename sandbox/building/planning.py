@@ -20,7 +20,7 @@ from fumehood.policies.escaping import one_line, short_list
 from fumehood.policies.reading import decode, undecodable
 from fumehood.runtimes.images.errors import ImageError
 from fumehood.runtimes.images.files import FolderFiles, open_regular
-from fumehood.runtimes.images.manifests import architecture
+from fumehood.runtimes.images.oci_terms import architecture
 from fumehood.runtimes.images.reference import Reference
 
 EMPTY_IMAGE = "scratch"

@@ -5,8 +5,8 @@ import ipaddress
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from fumehood.base.settings.config import SandboxConfig, settings_of
 from fumehood.base.settings.prepare import refuse_unapproved
 from fumehood.base.settings.resolved import Settings
 from fumehood.policies.errors import BuildError, PolicyError, UsageError
@@ -20,11 +20,18 @@ from fumehood.runtimes.host.homes import caller_home
 from fumehood.runtimes.layers.shared_volumes import container_owners
 from fumehood.runtimes.select import ENGINE_RUNTIMES
 
+if TYPE_CHECKING:
+    from fumehood.base.settings.config import SandboxConfig
+
 PUBLIC_HOSTS = "*:*"  # names only, and the proxy dials no private address for a name
 
 
-def container_settings(config: SandboxConfig) -> Settings:
+def container_settings(config: "SandboxConfig") -> Settings:
     """A config's settings, with the preset `container` unless something names a policy."""
+    # Imported late, so that a build with cached settings loads neither pydantic nor the loader.
+    from fumehood.base.settings.config import settings_of  # noqa: PLC0415
+    from fumehood.policies.load import load  # noqa: PLC0415
+
     settings = settings_of(config)
     if "policy" not in config.model_fields_set:
         settings = settings._replace(policy=load("container"))

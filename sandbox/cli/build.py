@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import click
 
-from fumehood.base.settings.config import SandboxConfig
+from fumehood.base.settings.cache import cached_settings
+from fumehood.base.settings.resolved import Settings
 from fumehood.building import builder, planning
 from fumehood.building.cancelling import Cancellation
 from fumehood.building.policy import allowing, container_settings, with_public_hosts
@@ -18,6 +19,7 @@ from fumehood.policies.errors import UsageError
 from fumehood.policies.escaping import one_line
 from fumehood.policies.reading import read_bounded
 from fumehood.runtimes.images.library import new_name
+from fumehood.state.folder import default_store
 
 
 @click.command()
@@ -56,7 +58,7 @@ def build(
 ) -> None:
     """Build an image from a Dockerfile, with each RUN in a sandbox."""
     names = list(map(new_name, tag))
-    settings = container_settings(SandboxConfig(policy=policy) if policy else SandboxConfig())
+    settings = _settings(policy)
     settings = settings if policy else with_public_hosts(settings)
     settings = allowing(settings, allow_host) if allow_host else settings
     arguments, secrets = parse_variables("--build-arg", build_arg), _secrets(secret)
@@ -75,6 +77,18 @@ def build(
         facts = {"name": image.name, "digest": image.digest, "size": image.size}
         return print_json(facts | {"steps": built.steps, "cached_steps": built.cached_steps})
     return print_text(f"{image.name} {image.digest}")
+
+
+def _settings(policy: str | None) -> Settings:
+    def check() -> Settings:
+        # Imported late, so that a build with cached settings does not load pydantic.
+        from fumehood.base.settings.config import SandboxConfig  # noqa: PLC0415
+
+        return container_settings(SandboxConfig(policy=policy) if policy else SandboxConfig())
+
+    arguments = {"policy": policy} if policy else {}
+    checker = container_settings.__code__.co_filename
+    return cached_settings(default_store().path, arguments, check, checker)
 
 
 def _secrets(given: Sequence[str]) -> dict[str, bytes]:

@@ -6,7 +6,7 @@ import io
 import json
 import tarfile
 
-from fumehood.runtimes.images.manifests import architecture
+from fumehood.runtimes.images.oci_terms import architecture
 from support.images import root_folder
 
 OCI = "application/vnd.oci.image"

@@ -28,6 +28,18 @@ def test_a_second_run_loads_no_pydantic_and_is_enforced_alike(cli, tmp_path, mon
     assert first == second
 
 
+def test_a_second_build_loads_no_pydantic_and_heeds_a_changed_policy(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path / "state"))
+    (cli.workspace / "Dockerfile").write_text("FROM scratch\nCOPY a /")
+    (cli.workspace / "a").touch()
+    (cli.workspace / "p.toml").write_text('extends = "container"')
+    build = ("image", "build", "--policy", "p.toml", ".")
+    first, second = (cli(*build, env=os.environ | TIMED) for _ in range(2))
+    assert (second.returncode, "pydantic" in loaded(first) - loaded(second)) == (0, True)
+    (cli.workspace / "p.toml").write_text('extends = "container"\nfilesystem.hide = ["a"]')
+    assert cli(*build).returncode == 125
+
+
 def test_kept_settings_follow_the_options_and_the_current_folder(cli, tmp_path):
     assert cli("run", "--timeout", "1m", "sleep", "0.2").returncode == 0
     assert cli("run", "--timeout", "0.1s", "sleep", "60").returncode == 124

@@ -10,8 +10,9 @@ ROOT_HOME = "/root"
 MAX_ID = 65534  # a sandbox has 65,536 ids, and the last is -1 in sixteen bits
 MAX_GROUPS = 1024  # of one user; the guest and the broker have the same limit
 ONE_ID_FIX = (
-    "use the docker runtime, or install newuidmap and give your account 65,536 ids in /etc/subuid "
-    "and /etc/subgid: `sudo apt install uidmap && sudo usermod --add-subuids 3000000-3065535 "
+    "install newuidmap and give your account 65,536 ids in /etc/subuid and /etc/subgid, "
+    "or use the docker runtime. For the ids: "
+    "`sudo apt install uidmap && sudo usermod --add-subuids 3000000-3065535 "
     '--add-subgids 3000000-3065535 "$USER"`'
 )
 

@@ -57,14 +57,16 @@ class ToolchainSelection:
         for prefix in (sys.base_prefix, sys.prefix):
             self._add_prefix(_normal(prefix))
         # If this environment was made just for a tool, the caller's own Python comes first.
-        is_tool_venv = existing(*(f"{sys.prefix}/{name}" for name in _TOOL_VENV_MARKS))
+        is_chosen = f"{sys.prefix}/bin" in os.environ.get("PATH", "").split(":")
+        marks = (f"{sys.prefix}/{name}" for name in _TOOL_VENV_MARKS)
+        is_tool_venv = not is_chosen and bool(existing(*marks))
         first = _normal(f"{sys.base_prefix if is_tool_venv else sys.prefix}/bin")
         for name in ("CONDA_PREFIX", "VIRTUAL_ENV"):
             prefix = os.environ.get(name, "")
             if prefix.startswith("/") and self._add_programs(_normal(f"{prefix}/bin")):
                 self._env[name] = _normal(prefix)
                 if name == "VIRTUAL_ENV" or sys.prefix == sys.base_prefix:
-                    first, is_tool_venv = _normal(f"{prefix}/bin"), []
+                    first, is_tool_venv = _normal(f"{prefix}/bin"), False
         if first not in (*self._path, *SYSTEM_PATH):
             self._path.insert(len(self._path) if is_tool_venv else 0, first)
 

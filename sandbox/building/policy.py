@@ -12,7 +12,6 @@ from fumehood.base.settings.resolved import Settings
 from fumehood.policies.errors import BuildError, PolicyError, UsageError
 from fumehood.policies.host_changes import ChangedHosts
 from fumehood.policies.hosts import EVERYWHERE, HostList, HostVerdict, is_public
-from fumehood.policies.load import load
 from fumehood.policies.resolved import ResolvedPolicy, plain_copy
 from fumehood.runtimes.host.gather import passed_variables
 from fumehood.runtimes.host.hide import hidden_paths

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from support.projects import slow_on_gvisor
+from support.projects import slow_to_repeat
 
 pytestmark = [
     pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become another user"),
-    slow_on_gvisor,
+    slow_to_repeat,
     pytest.mark.not_on(
         *("crun", "docker", "podman", "busybox", "remote", "kubernetes", "landlock"),
         reason="the engines serve only root, runc stands for crun, and landlock has a container",

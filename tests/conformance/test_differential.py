@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from support.projects import assert_same_inside, on_main_targets, slow_on_gvisor
+from support.projects import assert_same_inside, on_main_targets, slow_to_repeat
 
 pytestmark = on_main_targets
 
@@ -83,7 +83,7 @@ def _step(chance):
     return "host: " * is_the_persons + "\n".join(_operation(chance, kind) for kind in kinds)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=slow_on_gvisor) for n in SEEDS[1:])])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=slow_to_repeat) for n in SEEDS[1:])])
 def test_random_work(open_box, project, seed):
     chance = random.Random(seed)
     assert_same_inside(open_box, project, [_step(chance) for _ in range(STEPS)])

@@ -11,7 +11,7 @@ from support.projects import (
     on_main_targets,
     person,
     run,
-    slow_on_gvisor,
+    slow_to_repeat,
 )
 
 pytestmark = on_main_targets
@@ -116,7 +116,7 @@ _EVERYWHERE = {"remotes-and-config", "switch", "stash", "worktrees", "abandoned-
 @pytest.mark.parametrize(
     "steps",
     [
-        pytest.param(steps, id=name, marks=[] if name in _EVERYWHERE else slow_on_gvisor)
+        pytest.param(steps, id=name, marks=[] if name in _EVERYWHERE else slow_to_repeat)
         for name, steps in WORK.items()
     ],
 )
@@ -124,7 +124,7 @@ def test_git_work(open_box, project, steps):
     assert not any(assert_same_inside(open_box, project, steps))
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_a_clone_in_the_workspace(open_box, project):
     person(project, _LIBRARY)
     steps = [
@@ -165,7 +165,7 @@ def test_global_ignore_and_attribute_files(open_box, project, home, place):
     assert person(project, "git status -s") == "A  a.dat\n"
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_global_settings_that_change_results(open_box, project, home):
     person(
         home,
@@ -188,7 +188,7 @@ def test_global_settings_that_change_results(open_box, project, home):
     assert "|||||||" in (project / "src/next.py").read_text()
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_line_endings(open_box, project):
     person(project, "git config --global core.autocrlf true; git rm -qr .; git reset -q --hard")
     steps = [
@@ -216,7 +216,7 @@ def test_lfs(open_box, project):
     assert person(project, "git show HEAD:b.bin").startswith("version https://git-lfs")
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_the_persons_hooks_run(open_box, project):
     person(
         project, "put .git/hooks/pre-commit 'echo checked; test ! -e bad'; chmod +x .git/hooks/*t"

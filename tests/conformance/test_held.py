@@ -14,7 +14,7 @@ from support.projects import (
     on_main_targets,
     person,
     run,
-    slow_on_gvisor,
+    slow_to_repeat,
     working_tree,
 )
 
@@ -85,7 +85,7 @@ def test_some_are_applied_and_some_discarded(open_box, project):
     assert person(project, "git status -su; cat .idea/a") == "?? .idea/a\nevil\n"
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_apply_refuses_what_the_person_has_changed_since(open_box, project):
     box = open_box(workspace=project)
     run(box, put_all([".envrc", CI, SETTINGS]))
@@ -101,7 +101,7 @@ def test_apply_refuses_what_the_person_has_changed_since(open_box, project):
     assert [live(project / name) for name in (CI, SETTINGS)] == ["mine\n", "evil\n"]
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_apply_lands_what_was_reviewed(open_box, project):
     box = open_box(workspace=project)
     run(box, "put .envrc good")
@@ -134,7 +134,7 @@ def test_the_next_sandbox_sees_them(open_box, project):
     ],
     ids=["renames", "modes-and-edits", "folders"],
 )
-@slow_on_gvisor
+@slow_to_repeat
 def test_other_changes_are_held_and_apply_completes_them(open_box, project, tmp_path, script):
     def protected_files():
         tops = (".github", ".claude", ".vscode", ".husky", ".idea", ".envrc")
@@ -152,7 +152,7 @@ def test_other_changes_are_held_and_apply_completes_them(open_box, project, tmp_
     assert person(project, look) == person(tmp_path / "twin", look)
 
 
-@slow_on_gvisor
+@slow_to_repeat
 @pytest.mark.parametrize("script", ["ln -s src .husky", "put .husky file"])
 def test_a_protected_folder_cannot_become_a_link_or_a_file(open_box, project, script):
     before, box = working_tree(project), open_box(workspace=project)
@@ -162,7 +162,7 @@ def test_a_protected_folder_cannot_become_a_link_or_a_file(open_box, project, sc
     assert working_tree(project) == before
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_a_sparse_checkout_does_not_take_their_files_away(open_box, project):
     box = open_box(workspace=project)
     assert CI in named(run(box, "git sparse-checkout set src; test ! -e .github"))
@@ -171,7 +171,7 @@ def test_a_sparse_checkout_does_not_take_their_files_away(open_box, project):
     assert held_names(box) == []
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_config_that_runs_programs_is_held_key_by_key(open_box, project):
     box = open_box(workspace=project)
     script = "git config core.hooksPath h; git config alias.x '!id'; git config pull.rebase true"
@@ -204,7 +204,7 @@ def test_a_commit_with_held_content_is_named(open_box, project):
 _EVIL_BRANCH = "git switch -qc x; put .envrc evil; git add -A; git commit -qm x; git switch -q main"
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_a_commit_left_by_one_sandbox_is_not_trusted_by_the_next(open_box, project):
     with open_box(workspace=project) as first:
         run(first, _EVIL_BRANCH)
@@ -224,7 +224,7 @@ def test_a_commit_left_by_one_sandbox_is_not_trusted_by_the_next(open_box, proje
     ],
     ids=["own-tip", "fetched", "old-history"],
 )
-@slow_on_gvisor
+@slow_to_repeat
 def test_only_the_tips_of_their_own_branches_are_trusted(
     open_box, project, then, script, is_trusted
 ):
@@ -235,7 +235,7 @@ def test_only_the_tips_of_their_own_branches_are_trusted(
 
 
 @pytest.mark.parametrize("at_start", [True, False], ids=["at-the-start", "added-later"])
-@slow_on_gvisor
+@slow_to_repeat
 def test_protection_follows_their_links_and_hooks_path(open_box, project, at_start):
     box = open_box(workspace=project)
     if not at_start:
@@ -299,7 +299,7 @@ def test_a_single_file_outside_the_workspace_is_writable(open_box, work, tmp_pat
     assert live(path) == "mine\nmore\n"
 
 
-@slow_on_gvisor
+@slow_to_repeat
 @pytest.mark.parametrize("starts_away", [False, True])
 def test_they_are_seen_again_when_the_user_switches_back(open_box, project, starts_away):
     new = ".devcontainer/devcontainer.json"  # which only the other branch has

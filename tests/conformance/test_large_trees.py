@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from support.projects import IS_THOROUGH, held_names, named, on_main_targets, run, slow_on_gvisor
+from support.projects import IS_THOROUGH, held_names, named, on_main_targets, run, slow_to_repeat
 
-pytestmark = [on_main_targets, slow_on_gvisor]
+pytestmark = [on_main_targets, slow_to_repeat]
 
 # More levels than Python recurses, or than a process usually has descriptors.
 DEEP = "/".join("d" * (1900 if IS_THOROUGH else 1100))

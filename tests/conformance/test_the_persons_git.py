@@ -4,9 +4,9 @@ from subprocess import PIPE
 
 import pytest
 
-from support.projects import held_names, named, on_main_targets, person, run, slow_on_gvisor
+from support.projects import held_names, named, on_main_targets, person, run, slow_to_repeat
 
-pytestmark = [on_main_targets, slow_on_gvisor]
+pytestmark = [on_main_targets, slow_to_repeat]
 mirrored = pytest.mark.not_on(
     "builtin", "runc", "landlock", reason="both sides have the same branch there"
 )

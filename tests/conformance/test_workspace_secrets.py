@@ -14,7 +14,7 @@ from support.projects import (
     on_main_targets,
     person,
     run,
-    slow_on_gvisor,
+    slow_to_repeat,
 )
 
 pytestmark = [on_main_targets, pytest.mark.filterwarnings("ignore:filesystem.hide cannot hide")]
@@ -77,7 +77,7 @@ def test_no_commit_records_a_hidden_file(open_busy, project):
     assert {live(project / name) for name in hidden} == {"SECRET\n"}
 
 
-@slow_on_gvisor
+@slow_to_repeat
 def test_their_commit_of_a_hidden_file_is_not_undone(open_box, project):
     person(project, "put .env one; git add -A; git commit -qm one")
     box = open_box(hiding(".env"), workspace=project)
@@ -121,7 +121,7 @@ def test_tokens_in_gits_config_cannot_be_read(open_busy, project, at_start):
 
 
 @pytest.mark.parametrize("mode", ["read-only", "overlay"])
-@slow_on_gvisor
+@slow_to_repeat
 def test_nor_in_a_workspace_that_is_not_written(open_box, project, mode):
     person(project, _TOKENS.format("early"))
     seen = run(

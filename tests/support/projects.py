@@ -18,10 +18,10 @@ on_main_targets = pytest.mark.not_on(
     *("crun", "podman", "busybox", "remote", "kubernetes"),
     reason="needs git, and is too slow to repeat for each runtime that shares a mechanism",
 )
-# A command takes gVisor several times as long, and Docker tests the same mirror.
+# Builtin tests the same broker as runc, and Docker the same mirror as gVisor, which is slower.
 IS_THOROUGH = bool(os.environ.get("FUMEHOOD_TEST_THOROUGH"))
-slow_on_gvisor = pytest.mark.not_on(
-    *([] if IS_THOROUGH else ["runsc"]), reason="runs there with FUMEHOOD_TEST_THOROUGH=1"
+slow_to_repeat = pytest.mark.not_on(
+    *([] if IS_THOROUGH else ["runc", "runsc"]), reason="runs there with FUMEHOOD_TEST_THOROUGH=1"
 )
 
 # An ordinary user may have no cgroup, and `restricted` would then refuse to start.
@@ -117,7 +117,7 @@ def run(place, script):
     return result
 
 
-@pytest.fixture(params=["shell", pytest.param("writer", marks=slow_on_gvisor)])
+@pytest.fixture(params=["shell", pytest.param("writer", marks=slow_to_repeat)])
 def open_busy(request, open_box):
     """Opens a sandbox that is in use: a shell is open, or a command writes without pause.
 

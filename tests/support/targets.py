@@ -14,7 +14,7 @@ from fumehood import Policy
 
 LOCAL_RUNTIMES = ("builtin", "runc", "crun", "runsc")
 ENGINES = ("docker", "podman", "remote", "kubernetes")
-DEFAULT = (*LOCAL_RUNTIMES, "builtin-busybox", "docker-debian", "podman-busybox")
+DEFAULT = (*LOCAL_RUNTIMES, "landlock", "builtin-busybox", "docker-debian", "podman-busybox")
 _LANDLOCK_LACKS = (
     r"landlock cannot start: it (cannot run an image|has no root inside|has no writable root)"
     r"|RUN: .* needs a user namespace|no cgroup with the \w+ controller"

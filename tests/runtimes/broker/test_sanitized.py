@@ -15,6 +15,7 @@ from fumehood.runtimes.linux import broker as process
 
 RUNTIMES = Path(__file__).parents[3] / "runtimes"
 SEEDS = int(os.environ.get("FUMEHOOD_TEST_FUZZ_EXAMPLES", "40")) // 10
+PARTS = ("builtin/src", "broker/src", "landlock/src")
 CALLS = 15_000
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
 # Its leak check would trace the broker, which has given up that right.
@@ -23,8 +24,8 @@ OPTIONS = 'const char *__asan_default_options(void) { return "detect_leaks=0"; }
 
 def build(folder, runtimes):
     (folder / "options.c").write_text(OPTIONS)
-    sources = [*runtimes.glob("builtin/src/*.c"), *runtimes.glob("broker/src/*.c"), "options.c"]
-    sources.append(runtimes / "guest/src/descriptors.c")
+    sources = [path for part in PARTS for path in runtimes.glob(f"{part}/*.c")]
+    sources += [runtimes / "guest/src/descriptors.c", "options.c"]
     subprocess.run(
         ["cc", *SANITIZERS, "-D_GNU_SOURCE", "-o", "launcher", *sources], cwd=folder, check=True
     )
@@ -85,7 +86,7 @@ def test_no_call_makes_it_misuse_memory_or_lets_a_file_through(
 
 
 def test_the_sanitizers_would_see_a_missing_check(open_builtin, monkeypatch, tmp_path, programs):
-    for part in ("builtin/src", "broker/src", "guest/src"):
+    for part in (*PARTS, "guest/src"):
         shutil.copytree(RUNTIMES / part, tmp_path / part)
     source = tmp_path / "broker/src/attributes.c"
     source.write_text(

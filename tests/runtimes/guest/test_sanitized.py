@@ -87,7 +87,8 @@ def test_no_stream_makes_it_misuse_memory(guest):
 def test_the_channel_check_is_what_keeps_it_safe(guest, tmp_path):
     beyond = wire.encode(Request.PING, wire.MAX_CHANNELS)
     assert b"bad frame" in feed(guest, beyond).stderr
-    shutil.copytree(SOURCE.parents[1] / "broker/src", tmp_path / "broker/src")
+    for headers in ("broker/src", "landlock/src"):
+        shutil.copytree(SOURCE.parents[1] / headers, tmp_path / headers)
     unguarded = shutil.copytree(SOURCE, tmp_path / "guest-source/src") / "frames.c"
     unguarded.write_text(unguarded.read_text().replace(">= MAX_CHANNELS", "> MAX_CHANNELS"))
     stderr = feed(build(tmp_path, unguarded.parent.glob("*.c")), beyond).stderr

@@ -66,9 +66,22 @@ def test_cargo_builds(run, monkeypatch):
     assert result.stdout == "Hello, world!\n", result.stderr
 
 
-def test_python3_is_the_callers_own(run):
+def test_python3_is_the_callers_own(run, monkeypatch):
+    monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     result = run("python3 -c 'import sys; print(sys.prefix)'", filesystem={"toolchains": False})
     assert result.stdout == f"{sys.prefix}\n"
+
+
+@pytest.mark.parametrize("is_for_a_tool", [True, False])
+def test_an_environment_made_for_a_tool_is_not_the_callers_python(
+    run, put, monkeypatch, tmp_path, is_for_a_tool
+):
+    put(tmp_path / "venv/bin/python3", "#!/bin/sh\necho of the tool")
+    put(tmp_path / "venv" / ("uv-receipt.toml" if is_for_a_tool else "other"))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "venv"))
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    result = run("python3 -c 'print(1)'", filesystem={"toolchains": False})
+    assert result.stdout == ("1\n" if is_for_a_tool else "of the tool\n")
 
 
 def test_a_commit_in_a_linked_worktree_reaches_the_host(run, git, put, repo, work):

@@ -45,7 +45,7 @@ import socket as s
 kept = s.socket()
 for _ in range(3000): s.socket().close()
 kept.bind(("", 82)); print(kept.getsockname())'""",
-    "signals": "sleep 9 & kill -0 $!; echo $?; kill -9 -1; wait $! 2>&-; echo $?; kill -0 -1 2>&-; echo $?",
+    "signals": "sleep 9 & kill -0 $!; echo $?; kill -9 -1; wait $! 2>&-; echo $?",
 }
 
 

@@ -31,7 +31,8 @@ def test_commands_flags_and_values(line, expected):
     assert offered(line) == expected
 
 
-def test_names_come_from_the_state_folder(cli):
+def test_names_come_from_the_state_folder(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("FUMEHOOD_STATE_DIR", str(tmp_path / "state"))
     with SandboxContext.create("dev", SandboxConfig(workspace=None)) as box:
         try:
             box.snapshot("ready")

@@ -143,6 +143,5 @@ class EngineContainer:
                 self.stream.shutdown(socket.SHUT_RDWR)
             self.stream.close()
             if not self._destroyed:
-                has_volumes = not self._engine.sees_our_files
-                leftovers.remove(self._engine, self._site, search=has_volumes)
+                leftovers.remove(self._engine, self._site)
                 self._destroyed = True

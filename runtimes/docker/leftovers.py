@@ -88,17 +88,14 @@ def remove_container(engine: Engine, container: str) -> None:
     _until_gone(lambda: engine.api.remove_container(container, v=True, force=True))
 
 
-def remove(engine: Engine, site: Site, search: bool = True) -> None:
-    """Remove a sandbox from the engine: all with its label if `search`, else only its container.
+def remove(engine: Engine, site: Site) -> None:
+    """Remove a sandbox from the engine: its containers, and the volumes that can outlast them.
 
     If the engine is down, the first start or `gc` after its return removes what is left in it.
     """
     try:
-        if search:
-            # Match the random sandbox id alone: the owner label is lost with the state folder.
-            _remove_labelled(engine, f"{SANDBOX_LABEL}={site.sandbox_id}", lambda _: True)
-        else:
-            remove_container(engine, name_of(site))
+        # Match the random sandbox id alone: the owner label is lost with the state folder.
+        _remove_labelled(engine, f"{SANDBOX_LABEL}={site.sandbox_id}", lambda _: True)
     except ENGINE_ERRORS as error:
         _swept.discard((engine.endpoint, site.state_dir))
         if engine.answers():

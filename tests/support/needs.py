@@ -10,8 +10,9 @@ import warnings
 import pytest
 
 from fumehood import SandboxConfig, SandboxContext, StartError
+from fumehood.runtimes.landlock import kernel
 
-# A pattern for a test's id, and its needs: root, limits (delegated cgroups), or programs.
+# A pattern for a test's id, and its needs: root, limits (delegated cgroups), landlock, programs.
 NEEDS = {
     r"test_limits.py::.*(memory|hog|cpu)": "limits",
     r"sandbox/(extensions/|checks/test_verify|cli/test_policy_verify)": "limits",
@@ -41,6 +42,7 @@ NEEDS = {
     r"test_explaining.py.*bwrap|by_an_outer_sandbox": "bwrap",
     r"test_(any_program|mcp_asking).py": "curl",
     r"test_own_limits.py": "limits",
+    r"\[.*\blandlock\b|runtimes/landlock/": "landlock",
     r"test_scratch_bound.py::.*(not_memory|dev_shm)": "limits",
     r"test_own_limits.py::test_java": "java javac",
     r"test_own_limits.py::test_node": "node",
@@ -59,6 +61,8 @@ NEEDS = {
 def _has(need):
     if need == "root":
         return os.geteuid() == 0
+    if need == "landlock":
+        return isinstance(kernel.abi(), int)
     if need != "limits":
         return bool(shutil.which(need, path=f"{os.environ['PATH']}:/usr/sbin"))
     with tempfile.TemporaryDirectory() as state, warnings.catch_warnings(action="ignore"):

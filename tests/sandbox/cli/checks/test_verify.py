@@ -186,6 +186,10 @@ def test_every_control_has_a_probe_and_every_probe_is_shown_to_fail():
     assert {name for name, _ in SWITCHED_OFF} | with_own_tests == PROBES.keys()
 
 
+refused_by_restricted = pytest.mark.not_on("landlock", reason="restricted does not accept it")
+
+
+@refused_by_restricted
 def test_restricted_holds(target_settings):
     assert not_held(Policy.load("restricted"), target_settings) == {
         "user.switching": ("not testable", "the policy has one user"),
@@ -196,6 +200,7 @@ def test_restricted_holds(target_settings):
     }
 
 
+@refused_by_restricted
 def test_the_proxy_secrets_and_rules_hold(target_settings):
     policy = Policy(
         extends="restricted", **{k: KEYS[k] for k in ("network", "secrets", "commands")}

@@ -45,17 +45,6 @@ def stream(runs: int = 10) -> Race:
         )
 
 
-def one_more_command(runs: int = 2000) -> Race:
-    with SandboxContext(SandboxConfig(runtime="builtin")) as box:
-        return race(
-            "One more command on builtin",
-            {
-                "`subprocess.run`, no sandbox": (lambda: subprocess.run(["true"]), runs),
-                "fumehood, builtin": (lambda: box.run_command(["true"], check=True), runs),
-            },
-        )
-
-
 def after_a_pause(image: str, container: Any, runs: int = 60) -> Race:
     """`container` is the Docker SDK's, and idle."""
     with SandboxContext(SandboxConfig(runtime="docker", image=image)) as box:

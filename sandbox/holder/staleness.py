@@ -10,7 +10,6 @@ from fumehood.base.settings.prepare import prepare
 from fumehood.base.settings.resolved import Settings
 from fumehood.base.settings.snapshot import fitted
 from fumehood.capabilities.network.variables import TRUST_VARIABLES
-from fumehood.capabilities.workspace.review.special_paths import special_paths
 from fumehood.holder.sandbox import RunningSandbox
 from fumehood.holder.start import Started
 from fumehood.policies.errors import UsageError
@@ -18,7 +17,6 @@ from fumehood.policies.spec import ContainerSpec, HostRoot
 from fumehood.policies.users import with_users_of
 from fumehood.runtimes.images.library import acquire
 from fumehood.runtimes.images.reference import is_path
-from fumehood.runtimes.layers.host_folders import host_folder_stack
 from fumehood.runtimes.layers.workspace_base import workspace_volume
 from fumehood.runtimes.select import RUNTIMES
 from fumehood.state import snapshots
@@ -127,6 +125,4 @@ def _has_old_workspace(sandbox: RunningSandbox) -> bool:
             return workspace_volume(spec, layers, lease, None).base != shown.base
         if (first := sandbox.change_tracker.first_in_place) is None:
             return False
-        special = special_paths(spec)
-        leave_out = sorted({*special.hidden, *special.mounted})
-        return host_folder_stack(layers, lease, special.root, leave_out, None) != first
+        return sandbox.change_tracker.read_host(lease) != first

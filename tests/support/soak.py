@@ -80,7 +80,8 @@ def soak(box, commands, seed):
 
 def held_resources():
     gc.collect()
-    guests = [child for child in psutil.Process().children() if child.name() == "guest"]
+    names = ("guest", "launcher")  # on landlock the launcher stays, as the guest's parent
+    guests = [child for child in psutil.Process().children() if child.name().startswith(names)]
     descendants = [*guests, *(p for guest in guests for p in guest.children(recursive=True))]
     return {
         "descriptors": len(os.listdir("/proc/self/fd")),

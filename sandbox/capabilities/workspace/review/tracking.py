@@ -13,6 +13,7 @@ from fumehood.policies.disk import DiskState, Stack, Volume
 from fumehood.policies.errors import UsageError
 from fumehood.policies.paths import within
 from fumehood.policies.spec import ContainerSpec
+from fumehood.runtimes.layers.leases import Lease
 
 
 def check_reviewable(spec: ContainerSpec, is_tracked: bool) -> None:
@@ -72,7 +73,7 @@ class ChangeTracker(ChangeOperations):
         if self.first_in_place is not None:  # a restore leaves the host's folder as it is
             await in_worker(self._disk.lease.add, self.first_in_place)
         elif self._is_asked_for and workspace and workspace.mode == "read-write":
-            self.first_in_place = await in_worker(self._read_host)
+            self.first_in_place = await in_worker(self.read_host, self._disk.lease)
 
     async def changes_find(self, *, path: str | None = None) -> FoundChanges:
         spec, start = self._spec, self._disk.origin
@@ -87,7 +88,7 @@ class ChangeTracker(ChangeOperations):
         disk = start if is_idle else await self._disk.save(self._disk.lease, only)
         if root and self.first_in_place is not None:
             await self._sync()
-            now = await in_worker(self._read_host)
+            now = await in_worker(self.read_host, self._disk.lease)
             start = start._replace(volumes={**start.volumes, root: Volume(self.first_in_place)})
             disk = disk._replace(volumes={**disk.volumes, root: Volume(now)})
         return await in_worker(describe, spec, self._state_dir, disk, start, path)
@@ -100,10 +101,11 @@ class ChangeTracker(ChangeOperations):
         if self.on_settled:
             await self.on_settled()
 
-    def _read_host(self) -> Stack:
+    def read_host(self, lease: Lease) -> Stack:
+        """The workspace as it is on the host now, in layers that `lease` keeps. Blocks."""
         # Imported late, because few sandboxes track a folder in place.
         from fumehood.runtimes.layers.host_folders import host_folder_stack  # noqa: PLC0415
 
         special = special_paths(self._spec)
         leave_out = sorted({*special.hidden, *special.mounted})
-        return host_folder_stack(self._disk.store, self._disk.lease, special.root, leave_out, None)
+        return host_folder_stack(self._disk.store, lease, special.root, leave_out, None)

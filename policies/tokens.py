@@ -58,7 +58,7 @@ def masked_within(value: Any) -> Any:
     if not isinstance(value, dict | list | tuple):
         return value
     whole = repr(value)  # most data has no mark at all, and one search of it shows that
-    if not any(mark in whole for mark in _MARKS):
+    if not any(map(whole.__contains__, _MARKS)):
         return value
     if isinstance(value, dict):
         host_key = "target" if value.get("kind") == "host" else "host"

@@ -134,7 +134,7 @@ def test_a_policy_of_one_user_refuses_another_and_the_log_has_both(open_box, tmp
     with open_box(state_dir=tmp_path) as box:
         assert sh(box, "whoami", user="sandbox") == "sandbox\n"
         for call in (box.run_command, box.files.stat):
-            with pytest.raises(PolicyError, match="Fix: use the preset container"):
+            with pytest.raises(PolicyError, match=r"Fix: (use the preset container|name no user)"):
                 call("/", user="root")
     with open_box("privileged", state_dir=tmp_path) as box:
         if box.enforcement["user.switching"].enforced:

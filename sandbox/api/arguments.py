@@ -46,6 +46,11 @@ def text(what: str, value: object) -> str:
     return plain
 
 
+def optional(what: str, value: object, kind: type) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise UsageError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
+
+
 def command_line(command: CommandLine) -> str | list[str]:
     if isinstance(command, str):
         return command

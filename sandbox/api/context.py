@@ -148,7 +148,7 @@ class AsyncSandboxContext:
             SandboxClosedError: No such sandbox is running.
             UsageError: The registry is in another state folder.
         """
-        own = scope.registry if scope else registry
+        own = _scope_of(registry, scope).registry if scope or registry else None
         store = open_store(state_dir or (own and own.state_dir) or configured_state_dir())
         self = cls.__new__(cls)
         self._connection = connection = Connection(store, arguments.text("a sandbox's name", name))
@@ -708,6 +708,8 @@ def context_with(
 def _scope_of(
     registry: ProcessRegistry | None, scope: ProcessVisibilityScope | None
 ) -> ProcessVisibilityScope:
+    arguments.optional("registry", registry, ProcessRegistry)
+    arguments.optional("scope", scope, ProcessVisibilityScope)
     if scope and registry and scope.registry.name != registry.name:
         raise UsageError("the scope belongs to another registry; pass only one of the two")
     return scope or ProcessVisibilityScope(registry)

@@ -35,7 +35,7 @@ _ENDINGS = {
     "out_of_memory": "the command ran out of memory. Allow more with --memory.",
     "out_of_disk": "the command was killed, because it wrote more than there is room for",
     "signaled": "the command was ended by {signal}",
-    "cancelled": "the command was cancelled",
+    "cancelled": "the command was cancelled, or its sandbox was stopped",
     "restored": "the command was ended, because the sandbox was restored to a snapshot",
     "denied": "the command was denied",
     "sandbox_lost": "the sandbox was lost while the command ran: {cause}",

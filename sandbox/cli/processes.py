@@ -67,6 +67,11 @@ def _sandbox(key: str) -> sandboxes.SandboxRecord | stopped.StoppedRecord:
     raise not_running_error(store, key)
 
 
+def _ids(record: sandboxes.SandboxRecord | stopped.StoppedRecord) -> list[str]:
+    """A sandbox gets a new id each time that it starts again. The newest comes first."""
+    return [record.id, *reversed(record.details.get("earlier_ids", ()))]
+
+
 def _main_process(key: str) -> Process:
     """What stands for a container's command: a service's own, the oldest running, or the last."""
     record, database = _sandbox(key), default_store().db
@@ -77,7 +82,9 @@ def _main_process(key: str) -> Process:
         from fumehood.compose.service import RUN_PREFIX  # noqa: PLC0415
 
         found = processes.select(database, last, record.id, f"{RUN_PREFIX}%") or found
-    if not (found := found or processes.select(database, last, record.id, "%")):
+    for each in _ids(record):
+        found = found or processes.select(database, last, each, "%")
+    if not found:
         raise UnknownProcessError(f"no command has run in the sandbox {key!r}")
     if os.isatty(STDERR):
         say(f"this is process {found[0].pid}; `fumehood ps --all {key}` lists any others")
@@ -92,14 +99,14 @@ def _main_process(key: str) -> Process:
 def ps(name: str | None, everything: bool, quiet: bool, as_json: bool) -> None:
     """List running processes, of all sandboxes or of one."""
     store = default_store()
-    only = _sandbox(name).id if name else None
+    only = _ids(_sandbox(name)) if name else None
     live = {info.pid: info for info in run_blocking(live_processes(store, None))}
     found = processes.select(store.db, "1 ORDER BY pid") if everything else live.values()
-    names = {record.id: record.name for record in sandboxes.select(store.db)}
+    names = {each: record.name for record in sandboxes.select(store.db) for each in _ids(record)}
     rows = [
         process_summary(info, names.get(info.sandbox_id or ""), info.pid in live)
         for info in found
-        if only in (None, info.sandbox_id)
+        if only is None or info.sandbox_id in only
     ]
     if as_json:
         print_json(rows)

@@ -387,7 +387,9 @@ class RunningSandbox:
             if self.is_current:
                 self.forwards.close_all()
                 self.questions.close()
-                self.audit("sandbox_ended", lost=not self.closing, cause=self.end_cause, kept=kept)
+                if self.details:  # or else it was given up before its start was recorded
+                    ending = {"lost": not self.closing, "cause": self.end_cause, "kept": kept}
+                    self.audit("sandbox_ended", **ending)
                 await self.recorder.close()
             while self.on_end:
                 self.on_end.pop()()

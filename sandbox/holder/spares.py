@@ -66,10 +66,10 @@ class Spares:
         self._track(caller)
         if served := await self._take_spare():
             served.sandbox.recorder.scope = scope
-            served.sandbox.audit("sandbox_taken")
         else:
             self._check_open()
             served = await self._open(await in_worker(self._load), {"scope": scope})
+        served.sandbox.audit("sandbox_taken")
         self._check_open()
         self._top_up()
         return served

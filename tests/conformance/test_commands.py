@@ -70,7 +70,7 @@ def test_folder_and_variables(shared_box):
     assert result.stdout == "/tmp a b\n/tmp\n"
     missing = shared_box.run_command("echo ran", cwd="/nowhere")
     assert (missing.exit_code, missing.stdout) == (126, "")
-    assert "/nowhere" in missing.stderr
+    assert "working folder /nowhere" in missing.stderr
 
 
 def test_a_command_is_over_though_a_child_holds_its_pipes(box):

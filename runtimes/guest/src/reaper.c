@@ -86,7 +86,12 @@ static _Noreturn void become_command(const struct order *order, const char *grou
     setrlimit(RLIMIT_NOFILE, &open_files);
     if (process_limit.rlim_max) setrlimit(RLIMIT_NPROC, &process_limit);
     order->record->first_pid = getpid();
-    if (enter_folder(folder)) fail(folder, strerror(errno), 126);
+    if (enter_folder(folder)) {
+        const char *why = strerror(errno);
+        char what[1024];
+        snprintf(what, sizeof what, "cannot enter the working folder %s", folder);
+        fail(what, why, 126);
+    }
     if (!become_user(&order->request, groups)) fail("cannot change the user", strerror(errno), 126);
     if (!leave_guests_domain()) fail("cannot confine the command", strerror(errno), 126);
     uint64_t none = 0;

@@ -24,15 +24,20 @@ from fumehood.state.folder import open_store
 
 _LAST_ANSWERS_SECONDS = 5.0
 _FOLDER_CHECK_SECONDS = 5.0
+_MOST_EARLIER_IDS = 100
 _RETRY_SECONDS = 60.0  # after a stop that could not save the files
 
 
 def main() -> None:
     name, settings, idle_timeout, resumes = take_task()
     try:
-        store, details = open_store(settings.state_dir), {"idle_timeout": idle_timeout}
-        if resumes and (earlier := stopped.read(store, resumes)) and "options" in earlier.details:
-            details["options"] = earlier.details["options"]
+        store = open_store(settings.state_dir)
+        details: dict[str, object] = {"idle_timeout": idle_timeout}
+        if resumes and (earlier := stopped.read(store, resumes)):
+            ids = [*earlier.details.get("earlier_ids", ()), resumes]
+            details["earlier_ids"] = ids[-_MOST_EARLIER_IDS:]
+            if "options" in earlier.details:
+                details["options"] = earlier.details["options"]
         served = run_blocking(
             on_hub(
                 lambda: open_sandbox(settings, store, name, details, keeps=True, resumes=resumes)

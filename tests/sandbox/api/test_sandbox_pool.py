@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 import pytest
@@ -117,6 +118,26 @@ def test_the_callers_registry_has_its_processes_and_log_entries(open_pool, state
     assert (events[0], events[-1]) == ("sandbox_taken", "sandbox_ended")
     with pytest.raises(UsageError, match="pool's state folder"):
         pool.take(registry=ProcessRegistry(state_dir=tmp_path / "other"))
+
+
+def test_the_log_has_each_take_and_no_end_without_a_start(open_pool, state_dir):
+    with open_pool() as pool:
+        for box in [pool.take() for _ in range(3)]:  # more than are ready
+            box.close()
+        pool.take().close()  # the pool closes while the next one starts
+    entries = list(logged(state_dir))
+    started, taken, ended = (
+        sorted(entry["sandbox"] for entry in entries if entry["event"] == f"sandbox_{event}")
+        for event in ("started", "taken", "ended")
+    )
+    assert (started, len(taken)) == (ended, 4)
+
+
+@pytest.mark.parametrize("argument", ["registry", "scope"])
+def test_a_name_is_no_registry(open_pool, argument):
+    for call in (open_pool().take, SandboxContext, partial(SandboxContext.connect, "any")):
+        with pytest.raises(UsageError, match=f"{argument} must be a Process"):
+            call(**{argument: "mine"})
 
 
 @on_both

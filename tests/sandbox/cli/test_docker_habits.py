@@ -168,3 +168,17 @@ def test_ctrl_c_stops_a_scripts_loop(cli, terminal, flags):
 
 def test_a_command_cannot_feign_ctrl_c(cli):
     assert cli("run", "-c", "kill -INT $$").returncode == 128 + signal.SIGINT
+
+
+def test_logs_and_ps_reach_back_past_a_restart(cli):
+    cli("create", "--name", "again")
+    try:
+        cli("exec", "again", "echo", "one")
+        for verb in ("stop", "start") * 2:
+            assert cli(verb, "again").returncode == 0
+        assert cli("logs", "again").stdout == b"one\n"
+        cli("exec", "again", "echo", "two")
+        assert cli("logs", "again").stdout == b"two\n"
+        assert len(cli("ps", "-aq", "again").stdout.split()) == 2
+    finally:
+        cli("rm", "-f", "again")

@@ -190,10 +190,12 @@ class Bench:
         building.run(self.folder, self.image)
 
     def network(self):
-        network.run(self.folder)
+        (served := self.folder / "served").mkdir()
+        network.run(served)
 
 
-GROUPS = ("warm", "start", "cli", "stream", "idle", "build", "workspace", "snapshots")
+CHARTED = ("warm", "start", "cli")
+GROUPS = (*CHARTED, "stream", "idle", "build", "workspace", "snapshots")
 GROUPS += ("pause", "pool", "forks", "images", "network")
 
 if __name__ == "__main__":
@@ -203,5 +205,5 @@ if __name__ == "__main__":
     with ExitStack() as cleanup:
         bench = Bench(cleanup)
         races = [getattr(bench, group)() for group in sys.argv[1:] or GROUPS]
-    if not sys.argv[1:]:
-        draw([each for each in races if each], str(PROJECT / "docs/performance.png"))
+    if len(charted := [each for each in races if each]) == len(CHARTED):
+        draw(charted, str(PROJECT / "docs/performance.png"))

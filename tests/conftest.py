@@ -34,6 +34,8 @@ def pytest_collection_modifyitems(config, items):
         parts = set(str(target).split("-")) | {target}
         # One worker has all of a target, or else of a file, so costly fixtures are made once.
         item.add_marker(pytest.mark.xdist_group(target or item.path.stem))
+        if target == "landlock":  # every start says so
+            item.add_marker(pytest.mark.filterwarnings("ignore:running on landlock"))
         if "kubernetes" in parts:
             cluster.declare(item)
         for mark in item.iter_markers("differs"):

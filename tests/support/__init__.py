@@ -1,6 +1,9 @@
 """Helpers that the tests share."""
 
+import os
+import signal
 import time
+from pathlib import Path
 
 
 def eventually(condition, seconds=20):
@@ -10,6 +13,17 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.02)
     return value
+
+
+def suspend(pid):
+    """Stop a process. Its threads run on for a moment after the signal is sent."""
+    os.kill(pid, signal.SIGSTOP)
+
+    def states():
+        return {path.read_text().rpartition(") ")[2][0] for path in threads.glob("*/stat")}
+
+    threads = Path(f"/proc/{pid}/task")
+    eventually(lambda: states() == {"T"})
 
 
 def count_processes(box, name):

@@ -1,11 +1,13 @@
 """Against a real API server and scheduler. There is no node, so tests report as a kubelet would."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from subprocess import PIPE, Popen
 
 import pytest
 
-from fumehood import Policy, SandboxClosedError, SandboxConfig, SandboxPool, StartError
+from fumehood import StartError
 from fumehood.runtimes import select
 from fumehood.runtimes.kubernetes import manifest
 from fumehood.runtimes.kubernetes.runtime import KubernetesRuntime, KubernetesSettings
@@ -84,17 +86,30 @@ def test_unschedulable(namespace, site):
     assert namespace.pods() == []
 
 
-def test_a_pool_that_closes_gives_up_its_pending_pods(namespace, tmp_path):
-    settings = KubernetesSettings(**namespace.settings, schedule_seconds=900)
-    policy = Policy(enforcement={"optional": ["limits.processes"]})
-    config = SandboxConfig(policy=policy, image=f"app@sha256:{'0' * 64}", state_dir=tmp_path)
-    pool = SandboxPool(config, size=2, runtime=KubernetesRuntime(settings))
-    with ThreadPoolExecutor(1) as thread:
-        filling = thread.submit(pool.fill)
-        eventually(lambda: len(namespace.pods()) == 2)
-        pool.close()
-    assert isinstance(filling.exception(), SandboxClosedError)
-    assert namespace.pods() == []
+# A program of its own, since this one's hub may have started outside the cluster's network.
+FILL_UNTIL_TOLD = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from fumehood import Policy, SandboxConfig, SandboxPool
+policy = Policy(enforcement={"optional": ["limits.processes"]})
+config = SandboxConfig(policy=policy, runtime="kubernetes", image=f"app@sha256:{'0' * 64}")
+pool = SandboxPool(config, size=2)
+filling = ThreadPoolExecutor(1).submit(pool.fill)
+sys.stdin.readline()
+pool.close()
+print(type(filling.exception()).__name__, flush=True)
+sys.stdin.readline()
+"""
+
+
+def test_a_pool_that_closes_gives_up_its_pending_pods(namespace, monkeypatch):
+    for key, value in {**namespace.settings, "schedule_seconds": "900"}.items():
+        monkeypatch.setenv(f"FUMEHOOD_KUBERNETES_{key.upper()}", value)
+    with Popen([sys.executable, "-c", FILL_UNTIL_TOLD], stdin=PIPE, stdout=PIPE, bufsize=0) as run:
+        eventually(lambda: len(namespace.pods()) == 2, 60)
+        run.stdin.write(b"close\n")
+        assert run.stdout.readline() == b"SandboxClosedError\n"
+        assert namespace.pods() == []
 
 
 def test_over_quota(namespace, site):

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -26,9 +26,8 @@ async def cancel_as_it_is_answered(call, has_started):
     """This loop stands still until the holder has done the work, so the answer is never seen."""
     task = asyncio.ensure_future(call)
     await asyncio.sleep(0)
-    watcher = threading.Thread(target=eventually, args=[has_started])
-    watcher.start()
-    watcher.join()
+    with ThreadPoolExecutor(1) as watcher:
+        watcher.submit(eventually, has_started).result()
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
@@ -76,7 +75,11 @@ def test_a_forward_whose_answer_is_never_seen(box):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    asyncio.run(cancel_as_it_is_answered(box.aio.forward(8000, port), is_listening))
+    async def work():
+        await box.aio.forwards()  # connects, which takes the loop several turns
+        await cancel_as_it_is_answered(box.aio.forward(8000, port), is_listening)
+
+    asyncio.run(work())
     assert not is_listening()
 
 

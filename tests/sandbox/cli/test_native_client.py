@@ -18,7 +18,7 @@ from fumehood import Policy, SandboxConfig, SandboxContext
 from fumehood.state.folder import open_store
 from fumehood.state.registry import sandboxes
 from fumehood.state.registry.identity import local_pid
-from support import eventually
+from support import eventually, suspend
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the native client")
 
@@ -227,7 +227,7 @@ def test_job_control_on_a_terminal(terminal):
 
 
 def test_a_stopped_keeper_is_reported_and_runs_nothing_later(cli, box, state):
-    os.kill(keeper := keeper_of(state, "box"), signal.SIGSTOP)
+    suspend(keeper := keeper_of(state, "box"))
     try:
         done = cli("exec", "box", "touch", "/tmp/late")
     finally:

@@ -13,7 +13,7 @@ import pytest
 
 from fumehood import PIPE, AsyncSandboxContext, FumehoodError, SandboxContext, StateError
 from fumehood.runtimes.images.store import ImageStore
-from support import eventually
+from support import eventually, suspend
 from support.programs import fumehood, is_alive, reported, start_program, traces
 
 _LOCKS = {
@@ -38,7 +38,7 @@ def locked(state_dir, name, stop=True, then="time.sleep(60)"):
 def stopped(name):
     (listed,) = (row for row in reported("ls") if row["name"] == name)
     keeper = psutil.Process(listed["holder_pid"])
-    keeper.suspend()
+    suspend(keeper.pid)
     try:
         yield keeper
     finally:

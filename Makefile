@@ -38,7 +38,7 @@ stress: setup
 	.venv/bin/python benchmarks/stress.py
 	FUMEHOOD_TEST_FUZZ_EXAMPLES=2000 FUMEHOOD_TEST_KILL_POINTS=100 .venv/bin/pytest \
 		tests/runtimes/guest tests/sandbox/agents/servers tests/sandbox/capabilities/network \
-		tests/sandbox/holder/keeper
+		tests/sandbox/holder/keeper tests/runtimes/broker/test_sanitized.py
 
 # These two boot a qemu guest, so they are slow and outside CI. Each names the packages it lacks.
 test-cgroup2: setup

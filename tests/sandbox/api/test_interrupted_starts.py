@@ -76,8 +76,8 @@ def test_a_forward_whose_answer_is_never_seen(box):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     async def work():
-        await box.aio.forwards()  # connects, which takes the loop several turns
-        await cancel_as_it_is_answered(box.aio.forward(8000, port), is_listening)
+        holder = await box.aio.client.holder()  # `forward` would first take the loop several turns
+        await cancel_as_it_is_answered(holder.open_forward(port=8000, host_port=port), is_listening)
 
     asyncio.run(work())
     assert not is_listening()

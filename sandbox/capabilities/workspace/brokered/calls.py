@@ -103,6 +103,8 @@ class GuardedCalls:
         if name in self._shadows.removed_folders:
             self._shadows.restore_folder(name)
             return DONE
+        if name in self._shadows.locks:
+            raise OSError(errno.EEXIST, name)
         if name in self._shadows and not (
             self._shadows.sync_one(name) and name not in self._shadows
         ):

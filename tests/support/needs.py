@@ -28,7 +28,7 @@ NEEDS = {
     r"test_network_clients.py.*ssh": "ssh",
     r"::test_(a_|the_hosts_)?git|test_workspace_facts.py": "git",
     r"test_(git_parity|beside_the_person|held\w*|differential|planting|workspace_\w+).py": "git",
-    r"runtimes/git/|test_(remote_workspace|as_ordinary_user).py": "git",
+    r"runtimes/git/|test_(remote_workspace|as_ordinary_user|deleted_names).py": "git",
     r"test_walkthroughs.py.*(coding|security)": "git",
     r"test_git_(review\w*|ignoring|diff).py": "git",
     r"test_git_parity.py::.*lfs": "git-lfs",

@@ -170,7 +170,9 @@ class GuardedCalls:
 
     def rename(self, name: str, other: str, flags: int) -> Answer:
         source, target = self._visible_entry(name), self._visible_entry(other)
-        if name == other or not source:
+        if not source:  # the host may still have it, and the broker would move that unchecked
+            raise OSError(errno.ENOENT, name)
+        if name == other:
             return PROCEED
         for each in (name, other):
             self._refuse_mount_point(each)

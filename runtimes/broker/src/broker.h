@@ -127,6 +127,7 @@ enum { NO_LINKS = 32, BENEATH_START = 64 }; /* with mounts, the kernel has check
 int open_with(int folder, const char *path, uint64_t flags, uint64_t resolve);
 const char *path_of_descriptor(int fd);
 bool is_on_writable_mount(int fd);
+bool prepend_link(char *path, size_t size, const char *rest, const char *link, size_t length);
 const struct tree *tree_holding(const char *path);
 long locate(const struct request *request, struct place *place, int folder, const char *path,
             unsigned how);

@@ -185,15 +185,21 @@ static long open_magic_link(struct walk *walk, const char *part) {
     return walk->how & NO_MAGIC_LINKS ? -ELOOP : CONTINUE;
 }
 
+/* Writes a link's text and then `rest`, which lies in `path`, to the start of `path`, if they fit. */
+bool prepend_link(char *path, size_t size, const char *rest, const char *link, size_t length) {
+    size_t left = strlen(rest);
+    if (length + left + 2 > size) return false;
+    memmove(path + length + !!left, rest, left + 1);
+    memcpy(path, link, length);
+    if (left) path[length] = '/';
+    return true;
+}
+
 static long expand_link(struct walk *walk, const char *part) {
     static char text[PATH_MAX];
     ssize_t length = readlinkat(walk->place->view_folder, part, text, sizeof text);
     if (length <= 0) return length ? -errno : -ENOENT;
-    size_t left = strlen(walk->rest);
-    if (length + left + 2 > sizeof walk->text) return -ENAMETOOLONG;
-    memmove(walk->text + length + !!left, walk->rest, left + 1);
-    memcpy(walk->text, text, length);
-    if (left) walk->text[length] = '/';
+    if (!prepend_link(walk->text, sizeof walk->text, walk->rest, text, length)) return -ENAMETOOLONG;
     walk->rest = walk->text;
     return skip_to_parent(walk);
 }

@@ -134,11 +134,7 @@ static long expand_link(struct walk *walk) {
     if (length <= 0) return length ?: -ENOENT;
     long result = is_of_process(walk->place) ? follow_magic_link(walk, text) : 0;
     if (result) return result;
-    size_t left = strlen(walk->rest);
-    if (length + left + 2 > sizeof walk->text) return -ENAMETOOLONG;
-    memmove(walk->text + length + !!left, walk->rest, left + 1);
-    memcpy(walk->text, text, length);
-    if (left) walk->text[length] = '/';
+    if (!prepend_link(walk->text, sizeof walk->text, walk->rest, text, length)) return -ENAMETOOLONG;
     walk->rest = walk->text;
     go_up(walk);
     return *text == '/' ? go_to_root(walk) : 0;

@@ -148,11 +148,11 @@ class AsyncSandboxContext:
             SandboxClosedError: No such sandbox is running.
             UsageError: The registry is in another state folder.
         """
-        own = _scope_of(registry, scope).registry if scope or registry else None
-        store = open_store(state_dir or (own and own.state_dir) or configured_state_dir())
+        own = _scope_of(registry, scope) if scope or registry else None
+        store = open_store(state_dir or (own and own.registry.state_dir) or configured_state_dir())
         self = cls.__new__(cls)
         self._connection = connection = Connection(store, arguments.text("a sandbox's name", name))
-        self.scope = _scope_of(registry if own else ProcessRegistry(connection.shared_scope), scope)
+        self.scope = own or ProcessVisibilityScope(ProcessRegistry(connection.shared_scope))
         self.registry = self.scope.registry
         self.registry.state_dir = self.registry.state_dir or store.path
         if self.registry.store.path != store.path:
